@@ -1,0 +1,5 @@
+"""Plain torch that stays on the tensor's device: the definition of right, in float64 too."""
+
+from compat.backends import Backend
+
+backend = Backend("reference", devices=None, priority=0)

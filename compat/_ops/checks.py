@@ -1,0 +1,33 @@
+"""Input checks that the definitions share. Each error names the argument."""
+
+import torch
+from torch import Tensor
+
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+
+
+def check_floating(name: str, tensor: Tensor) -> None:
+    check_tensor(name, tensor)
+    if tensor.dtype not in _FLOATS:
+        raise TypeError(
+            f"{name} must have dtype float16, bfloat16, float32 or float64, not {tensor.dtype}"
+        )
+
+
+def check_integer(name: str, tensor: Tensor) -> None:
+    check_tensor(name, tensor)
+    if tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must have dtype int32 or int64, not {tensor.dtype}")
+
+
+def check_same_device(**tensors: Tensor | None) -> None:
+    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
+    first, *others = devices.values()
+    if any(device != first for device in others):
+        places = ", ".join([f"{name} on {device}" for name, device in devices.items()])
+        raise ValueError(f"tensors must be on one device, but got {places}")

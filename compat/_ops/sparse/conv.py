@@ -1,0 +1,86 @@
+"""Sparse convolution of every kind."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from compat._ops.checks import check_same_device
+from compat._ops.sparse.geometry import (
+    make_window,
+    sample_indices,
+    strided_geometry,
+    submanifold_geometry,
+    transposed_geometry,
+)
+from compat._ops.sparse.sites import check_features
+from compat.backends.geometry import Geometry, Window
+from compat.dispatch import Draw, Op, autocast_inputs
+
+
+def _sample(
+    build: Callable[..., Geometry],
+    rows: int,
+    shape: tuple[int, ...],
+    window: Window,
+    channels: tuple[int, int],
+    *,
+    bias: bool = True,
+    inverse: bool = False,
+) -> Callable[[Draw], tuple[Any, ...]]:
+    def make(draw: Draw) -> tuple[Any, ...]:
+        geometry = build(sample_indices(draw, rows, shape), shape, 2, window)
+        in_channels, out_channels = channels
+        features = draw.normal(in_channels, len(geometry.out_indices) if inverse else rows).t()
+        weight = draw.normal(out_channels, *window.size, in_channels)
+        return features, weight, draw.normal(out_channels) if bias else None, geometry, inverse
+
+    return make
+
+
+_HALVE = make_window(3, 3, 2, 1)
+_SAMPLES = {
+    "submanifold": _sample(submanifold_geometry, 700, (7, 13, 11), make_window(3, 3), (16, 32)),
+    "submanifold_dilated": _sample(
+        submanifold_geometry, 90, (13, 9), make_window(2, (5, 3), dilation=(1, 2)), (5, 7)
+    ),
+    "pointwise": _sample(submanifold_geometry, 33, (4, 5, 6), make_window(3, 1), (3, 19)),
+    "wide": _sample(submanifold_geometry, 60, (40,), make_window(1, 3), (131, 83), bias=False),
+    "strided": _sample(strided_geometry, 300, (9, 14, 11), _HALVE, (4, 48), bias=False),
+    "strided_four_axes": _sample(strided_geometry, 70, (4, 5, 3, 6), make_window(4, 2, 2), (3, 1)),
+    "transposed": _sample(transposed_geometry, 40, (5, 6, 7), _HALVE, (17, 9)),
+    "inverse": _sample(strided_geometry, 150, (9, 8, 7), _HALVE, (32, 16), inverse=True),
+    "empty": _sample(strided_geometry, 0, (5, 5, 5), _HALVE, (4, 8)),
+}
+_conv = Op[Tensor]("sparse_conv")
+
+
+@_conv.define(_SAMPLES)
+def sparse_conv(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool = False
+) -> Tensor:
+    """Add `weight[:, tap] @ features[i]` to output row `o` for each pair, and the bias once.
+
+    `weight` is `[out, *kernel, in]`. With `inverse`, the geometry's outputs feed its inputs.
+    """
+    check_features(features, geometry.out_indices if inverse else geometry.in_indices)
+    check_same_device(features=features, weight=weight, bias=bias)
+    features, weight, bias = autocast_inputs(features.device.type, (features, weight, bias))
+    if tuple(weight.shape[1:-1]) != geometry.window.size:
+        raise ValueError(
+            f"weight must have shape [out, *{list(geometry.window.size)}, in], "
+            f"not {list(weight.shape)}"
+        )
+    if features.shape[1] != weight.shape[-1]:
+        raise ValueError(
+            f"features has {features.shape[1]} channels, but the layer takes {weight.shape[-1]}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"bias must have shape [{weight.shape[0]}], not {list(bias.shape)}")
+    for name, parameter in (("weight", weight), ("bias", bias)):
+        if parameter is not None and parameter.dtype != features.dtype:
+            raise TypeError(
+                f"features has dtype {features.dtype}, but {name} has {parameter.dtype}; "
+                "cast one of them, or use torch.autocast"
+            )
+    return _conv.dispatch(features, weight, bias, geometry, inverse)

@@ -1,0 +1,149 @@
+"""Builds the geometry of a submanifold, strided or transposed layer."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, SupportsIndex
+
+import torch
+from torch import Tensor
+
+from compat._ops.sparse.sites import MAX_INDEX, checked_indices
+from compat.backends.geometry import Geometry, Kind, Window
+from compat.dispatch import Draw, Op
+
+MAX_TAPS = 2**16
+
+PerAxis = SupportsIndex | Iterable[SupportsIndex]
+
+
+def per_axis(name: str, value: Any, axes: int, least: int) -> tuple[int, ...]:
+    """One int an axis, from one for all of them or from a sequence."""
+    is_sequence = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    try:
+        values = tuple(map(operator.index, value if is_sequence else [value] * axes))
+    except TypeError:
+        raise TypeError(f"{name} must be an int or {axes} ints, not {value!r}") from None
+    if len(values) != axes:
+        raise ValueError(f"{name} must have one value for each of {axes} axes, not {list(values)}")
+    if not all(least <= number <= MAX_INDEX for number in values):
+        raise ValueError(f"{name} must be from {least} to {MAX_INDEX}, not {list(values)}")
+    return values
+
+
+def make_window(
+    axes: int, size: PerAxis, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1
+) -> Window:
+    window = Window(
+        per_axis("kernel_size", size, axes, 1),
+        per_axis("stride", stride, axes, 1),
+        per_axis("padding", padding, axes, 0),
+        per_axis("dilation", dilation, axes, 1),
+    )
+    if window.volume > MAX_TAPS:
+        raise ValueError(
+            f"kernel_size {list(window.size)} has {window.volume} taps, and the limit is {MAX_TAPS}"
+        )
+    return window
+
+
+def strided_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
+    axes = zip(shape, window.size, window.stride, window.padding, window.dilation, strict=True)
+    return tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
+
+
+def transposed_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
+    """spconv's rule, which leaves dilation out."""
+    axes = zip(shape, window.size, window.stride, window.padding, strict=True)
+    return tuple((n - 1) * s - 2 * p + k for n, k, s, p in axes)
+
+
+def submanifold_geometry(
+    indices: Tensor, shape: Sequence[int], batch_size: int, window: Window
+) -> Geometry:
+    """The outputs are the inputs' sites. The window's stride and padding are ignored."""
+    _check_axes(shape, window)
+    if any(size % 2 == 0 for size in window.size):
+        raise ValueError(f"a submanifold kernel_size must be odd, not {list(window.size)}")
+    reach = tuple(k // 2 * d for k, d in zip(window.size, window.dilation, strict=True))
+    centred = Window(window.size, (1,) * len(shape), reach, window.dilation)
+    indices = checked_indices(indices, shape, batch_size)
+    geometry = Geometry("submanifold", centred, batch_size, tuple(shape), tuple(shape), indices)
+    geometry.out_indices = indices
+    return geometry
+
+
+def strided_geometry(
+    indices: Tensor, shape: Sequence[int], batch_size: int, window: Window
+) -> Geometry:
+    _check_axes(shape, window)
+    return _resample("strided", indices, shape, strided_shape(shape, window), batch_size, window)
+
+
+def transposed_geometry(
+    indices: Tensor,
+    shape: Sequence[int],
+    batch_size: int,
+    window: Window,
+    output_padding: PerAxis = 0,
+) -> Geometry:
+    _check_axes(shape, window)
+    extra = per_axis("output_padding", output_padding, len(shape), 0)
+    out_shape = tuple(map(operator.add, transposed_shape(shape, window), extra))
+    return _resample("transposed", indices, shape, out_shape, batch_size, window)
+
+
+def _check_axes(shape: Sequence[int], window: Window) -> None:
+    if len(shape) != len(window.size):
+        raise ValueError(
+            f"a {len(window.size)}-D layer cannot take a tensor of spatial_shape {list(shape)}"
+        )
+
+
+def _resample(
+    kind: Kind,
+    indices: Tensor,
+    shape: Sequence[int],
+    out_shape: tuple[int, ...],
+    batch_size: int,
+    window: Window,
+) -> Geometry:
+    indices = checked_indices(indices, shape, batch_size)
+    if not all(1 <= size <= MAX_INDEX for size in out_shape):
+        raise ValueError(
+            f"spatial_shape {list(shape)} gives the output shape {list(out_shape)} with kernel_size "
+            f"{list(window.size)}, stride {list(window.stride)}, padding {list(window.padding)} "
+            f"and dilation {list(window.dilation)}; each size must be from 1 to {MAX_INDEX}"
+        )
+    geometry = Geometry(kind, window, batch_size, tuple(shape), out_shape, indices)
+    geometry.out_indices = sparse_output_sites(geometry)
+    return geometry
+
+
+def sample_indices(draw: Draw, rows: int, shape: Sequence[int], batch_size: int = 2) -> Tensor:
+    """Random sites in no order, some of them repeated."""
+    return torch.stack([draw.integers(limit, rows) for limit in (batch_size, *shape)], 1).int()
+
+
+def _sample(
+    kind: Kind, rows: int, shape: tuple[int, ...], window: Window, draw: Draw
+) -> tuple[Geometry]:
+    out_shape = (strided_shape if kind == "strided" else transposed_shape)(shape, window)
+    return (Geometry(kind, window, 2, shape, out_shape, sample_indices(draw, rows, shape)),)
+
+
+_SAMPLES = {
+    "halving": partial(_sample, "strided", 300, (9, 14, 11), make_window(3, 3, 2, 1)),
+    "uneven": partial(_sample, "strided", 90, (17, 12), make_window(2, (2, 3), (3, 1), 2, (1, 2))),
+    "four_axes": partial(_sample, "strided", 70, (4, 5, 3, 6), make_window(4, 2, 2)),
+    "transposed": partial(_sample, "transposed", 40, (5, 6, 7), make_window(3, 3, 2, 1, 2)),
+    "large_grid": partial(_sample, "strided", 50, (2**20, 2**20, 999), make_window(3, 3, 2, 1)),
+    "empty": partial(_sample, "strided", 0, (8,), make_window(1, 3, 2)),
+}
+_output_sites = Op[Tensor]("sparse_output_sites")
+
+
+@_output_sites.define(_SAMPLES, dtypes=[torch.int32])
+def sparse_output_sites(geometry: Geometry) -> Tensor:
+    """The sorted sites that a strided or transposed geometry's inputs reach."""
+    return _output_sites.dispatch(geometry.in_indices, geometry)

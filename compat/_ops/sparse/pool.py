@@ -1,0 +1,42 @@
+"""Pooling over a sparse geometry's windows."""
+
+from functools import partial
+
+from torch import Tensor
+
+from compat._ops.sparse.geometry import make_window, sample_indices, strided_geometry
+from compat._ops.sparse.sites import check_features
+from compat.backends.geometry import Geometry, Window
+from compat.dispatch import Draw, Op
+
+
+def _sample(
+    rows: int, shape: tuple[int, ...], window: Window, channels: int, draw: Draw
+) -> tuple[Tensor, Geometry]:
+    geometry = strided_geometry(sample_indices(draw, rows, shape), shape, 2, window)
+    # Coarse values, so that windows hold ties and zeros.
+    return draw.floats((draw.raw_normal(channels, rows) * 4).round() / 4).t(), geometry
+
+
+_SAMPLES = {
+    "overlapping": partial(_sample, 900, (9, 24, 21), make_window(3, 3, 2, 1), 19),
+    "tiling": partial(_sample, 80, (12, 9), make_window(2, 2, 2), 32),
+    "dilated": partial(_sample, 25, (31,), make_window(1, 3, 1, 2, 2), 1),
+    "empty": partial(_sample, 0, (4, 4), make_window(2, 2, 2), 3),
+}
+_max_pool = Op[Tensor]("sparse_max_pool")
+_avg_pool = Op[Tensor]("sparse_avg_pool")
+
+
+@_max_pool.define(_SAMPLES)
+def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
+    """The largest of 0 and each window's rows. Every row equal to it gets the whole gradient."""
+    check_features(features, geometry.in_indices)
+    return _max_pool.dispatch(features, geometry)
+
+
+@_avg_pool.define(_SAMPLES)
+def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
+    """The mean of the rows in each window."""
+    check_features(features, geometry.in_indices)
+    return _avg_pool.dispatch(features, geometry)

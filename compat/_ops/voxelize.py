@@ -1,0 +1,81 @@
+"""Groups points by the cell that holds them."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from compat._ops.checks import check_floating
+from compat.backends.geometry import VoxelGrid
+from compat.dispatch import Draw, Op
+
+__all__ = ["VoxelGrid", "make_voxel_grid", "voxelize"]
+
+MAX_COUNT = 2**31 - 1
+
+
+def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> VoxelGrid:
+    """The grid over `bounds` (the minima, then the maxima), in float32 with halves rounded up."""
+    axes = len(cell_size)
+    if axes == 0 or len(bounds) != 2 * axes:
+        raise ValueError(
+            f"the range must hold a minimum and a maximum for each of the voxel size's {axes} axes, "
+            f"but has {len(bounds)} values"
+        )
+    size = np.array([float(value) for value in cell_size], np.float32)
+    low, high = np.array([float(value) for value in bounds], np.float32).reshape(2, axes)
+    if not all(0 < value < math.inf for value in size):
+        raise ValueError(f"the voxel size must be positive and finite, not {list(cell_size)}")
+    cells = np.floor(((high - low) / size).astype(np.float64) + 0.5).tolist()
+    if not all(1 <= count <= MAX_COUNT for count in cells):
+        raise ValueError(
+            f"the range {list(bounds)} holds {cells} voxels of size {list(cell_size)}; "
+            f"each axis needs from 1 to {MAX_COUNT}"
+        )
+    return VoxelGrid(tuple(low.tolist()), tuple(size.tolist()), tuple(map(int, cells)))
+
+
+def _sample(
+    rows: int, grid: VoxelGrid, max_voxels: int, max_points: int, draw: Draw
+) -> tuple[Any, ...]:
+    points = draw.raw_normal(5, rows).t() * 2
+    points[::17, 0], points[5::29, 1], points[7::31, 0] = math.nan, math.inf, -1e30
+    return draw.floats(points, grad=False), grid, max_voxels, max_points
+
+
+_CUBE = make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
+_SAMPLES = {
+    "roomy": partial(_sample, 400, _CUBE, 1000, 30),
+    "capped": partial(_sample, 400, _CUBE, 37, 2),
+    "plane": partial(_sample, 150, make_voxel_grid([0.1, 0.3], [-2, -2, 2, 2]), 1000, 3),
+    "fine": partial(_sample, 150, make_voxel_grid([1e-4] * 3, [-5] * 3 + [5] * 3), 1000, 1),
+    "empty": partial(_sample, 0, _CUBE, 10, 4),
+}
+_voxelize = Op[tuple[Tensor, Tensor, Tensor, Tensor]]("voxelize")
+
+
+@_voxelize.define(_SAMPLES)
+def voxelize(
+    points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the voxels, their cells, their counts, and each point's voxel.
+
+    A point's cell is `floor((point - origin) / cell_size)` in float32. Voxels come in order of
+    first appearance and keep their first points: `[voxels, max_points, columns]`, padded with
+    zeros. Cells (z, y, x) and counts are int32. A point's voxel is int64, and -1 if it has none.
+    No gradient flows.
+    """
+    check_floating("points", points)
+    if points.dim() != 2 or points.shape[1] < len(grid.cells):
+        raise ValueError(
+            f"points must have shape [rows, {len(grid.cells)} or more], not {list(points.shape)}"
+        )
+    if points.shape[0] > MAX_COUNT:
+        raise ValueError(f"points has {points.shape[0]} rows, and the limit is {MAX_COUNT}")
+    for name, limit in (("voxels", max_voxels), ("points in a voxel", max_points)):
+        if not 1 <= limit <= MAX_COUNT:
+            raise ValueError(f"the most {name} must be from 1 to {MAX_COUNT}, not {limit}")
+    return _voxelize.dispatch(points.detach(), grid, max_voxels, max_points)

@@ -1,0 +1,145 @@
+"""An op, and the choice of its kernel."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch.autograd import profiler
+
+from compat.backends import Kernel
+from compat.dispatch._autocast import autocast_is_on
+from compat.dispatch._errors import BackendError, FallbackWarning
+from compat.dispatch._policy import forced_backend, require_available, strict_mode
+from compat.dispatch._registry import REFERENCE, backends
+from compat.dispatch._samples import Samples
+from compat.dispatch._trace import describe, record, tracing
+
+_Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+_ops: dict[str, "Op[Any]"] = {}
+_warned: set[tuple[str, str]] = set()
+
+
+def registered_ops() -> dict[str, "Op[Any]"]:
+    """The ops whose definitions have been imported, by name."""
+    return dict(sorted(_ops.items()))
+
+
+class Op(Generic[_Result]):
+    """One backend-neutral operation. Its definition checks the inputs, then calls `dispatch`."""
+
+    function: Callable[..., Any]
+    samples: Samples
+    dtypes: tuple[torch.dtype, ...]
+    tolerance: float
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._kernels: dict[str, Kernel] = {}
+        _ops[name] = self
+
+    def define(
+        self,
+        samples: Samples,
+        *,
+        dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
+        tolerance: float = 16,
+    ) -> Callable[[_Function], _Function]:
+        """Make the decorated function this op's definition.
+
+        Besides one rounding to its dtype, a result may be off by `tolerance` epsilons of the
+        working precision (float32, or float64 for float64), relative to its largest value.
+        """
+
+        def register(function: _Function) -> _Function:
+            self.function, self.samples = function, samples
+            self.dtypes, self.tolerance = tuple(dtypes), tolerance
+            return function
+
+        return register
+
+    def dispatch(self, *args: Any) -> _Result:
+        """Run the best kernel that accepts `args`, with autocast off. The first gives the device."""
+        device_type = args[0].device.type
+        backend, declined = self._select(device_type, args)
+        if tracing.value:
+            record(self.name, backend, declined)
+        if not torch.compiler.is_compiling() and profiler._is_profiler_enabled:
+            with profiler.record_function(f"compat::{self.name}[{backend}]"):
+                return self._run(backend, device_type, args)
+        return self._run(backend, device_type, args)
+
+    def _run(self, backend: str, device_type: str, args: tuple[Any, ...]) -> _Result:
+        run: Callable[..., _Result] = self._kernels[backend].run
+        if autocast_is_on(device_type):
+            with torch.autocast(device_type, enabled=False):
+                return run(*args)
+        return run(*args)
+
+    def _select(self, device_type: str, args: tuple[Any, ...]) -> tuple[str, dict[str, str]]:
+        forced = forced_backend.value
+        declined: dict[str, str] = {}
+        for backend, reason in _candidates(self.name, device_type, forced):
+            declines = self._kernels[backend].declines
+            if not reason and declines is not None:
+                reason = ", ".join(list(declines(*args)))
+            if reason:
+                declined[backend] = reason
+                continue
+            if backend == REFERENCE and forced != REFERENCE:
+                _fall_back(self.name, device_type, declined)
+            return backend, declined
+        raise BackendError(f"{self.name} cannot run on the chosen backend. {describe(declined)}")
+
+
+def _fall_back(op: str, device_type: str, declined: dict[str, str]) -> None:
+    if strict_mode.value:
+        raise BackendError(f"strict mode: {_fallback_message(op, device_type, declined)}")
+    if device_type not in ("cpu", "meta"):
+        _warn_once(op, device_type, _fallback_message(op, device_type, declined))
+
+
+def _fallback_message(op: str, device_type: str, declined: dict[str, str]) -> str:
+    reasons = describe(declined) or "no other backend has it for this device"
+    return f"{op} on {device_type} falls back to the reference backend ({reasons})"
+
+
+def _outside_the_graph(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without the second that importing dynamo takes."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@_outside_the_graph
+def _warn_once(op: str, device_type: str, message: str) -> None:
+    if (op, device_type) not in _warned:
+        _warned.add((op, device_type))
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+@_outside_the_graph
+def _candidates(op: str, device_type: str, forced: str | None) -> tuple[tuple[str, str], ...]:
+    # Dynamo looks through `cache`, so the mark needs a function of its own.
+    return _find_candidates(op, device_type, forced)
+
+
+@cache
+def _find_candidates(op: str, device_type: str, forced: str | None) -> tuple[tuple[str, str], ...]:
+    """The backends to try in turn, each with what rules it out for any arguments, or ""."""
+    offers = {name: backend for name, backend in backends().items() if op in backend.kernels}
+    _ops[op]._kernels.update({name: backend.kernels[op] for name, backend in offers.items()})
+    if forced is not None:
+        require_available(forced)
+    if forced in offers:
+        serves = offers[forced].serves(device_type)
+        return ((forced, "" if serves else f"it does not take {device_type} tensors"),)
+    return tuple(
+        (name, backend.reason or "")
+        for name, backend in offers.items()
+        if backend.serves(device_type)
+    )

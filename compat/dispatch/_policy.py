@@ -1,0 +1,69 @@
+"""The user's say in dispatch. It is process-wide, since autograd reruns code on other threads."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from compat.dispatch._errors import BackendError
+from compat.dispatch._registry import find_backend
+
+_Value = TypeVar("_Value")
+
+
+class Setting(Generic[_Value]):
+    """A value whose newest open override wins, even where threads close theirs out of order."""
+
+    def __init__(self, default: _Value) -> None:
+        self.value = default
+        self._overrides: dict[object, _Value] = {None: default}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def override(self, value: _Value) -> Iterator[None]:
+        token = object()
+        with self._lock:
+            self.value = self._overrides[token] = value
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._overrides[token]
+                self.value = next(reversed(self._overrides.values()))
+
+
+def _switch(variable: str) -> bool:
+    text = os.environ.get(variable, "").strip().lower()
+    if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise ValueError(f"{variable} must be 0 or 1, not {text!r}")
+    return text in ("1", "true", "yes", "on")
+
+
+forced_backend = Setting(os.environ.get("COMPAT_BACKEND", "").strip() or None)
+strict_mode = Setting(_switch("COMPAT_STRICT"))
+
+
+def require_available(name: str) -> None:
+    reason = find_backend(name).reason
+    if reason is not None:
+        raise BackendError(f"backend {name!r} is not available: {reason}")
+
+
+@contextmanager
+def use_backend(name: str | None) -> Iterator[None]:
+    """Run every op that backend `name` has on it, or raise with its reason.
+
+    Ops that it lacks are selected as usual. `None` lifts an outer choice or `COMPAT_BACKEND`.
+    """
+    if name is not None:
+        require_available(name)
+    with forced_backend.override(name):
+        yield
+
+
+@contextmanager
+def strict(enabled: bool = True) -> Iterator[None]:
+    """Raise `BackendError` where a call would fall back to the `reference` backend."""
+    with strict_mode.override(enabled):
+        yield

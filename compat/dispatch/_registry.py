@@ -1,0 +1,54 @@
+"""Finds the backends: ours in `compat.backends`, others through entry points."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+
+import compat.backends
+from compat.backends import Backend
+
+REFERENCE = "reference"
+
+
+def _load_built_in(package_name: str) -> Backend:
+    package = import_module(package_name)
+    for module in pkgutil.iter_modules(package.__path__):
+        if not module.name.startswith("_"):
+            import_module(f"{package_name}.{module.name}")
+    backend: Backend = package.backend
+    return backend
+
+
+def _load_plugin(entry: EntryPoint) -> Backend:
+    try:
+        backend = entry.load()
+    except Exception as error:  # Another package's fault must not stop the other backends.
+        reason = f"{entry.value} failed to load: {type(error).__name__}: {error}"
+    else:
+        if isinstance(backend, Backend):
+            return backend
+        reason = f"{entry.value} is not a compat.backends.Backend"
+    return Backend(entry.name, devices=(), probe=lambda: reason)
+
+
+# Loaded on import, so that an exported program finds our torch.library ops before any call.
+_BUILT_IN = [
+    _load_built_in(module.name)
+    for module in pkgutil.iter_modules(compat.backends.__path__, "compat.backends.")
+    if module.ispkg
+]
+
+
+@cache
+def backends() -> dict[str, Backend]:
+    """Every backend by name, available or not, in order of preference."""
+    plugins = [_load_plugin(entry) for entry in entry_points(group="compat.backends")]
+    by_name = {backend.name: backend for backend in (*plugins, *_BUILT_IN)}
+    return dict(sorted(by_name.items(), key=lambda item: (-item[1].priority, item[0])))
+
+
+def find_backend(name: str) -> Backend:
+    if name not in backends():
+        raise ValueError(f"unknown backend {name!r}; choose from {', '.join(backends())}")
+    return backends()[name]
