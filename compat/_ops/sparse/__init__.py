@@ -1,30 +1,54 @@
 """Sparse convolution and pooling. A layer builds a `Geometry`, then runs an op over it."""
 
+from compat._ops.sparse.combine import add_aligned, add_over_union, add_rows, join_aligned
 from compat._ops.sparse.conv import sparse_conv
+from compat._ops.sparse.dense import from_dense, to_dense
 from compat._ops.sparse.geometry import (
+    PerAxis,
     make_window,
+    per_axis,
     strided_geometry,
     strided_shape,
     submanifold_geometry,
     transposed_geometry,
     transposed_shape,
 )
+from compat._ops.sparse.global_pool import global_avg_pool, global_max_pool
+from compat._ops.sparse.points import float32_points, gather_by_voxel, pad_with_mean
 from compat._ops.sparse.pool import sparse_avg_pool, sparse_max_pool
 from compat._ops.sparse.sites import check_features, checked_indices
+from compat._ops.sparse.snapshot import SiteSnapshot, plain_indices, private_indices, same_sites
 from compat.backends.geometry import Geometry, Window
 
 __all__ = [
     "Geometry",
+    "PerAxis",
+    "SiteSnapshot",
     "Window",
+    "add_aligned",
+    "add_over_union",
+    "add_rows",
     "check_features",
     "checked_indices",
+    "float32_points",
+    "from_dense",
+    "gather_by_voxel",
+    "global_avg_pool",
+    "global_max_pool",
+    "join_aligned",
     "make_window",
+    "pad_with_mean",
+    "per_axis",
+    "plain_indices",
+    "private_indices",
+    "same_sites",
     "sparse_avg_pool",
     "sparse_conv",
     "sparse_max_pool",
     "strided_geometry",
     "strided_shape",
     "submanifold_geometry",
+    "to_dense",
     "transposed_geometry",
     "transposed_shape",
 ]

@@ -1,0 +1,69 @@
+"""Sums and joins of several sparse tensors on one grid."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from compat._ops.checks import check_same_device
+from compat._ops.sparse.sites import check_features, checked_indices
+from compat._ops.sparse.snapshot import same_sites
+from compat.backends.geometry import distinct_sites
+
+
+def add_rows(left: Tensor, right: Tensor) -> Tensor:
+    """Add two sparse tensors' features row by row, never spreading one row over many."""
+    if len(left) != len(right):
+        raise ValueError(
+            f"cannot add tensors of {len(left)} and {len(right)} rows row by row; "
+            "sparse_add sums over different sites"
+        )
+    return left + right
+
+
+def add_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
+    _check_aligned(features, indices)
+    _check_channels(features)
+    return sum(features[1:], features[0])
+
+
+def join_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
+    _check_aligned(features, indices)
+    return torch.cat(list(features), 1)
+
+
+def add_over_union(
+    features: Sequence[Tensor], indices: Sequence[Tensor], shape: Sequence[int], batch_size: int
+) -> tuple[Tensor, Tensor]:
+    """The sum of all the rows at each site, and the distinct sites, sorted."""
+    indices = [checked_indices(sites, shape, batch_size) for sites in indices]
+    _check_operands(features, indices)
+    _check_channels(features)
+    union, places = distinct_sites(torch.cat(indices), (batch_size, *shape))
+    rows = torch.cat(list(features))
+    wide = rows.to(torch.promote_types(rows.dtype, torch.float32))
+    sums = wide.new_zeros(len(union), wide.shape[1]).index_add_(0, places, wide)
+    return sums.to(rows.dtype), union
+
+
+def _check_operands(features: Sequence[Tensor], indices: Sequence[Tensor]) -> None:
+    for rows, sites in zip(features, indices, strict=True):
+        check_features(rows, sites)
+    check_same_device(**{f"tensor {place}": rows for place, rows in enumerate(features)})
+
+
+def _check_channels(features: Sequence[Tensor]) -> None:
+    channels = [rows.shape[1] for rows in features]
+    if len(set(channels)) > 1:
+        raise ValueError(f"the tensors must have the same channels, but have {channels}")
+
+
+def _check_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> None:
+    _check_operands(features, indices)
+    for place, sites in enumerate(indices):
+        if not same_sites(indices[0], sites):
+            raise ValueError(
+                f"the tensors must have the same sites in the same order, but tensor {place} "
+                f"({len(sites)} rows) differs from tensor 0 ({len(indices[0])} rows); "
+                "sparse_add and AddTableMisaligned sum over different sites"
+            )

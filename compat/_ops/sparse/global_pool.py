@@ -1,0 +1,38 @@
+"""Pooling over all the rows of each sample. A sample without rows gives zeros."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from compat._ops.sparse.sites import check_features, checked_indices
+
+
+def global_avg_pool(
+    features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int
+) -> Tensor:
+    samples = _samples(features, indices, shape, batch_size)
+    wide = features.to(torch.promote_types(features.dtype, torch.float32))
+    sums = wide.new_zeros(batch_size, wide.shape[1]).index_add_(0, samples, wide)
+    counts = torch.bincount(samples, minlength=batch_size).clamp(min=1)
+    return (sums / counts[:, None]).to(features.dtype)
+
+
+def global_max_pool(
+    features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int
+) -> Tensor:
+    """As in `torch.max`, NaN wins, and the first of equal rows gets the gradient."""
+    samples = _samples(features, indices, shape, batch_size)[:, None].expand_as(features)
+    values, (rows, channels) = features.detach(), features.shape
+    largest = values.new_zeros(batch_size, channels)
+    largest.scatter_reduce_(0, samples, values, "amax", include_self=False)
+    wins = (values == largest.gather(0, samples)) | values.isnan()
+    candidates = torch.where(wins, torch.arange(rows, device=values.device)[:, None], rows)
+    winners = samples.new_full(largest.shape, rows).scatter_reduce_(0, samples, candidates, "amin")
+    return torch.cat([features, features.new_zeros(1, channels)]).gather(0, winners)
+
+
+def _samples(features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int) -> Tensor:
+    indices = checked_indices(indices, shape, batch_size)
+    check_features(features, indices)
+    return indices[:, 0].long()

@@ -1,0 +1,38 @@
+"""From points to padded voxels, and from voxels back to points."""
+
+import torch
+from torch import Tensor
+
+from compat._ops.checks import check_floating, check_integer, check_tensor
+
+
+def float32_points(points: Tensor, columns: int, device: torch.device | str) -> Tensor:
+    check_floating("points", points)
+    if points.dim() != 2 or points.shape[1] != columns:
+        raise ValueError(
+            f"points must have shape [rows, {columns}] for num_point_features {columns}, "
+            f"not {list(points.shape)}"
+        )
+    return points.to(device, torch.float32)
+
+
+def pad_with_mean(voxels: Tensor, counts: Tensor) -> Tensor:
+    """Replace the zeros after each voxel's points with the mean of those points."""
+    counts = counts[:, None, None]
+    is_point = torch.arange(voxels.shape[1], device=voxels.device)[:, None] < counts
+    return torch.where(is_point, voxels, voxels.sum(1, keepdim=True) / counts)
+
+
+def gather_by_voxel(features: Tensor, point_voxels: Tensor, fill: float) -> Tensor:
+    """Each point's row of `features`, or `fill` where its voxel is -1."""
+    check_tensor("the voxel features", features)
+    check_integer("pc_voxel_id", point_voxels)
+    if point_voxels.dim() != 1:
+        raise ValueError(f"pc_voxel_id must have shape [points], not {list(point_voxels.shape)}")
+    outside = point_voxels[(point_voxels < -1) | (point_voxels >= len(features))]
+    if len(outside):
+        raise ValueError(
+            f"pc_voxel_id holds {int(outside[0])}, but the voxel features have {len(features)} rows"
+        )
+    padded = torch.cat([features.new_full((1, *features.shape[1:]), fill), features])
+    return padded.index_select(0, point_voxels.to(features.device) + 1)

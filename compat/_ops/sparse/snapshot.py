@@ -1,0 +1,70 @@
+"""Tells whether a caller's `indices` still are the sites that a geometry was built on."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops.checks import check_integer
+
+
+def same_sites(left: Tensor, right: Tensor) -> bool:
+    if left is right:
+        return True
+    if left.shape != right.shape or left.device != right.device:
+        return False
+    dtype = torch.promote_types(left.dtype, right.dtype)
+    return torch.equal(left.to(dtype), right.to(dtype))
+
+
+def private_indices(indices: Tensor) -> Tensor:
+    """A copy to build a geometry on: models edit `indices` in place, even before backward."""
+    check_integer("indices", indices)
+    return indices.clone(memory_format=torch.contiguous_format)
+
+
+def plain_indices(indices: Tensor) -> Tensor:
+    """Checked indices as contiguous int32: the same tensor if it is so already."""
+    return indices.to(torch.int32).contiguous()
+
+
+class SiteSnapshot:
+    """A geometry's own sites, and the caller's tensor that was last known to equal them."""
+
+    def __init__(self, sites: Tensor, twin: Tensor | None = None) -> None:
+        self._sites = sites
+        self._twin: tuple[Tensor, int] | None = None
+        if twin is not None:
+            self._remember(twin)
+
+    def matches(self, indices: Tensor) -> bool:
+        """Free for the unedited twin. Any other tensor is compared by value."""
+        if indices is self._unedited_twin():
+            return True
+        check_integer("indices", indices)
+        if not same_sites(self._sites, indices):
+            return False
+        self._remember(indices)
+        return True
+
+    def share(self) -> Tensor:
+        """The sites, in a tensor that the caller may edit."""
+        twin = self._unedited_twin()
+        shared = self._sites.clone() if twin is None else plain_indices(twin)
+        if shared is not twin:
+            self._remember(shared)
+        return shared
+
+    def _remember(self, twin: Tensor) -> None:
+        # An inference tensor has no version counter, so an edit would go unseen.
+        self._twin = None if twin.is_inference() else (twin, twin._version)
+
+    def _unedited_twin(self) -> Tensor | None:
+        if self._twin is None:
+            return None
+        twin, version = self._twin
+        return twin if twin._version == version else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copied tensor's version counter starts again.
+        return {**self.__dict__, "_twin": None}

@@ -1,0 +1,8 @@
+"""The API of spconv. Layers and tensors are in `compat.spconv.pytorch`."""
+
+from compat.spconv import constants, core, pytorch, utils
+from compat.spconv.core import ConvAlgo
+
+# The release whose API this is. Downstream projects parse it to choose their code paths.
+__version__ = "2.3.8"
+__all__ = ["ConvAlgo", "constants", "core", "pytorch", "utils"]

@@ -1,0 +1,3 @@
+"""Switches that downstream projects set. They change nothing here."""
+
+SPCONV_USE_DIRECT_TABLE = True

@@ -1,0 +1,91 @@
+"""What convolutions and pools share: a window, a key, and the count of output rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops import sparse
+from compat._ops.sparse import Geometry, Window
+from compat.spconv.core import ConvAlgo
+from compat.spconv.pytorch._keys import IndiceData, serves_submanifold
+from compat.spconv.pytorch.core import SparseConvTensor
+from compat.spconv.pytorch.modules import SparseModule
+
+_VOXEL_COUNT = "max_num_voxels_during_training"
+
+Build = Callable[[Tensor, tuple[int, ...], int, Window], Geometry]
+
+
+class WindowedModule(SparseModule):
+    def __init__(
+        self,
+        window: Window,
+        subm: bool,
+        indice_key: str | None,
+        algo: ConvAlgo | None,
+        record_voxel_count: bool,
+        name: str | None,
+    ) -> None:
+        super().__init__(name)
+        self.ndim = len(window.size)
+        self.kernel_size = list(window.size)
+        self.stride = list(window.stride)
+        self.padding = list(window.padding)
+        self.dilation = list(window.dilation)
+        self.subm = subm
+        self.indice_key = indice_key
+        self.algo = ConvAlgo.Native if algo is None else algo
+        self.record_voxel_count = record_voxel_count
+
+    def get_max_num_voxels(self) -> Tensor | None:
+        """The most output rows seen, if the layer records them."""
+        return self._buffers.get(_VOXEL_COUNT)
+
+    def extra_repr(self) -> str:
+        key = "" if self.indice_key is None else f", indice_key={self.indice_key!r}"
+        return (
+            f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}, "
+            f"dilation={self.dilation}{key}"
+        )
+
+    def _add_voxel_count(self, device: torch.device | str | None = None) -> None:
+        self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32, device=device))
+        # A hook, because mmdet3d replaces SparseModule._load_from_state_dict.
+        self.register_load_state_dict_pre_hook(_supply_voxel_count)
+
+    def _count_voxels(self, output: SparseConvTensor) -> None:
+        most = self.get_max_num_voxels()
+        if most is not None:
+            most.clamp_(min=len(output.indices))
+
+    def _window(self) -> Window:
+        return sparse.make_window(
+            self.ndim, self.kernel_size, self.stride, self.padding, self.dilation
+        )
+
+    def _place(self, input: SparseConvTensor, build: Build) -> tuple[Geometry, SparseConvTensor]:
+        """This layer's geometry, and its output, which still has the input's features."""
+        key, window, extent = self.indice_key, self._window(), input._extent()
+        stored = input.find_indice_pair(key)
+        if stored is not None and not self.subm:
+            raise ValueError(
+                f"indice_key {key!r} is already taken by an earlier layer, "
+                "and only submanifold and inverse layers can use a key again"
+            )
+        if stored is None or not serves_submanifold(key, stored, window, input.indices, *extent):
+            geometry = build(sparse.private_indices(input.indices), *extent, window)
+            stored = IndiceData(geometry, input.indices)
+        output = input.shadow_copy()
+        output.indices = sparse.plain_indices(input.indices) if self.subm else stored.out_indices
+        output.spatial_shape = stored.out_spatial_shape
+        output.indice_dict = dict(input.indice_dict)
+        if key is not None:
+            output.indice_dict[key] = stored
+        return stored._geometry, output
+
+
+def _supply_voxel_count(module: object, state: dict[str, Any], prefix: str, *_: object) -> None:
+    """Lets a checkpoint without the count load. Pickled layers refer to this function by name."""
+    state.setdefault(prefix + _VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))

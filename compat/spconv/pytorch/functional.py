@@ -1,0 +1,28 @@
+"""Sums of sparse tensors whose sites differ."""
+
+from compat._ops import sparse
+from compat.spconv.pytorch._operands import unpack
+from compat.spconv.pytorch.core import SparseConvTensor
+
+__all__ = ["sparse_add", "sparse_add_hash_based"]
+
+
+def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
+    """The sum at each distinct site, sorted.
+
+    The result has the keys of the first operand that has exactly its rows, in its order, or none.
+    """
+    features, indices = sparse.add_over_union(*unpack("sparse_add", tens), *tens[0]._extent())
+    for operand in tens:
+        if sparse.same_sites(operand.indices, indices):
+            total = operand.replace_feature(features)
+            total.indices = sparse.plain_indices(operand.indices)
+            return total
+    total = tens[0].replace_feature(features)
+    total.indices, total.indice_dict = indices, {}
+    return total
+
+
+def sparse_add_hash_based(*tens: SparseConvTensor) -> SparseConvTensor:
+    """The same as `sparse_add`."""
+    return sparse_add(*tens)
