@@ -1,0 +1,76 @@
+// How a kernel meets Python. A kernel is `void name(Call&, arguments...)`, followed by
+// `EXPORT(name)`. It runs without the GIL, and Python receives the tensors that it allocated.
+#pragma once
+
+#include <optional>
+#include <tuple>
+#include <type_traits>
+
+#include "core/tensor.h"
+
+struct _object;
+struct _ts;
+
+namespace compat {
+
+using Object = _object;
+
+class Call {
+ public:
+  Call();
+  Call(const Call&) = delete;
+  ~Call();
+
+  // Torch's thread count at the time of the call.
+  int threads;
+
+  // A new, uninitialised tensor. Only the calling thread may ask for one.
+  template <class T>
+  T* output(const Ints& shape) {
+    return static_cast<T*>(allocate(kDType<T>, shape, sizeof(T)));
+  }
+
+  void release_gil();
+  void acquire_gil();
+  // The one output, or a tuple of several.
+  Object* result();
+
+ private:
+  void* allocate(DType dtype, const Ints& shape, size_t element_bytes);
+
+  std::vector<Object*> outputs_;
+  _ts* released_ = nullptr;
+};
+
+void read_argument(Object* argument, int64_t& value);
+void read_argument(Object* argument, double& value);
+void read_argument(Object* argument, bool& value);
+void read_argument(Object* argument, Ints& value);
+void read_argument(Object* argument, Floats& value);
+void read_argument(Object* argument, Tensor& value);
+void read_argument(Object* argument, std::optional<Tensor>& value);
+
+using Entry = void (*)(Call&, Object* const* arguments, size_t count);
+bool register_entry(const char* name, Entry entry);
+
+template <class... Parameters>
+void invoke(void (*kernel)(Call&, Parameters...), Call& call, Object* const* arguments,
+            size_t count) {
+  require(count == sizeof...(Parameters), "wrong number of arguments");
+  std::tuple<std::decay_t<Parameters>...> values;
+  std::apply(
+      [&](auto&... value) {
+        (read_argument(*arguments++, value), ...);
+        call.release_gil();
+        kernel(call, value...);
+      },
+      values);
+}
+
+#define EXPORT(kernel)                                                       \
+  [[maybe_unused]] const bool kernel##_is_exported = register_entry(         \
+      #kernel, [](Call& call, Object* const* arguments, size_t count) {      \
+        invoke(kernel, call, arguments, count);                              \
+      })
+
+}  // namespace compat
