@@ -1,4 +1,4 @@
-"""The kernels, one package a backend, and the `Backend` class that other packages use to add one."""
+"""The kernels, one package a backend, and the class with which other packages add a backend."""
 
 from compat.backends._backend import Backend, Kernel
 

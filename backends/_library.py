@@ -12,23 +12,63 @@ _Result = TypeVar("_Result")
 _library = torch.library.Library("npu_compat", "FRAGMENT")
 
 
+def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    pass
+
+
+def _refuse(ctx: Any, *grads: Any) -> Any:
+    raise NotImplementedError(
+        "this kernel has no second derivative; run it under compat.use_backend('reference')"
+    )
+
+
 def library_op(
-    name: str, *, fake: Callable[..., Any], key: str = "CPU"
+    name: str,
+    *,
+    fake: Callable[..., Any],
+    save: Callable[..., None] = _save_nothing,
+    backward: Callable[..., Any] = _refuse,
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
-    """Turn the decorated function into the op `npu_compat::name`, with its annotations as schema."""
+    """Turn the decorated function into the op `npu_compat::name`, with its annotations as schema.
+
+    `save(ctx, inputs, output)` keeps what `backward(ctx, *grads)` needs. Call the op by position.
+    """
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         schema = torch.library.infer_schema(function, mutates_args=())
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-        _library.impl(name, function, key)
-        torch.library.register_fake(f"npu_compat::{name}", fake, lib=_library)
-        return cast("Callable[_Arguments, _Result]", getattr(torch.ops.npu_compat, name).default)
+        _library.impl(name, function, "CompositeExplicitAutograd")
+        op = getattr(torch.ops.npu_compat, name).default
+        torch.library.register_fake(op, fake, lib=_library)
+        torch.library.register_autograd(op, backward, setup_context=save, lib=_library)
+        return cast("Callable[_Arguments, _Result]", _with_torch_func(op, save, backward))
 
     return register
 
 
-def differentiate(
-    op: Any, backward: Callable[..., Any], setup: Callable[..., None] | None = None
-) -> None:
-    """Give a `library_op` its derivative. `setup(ctx, inputs, output)` saves what that needs."""
-    torch.library.register_autograd(op, backward, setup_context=setup, lib=_library)
+def _with_torch_func(
+    op: Callable[..., Any], save: Callable[..., None], backward: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`torch.func` cannot use a registered derivative, so under it the op runs in a Function."""
+
+    class Transformable(torch.autograd.Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(*args: Any) -> Any:
+            return op(*args)
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            save(ctx, inputs, output)
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Any) -> Any:
+            return tuple(None if isinstance(g, list) else g for g in backward(ctx, *grads))
+
+    def call(*args: Any) -> Any:
+        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+            return Transformable.apply(*args)  # type: ignore[no-untyped-call]
+        return op(*args)
+
+    return call

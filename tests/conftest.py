@@ -45,7 +45,8 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "backend" in metafunc.fixturenames:
+    given = [marker.args[0] for marker in metafunc.definition.iter_markers("parametrize")]
+    if "backend" in metafunc.fixturenames and not any("backend" in names for names in given):
         only = metafunc.definition.get_closest_marker("only_backend")
         here = [name for name, backend in backends().items() if backend.serves("cpu")]
         metafunc.parametrize("backend", only.args if only else here, indirect=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat.backends._library import differentiate, library_op
+from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
@@ -21,33 +21,6 @@ def sparse_conv(
 ) -> Tensor:
     pairs = tables_of(geometry).pairs
     return _conv(features, weight.flatten(1, -2), bias, reverse(pairs) if inverse else pairs)
-
-
-def _fake_conv(features: Tensor, weight: Tensor, _: object, pairs: Sequence[Tensor]) -> Tensor:
-    return features.new_empty(pairs[-1].shape[0], weight.shape[0])
-
-
-@library_op("sparse_conv", fake=_fake_conv)
-def _conv(features: Tensor, weight: Tensor, bias: Tensor | None, pairs: Sequence[Tensor]) -> Tensor:
-    bias = None if bias is None else widen(bias).contiguous()
-    output = native().sparse_conv(widen(features).contiguous(), widen(weight), bias, *pairs)
-    return output.to(features.dtype)
-
-
-def _fake_weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
-    return features.new_empty(grad.shape[1], pairs[0].shape[0] - 1, features.shape[1])
-
-
-@library_op("sparse_conv_weight_grad", fake=_fake_weight_grad)
-def _weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
-    operands = widen(features).contiguous(), widen(grad).contiguous()
-    return native().sparse_conv_weight_grad(*operands, *pairs).to(features.dtype)
-
-
-@library_op("column_sums", fake=lambda matrix: matrix.new_empty(matrix.shape[1]))
-def _column_sums(matrix: Tensor) -> Tensor:
-    """Torch's own sum depends on the thread count."""
-    return native().column_sums(widen(matrix).contiguous()).to(matrix.dtype)
 
 
 def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -79,6 +52,38 @@ def _save_rows(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
     ctx.rows = inputs[0].shape[0]
 
 
-differentiate(_conv, _conv_backward, _save_operands)
-differentiate(_weight_grad, _weight_grad_backward, _save_operands)
-differentiate(_column_sums, lambda ctx, grad: grad.expand(ctx.rows, -1), _save_rows)
+def _fake_conv(features: Tensor, weight: Tensor, _: object, pairs: Sequence[Tensor]) -> Tensor:
+    return features.new_empty(pairs[-1].shape[0], weight.shape[0])
+
+
+@library_op("sparse_conv", fake=_fake_conv, save=_save_operands, backward=_conv_backward)
+def _conv(features: Tensor, weight: Tensor, bias: Tensor | None, pairs: Sequence[Tensor]) -> Tensor:
+    bias = None if bias is None else widen(bias).contiguous()
+    output = native().sparse_conv(widen(features).contiguous(), widen(weight), bias, *pairs)
+    return output.to(features.dtype)
+
+
+def _fake_weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
+    return features.new_empty(grad.shape[1], pairs[0].shape[0] - 1, features.shape[1])
+
+
+@library_op(
+    "sparse_conv_weight_grad",
+    fake=_fake_weight_grad,
+    save=_save_operands,
+    backward=_weight_grad_backward,
+)
+def _weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
+    operands = widen(features).contiguous(), widen(grad).contiguous()
+    return native().sparse_conv_weight_grad(*operands, *pairs).to(features.dtype)
+
+
+@library_op(
+    "column_sums",
+    fake=lambda matrix: matrix.new_empty(matrix.shape[1]),
+    save=_save_rows,
+    backward=lambda ctx, grad: (grad.expand(ctx.rows, -1),),
+)
+def _column_sums(matrix: Tensor) -> Tensor:
+    """Torch's own sum depends on the thread count."""
+    return native().column_sums(widen(matrix).contiguous()).to(matrix.dtype)

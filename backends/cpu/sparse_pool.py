@@ -3,7 +3,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat.backends._library import differentiate, library_op
+from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
@@ -25,24 +25,6 @@ def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     wide, pairs = widen(features), tables_of(geometry).pairs
     counts = _pool(wide.new_ones(wide.shape[0], 1), False, pairs)
     return (_pool(wide, False, pairs) / counts).to(features.dtype)
-
-
-def _fake(features: Tensor, *others: Any) -> Tensor:
-    pairs = others[-1]
-    return features.new_empty(pairs[-1].shape[0], features.shape[1])
-
-
-@library_op("sparse_pool", fake=_fake)
-def _pool(features: Tensor, largest: bool, pairs: Sequence[Tensor]) -> Tensor:
-    return native().sparse_pool(features.contiguous(), largest, *pairs)
-
-
-@library_op("sparse_sum_where_equal", fake=_fake)
-def _sum_where_equal(
-    values: Tensor, source_marks: Tensor, target_marks: Tensor, pairs: Sequence[Tensor]
-) -> Tensor:
-    operands = values.contiguous(), source_marks.contiguous(), target_marks.contiguous()
-    return native().sparse_sum_where_equal(*operands, *pairs)
 
 
 def _save_pool(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -69,5 +51,21 @@ def _sum_where_equal_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     return spread, None, None, [None] * len(pairs)
 
 
-differentiate(_pool, _pool_backward, _save_pool)
-differentiate(_sum_where_equal, _sum_where_equal_backward, _save_marks)
+def _fake(features: Tensor, *others: Any) -> Tensor:
+    pairs = others[-1]
+    return features.new_empty(pairs[-1].shape[0], features.shape[1])
+
+
+@library_op("sparse_pool", fake=_fake, save=_save_pool, backward=_pool_backward)
+def _pool(features: Tensor, largest: bool, pairs: Sequence[Tensor]) -> Tensor:
+    return native().sparse_pool(features.contiguous(), largest, *pairs)
+
+
+@library_op(
+    "sparse_sum_where_equal", fake=_fake, save=_save_marks, backward=_sum_where_equal_backward
+)
+def _sum_where_equal(
+    values: Tensor, source_marks: Tensor, target_marks: Tensor, pairs: Sequence[Tensor]
+) -> Tensor:
+    operands = values.contiguous(), source_marks.contiguous(), target_marks.contiguous()
+    return native().sparse_sum_where_equal(*operands, *pairs)

@@ -32,7 +32,8 @@ class _WindowMax(torch.autograd.Function):
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     pairs = pairs_of(geometry)
     members = widen(features).index_select(0, pairs.in_rows)
-    largest: Tensor = _WindowMax.apply(members, pairs.out_rows, len(geometry.out_indices))
+    rows = len(geometry.out_indices)
+    largest: Tensor = _WindowMax.apply(members, pairs.out_rows, rows)  # type: ignore[no-untyped-call]
     return largest.to(features.dtype)
 
 

@@ -22,7 +22,7 @@ def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> Voxe
     axes = len(cell_size)
     if axes == 0 or len(bounds) != 2 * axes:
         raise ValueError(
-            f"the range must hold a minimum and a maximum for each of the voxel size's {axes} axes, "
+            f"the range needs a minimum and a maximum for each of the voxel size's {axes} axes, "
             f"but has {len(bounds)} values"
         )
     size = np.array([float(value) for value in cell_size], np.float32)

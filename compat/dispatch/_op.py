@@ -64,7 +64,7 @@ class Op(Generic[_Result]):
         return register
 
     def dispatch(self, *args: Any) -> _Result:
-        """Run the best kernel that accepts `args`, with autocast off. The first gives the device."""
+        """Run the best kernel for `args`, with autocast off. The first one gives the device."""
         device_type = args[0].device.type
         backend, declined = self._select(device_type, args)
         if tracing.value:

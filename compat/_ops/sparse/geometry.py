@@ -111,7 +111,7 @@ def _resample(
     indices = checked_indices(indices, shape, batch_size)
     if not all(1 <= size <= MAX_INDEX for size in out_shape):
         raise ValueError(
-            f"spatial_shape {list(shape)} gives the output shape {list(out_shape)} with kernel_size "
+            f"spatial_shape {list(shape)} gives the output shape {list(out_shape)} for kernel_size "
             f"{list(window.size)}, stride {list(window.stride)}, padding {list(window.padding)} "
             f"and dilation {list(window.dilation)}; each size must be from 1 to {MAX_INDEX}"
         )

@@ -1,0 +1,119 @@
+"""Every op, backend, dtype and sample in the registry, against the float64 reference."""
+
+import dataclasses
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+import compat
+from compat._ops import all_ops
+from compat._parity import Case, mismatches, run
+from compat.dispatch import Draw, backends
+
+OPS = all_ops()
+CASES = [
+    Case(op, sample, name, dtype)
+    for op in OPS.values()
+    for name, backend in backends().items()
+    if op.name in backend.kernels and backend.serves("cpu")
+    for dtype in op.dtypes
+    for sample in op.samples
+]
+
+
+def over(cases):
+    params = [pytest.param(case, case.backend, id=str(case)) for case in cases]
+    return pytest.mark.parametrize(("case", "backend"), params, indirect=["backend"])
+
+
+def is_plain_dtype(case):
+    return case.dtype == torch.float32 or torch.float32 not in case.op.dtypes
+
+
+@over(CASES)
+def test_values_and_gradients_match_the_float64_reference(case, backend):
+    with compat.trace() as trace:
+        assert list(mismatches(case)) == []
+    assert (case.op.name, backend) in {(call.op, call.backend) for call in trace.calls}
+
+
+@over(case for case in CASES if case.backend != "reference")
+def test_results_have_the_references_dtypes(case, backend):
+    expected = run(dataclasses.replace(case, backend="reference"))
+    assert {name: value.dtype for name, value in run(case).items()} == {
+        name: value.dtype for name, value in expected.items()
+    }
+
+
+@over(case for case in CASES if is_plain_dtype(case))
+def test_inputs_are_left_unchanged(case, backend):
+    make = case.op.samples[case.sample]
+    args = make(Draw(case.dtype))
+    case.op.function(*args)
+    for used, fresh in zip(args, make(Draw(case.dtype)), strict=True):
+        if isinstance(used, torch.Tensor):
+            torch.testing.assert_close(used, fresh, rtol=0, atol=0, equal_nan=True)
+
+
+@over(case for case in CASES if case.backend == "cpu" and is_plain_dtype(case))
+def test_the_thread_count_changes_no_bit(case, backend):
+    torch.set_num_threads(1)
+    expected = run(case)
+    for threads in (2, 5):
+        torch.set_num_threads(threads)
+        torch.testing.assert_close(run(case), expected, rtol=0, atol=0, equal_nan=True)
+
+
+class LibraryCalls(TorchDispatchMode):
+    """Keeps the first call of each of our `torch.library` ops, forward or backward."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = {}
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "npu_compat":
+            self.first.setdefault(function, args)
+        return function(*args, **(kwargs or {}))
+
+
+def first_and_last_samples(cases):
+    for case in cases:
+        first, *_, last = case.op.samples
+        if case.sample in (first, last):
+            yield case
+
+
+@over(first_and_last_samples(c for c in CASES if c.backend == "cpu" and is_plain_dtype(c)))
+def test_library_ops_pass_opcheck(case, backend):
+    with LibraryCalls() as calls:
+        run(case)
+    assert calls.first
+    for function, args in calls.first.items():
+        leaves = tree_map_only(
+            torch.Tensor, lambda t: t.detach().nan_to_num().requires_grad_(t.requires_grad), args
+        )
+        torch.library.opcheck(function, leaves)
+
+
+def test_every_op_has_a_reference_kernel_and_every_kernel_an_op():
+    assert set(backends()["reference"].kernels) == set(OPS)
+    for backend in backends().values():
+        assert set(backend.kernels) <= set(OPS)
+
+
+@pytest.mark.parametrize("faulty", ["output 0", "gradient 0"])
+def test_the_comparison_catches_an_error_of_one_part_in_ten_thousand(faulty, add_backend):
+    def slightly_wrong(features, *others):
+        scaled = features * 1.0001
+        if faulty == "output 0":
+            features = scaled.detach() + (features - features.detach())
+        else:
+            features = features.detach() + (scaled - scaled.detach())
+        return backends()["reference"].kernels["sparse_avg_pool"].run(features, *others)
+
+    add_backend("wrong").kernel("sparse_avg_pool")(slightly_wrong)
+    (fault,) = mismatches(Case(OPS["sparse_avg_pool"], "tiling", "wrong", torch.float32))
+    assert fault.startswith(faulty)
