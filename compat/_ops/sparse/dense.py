@@ -29,7 +29,8 @@ def to_dense(
     samples, *axes = indices[rows].long().unbind(1)
     if channels_first:
         dense = features.new_zeros(batch_size, features.shape[1], *shape)
-        dense[(samples, slice(None), *axes)] = features.index_select(0, rows)
+        places: list[Tensor | slice] = [samples, slice(None), *axes]
+        dense[tuple(places)] = features.index_select(0, rows)
     else:
         dense = features.new_zeros(batch_size, *shape, features.shape[1])
         dense[(samples, *axes)] = features.index_select(0, rows)

@@ -6,7 +6,7 @@ from compat._ops.sparse import Geometry, SiteSnapshot, Window
 
 
 class IndiceData:
-    """A layer's geometry, under spconv's names. `indices` is the tensor that the layer was given."""
+    """A layer's geometry, under spconv's names. `indices` is what the layer was given."""
 
     def __init__(self, geometry: Geometry, indices: Tensor) -> None:
         self._geometry = geometry

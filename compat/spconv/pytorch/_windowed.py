@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, Window
@@ -53,7 +53,7 @@ class WindowedModule(SparseModule):
     def _add_voxel_count(self, device: torch.device | str | None = None) -> None:
         self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32, device=device))
         # A hook, because mmdet3d replaces SparseModule._load_from_state_dict.
-        self.register_load_state_dict_pre_hook(_supply_voxel_count)
+        nn.Module.register_load_state_dict_pre_hook(self, _supply_voxel_count)
 
     def _count_voxels(self, output: SparseConvTensor) -> None:
         most = self.get_max_num_voxels()
