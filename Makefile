@@ -1,0 +1,31 @@
+# make demo [SCAN=FILE] [ARGS="--plot scan.png"]    run models on every backend here
+# make test [ARGS="-e cpu"]                         run the checks in tox.ini
+
+PYTHON ?= python3
+PIP := .venv/bin/python -m pip install --quiet
+BUILD_INPUTS := Makefile setup.py setup.cfg pyproject.toml $(shell find csrc)
+
+# The path reaches the shell in the environment, so any character may be in it.
+override SCAN := $(value SCAN)
+export SCAN
+
+.PHONY: demo test
+
+demo: .venv/compat.stamp
+	@.venv/bin/compat demo $(ARGS) $${SCAN:+-- "$$SCAN"}
+
+test: .venv/tox.stamp
+	.venv/bin/tox $(ARGS)
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/compat.stamp: $(BUILD_INPUTS) | .venv/bin/pip
+	@echo "Installing torch and building the C++ kernels in .venv"
+	$(PIP) torch==2.13.0 --editable .
+	@touch $@
+
+# tox installs torch for itself, so the tests need no more than this.
+.venv/tox.stamp: | .venv/bin/pip
+	$(PIP) tox
+	@touch $@

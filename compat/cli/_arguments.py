@@ -1,0 +1,89 @@
+import os
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+
+import compat
+from compat.cli import _workloads
+
+MIN_COLUMNS, MAX_COLUMNS = 3, 16
+
+_SCAN = "a KITTI .bin, nuScenes .pcd.bin or .npy file (default: a simulated street scan)"
+
+
+def parser() -> ArgumentParser:
+    root = ArgumentParser(prog="compat", description=str(compat.__doc__).partition("\n")[0])
+    root.add_argument("--version", action="version", version=f"compat {compat.__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str) -> ArgumentParser:
+        return commands.add_parser(name, help=job, description=job)
+
+    info = command("info", "List the backends, why any is missing, and the ops of each.")
+
+    demo = command("demo", "Run real models on every backend here, with their time and error.")
+    demo.add_argument("scan", nargs="?", type=_path, metavar="SCAN", help=_SCAN)
+    demo.add_argument(
+        "--plot", type=_path, metavar="FILE", help="draw the scan and its features from above"
+    )
+
+    bench = command("bench", "Time compat beside the libraries that it replaces.")
+    bench.add_argument(
+        "workloads",
+        nargs="*",
+        type=_workload,
+        metavar="WORKLOAD",
+        help=f"any of {', '.join(_workloads.names())} (default: all)",
+    )
+    bench.add_argument("--scan", type=_path, metavar="FILE", help=_SCAN)
+    bench.add_argument(
+        "--scale",
+        type=_count(1, 20),
+        default=1,
+        metavar="N",
+        help="overlay shifted copies of the scan until it has N times the voxels",
+    )
+    bench.add_argument(
+        "--threads",
+        type=_count(1, 1024),
+        metavar="N",
+        help="CPU threads (default: the workload's own number, or else torch's)",
+    )
+    bench.add_argument(
+        "--repeats",
+        type=_count(1, 10_000),
+        default=7,
+        metavar="N",
+        help="timed runs of each contestant (default: %(default)s)",
+    )
+
+    for reader in (demo, bench):
+        reader.add_argument(
+            "--columns",
+            type=_count(MIN_COLUMNS, MAX_COLUMNS),
+            metavar="N",
+            help="read the scan as raw float32 with N values a point, x, y and z first",
+        )
+    for reporter in (info, bench):
+        reporter.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    return root
+
+
+def _path(text: str) -> Path:
+    # Not every shell expands the ~ in `make demo SCAN=~/scan.bin`.
+    return Path(os.path.expanduser(text))
+
+
+def _workload(name: str) -> str:
+    if name not in _workloads.names():
+        raise ArgumentTypeError(f"{name!r} is not one of {', '.join(_workloads.names())}")
+    return name
+
+
+def _count(least: int, most: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise ArgumentTypeError(f"must be from {least} to {most}, not {text}")
+        return int(text)
+
+    return count

@@ -1,0 +1,33 @@
+"""Faults that the user can put right. Each ends the command with one line."""
+
+import os
+from pathlib import Path
+
+
+class CommandError(Exception):
+    pass
+
+
+class FileError(CommandError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{printable(path)}: {cause}")
+
+
+def printable(path: Path) -> str:
+    """The path on one line, with no character that a terminal would act on."""
+    return str(path) if str(path).isprintable() else repr(str(path))
+
+
+def summarise(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
+def check_environment() -> None:
+    try:
+        from compat.dispatch import backends
+    except ValueError as error:  # The dispatcher reads COMPAT_STRICT as it loads.
+        raise CommandError(error) from error
+    forced = os.environ.get("COMPAT_BACKEND", "").strip()
+    if forced and forced not in backends():
+        raise CommandError(f"COMPAT_BACKEND is {forced!r}; choose from {', '.join(backends())}")

@@ -1,0 +1,34 @@
+from argparse import Namespace
+
+from compat._ops import all_ops
+from compat.cli import _output
+from compat.dispatch import backends
+
+
+def run(arguments: Namespace) -> None:
+    ops = {
+        op: [name for name, backend in backends().items() if op in backend.kernels]
+        for op in all_ops()
+    }
+    if arguments.json:
+        states = {
+            name: {"available": backend.available, "reason": backend.reason}
+            for name, backend in backends().items()
+        }
+        _output.print_json({"machine": _output.machine(), "backends": states, "ops": ops})
+        return
+    _output.say_machine()
+    _output.table(
+        ["backend", "devices", "available"],
+        [],
+        [
+            (
+                name,
+                "any" if backend.devices is None else ", ".join(backend.devices),
+                "yes" if backend.available else f"no: {backend.reason}",
+            )
+            for name, backend in backends().items()
+        ],
+    )
+    rows = [(op, ", ".join(names)) for op, names in ops.items()]
+    _output.table(["op", "backends, in order of preference"], [], rows)

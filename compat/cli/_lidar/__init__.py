@@ -1,0 +1,1 @@
+"""LiDAR scans, and the networks that `demo` and `bench` run on them."""

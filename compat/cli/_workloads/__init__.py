@@ -1,0 +1,42 @@
+"""One module a workload, found by `demo` and `bench` alike.
+
+A module has `demo(options)`, `bench(options)` or both. Each yields the cases of
+`compat.cli._cases`, and a string for each line that the user should read. It imports an optional
+package with `optional`: at its top if it cannot work without, or under `except Unavailable` for a
+peer.
+"""
+
+import pkgutil
+from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType
+from typing import Any, Literal
+
+from compat.cli._errors import summarise
+
+
+class Unavailable(Exception):
+    """An optional package is missing or broken."""
+
+
+def optional(module: str) -> ModuleType:
+    package = module.partition(".")[0]
+    try:
+        return import_module(module)
+    except Exception as error:  # A broken install can raise anything.
+        if isinstance(error, ModuleNotFoundError) and error.name == package:
+            raise Unavailable(f"{package} is not installed") from error
+        raise Unavailable(f"{package} fails to import ({summarise(error)})") from error
+
+
+def names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+
+
+def items(name: str, command: Literal["demo", "bench"], options: object) -> Iterator[Any]:
+    try:
+        module = import_module(f"{__name__}.{name}")
+        if hasattr(module, command):
+            yield from getattr(module, command)(options)
+    except Unavailable as error:
+        yield f"Skipped {name}: {error}."

@@ -1,0 +1,171 @@
+import ctypes
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.image import imread
+
+from compat.backends import Backend
+from compat.cli import _measure, _workloads
+from compat.dispatch import backends
+
+
+@pytest.fixture
+def add_backend(monkeypatch):
+    return lambda backend: monkeypatch.setitem(backends(), backend.name, backend)
+
+
+@pytest.fixture
+def add_workload(tmp_path, monkeypatch):
+    monkeypatch.setattr(_workloads, "__path__", [*_workloads.__path__, str(tmp_path)])
+    return lambda name, source: (tmp_path / f"{name}.py").write_text(source)
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "compat", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert all(name in result.stdout for name in ("info", "demo", "bench"))
+    assert "compat.cli" in result.stderr
+    assert not re.search(r"\| +torch$", result.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("variable", ["COMPAT_BACKEND", "COMPAT_STRICT"])
+def test_a_bad_environment_variable_gets_one_line(monkeypatch, variable):
+    monkeypatch.setenv(variable, "maybe")
+    command = [sys.executable, "-m", "compat", "bench"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert variable in line
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["bench", "nothing"], ["bench", "--repeats", "0"], ["demo", "a.bin", "--columns", "2"]],
+)
+def test_bad_arguments_are_usage_errors(cli, arguments):
+    with pytest.raises(SystemExit, match="2"):
+        cli(*arguments)
+
+
+def test_info_gives_reasons_as_text(cli, add_backend):
+    reason = "install [red]it[/] :smile:"
+    add_backend(Backend("absent", devices=["npu"], probe=lambda: reason))
+    assert reason in cli("info").out
+    report = json.loads(cli("info", "--json").out)
+    assert report["format_version"] == 1
+    assert report["backends"]["absent"] == {"available": False, "reason": reason}
+    assert report["backends"]["reference"] == {"available": True, "reason": None}
+    assert report["ops"]["sparse_conv"][-2:] == ["cpu", "reference"]
+
+
+def test_demo_reports_a_real_error_for_each_backend(cli, small_scan, backend):
+    status, out, _ = cli("demo", small_scan)
+    (error,) = re.findall(rf"^ +{backend} +cpu +[\d.,]+ [mu]s +(\S+)", out, re.MULTILINE)
+    assert status == 0
+    assert 0 < float(error) < 1e-4
+    assert "simulated" not in out
+
+
+def test_demo_says_that_it_simulates_and_why_backends_are_missing(cli, add_backend, tmp_path):
+    add_backend(Backend("absent", devices=["npu"], probe=lambda: "no [driver]"))
+    add_backend(Backend("idle", devices=["cpu"]))
+    add_backend(Backend("remote", devices=["xla"]))
+    status, out, _ = cli("demo", "--plot", tmp_path / "a plot.png")
+    assert status == 0
+    assert "simulated street scan" in out
+    assert "Backend absent is missing: no [driver]" in out
+    assert "Backend idle did not run: it has none of this model's ops" in out
+    assert "Backend remote did not run: it needs a device of type xla" in out
+    assert len(np.unique(imread(tmp_path / "a plot.png").reshape(-1, 4), axis=0)) > 200
+
+
+@pytest.mark.parametrize("name", ["no such folder/plot.png", "plot.txt", "folder.png"])
+def test_an_unwritable_plot_fails_before_the_work(cli, tmp_path, name):
+    (tmp_path / "folder.png").mkdir()
+    status, out, err = cli("demo", "--plot", tmp_path / name)
+    (line,) = err.splitlines()
+    assert (status, out) == (1, "")
+    assert name in line
+
+
+def test_a_failed_demo_leaves_the_plot_path_alone(cli, tmp_path):
+    (tmp_path / "old.png").write_text("kept")
+    for name in ("old.png", "new.png"):
+        assert cli("demo", tmp_path / "missing.bin", "--plot", tmp_path / name).status == 1
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.png": "kept"}
+
+
+def test_a_single_point_works(cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "spconv.pytorch", None)
+    path = tmp_path / "one.npy"
+    np.save(path, [[0.01, -39.99, -2.99]])
+    assert cli("demo", path, "--plot", tmp_path / "one.svg").status == 0
+    out = cli("bench", "sparse", "--scan", path, "--repeats", 1).out
+    assert "cannot train on a single voxel" in out
+    assert "No comparison with spconv" in out
+    assert "plain torch" in out
+
+
+def test_bench_reports_ratios_from_one_run(cli, small_scan):
+    threads = torch.get_num_threads()
+    options = "--json", "--scan", small_scan, "--repeats", 2, "--threads", 1
+    report = json.loads(cli("bench", "sparse", "dispatch", *options).out)
+    assert report["format_version"] == 1
+    assert torch.get_num_threads() == threads
+    assert len(report["workloads"]["dispatch"]["overheads"]) == 1
+    contests = report["workloads"]["sparse"]["contests"]
+    assert len(contests) == 4
+    for contest in contests:
+        ours, *_, plain = contest["contestants"]
+        assert (ours["name"], plain["name"], contest["threads"]) == ("compat", "plain torch", 1)
+        assert plain["seconds"] == pytest.approx(sum(plain["all_seconds"]) / 2)
+        assert plain["time_over_compat"] == pytest.approx(plain["seconds"] / ours["seconds"])
+        assert ours["gflop_per_second"] == pytest.approx(contest["flop"] / ours["seconds"] / 1e9)
+
+
+def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):
+    add_workload("needy", "from compat.cli._workloads import optional\noptional('not_here.ops')")
+    add_workload(
+        "noisy",
+        "from compat.cli._cases import Contest\n"
+        "def bench(options):\n"
+        "    yield Contest('job', int, {'broken': lambda: 1 / 0, 'loud': print}, threads=3)",
+    )
+    workloads = json.loads(cli("bench", "needy", "noisy", "--json").out)["workloads"]
+    assert list(workloads) == ["needy", "noisy"]
+    assert workloads["needy"]["notes"] == ["Skipped needy: not_here is not installed."]
+    assert workloads["noisy"]["notes"] == [
+        "broken is left out of job: ZeroDivisionError: division by zero"
+    ]
+    (contest,) = workloads["noisy"]["contests"]
+    assert contest["threads"] == 3
+    assert [contestant["name"] for contestant in contest["contestants"]] == ["compat", "loud"]
+
+
+def test_contestants_take_turns():
+    order = []
+    runs = {name: lambda name=name: order.append(name) for name in "abc"}
+    _measure.interleaved_seconds("", runs, 3, torch.device("cpu"))
+    assert "".join(order) == "abcbcacab"
+
+
+def test_peak_memory_sees_malloc_despite_reuse_and_earlier_peaks():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+
+    def use(mebibytes):
+        # Blocks this small come from the heap, which malloc keeps for reuse.
+        blocks = [libc.malloc(2**16) for _ in range(16 * mebibytes)]
+        for block in blocks:
+            ctypes.memset(block, 1, 2**16)
+        for block in blocks:
+            libc.free(block)
+
+    use(200)
+    peak = _measure.peak_extra_bytes(lambda: use(40), torch.device("cpu"))
+    assert peak == pytest.approx(40 * 2**20, rel=0.15)
