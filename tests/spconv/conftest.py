@@ -4,6 +4,12 @@ import torch
 import compat.spconv.pytorch as spconv
 
 
+@pytest.fixture(autouse=True)
+def _one_thread(_seeded_with_threads_restored):
+    """spconv's CPU build is right only on one thread, and tiny ops crawl on more under load."""
+    torch.set_num_threads(1)
+
+
 @pytest.fixture(scope="session")
 def tensor():
     """Makes a float32 sparse tensor from lists."""
@@ -66,10 +72,9 @@ def unet():
 
 @pytest.fixture
 def real(monkeypatch):
-    """The real `spconv.pytorch`, on the one thread where its CPU build is right."""
+    """The real `spconv.pytorch`, patched so that backward runs without CUDA."""
     import spconv.pytorch
     import spconv.pytorch.utils
 
-    torch.set_num_threads(1)
     monkeypatch.setattr(spconv.pytorch.ops, "get_current_stream", lambda: 0)
     return spconv.pytorch
