@@ -1,6 +1,8 @@
 """Registers our own kernels as `torch.library` ops, so that compile and export can hold them."""
 
+import sys
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
@@ -37,13 +39,19 @@ def library_op(
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         schema = torch.library.infer_schema(function, mutates_args=())
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-        _library.impl(name, function, "CompositeExplicitAutograd")
+        _library.impl(name, _hidden_from_dynamo(function), "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default
         torch.library.register_fake(op, fake, lib=_library)
         torch.library.register_autograd(op, backward, setup_context=save, lib=_library)
         return cast("Callable[_Arguments, _Result]", _with_torch_func(op, save, backward))
 
     return register
+
+
+def _hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, dynamo would go on to trace the kernel's own Python."""
+    hidden = cache(partial(torch.compiler.disable, function))
+    return lambda *args: (hidden() if "torch._dynamo" in sys.modules else function)(*args)
 
 
 def _with_torch_func(

@@ -56,6 +56,9 @@ class Geometry:
         tables: _Tables = self._tables[backend]
         return tables
 
+    def has_tables(self, backend: str) -> bool:
+        return backend in self._tables
+
     def __getstate__(self) -> dict[str, Any]:
         # Tables are a cache whose layout may change, so they are never stored.
         return {**self.__dict__, "_tables": {}}

@@ -8,7 +8,7 @@ namespace compat {
 namespace {
 
 // Outputs: each point's voxel, the voxels, their cells in reverse axis order, and their counts.
-// `positions` holds the points' coordinates in float32.
+// `positions` holds the points' coordinates in float32 or float64.
 void voxelize(Call& call, const Tensor& points, const Tensor& positions, const Floats& origin,
               const Floats& cell_size, const Ints& cells, int64_t max_voxels, int64_t max_points) {
   const int64_t count = points.sizes(2)[0], columns = points.shape[1], axes = cells.size();
@@ -16,23 +16,26 @@ void voxelize(Call& call, const Tensor& points, const Tensor& positions, const F
   for (int64_t size : cells) require(0 < size && size <= INT32_MAX, "the grid is invalid");
   require(count <= INT32_MAX && max_voxels > 0 && max_points > 0, "a count is out of range");
   require(positions.shape == Ints{count, axes}, "the positions have the wrong shape");
-  const float* position = positions.strided<float>();
   const KeyLayout layout(cells);
 
   Buffer<Keyed> inside(count);
   int64_t inside_count = 0;
-  for (int64_t row = 0; row < count; ++row) {
-    uint64_t key = 0;
-    bool is_inside = true;
-    for (int64_t axis = 0; axis < axes; ++axis) {
-      const float value = position[row * positions.strides[0] + axis * positions.strides[1]];
-      const float cell = (value - float(origin[axis])) / float(cell_size[axis]);
-      is_inside &= cell >= 0 && double(cell) < double(cells[axis]);
-      key |= uint64_t(is_inside ? int32_t(cell) : 0) << layout.shift[axis];
+  with_wide_float(positions.dtype, [&](auto type) {
+    using T = decltype(type);
+    const T* position = positions.strided<T>();
+    for (int64_t row = 0; row < count; ++row) {
+      uint64_t key = 0;
+      bool is_inside = true;
+      for (int64_t axis = 0; axis < axes; ++axis) {
+        const T value = position[row * positions.strides[0] + axis * positions.strides[1]];
+        const T cell = (value - T(origin[axis])) / T(cell_size[axis]);
+        is_inside &= cell >= 0 && double(cell) < double(cells[axis]);
+        key |= uint64_t(is_inside ? int32_t(cell) : 0) << layout.shift[axis];
+      }
+      inside[inside_count] = {key, int32_t(row), 0};
+      inside_count += is_inside;
     }
-    inside[inside_count] = {key, int32_t(row), 0};
-    inside_count += is_inside;
-  }
+  });
   sort_by_key(inside, inside_count, layout.bits);
 
   // Each cell's first point notes where the cell's run starts; their order is the voxels' order.

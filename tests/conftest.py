@@ -81,11 +81,10 @@ def backend(request):
 
 
 @pytest.fixture(autouse=True)
-def _seeded_with_threads_restored():
+def _seeded_on_one_thread():
+    """spconv's CPU build is right only on one thread, and tiny ops crawl on more under load."""
     torch.manual_seed(0)
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
+    torch.set_num_threads(1)
 
 
 @pytest.fixture

@@ -39,6 +39,8 @@ def key_overflows(limits: Sequence[int]) -> Iterator[str]:
 
 
 def grid_is_too_large(geometry: Geometry) -> Iterator[str]:
+    if geometry.has_tables(backend.name):
+        return
     if len(geometry.in_shape) > MAX_AXES:
         yield f"the grid has more than {MAX_AXES} axes"
     if geometry.kind == "submanifold":

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._library import library_op
+from compat.backends._precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
 from compat.backends.cpu.sparse_tables import MAX_AXES, key_overflows
@@ -44,7 +45,7 @@ def _voxelize(
     max_voxels: int,
     max_points: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    positions = points[:, : len(cells)].float()
+    positions = widen(points[:, : len(cells)])
     point_voxels, voxels, sites, counts = native().voxelize(
         points.contiguous(), positions, origin, cell_size, cells, max_voxels, max_points
     )

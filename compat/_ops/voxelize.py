@@ -43,7 +43,8 @@ def _sample(
 ) -> tuple[Any, ...]:
     points = draw.raw_normal(5, rows).t() * 2
     points[::17, 0], points[5::29, 1], points[7::31, 0] = math.nan, math.inf, -1e30
-    return draw.floats(points, grad=False), grid, max_voxels, max_points
+    # The dtype decides a cell on an edge, so the reference gets the same one.
+    return points.to(draw.device, draw.dtype), grid, max_voxels, max_points
 
 
 _CUBE = make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
@@ -63,10 +64,10 @@ def voxelize(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return the voxels, their cells, their counts, and each point's voxel.
 
-    A point's cell is `floor((point - origin) / cell_size)` in float32. Voxels come in order of
-    first appearance and keep their first points: `[voxels, max_points, columns]`, padded with
-    zeros. Cells (z, y, x) and counts are int32. A point's voxel is int64, and -1 if it has none.
-    No gradient flows.
+    A point's cell is `floor((point - origin) / cell_size)` in float32, or in float64 for float64
+    points. Voxels come in order of first appearance and keep their first points: `[voxels,
+    max_points, columns]`, padded with zeros. Cells (z, y, x) and counts are int32. A point's voxel
+    is int64, and -1 if it has none. No gradient flows.
     """
     check_floating("points", points)
     if points.dim() != 2 or points.shape[1] < len(grid.cells):

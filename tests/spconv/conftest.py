@@ -4,12 +4,6 @@ import torch
 import compat.spconv.pytorch as spconv
 
 
-@pytest.fixture(autouse=True)
-def _one_thread(_seeded_with_threads_restored):
-    """spconv's CPU build is right only on one thread, and tiny ops crawl on more under load."""
-    torch.set_num_threads(1)
-
-
 @pytest.fixture(scope="session")
 def tensor():
     """Makes a float32 sparse tensor from lists."""

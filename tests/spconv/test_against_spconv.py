@@ -174,3 +174,17 @@ def test_voxel_generators(backend, real, ndim, max_voxels):
         parts = generator.point_to_voxel(tensorview.from_numpy(points.numpy()))
         outputs.append((generator.grid_size, [part.numpy() for part in parts]))
     torch.testing.assert_close(*outputs, rtol=0, atol=0)
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_points_on_cell_edges_land_where_spconv_puts_them(backend, dtype):
+    from spconv.pytorch.utils import PointToVoxel as Original
+
+    from compat.spconv.pytorch.utils import PointToVoxel
+
+    points = (torch.randint(0, 60, (500, 3)) * 0.05).to(dtype)
+    settings = [0.05, 0.05, 0.1], [0, -1, -3, 4, 4, 3], 3, 1000, 2
+    _, *expected = Original(*settings).generate_voxel_with_id(points)
+    _, *actual = PointToVoxel(*settings).generate_voxel_with_id(points)
+    torch.testing.assert_close(actual, expected)

@@ -134,3 +134,15 @@ def test_numpy_points(backend):
     assert voxels.numpy()[1].tolist() == [[0.5, 1.5]] * 3
     assert (sites.numpy_view().tolist(), counts.numpy().tolist()) == ([[0, 2], [1, 0]], [3, 1])
     assert generator.point_to_voxel(points[:0])[0].shape == [0, 3, 2]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_compiled_network_gives_the_eager_result(backend):
+    net = spconv.SparseSequential(
+        spconv.SubMConv2d(2, 3, 3), torch.nn.ReLU(), spconv.SparseConv2d(3, 4, 3, 2, 1)
+    )
+    x = spconv.SparseConvTensor.from_dense(torch.randn(2, 5, 7, 2))
+    with torch.no_grad():
+        torch.testing.assert_close(
+            torch.compile(net, backend="aot_eager")(x).dense(), net(x).dense()
+        )

@@ -14,7 +14,7 @@ from compat._ops.sparse.geometry import (
     transposed_shape,
 )
 from compat._ops.sparse.global_pool import global_avg_pool, global_max_pool
-from compat._ops.sparse.points import float32_points, gather_by_voxel, pad_with_mean
+from compat._ops.sparse.points import gather_by_voxel, pad_with_mean, placed_points
 from compat._ops.sparse.pool import sparse_avg_pool, sparse_max_pool
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import SiteSnapshot, plain_indices, private_indices, same_sites
@@ -30,7 +30,6 @@ __all__ = [
     "add_rows",
     "check_features",
     "checked_indices",
-    "float32_points",
     "from_dense",
     "gather_by_voxel",
     "global_avg_pool",
@@ -39,6 +38,7 @@ __all__ = [
     "make_window",
     "pad_with_mean",
     "per_axis",
+    "placed_points",
     "plain_indices",
     "private_indices",
     "same_sites",

@@ -6,14 +6,14 @@ from torch import Tensor
 from compat._ops.checks import check_floating, check_integer, check_tensor
 
 
-def float32_points(points: Tensor, columns: int, device: torch.device | str) -> Tensor:
+def placed_points(points: Tensor, columns: int, device: torch.device | str) -> Tensor:
     check_floating("points", points)
     if points.dim() != 2 or points.shape[1] != columns:
         raise ValueError(
             f"points must have shape [rows, {columns}] for num_point_features {columns}, "
             f"not {list(points.shape)}"
         )
-    return points.to(device, torch.float32)
+    return points.to(device)
 
 
 def pad_with_mean(voxels: Tensor, counts: Tensor) -> Tensor:

@@ -53,10 +53,11 @@ class PointToVoxel:
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The same three, and each point's voxel row, or -1."""
-        points = sparse.float32_points(pc, self.num_point_features, self.device)
+        points = sparse.placed_points(pc, self.num_point_features, self.device)
         voxels, sites, counts, point_voxels = voxelize(
             points, self._grid, self.max_num_voxels, self.max_num_points_per_voxel
         )
+        voxels = voxels.float()
         if empty_mean:
             voxels = sparse.pad_with_mean(voxels, counts)
         return voxels, sites, counts, point_voxels
