@@ -14,7 +14,9 @@ export SCAN
 demo: .venv/compat.stamp
 	@.venv/bin/compat demo $(ARGS) $${SCAN:+-- "$$SCAN"}
 
+# setuptools would put deleted modules from an old build/ into the wheel.
 test: .venv/tox.stamp
+	rm -rf build
 	.venv/bin/tox $(ARGS)
 
 .venv/bin/pip:

@@ -64,7 +64,7 @@ def run(arguments: Namespace) -> None:
     _output.say_machine()
     for report in reports.values():
         _print(report)
-    _output.say(f"Times are medians of {arguments.repeats} interleaved runs.")
+    _output.say(f"Times are medians of interleaved runs ({arguments.repeats} each).")
 
 
 def _run_workload(name: str, options: Options, repeats: int, threads: int | None) -> _Report:

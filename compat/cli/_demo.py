@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> None:
     for name, backend in backends().items():
         if not backend.available:
             _output.say(f"Backend {name} is missing: {backend.reason}")
-    _output.say(f"Time: the median of {_REPEATS} runs on {torch.get_num_threads()} threads.")
+    _output.say(f"Time: the median of {_REPEATS} runs. CPU threads: {torch.get_num_threads()}.")
     _output.say("Error: the largest difference from the float64 reference, over its largest value.")
 
 

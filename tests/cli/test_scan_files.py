@@ -49,7 +49,7 @@ BAD_FILES = {
     "transposed.npy": (lambda p: npy(p.T), "its shape is [4,"),
     "no_rows.npy": (lambda p: npy(p[:0]), "its shape is [0, 4]"),
     "complex.npy": (lambda p: npy(p.astype("c8")), "complex64"),
-    "behind.npy": (lambda p: npy(-p), "no point is in KITTI's range"),
+    "behind.npy": (lambda p: npy(-p), "no point is in the KITTI range"),
     "nan.npy": (lambda p: npy(p * np.nan), "holds a NaN"),
 }
 
@@ -122,7 +122,7 @@ def test_voxels_and_dropped_points_by_hand(tmp_path):
     assert scan.indices.tolist() == [[0, 0, 0, 20]]
     assert scan.features[0].tolist() == pytest.approx([1.02, -39.98, -2.94, 0.3])
     assert "5 points, 1 voxels" in scan.description[0]
-    assert scan.description[1].startswith("Dropped 1 points outside KITTI's range")
+    assert scan.description[1].startswith("Dropped 1 points outside the KITTI range")
     assert scan.description[1].endswith("and 2 non-finite.")
 
 

@@ -31,11 +31,11 @@ def save(path: Path, scan: Scan, output: Any) -> None:
     from matplotlib.figure import Figure  # Slow to import, and few runs need it.
 
     figure = Figure(figsize=(13, 6), dpi=130, layout="compressed")
-    left, right = figure.subplots(1, 2, sharex=True, sharey=True)
+    left, right = figure.subplots(1, 2, gridspec_kw={"wspace": 0.06})
     x, y, z = scan.points[scan.points[:, 2].argsort(), :3].numpy().T
     dots = left.scatter(x, y, c=z, s=1, linewidths=0, rasterized=True)
     figure.colorbar(dots, ax=left, label="height (m)")
-    left.set(title=f"Scan: {len(x):,} points in range", ylabel="y (m)")
+    left.set(title=f"Scan: {len(x):,} points in range")
 
     x_min, y_min, _, x_max, y_max, _ = scan.settings.bounds
     strength = _strength_from_above(output)
@@ -50,7 +50,7 @@ def save(path: Path, scan: Scan, output: Any) -> None:
     figure.colorbar(image, ax=right, label="length of the feature vector")
     right.set(title=f"Backbone output, with random weights: {len(output.indices):,} sites")
     for axes in (left, right):
-        axes.set(xlabel="x (m)", aspect="equal")
+        axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal")
         axes.set(xlim=(x.min() - 2, x.max() + 2), ylim=(y.min() - 2, y.max() + 2))
     try:
         figure.savefig(path, bbox_inches="tight")

@@ -32,7 +32,7 @@ class Settings:
     def __str__(self) -> str:
         spans = zip("xyz", self.bounds[:3], self.bounds[3:], strict=True)
         limits = ", ".join(f"{axis} {low:g} to {high:g}" for axis, low, high in spans)
-        return f"{self.name}'s range ({limits} m)"
+        return f"the {self.name} range ({limits} m)"
 
 
 KITTI = Settings("KITTI", (0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1), 5)
