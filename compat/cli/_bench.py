@@ -31,6 +31,7 @@ class _ContestResult:
     backends: list[str]
     threads: int
     flop: int | None
+    peak_gflop_per_second: float | None
     contestants: list[_Contestant]
 
 
@@ -105,7 +106,9 @@ def _hold(contest: Contest, repeats: int, notes: list[str]) -> _ContestResult:
         for name in _output.progress(list(runs), f"{contest.title}: memory")
     ]
     used = sorted({call.backend for call in trace.calls})
-    return _ContestResult(contest.title, used, torch.get_num_threads(), contest.flop, contestants)
+    peak = _measure.peak_gflop_per_second(device) if contest.flop else None
+    threads = torch.get_num_threads()
+    return _ContestResult(contest.title, used, threads, contest.flop, peak, contestants)
 
 
 def _measure_overhead(overhead: Overhead, repeats: int) -> _OverheadResult:
@@ -128,6 +131,9 @@ def _print(report: _Report) -> None:
         _output.say(f"{contest.title} (backend {where}, threads {contest.threads})")
         figures = ["time", "time / compat's", "GFLOP/s", "peak extra memory"]
         _output.table([""], figures, map(_row, contest.contestants))
+        rate, peak = contest.contestants[0].gflop_per_second, contest.peak_gflop_per_second
+        if rate and peak:
+            _output.say(f"  compat reaches {rate / peak:.0%} of this CPU's {peak:.0f} GFLOP/s.\n")
 
 
 def _row(contestant: _Contestant) -> tuple[str, ...]:

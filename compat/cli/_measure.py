@@ -6,10 +6,13 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from compat.backends import cpu
+from compat.backends.cpu._native import native
 from compat.cli import _output
 from compat.cli._cases import Run
 
@@ -43,6 +46,15 @@ def interleaved_seconds(
     for name in _output.progress(turns, title):
         times[name].append(seconds(runs[name], device))
     return times
+
+
+def peak_gflop_per_second(device: torch.device) -> float | None:
+    """The CPU's best rate of float32 multiply-adds in registers, on torch's threads."""
+    if device.type != "cpu" or not cpu.backend.available:
+        return None
+    spin = partial(native().spin_multiply_adds, 2_000_000, 0.5)
+    flop = int(spin()[0])
+    return flop / min(seconds(spin, device) for _ in range(10)) / 1e9
 
 
 def peak_extra_bytes(run: Run, device: torch.device) -> int | None:
