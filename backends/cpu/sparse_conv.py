@@ -1,7 +1,6 @@
 """Sparse convolution. It is bilinear, so two C++ kernels give its derivatives of every order."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Sequence  # noqa: UP035 (torch 2.6 reads only this one in a schema)
 
 from torch import Tensor
 

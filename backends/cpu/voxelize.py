@@ -1,4 +1,5 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Sequence  # noqa: UP035 (torch 2.6 reads only this one in a schema)
 
 import torch
 from torch import Tensor

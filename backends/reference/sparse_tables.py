@@ -70,4 +70,5 @@ def _find_neighbours(keys: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _count(present: Tensor) -> list[int]:
-    return present.sum(1).tolist()
+    # Under torch.func, torch 2.6 cannot run tolist().
+    return [int(count) for count in present.sum(1).cpu()]

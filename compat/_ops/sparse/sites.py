@@ -27,7 +27,9 @@ def checked_indices(indices: Tensor, shape: Sequence[int], batch_size: int) -> T
     if len(indices):
         # Reducing along contiguous rows is many times as fast as down four columns.
         columns = indices.t().contiguous()
-        lows, highs = torch.stack([columns.amin(1), columns.amax(1)]).tolist()
+        extremes = torch.stack([columns.amin(1), columns.amax(1)]).cpu()
+        # Under torch.func, torch 2.6 cannot run tolist().
+        lows, highs = ([int(value) for value in row] for row in extremes)
         for column, limit in enumerate((batch_size, *shape)):
             if lows[column] < 0 or highs[column] >= limit:
                 value = lows[column] if lows[column] < 0 else highs[column]
