@@ -1,4 +1,5 @@
 // Groups points by cell. It sorts the points, so memory follows them and not the grid.
+// It uses one thread: data pipelines call it in forked processes, where OpenMP would hang.
 #include <cmath>
 
 #include "core/call.h"
@@ -57,24 +58,22 @@ void voxelize(Call& call, const Tensor& points, const Tensor& positions, const F
     T* voxels = call.output<T>({voxel_count, max_points, columns});
     int32_t* sites = call.output<int32_t>({voxel_count, axes});
     int32_t* counts = call.output<int32_t>({voxel_count});
-    parallel_ranges(call.threads, voxel_count, 4096, [&](int64_t begin, int64_t end) {
-      std::fill(voxels + begin * max_points * columns, voxels + end * max_points * columns, T{});
-      for (int64_t voxel = begin; voxel < end; ++voxel) {
-        const int64_t start = run_starts[voxel];
-        const uint64_t key = inside[start].key;
-        int64_t slot = 0;
-        for (; start + slot < inside_count && inside[start + slot].key == key; ++slot) {
-          const int64_t row = inside[start + slot].row;
-          point_voxels[row] = voxel;
-          if (slot < max_points)
-            std::copy_n(values + row * columns, columns,
-                        voxels + (voxel * max_points + slot) * columns);
-        }
-        counts[voxel] = std::min(slot, max_points);
-        for (int64_t axis = 0; axis < axes; ++axis)
-          sites[voxel * axes + axis] = layout.coordinate(key, axes - 1 - axis);
+    for (int64_t voxel = 0; voxel < voxel_count; ++voxel) {
+      std::fill_n(voxels + voxel * max_points * columns, max_points * columns, T{});
+      const int64_t start = run_starts[voxel];
+      const uint64_t key = inside[start].key;
+      int64_t slot = 0;
+      for (; start + slot < inside_count && inside[start + slot].key == key; ++slot) {
+        const int64_t row = inside[start + slot].row;
+        point_voxels[row] = voxel;
+        if (slot < max_points)
+          std::copy_n(values + row * columns, columns,
+                      voxels + (voxel * max_points + slot) * columns);
       }
-    });
+      counts[voxel] = std::min(slot, max_points);
+      for (int64_t axis = 0; axis < axes; ++axis)
+        sites[voxel * axes + axis] = layout.coordinate(key, axes - 1 - axis);
+    }
   });
 }
 EXPORT(voxelize);

@@ -13,7 +13,8 @@ def placed_points(points: Tensor, columns: int, device: torch.device | str) -> T
             f"points must have shape [rows, {columns}] for num_point_features {columns}, "
             f"not {list(points.shape)}"
         )
-    return points.to(device)
+    # Torch would copy from "cpu" to "cpu:0", on threads that hang in a forked process.
+    return points.to("cpu" if torch.device(device).type == "cpu" else device)
 
 
 def pad_with_mean(voxels: Tensor, counts: Tensor) -> Tensor:
