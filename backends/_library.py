@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
+from torch.autograd import forward_ad
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -57,7 +58,10 @@ def _hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 def _with_torch_func(
     op: Callable[..., Any], save: Callable[..., None], backward: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """`torch.func` cannot use a registered derivative, so under it the op runs in a Function."""
+    """Run the op in a Function where a registered derivative will not do.
+
+    `torch.func` cannot use one, and forward-mode AD would drop its tangent with no error.
+    """
 
     class Transformable(torch.autograd.Function):
         generate_vmap_rule = True
@@ -75,7 +79,9 @@ def _with_torch_func(
             return tuple(None if isinstance(g, list) else g for g in backward(ctx, *grads))
 
     def call(*args: Any) -> Any:
-        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        if not torch.compiler.is_compiling() and (
+            torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+        ):
             return Transformable.apply(*args)  # type: ignore[no-untyped-call]
         return op(*args)
 

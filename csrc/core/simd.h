@@ -55,6 +55,12 @@ INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};
 }
 
+// Safe at any address.
+template <class T>
+INLINE void prefetch(const T* address, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(address + i);
+}
+
 // a * b + c. The compiler may fuse one copy of a loop and not another, so this does it by name.
 #if defined(__AVX512F__)
 INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) { return _mm512_fmadd_ps(a, b, c); }

@@ -193,3 +193,13 @@ print(native().__name__.rpartition("_")[2])
         [sys.executable, "-I", "-c", script], env=environment, text=True
     )
     assert printed.strip() == {"default": "baseline"}.get(capability, capability)
+
+
+@on_cpu
+def test_forward_mode_is_refused_and_never_dropped(backend):
+    indices = torch.zeros(1, 2, dtype=torch.int32)
+    geometry = sparse.submanifold_geometry(indices, (3,), 1, sparse.make_window(1, 3))
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(torch.ones(1, 2), torch.ones(1, 2))
+        with pytest.raises(NotImplementedError, match="forward mode"):
+            sparse.sparse_conv(dual, torch.ones(2, 3, 2), None, geometry)

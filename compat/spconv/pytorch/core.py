@@ -65,6 +65,10 @@ class SparseConvTensor:
         raise ValueError("features is read-only; write x = x.replace_feature(features)")
 
     @property
+    def is_quantized(self) -> bool:
+        return self.features.is_quantized
+
+    @property
     def spatial_size(self) -> int:
         return math.prod(map(int, self.spatial_shape))
 
