@@ -1,7 +1,8 @@
 """Registers our own kernels as `torch.library` ops, so that compile and export can hold them."""
 
 import sys
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -38,8 +39,7 @@ def library_op(
     """
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-        schema = torch.library.infer_schema(function, mutates_args=())
-        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _library.define(name + _schema(function), tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(name, _hidden_from_dynamo(function), "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default
         torch.library.register_fake(op, fake, lib=_library)
@@ -47,6 +47,16 @@ def library_op(
         return cast("Callable[_Arguments, _Result]", _with_torch_func(op, save, backward))
 
     return register
+
+
+def _schema(function: Callable[..., Any]) -> str:
+    # Torch 2.6 knows a sequence only by its name in `typing`.
+    old_sequence: Any = typing.Sequence
+    for name, annotation in function.__annotations__.items():
+        origin: object = typing.get_origin(annotation)
+        if origin is Sequence:
+            function.__annotations__[name] = old_sequence[typing.get_args(annotation)]
+    return torch.library.infer_schema(function, mutates_args=())
 
 
 def _hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:

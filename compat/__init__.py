@@ -1,7 +1,7 @@
 """The APIs of CUDA-only libraries, on Ascend NPUs, NVIDIA GPUs and CPUs.
 
 Every name loads on first use, so importing this package imports nothing else. It also stands for
-`spconv.pytorch`: `import compat as spconv`.
+`spconv.pytorch`: `import compat as spconv`. `compat.ops` is `compat.mmcv.ops`.
 """
 
 from importlib import import_module
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["BackendError", "FallbackWarning", "device", "strict", "trace", "use_backend"]
 
-_SUBPACKAGES = ("backends", "dispatch", "spconv")
+_SUBPACKAGES = ("backends", "dispatch", "mmcv", "ops", "spconv")
 _SPCONV_SUBMODULES = (
     "conv",
     "core",

@@ -1,6 +1,7 @@
 """Sparse convolution. It is bilinear, so two C++ kernels give its derivatives of every order."""
 
-from typing import Any, Sequence  # noqa: UP035 (torch 2.6 reads only this one in a schema)
+from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 

@@ -1,5 +1,5 @@
-from collections.abc import Iterator
-from typing import Any, Sequence  # noqa: UP035 (torch 2.6 reads only this one in a schema)
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from torch import Tensor
 

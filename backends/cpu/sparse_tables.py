@@ -1,8 +1,8 @@
 """Neighbour tables. csrc/sparse/pairs.h describes their layout."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple, Sequence  # noqa: UP035 (torch 2.6 reads only this one in a schema)
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor

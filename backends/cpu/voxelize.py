@@ -1,5 +1,4 @@
-from collections.abc import Iterator
-from typing import Sequence  # noqa: UP035 (torch 2.6 reads only this one in a schema)
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor

@@ -25,6 +25,17 @@ def check_integer(name: str, tensor: Tensor) -> None:
         raise TypeError(f"{name} must have dtype int32 or int64, not {tensor.dtype}")
 
 
+def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
+    """A string names an axis that may have any size."""
+    check_tensor(name, tensor)
+    fits = tensor.dim() == len(sizes)
+    for actual, size in zip(tensor.shape, sizes, strict=False):
+        fits = fits and (isinstance(size, str) or actual == size)
+    if not fits:
+        wanted = ", ".join(map(str, sizes))
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
+
+
 def check_same_device(**tensors: Tensor | None) -> None:
     devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
     first, *others = devices.values()

@@ -26,6 +26,13 @@ def parser() -> ArgumentParser:
     demo.add_argument(
         "--plot", type=_path, metavar="FILE", help="draw the scan and its features from above"
     )
+    demo.add_argument(
+        "--only",
+        type=_workload,
+        action="append",
+        metavar="WORKLOAD",
+        help=f"run just this one of {', '.join(_workloads.names())}; may be repeated",
+    )
 
     bench = command("bench", "Time compat beside the libraries that it replaces.")
     bench.add_argument(

@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> None:
     with compat.use_backend(None), compat.strict(False), torch.no_grad():
         options = Options(load_scan(arguments.scan, arguments.columns), plot=arguments.plot)
         _output.say_machine()
-        for workload in _workloads.names():
+        for workload in dict.fromkeys(arguments.only or _workloads.names()):
             for item in _workloads.items(workload, "demo", options):
                 if isinstance(item, str):
                     _output.say(item)

@@ -63,8 +63,9 @@ def test_info_gives_reasons_as_text(cli, add_backend):
     assert report["ops"]["sparse_conv"][-2:] == ["cpu", "reference"]
 
 
-def test_demo_reports_a_real_error_for_each_backend(cli, small_scan, backend):
-    status, out, _ = cli("demo", small_scan)
+@pytest.mark.parametrize("workload", ["sparse", "attention"])
+def test_demo_reports_a_real_error_for_each_backend(cli, small_scan, backend, workload):
+    status, out, _ = cli("demo", small_scan, "--only", workload)
     (error,) = re.findall(rf"^ +{backend} +cpu +[\d.,]+ [mu]s +(\S+)", out, re.MULTILINE)
     assert status == 0
     assert 0 < float(error) < 1e-4
@@ -75,7 +76,7 @@ def test_demo_says_that_it_simulates_and_why_backends_are_missing(cli, add_backe
     add_backend(Backend("absent", devices=["npu"], probe=lambda: "no [driver]"))
     add_backend(Backend("idle", devices=["cpu"]))
     add_backend(Backend("remote", devices=["xla"]))
-    status, out, _ = cli("demo", "--plot", tmp_path / "a plot.png")
+    status, out, _ = cli("demo", "--only", "sparse", "--plot", tmp_path / "a plot.png")
     assert status == 0
     assert "simulated street scan" in out
     assert "Backend absent is missing: no [driver]" in out
@@ -104,7 +105,7 @@ def test_a_single_point_works(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "spconv.pytorch", None)
     path = tmp_path / "one.npy"
     np.save(path, [[0.01, -39.99, -2.99]])
-    assert cli("demo", path, "--plot", tmp_path / "one.svg").status == 0
+    assert cli("demo", path, "--only", "sparse", "--plot", tmp_path / "one.svg").status == 0
     out = cli("bench", "sparse", "--scan", path, "--repeats", 1).out
     assert "cannot train on a single voxel" in out
     assert "No comparison with spconv" in out
@@ -126,6 +127,16 @@ def test_bench_reports_ratios_from_one_run(cli, small_scan):
         assert plain["seconds"] == pytest.approx(sum(plain["all_seconds"]) / 2)
         assert plain["time_over_compat"] == pytest.approx(plain["seconds"] / ours["seconds"])
         assert ours["gflop_per_second"] == pytest.approx(contest["flop"] / ours["seconds"] / 1e9)
+
+
+@pytest.mark.oracle("mmcv")
+def test_bench_sets_attention_beside_mmcv(cli, monkeypatch):
+    monkeypatch.setattr("compat.cli._workloads.attention.LEVELS", [(9, 7), (4, 3)])
+    report = json.loads(cli("bench", "attention", "--json", "--repeats", 1).out)
+    contests = report["workloads"]["attention"]["contests"]
+    assert [[c["name"] for c in contest["contestants"]] for contest in contests] == [
+        ["compat", "mmcv"]
+    ] * 4
 
 
 def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):

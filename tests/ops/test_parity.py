@@ -1,6 +1,7 @@
 """Every op, backend, dtype and sample in the registry, against the float64 reference."""
 
 import dataclasses
+from functools import partial
 
 import pytest
 import torch
@@ -79,6 +80,10 @@ class LibraryCalls(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
+def finite_leaf(tensor, differentiable):
+    return tensor.detach().nan_to_num().requires_grad_(differentiable and tensor.requires_grad)
+
+
 def first_and_last_samples(cases):
     for case in cases:
         first, *_, last = case.op.samples
@@ -92,10 +97,9 @@ def test_library_ops_pass_opcheck(case, backend):
         run(case)
     assert calls.first
     for function, args in calls.first.items():
-        leaves = tree_map_only(
-            torch.Tensor, lambda t: t.detach().nan_to_num().requires_grad_(t.requires_grad), args
-        )
-        torch.library.opcheck(function, leaves)
+        # An op with this suffix is a first derivative, and refuses a second.
+        prepare = partial(finite_leaf, differentiable="_backward" not in function.name())
+        torch.library.opcheck(function, tree_map_only(torch.Tensor, prepare, args))
 
 
 def test_every_op_has_a_reference_kernel_and_every_kernel_an_op():

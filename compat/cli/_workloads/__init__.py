@@ -30,7 +30,8 @@ def optional(module: str) -> ModuleType:
 
 
 def names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+    found = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+    return sorted(found, key=lambda name: name != "sparse")  # It is about the user's own scan.
 
 
 def items(name: str, command: Literal["demo", "bench"], options: object) -> Iterator[Any]:

@@ -1,0 +1,39 @@
+"""mmcv. `ops` is ours and needs only torch; every other name is the installed mmcv-lite's."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from compat._aliases import alias_submodules
+
+
+def _install_hint(name: str) -> str:
+    return (
+        f"compat.mmcv.{name} comes from mmcv-lite, which is not installed. "
+        "Install compat's [mmcv] extra, or run: pip install mmcv-lite"
+    )
+
+
+def _original_submodule(name: str) -> str | None:
+    if name.partition(".")[0] == "ops" or name.startswith("_"):
+        return None
+    if find_spec("mmcv") is None:
+        raise ModuleNotFoundError(_install_hint(name), name="mmcv")
+    return f"mmcv.{name}"
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("compat.mmcv.ops")
+    if not name.startswith("_") or name == "__version__":
+        if find_spec("mmcv") is None:
+            raise AttributeError(_install_hint(name))
+        mmcv = import_module("mmcv")
+        if hasattr(mmcv, name):
+            return getattr(mmcv, name)
+        if find_spec(f"mmcv.{name}") is not None:
+            return import_module(f"mmcv.{name}")
+    raise AttributeError(f"module 'compat.mmcv' has no attribute {name!r}")
+
+
+alias_submodules(__name__, _original_submodule)
