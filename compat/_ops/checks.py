@@ -1,5 +1,7 @@
 """Input checks that the definitions share. Each error names the argument."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -34,6 +36,16 @@ def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
     if not fits:
         wanted = ", ".join(map(str, sizes))
         raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
+
+
+def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
+    """It must broadcast to `shape` without enlarging it."""
+    check_tensor(name, tensor)
+    fits = tensor.dim() <= len(shape)
+    for actual, size in zip(reversed(tensor.shape), reversed(shape), strict=False):
+        fits = fits and (actual == 1 or actual == size)
+    if not fits:
+        raise ValueError(f"{name} must broadcast to {list(shape)}, but is {list(tensor.shape)}")
 
 
 def check_same_device(**tensors: Tensor | None) -> None:

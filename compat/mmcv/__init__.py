@@ -25,6 +25,8 @@ def _original_submodule(name: str) -> str | None:
 def __getattr__(name: str) -> Any:
     if name == "ops":
         return import_module("compat.mmcv.ops")
+    if name == "__all__":
+        return _public_names()
     if not name.startswith("_") or name == "__version__":
         if find_spec("mmcv") is None:
             raise AttributeError(_install_hint(name))
@@ -34,6 +36,15 @@ def __getattr__(name: str) -> Any:
         if find_spec(f"mmcv.{name}") is not None:
             return import_module(f"mmcv.{name}")
     raise AttributeError(f"module 'compat.mmcv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return _public_names()
+
+
+def _public_names() -> list[str]:
+    theirs = dir(import_module("mmcv")) if find_spec("mmcv") else []
+    return sorted({"ops", *[name for name in theirs if not name.startswith("_")]})
 
 
 alias_submodules(__name__, _original_submodule)

@@ -161,6 +161,13 @@ def test_bad_input_is_named(name, spoil, message):
         trained()(**inputs | {name: spoil(inputs[name])})
 
 
+@pytest.mark.parametrize("name", ["identity", "query_pos"])
+def test_an_addend_in_the_other_layout_is_named(name):
+    inputs = make_inputs(batch=1)
+    with pytest.raises(ValueError, match=f"{name} must broadcast"):
+        trained()(**inputs | {name: inputs["query"].transpose(0, 1)})
+
+
 def test_heads_must_divide_the_width():
     with pytest.raises(ValueError, match="embed_dims must be divisible by num_heads"):
         MultiScaleDeformableAttention(embed_dims=30, num_heads=4)

@@ -30,6 +30,8 @@ def test_other_names_are_mmcv_lites_own_objects():
     assert (imread, transforms) == (mmcv.imread, mmcv.transforms)
     assert (mmcv.cnn.__name__, mmcv.cnn.__spec__.name) == ("mmcv.cnn", "mmcv.cnn")
     assert compat.mmcv.__version__ == mmcv.__version__
+    exec("from compat.mmcv import *", starred := {})
+    assert {"imread", "ops"} <= set(starred) & set(dir(compat.mmcv))
     assert not hasattr(compat.mmcv, "no_such_name")
     with pytest.raises(ModuleNotFoundError, match=r"compat\.mmcv\.cnn\.nothing"):
         import compat.mmcv.cnn.nothing as _  # noqa: F401

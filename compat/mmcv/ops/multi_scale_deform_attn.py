@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from compat._ops.checks import check_shape
+from compat._ops.checks import check_broadcasts, check_shape
 from compat._ops.deformable_attention import deformable_attention, sampling_locations
 from compat.mmcv.ops._base import BaseModule
 from compat.mmcv.ops._renamed import renamed_keywords
@@ -47,6 +47,8 @@ def multi_scale_deformable_attn_pytorch(
     attention_weights: Tensor,
 ) -> Tensor:
     """The same op, on levels that lie one after another."""
+    if isinstance(value_spatial_shapes, Sequence):  # Its rows may be tensors.
+        value_spatial_shapes = [tuple(level) for level in value_spatial_shapes]
     shapes = torch.as_tensor(value_spatial_shapes, device=getattr(value, "device", None))
     return deformable_attention(value, shapes, None, sampling_locations, attention_weights)
 
@@ -135,7 +137,9 @@ class MultiScaleDeformableAttention(BaseModule):
         axes = ("batch", "length") if self.batch_first else ("length", "batch")
         check_shape("query", query, *axes, self.embed_dims)
         check_shape("value", value, *axes, self.embed_dims)
+        check_broadcasts("identity", identity, query.shape)
         if query_pos is not None:
+            check_broadcasts("query_pos", query_pos, query.shape)
             query = query + query_pos
         if not self.batch_first:
             query, value = query.transpose(0, 1), value.transpose(0, 1)
