@@ -28,7 +28,8 @@ _SPCONV_SUBMODULES = (
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBPACKAGES:
+    # `dir` leaves out the scheduler, since it fails to import without diffusers.
+    if name in _SUBPACKAGES or name == "scheduler":
         return import_module(f"compat.{name}")
     if name in __all__:
         value = getattr(import_module("compat.dispatch"), name)

@@ -27,8 +27,9 @@ class Call {
   // A new, uninitialised tensor. Only the calling thread may ask for one.
   template <class T>
   T* output(const Ints& shape) {
-    return static_cast<T*>(allocate(kDType<T>, shape, sizeof(T)));
+    return static_cast<T*>(allocate(kDType<T>, shape));
   }
+  void* allocate(DType dtype, const Ints& shape);
 
   void release_gil();
   void acquire_gil();
@@ -36,8 +37,6 @@ class Call {
   Object* result();
 
  private:
-  void* allocate(DType dtype, const Ints& shape, size_t element_bytes);
-
   std::vector<Object*> outputs_;
   _ts* released_ = nullptr;
 };
@@ -45,6 +44,7 @@ class Call {
 void read_argument(Object* argument, int64_t& value);
 void read_argument(Object* argument, double& value);
 void read_argument(Object* argument, bool& value);
+void read_argument(Object* argument, DType& value);
 void read_argument(Object* argument, Ints& value);
 void read_argument(Object* argument, Floats& value);
 void read_argument(Object* argument, Tensor& value);

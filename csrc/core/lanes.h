@@ -32,6 +32,15 @@ INLINE Vec<T> interleave(Vec<T> a, Vec<T> b) {
   return shuffle<T>(a, b, [](int i) { return i / 2 + i % 2 * kLanes<T> + Part * kLanes<T> / 2; });
 }
 
+template <class T, int Step = kLanes<T> / 2>
+INLINE T sum_lanes(Vec<T> value) {
+  if constexpr (Step == 0) {
+    return value[0];
+  } else {
+    return sum_lanes<T, Step / 2>(value + shuffle<T>(value, value, [](int i) { return i ^ Step; }));
+  }
+}
+
 // Lane i of the result is the sum of the lanes of `vector(i)`.
 template <class T, int Count = kLanes<T>, class Source>
 INLINE Vec<T> sum_each(Source&& vector, int first = 0) {

@@ -134,9 +134,9 @@ PyObject* Call::result() {
   return tuple.release();
 }
 
-void* Call::allocate(DType dtype, const Ints& shape, size_t element_bytes) {
+void* Call::allocate(DType dtype, const Ints& shape) {
   acquire_gil();
-  size_t bytes = element_bytes;
+  size_t bytes = kDTypeBytes[static_cast<int>(dtype)];
   {
     Owned sizes = own(PyTuple_New(shape.size()));
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -170,6 +170,13 @@ void read_argument(PyObject* argument, bool& value) {
   value = argument == Py_True;
 }
 
+void read_argument(PyObject* argument, DType& value) {
+  size_t known = 0;
+  while (known < std::size(torch.dtypes) && torch.dtypes[known] != argument) ++known;
+  require(known < std::size(torch.dtypes), "a tensor has an unsupported dtype");
+  value = static_cast<DType>(known);
+}
+
 void read_argument(PyObject* argument, Ints& values) { read_sequence(argument, values); }
 
 void read_argument(PyObject* argument, Floats& values) { read_sequence(argument, values); }
@@ -178,11 +185,7 @@ void read_argument(PyObject* argument, Tensor& tensor) {
   require(PyObject_IsInstance(argument, torch.tensor_class) == 1, "expected a tensor");
   require(own(PyObject_GetAttrString(argument, "is_cpu")).get() == Py_True,
           "a tensor is not on the CPU");
-  Owned dtype = own(PyObject_GetAttrString(argument, "dtype"));
-  size_t known = 0;
-  while (known < std::size(torch.dtypes) && torch.dtypes[known] != dtype.get()) ++known;
-  require(known < std::size(torch.dtypes), "a tensor has an unsupported dtype");
-  tensor.dtype = static_cast<DType>(known);
+  read_argument(own(PyObject_GetAttrString(argument, "dtype")).get(), tensor.dtype);
   read_sequence(own(PyObject_GetAttrString(argument, "shape")).get(), tensor.shape);
   read_sequence(own(PyObject_CallMethod(argument, "stride", nullptr)).get(), tensor.strides);
   tensor.address = address_of(argument);

@@ -13,7 +13,8 @@
 
 #include "core/tensor.h"
 
-#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define INLINE inline INLINED
 #define UNROLL _Pragma("GCC unroll 32")
 
 namespace compat {

@@ -29,6 +29,7 @@ struct BFloat16 {
 enum class DType { float16, bfloat16, float32, float64, int32, int64, uint8 };
 inline constexpr const char* kDTypeNames[] = {"float16", "bfloat16", "float32", "float64",
                                               "int32",   "int64",    "uint8"};
+inline constexpr size_t kDTypeBytes[] = {2, 2, 4, 8, 4, 8, 1};
 
 constexpr DType dtype_of(const Half*) { return DType::float16; }
 constexpr DType dtype_of(const BFloat16*) { return DType::bfloat16; }
@@ -64,13 +65,17 @@ struct Tensor {
     return static_cast<const T*>(address);
   }
 
-  // The elements of a contiguous tensor, which must have the `expected` shape.
-  template <class T>
-  const T* dense(const Ints& expected) const {
+  void require_dense(const Ints& expected) const {
     require(shape == expected, "a tensor has the wrong shape");
     int64_t stride = 1;
     for (size_t axis = count() ? shape.size() : 0; axis-- > 0; stride *= shape[axis])
       require(shape[axis] == 1 || strides[axis] == stride, "a tensor is not contiguous");
+  }
+
+  // The elements of a contiguous tensor, which must have the `expected` shape.
+  template <class T>
+  const T* dense(const Ints& expected) const {
+    require_dense(expected);
     return strided<T>();
   }
 };

@@ -63,7 +63,7 @@ def test_info_gives_reasons_as_text(cli, add_backend):
     assert report["ops"]["sparse_conv"][-2:] == ["cpu", "reference"]
 
 
-@pytest.mark.parametrize("workload", ["sparse", "attention"])
+@pytest.mark.parametrize("workload", ["sparse", "attention", "scheduler"])
 def test_demo_reports_a_real_error_for_each_backend(cli, small_scan, backend, workload):
     status, out, _ = cli("demo", small_scan, "--only", workload)
     (error,) = re.findall(rf"^ +{backend} +cpu +[\d.,]+ [mu]s +(\S+)", out, re.MULTILINE)
@@ -137,6 +137,14 @@ def test_bench_sets_attention_beside_mmcv(cli, monkeypatch):
     assert [[c["name"] for c in contest["contestants"]] for contest in contests] == [
         ["compat", "mmcv"]
     ] * 4
+
+
+@pytest.mark.oracle("diffusers")
+def test_bench_sets_the_scheduler_beside_eager_torch(cli, monkeypatch):
+    monkeypatch.setattr("compat.cli._workloads.scheduler.SHAPE", (2, 5, 3))
+    report = json.loads(cli("bench", "scheduler", "--json", "--repeats", 1).out)
+    contests = report["workloads"]["scheduler"]["contests"]
+    assert [contest["contestants"][1]["name"] for contest in contests] == ["eager torch"] * 2
 
 
 def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):

@@ -1,0 +1,102 @@
+"""A step's coefficients, from its place in the schedule. Nothing here waits for the device."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+SDE_TYPES = ("sde", "cps", "dance_sde")
+
+_ROUNDING = 1e-6
+# A step this many times as long as its distance from 1 would, at the default noise level, turn
+# the sample over and enlarge it.
+_LONGEST_STEP = 8
+# Below this, one over the variance times a squared error leaves float32.
+_LEAST_NOISE = 1e-15
+
+
+class Transition(NamedTuple):
+    """Each field is `[rows or 1, tokens or 1]`.
+
+    The mean is `sample_scale * x + output_scale * model_output`. A row's log-probability is the sum
+    over its tokens of `offset - error_weight * mean squared error`.
+    """
+
+    sample_scale: Tensor
+    output_scale: Tensor
+    noise_scale: Tensor
+    error_weight: Tensor
+    offset: Tensor
+    std_dev: Tensor
+    sqrt_dt: Tensor
+
+
+def token_sigmas(schedule: Tensor, timesteps: Tensor, full_time: int) -> tuple[Tensor, Tensor]:
+    """Each token's sigma, and the schedule's next one below it."""
+    sigma = timesteps.to(schedule.dtype) / full_time
+    return sigma, torch.where(schedule < sigma[..., None] - _ROUNDING, schedule, 0).amax(-1)
+
+
+def transition(
+    sde_type: str,
+    schedule: Tensor,
+    sigma: Tensor,
+    next_sigma: Tensor,
+    level: Tensor,
+    normalise: bool,
+    inverted: bool,
+    per_token: bool,
+) -> Transition:
+    """The step from `sigma` to `next_sigma`. One that does not fall adds no noise but in `cps`."""
+    sigma, next_sigma = _snap_to_one(sigma), _snap_to_one(next_sigma)
+    fall = sigma - next_sigma
+    length = fall.clamp(min=0)
+    sqrt_dt = length.sqrt()
+    # Every type is Euler's step less `pull` times the estimate of the noise in the sample.
+    if sde_type == "cps":
+        angle = level * (math.pi / 2)
+        pull = next_sigma * (1 - angle.cos().abs())
+        std_dev = noise_scale = next_sigma * angle.sin()
+    elif sde_type == "dance_sde":
+        pull = level.square() / 2 * (length / torch.where(length > 0, sigma.maximum(length), 1))
+        std_dev = noise_scale = level * sqrt_dt
+    else:
+        distance = _distance_from_one(schedule, sigma, next_sigma, length)
+        pull = level.square() / 2 * (length / distance)
+        std_dev = level * (sigma.clamp(min=0) / distance).sqrt()
+        noise_scale = std_dev * sqrt_dt
+    if sde_type == "cps":
+        weight, offset = torch.ones_like(noise_scale), torch.zeros_like(noise_scale)
+    else:
+        weight, offset = _gaussian_score(noise_scale, normalise)
+    if per_token:
+        moving = (sigma != 0).to(sigma.dtype)
+        share = moving / moving.sum(1, keepdim=True).clamp(min=1)
+        weight, offset = weight * share, offset * share
+    descent = fall + pull * (1 - sigma)
+    output_scale = descent if inverted or per_token else -descent
+    return Transition(1 - pull, output_scale, noise_scale, weight, offset, std_dev, sqrt_dt)
+
+
+def _snap_to_one(sigma: Tensor) -> Tensor:
+    return torch.where((sigma - 1).abs() < _ROUNDING, 1, sigma)
+
+
+def _distance_from_one(
+    schedule: Tensor, sigma: Tensor, next_sigma: Tensor, length: Tensor
+) -> Tensor:
+    """`sde` divides by 1 - sigma. At 1, or too near it for this step, it takes a later sigma."""
+    first_below_one = torch.where(_snap_to_one(schedule) < 1, schedule, 0).amax()
+    later = (1 - next_sigma.minimum(first_below_one)).maximum(length)
+    distance = 1 - sigma
+    return torch.where((distance > 0) & (length <= _LONGEST_STEP * distance), distance, later)
+
+
+def _gaussian_score(noise_scale: Tensor, normalise: bool) -> tuple[Tensor, Tensor]:
+    noisy = noise_scale > _LEAST_NOISE
+    scale = torch.where(noisy, noise_scale, 1)
+    weight = torch.where(noisy, 0.5 / scale.square(), 0)
+    if not normalise:
+        return weight, torch.zeros_like(weight)
+    return weight, torch.where(noisy, -scale.log() - math.log(2 * math.pi) / 2, 0)

@@ -1,0 +1,94 @@
+"""Checks of the scheduler's settings and arguments. Each error names the argument."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.sde import SDE_TYPES
+
+Generators = torch.Generator | Sequence[torch.Generator] | None
+
+
+# A default of these types equals the original's, yet differs from the same value passed in.
+class UnsetLevel(float):
+    pass
+
+
+class UnsetType(str):
+    pass
+
+
+def checked_type(sde_type: object) -> str:
+    if not isinstance(sde_type, str) or sde_type not in SDE_TYPES:
+        raise ValueError(f"sde_type must be one of {', '.join(SDE_TYPES)}, not {sde_type!r}")
+    return sde_type
+
+
+def checked_level(noise_level: object) -> float:
+    if not isinstance(noise_level, Real) or not 0 <= float(noise_level) < math.inf:
+        raise ValueError(f"noise_level must be a finite number of 0 or more, not {noise_level!r}")
+    return float(noise_level)
+
+
+def checked_row_levels(noise_level: Tensor, rows: int) -> Tensor:
+    count = noise_level.numel()
+    if count != 1 and (noise_level.shape[0], count) != (rows, rows):
+        raise ValueError(
+            f"noise_level must hold one value, or one for each of {rows} rows, "
+            f"but has shape {list(noise_level.shape)}"
+        )
+    for level in noise_level.flatten().tolist():
+        checked_level(level)
+    return noise_level.reshape(count, 1)
+
+
+def checked_window(sde_window: object) -> tuple[int, int] | None:
+    if sde_window is None:
+        return None
+    if isinstance(sde_window, Sequence) and all(isinstance(i, Integral) for i in sde_window):
+        match [int(index) for index in sde_window]:
+            case [start, end] if 0 <= start < end:
+                return start, end
+    raise ValueError(
+        f"sde_window must be None or step indices (start, end) with 0 <= start < end, "
+        f"not {sde_window!r}"
+    )
+
+
+def checked_generator(
+    generator: Generators, rows: int
+) -> torch.Generator | list[torch.Generator] | None:
+    if generator is None or isinstance(generator, torch.Generator):
+        return generator
+    if not isinstance(generator, Sequence):
+        raise TypeError(f"generator must be a torch.Generator or a list, not {generator!r}")
+    if len(generator) not in (1, rows):
+        raise ValueError(f"generator lists {len(generator)} generators for {rows} rows")
+    return list(generator) or None
+
+
+def check_latents(sample: Tensor, model_output: Tensor, prev_sample: Tensor | None) -> None:
+    check_floating("sample", sample)
+    if sample.dim() < 2:
+        raise ValueError(f"sample must have a batch axis and one more, not {list(sample.shape)}")
+    others = {"model_output": model_output}
+    if prev_sample is not None:
+        others["prev_sample"] = prev_sample
+    for name, tensor in others.items():
+        check_floating(name, tensor)
+        if tensor.shape != sample.shape:
+            raise ValueError(
+                f"{name} has shape {list(tensor.shape)}, but sample has {list(sample.shape)}"
+            )
+    check_same_device(sample=sample, **others)
+
+
+def check_token_timesteps(per_token_timesteps: Tensor, sample: Tensor, inverted: bool) -> None:
+    if inverted:
+        raise ValueError("per_token_timesteps cannot be used with invert_sigmas=True")
+    check_shape("with per_token_timesteps, sample", sample, "batch", "tokens", "channels")
+    check_shape("per_token_timesteps", per_token_timesteps, *sample.shape[:2])

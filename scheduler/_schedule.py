@@ -1,0 +1,78 @@
+"""Finds timesteps in a schedule, and checks it with as few waits for the device as possible."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class SigmasCache:
+    """Keeps what follows from the sigmas until they are replaced or changed."""
+
+    def __init__(self) -> None:
+        self._sigmas: Tensor | None = None
+        self._version: int | None = None
+        self._table: tuple[object, Tensor] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def check(self, sigmas: Tensor) -> None:
+        """It waits for the device only when the sigmas are new."""
+        version = None if sigmas.is_inference() else sigmas._version
+        if sigmas is self._sigmas and version == self._version:
+            return
+        if sigmas.dim() != 1 or not (sigmas.is_meta or sigmas.isfinite().all()):
+            raise ValueError(f"the schedule's sigmas must be a row of finite numbers: {sigmas}")
+        self._sigmas, self._version, self._table = sigmas, version, None
+
+    def table(self, sigmas: Tensor, settings: object, build: Callable[[], Tensor]) -> Tensor:
+        self.check(sigmas)
+        if sigmas.is_inference() or sigmas.requires_grad:  # The first has no version to watch.
+            return build()
+        kept = self._table
+        if kept is None or kept[0] != settings:
+            self._table = kept = settings, build()
+        return kept[1]
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    # A copy to the host that did not wait could be read before it is done.
+    return tensor.to(device, non_blocking=tensor.is_cpu)
+
+
+def column(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return moved(torch.tensor(values, dtype=dtype, device="cpu")[:, None], device)
+
+
+def find_steps(timesteps: Tensor, timestep: float | Tensor) -> list[int]:
+    """Each timestep's index. A value that the schedule repeats means its second place."""
+    is_tensor = isinstance(timestep, Tensor)
+    wanted = torch.as_tensor(timestep, dtype=None if is_tensor else torch.float32, device="cpu")
+    if wanted.dim() > 1:
+        raise ValueError(f"timestep must be a number or a 1-D tensor, not {list(wanted.shape)}")
+    exact = torch.as_tensor(timesteps, device="cpu").float()
+    dtype = wanted.dtype if wanted.dtype in (torch.float16, torch.bfloat16) else torch.float32
+    places: dict[float, list[int]] = {}
+    for place, value in enumerate(exact.to(dtype).tolist()):
+        places.setdefault(value, []).append(place)
+    if len(places) < len(set(exact.tolist())):
+        raise ValueError(
+            f"timestep has dtype {dtype}, in which different timesteps of this schedule are "
+            "equal; keep timesteps in float32"
+        )
+    values = wanted.to(dtype).reshape(-1).tolist()
+    for value in values:
+        if value not in places:
+            raise ValueError(f"timestep {value} is not one of the scheduler's timesteps: {exact}")
+    return [places[value][:2][-1] for value in values]
+
+
+def check_steps(steps: list[int], sigmas: Tensor) -> None:
+    for step in steps:
+        if not 0 <= step < len(sigmas) - 1:
+            raise ValueError(
+                f"timestep is at step_index {step}, outside the schedule of {len(sigmas) - 1} "
+                "steps; call set_timesteps to start again"
+            )

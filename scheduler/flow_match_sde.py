@@ -1,0 +1,292 @@
+"""The scheduler: diffusers' Euler scheduler, with noise and a log-probability for each step."""
+
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from diffusers import FlowMatchEulerDiscreteScheduler
+from diffusers.configuration_utils import register_to_config
+from diffusers.utils import BaseOutput
+from diffusers.utils.torch_utils import randn_tensor
+from torch import Tensor
+
+from compat._ops.sde import Transition, take_step, token_sigmas, transition
+from compat.scheduler import _arguments
+from compat.scheduler._arguments import Generators, UnsetLevel, UnsetType
+from compat.scheduler._schedule import SigmasCache, check_steps, column, find_steps, moved
+from compat.scheduler.rollout import Recording
+
+__all__ = ["FlowMatchSDEDiscreteScheduler", "FlowMatchSDEDiscreteSchedulerOutput"]
+
+_NOISE_LEVEL = UnsetLevel(0.7)
+_SDE_TYPE = UnsetType("sde")
+
+
+@dataclass
+class FlowMatchSDEDiscreteSchedulerOutput(BaseOutput):  # type: ignore[misc]
+    """The next latents, their log-probability for each row, their mean and the noise's scale."""
+
+    prev_sample: Tensor
+    log_prob: Tensor | None
+    prev_sample_mean: Tensor
+    std_dev_t: Tensor
+
+
+class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: ignore[misc]
+    """Samples a flow model with noise, and replays each step to score it.
+
+    `sde_type`, `noise_level` and the attribute `generator` serve calls that leave those arguments
+    out. `sde_window=(start, end)` keeps the noise to those steps. Other settings are inherited.
+    """
+
+    _step_index: int | None
+
+    # diffusers finds the settings by this signature, so it repeats the parent's.
+    @register_to_config  # type: ignore[untyped-decorator]
+    def __init__(
+        self,
+        num_train_timesteps: int = 1000,
+        shift: float = 1.0,
+        use_dynamic_shifting: bool = False,
+        base_shift: float | None = 0.5,
+        max_shift: float | None = 1.15,
+        base_image_seq_len: int = 256,
+        max_image_seq_len: int = 4096,
+        invert_sigmas: bool = False,
+        shift_terminal: float | None = None,
+        use_karras_sigmas: bool = False,
+        use_exponential_sigmas: bool = False,
+        use_beta_sigmas: bool = False,
+        time_shift_type: Literal["exponential", "linear"] = "exponential",
+        stochastic_sampling: bool = False,
+        *,
+        sde_type: str = "sde",
+        noise_level: float = 0.7,
+        sde_window: Sequence[int] | None = None,
+    ) -> None:
+        inherited = inspect.signature(super().__init__).parameters
+        given = {name: self.config[name] for name in inherited if name in self.config}
+        super().__init__(**given)
+        # `from_config` drops what this list names, and diffusers lists positional arguments too.
+        unset = [
+            name
+            for name in self.config.get("_use_default_values", [])
+            if name in given and given[name] == inherited[name].default
+        ]
+        self.register_to_config(
+            sde_type=_arguments.checked_type(sde_type),
+            noise_level=_arguments.checked_level(noise_level),
+            sde_window=_arguments.checked_window(sde_window),
+            _use_default_values=unset,
+        )
+        self.generator: Generators = None
+        self._cache = SigmasCache()
+        self._recordings: list[Recording] = []
+
+    @classmethod
+    def extract_init_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        settings, *others = super().extract_init_dict(config_dict, **kwargs)
+        # Wan ships with UniPC, which has its own name for the shift.
+        if config_dict.get("use_flow_sigmas") and "flow_shift" in config_dict:
+            settings.setdefault("shift", config_dict["flow_shift"])
+        return settings, *others
+
+    def step(
+        self,
+        model_output: Tensor,
+        timestep: float | Tensor,
+        sample: Tensor,
+        s_churn: float = 0.0,
+        s_tmin: float = 0.0,
+        s_tmax: float = math.inf,
+        s_noise: float = 1.0,
+        generator: Generators = None,
+        per_token_timesteps: Tensor | None = None,
+        return_dict: bool = True,
+        noise_level: float | Tensor = _NOISE_LEVEL,
+        prev_sample: Tensor | None = None,
+        sde_type: str = _SDE_TYPE,
+        return_logprobs: bool = True,
+        include_logprob_normalizer: bool = True,
+    ) -> FlowMatchSDEDiscreteSchedulerOutput | tuple[Tensor, Tensor | None, Tensor, Tensor]:
+        """Take the next step, or score `prev_sample` as its result. The four `s_*` are ignored."""
+        if isinstance(timestep, int) or (
+            isinstance(timestep, Tensor) and not timestep.is_floating_point()
+        ):
+            raise ValueError("timestep must be one of `scheduler.timesteps`, not an integer")
+        _arguments.check_latents(sample, model_output, prev_sample)
+        index = self._first_index(timestep) if self._step_index is None else self._step_index
+        check_steps([index], self.sigmas)
+        step = self._transition(
+            [index], sample, per_token_timesteps, noise_level, sde_type, include_logprob_normalizer
+        )
+        y, log_prob, mean = self._apply(step, sample, model_output, prev_sample, generator)
+        for recording in self._recordings:
+            if self._step_index is None:
+                recording._start_run()
+            recording._add(
+                isinstance(noise_level, Tensor) or self._levels([index], noise_level)[0] > 0,
+                step,
+                latents=sample,
+                next_latents=y,
+                timesteps=moved(torch.as_tensor(self.timesteps[index]), y.device).expand(len(y)),
+                log_probs=log_prob,
+                means=mean,
+                per_token_timesteps=per_token_timesteps,
+            )
+        self._step_index = index + 1
+        std_dev = _shaped_std_dev(step, sample, per_token_timesteps is not None)
+        result = (y, log_prob if return_logprobs else None, mean, std_dev)
+        return FlowMatchSDEDiscreteSchedulerOutput(*result) if return_dict else result
+
+    def sample_previous_step(
+        self,
+        sample: Tensor,
+        model_output: Tensor,
+        timestep: float | Tensor | None = None,
+        generator: Generators = None,
+        per_token_timesteps: Tensor | None = None,
+        noise_level: float | Tensor = _NOISE_LEVEL,
+        prev_sample: Tensor | None = None,
+        sde_type: str = _SDE_TYPE,
+        return_logprobs: bool = True,
+        return_sqrt_dt: bool = False,
+        include_logprob_normalizer: bool = True,
+    ) -> tuple[Any, ...]:
+        """`step` with no change of state, at `timestep`: one for each row, or one for all.
+
+        It returns the fields of `step`'s output, and then `sqrt_dt` if asked.
+        """
+        _arguments.check_latents(sample, model_output, prev_sample)
+        per_token = per_token_timesteps is not None
+        windowed = self.config.sde_window is not None and isinstance(noise_level, UnsetLevel)
+        # Tokens bring their own times, so only the window needs the step's index.
+        unplaced = per_token and timestep is None and not windowed
+        steps = [0] if unplaced else self._replayed_indices(timestep, len(sample))
+        step = self._transition(
+            steps, sample, per_token_timesteps, noise_level, sde_type, include_logprob_normalizer
+        )
+        y, log_prob, mean = self._apply(step, sample, model_output, prev_sample, generator)
+        std_dev = _shaped_std_dev(step, sample, per_token or timestep is not None)
+        result = (y, log_prob if return_logprobs else None, mean, std_dev)
+        if not return_sqrt_dt:
+            return result
+        sqrt_dt = step.sqrt_dt if per_token else step.sqrt_dt[:, 0]
+        return *result, sqrt_dt if per_token or timestep is not None else sqrt_dt.repeat(len(y))
+
+    @contextmanager
+    def record(self, *, noisy_only: bool = False, keep_means: bool = False) -> Iterator[Recording]:
+        """Record each `step` taken inside the block, for `recording.rollout()`.
+
+        `noisy_only` leaves out steps whose noise level is 0. `keep_means` also keeps each mean.
+        """
+        recording = Recording(noisy_only, keep_means)
+        self._recordings.append(recording)
+        try:
+            yield recording
+        finally:
+            self._recordings.remove(recording)
+
+    def _sigmas(self) -> Tensor:
+        sigmas = torch.as_tensor(self.sigmas)
+        self._cache.check(sigmas)
+        return sigmas
+
+    def _first_index(self, timestep: float | Tensor) -> int:
+        if self.begin_index is not None:
+            return int(self.begin_index)
+        self._sigmas()  # A NaN there is the cause of any failure to find the timestep.
+        steps = set(find_steps(self.timesteps, timestep))
+        if len(steps) != 1:
+            raise ValueError(f"step takes one timestep for all rows, not {timestep}")
+        return steps.pop()
+
+    def _replayed_indices(self, timestep: float | Tensor | None, rows: int) -> list[int]:
+        sigmas = self._sigmas()
+        if timestep is not None:
+            steps = find_steps(self.timesteps, timestep)
+        elif self._step_index is not None:
+            steps = [self._step_index]
+        else:
+            raise ValueError("timestep must be given, since no step has been taken yet")
+        if len(steps) not in (1, rows):
+            raise ValueError(f"timestep has {len(steps)} values, but sample has {rows} rows")
+        check_steps(steps, sigmas)
+        return steps
+
+    def _noise(self, noise_level: float) -> tuple[float, tuple[int, int] | None]:
+        """The level and the window that hold for a call."""
+        if not isinstance(noise_level, UnsetLevel):
+            return _arguments.checked_level(noise_level), None
+        window = _arguments.checked_window(self.config.sde_window)
+        return _arguments.checked_level(self.config.noise_level), window
+
+    def _levels(self, steps: list[int], noise_level: float) -> list[float]:
+        level, window = self._noise(noise_level)
+        return [level if window is None or step in range(*window) else 0.0 for step in steps]
+
+    def _transition(
+        self,
+        steps: list[int],
+        sample: Tensor,
+        token_timesteps: Tensor | None,
+        noise_level: float | Tensor,
+        sde_type: str,
+        normalise: bool,
+    ) -> Transition:
+        device, inverted = sample.device, bool(self.config.invert_sigmas)
+        sigmas, per_token = self._sigmas(), token_timesteps is not None
+        kind = _arguments.checked_type(
+            self.config.sde_type if isinstance(sde_type, UnsetType) else sde_type
+        )
+
+        def build(steps: list[int]) -> Transition:
+            schedule = moved(sigmas.float(), device)
+            schedule = 1 - schedule if inverted else schedule
+            if token_timesteps is None:
+                places = column(steps, torch.int64, device)
+                ends = schedule[places], schedule[places + 1]
+            else:
+                _arguments.check_token_timesteps(token_timesteps, sample, inverted)
+                times = moved(token_timesteps, device)
+                ends = token_sigmas(schedule, times, self.config.num_train_timesteps)
+            if isinstance(noise_level, Tensor):
+                level = moved(_arguments.checked_row_levels(noise_level, len(sample)), device)
+            else:
+                level = column(self._levels(steps, noise_level), torch.float32, device)
+            return transition(kind, schedule, *ends, level.float(), normalise, inverted, per_token)
+
+        if per_token or isinstance(noise_level, Tensor):
+            return build(steps)
+        # The formulas are dozens of tiny ops, so they run once for the whole schedule.
+        table = self._cache.table(
+            sigmas,
+            (kind, self._noise(noise_level), normalise, inverted, device),
+            lambda: torch.stack(build(list(range(len(sigmas) - 1)))),
+        )
+        return Transition(*table.index_select(1, column(steps, torch.int64, device)[:, 0]).unbind())
+
+    def _apply(
+        self,
+        step: Transition,
+        sample: Tensor,
+        model_output: Tensor,
+        prev_sample: Tensor | None,
+        generator: Generators,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if prev_sample is not None:
+            return take_step(step, sample, model_output, prev_sample, draw=False)
+        chosen = self.generator if generator is None else generator
+        generator = _arguments.checked_generator(chosen, len(sample))
+        noise = randn_tensor(sample.shape, generator, sample.device, torch.float32)
+        return take_step(step, sample, model_output, noise, draw=True)
+
+
+def _shaped_std_dev(step: Transition, sample: Tensor, keep_axes: bool) -> Tensor:
+    if step.std_dev.numel() == 1 and not keep_axes:
+        return step.std_dev.reshape(())
+    return step.std_dev.reshape(*step.std_dev.shape, *[1] * (sample.dim() - 2))
