@@ -23,9 +23,11 @@ void for_pieces(int threads, int64_t rows, int64_t size, Body body) {
   });
 }
 
-// With `noise_scale`, `other` is the noise. Without, it is y, and the first output is empty.
+// With `noise_scale`, `other` is the noise. Without, it is y, and the first output is empty. The
+// last output is m - y, which backward needs, or empty.
 void sde_step(Call& call, Tensor sample, Tensor output, Tensor other, Tensor sample_scale,
-              Tensor output_scale, std::optional<Tensor> noise_scale, DType dtype) {
+              Tensor output_scale, std::optional<Tensor> noise_scale, DType dtype,
+              bool keeps_residual) {
   with_working_type(sample.dtype, [&](auto zero) {
     using W = decltype(zero);
     const Ints shape = sample.sizes(2);
@@ -36,6 +38,7 @@ void sde_step(Call& call, Tensor sample, Tensor output, Tensor other, Tensor sam
     const W* s = noise_scale ? noise_scale->dense<W>({rows}) : nullptr;
     const auto drawn = writer<W>(call, dtype, noise_scale ? shape : Ints{0});
     W *means = call.output<W>(shape), *errors = call.output<W>({rows});
+    W* residuals = call.output<W>(keeps_residual ? shape : Ints{0});
     Buffer<W> sums(rows, each);
 
     for_pieces(call.threads, rows, size, [&](int64_t piece, int64_t row, int64_t from, int64_t to) {
@@ -49,7 +52,8 @@ void sde_step(Call& call, Tensor sample, Tensor output, Tensor other, Tensor sam
           drawn.store(i, fma(of_noise, y, mean), left);
           y = drawn.load(i, left);  // Replay will see y as it was rounded.
         }
-        sum = fma(y - mean, y - mean, sum);
+        if (keeps_residual) store_rounded(residuals + i, mean - y, left);
+        sum = fma(mean - y, mean - y, sum);
       });
       sums[piece] = sum_lanes<W>(sum);
     });
@@ -64,14 +68,14 @@ EXPORT(sde_step);
 
 // The gradients of the sample and the model's output. One that is not wanted is empty.
 void sde_step_backward(Call& call, std::optional<Tensor> by_drawn, std::optional<Tensor> by_mean,
-                       std::optional<Tensor> by_error, Tensor scored, Tensor mean,
+                       std::optional<Tensor> by_error, Tensor residual,
                        Tensor sample_scale, Tensor output_scale, DType sample_dtype,
                        DType output_dtype, bool wants_sample, bool wants_output) {
-  with_wide_float(mean.dtype, [&](auto zero) {
+  with_wide_float(residual.dtype, [&](auto zero) {
     using W = decltype(zero);
-    const Ints shape = mean.sizes(2);
+    const Ints shape = residual.sizes(2);
     const int64_t rows = shape[0], size = shape[1];
-    const auto y = reader<W>(scored, shape), m = reader<W>(mean, shape);
+    const auto r = reader<W>(residual, shape);
     const auto dy = reader<W>(by_drawn, shape), dm = reader<W>(by_mean, shape);
     const W* dq = by_error ? by_error->dense<W>({rows}) : nullptr;
     const W *a = sample_scale.dense<W>({rows}), *b = output_scale.dense<W>({rows});
@@ -82,7 +86,7 @@ void sde_step_backward(Call& call, std::optional<Tensor> by_drawn, std::optional
       const W of_error = dq ? 2 * dq[row] / size : zero, of_x = a[row], of_v = b[row];
       for_vectors<W>(from, to, [&](int64_t i, int64_t left) INLINED {
         Vec<W> total{};
-        if (dq) total = (m.load(i, left) - y.load(i, left)) * of_error;
+        if (dq) total = r.load(i, left) * of_error;
         if (by_mean) total += dm.load(i, left);
         if (by_drawn) total += dy.load(i, left);
         if (wants_sample) dx.store(i, total * of_x, left);

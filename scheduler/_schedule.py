@@ -21,7 +21,8 @@ class SigmasCache:
     def check(self, sigmas: Tensor) -> None:
         """It waits for the device only when the sigmas are new."""
         version = None if sigmas.is_inference() else sigmas._version
-        if sigmas is self._sigmas and version == self._version:
+        unwatched = version is None and sigmas.is_cpu
+        if sigmas is self._sigmas and version == self._version and not unwatched:
             return
         if sigmas.dim() != 1 or not (sigmas.is_meta or sigmas.isfinite().all()):
             raise ValueError(f"the schedule's sigmas must be a row of finite numbers: {sigmas}")
@@ -46,8 +47,10 @@ def column(values: Sequence[float], dtype: torch.dtype, device: torch.device) ->
     return moved(torch.tensor(values, dtype=dtype, device="cpu")[:, None], device)
 
 
-def find_steps(timesteps: Tensor, timestep: float | Tensor) -> list[int]:
+def find_steps(timesteps: Tensor, timestep: float | Tensor | None) -> list[int]:
     """Each timestep's index. A value that the schedule repeats means its second place."""
+    if timestep is None:
+        raise ValueError("timestep must be one of the scheduler's timesteps, not None")
     is_tensor = isinstance(timestep, Tensor)
     wanted = torch.as_tensor(timestep, dtype=None if is_tensor else torch.float32, device="cpu")
     if wanted.dim() > 1:

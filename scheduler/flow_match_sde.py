@@ -2,13 +2,17 @@
 
 import inspect
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler
+
+# A pipeline's loader looks for `SchedulerMixin` in the module of the class that it loads.
+from diffusers import FlowMatchEulerDiscreteScheduler, SchedulerMixin  # noqa: F401
 from diffusers.configuration_utils import register_to_config
 from diffusers.utils import BaseOutput
 from diffusers.utils.torch_utils import randn_tensor
@@ -89,8 +93,10 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
 
     @classmethod
     def extract_init_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        settings, *others = super().extract_init_dict(config_dict, **kwargs)
         # Wan ships with UniPC, which has its own name for the shift.
+        if "flow_shift" in kwargs:
+            kwargs.setdefault("shift", kwargs.pop("flow_shift"))
+        settings, *others = super().extract_init_dict(config_dict, **kwargs)
         if config_dict.get("use_flow_sigmas") and "flow_shift" in config_dict:
             settings.setdefault("shift", config_dict["flow_shift"])
         return settings, *others
@@ -114,7 +120,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         include_logprob_normalizer: bool = True,
     ) -> FlowMatchSDEDiscreteSchedulerOutput | tuple[Tensor, Tensor | None, Tensor, Tensor]:
         """Take the next step, or score `prev_sample` as its result. The four `s_*` are ignored."""
-        if isinstance(timestep, int) or (
+        if isinstance(timestep, Integral) or (
             isinstance(timestep, Tensor) and not timestep.is_floating_point()
         ):
             raise ValueError("timestep must be one of `scheduler.timesteps`, not an integer")
@@ -133,7 +139,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
                 step,
                 latents=sample,
                 next_latents=y,
-                timesteps=moved(torch.as_tensor(self.timesteps[index]), y.device).expand(len(y)),
+                timesteps=moved(self._timestep_at(index), y.device).expand(len(y)),
                 log_probs=log_prob,
                 means=mean,
                 per_token_timesteps=per_token_timesteps,
@@ -175,7 +181,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         result = (y, log_prob if return_logprobs else None, mean, std_dev)
         if not return_sqrt_dt:
             return result
-        sqrt_dt = step.sqrt_dt if per_token else step.sqrt_dt[:, 0]
+        sqrt_dt = (step.sqrt_dt if per_token else step.sqrt_dt[:, 0]).clone()
         return *result, sqrt_dt if per_token or timestep is not None else sqrt_dt.repeat(len(y))
 
     @contextmanager
@@ -195,6 +201,11 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         sigmas = torch.as_tensor(self.sigmas)
         self._cache.check(sigmas)
         return sigmas
+
+    def _timestep_at(self, index: int) -> Tensor:
+        if index >= len(self.timesteps):
+            raise ValueError("the scheduler's timesteps are fewer than the steps of its sigmas")
+        return torch.as_tensor(self.timesteps[index])
 
     def _first_index(self, timestep: float | Tensor) -> int:
         if self.begin_index is not None:
@@ -227,6 +238,8 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
 
     def _levels(self, steps: list[int], noise_level: float) -> list[float]:
         level, window = self._noise(noise_level)
+        if window is not None and window[0] >= len(self.sigmas) - 1:
+            warnings.warn(f"sde_window {window} starts after the last step", stacklevel=1)
         return [level if window is None or step in range(*window) else 0.0 for step in steps]
 
     def _transition(
@@ -252,6 +265,8 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
                 ends = schedule[places], schedule[places + 1]
             else:
                 _arguments.check_token_timesteps(token_timesteps, sample, inverted)
+                if token_timesteps.dtype.itemsize == 2:  # Refuses a dtype that merges timesteps.
+                    find_steps(self.timesteps, token_timesteps.new_empty(0))
                 times = moved(token_timesteps, device)
                 ends = token_sigmas(schedule, times, self.config.num_train_timesteps)
             if isinstance(noise_level, Tensor):
@@ -287,6 +302,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
 
 
 def _shaped_std_dev(step: Transition, sample: Tensor, keep_axes: bool) -> Tensor:
-    if step.std_dev.numel() == 1 and not keep_axes:
-        return step.std_dev.reshape(())
-    return step.std_dev.reshape(*step.std_dev.shape, *[1] * (sample.dim() - 2))
+    std_dev = step.std_dev.clone()  # It shares its memory with scales that backward needs.
+    if std_dev.numel() == 1 and not keep_axes:
+        return std_dev.reshape(())
+    return std_dev.reshape(*std_dev.shape, *[1] * (sample.dim() - 2))

@@ -82,7 +82,8 @@ class Rollout:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain tensors, which `torch.load` reads with `weights_only=True`."""
-        return {"version": _FORMAT_VERSION, **self._tensors()}
+        # A slice would be saved with all the memory that it was cut from.
+        return {"version": _FORMAT_VERSION, **self._map(Tensor.clone)._tensors()}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Rollout":
@@ -109,7 +110,8 @@ def _join(parts: Sequence[Rollout], join: Callable[[list[Tensor]], Tensor]) -> R
     }
     if len(layouts) != 1:
         raise ValueError(f"rollouts must be one or more of one layout, but got {sorted(layouts)}")
-    return Rollout(**{name: join([part[name] for part in tensors]) for name in tensors[0]})
+    with torch.autocast(parts[0].latents.device.type, enabled=False):
+        return Rollout(**{name: join([part[name] for part in tensors]) for name in tensors[0]})
 
 
 @dataclass(eq=False)

@@ -103,6 +103,14 @@ def test_a_stock_pipeline_runs_reproducibly_and_is_replayed(backend, build, dtyp
     assert not torch.equal(generate(2), latents)
 
 
+def test_a_saved_pipeline_loads_with_the_scheduler_and_its_settings(tmp_path):
+    pipe, *_ = wan(torch.float32)
+    pipe.scheduler = Scheduler.from_config(pipe.scheduler.config, sde_type="cps")
+    pipe.save_pretrained(tmp_path)
+    loaded = type(pipe).from_pretrained(tmp_path, **without()).scheduler
+    assert (type(loaded), loaded.config.sde_type, loaded.shift) == (Scheduler, "cps", 3)
+
+
 def test_the_manuals_training_step_runs(backend):
     page = (Path(__file__).parents[2] / "docs" / "scheduler.md").read_text()
     pipe, *_ = sd3(torch.float32)

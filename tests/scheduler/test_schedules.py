@@ -55,8 +55,8 @@ def test_no_finite_schedule_gives_a_nan_or_a_wild_step(backend, config, length, 
     outputs = [scheduler.sample_previous_step(x, v, scheduler.timesteps, return_sqrt_dt=True)]
     outputs += [scheduler.step(v, t, x, return_dict=False) for t in scheduler.timesteps[:3]]
     for y, log_prob, *others in outputs:
-        # At a noise level of 1, the largest step allowed makes unit inputs about 5 times as wide.
-        assert y.std(1).max() < 6
+        # Unit inputs, with scales of at most 1 for x, 1.5 for v and 2 for the noise.
+        assert y.std(1).max() < 3.2
         grads = torch.autograd.grad(log_prob.sum(), (x, v))
         assert all(tensor.isfinite().all() for tensor in (log_prob, *others, *grads))
 
@@ -96,6 +96,14 @@ def test_16_bit_timesteps_are_found_in_the_rounded_schedule(make, dtype):
     assert_close(rounded, exact, rtol=0, atol=0)
     scheduler.step(v, scheduler.timesteps[7].to(dtype), x)
     assert scheduler.step_index == 8
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_16_bit_token_timesteps_travel_the_whole_schedule(make, dtype):
+    scheduler, x, v = make(10, shift=3.0, noise_level=0), torch.zeros(1, 2, 1), torch.ones(1, 2, 1)
+    for t in scheduler.timesteps:
+        x = scheduler.step(v, t, x, per_token_timesteps=t.expand(1, 2).to(dtype)).prev_sample
+    assert_close(x, v)
 
 
 def test_sigmas_are_read_as_they_stand(make):

@@ -53,6 +53,7 @@ def test_wans_unipc_config_keeps_its_shift():
         use_flow_sigmas=True, flow_shift=5.0, prediction_type="flow_prediction"
     ).config
     assert Scheduler.from_config(config).shift == 5
+    assert Scheduler.from_config(config, flow_shift=8.0).shift == 8
     assert Scheduler.from_config(Scheduler.from_config(config, shift=2.0).config).shift == 2
 
 
@@ -74,6 +75,11 @@ def test_the_window_keeps_the_noise_to_its_steps(make):
     scheduler.register_to_config(sde_window=(3, 9))
     replayed = scheduler.sample_previous_step(x, x, scheduler.timesteps.flip(0))[3]
     assert replayed.flatten().tolist() == pytest.approx([0.35, 0, 0, 0])
+
+
+def test_a_window_after_the_last_step_warns(make):
+    with pytest.warns(UserWarning, match="sde_window"):
+        make(sde_window=(4, 6)).step(X, 1000.0, X)
 
 
 def test_the_generator_attribute_serves_calls_without_one(make):
@@ -108,6 +114,7 @@ def test_a_bad_setting_is_named(make, name, value):
     ("name", "value"),
     [
         ("timestep", 999.0),
+        ("timestep", None),
         ("timestep", math.nan),
         ("timestep", torch.tensor([1000.0, 750, 500])),
         ("timestep", torch.full((2, 1), 1000.0)),

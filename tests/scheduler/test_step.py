@@ -123,6 +123,19 @@ def test_inverted_sigmas_are_the_same_process_run_the_other_way(backend, make, s
         assert_close(dict(inverted.step(-V, backward, X, generator=seeded())), dict(expected))
 
 
+def test_backward_needs_none_of_the_callers_tensors(backend, make):
+    with torch.inference_mode():
+        y = Y.clone()
+    v = V.clone().requires_grad_()
+    _, log_prob, *others = make().sample_previous_step(
+        X, v, 1000.0, prev_sample=y, return_sqrt_dt=True
+    )
+    for tensor in others:
+        tensor.mul_(2)
+    log_prob.backward()
+    assert_close(v.grad, torch.tensor([[[0.12, 0.0725]]]) * -0.25 / 0.98)
+
+
 def test_noise_is_drawn_unless_the_sample_is_given(backend, make):
     scheduler, generator, twin = make(), seeded(), seeded()
     scheduler.step(V, 1000.0, X, generator=generator, prev_sample=Y)

@@ -9,9 +9,6 @@ from torch import Tensor
 SDE_TYPES = ("sde", "cps", "dance_sde")
 
 _ROUNDING = 1e-6
-# A step this many times as long as its distance from 1 would, at the default noise level, turn
-# the sample over and enlarge it.
-_LONGEST_STEP = 8
 # Below this, one over the variance times a squared error leaves float32.
 _LEAST_NOISE = 1e-15
 
@@ -35,6 +32,10 @@ class Transition(NamedTuple):
 def token_sigmas(schedule: Tensor, timesteps: Tensor, full_time: int) -> tuple[Tensor, Tensor]:
     """Each token's sigma, and the schedule's next one below it."""
     sigma = timesteps.to(schedule.dtype) / full_time
+    if timesteps.is_floating_point() and timesteps.dtype.itemsize == 2:
+        # A time that was rounded up would step only to its own place in the schedule.
+        found = (schedule * full_time).to(timesteps.dtype) == timesteps[..., None]
+        sigma = torch.where(found.any(-1), torch.where(found, schedule, 0).amax(-1), sigma)
     return sigma, torch.where(schedule < sigma[..., None] - _ROUNDING, schedule, 0).amax(-1)
 
 
@@ -62,7 +63,7 @@ def transition(
         pull = level.square() / 2 * (length / torch.where(length > 0, sigma.maximum(length), 1))
         std_dev = noise_scale = level * sqrt_dt
     else:
-        distance = _distance_from_one(schedule, sigma, next_sigma, length)
+        distance = _distance_from_one(schedule, sigma, next_sigma, length, level)
         pull = level.square() / 2 * (length / distance)
         std_dev = level * (sigma.clamp(min=0) / distance).sqrt()
         noise_scale = std_dev * sqrt_dt
@@ -84,13 +85,15 @@ def _snap_to_one(sigma: Tensor) -> Tensor:
 
 
 def _distance_from_one(
-    schedule: Tensor, sigma: Tensor, next_sigma: Tensor, length: Tensor
+    schedule: Tensor, sigma: Tensor, next_sigma: Tensor, length: Tensor, level: Tensor
 ) -> Tensor:
     """`sde` divides by 1 - sigma. At 1, or too near it for this step, it takes a later sigma."""
     first_below_one = torch.where(_snap_to_one(schedule) < 1, schedule, 0).amax()
     later = (1 - next_sigma.minimum(first_below_one)).maximum(length)
     distance = 1 - sigma
-    return torch.where((distance > 0) & (length <= _LONGEST_STEP * distance), distance, later)
+    # Any nearer, and the step turns the sample over and enlarges it, or drowns it in noise.
+    nearest = length * (level.square() / 4).clamp(min=1 / 8)
+    return torch.where((distance > 0) & (distance >= nearest), distance, later)
 
 
 def _gaussian_score(noise_scale: Tensor, normalise: bool) -> tuple[Tensor, Tensor]:
