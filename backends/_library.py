@@ -40,7 +40,7 @@ def library_op(
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         _library.define(name + _schema(function), tags=(torch.Tag.pt2_compliant_tag,))
-        _library.impl(name, _hidden_from_dynamo(function), "CompositeExplicitAutograd")
+        _library.impl(name, hidden_from_dynamo(function), "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default
         torch.library.register_fake(op, fake, lib=_library)
         torch.library.register_autograd(op, backward, setup_context=save, lib=_library)
@@ -59,8 +59,8 @@ def _schema(function: Callable[..., Any]) -> str:
     return torch.library.infer_schema(function, mutates_args=())
 
 
-def _hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
-    """After a graph break, dynamo would go on to trace the kernel's own Python."""
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, dynamo would go on to trace the function's own Python."""
     hidden = cache(partial(torch.compiler.disable, function))
     return lambda *args: (hidden() if "torch._dynamo" in sys.modules else function)(*args)
 

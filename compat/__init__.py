@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["BackendError", "FallbackWarning", "device", "strict", "trace", "use_backend"]
 
-_SUBPACKAGES = ("backends", "dispatch", "mmcv", "ops", "spconv")
+_SUBPACKAGES = (
+    "backends",
+    "dispatch",
+    "mindspeed",
+    "mmcv",
+    "ops",
+    "rotary",
+    "spconv",
+    "transformer_engine",
+)
 _SPCONV_SUBMODULES = (
     "conv",
     "core",

@@ -1,6 +1,6 @@
 """Picks a kernel for each call, and records why."""
 
-from compat.dispatch._autocast import autocast_inputs
+from compat.dispatch._autocast import autocast_dtype, autocast_inputs
 from compat.dispatch._device import device
 from compat.dispatch._errors import BackendError, FallbackWarning
 from compat.dispatch._op import Op, registered_ops
@@ -17,6 +17,7 @@ __all__ = [
     "Op",
     "Samples",
     "Trace",
+    "autocast_dtype",
     "autocast_inputs",
     "backends",
     "device",

@@ -10,6 +10,13 @@ def autocast_is_on(device_type: str) -> bool:
     return device_type != "meta" and torch.is_autocast_enabled(device_type)
 
 
+def autocast_dtype(device_type: str, dtype: torch.dtype) -> torch.dtype:
+    """What autocast makes of a matmul's result that would have `dtype`."""
+    if dtype != torch.float64 and autocast_is_on(device_type):
+        return torch.get_autocast_dtype(device_type)
+    return dtype
+
+
 def autocast_inputs(device_type: str, tensors: _Tensors) -> _Tensors:
     """Cast as autocast does for a matmul: every floating tensor but a float64 one."""
     if not autocast_is_on(device_type):

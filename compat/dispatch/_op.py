@@ -66,7 +66,12 @@ class Op(Generic[_Result]):
     def dispatch(self, *args: Any) -> _Result:
         """Run the best kernel for `args`, with autocast off. The first one gives the device."""
         device_type = args[0].device.type
-        backend, declined = self._select(device_type, args)
+        backend, declined = self.select(*args)
+        if backend is None:
+            reasons = describe(declined)
+            raise BackendError(f"{self.name} cannot run on the chosen backend. {reasons}")
+        if backend == REFERENCE and forced_backend.value != REFERENCE:
+            _fall_back(self.name, device_type, declined)
         if tracing.value:
             record(self.name, backend, declined)
         if not torch.compiler.is_compiling() and profiler._is_profiler_enabled:
@@ -81,20 +86,17 @@ class Op(Generic[_Result]):
                 return run(*args)
         return run(*args)
 
-    def _select(self, device_type: str, args: tuple[Any, ...]) -> tuple[str, dict[str, str]]:
-        forced = forced_backend.value
+    def select(self, *args: Any) -> tuple[str | None, dict[str, str]]:
+        """The backend that would run `args`, if any, and why each preferred one would not."""
         declined: dict[str, str] = {}
-        for backend, reason in _candidates(self.name, device_type, forced):
+        for backend, reason in _candidates(self.name, args[0].device.type, forced_backend.value):
             declines = self._kernels[backend].declines
             if not reason and declines is not None:
                 reason = ", ".join(list(declines(*args)))
-            if reason:
-                declined[backend] = reason
-                continue
-            if backend == REFERENCE and forced != REFERENCE:
-                _fall_back(self.name, device_type, declined)
-            return backend, declined
-        raise BackendError(f"{self.name} cannot run on the chosen backend. {describe(declined)}")
+            if not reason:
+                return backend, declined
+            declined[backend] = reason
+        return None, declined
 
 
 def _fall_back(op: str, device_type: str, declined: dict[str, str]) -> None:

@@ -1,6 +1,8 @@
 // Loads any float dtype into vectors of the working precision, and rounds them back.
 #pragma once
 
+#include <algorithm>
+
 #include "core/simd.h"
 
 namespace compat {
@@ -77,21 +79,39 @@ INLINE void store_rounded(Half* address, Vec<float> value) {
 #endif
 }
 
+// Copies under a vector's worth of bytes into a vector of zeros, or out of a vector.
+INLINE void copy_padded(void* vector, const void* part, int64_t bytes) {
+#if defined(__AVX512F__)
+  _mm512_storeu_si512(vector, _mm512_maskz_loadu_epi8((uint64_t(1) << bytes) - 1, part));
+#else
+  std::memset(vector, 0, kVectorBytes);
+  if (bytes) std::memcpy(vector, part, bytes);
+#endif
+}
+
+INLINE void copy_trimmed(void* part, const void* vector, int64_t bytes) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_epi8(part, (uint64_t(1) << bytes) - 1, _mm512_loadu_si512(vector));
+#else
+  if (bytes) std::memcpy(part, vector, bytes);
+#endif
+}
+
 // The same for a row's end, of which `count` elements are left. Missing lanes load as zero.
 template <class T>
 INLINE Vec<Wide<T>> load_wide(const T* address, int64_t count) {
   if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return load_wide(address);
-  T padded[kLanes<Wide<T>>] = {};
-  if (count > 0) std::memcpy(padded, address, count * sizeof(T));
+  T padded[kLanes<T>];
+  copy_padded(padded, address, std::max<int64_t>(count, 0) * sizeof(T));
   return load_wide(padded);
 }
 
 template <class T>
 INLINE void store_rounded(T* address, Vec<Wide<T>> value, int64_t count) {
   if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return store_rounded(address, value);
-  T padded[kLanes<Wide<T>>];
+  T padded[kLanes<T>] = {};
   store_rounded(padded, value);
-  if (count > 0) std::memcpy(address, padded, count * sizeof(T));
+  copy_trimmed(address, padded, std::max<int64_t>(count, 0) * sizeof(T));
 }
 
 }  // namespace compat

@@ -32,6 +32,25 @@ INLINE Vec<T> interleave(Vec<T> a, Vec<T> b) {
   return shuffle<T>(a, b, [](int i) { return i / 2 + i % 2 * kLanes<T> + Part * kLanes<T> / 2; });
 }
 
+// `value` in the first `count` lanes, and zero in the rest.
+template <class T>
+INLINE Vec<T> first_lanes(Vec<T> value, int64_t count) {
+  if (count >= kLanes<T>) return value;
+  Vec<IntLike<T>> lanes;
+  for (int i = 0; i < kLanes<T>; ++i) lanes[i] = i;
+  return lanes < IntLike<T>(count) ? value : Vec<T>{};
+}
+
+template <class T, int Step = kLanes<T> / 2>
+INLINE T max_lanes(Vec<T> value) {
+  if constexpr (Step == 0) {
+    return value[0];
+  } else {
+    const Vec<T> other = shuffle<T>(value, value, [](int i) { return i ^ Step; });
+    return max_lanes<T, Step / 2>(value > other ? value : other);
+  }
+}
+
 template <class T, int Step = kLanes<T> / 2>
 INLINE T sum_lanes(Vec<T> value) {
   if constexpr (Step == 0) {

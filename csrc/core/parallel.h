@@ -73,4 +73,10 @@ void parallel_ranges(int threads, int64_t count, int64_t grain, Body body) {
                [&](int64_t task) { body(task * grain, std::min(count, (task + 1) * grain)); });
 }
 
+// The same for rows of `size` elements, with enough of them in a piece to be worth a thread.
+template <class Body>
+void parallel_rows(int threads, int64_t rows, int64_t size, Body body) {
+  if (size > 0) parallel_ranges(threads, rows, ceil_div(1 << 15, size), body);
+}
+
 }  // namespace compat

@@ -63,7 +63,7 @@ def test_info_gives_reasons_as_text(cli, add_backend):
     assert report["ops"]["sparse_conv"][-2:] == ["cpu", "reference"]
 
 
-@pytest.mark.parametrize("workload", ["sparse", "attention", "scheduler"])
+@pytest.mark.parametrize("workload", ["sparse", "attention", "scheduler", "transformer"])
 def test_demo_reports_a_real_error_for_each_backend(cli, small_scan, backend, workload):
     status, out, _ = cli("demo", small_scan, "--only", workload)
     (error,) = re.findall(rf"^ +{backend} +cpu +[\d.,]+ [mu]s +(\S+)", out, re.MULTILINE)
@@ -145,6 +145,19 @@ def test_bench_sets_the_scheduler_beside_eager_torch(cli, monkeypatch):
     report = json.loads(cli("bench", "scheduler", "--json", "--repeats", 1).out)
     contests = report["workloads"]["scheduler"]["contests"]
     assert [contest["contestants"][1]["name"] for contest in contests] == ["eager torch"] * 2
+
+
+def test_bench_sets_the_transformer_ops_beside_eager_torch(cli, monkeypatch):
+    for name, value in {
+        "TOKENS": 3,
+        "HIDDEN": 64,
+        "FEED_FORWARD": 8,
+        "PEERS": {"eager": lambda f: f},
+    }.items():
+        monkeypatch.setattr(f"compat.cli._workloads.transformer.{name}", value)
+    report = json.loads(cli("bench", "transformer", "--json", "--repeats", 1).out)
+    contests = report["workloads"]["transformer"]["contests"]
+    assert [len(contest["contestants"]) for contest in contests] == [2] * 4 + [3] * 3
 
 
 def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):

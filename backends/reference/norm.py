@@ -1,0 +1,19 @@
+import torch
+from torch import Tensor
+
+from compat.backends._precision import widen
+from compat.backends.reference import backend
+
+
+@backend.kernel("rms_norm")
+def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    wide = widen(x)
+    unit = wide * torch.rsqrt(wide.square().mean(1, keepdim=True) + eps)
+    return (unit * gamma.to(wide.dtype)).to(dtype)
+
+
+@backend.kernel("layer_norm")
+def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    wide = widen(x)
+    parameters = gamma.to(wide.dtype), bias.to(wide.dtype)
+    return torch.nn.functional.layer_norm(wide, gamma.shape, *parameters, eps).to(dtype)

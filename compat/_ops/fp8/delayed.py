@@ -1,0 +1,135 @@
+"""Delayed scaling: a matrix is quantised with a scale chosen from its earlier values."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops.collectives import maximum_over
+from compat._ops.fp8.quantize import Quantized, quantize
+from compat._ops.fp8.scaling import FixedScaling, Scaling, fitted_scale
+from compat.backends._transformer import FP8_FORMATS
+
+
+def _floats(values: Any) -> Tensor:
+    with torch.inference_mode(False):  # Autograd may have to save it later.
+        return torch.tensor(values, dtype=torch.float32, device="cpu")
+
+
+@dataclass(eq=False)
+class History:
+    """One matrix's scale, its past amaxes, oldest first, and its amax since the last update.
+
+    The tensors are replaced and never changed, so what a forward pass saved stays valid.
+    """
+
+    scale: Tensor = field(default_factory=lambda: _floats(1))
+    amaxes: Tensor = field(default_factory=lambda: _floats([]))
+    pending: Tensor = field(default_factory=lambda: _floats(0))
+
+    def is_new(self) -> bool:
+        return len(self.amaxes) == 0 and self.pending.item() == 0
+
+    def to_numbers(self) -> list[float]:
+        return [self.scale.item(), self.pending.item(), *self.amaxes.tolist()]
+
+    @classmethod
+    def from_numbers(cls, numbers: list[float]) -> "History":
+        scale, pending, *amaxes = map(float, numbers)
+        return cls(_floats(scale), _floats(amaxes), _floats(pending))
+
+    def move_to(self, device: torch.device) -> None:
+        if self.scale.device != device:
+            with torch.inference_mode(False):
+                self.scale, self.amaxes, self.pending = (
+                    tensor.to(device) for tensor in (self.scale, self.amaxes, self.pending)
+                )
+
+
+@dataclass(frozen=True)
+class DelayedRule:
+    """How amaxes become a scale. The callables take Transformer Engine's arguments."""
+
+    margin: float
+    length: int
+    choose_amax: str | Callable[[Tensor], Tensor]
+    compute_scale: Callable[[Tensor, Tensor, float], Tensor] | None
+    reduce: bool
+    group: Any
+
+
+class UpdateQueue:
+    """The histories that have recorded an amax. Those that share a rule are updated together."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[History, tuple[DelayedRule, torch.dtype]] = {}
+
+    def add(self, history: History, rule: DelayedRule, fp8: torch.dtype) -> None:
+        self._waiting[history] = rule, fp8
+
+    def clear(self) -> None:
+        """The amaxes stay pending, and join their histories' next update."""
+        self._waiting = {}
+
+    def update(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        batches = defaultdict(list)
+        for history, settings in waiting.items():
+            batches[(*settings, history.scale.device)].append(history)
+        with torch.inference_mode(False), torch.no_grad():
+            for (rule, fp8, _), histories in batches.items():
+                _update(histories, rule, fp8)
+
+
+def _update(histories: list[History], rule: DelayedRule, fp8: torch.dtype) -> None:
+    newest = torch.stack([history.pending for history in histories])
+    if rule.reduce:
+        newest = maximum_over(newest, rule.group)
+    past = torch.stack([_resized(history.amaxes, rule.length) for history in histories])
+    amaxes = torch.cat([past[:, 1:], newest[:, None]], 1)
+    if callable(rule.choose_amax):
+        chosen = rule.choose_amax(amaxes.roll(1, 1).T)  # It expects the newest in row 0.
+    else:
+        chosen = amaxes.amax(1) if rule.choose_amax == "max" else newest
+    scales = torch.stack([history.scale for history in histories])
+    if rule.compute_scale is None:
+        scales = fitted_scale(chosen.float(), scales, fp8, rule.margin)
+    else:
+        scales = rule.compute_scale(chosen, scales, FP8_FORMATS[fp8].largest).float()
+    nothing = newest.new_zeros(())
+    for history, scale, row in zip(histories, scales.expand(len(histories)), amaxes, strict=True):
+        history.scale, history.amaxes, history.pending = scale, row, nothing
+
+
+def _resized(amaxes: Tensor, length: int) -> Tensor:
+    if len(amaxes) >= length:
+        return amaxes[-length:]
+    return torch.cat([amaxes.new_zeros(length - len(amaxes)), amaxes])
+
+
+@dataclass(frozen=True)
+class DelayedScaling(Scaling):
+    format: torch.dtype
+    history: History
+    rule: DelayedRule
+    queue: UpdateQueue
+    in_backward: bool = False
+
+    def quantize(self, matrix: Tensor) -> Quantized:
+        self.history.move_to(matrix.device)
+        data, largest = quantize(matrix, self.history.scale, self.format)
+        self.record(largest)
+        return Quantized(data, self.history.scale, self.format)
+
+    def record(self, largest: Tensor) -> None:
+        self.history.move_to(largest.device)
+        self.history.pending = self.history.pending.maximum(largest)
+        self.queue.add(self.history, self.rule, self.format)
+        if self.in_backward:
+            torch.autograd.Variable._execution_engine.queue_callback(self.queue.update)
+
+    def frozen(self) -> Scaling:
+        return FixedScaling(self.format, self.history.scale)

@@ -1,0 +1,134 @@
+"""To FP8 and back. None of these has a gradient, and all work in float32."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from compat.backends._precision import at_precision_of
+from compat.backends._transformer import BLOCK
+from compat.dispatch import Draw, Op
+
+E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+class Quantized(NamedTuple):
+    """A matrix of FP8 bytes, as uint8.
+
+    `scale` is the float32 number by which it was multiplied, or in uint8 the biased exponent of
+    each block of 32 along a row.
+    """
+
+    data: Tensor
+    scale: Tensor
+    format: torch.dtype
+
+
+def _values(draw: Draw, rows: int, size: int, special: bool = False) -> Tensor:
+    """Of many sizes, so that some clamp and some are subnormal in FP8."""
+    raw = draw.raw_normal(rows, size) * (2 * draw.raw_normal(rows, size)).exp()
+    if special:
+        raw[0] = 0
+        raw[1:5, 1] = torch.tensor([math.nan, math.inf, -math.inf, -0.0])
+    return draw.floats(raw.clamp(-6e4, 6e4).where(raw.isfinite(), raw), grad=False)
+
+
+def _scale(draw: Draw, value: float) -> Tensor:
+    return torch.tensor(value, dtype=torch.float32, device="cpu").to(draw.device)
+
+
+def sample_quantized(
+    draw: Draw, rows: int, size: int, fp8: torch.dtype, blocks: bool, transposed: bool = False
+) -> Quantized:
+    def lay_out(matrix: Tensor) -> Tensor:
+        placed = (matrix.T.contiguous() if transposed else matrix).to(draw.device)
+        return placed.T if transposed else placed
+
+    data = (4 * draw.raw_normal(rows, size)).float().to(fp8).view(torch.uint8)
+    if not blocks:
+        return Quantized(lay_out(data), _scale(draw, 3.3 + rows), fp8)
+    exponents = (125 + draw.raw_normal(rows, math.ceil(size / BLOCK))).round().byte()
+    return Quantized(lay_out(data), lay_out(exponents), fp8)
+
+
+_amax = Op[Tensor]("fp8_amax")
+_quantize = Op[tuple[Tensor, Tensor]]("fp8_quantize")
+_quantize_blocks = Op[tuple[Tensor, Tensor]]("mxfp8_quantize")
+_dequantize = Op[Tensor]("fp8_dequantize")
+
+
+@_amax.define(
+    {
+        "plain": lambda draw: (_values(draw, 5, 37),),
+        "long": lambda draw: (_values(draw, 301, 229).T,),
+        "special": lambda draw: (_values(draw, 5, 7, special=True),),
+        "empty": lambda draw: (_values(draw, 0, 7),),
+    },
+    dtypes=_DTYPES,
+)
+def amax(x: Tensor) -> Tensor:
+    """The largest absolute value, as float32. It is 0 for an empty tensor."""
+    return _amax.dispatch(_narrow(x))
+
+
+@_quantize.define(
+    {
+        "e4m3": lambda draw: (_values(draw, 5, 64), _scale(draw, 7.3), E4M3),
+        "e5m2": lambda draw: (_values(draw, 37, 3).T, _scale(draw, 0.01), E5M2),
+        "long": lambda draw: (_values(draw, 301, 229), _scale(draw, 900), E5M2),
+        "special": lambda draw: (_values(draw, 5, 7, special=True), _scale(draw, 1), E4M3),
+        "empty": lambda draw: (_values(draw, 0, 7), _scale(draw, 1), E4M3),
+    },
+    dtypes=_DTYPES,
+)
+def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The bytes of `x * scale`, clamped and rounded to nearest even, and x's `amax`."""
+    return _quantize.dispatch(_narrow(x), scale, fp8)
+
+
+def _blocks_sample(
+    rows: int, size: int, fp8: torch.dtype, round_up: bool, *flags: str
+) -> Callable[[Draw], tuple[Any, ...]]:
+    def make(draw: Draw) -> tuple[Any, ...]:
+        if "transposed" in flags:
+            return _values(draw, size, rows, "special" in flags).T, fp8, round_up
+        return _values(draw, rows, size, "special" in flags), fp8, round_up
+
+    return make
+
+
+@_quantize_blocks.define(
+    {
+        "up": _blocks_sample(6, 128, E4M3, True),
+        "down": _blocks_sample(6, 75, E4M3, False),
+        "up_transposed": _blocks_sample(21, 70, E5M2, True, "transposed"),
+        "down_transposed": _blocks_sample(7, 64, E5M2, False, "transposed"),
+        "long": _blocks_sample(70, 1001, E5M2, True),
+        "special": _blocks_sample(5, 40, E4M3, True, "special"),
+        "empty": _blocks_sample(3, 0, E4M3, True),
+        "special_transposed": _blocks_sample(9, 5, E4M3, False, "special", "transposed"),
+    },
+    dtypes=_DTYPES,
+)
+def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
+    """MXFP8's bytes, and the exponent of each block of 32 along a row. A NaN spoils its block."""
+    return _quantize_blocks.dispatch(_narrow(x), fp8, round_up)
+
+
+@_dequantize.define(
+    {
+        "tensor": lambda draw: (sample_quantized(draw, 5, 37, E4M3, False),),
+        "blocks": lambda draw: (sample_quantized(draw, 5, 70, E5M2, True),),
+        "transposed": lambda draw: (sample_quantized(draw, 19, 70, E4M3, True, True),),
+    },
+    dtypes=[torch.float32],
+)
+def dequantize(matrix: Quantized) -> Tensor:
+    return _dequantize.dispatch(*matrix)
+
+
+def _narrow(x: Tensor) -> Tensor:
+    return at_precision_of(x.detach(), torch.float32)

@@ -1,0 +1,5 @@
+"""MindSpeed's fused rotary embedding, on any device."""
+
+from compat.mindspeed import ops
+
+__all__ = ["ops"]

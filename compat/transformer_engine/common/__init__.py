@@ -1,0 +1,3 @@
+from compat.transformer_engine.common import recipe
+
+__all__ = ["recipe"]

@@ -1,0 +1,84 @@
+"""Transformer Engine's PyTorch API."""
+
+from typing import Any
+
+from compat.transformer_engine._missing import missing_names
+from compat.transformer_engine.pytorch import (
+    attention,
+    constants,
+    distributed,
+    fp8,
+    module,
+    ops,
+    quantization,
+    utils,
+)
+from compat.transformer_engine.pytorch.attention import RotaryPositionEmbedding
+from compat.transformer_engine.pytorch.distributed import checkpoint
+from compat.transformer_engine.pytorch.module import (
+    LayerNorm,
+    LayerNormLinear,
+    LayerNormMLP,
+    Linear,
+    RMSNorm,
+)
+from compat.transformer_engine.pytorch.quantization import (
+    autocast,
+    fp8_autocast,
+    fp8_model_init,
+    get_default_recipe,
+    is_fp8_available,
+    is_fp8_block_scaling_available,
+    is_mxfp8_available,
+    is_nvfp4_available,
+    quantized_model_init,
+)
+
+__all__ = [
+    "LayerNorm",
+    "LayerNormLinear",
+    "LayerNormMLP",
+    "Linear",
+    "RMSNorm",
+    "RotaryPositionEmbedding",
+    "attention",
+    "autocast",
+    "checkpoint",
+    "constants",
+    "destroy_ub",
+    "distributed",
+    "fp8",
+    "fp8_autocast",
+    "fp8_model_init",
+    "get_default_recipe",
+    "initialize_ub",
+    "is_fp8_available",
+    "is_fp8_block_scaling_available",
+    "is_mxfp8_available",
+    "is_nvfp4_available",
+    "module",
+    "ops",
+    "quantization",
+    "quantized_model_init",
+    "utils",
+]
+
+
+def initialize_ub(*args: Any, **kwargs: Any) -> None:
+    """User buffers only overlap communication with work, and compat has none to set up."""
+
+
+def destroy_ub() -> None:
+    """See `initialize_ub`."""
+
+
+__getattr__ = missing_names(
+    __name__,
+    """
+    CudaRNGStatesTracker DotProductAttention Float8BlockQuantizer Float8BlockwiseQTensor
+    Float8CurrentScalingQuantizer Float8Quantizer Float8Tensor Fp8Padding Fp8Unpadding
+    FusedMLAQUpProjRopeQuant GroupedLinear InferenceParams MXFP8Quantizer MXFP8Tensor
+    ManualOffloadSynchronizer MultiheadAttention NVFP4Quantizer NVFP4Tensor QuantizedTensor
+    QuantizedTensorStorage Quantizer TransformerLayer make_graphed_callables onnx_export
+    """,
+)

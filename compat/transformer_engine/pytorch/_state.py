@@ -1,0 +1,81 @@
+"""What `autocast` has set, for the whole process, and the plan that it gives a layer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compat._ops import fp8
+from compat._ops.linear import Fp8Plan
+from compat.transformer_engine.common.recipe import (
+    DelayedScaling,
+    Float8CurrentScaling,
+    Format,
+    MXFP8BlockScaling,
+    Recipe,
+)
+
+Planner = Callable[[Sequence[fp8.History]], Fp8Plan | None]
+
+
+@dataclass(eq=False)
+class Context:
+    enabled: bool
+    calibrating: bool
+    recipe: Recipe
+    group: Any
+
+
+@dataclass(eq=False)
+class _State:
+    contexts: list[Context] = field(default_factory=list)
+    # Activation checkpointing puts planners here that record and replay.
+    planners: list[Planner] = field(default_factory=list)
+    forward_updates: fp8.UpdateQueue = field(default_factory=fp8.UpdateQueue)
+    backward_updates: fp8.UpdateQueue = field(default_factory=fp8.UpdateQueue)
+
+
+state = _State()
+
+
+def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
+    """How a layer with these histories of input, weight and gradient is to run now."""
+    return (state.planners[-1] if state.planners else plan_from_autocast)(histories)
+
+
+def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:
+    if not state.contexts:
+        return None
+    context = state.contexts[-1]
+    recipe, forward = context.recipe, torch.float8_e4m3fn
+    if not (context.enabled or (context.calibrating and recipe.delayed())):
+        return None
+    backward = torch.float8_e5m2 if recipe.fp8_format == Format.HYBRID else forward
+    formats = (forward, forward, backward)
+    scalings: list[fp8.Scaling]
+    if isinstance(recipe, Float8CurrentScaling):
+        scalings = [fp8.CurrentScaling(each, recipe.use_power_2_scales) for each in formats]
+    elif isinstance(recipe, MXFP8BlockScaling):
+        scalings = [fp8.BlockScaling(each, recipe.scale_rounding == "up") for each in formats]
+    else:
+        assert isinstance(recipe, DelayedScaling)
+        rule = _rule(recipe, context.group)
+        scalings = [
+            fp8.DelayedScaling(forward, histories[0], rule, state.forward_updates),
+            fp8.DelayedScaling(forward, histories[1], rule, state.forward_updates),
+            fp8.DelayedScaling(backward, histories[2], rule, state.backward_updates, True),
+        ]
+    return Fp8Plan(scalings[0], scalings[1], scalings[2], calibrating=not context.enabled)
+
+
+def _rule(recipe: DelayedScaling, group: Any) -> fp8.DelayedRule:
+    custom = recipe.scaling_factor_compute_algo
+    return fp8.DelayedRule(
+        recipe.margin,
+        recipe.amax_history_len,
+        recipe.amax_compute_algo,
+        None if custom is None else lambda *args: custom(*args, recipe),
+        recipe.reduce_amax,
+        group,
+    )

@@ -1,0 +1,143 @@
+"""Rotary position embedding from a table of angles."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compat._ops import rotary
+from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat.dispatch import device
+
+__all__ = ["RotaryPositionEmbedding", "apply_rotary_pos_emb"]
+
+_AXES = {
+    "sbhd": ("tokens", "batch", "heads", "channels"),
+    "bshd": ("batch", "tokens", "heads", "channels"),
+    "thd": ("tokens", "heads", "channels"),
+}
+
+
+class RotaryPositionEmbedding(nn.Module):
+    """Makes the angles for `apply_rotary_pos_emb`. It stays float32 in a model of any dtype."""
+
+    inv_freq: Tensor
+
+    def __init__(
+        self,
+        dim: int,
+        rotary_percent: float = 1.0,
+        seq_len_interpolation_factor: float | None = None,
+        pretrained_max_position_embeddings: int | None = None,
+        rotary_base: float = 10000.0,
+        interleaved: bool = False,
+    ) -> None:
+        super().__init__()
+        if not (dim > 0 and rotary_percent >= 0 and rotary_base > 0):
+            raise ValueError(
+                "dim and rotary_base must be positive, and rotary_percent 0 or more, "
+                f"not {dim}, {rotary_base} and {rotary_percent}"
+            )
+        self.seq_len_interpolation_factor = seq_len_interpolation_factor
+        self.pretrained_max_position_embeddings = pretrained_max_position_embeddings
+        self.rotary_base = rotary_base
+        self.interleaved = interleaved
+        self._width = int(dim * min(rotary_percent, 1))
+        frequencies = rotary.inverse_frequencies(self._width, rotary_base)
+        self.register_buffer("inv_freq", frequencies.to(device()))
+
+    def forward(self, max_seq_len: int, offset: int = 0) -> Tensor:
+        """The angles of positions from `offset` on, as `[max_seq_len, 1, 1, width]`."""
+        if max_seq_len < 0:
+            raise ValueError(f"max_seq_len must not be negative, but is {max_seq_len}")
+        factor, trained = self.seq_len_interpolation_factor, self.pretrained_max_position_embeddings
+        stretch = 1 if factor is None or trained is None else max(factor, max_seq_len / trained)
+        angles = rotary.angle_table(self.inv_freq, max_seq_len, offset, stretch)
+        with torch.autocast(angles.device.type, enabled=False):
+            return rotary.pair_up(angles, self.interleaved)[:, None, None]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        kept = self.inv_freq
+        if kept.is_meta:
+            kept = rotary.inverse_frequencies(self._width, self.rotary_base)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self.inv_freq = kept.to(self.inv_freq.device)
+        return self
+
+
+def apply_rotary_pos_emb(
+    t: Tensor,
+    freqs: Tensor,
+    tensor_format: str = "sbhd",
+    start_positions: Tensor | None = None,
+    interleaved: bool = False,
+    fused: bool = False,
+    cu_seqlens: Tensor | None = None,
+    cp_size: int = 1,
+    cp_rank: int = 0,
+) -> Tensor:
+    """Turn t's first channels by the angles `freqs`, `[positions, 1, 1, width]`.
+
+    `start_positions` offsets each sequence, and `cu_seqlens` bounds the whole sequences of "thd".
+    Under context parallelism, t holds chunks `cp_rank` and `2 * cp_size - 1 - cp_rank` of each.
+    """
+    if tensor_format not in _AXES:
+        raise ValueError(f"tensor_format must be one of {', '.join(_AXES)}, not {tensor_format!r}")
+    if not 0 <= cp_rank < cp_size:
+        raise ValueError(f"cp_rank must be from 0 to cp_size - 1, not {cp_rank} of {cp_size}")
+    check_shape("t", t, *_AXES[tensor_format])
+    check_floating("freqs", freqs)
+    check_shape("freqs", freqs, "positions", 1, 1, "width")
+    check_same_device(t=t, freqs=freqs)
+    tokens = t.shape[_AXES[tensor_format].index("tokens")]
+    if tensor_format == "thd":
+        lengths = _packed_lengths(cu_seqlens, tokens * cp_size)
+        angles = _held_angles(freqs, lengths, start_positions, cp_size, cp_rank)[:, None]
+        return rotary.rotate_by_angles(t, angles, interleaved)
+    if start_positions is None and cp_size == 1:
+        _check_reach(freqs, tokens)
+        angles = freqs[:tokens].transpose(0, 1)
+    else:
+        batch = 1 if start_positions is None else t.shape[_AXES[tensor_format].index("batch")]
+        angles = _held_angles(freqs, [tokens * cp_size] * batch, start_positions, cp_size, cp_rank)
+        angles = angles.view(batch, tokens, 1, freqs.shape[3])
+    angles = angles if tensor_format == "bshd" else angles.transpose(0, 1)
+    return rotary.rotate_by_angles(t, angles, interleaved)
+
+
+def _packed_lengths(cu_seqlens: Tensor | None, total: int) -> list[int]:
+    if cu_seqlens is None:
+        raise ValueError("cu_seqlens must be given when tensor_format is 'thd'")
+    check_integer("cu_seqlens", cu_seqlens)
+    check_shape("cu_seqlens", cu_seqlens, "sequences + 1")
+    bounds = cu_seqlens.tolist()
+    if bounds[:1] != [0] or bounds[-1] != total or bounds != sorted(bounds):
+        raise ValueError(
+            f"cu_seqlens must rise from 0 to {total}, t's tokens on all ranks: {bounds}"
+        )
+    return [end - start for start, end in itertools.pairwise(bounds)]
+
+
+def _held_angles(
+    freqs: Tensor, lengths: list[int], start_positions: Tensor | None, ranks: int, rank: int
+) -> Tensor:
+    starts = [0] * len(lengths)
+    if start_positions is not None:
+        check_integer("start_positions", start_positions)
+        check_shape("start_positions", start_positions, len(lengths))
+        starts = start_positions.tolist()
+    for start, length in zip(starts, lengths, strict=True):
+        if start < 0:
+            raise ValueError(f"start_positions must not be negative: {starts}")
+        if ranks > 1 and length % (2 * ranks):
+            raise ValueError(f"a sequence of {length} does not split into 2 * cp_size chunks")
+        _check_reach(freqs, start + length)
+    positions = rotary.held_positions(lengths, starts, ranks, rank)
+    return freqs[:, 0, 0].index_select(0, positions.to(freqs.device))
+
+
+def _check_reach(freqs: Tensor, end: int) -> None:
+    if end > len(freqs):
+        raise ValueError(f"freqs has {len(freqs)} positions, but a sequence needs {end}")

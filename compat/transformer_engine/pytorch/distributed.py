@@ -1,0 +1,61 @@
+"""Activation checkpointing that repeats each layer's FP8 scales."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch.utils.checkpoint
+
+from compat._ops.fp8 import History
+from compat._ops.linear import Fp8Plan
+from compat.transformer_engine._missing import missing_names, refuse
+from compat.transformer_engine.pytorch._state import Planner, plan_from_autocast, state
+
+__all__ = ["checkpoint"]
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    distribute_saved_activations: bool = False,
+    get_rng_state_tracker: Callable[[], Any] | None = None,
+    tp_group: Any = None,
+    use_reentrant: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """`torch.utils.checkpoint`, whose second run is in backward and so outside `autocast`."""
+    if get_rng_state_tracker is not None:
+        refuse("get_rng_state_tracker in checkpoint")
+    plans: list[Fp8Plan | None] = []
+    has_run = False
+
+    def run(*inputs: Any, **keywords: Any) -> Any:
+        nonlocal has_run
+        outer = state.planners[-1] if state.planners else plan_from_autocast
+        earlier = iter(plans)
+
+        def record(histories: Sequence[History]) -> Fp8Plan | None:
+            plan = outer(histories)
+            plans.append(
+                plan and plan._replace(input=plan.input.frozen(), weight=plan.weight.frozen())
+            )
+            return plan
+
+        planner: Planner = (lambda _: next(earlier)) if has_run else record
+        has_run = True
+        with _planning(planner):
+            return function(*inputs, **keywords)
+
+    return torch.utils.checkpoint.checkpoint(run, *args, use_reentrant=False, **kwargs)
+
+
+@contextmanager
+def _planning(planner: Planner) -> Iterator[None]:
+    state.planners.append(planner)
+    try:
+        yield
+    finally:
+        state.planners.remove(planner)
+
+
+__getattr__ = missing_names(__name__, "CudaRNGStatesTracker")

@@ -1,0 +1,4 @@
+"""The older name of `quantization`."""
+
+from compat.transformer_engine.pytorch.quantization import *  # noqa: F403
+from compat.transformer_engine.pytorch.quantization import __all__ as __all__

@@ -1,0 +1,170 @@
+"""What the layers with a matmul share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compat._ops.collectives import all_gather, group_size
+from compat._ops.linear import MainGrad, Parallel, linear
+from compat._ops.norm import layer_norm, rms_norm
+from compat.transformer_engine.pytorch._extra_state import ExtraStateModule
+from compat.transformer_engine.pytorch._parameters import (
+    Device,
+    Initializer,
+    initialize,
+    initialize_norm,
+    new_parameter,
+    resolve_device,
+)
+
+__all__ = ["TransformerEngineBaseModule"]
+
+
+class TransformerEngineBaseModule(ExtraStateModule):
+    layer_norm_weight: nn.Parameter
+    layer_norm_bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        matmuls: int,
+        *,
+        name: str | None,
+        device: Device,
+        params_dtype: torch.dtype | None,
+        bias: bool,
+        return_bias: bool,
+        tp_group: Any,
+        tp_size: int,
+        sequence_parallel: bool,
+        fuse_wgrad_accumulation: bool,
+        get_rng_state_tracker: Callable[[], Any] | None,
+        rng_tracker_name: str | None = None,
+    ) -> None:
+        super().__init__(matmuls)
+        if tp_size < 1:
+            raise ValueError(f"tp_size must be 1 or more, not {tp_size}")
+        self.name = name
+        self.use_bias, self.return_bias = bias, return_bias
+        self.apply_bias = bias and not return_bias
+        self.tp_size = tp_size if tp_group is None else group_size(tp_group)
+        self.tp_group, self.tp_group_initialized = tp_group, tp_group is not None or tp_size == 1
+        self.sequence_parallel = sequence_parallel and self.tp_size > 1
+        self.fuse_wgrad_accumulation = fuse_wgrad_accumulation
+        self.get_rng_state_tracker, self.rng_tracker_name = get_rng_state_tracker, rng_tracker_name
+        self._first_placement = resolve_device(device), params_dtype
+        self._initializers: dict[str, Initializer | None] = {}
+        self._bias_names: list[str] = []
+
+    def set_tensor_parallel_group(self, tp_group: Any) -> None:
+        self.tp_group, self.tp_group_initialized = tp_group, True
+
+    def reset_parameters(self, defer_init: bool | None = False) -> None:
+        if defer_init:
+            return
+        if hasattr(self, "layer_norm_weight"):
+            initialize_norm(self, "layer_norm_", self.zero_centered_gamma)
+        for name, given in self._initializers.items():
+            fill = given or partial(nn.init.normal_, std=0.023)
+            initialize(self, name, fill, self.get_rng_state_tracker, self.rng_tracker_name)
+        for name in self._bias_names:
+            initialize(self, name, nn.init.zeros_)
+
+    def backward_dw(self) -> None:
+        """Nothing is left to do: `delay_wgrad_compute` or not, backward makes every gradient."""
+
+    def _finish(self) -> None:
+        self.reset_parameters(defer_init=self._first_placement[0].type == "meta")
+
+    def _add_weight(
+        self, name: str, rows: int, columns: int, fill: Initializer | None, mode: str | None
+    ) -> None:
+        weight = new_parameter(*self._first_placement, out_features=rows, in_features=columns)
+        _mark_split(weight, axis=int(mode == "row"))
+        self.register_parameter(name, weight)
+        self._initializers[name] = fill
+
+    def _add_bias(self, name: str, size: int, mode: str | None) -> None:
+        bias = new_parameter(*self._first_placement, out_features=size if self.use_bias else 0)
+        if mode == "column":
+            _mark_split(bias, axis=0)
+        elif mode == "row":
+            vars(bias)["sequence_parallel"] = self.sequence_parallel
+        setattr(self, name, bias if self.use_bias else bias.detach())
+        self._bias_names.append(name)
+
+    def _add_norm(
+        self,
+        size: int,
+        normalization: str,
+        eps: float,
+        zero_centred: bool,
+        returned: bool,
+        gathered: bool,
+    ) -> None:
+        if normalization not in ("LayerNorm", "RMSNorm"):
+            raise ValueError(f"normalization must be LayerNorm or RMSNorm, not {normalization!r}")
+        self.normalization, self.eps, self.zero_centered_gamma = normalization, eps, zero_centred
+        self.return_layernorm_output = returned
+        self.return_layernorm_output_gathered = returned and gathered
+        self.layer_norm_weight = new_parameter(*self._first_placement, in_features=size)
+        centred = normalization == "LayerNorm"
+        self.layer_norm_bias = (
+            new_parameter(*self._first_placement, in_features=size) if centred else None
+        )
+        for parameter in self.parameters():
+            vars(parameter)["sequence_parallel"] = self.sequence_parallel
+
+    def _parallel(self, mode: str | None) -> Parallel:
+        if mode is None or self.tp_size == 1:
+            return Parallel()
+        if not self.tp_group_initialized or group_size(self.tp_group) != self.tp_size:
+            raise RuntimeError(
+                f"tp_size is {self.tp_size}, so pass a group of that size as tp_group, "
+                "or to set_tensor_parallel_group"
+            )
+        return Parallel(mode, self.tp_group, self.sequence_parallel)
+
+    def _normalize(self, x: Tensor, parallel: Parallel) -> tuple[Tensor, Parallel]:
+        """The norm's output, and what is left of `parallel` for the matmul after it."""
+        weight, bias = self.layer_norm_weight, self.layer_norm_bias
+        if bias is None:
+            y = rms_norm(x, weight, self.eps, self.zero_centered_gamma)
+        else:
+            y = layer_norm(x, weight, bias, self.eps, self.zero_centered_gamma)
+        if self.return_layernorm_output_gathered and parallel.sequence:
+            return all_gather(y, parallel.group), Parallel()
+        return y, parallel
+
+    def _multiply(
+        self,
+        x: Tensor,
+        weights: list[Tensor],
+        bias: Tensor | None,
+        parallel: Parallel,
+        is_first_microbatch: bool | None,
+        matmul: int = 0,
+    ) -> Tensor:
+        fused = self.fuse_wgrad_accumulation
+        main_grad = MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None
+        return linear(x, joined(weights), bias, self._plan(matmul), parallel, main_grad)
+
+    def _results(self, output: Tensor, bias: Tensor, normed: Tensor | None = None) -> Any:
+        extras = [bias.to(output)] if self.return_bias else []
+        if normed is not None and self.return_layernorm_output:
+            extras.append(normed)
+        return (output, *extras) if extras else output
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    with torch.autocast(parts[0].device.type, enabled=False):
+        return torch.cat(parts)
+
+
+def _mark_split(parameter: nn.Parameter, axis: int) -> None:
+    """Megatron reads these to tell shards from copies."""
+    vars(parameter).update(tensor_model_parallel=True, partition_dim=axis, partition_stride=1)

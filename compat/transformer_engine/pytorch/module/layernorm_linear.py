@@ -1,0 +1,83 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.transformer_engine._missing import refuse
+from compat.transformer_engine.pytorch._parameters import Device, Initializer
+from compat.transformer_engine.pytorch.module._split_linear import Split, SplitLinear
+
+__all__ = ["LayerNormLinear"]
+
+
+class LayerNormLinear(SplitLinear):
+    """A norm, then `Linear`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        eps: float = 1e-5,
+        sequence_parallel: bool = False,
+        fuse_wgrad_accumulation: bool = False,
+        tp_group: Any = None,
+        tp_size: int = 1,
+        get_rng_state_tracker: Callable[[], Any] | None = None,
+        init_method: Initializer | None = None,
+        bias: bool = True,
+        normalization: str = "LayerNorm",
+        return_bias: bool = False,
+        params_dtype: torch.dtype | None = None,
+        parallel_mode: str | None = None,
+        return_layernorm_output: bool = False,
+        return_layernorm_output_gathered: bool = False,
+        parameters_split: Split = None,
+        zero_centered_gamma: bool = False,
+        device: Device = "cuda",
+        ub_overlap_ag: bool = False,
+        ub_overlap_rs: bool = False,
+        ub_overlap_rs_dgrad: bool = False,
+        ub_bulk_wgrad: bool = False,
+        ub_bulk_dgrad: bool = False,
+        ub_name: str | None = None,
+        delay_wgrad_compute: bool = False,
+        symmetric_ar_type: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            1,
+            name=name,
+            device=device,
+            params_dtype=params_dtype,
+            bias=bias,
+            return_bias=return_bias,
+            tp_group=tp_group,
+            tp_size=tp_size,
+            sequence_parallel=sequence_parallel,
+            fuse_wgrad_accumulation=fuse_wgrad_accumulation,
+            get_rng_state_tracker=get_rng_state_tracker,
+        )
+        if parallel_mode == "row" and self.tp_size > 1:
+            refuse("parallel_mode='row' in LayerNormLinear, which would split the norm's axis")
+        self._add_norm(
+            in_features,
+            normalization,
+            eps,
+            zero_centered_gamma,
+            return_layernorm_output,
+            return_layernorm_output_gathered,
+        )
+        self._add_linear(in_features, out_features, parallel_mode, parameters_split, init_method)
+
+    def forward(
+        self,
+        inp: Tensor,
+        is_first_microbatch: bool | None = None,
+        fp8_output: bool | None = False,
+        fp8_grad: bool | None = False,
+    ) -> Any:
+        """The output, followed by the bias and the norm's output where those were asked for."""
+        normed, parallel = self._normalize(inp, self._parallel(self.parallel_mode))
+        output, bias = self._project(normed, parallel, is_first_microbatch, fp8_output or fp8_grad)
+        return self._results(output, bias, normed)

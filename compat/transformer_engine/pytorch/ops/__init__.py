@@ -1,0 +1,15 @@
+"""Layers that each take one tensor."""
+
+from compat.transformer_engine.pytorch.ops import basic
+from compat.transformer_engine.pytorch.ops.basic import *  # noqa: F403
+from compat.transformer_engine.pytorch.ops.linear import Linear
+from compat.transformer_engine.pytorch.ops.op import (
+    BasicOperation,
+    FusedOperation,
+    FusibleOperation,
+)
+from compat.transformer_engine.pytorch.ops.sequential import Sequential
+
+__all__ = ["BasicOperation", "FusedOperation", "FusibleOperation", "Linear", "Sequential"]
+__all__ += basic.__all__
+__getattr__ = basic.__getattr__

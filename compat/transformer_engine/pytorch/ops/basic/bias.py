@@ -1,0 +1,38 @@
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compat._ops.collectives import group_size, share_of
+from compat._ops.linear import add_bias
+from compat.transformer_engine.pytorch._parameters import Device, initialize, new_parameter
+from compat.transformer_engine.pytorch.ops.op import BasicOperation
+
+__all__ = ["Bias"]
+
+
+class Bias(BasicOperation):
+    def __init__(
+        self,
+        size: int,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        tensor_parallel: bool = False,
+        tensor_parallel_group: Any = None,
+    ) -> None:
+        super().__init__()
+        self.tensor_parallel_size = group_size(tensor_parallel_group) if tensor_parallel else 1
+        self.tensor_parallel = self.tensor_parallel_size > 1
+        self.tensor_parallel_group = tensor_parallel_group if self.tensor_parallel else None
+        self.local_size = share_of("size", size, self.tensor_parallel_size)
+        self.bias = new_parameter(device, dtype, size=self.local_size)
+        if not self.bias.is_meta:
+            self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        initialize(self, "bias", nn.init.zeros_)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._make_real(self.bias, input)
+        return add_bias(input, self.bias)

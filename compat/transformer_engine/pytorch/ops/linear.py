@@ -1,0 +1,86 @@
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from compat.transformer_engine.pytorch._parameters import Device
+from compat.transformer_engine.pytorch.ops.basic import AllReduce, BasicLinear, Bias, ReduceScatter
+from compat.transformer_engine.pytorch.ops.basic.basic_linear import split_features
+from compat.transformer_engine.pytorch.ops.op import BasicOperation, FusedOperation
+
+__all__ = ["Linear"]
+
+
+class Linear(FusedOperation):
+    """`BasicLinear` and `Bias`, rounded once. Split by row, each rank adds a bias of its own."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        bias: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        tensor_parallel_mode: str | None = None,
+        tensor_parallel_group: Any = None,
+        sequence_parallel: bool = False,
+        rng_state_tracker_function: Callable[[], Any] | None = None,
+        accumulate_into_main_grad: bool = False,
+    ) -> None:
+        group = tensor_parallel_group
+        mode, _, local_in, _ = split_features(
+            tensor_parallel_mode, group, in_features, out_features
+        )
+        placed: dict[str, Any] = {"device": device, "dtype": dtype}
+        matmul = BasicLinear(
+            local_in,
+            out_features,
+            tensor_parallel_mode=None if mode == "row" else mode,
+            tensor_parallel_group=group,
+            sequence_parallel=sequence_parallel,
+            rng_state_tracker_function=rng_state_tracker_function,
+            accumulate_into_main_grad=accumulate_into_main_grad,
+            **placed,
+        )
+        ops: list[BasicOperation] = [matmul]
+        if bias:
+            split = mode == "column"
+            ops.append(
+                Bias(out_features, tensor_parallel=split, tensor_parallel_group=group, **placed)
+            )
+        if mode == "row":
+            ops.append(ReduceScatter(group) if sequence_parallel else AllReduce(group))
+        super().__init__(ops)
+        self._has_bias, self._reduces = bias, mode == "row"
+
+    @property
+    def weight(self) -> nn.Parameter:
+        return cast("BasicLinear", self.basic_ops[0]).weight
+
+    @property
+    def bias(self) -> nn.Parameter | None:
+        return cast("Bias", self.basic_ops[1]).bias if self._has_bias else None
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        if name == "bias" and not self._has_bias:
+            raise ValueError("this Linear was built with bias=False")
+        if name in ("weight", "bias"):
+            self.basic_ops[name == "bias"].register_parameter(name, param)
+        else:
+            super().register_parameter(name, param)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.bias is not None:
+            cast("Bias", self.basic_ops[1])._make_real(self.bias, input)
+        output = cast("BasicLinear", self.basic_ops[0])._multiply(input, self.bias)
+        return self.basic_ops[-1](output) if self._reduces else output
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        """A `torch.nn.Linear`'s checkpoint loads too."""
+        for index, name in enumerate(["weight", "bias"][: 1 + self._has_bias]):
+            if prefix + name in state_dict:
+                value = state_dict.pop(prefix + name)
+                state_dict.setdefault(f"{prefix}basic_ops.{index}.{name}", value)
+        super()._load_from_state_dict(state_dict, prefix, *args)

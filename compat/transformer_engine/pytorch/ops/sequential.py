@@ -1,0 +1,7 @@
+from torch import nn
+
+__all__ = ["Sequential"]
+
+
+class Sequential(nn.Sequential):
+    """Runs ops, or any other modules, one after another."""
