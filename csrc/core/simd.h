@@ -81,13 +81,16 @@ INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) { return a * b +
 INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) { return a * b + c; }
 #endif
 
+template <int Value>
+using Constant = std::integral_constant<int, Value>;
+
 // Calls `body` with `value`, from 1 to Most, as a compile-time constant.
 template <int Most, class Body>
 INLINE void with_constant(int64_t value, Body&& body) {
   if constexpr (Most > 1) {
     if (value < Most) return with_constant<Most - 1>(value, body);
   }
-  body(std::integral_constant<int, Most>{});
+  body(Constant<Most>{});
 }
 
 // A matrix product's block of sums that stays in registers is `block_rows(v)` rows of v vectors.

@@ -45,10 +45,9 @@ void rotary(Call& call, Tensor input, Tensor cos, Tensor sin, bool interleaved, 
     require(sin.shape == cos.shape, "the tables differ in shape");
     const auto output = writer<W>(call, input.dtype, n);
 
-    parallel_rows(call.threads, n[0] * n[1] * n[2], n[3], [&](int64_t first, int64_t last) {
-      const auto x = rows.values, c = cosines.values, s = sines.values;
-      const auto y = output;
+    const auto turn_rows = [&](int64_t first, int64_t last, auto x, auto c, auto s, auto y) {
       const int64_t size = n[3], width = cos.shape[3], half = width / 2;
+      const bool reverse = adjoint;
       int64_t i = first / (n[1] * n[2]), j = first / n[2] % n[1], k = first % n[2];
       for (int64_t row = first; row < last; ++row) {
         const int64_t from = rows.at(i, j, k), to = row * size;
@@ -57,7 +56,7 @@ void rotary(Call& call, Tensor input, Tensor cos, Tensor sin, bool interleaved, 
           for_vectors<W>(0, width, [&](int64_t d, int64_t left) INLINED {
             const Vec<W> value = x.load(from + d, left), sine = s.load(at_sin + d, left);
             const Vec<W> turned =
-                adjoint ? -turn_pairs<W>(value * sine) : turn_pairs<W>(value) * sine;
+                reverse ? -turn_pairs<W>(value * sine) : turn_pairs<W>(value) * sine;
             y.store(to + d, fma(value, c.load(at_cos + d, left), turned), left);
           });
         } else {
@@ -65,7 +64,7 @@ void rotary(Call& call, Tensor input, Tensor cos, Tensor sin, bool interleaved, 
             const int64_t e = d + half;
             const Vec<W> a = x.load(from + d, left), b = x.load(from + e, left);
             const Vec<W> sine_a = s.load(at_sin + d, left), sine_b = s.load(at_sin + e, left);
-            const Vec<W> of_b = adjoint ? sine_b : -sine_a, of_a = adjoint ? -sine_a : sine_b;
+            const Vec<W> of_b = reverse ? sine_b : -sine_a, of_a = reverse ? -sine_a : sine_b;
             y.store(to + d, fma(a, c.load(at_cos + d, left), b * of_b), left);
             y.store(to + e, fma(b, c.load(at_cos + e, left), a * of_a), left);
           });
@@ -76,6 +75,13 @@ void rotary(Call& call, Tensor input, Tensor cos, Tensor sin, bool interleaved, 
         if (++k == n[2]) k = 0, ++j;
         if (j == n[1]) j = 0, ++i;
       }
+    };
+    parallel_rows(call.threads, n[0] * n[1] * n[2], n[3], [&](int64_t first, int64_t last) {
+      const auto with_x = [&](auto x, auto y) {
+        const auto with_tables = [&](auto c, auto s) { turn_rows(first, last, x, c, s, y); };
+        with_typed<W>(with_tables, cosines.values, sines.values);
+      };
+      with_typed<W>(with_x, rows.values, output);
     });
   });
 }
