@@ -1,0 +1,161 @@
+"""Runs every ATen op on the device, by running it on host aliases under a real device's rules."""
+
+from contextlib import nullcontext
+from functools import cache
+
+import torch
+
+from .. import simulator
+from . import memory, random
+
+_library = torch.library.Library("aten", "IMPL")
+
+# These touch no values, though their schemas do not say so.
+_UNMARKED_VIEWS = {
+    "_unsafe_view",
+    "is_same_size",
+    "is_set_to",
+    "set_",
+    "unsafe_split",
+    "unsafe_split_with_sizes",
+}
+_RESIZES = {"resize_", "resize_as_", "_resize_output_"}
+_INDEXING = {"index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_"}
+_INDEXING |= {"_unsafe_index_put"}
+_GELUS = {"gelu", "gelu_", "gelu_backward"}
+_WAITING_TAGS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+
+
+def register():
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    for qualified in torch._C._dispatch_get_all_op_names():
+        # The loops of _foreach ops are right as they stand, and they bump version counters.
+        if not qualified.startswith("aten::") or qualified.startswith("aten::_foreach"):
+            continue
+        if has_kernel(qualified, "CPU") or not (
+            has_kernel(qualified, "CompositeImplicitAutograd") or _is_view(qualified)
+        ):
+            name = qualified.removeprefix("aten::")
+            _library.m.impl(name, "PrivateUse1", _kernel(name), False)
+
+
+def _is_view(qualified):
+    """Views without a CPU kernel work on any device, and `detach` must not pass through Python."""
+    name, _, overload = qualified.partition(".")
+    returns = torch._C._get_schema(name, overload).returns
+    return any(each.alias_info and not each.alias_info.is_write for each in returns)
+
+
+def _kernel(name):
+    def kernel(*args, **kwargs):
+        with memory.on_host():
+            return _op(name)(args, kwargs)
+
+    return memory.untraced(kernel)
+
+
+@cache
+def _op(name):
+    """Looking all of them up at the start would take seconds."""
+    return _Op(*name.split("."))
+
+
+class _Op:
+    def __init__(self, name, overload="default"):
+        self.name = name
+        self.op = getattr(getattr(torch.ops.aten, name), overload)
+        arguments = self.op._schema.arguments
+        tags = set(self.op.tags)
+        self.names = [each.name for each in arguments]
+        self.written = {each.name for each in arguments if each.is_write}
+        self.is_view = name not in _RESIZES and (
+            self.op.is_view or torch.Tag.inplace_view in tags or name in _UNMARKED_VIEWS
+        )
+        self.draws = torch.Tag.nondeterministic_seeded in tags
+        self.may_wait = bool(tags & _WAITING_TAGS) or name in ("_unique", "unique_dim_consecutive")
+        # A number that torch wrapped as a tensor reaches a Python kernel as a number again.
+        self.needs_tensor = set()
+        if not torch._C._should_allow_numbers_as_tensors(name):
+            self.needs_tensor = {each.name for each in arguments if str(each.type) == "Tensor"}
+
+    def __call__(self, args, kwargs):
+        if self.is_view:
+            result = self.op.redispatch(memory.CPU_KEY, *args, **kwargs)
+            if isinstance(result, torch.Tensor):
+                memory.check_dtype(result.dtype)
+            return result
+
+        given = dict(zip(self.names, args, strict=False)) | kwargs
+        device = given.get("device")
+        stays = device is None or device.type == "npu"
+        self._check(given, stays)
+        pairs = {}
+
+        def lower(tensor):
+            if not memory.is_npu(tensor):
+                return tensor
+            host = memory.host_alias(tensor)
+            pairs[id(host)] = tensor, host
+            return host
+
+        def lift(host):
+            if id(host) in pairs:
+                return pairs[id(host)][0]
+            return memory.device_alias(host) if stays else host
+
+        lowered = {name: memory.mapped(lower, value) for name, value in given.items()}
+        for name in self.needs_tensor:
+            if isinstance(lowered.get(name), int | float | complex):
+                lowered[name] = torch.tensor(lowered[name])
+        if device is not None and stays:
+            lowered["device"] = torch.device("cpu")
+        if self.name in _GELUS:
+            lowered["approximate"] = "tanh"
+        positional = [lowered.pop(name) for name in self.names[: len(args)]]
+        with random.drawing() if self.draws else nullcontext():
+            result = self.op(*positional, **lowered)
+        if self.written:
+            for tensor, host in pairs.values():
+                memory.follow(tensor, host)
+        simulator.count_aten(self.name, self._waits(given, stays), self._uploads(given))
+        return given["self"] if self.name == "copy_" else memory.mapped(lift, result)
+
+    def _check(self, given, stays):
+        device = given.get("device")
+        if device is not None and stays and device.index not in (None, 0):
+            raise RuntimeError(f"there is no device {device}")
+        if given.get("generator") is not None:
+            raise RuntimeError("Expected a 'npu' device type for generator but found 'cpu'")
+        if self.name == "copy_" or device is not None:
+            return
+        for name, value in given.items():
+            if name == "indices" and self.name in _INDEXING:
+                continue
+            for each in value if isinstance(value, list | tuple) else [value]:
+                if not isinstance(each, torch.Tensor) or memory.is_npu(each):
+                    continue
+                indexed = name == "self" and self.name in _INDEXING
+                if each.dim() or name in self.written or indexed:
+                    raise RuntimeError(
+                        "Expected all tensors to be on the same device, but found at least two "
+                        f"devices, npu:0 and {each.device}! (argument {name} of {self.op})"
+                    )
+
+    def _waits(self, given, stays):
+        if self.name == "_to_copy":
+            return not stays
+        if self.name == "copy_":
+            return not memory.is_npu(given["self"])
+        if self.name in _INDEXING:
+            masks = [each for each in given["indices"] if memory.is_npu(each)]
+            return any(each.dtype in (torch.bool, torch.uint8) for each in masks)
+        return self.may_wait and given.get("output_size") is None
+
+    def _uploads(self, given):
+        if self.name == "_to_copy":
+            return not memory.is_npu(given["self"])
+        if self.name == "copy_":
+            return isinstance(given["src"], torch.Tensor) and not memory.is_npu(given["src"])
+        if self.name in _INDEXING:
+            return sum(each is not None and each.is_cpu for each in given["indices"])
+        return 0

@@ -1,0 +1,146 @@
+"""`torch.npu`, for one simulated device."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import torch
+
+from .. import simulator
+from .._device import random as _random
+from .._device.memory import Allocation as _Allocation
+from . import amp
+
+# transfer_to_npu puts each of these over its namesake in torch.cuda.
+__all__ = [
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "is_available",
+    "is_bf16_supported",
+    "is_current_stream_capturing",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_peak_memory_stats",
+    "set_device",
+    "set_rng_state",
+    "synchronize",
+]
+
+_MEMORY = 64 * 2**30
+_initialized = True
+autocast = amp.autocast
+conv = SimpleNamespace(allow_hf32=True)
+matmul = SimpleNamespace(allow_hf32=False)
+
+
+def _check_device(device):
+    if isinstance(device, str | torch.device):
+        if torch.device(device).type not in ("npu", "cuda"):
+            raise ValueError(f"Expected a npu device, but got: {device}")
+        device = torch.device(device).index
+    if device not in (None, 0):
+        raise AssertionError("Invalid device id")
+
+
+def _is_in_bad_fork():
+    return False
+
+
+def is_available():
+    return True
+
+
+def is_initialized():
+    return True
+
+
+def is_bf16_supported(including_emulation=False):
+    return True
+
+
+def is_current_stream_capturing():
+    return False
+
+
+def get_amp_supported_dtype():
+    return [torch.float16, torch.bfloat16, torch.float32]
+
+
+def device_count():
+    return 1
+
+
+def current_device():
+    return 0
+
+
+def set_device(device):
+    _check_device(device)
+
+
+def device(device):
+    _check_device(device)
+    return nullcontext()
+
+
+def get_device_name(device_name=None):
+    _check_device(device_name)
+    return simulator.chip_name()
+
+
+def get_device_properties(device_name=None):
+    return SimpleNamespace(name=get_device_name(device_name), total_memory=_MEMORY)
+
+
+def synchronize(device=None):
+    _check_device(device)
+    simulator.count_aten(None, waits=1, uploads=0)
+
+
+def manual_seed(seed):
+    _random.seed(seed)
+
+
+def manual_seed_all(seed):
+    _random.seed(seed)
+
+
+def get_rng_state(device="npu"):
+    return _random.generator.get_state()
+
+
+def set_rng_state(new_state, device="npu"):
+    _random.generator.set_state(new_state)
+
+
+def memory_allocated(device=None):
+    return _Allocation.live
+
+
+def max_memory_allocated(device=None):
+    return _Allocation.peak
+
+
+def reset_peak_memory_stats(device=None):
+    _Allocation.peak = _Allocation.live
+
+
+def mem_get_info(device=None):
+    return _MEMORY - _Allocation.live, _MEMORY
+
+
+def empty_cache():
+    """Nothing is cached, so the reserved memory is the allocated memory."""
+
+
+memory_reserved = memory_allocated
+max_memory_reserved = max_memory_allocated
