@@ -57,7 +57,8 @@ def npu_quant_matmul(
         out = _mx_rows(x1, pertoken_scale) @ _mx_rows(x2.T, scale.transpose(0, 1)).T
     if bias is not None:
         require(bias.shape == x2.shape[-1:], f"bias has shape {bias.shape}")
-        require(bias.dtype == torch.float32 or (not fp8 and bias.dtype == dtype), "bias's dtype")
+        require(bias.dtype in (torch.float32, dtype), f"{bias.dtype} bias for a {dtype} result")
+        require(bias.dtype != torch.float16 or pertoken_scale is not None, "a float16 bias")
         out = out + bias
     return saturated(out, dtype) if dtype == torch.int8 else out.to(dtype)
 

@@ -37,6 +37,15 @@ def register():
         ):
             name = qualified.removeprefix("aten::")
             _library.m.impl(name, "PrivateUse1", _kernel(name), False)
+    _library.m.impl("view.dtype", "PrivateUse1", _kernel("view.dtype"), False)
+    for key in ("PrivateUse1", "AutogradPrivateUse1"):
+        _library.m.impl("_has_compatible_shallow_copy_type", key, _can_swap_data, False)
+
+
+@memory.untraced
+def _can_swap_data(tensor, other):
+    """Lets `Module.to` keep each Parameter object, and so tied weights, as torch_npu does."""
+    return all(each.is_cpu or memory.is_npu(each) for each in (tensor, other))
 
 
 def _is_view(qualified):
