@@ -41,6 +41,11 @@ def _redirect(owner, name):
     setattr(owner, name, redirected)
 
 
+@torch._dynamo.disable  # As the real one is: a call to it breaks a torch.compile graph.
+def _autocast_enabled(device_type=None):
+    return _is_autocast_enabled(_renamed(device_type or "npu"))
+
+
 class _AnyGenerator(type(_Generator)):
     def __instancecheck__(cls, instance):
         return isinstance(instance, _Generator)
@@ -62,9 +67,7 @@ def _patch():
     for name in ("to", "to_empty"):
         _redirect(torch.nn.Module, name)
     _redirect(torch.autocast, "__init__")
-    torch.is_autocast_enabled = lambda device_type="npu": _is_autocast_enabled(
-        _renamed(device_type)
-    )
+    torch.is_autocast_enabled = _autocast_enabled
     torch.Tensor.is_cuda = torch.Tensor.is_npu
     torch.Tensor.cuda = torch.Tensor.npu
     torch.nn.Module.cuda = torch.nn.Module.npu
