@@ -3,6 +3,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+import torch
+
+from compat.backends._vendor import Library
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -12,14 +16,18 @@ class Kernel:
 
     run: Callable[..., Any]
     declines: Callable[..., Iterable[str]] | None
+    needs: Library | None = None
+    dtypes: tuple[torch.dtype, ...] | None = None
+    limits: str = ""
 
 
 class Backend:
     """A named set of kernels.
 
-    `devices` are the device types whose tensors it takes; `None` means any. `probe` runs once,
-    before the first use, and returns why the backend cannot work here, or `None`. Of the backends
-    that accept a call, the one with the highest `priority` runs it.
+    `devices` are the device types whose tensors it takes; `None` means any. It takes those of
+    `forced_devices` only under `use_backend`. `probe` runs once, before the first use, and returns
+    why the backend cannot work here, or `None`. Of the backends that accept a call, the one with
+    the highest `priority` runs it. `dtypes` and `tested` are for the support table.
     """
 
     def __init__(
@@ -29,31 +37,53 @@ class Backend:
         devices: Sequence[str] | None,
         probe: Callable[[], str | None] | None = None,
         priority: int = 500,
+        forced_devices: Sequence[str] = (),
+        dtypes: Sequence[torch.dtype] | None = None,
+        tested: str = "",
     ) -> None:
         self.name = name
         self.devices = None if devices is None else tuple(devices)
+        self.forced_devices = tuple(forced_devices)
         self.priority = priority
+        self.dtypes = None if dtypes is None else tuple(dtypes)
+        self.tested = tested
         self.kernels: dict[str, Kernel] = {}
         self._probe = probe
 
     def kernel(
-        self, op: str, *, declines: Callable[..., Iterable[str]] | None = None
+        self,
+        op: str,
+        *,
+        declines: Callable[..., Iterable[str]] | None = None,
+        needs: Library | None = None,
+        dtypes: Sequence[torch.dtype] | None = None,
+        limits: str = "",
     ) -> Callable[[_Function], _Function]:
         """Register the decorated function for `op`.
 
         `declines` gives its reasons to refuse a call, from devices, dtypes and shapes alone.
+        Without the library that it `needs`, it refuses all. `dtypes`, where they are not the
+        backend's, and `limits` are for the support table.
         """
 
         def register(run: _Function) -> _Function:
             if op in self.kernels:
                 raise ValueError(f"backend {self.name!r} already has a kernel for {op!r}")
-            self.kernels[op] = Kernel(run, declines)
+            self.kernels[op] = Kernel(
+                run, declines, needs, tuple(dtypes) if dtypes else self.dtypes, limits
+            )
             return run
 
         return register
 
-    def serves(self, device_type: str) -> bool:
+    def serves(self, device_type: str, forced: bool = False) -> bool:
+        if forced and device_type in self.forced_devices:
+            return True
         return self.devices is None or device_type in self.devices
+
+    @property
+    def libraries(self) -> list[Library]:
+        return list(dict.fromkeys(k.needs for k in self.kernels.values() if k.needs is not None))
 
     @cached_property
     def reason(self) -> str | None:

@@ -40,5 +40,6 @@ def scaled_product(
         a, b = a.double(), b.double()
     product = a @ b.T
     if not has_blocks(a_scale):
-        product.div_(a_scale).div_(b_scale)  # The product of the scales can overflow.
+        # The scales' product could overflow, and so could a quotient by the smaller alone.
+        product.div_(a_scale.maximum(b_scale)).div_(a_scale.minimum(b_scale))
     return (product if bias is None else product.add_(bias)).to(dtype)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -46,8 +47,20 @@ class Geometry:
     in_shape: tuple[int, ...]
     out_shape: tuple[int, ...]
     in_indices: Tensor
-    out_indices: Tensor = field(init=False)
+    find_out_indices: Callable[["Geometry"], Tensor] | None = field(default=None, repr=False)
     _tables: dict[str, Any] = field(init=False, default_factory=dict, repr=False)
+
+    @cached_property
+    def out_indices(self) -> Tensor:
+        """Found on first use. A kernel that comes upon them in its own work assigns them."""
+        return self.in_indices if self.find_out_indices is None else self.find_out_indices(self)
+
+    def to(self, device: torch.device | str) -> "Geometry":
+        """A copy on that device, without tables."""
+        copy = replace(self, in_indices=self.in_indices.to(device))
+        if "out_indices" in vars(self):
+            copy.out_indices = self.out_indices.to(device)
+        return copy
 
     def tables(self, backend: str, build: Callable[["Geometry"], _Tables]) -> _Tables:
         """The backend's own neighbour tables, built when it first asks."""
@@ -61,7 +74,8 @@ class Geometry:
 
     def __getstate__(self) -> dict[str, Any]:
         # Tables are a cache whose layout may change, so they are never stored.
-        return {**self.__dict__, "_tables": {}}
+        sites = self.out_indices
+        return {**vars(self), "out_indices": sites, "find_out_indices": None, "_tables": {}}
 
 
 @dataclass(frozen=True)
@@ -97,3 +111,51 @@ def distinct_sites(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tens
     sites = indices.new_empty(len(keys), indices.shape[1])
     sites[places] = indices
     return sites, places
+
+
+def first_rows(geometry: Geometry) -> tuple[Tensor, Tensor] | None:
+    """If input rows share a site: the first row at each site, and each row's place among those."""
+    keys = site_keys(geometry.in_indices.unbind(1), (geometry.batch_size, *geometry.in_shape))
+    keys, order = keys.sort(stable=True)
+    is_new = keys[1:] != keys[:-1]
+    if is_new.all():
+        return None
+    is_first = torch.cat([is_new.new_ones(1), is_new])
+    return order[is_first], torch.empty_like(order).index_copy_(0, order, is_first.cumsum(0) - 1)
+
+
+def over_first_rows(
+    convolve: Callable[[Tensor], Tensor],
+    features: Tensor,
+    centre: Tensor,
+    repeats: tuple[Tensor, Tensor] | None,
+) -> Tensor:
+    """A submanifold layer, by a kernel that takes each site once. `centre` is `[in, out]`."""
+    if repeats is None:
+        return convolve(features)
+    firsts, places = repeats
+    distinct = features.index_select(0, firsts)
+    own = (features - distinct.index_select(0, places)) @ centre
+    return convolve(distinct).index_select(0, places) + own
+
+
+def reaches_any_output(geometry: Geometry) -> bool:
+    """For a geometry that has rows. Most windows cover every cell, and then nothing is read."""
+    window, reached = geometry.window, None
+    axes = zip(window.size, window.stride, window.padding, window.dilation, strict=True)
+    for axis, (size, stride, padding, dilation) in enumerate(axes):
+        cells, end = geometry.in_shape[axis], geometry.out_shape[axis]
+        if geometry.kind == "submanifold" or (geometry.kind == "transposed" and padding == 0):
+            continue
+        gapless = geometry.kind == "strided" and dilation == 1 and stride <= size
+        if gapless and (end - 1) * stride + size >= cells + padding:
+            continue
+        position = geometry.in_indices[:, 1 + axis, None].long()
+        shift = torch.arange(size, device=position.device) * dilation - padding
+        if geometry.kind == "strided":
+            far = torch.where((position - shift) % stride == 0, (position - shift) // stride, -1)
+        else:
+            far = position * stride + shift
+        covered = ((far >= 0) & (far < end)).any(1)
+        reached = covered if reached is None else reached & covered
+    return reached is None or bool(reached.any())

@@ -19,6 +19,7 @@ _SUBPACKAGES = (
     "dispatch",
     "mindspeed",
     "mmcv",
+    "mx_driving",
     "ops",
     "rotary",
     "spconv",

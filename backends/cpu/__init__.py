@@ -3,4 +3,4 @@
 from compat.backends import Backend
 from compat.backends.cpu._native import probe
 
-backend = Backend("cpu", devices=["cpu"], probe=probe, priority=100)
+backend = Backend("cpu", devices=["cpu"], probe=probe, priority=100, tested="run on x86-64")

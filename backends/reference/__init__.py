@@ -2,4 +2,6 @@
 
 from compat.backends import Backend
 
-backend = Backend("reference", devices=None, priority=0)
+backend = Backend(
+    "reference", devices=None, priority=0, tested="run on a CPU, and on a simulated NPU"
+)

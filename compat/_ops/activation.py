@@ -31,7 +31,7 @@ _SAMPLES = {
 _activation = Op[Tensor]("activation")
 
 
-@_activation.define(_SAMPLES)
+@_activation.define(_SAMPLES, variant=lambda x, function, gated, _: "gated " * gated + function)
 def activation(x: Tensor, function: str, gated: bool, interleave: int | None = None) -> Tensor:
     """`function(x)`, or if `gated` `function(a) * b` for the halves of the last axis.
 

@@ -25,8 +25,7 @@ def share_of(name: str, count: int, size: int) -> int:
 def maximum_over(values: Tensor, group: Group) -> Tensor:
     if group_size(group) == 1:
         return values
-    # A NaN would win on some ranks and lose on others.
-    values = values.nan_to_num(torch.inf, torch.inf)
+    values = values.clone()
     dist.all_reduce(values, dist.ReduceOp.MAX, group)
     return values
 

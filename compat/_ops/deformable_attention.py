@@ -55,6 +55,7 @@ _SAMPLES = {
     "no_queries": _sample([(2, 3)], 2, 0, 2, 8, 2),
 }
 _attention = Op[Tensor]("deformable_attention")
+announce_deformable_attention = _attention.announce
 
 
 # A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
@@ -91,8 +92,26 @@ def deformable_attention(
         sampling_locations=locations,
         attention_weights=weights,
     )
-    starts = _checked_starts(shapes, starts, length)
+    remembers = value.device.type != "cpu" and not torch.compiler.is_compiling()
+    starts = (_remembered_starts if remembers else _checked_starts)(shapes, starts, length)
     return _attention.dispatch(value, shapes, starts, locations, weights)
+
+
+_last_checked: list[tuple[Tensor, Tensor | None, tuple[int, ...], Tensor]] = []
+
+
+def _remembered_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Tensor:
+    """A model gives all its layers the same tables, so only the first waits for the device."""
+    tables = [shapes] if starts is None else [shapes, starts]
+    if torch.is_inference_mode_enabled() or any(table.is_inference() for table in tables):
+        return _checked_starts(shapes, starts, length)
+    state = (length, *[table._version for table in tables])
+    for known_shapes, known_starts, known_state, checked in _last_checked:
+        if known_shapes is shapes and known_starts is starts and known_state == state:
+            return checked
+    checked = _checked_starts(shapes, starts, length)
+    _last_checked[:] = [(shapes, starts, state, checked)]
+    return checked
 
 
 @library_op("checked_level_starts", fake=lambda shapes, *_: shapes.new_empty(shapes.shape[0]))

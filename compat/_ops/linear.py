@@ -105,6 +105,8 @@ def _product(
     plan: Fp8Plan | None,
     main_grad: MainGrad | None,
 ) -> Tensor:
+    if x.is_meta:  # A dry run has no values to scale.
+        plan = None
     if plan is not None and plan.calibrating:
         for scaling, matrix in ((plan.input, x), (plan.weight, weight)):
             if isinstance(scaling, fp8.DelayedScaling):

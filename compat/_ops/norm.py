@@ -15,10 +15,11 @@ from compat.dispatch import Draw, Op, Samples, autocast_dtype
 def _samples(biased: bool) -> Samples:
     def sample(rows: int, *shape: int, unusual: bool = False) -> Callable[[Draw], tuple[Any, ...]]:
         def make(draw: Draw) -> tuple[Any, ...]:
-            x, dtype = draw.normal(rows, *shape), draw.dtype
-            if unusual:  # Strided values whose squares leave float16, and float32 weights.
+            x = draw.normal(rows, *shape)
+            if unusual:  # Strided values whose squares leave float16.
                 x = draw.floats(300 * draw.raw_normal(*shape, rows) + 100).T
-                dtype = working_dtype(dtype)
+            # As under autocast, weights may be float32.
+            dtype = working_dtype(draw.dtype) if unusual or rows > 100 else draw.dtype
             weights = [draw.floats(draw.raw_normal(*shape), dtype) for _ in range(1 + biased)]
             return x, *weights, 0.01, unusual
 

@@ -39,7 +39,7 @@ _SAMPLES = {
 _rotary = Op[Tensor]("rotary")
 
 
-@_rotary.define(_SAMPLES)
+@_rotary.define(_SAMPLES, variant=lambda *args: "interleaved" if args[3] else "half")
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     """`x * cos + R(x) * sin`, contiguous and in x's dtype. R turns each pair (a, b) into (-b, a).
 

@@ -14,10 +14,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _arguments.parser().parse_args(argv)
     try:
         _errors.check_environment()
-        import_module(f"compat.cli._{arguments.command}").run(arguments)
+        return int(import_module(f"compat.cli._{arguments.command}").run(arguments) or 0)
     except _errors.CommandError as error:
         print(f"compat {arguments.command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0

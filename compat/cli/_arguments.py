@@ -21,6 +21,14 @@ def parser() -> ArgumentParser:
 
     info = command("info", "List the backends, why any is missing, and the ops of each.")
 
+    verify = command(
+        "verify", "Compare every kernel with the reference, on this machine's devices."
+    )
+    for part in ("op", "backend"):
+        verify.add_argument(
+            f"--{part}", action="append", metavar="NAME", help=f"only this {part}; may be repeated"
+        )
+
     demo = command("demo", "Run real models on every backend here, with their time and error.")
     demo.add_argument("scan", nargs="?", type=_path, metavar="SCAN", help=_SCAN)
     demo.add_argument(
@@ -71,7 +79,7 @@ def parser() -> ArgumentParser:
             metavar="N",
             help="read the scan as raw float32 with N values a point, x, y and z first",
         )
-    for reporter in (info, bench):
+    for reporter in (info, verify, bench):
         reporter.add_argument("--json", action="store_true", help="print JSON instead of tables")
     return root
 

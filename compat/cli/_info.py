@@ -11,11 +11,9 @@ def run(arguments: Namespace) -> None:
         for op in all_ops()
     }
     if arguments.json:
-        states = {
-            name: {"available": backend.available, "reason": backend.reason}
-            for name, backend in backends().items()
-        }
-        _output.print_json({"machine": _output.machine(), "backends": states, "ops": ops})
+        states = _output.backend_states()
+        report = {"backends": states, "libraries": _output.libraries(), "ops": ops}
+        _output.print_json({"machine": _output.machine(), **report})
         return
     _output.say_machine()
     _output.table(
@@ -30,5 +28,9 @@ def run(arguments: Namespace) -> None:
             for name, backend in backends().items()
         ],
     )
+    libraries = _output.libraries().items()
+    if libraries:
+        rows = [(name, state["reason"] or state["version"] or "yes") for name, state in libraries]
+        _output.table(["library", "version, or why it is not used"], [], rows)
     rows = [(op, ", ".join(names)) for op, names in ops.items()]
     _output.table(["op", "backends, in order of preference"], [], rows)

@@ -7,7 +7,8 @@ _Tensors = TypeVar("_Tensors", bound=tuple[Tensor | None, ...])
 
 
 def autocast_is_on(device_type: str) -> bool:
-    return device_type != "meta" and torch.is_autocast_enabled(device_type)
+    # mx_driving replaces `torch.is_autocast_enabled` with a function that breaks compiled graphs.
+    return device_type != "meta" and torch._C.is_autocast_enabled(device_type)
 
 
 def autocast_dtype(device_type: str, dtype: torch.dtype) -> torch.dtype:

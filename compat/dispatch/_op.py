@@ -8,10 +8,11 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.autograd import profiler
 
-from compat.backends import Kernel
+from compat.backends import Backend, Kernel
+from compat.dispatch import _self_check
 from compat.dispatch._autocast import autocast_is_on
 from compat.dispatch._errors import BackendError, FallbackWarning
-from compat.dispatch._policy import forced_backend, require_available, strict_mode
+from compat.dispatch._policy import forced_backend, require_available, self_checking, strict_mode
 from compat.dispatch._registry import REFERENCE, backends
 from compat.dispatch._samples import Samples
 from compat.dispatch._trace import describe, record, tracing
@@ -37,6 +38,7 @@ class Op(Generic[_Result]):
     samples: Samples
     dtypes: tuple[torch.dtype, ...]
     tolerance: float
+    variant: Callable[..., str]
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -49,22 +51,36 @@ class Op(Generic[_Result]):
         *,
         dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
         tolerance: float = 16,
+        variant: Callable[..., str] = lambda *args: "",
     ) -> Callable[[_Function], _Function]:
         """Make the decorated function this op's definition.
 
         Besides one rounding to its dtype, a result may be off by `tolerance` epsilons of the
         working precision (float32, or float64 for float64), relative to its largest value.
+        `variant` names, from a kernel's arguments, the kinds of call that are checked apart.
         """
 
         def register(function: _Function) -> _Function:
             self.function, self.samples = function, samples
             self.dtypes, self.tolerance = tuple(dtypes), tolerance
+            self.variant = variant
             return function
 
         return register
 
+    def announce(self) -> None:
+        """Say that calls will come, so that a library which must load early can."""
+        for backend in backends().values():
+            library = backend.kernels[self.name].needs if self.name in backend.kernels else None
+            wanted = forced_backend.value != REFERENCE
+            if library is not None and library.loads_early and wanted and backend.available:
+                library.load()
+
     def dispatch(self, *args: Any) -> _Result:
         """Run the best kernel for `args`, with autocast off. The first one gives the device."""
+        if _self_check.running.value and _self_check.owns_this_thread():
+            result: _Result = _self_check.intercept(self.name, args)
+            return result
         device_type = args[0].device.type
         backend, declined = self.select(*args)
         if backend is None:
@@ -89,10 +105,21 @@ class Op(Generic[_Result]):
     def select(self, *args: Any) -> tuple[str | None, dict[str, str]]:
         """The backend that would run `args`, if any, and why each preferred one would not."""
         declined: dict[str, str] = {}
-        for backend, reason in _candidates(self.name, args[0].device.type, forced_backend.value):
+        device = args[0].device
+        for backend, reason in _candidates(self.name, device.type, forced_backend.value):
             declines = self._kernels[backend].declines
             if not reason and declines is not None:
                 reason = ", ".join(list(declines(*args)))
+            if (
+                not reason
+                and backend != REFERENCE
+                and device.type not in ("cpu", "meta")
+                and self_checking.value
+            ):
+                dtype = _self_check.dtype_of(args, self.dtypes)
+                reason = _fault(
+                    self.name, backend, device.type, device.index, dtype, self.variant(*args)
+                )
             if not reason:
                 return backend, declined
             declined[backend] = reason
@@ -125,6 +152,14 @@ def _warn_once(op: str, device_type: str, message: str) -> None:
 
 
 @_outside_the_graph
+def _fault(
+    op: str, backend: str, device_type: str, index: int | None, dtype: torch.dtype, variant: str
+) -> str:
+    device = torch.device(device_type if index is None else f"{device_type}:{index}")
+    return _self_check.fault(_ops[op], backend, device, dtype, variant)
+
+
+@_outside_the_graph
 def _candidates(op: str, device_type: str, forced: str | None) -> tuple[tuple[str, str], ...]:
     # Dynamo looks through `cache`, so the mark needs a function of its own.
     return _find_candidates(op, device_type, forced)
@@ -138,10 +173,16 @@ def _find_candidates(op: str, device_type: str, forced: str | None) -> tuple[tup
     if forced is not None:
         require_available(forced)
     if forced in offers:
-        serves = offers[forced].serves(device_type)
-        return ((forced, "" if serves else f"it does not take {device_type} tensors"),)
+        if not offers[forced].serves(device_type, forced=True):
+            return ((forced, f"it does not take {device_type} tensors"),)
+        return ((forced, _absence(offers[forced], op)),)
     return tuple(
-        (name, backend.reason or "")
+        (name, _absence(backend, op))
         for name, backend in offers.items()
         if backend.serves(device_type)
     )
+
+
+def _absence(backend: Backend, op: str) -> str:
+    library = backend.kernels[op].needs
+    return backend.reason or (library and library.reason) or ""

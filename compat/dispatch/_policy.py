@@ -33,15 +33,16 @@ class Setting(Generic[_Value]):
                 self.value = next(reversed(self._overrides.values()))
 
 
-def _switch(variable: str) -> bool:
+def _switch(variable: str, default: bool = False) -> bool:
     text = os.environ.get(variable, "").strip().lower()
     if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
         raise ValueError(f"{variable} must be 0 or 1, not {text!r}")
-    return text in ("1", "true", "yes", "on")
+    return text in ("1", "true", "yes", "on") if text else default
 
 
 forced_backend = Setting(os.environ.get("COMPAT_BACKEND", "").strip() or None)
 strict_mode = Setting(_switch("COMPAT_STRICT"))
+self_checking = Setting(_switch("COMPAT_SELF_CHECK", default=True))
 
 
 def require_available(name: str) -> None:

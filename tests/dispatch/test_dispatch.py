@@ -166,9 +166,8 @@ def test_compiled_code_follows_the_backend_and_is_traced_on_every_call(double):
 
 @pytest.mark.parametrize(("npu", "cuda", "best"), [(1, 1, "npu"), (0, 1, "cuda"), (0, 0, "cpu")])
 def test_device_prefers_npu_then_cuda(monkeypatch, npu, cuda, best):
-    monkeypatch.setattr(torch, "npu", type(torch)("npu"), raising=False)
-    for module, count in ((torch.npu, npu), (torch.cuda, cuda)):
-        monkeypatch.setattr(module, "device_count", lambda n=count: n, raising=False)
-        monkeypatch.setattr(module, "is_available", lambda n=count: n > 0, raising=False)
+    monkeypatch.setattr(backends()["ascend"], "reason", None if npu else "no NPU")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda > 0)
     monkeypatch.setattr(torch, "device", str)
     assert compat.device() == best

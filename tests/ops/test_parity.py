@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -10,23 +11,30 @@ from torch.utils._pytree import tree_map_only
 
 import compat
 from compat._ops import all_ops
-from compat._parity import Case, mismatches, run
+from compat._parity import Case, all_cases, mismatches, run
 from compat.dispatch import Draw, backends
 
 OPS = all_ops()
-CASES = [
-    Case(op, sample, name, dtype)
-    for op in OPS.values()
-    for name, backend in backends().items()
-    if op.name in backend.kernels and backend.serves("cpu")
-    for dtype in op.dtypes
-    for sample in op.samples
-]
+CASES = all_cases(torch.device("cpu"), forced=True)
 
 
 def over(cases):
     params = [pytest.param(case, case.backend, id=str(case)) for case in cases]
     return pytest.mark.parametrize(("case", "backend"), params, indirect=["backend"])
+
+
+@pytest.fixture(autouse=True)
+def _skip_what_a_gpu_backend_declines(request):
+    case = getattr(request.node, "callspec", None) and request.node.callspec.params.get("case")
+    if case and not backends()[case.backend].serves("cpu"):
+        request.getfixturevalue("backend")
+        with patch.object(case.op, "_run", side_effect=StopIteration):
+            try:
+                case.op.function(*case.op.samples[case.sample](Draw(case.dtype)))
+            except compat.BackendError as error:
+                pytest.skip(str(error))
+            except StopIteration:
+                pass
 
 
 def is_plain_dtype(case):

@@ -138,6 +138,25 @@ def test_checkpointing_changes_no_gradient_or_history(backend, name):
     assert_close(*results, rtol=0, atol=0)
 
 
+def test_a_checkpointed_function_hears_twice_that_fp8_is_on():
+    heard = []
+
+    def function(x):
+        heard.append(te.fp8.FP8GlobalStateManager.is_fp8_enabled())
+        return x.exp()
+
+    with te.autocast():
+        y = te.checkpoint(function, torch.ones((), requires_grad=True))
+    y.backward()
+    assert (heard, te.fp8.FP8GlobalStateManager.is_fp8_enabled()) == ([True, True], False)
+
+
+def test_scales_far_apart_do_not_overflow(backend):
+    layer = te.Linear(1, 1, init_method=lambda weight: weight.fill_(1e-3))
+    with te.autocast(recipe=RECIPES["current"]):
+        assert layer(torch.tensor([1e36])).item() == pytest.approx(1e33)
+
+
 class TestDelayedScaling:
     @staticmethod
     def identity():
@@ -192,6 +211,13 @@ class TestDelayedScaling:
             y = layer(torch.tensor([1.0]))
         y.backward()
         assert (layer.weight.grad, self.ceiling(layer, None)) == (1, 4)
+
+    def test_a_nan_or_a_dry_run_leaves_the_history_usable(self, backend):
+        layer = self.identity()
+        for x in (torch.tensor([math.nan]), torch.ones(1, device="meta"), torch.tensor([4.0])):
+            with te.autocast():
+                torch.func.functional_call(layer, {"weight": layer.weight.to(x.device)}, x)
+        assert self.ceiling(layer, None) == 4
 
     def test_calibration_learns_scales_and_quantises_nothing(self, backend):
         layer = self.identity()

@@ -126,7 +126,8 @@ class DelayedScaling(Scaling):
 
     def record(self, largest: Tensor) -> None:
         self.history.move_to(largest.device)
-        self.history.pending = self.history.pending.maximum(largest)
+        # A NaN would hold the scale still for as long as it stayed in the history.
+        self.history.pending = self.history.pending.maximum(largest.nan_to_num(0, torch.inf))
         self.queue.add(self.history, self.rule, self.format)
         if self.in_backward:
             torch.autograd.Variable._execution_engine.queue_callback(self.queue.update)

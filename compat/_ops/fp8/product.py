@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, sample_quantized
+from compat.backends._transformer import has_blocks
 from compat.dispatch import Draw, Op
 
 
@@ -32,7 +33,7 @@ _SAMPLES = {
 _matmul = Op[Tensor]("fp8_matmul")
 
 
-@_matmul.define(_SAMPLES)
+@_matmul.define(_SAMPLES, variant=lambda a, scale, *_: "blocks" if has_blocks(scale) else "tensor")
 def matmul(a: Quantized, b: Quantized, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
     """`a @ b.T + bias`, summed in float32 and rounded once. Both have the same kind of scale."""
     return _matmul.dispatch(*a, *b, None if bias is None else bias.detach(), dtype)

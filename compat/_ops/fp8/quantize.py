@@ -12,6 +12,7 @@ from compat.backends._transformer import BLOCK
 from compat.dispatch import Draw, Op
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
+_NAMES = {E4M3: "E4M3", E5M2: "E5M2"}
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -33,7 +34,9 @@ def _values(draw: Draw, rows: int, size: int, special: bool = False) -> Tensor:
     if special:
         raw[0] = 0
         raw[1:5, 1] = torch.tensor([math.nan, math.inf, -math.inf, -0.0])
-    return draw.floats(raw.clamp(-6e4, 6e4).where(raw.isfinite(), raw), grad=False)
+    values = raw.clamp(-6e4, 6e4).where(raw.isfinite(), raw).to(draw.dtype)
+    # A cast may set a NaN's sign, which some kernels keep and others drop.
+    return draw.floats(values.where(~raw.isnan(), values.abs()), grad=False)
 
 
 def _scale(draw: Draw, value: float) -> Tensor:
@@ -83,6 +86,7 @@ def amax(x: Tensor) -> Tensor:
         "empty": lambda draw: (_values(draw, 0, 7), _scale(draw, 1), E4M3),
     },
     dtypes=_DTYPES,
+    variant=lambda x, scale, fp8: _NAMES[fp8],
 )
 def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     """The bytes of `x * scale`, clamped and rounded to nearest even, and x's `amax`."""
@@ -112,6 +116,7 @@ def _blocks_sample(
         "special_transposed": _blocks_sample(9, 5, E4M3, False, "special", "transposed"),
     },
     dtypes=_DTYPES,
+    variant=lambda x, fp8, round_up: _NAMES[fp8] + (" up" if round_up else " down"),
 )
 def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
     """MXFP8's bytes, and the exponent of each block of 32 along a row. A NaN spoils its block."""

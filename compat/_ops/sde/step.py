@@ -42,7 +42,7 @@ _SAMPLES = {
 _step = Op[tuple[Tensor | None, Tensor, Tensor]]("sde_step")
 
 
-@_step.define(_SAMPLES)
+@_step.define(_SAMPLES, variant=lambda *args: "replayed" if args[5] is None else "drawn")
 def sde_step(
     sample: Tensor,
     output: Tensor,

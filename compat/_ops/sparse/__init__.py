@@ -1,10 +1,11 @@
 """Sparse convolution and pooling. A layer builds a `Geometry`, then runs an op over it."""
 
 from compat._ops.sparse.combine import add_aligned, add_over_union, add_rows, join_aligned
-from compat._ops.sparse.conv import sparse_conv
+from compat._ops.sparse.conv import announce_sparse_conv, sparse_conv
 from compat._ops.sparse.dense import from_dense, to_dense
 from compat._ops.sparse.geometry import (
     PerAxis,
+    largest_input_shape,
     make_window,
     per_axis,
     strided_geometry,
@@ -28,6 +29,7 @@ __all__ = [
     "add_aligned",
     "add_over_union",
     "add_rows",
+    "announce_sparse_conv",
     "check_features",
     "checked_indices",
     "from_dense",
@@ -35,6 +37,7 @@ __all__ = [
     "global_avg_pool",
     "global_max_pool",
     "join_aligned",
+    "largest_input_shape",
     "make_window",
     "pad_with_mean",
     "per_axis",

@@ -53,9 +53,16 @@ _SAMPLES = {
     "empty": _sample(strided_geometry, 0, (5, 5, 5), _HALVE, (4, 8)),
 }
 _conv = Op[Tensor]("sparse_conv")
+announce_sparse_conv = _conv.announce
 
 
-@_conv.define(_SAMPLES)
+def _variant(
+    features: Tensor, weight: Tensor, bias: object, geometry: Geometry, inverse: bool
+) -> str:
+    return "inverse" if inverse else geometry.kind
+
+
+@_conv.define(_SAMPLES, variant=_variant)
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool = False
 ) -> Tensor:

@@ -52,6 +52,12 @@ def strided_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
     return tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
 
 
+def largest_input_shape(out_shape: Sequence[int], window: Window) -> tuple[int, ...]:
+    """The largest shape that `strided_shape` takes to `out_shape`."""
+    axes = zip(out_shape, window.size, window.stride, window.padding, window.dilation, strict=True)
+    return tuple(n * s - 2 * p + d * (k - 1) for n, k, s, p, d in axes)
+
+
 def transposed_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
     """spconv's rule, which leaves dilation out."""
     axes = zip(shape, window.size, window.stride, window.padding, strict=True)
@@ -68,9 +74,7 @@ def submanifold_geometry(
     reach = tuple(k // 2 * d for k, d in zip(window.size, window.dilation, strict=True))
     centred = Window(window.size, (1,) * len(shape), reach, window.dilation)
     indices = checked_indices(indices, shape, batch_size)
-    geometry = Geometry("submanifold", centred, batch_size, tuple(shape), tuple(shape), indices)
-    geometry.out_indices = indices
-    return geometry
+    return Geometry("submanifold", centred, batch_size, tuple(shape), tuple(shape), indices)
 
 
 def strided_geometry(
@@ -115,9 +119,7 @@ def _resample(
             f"{list(window.size)}, stride {list(window.stride)}, padding {list(window.padding)} "
             f"and dilation {list(window.dilation)}; each size must be from 1 to {MAX_INDEX}"
         )
-    geometry = Geometry(kind, window, batch_size, tuple(shape), out_shape, indices)
-    geometry.out_indices = sparse_output_sites(geometry)
-    return geometry
+    return Geometry(kind, window, batch_size, tuple(shape), out_shape, indices, sparse_output_sites)
 
 
 def sample_indices(draw: Draw, rows: int, shape: Sequence[int], batch_size: int = 2) -> Tensor:
@@ -143,7 +145,7 @@ _SAMPLES = {
 _output_sites = Op[Tensor]("sparse_output_sites")
 
 
-@_output_sites.define(_SAMPLES, dtypes=[torch.int32])
+@_output_sites.define(_SAMPLES, dtypes=[torch.int32], variant=lambda _, geometry: geometry.kind)
 def sparse_output_sites(geometry: Geometry) -> Tensor:
     """The sorted sites that a strided or transposed geometry's inputs reach."""
     return _output_sites.dispatch(geometry.in_indices, geometry)

@@ -18,10 +18,16 @@ def _sample(
     return draw.floats((draw.raw_normal(channels, rows) * 4).round() / 4).t(), geometry
 
 
+def _distinct_sample(draw: Draw) -> tuple[Tensor, Geometry]:
+    sites = sample_indices(draw, 60, (7, 9)).cpu().unique(dim=0).flip(0).to(draw.device)
+    return draw.normal(len(sites), 8), strided_geometry(sites, (7, 9), 2, make_window(2, 3, 2, 1))
+
+
 _SAMPLES = {
     "overlapping": partial(_sample, 900, (9, 24, 21), make_window(3, 3, 2, 1), 19),
     "tiling": partial(_sample, 80, (12, 9), make_window(2, 2, 2), 32),
     "dilated": partial(_sample, 25, (31,), make_window(1, 3, 1, 2, 2), 1),
+    "distinct": _distinct_sample,
     "empty": partial(_sample, 0, (4, 4), make_window(2, 2, 2), 3),
 }
 _max_pool = Op[Tensor]("sparse_max_pool")

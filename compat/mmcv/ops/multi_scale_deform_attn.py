@@ -8,7 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops.checks import check_broadcasts, check_shape
-from compat._ops.deformable_attention import deformable_attention, sampling_locations
+from compat._ops.deformable_attention import (
+    announce_deformable_attention,
+    deformable_attention,
+    sampling_locations,
+)
 from compat.mmcv.ops._base import BaseModule
 from compat.mmcv.ops._renamed import renamed_keywords
 
@@ -95,6 +99,7 @@ class MultiScaleDeformableAttention(BaseModule):
         self.value_proj = nn.Linear(embed_dims, value_dims)
         self.output_proj = nn.Linear(value_dims, embed_dims)
         self.init_weights()
+        announce_deformable_attention()
 
     @torch.no_grad()
     def init_weights(self) -> None:

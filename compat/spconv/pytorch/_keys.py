@@ -1,5 +1,7 @@
 """What an `indice_key` stores, and the rules for using it again."""
 
+from functools import cached_property
+
 from torch import Tensor
 
 from compat._ops.sparse import Geometry, SiteSnapshot, Window
@@ -11,7 +13,10 @@ class IndiceData:
     def __init__(self, geometry: Geometry, indices: Tensor) -> None:
         self._geometry = geometry
         self._inputs = SiteSnapshot(geometry.in_indices, indices)
-        self._outputs = self._inputs if self.is_subm else SiteSnapshot(geometry.out_indices)
+
+    @cached_property
+    def _outputs(self) -> SiteSnapshot:
+        return self._inputs if self.is_subm else SiteSnapshot(self._geometry.out_indices)
 
     @property
     def is_subm(self) -> bool:

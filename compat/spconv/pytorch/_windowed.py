@@ -65,8 +65,10 @@ class WindowedModule(SparseModule):
             self.ndim, self.kernel_size, self.stride, self.padding, self.dilation
         )
 
-    def _place(self, input: SparseConvTensor, build: Build) -> tuple[Geometry, SparseConvTensor]:
-        """This layer's geometry, and its output, which still has the input's features."""
+    def _run(
+        self, input: SparseConvTensor, build: Build, compute: Callable[[Geometry], Tensor]
+    ) -> SparseConvTensor:
+        """The output's sites are read last, since a vendor's kernel finds them as it computes."""
         key, window, extent = self.indice_key, self._window(), input._extent()
         stored = input.find_indice_pair(key)
         if stored is not None and not self.subm:
@@ -77,13 +79,13 @@ class WindowedModule(SparseModule):
         if stored is None or not serves_submanifold(key, stored, window, input.indices, *extent):
             geometry = build(sparse.private_indices(input.indices), *extent, window)
             stored = IndiceData(geometry, input.indices)
-        output = input.shadow_copy()
+        output = input.replace_feature(compute(stored._geometry))
         output.indices = sparse.plain_indices(input.indices) if self.subm else stored.out_indices
         output.spatial_shape = stored.out_spatial_shape
         output.indice_dict = dict(input.indice_dict)
         if key is not None:
             output.indice_dict[key] = stored
-        return stored._geometry, output
+        return output
 
 
 def _supply_voxel_count(module: object, state: dict[str, Any], prefix: str, *_: object) -> None:

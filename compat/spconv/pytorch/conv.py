@@ -71,6 +71,7 @@ class SparseConvolution(WindowedModule):
         if record_voxel_count and not subm and not inverse:
             self._add_voxel_count(device)
         self.reset_parameters()
+        sparse.announce_sparse_conv()
 
     def reset_parameters(self) -> None:
         """Uniform within 1 / sqrt(fan in), drawn as spconv draws them from the same seed."""
@@ -89,20 +90,20 @@ class SparseConvolution(WindowedModule):
         check_sparse(type(self).__name__, input)
         weight: Tensor = self.weight
         if self.conv1x1:
-            geometry, output = self._place_pointwise(input)
             # spconv reads this weight's memory as [in, out], and checkpoints were trained so.
             weight = weight.reshape(weight.shape[::-1]).transpose(0, -1)
-        elif self.inverse:
-            geometry, output = self._place_inverse(input)
+        inverse = self.inverse and not self.conv1x1
+        convolve = partial(sparse.sparse_conv, input.features, weight, self.bias, inverse=inverse)
+        if self.conv1x1 or self.inverse:
+            geometry, output = (self._place_inverse if inverse else self._place_pointwise)(input)
+            output._features = convolve(geometry)
         elif self.subm:
-            geometry, output = self._place(input, sparse.submanifold_geometry)
+            output = self._run(input, sparse.submanifold_geometry, convolve)
         elif self.transposed:
             build = partial(sparse.transposed_geometry, output_padding=self.output_padding)
-            geometry, output = self._place(input, build)
+            output = self._run(input, build, convolve)
         else:
-            geometry, output = self._place(input, sparse.strided_geometry)
-        inverse = self.inverse and not self.conv1x1
-        output._features = sparse.sparse_conv(input.features, weight, self.bias, geometry, inverse)
+            output = self._run(input, sparse.strided_geometry, convolve)
         self._count_voxels(output)
         return output if add_input is None else output + add_input
 

@@ -1,5 +1,6 @@
 """Pooling over windows, and over whole samples."""
 
+from functools import partial
 from typing import ClassVar
 
 from torch import Tensor
@@ -36,8 +37,7 @@ class _Pool(WindowedModule):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         check_sparse(type(self).__name__, input)
         build = sparse.submanifold_geometry if self.subm else sparse.strided_geometry
-        geometry, output = self._place(input, build)
-        output._features = self._pool(input.features, geometry)
+        output = self._run(input, build, partial(self._pool, input.features))
         self._count_voxels(output)
         return output
 

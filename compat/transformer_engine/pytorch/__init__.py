@@ -1,5 +1,6 @@
 """Transformer Engine's PyTorch API."""
 
+from enum import Enum
 from typing import Any
 
 from compat.transformer_engine._missing import missing_names
@@ -41,6 +42,7 @@ __all__ = [
     "Linear",
     "RMSNorm",
     "RotaryPositionEmbedding",
+    "UserBufferQuantizationMode",
     "attention",
     "autocast",
     "checkpoint",
@@ -52,6 +54,7 @@ __all__ = [
     "fp8_model_init",
     "get_default_recipe",
     "initialize_ub",
+    "is_bf16_available",
     "is_fp8_available",
     "is_fp8_block_scaling_available",
     "is_mxfp8_available",
@@ -62,6 +65,15 @@ __all__ = [
     "quantized_model_init",
     "utils",
 ]
+
+
+class UserBufferQuantizationMode(Enum):
+    NONE = "none"
+    FP8 = "fp8"
+
+
+def is_bf16_available(return_reason: bool = False) -> Any:
+    return (True, "") if return_reason else True
 
 
 def initialize_ub(*args: Any, **kwargs: Any) -> None:
@@ -80,5 +92,8 @@ __getattr__ = missing_names(
     FusedMLAQUpProjRopeQuant GroupedLinear InferenceParams MXFP8Quantizer MXFP8Tensor
     ManualOffloadSynchronizer MultiheadAttention NVFP4Quantizer NVFP4Tensor QuantizedTensor
     QuantizedTensorStorage Quantizer TransformerLayer make_graphed_callables onnx_export
+    DelayedScalingRequest Float8BlockwiseQTensorStorage Float8TensorStorage HybridQuantizedTensor
+    HybridQuantizedTensorStorage HybridQuantizer IdentityQuantizer IdentityTensor
+    IdentityTensorStorage MXFP8TensorStorage NVFP4TensorStorage QuantizerRequest QuantizerRole
     """,
 )

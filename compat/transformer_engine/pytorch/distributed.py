@@ -9,7 +9,7 @@ import torch.utils.checkpoint
 from compat._ops.fp8 import History
 from compat._ops.linear import Fp8Plan
 from compat.transformer_engine._missing import missing_names, refuse
-from compat.transformer_engine.pytorch._state import Planner, plan_from_autocast, state
+from compat.transformer_engine.pytorch._state import Context, Planner, plan_from_autocast, state
 
 __all__ = ["checkpoint"]
 
@@ -27,7 +27,7 @@ def checkpoint(
     if get_rng_state_tracker is not None:
         refuse("get_rng_state_tracker in checkpoint")
     plans: list[Fp8Plan | None] = []
-    has_run = False
+    has_run, contexts = False, state.contexts[-1:]
 
     def run(*inputs: Any, **keywords: Any) -> Any:
         nonlocal has_run
@@ -43,19 +43,22 @@ def checkpoint(
 
         planner: Planner = (lambda _: next(earlier)) if has_run else record
         has_run = True
-        with _planning(planner):
+        with _planning(planner, contexts):
             return function(*inputs, **keywords)
 
     return torch.utils.checkpoint.checkpoint(run, *args, use_reentrant=False, **kwargs)
 
 
 @contextmanager
-def _planning(planner: Planner) -> Iterator[None]:
+def _planning(planner: Planner, contexts: list[Context]) -> Iterator[None]:
+    """The function may also ask whether FP8 is on, and must hear the same both times."""
+    before, state.contexts = state.contexts, [*state.contexts, *contexts]
     state.planners.append(planner)
     try:
         yield
     finally:
         state.planners.remove(planner)
+        state.contexts = before
 
 
 __getattr__ = missing_names(__name__, "CudaRNGStatesTracker")

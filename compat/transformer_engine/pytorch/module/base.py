@@ -152,7 +152,9 @@ class TransformerEngineBaseModule(ExtraStateModule):
         return linear(x, joined(weights), bias, self._plan(matmul), parallel, main_grad)
 
     def _results(self, output: Tensor, bias: Tensor, normed: Tensor | None = None) -> Any:
-        extras = [bias.to(output)] if self.return_bias else []
+        extras = []
+        if self.return_bias:
+            extras.append(bias.to(output.dtype) if self.use_bias else output.new_empty(0))
         if normed is not None and self.return_layernorm_output:
             extras.append(normed)
         return (output, *extras) if extras else output

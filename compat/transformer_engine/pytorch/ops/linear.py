@@ -63,6 +63,10 @@ class Linear(FusedOperation):
     def bias(self) -> nn.Parameter | None:
         return cast("Bias", self.basic_ops[1]).bias if self._has_bias else None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name == "bias" and value is None and not self._has_bias):
+            super().__setattr__(name, value)
+
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         if name == "bias" and not self._has_bias:
             raise ValueError("this Linear was built with bias=False")

@@ -1,0 +1,58 @@
+"""Another project's package, which a backend calls."""
+
+import logging
+import sys
+from functools import cached_property
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+_log = logging.getLogger("compat")
+
+
+class Library:
+    """The package `name`, imported on first use with its `submodules`. A failure is its `reason`.
+
+    One that `loads_early` changes torch as it loads, so it is loaded when a layer that needs it is
+    built, and that is logged.
+    """
+
+    def __init__(self, name: str, *submodules: str, loads_early: bool = False) -> None:
+        self.name, self.loads_early = name, loads_early
+        self._submodules = submodules
+        self._modules: dict[str, ModuleType] = {}
+
+    def __getitem__(self, submodule: str) -> Any:
+        """A submodule, or with "" the package."""
+        if self.reason:
+            raise ImportError(self.reason)
+        return self._modules[submodule]
+
+    def load(self) -> bool:
+        return self.reason is None
+
+    @cached_property
+    def reason(self) -> str | None:
+        is_new = sys.modules.get(self.name) is None
+        if is_new and (self.name in sys.modules or find_spec(self.name) is None):
+            return f"{self.name} is not installed"
+        try:
+            package = import_module(self.name)
+            if package.__name__.startswith("compat."):
+                return f"{self.name} is compat's own"
+            parts = {part: import_module(f"{self.name}.{part}") for part in self._submodules}
+        except Exception as error:  # A broken install can raise anything.
+            return f"{self.name} fails to import ({type(error).__name__}: {error})"
+        self._modules = {"": package, **parts}
+        if is_new and self.loads_early:
+            _log.warning("compat has imported %s, which makes torch.cuda mean the NPU", self.name)
+        return None
+
+    @property
+    def version(self) -> str | None:
+        if self.reason:
+            return None
+        for distribution in metadata.packages_distributions().get(self.name, []):
+            return metadata.version(distribution)
+        return getattr(self[""], "__version__", None)

@@ -1,0 +1,53 @@
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compat.backends.ascend import backend
+from compat.backends.ascend._libraries import lacking, torch_npu, unfit
+
+# `npu_fast_gelu` is x sigmoid(1.702 x), despite its name.
+_CALLS = {
+    ("gelu", False): "npu_gelu",
+    ("gelu", True): "npu_geglu",
+    ("qgelu", False): "npu_fast_gelu",
+    ("qgelu", True): "npu_fast_gelu",
+    ("silu", True): "npu_swiglu",
+}
+
+
+def _declines(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Iterator[str]:
+    yield from unfit(x)
+    if (function, gated) in _CALLS:
+        yield from lacking(_CALLS[function, gated])
+
+
+@backend.kernel("activation", declines=_declines, needs=torch_npu)
+def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
+    # A square can overflow float16 before the gate brings it back.
+    if x.dtype != dtype or (gated and function == "srelu" and dtype == torch.float16):
+        x = x.float()
+    y: Tensor
+    if not gated:
+        y = _plain(x, function)
+    elif function == "gelu":  # The tanh form, on the first half. By default it takes the second.
+        y = torch_npu[""].npu_geglu(x, -1, 1, True)[0]
+    elif function == "silu":
+        y = torch_npu[""].npu_swiglu(x.contiguous(), -1)
+    else:
+        a, b = x.chunk(2, 1)
+        y = _plain(a, function) * b
+    return y.to(dtype)
+
+
+def _plain(x: Tensor, function: str) -> Tensor:
+    y: Tensor
+    if function == "gelu":
+        y = torch_npu[""].npu_gelu(x, approximate="tanh")
+    elif function == "qgelu":
+        y = torch_npu[""].npu_fast_gelu(x)
+    elif function == "srelu":
+        y = x.relu().square()
+    else:
+        y = getattr(torch.nn.functional, function)(x)
+    return y

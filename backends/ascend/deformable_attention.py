@@ -1,0 +1,50 @@
+"""The vendor takes 8 heads of 256 channels and 64 samples, so a larger call is cut to fit."""
+
+import torch
+from torch import Tensor
+
+from compat.backends._layout import (
+    added,
+    joined,
+    padded_to,
+    pieces,
+    trimmed_to,
+    with_dense_gradient,
+)
+from compat.backends.ascend import backend
+from compat.backends.ascend._libraries import mx_driving, unfit
+
+_HEADS, _DEPTH, _SAMPLES = 8, 256, 64
+
+
+@backend.kernel("deformable_attention", declines=unfit, needs=mx_driving, limits="no empty tensor")
+def deformable_attention(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    dtype, depth = value.dtype, value.shape[3]
+    # The vendor would round the locations to the value's dtype.
+    all_half = dtype == locations.dtype == weights.dtype == torch.float16
+    if not (all_half and weights.shape[3] * weights.shape[4] <= _SAMPLES):
+        value, locations, weights = value.float(), locations.float(), weights.float()
+    locations = locations.nan_to_num(-2, -2, -2)  # Outside every level.
+    by_heads = [pieces(tensor, _HEADS, 2) for tensor in (padded_to(8, value), locations, weights)]
+    outputs = [
+        joined([_attend(part, shapes, starts, *samples) for part in pieces(heads, _DEPTH, 3)], 3)
+        for heads, *samples in zip(*by_heads, strict=True)
+    ]
+    return trimmed_to(depth, joined(outputs, 2)).flatten(2).to(dtype)
+
+
+def _attend(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    value, outputs = value.contiguous(), []
+    tables = [pieces(table, _SAMPLES, 0) for table in (shapes, starts)]
+    by_levels = [pieces(tensor, _SAMPLES, 3) for tensor in (locations, weights)]
+    for sizes, firsts, *samples in zip(*tables, *by_levels, strict=True):
+        by_points = [pieces(tensor, _SAMPLES // len(sizes), 4) for tensor in samples]
+        for part in zip(*by_points, strict=True):
+            arguments = [tensor.contiguous() for tensor in (sizes, firsts, *part)]
+            output = mx_driving[""].multi_scale_deformable_attn(value, *arguments)
+            outputs.append(with_dense_gradient(output))
+    return added(outputs).reshape(*weights.shape[:3], value.shape[3])

@@ -1,0 +1,14 @@
+"""The installed spconv, mmcv and Transformer Engine, with our row order and our corrections."""
+
+from compat.backends import Backend
+from compat.backends.upstream._libraries import probe
+
+backend = Backend(
+    "upstream",
+    devices=["cuda"],
+    forced_devices=["cpu"],
+    probe=probe,
+    priority=300,
+    tested="spconv's CPU build was run; its GPU calls, and mmcv's and Transformer Engine's, were "
+    "held to their signatures over stand-ins; never run on a GPU",
+)

@@ -1,0 +1,117 @@
+"""spconv's tables for a geometry. spconv sees each site once, and numbers its outputs at will."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from compat.backends.geometry import Geometry, first_rows, reaches_any_output, site_keys
+from compat.backends.upstream._libraries import spconv
+
+
+@dataclass(eq=False)
+class Pairs:
+    """`parts` is what spconv returned. Our output row `i` is its `order[i]`, if they differ."""
+
+    parts: tuple[Any, ...]
+    order: Tensor | None
+
+    @cached_property
+    def rank(self) -> Tensor:
+        assert self.order is not None
+        places = torch.arange(len(self.order), device=self.order.device)
+        return torch.empty_like(places).index_copy_(0, self.order, places)
+
+
+class Tables:
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        self._pairs: dict[tuple[bool, bool], Pairs] = {}
+
+    @cached_property
+    def repeats(self) -> tuple[Tensor, Tensor] | None:
+        return first_rows(self.geometry)
+
+    @cached_property
+    def has_outputs(self) -> bool:
+        return reaches_any_output(self.geometry)
+
+    def pairs(self, implicit: bool, training: bool = True) -> Pairs:
+        """For implicit GEMM or the native algorithm. Only a submanifold has a lighter form."""
+        light = implicit and not training and self.geometry.kind == "submanifold"
+        key = (implicit, light and (implicit, False) not in self._pairs)
+        if key not in self._pairs:
+            self._pairs[key] = self._build(*key)
+        return self._pairs[key]
+
+    def _build(self, implicit: bool, light: bool) -> Pairs:
+        geometry, window, ops = self.geometry, self.geometry.window, spconv["pytorch.ops"]
+        indices = geometry.in_indices
+        if self.repeats is not None:
+            indices = indices.index_select(0, self.repeats[0])
+        sizes = [
+            list(part) for part in (window.size, window.stride, window.padding, window.dilation)
+        ]
+        subm, transposed = geometry.kind == "submanifold", geometry.kind == "transposed"
+        extra = [0] * len(window.size)
+        if transposed:
+            plain = ops.get_deconv_output_size(list(geometry.in_shape), *sizes, extra)
+            extra = [have - made for have, made in zip(geometry.out_shape, plain, strict=True)]
+        algorithms = spconv["core"].ConvAlgo
+        algorithm = algorithms.MaskImplicitGemm if implicit else algorithms.Native
+        where = indices, geometry.batch_size, list(geometry.in_shape), algorithm
+        with safely_on(indices.device):
+            if implicit:
+                build = ops.get_indice_pairs_implicit_gemm
+                parts = build(*where, *sizes, extra, subm, transposed, not light)
+            else:
+                parts = ops.get_indice_pairs(*where, *sizes, extra, subm, transposed)
+        if subm:
+            return Pairs(parts, None)
+        order = site_keys(parts[0].unbind(1), (geometry.batch_size, *geometry.out_shape)).argsort()
+        geometry.out_indices = parts[0].index_select(0, order)
+        return Pairs(parts, order)
+
+
+def tables_of(geometry: Geometry) -> Tables:
+    return geometry.tables("upstream", Tables)
+
+
+def prefers_implicit_gemm(geometry: Geometry) -> bool:
+    """spconv's own choice."""
+    return geometry.in_indices.device.type == "cuda" and geometry.window.volume <= 32
+
+
+def unfit_geometry(geometry: Geometry) -> Iterator[str]:
+    rows, device = len(geometry.in_indices), geometry.in_indices.device
+    cells = geometry.batch_size * max(map(math.prod, (geometry.in_shape, geometry.out_shape)))
+    if device.type == "cuda" and spconv["cppconstants"].CPU_ONLY_BUILD:
+        yield "this spconv was built without CUDA"
+    elif len(geometry.in_shape) > 4:
+        yield "spconv takes at most four axes"
+    elif cells >= 2**31 or 2 * rows * geometry.window.volume >= 2**31:
+        yield "spconv's 32-bit keys would overflow on this batch of grids"
+    elif rows == 0 or not tables_of(geometry).has_outputs:
+        yield "the input or the output has no rows"
+
+
+@contextmanager
+def safely_on(device: torch.device) -> Iterator[None]:
+    """spconv uses the current GPU. On a CPU its threads race, and it asks for a CUDA stream."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            yield
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with patch.object(spconv["pytorch.ops"], "get_current_stream", lambda: 0):
+            yield
+    finally:
+        torch.set_num_threads(threads)

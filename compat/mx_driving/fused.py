@@ -1,0 +1,13 @@
+"""The older path to deformable attention."""
+
+from compat.mx_driving import (
+    MultiScaleDeformableAttnFunction,
+    multi_scale_deformable_attn,
+    npu_multi_scale_deformable_attn_function,
+)
+
+__all__ = [
+    "MultiScaleDeformableAttnFunction",
+    "multi_scale_deformable_attn",
+    "npu_multi_scale_deformable_attn_function",
+]

@@ -1,0 +1,96 @@
+import copy
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compat.mx_driving.modules.sparse_structure import SparseConvTensor
+
+__all__ = ["RemoveGrid", "SparseConvTensor", "SparseModule", "SparseSequential", "ToDense"]
+
+
+class SparseModule(nn.Module):
+    """`SparseSequential` gives a subclass the whole sparse tensor, not only its features."""
+
+
+class SparseSequential(SparseModule):
+    """Runs modules in turn. A plain module replaces its input's `features` in place."""
+
+    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
+        super().__init__()
+        is_mapping = len(args) == 1 and isinstance(args[0], OrderedDict)
+        for key, module in args[0].items() if is_mapping else enumerate(args):
+            self.add_module(str(key), module)
+        for name, module in kwargs.items():
+            if name in self._modules:
+                raise ValueError(f"there is already a module named {name!r}")
+            self.add_module(name, module)
+        self._sparity_dict: dict[str, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules.values())
+
+    def __getitem__(self, idx: int) -> Any:
+        return list(self)[idx]
+
+    @property
+    def sparity_dict(self) -> dict[str, float]:
+        """The `sparity` of each sparse module's last input."""
+        return self._sparity_dict
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        if name is None and str(len(self)) in self._modules:
+            raise KeyError(f"there is already a module named '{len(self)}'")
+        self.add_module(str(len(self)) if name is None else name, module)
+
+    def forward(self, input_: Any) -> Any:
+        for name, module in zip(self._modules, self, strict=True):
+            if not isinstance(input_, SparseConvTensor):
+                input_ = module(input_)
+            elif isinstance(module, SparseModule):
+                self._sparity_dict[name] = input_.sparity
+                input_ = module(input_)
+            else:
+                input_.features = module(input_.features)
+        return input_
+
+    def fused(self) -> "SparseSequential":
+        """For inference: each batch norm that follows a convolution is folded into a copy of it."""
+        from compat.mx_driving.modules.sparse_conv import SparseConvolution  # It imports this one.
+
+        layers: list[nn.Module] = []
+        for module in self:
+            foldable = isinstance(module, nn.BatchNorm1d) and module.track_running_stats
+            if foldable and layers and isinstance(layers[-1], SparseConvolution):
+                layers[-1] = _folded(layers[-1], module)
+            else:
+                layers.append(module)
+        return SparseSequential(*layers)
+
+
+@torch.no_grad()
+def _folded(conv: Any, norm: Any) -> Any:
+    folded = copy.deepcopy(conv)
+    statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+    weight, folded.bias = nn.utils.fuse_conv_bn_weights(
+        conv.weight.movedim(-1, 0), conv.bias, *statistics
+    )
+    folded.weight.copy_(weight.movedim(0, -1))
+    folded.fused_bn = True
+    return folded
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x

@@ -1,0 +1,21 @@
+"""The older path to the sparse classes."""
+
+from compat.mx_driving import (
+    SparseConv3d,
+    SparseConvolution,
+    SparseConvTensor,
+    SparseInverseConv3d,
+    SparseModule,
+    SparseSequential,
+    SubMConv3d,
+)
+
+__all__ = [
+    "SparseConv3d",
+    "SparseConvTensor",
+    "SparseConvolution",
+    "SparseInverseConv3d",
+    "SparseModule",
+    "SparseSequential",
+    "SubMConv3d",
+]

@@ -1,0 +1,104 @@
+"""`upstream` over spconv's real CPU build."""
+
+import copy
+import inspect
+from unittest.mock import patch
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import compat
+import compat.spconv.pytorch as ours
+
+pytestmark = [pytest.mark.oracle("spconv"), pytest.mark.only_backend("upstream")]
+
+
+def unet():
+    return ours.SparseSequential(
+        ours.SubMConv3d(3, 6, 3, indice_key="fine"),
+        ours.SparseConv3d(6, 8, 3, 2, 1, indice_key="down"),
+        ours.SubMConv3d(8, 8, (3, 1, 3), dilation=(2, 1, 1)),
+        ours.SparseMaxPool3d(2, indice_key="pool"),
+        ours.SparseConv3d(8, 8, 1, 2, indice_key="thin"),
+        ours.SparseInverseConv3d(8, 5, 1, "thin"),
+    )
+
+
+def run(model, sites):
+    features = torch.arange(len(sites) * 3.0).sin().view(-1, 3).requires_grad_()
+    output = model(ours.SparseConvTensor(features, sites, [12, 13, 14], 2))
+    grads = torch.autograd.grad(output.features.square().sum(), [features, *model.parameters()])
+    return output.indices, output.features, grads
+
+
+def assert_like_the_reference(model, rows=3000):
+    sites = torch.stack([torch.randint(n, (rows,)) for n in (2, 12, 13, 14)], 1).int()
+    with compat.trace() as trace:
+        actual = run(model, sites)
+    with compat.use_backend("reference"):
+        expected = run(copy.deepcopy(model), sites)
+    assert {call.backend for call in trace.calls} == {"upstream"}
+    assert_close(actual, expected, rtol=1e-4, atol=1e-3)
+
+
+def test_it_has_our_rows_and_numbers_on_any_threads(backend):
+    torch.set_num_threads(2)
+    model = unet()
+    model.add(ours.SparseConvTranspose3d(5, 2, 3, 2, 1, dilation=2))
+    assert_like_the_reference(model)
+    assert torch.get_num_threads() == 2
+
+
+def test_it_is_not_chosen_on_a_cpu_unless_forced(backend):
+    with compat.use_backend(None), compat.trace() as trace:
+        run(unet(), torch.zeros(1, 4, dtype=torch.int32))
+    assert all("upstream" not in (call.backend, *call.declined) for call in trace.calls)
+
+
+def test_a_grid_whose_keys_overflow_is_declined(backend):
+    x = ours.SparseConvTensor(torch.ones(1, 1), torch.zeros(1, 4, dtype=torch.int32), [2048] * 3, 1)
+    with pytest.raises(compat.BackendError, match="keys would overflow"):
+        ours.SubMConv3d(1, 1, 3)(x)
+
+
+def test_the_gpu_path_passes_spconvs_tables_in_their_places(backend):
+    """Implicit GEMM needs CUDA. These stand-ins have its signatures, and use the CPU's pairs."""
+    from spconv.core import ConvAlgo
+    from spconv.pytorch import functional, ops
+
+    def tables(*args):
+        given = inspect.signature(real_tables).bind(*args).arguments
+        assert given.pop("algo") == ConvAlgo.MaskImplicitGemm
+        assert given.pop("is_train") is True
+        sites, pairs, _ = ops.get_indice_pairs(**given, algo=ConvAlgo.Native)
+        forward = torch.full((pairs.shape[1], len(sites)), -1)
+        backward = torch.full(pairs.shape[1:], -1)
+        for tap, (sources, targets) in enumerate(pairs.long().transpose(0, 1)):
+            present = sources >= 0
+            forward[tap, targets[present]] = sources[present]
+            backward[tap, sources[present]] = targets[present]
+        return sites, None, forward, backward, [forward], [backward], [forward], [backward], "masks"
+
+    def gemm(*args):
+        given = (
+            inspect.signature(functional.SparseImplicitGemmFunction.forward)
+            .bind(None, *args)
+            .arguments
+        )
+        for way in ("fwd", "bwd"):
+            assert given[f"pair_mask_{way}_splits"][0] is given[f"pair_{way}"]
+            assert given[f"mask_argsort_{way}_splits"][0] is given[f"pair_{way}"]
+        assert (given["masks"], given["is_train"], given["fp32_accum"]) == ("masks", True, True)
+        assert given["num_activate_out"] == given["pair_fwd"].shape[1]
+        rows = torch.nn.functional.pad(given["features"], (0, 0, 0, 1))[given["pair_fwd"]]
+        return torch.einsum("tri,oti->ro", rows, given["filters"].flatten(1, -2))
+
+    real_tables = ops.get_indice_pairs_implicit_gemm
+    model = ours.SparseSequential(*list(unet())[:3], ours.SparseInverseConv3d(8, 5, 3, "down"))
+    with (
+        patch.object(ops, "get_indice_pairs_implicit_gemm", tables),
+        patch.object(functional, "implicit_gemm", gemm),
+        patch("compat.backends.upstream.sparse.prefers_implicit_gemm", lambda _: True),
+    ):
+        assert_like_the_reference(model, rows=300)
