@@ -1,5 +1,6 @@
 # make demo [SCAN=FILE] [ARGS="--plot scan.png"]    run models on every backend here
 # make test [ARGS="-e cpu"]                         run the checks in tox.ini
+# make gpu, make npu [PYTHON=python]                test and time the accelerator, into reports/
 
 PYTHON ?= python3
 PIP := .venv/bin/python -m pip install --quiet
@@ -9,7 +10,7 @@ BUILD_INPUTS := Makefile setup.py setup.cfg pyproject.toml $(shell find csrc)
 override SCAN := $(value SCAN)
 export SCAN
 
-.PHONY: demo test
+.PHONY: demo test gpu npu
 
 demo: .venv/compat.stamp
 	@.venv/bin/compat demo $(ARGS) $${SCAN:+-- "$$SCAN"}
@@ -18,6 +19,21 @@ demo: .venv/compat.stamp
 test: .venv/tox.stamp
 	rm -rf build
 	.venv/bin/tox $(ARGS)
+
+# These install nothing: PYTHON must have pytest, hypothesis and a torch that fits the hardware.
+# Every step runs, so that one failure costs no figures.
+gpu: WORKLOADS := gpu
+gpu: DEVICE := cuda
+npu: WORKLOADS := vendor
+npu: DEVICE := npu
+gpu npu:
+	$(PYTHON) -c 'import compat, sys; sys.exit(None if compat.device().type == "$(DEVICE)" else "There is no $(DEVICE) device.")'
+	mkdir -p reports
+	status=0; \
+	$(PYTHON) -m compat bench $(WORKLOADS) --json > reports/$@-bench.json || status=1; \
+	$(PYTHON) -m compat verify --json > reports/$@-verify.json || status=1; \
+	$(PYTHON) -m pytest -q tests/accelerator/test_models.py || status=1; \
+	exit $$status
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv

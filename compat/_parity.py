@@ -27,7 +27,10 @@ class Case:
 
 
 def all_cases(device: torch.device, forced: bool = False) -> list[Case]:
-    """Every op, backend, dtype and sample that may run on this device."""
+    """Every op, backend, dtype and sample that may run on this device.
+
+    Samples named "special" hold the FP8 bytes of NaN and infinity, which are a vendor's to choose.
+    """
     return [
         Case(op, sample, name, dtype, str(device))
         for op in all_ops().values()
@@ -36,6 +39,7 @@ def all_cases(device: torch.device, forced: bool = False) -> list[Case]:
         for dtype in op.dtypes
         if dtype != torch.float64 or device.type != "npu"
         for sample in op.samples
+        if not (sample.startswith("special") and backend.kernels[op.name].needs)
     ]
 
 

@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ import torch
 from matplotlib.image import imread
 
 from compat.backends import Backend
-from compat.cli import _measure, _workloads
+from compat.cli import _measure, _support, _workloads
 from compat.dispatch import backends
+from compat.dispatch._op import _find_candidates
 
 
 @pytest.fixture
@@ -64,7 +66,10 @@ def test_info_gives_reasons_as_text(cli, add_backend):
 
 
 @pytest.mark.parametrize("workload", ["sparse", "attention", "scheduler", "transformer"])
-def test_demo_reports_a_real_error_for_each_backend(cli, small_scan, backend, workload):
+def test_demo_reports_a_real_error_for_each_backend(
+    cli, small_scan, backend, workload, monkeypatch
+):
+    monkeypatch.setattr("compat.cli._workloads.attention.LEVELS", [(18, 14), (8, 6)])
     status, out, _ = cli("demo", small_scan, "--only", workload)
     (error,) = re.findall(rf"^ +{backend} +cpu +[\d.,]+ [mu]s +(\S+)", out, re.MULTILINE)
     assert status == 0
@@ -158,6 +163,46 @@ def test_bench_sets_the_transformer_ops_beside_eager_torch(cli, monkeypatch):
     report = json.loads(cli("bench", "transformer", "--json", "--repeats", 1).out)
     contests = report["workloads"]["transformer"]["contests"]
     assert [len(contest["contestants"]) for contest in contests] == [2] * 4 + [3] * 3
+
+
+@pytest.mark.oracle("mmcv")
+@pytest.mark.only_backend("cpu")
+def test_the_gpu_benchmark_runs_whole_where_its_peers_are_missing(
+    cli, backend, small_scan, monkeypatch
+):
+    sizes = {
+        "gpu.DEVICE": "cpu",
+        "gpu.BATCH": 2,
+        "attention.LEVELS": [(9, 7)],
+        "transformer.TOKENS": 2,
+    }
+    for name, value in sizes.items():
+        monkeypatch.setattr(f"compat.cli._workloads.{name}", value)
+    monkeypatch.setattr("compat.cli._lidar.backbones.NAMES", ["VoxelBackBone8x"])
+    printed = cli("bench", "gpu", "--json", "--repeats", 1, "--scan", small_scan).out
+    report = json.loads(printed)["workloads"]["gpu"]
+    assert len(report["contests"]) == 7
+    assert "grid_sample" in [each["name"] for each in report["contests"][2]["contestants"]]
+    assert any("Liger-Kernel is left out" in note for note in report["notes"])
+
+
+@pytest.mark.only_backend("cpu")
+def test_verify_passes_here_and_fails_on_a_wrong_kernel(cli, backend, add_backend):
+    status, out, _ = cli("verify", "--op", "fp8_dequantize")
+    assert (status, out.splitlines()[-1]) == (0, "6 cases passed, and 0 failed.")
+    wrong = Backend("wrong", devices=["cpu"])
+    wrong.kernel("fp8_dequantize")(lambda data, *_: data.float())
+    add_backend(wrong)
+    _find_candidates.cache_clear()
+    status, out, _ = cli("verify", "--op", "fp8_dequantize", "--backend", "wrong")
+    _find_candidates.cache_clear()
+    assert (status, out.splitlines()[-1]) == (1, "0 cases passed, and 3 failed.")
+    assert "unknown op 'nothing'" in cli("verify", "--op", "nothing").err
+
+
+def test_the_support_table_is_current():
+    page = Path(__file__).parents[2] / "docs" / "support.md"
+    assert page.read_text() == _support.markdown() + "\n", "see the page's first line"
 
 
 def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):

@@ -7,7 +7,7 @@ from torch import Tensor
 from compat._ops.sparse.geometry import make_window, sample_indices, strided_geometry
 from compat._ops.sparse.sites import check_features
 from compat.backends.geometry import Geometry, Window
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Op, Samples
 
 
 def _sample(
@@ -23,7 +23,7 @@ def _distinct_sample(draw: Draw) -> tuple[Tensor, Geometry]:
     return draw.normal(len(sites), 8), strided_geometry(sites, (7, 9), 2, make_window(2, 3, 2, 1))
 
 
-_SAMPLES = {
+_SAMPLES: Samples = {
     "overlapping": partial(_sample, 900, (9, 24, 21), make_window(3, 3, 2, 1), 19),
     "tiling": partial(_sample, 80, (12, 9), make_window(2, 2, 2), 32),
     "dilated": partial(_sample, 25, (31,), make_window(1, 3, 1, 2, 2), 1),

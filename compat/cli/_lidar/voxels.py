@@ -48,6 +48,7 @@ class Scan:
     features: Tensor
     indices: Tensor
     description: tuple[str, ...] = ()
+    samples: int = 1
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Scan":
         features, indices = self.features.to(device, dtype), self.indices.to(device)
@@ -56,7 +57,7 @@ class Scan:
     def sparse_tensor(self, library: ModuleType) -> Any:
         x, y, z = self.settings.grid.cells
         # The backbones' strides are made for one more layer of z than the grid has.
-        return library.SparseConvTensor(self.features, self.indices, [z + 1, y, x], 1)
+        return library.SparseConvTensor(self.features, self.indices, [z + 1, y, x], self.samples)
 
 
 def load_scan(path: Path | None, columns: int | None) -> Scan | None:

@@ -41,8 +41,8 @@ def bench(options: Options) -> Iterator[Contest | str]:
             passes = "forward and backward" if train else "forward"
             yield Contest(
                 f"Deformable attention, {part}, {inputs[2].shape[1]:,} queries, {passes}",
-                _step(ours, inputs, train),
-                {peer: _step(function, inputs, train)},
+                make_step(ours, inputs, train),
+                {peer: make_step(function, inputs, train)},
                 threads=1,
             )
 
@@ -63,7 +63,7 @@ def make_inputs(levels: list[tuple[int, int]], queries: int | None) -> list[Tens
     return [normal(1, sum(map(len, pixels)), HEADS, DEPTH), shapes, locations, weights]
 
 
-def _step(function: Callable[..., Tensor], inputs: list[Tensor], train: bool) -> Run:
+def make_step(function: Callable[..., Tensor], inputs: list[Tensor], train: bool) -> Run:
     leaves = [t.detach().requires_grad_(train and t.is_floating_point()) for t in inputs]
 
     def step() -> None:

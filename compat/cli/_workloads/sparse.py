@@ -63,7 +63,7 @@ def make_step(
 ) -> Callable[[], Tensor]:
     """A run of its own copy of the network, which leaves nothing allocated but its result."""
     device = scan.features.device
-    network = backbones.build(name, library).to(device).train(train)
+    network = backbones.build(name, library).to(device, scan.features.dtype).train(train)
     network.load_state_dict(weights)
     is_spconv_on_cpu = library is not ours and device.type == "cpu"
     if is_spconv_on_cpu:

@@ -70,7 +70,7 @@ def _fp8_contests(x: Tensor) -> Iterator[Contest]:
     layer = te.Linear(size, size, bias=False, params_dtype=x.dtype, device=x.device)
     weight = layer.get_parameter("weight")
     peers = {
-        f"plain {str(dtype).removeprefix('torch.')}": _step(
+        f"plain {str(dtype).removeprefix('torch.')}": make_step(
             functional.linear, [x.to(dtype), weight.to(dtype)]
         )
         for dtype in (torch.bfloat16, torch.float32)
@@ -78,7 +78,7 @@ def _fp8_contests(x: Tensor) -> Iterator[Contest]:
     for kind in (recipe.DelayedScaling, recipe.Float8CurrentScaling, recipe.MXFP8BlockScaling):
         forward = te.autocast(recipe=kind())(layer.forward)
         title = f"Linear {size} to {size} under {kind.__name__}, forward and backward"
-        yield Contest(title, _step(forward, [x], [weight]), peers, threads=1)
+        yield Contest(title, make_step(forward, [x], [weight]), peers, threads=1)
 
 
 def _contest(
@@ -86,20 +86,21 @@ def _contest(
 ) -> Contest:
     return Contest(
         f"{title}, {TOKENS:,} tokens, bfloat16, forward and backward",
-        _step(ours, inputs),
-        {name: _step(wrap(eager), inputs) for name, wrap in PEERS.items()},
+        make_step(ours, inputs),
+        {name: make_step(wrap(eager), inputs) for name, wrap in PEERS.items()},
         threads=1,
     )
 
 
-def _step(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], parameters: Sequence[Tensor] = ()
+def make_step(
+    function: Callable[..., Any], inputs: Sequence[Tensor], parameters: Sequence[Tensor] = ()
 ) -> Run:
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
 
     def step() -> None:
-        output = function(*leaves)
-        torch.autograd.grad(output, [*leaves, *parameters], output.detach())
+        result = function(*leaves)
+        outputs = result if isinstance(result, tuple) else (result,)
+        torch.autograd.grad(outputs, [*leaves, *parameters], [out.detach() for out in outputs])
 
     return step
 

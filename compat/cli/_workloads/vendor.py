@@ -33,7 +33,8 @@ def _torch_npu_contests() -> Iterator[Contest]:
     direct = partial(vendor.npu_rms_norm, x, norm.weight, norm.eps)
     yield Contest("RMSNorm, forward", partial(norm, x), {_PEER: direct})
     heads = x.view(1, tokens, transformer.HEADS, -1)
-    turn = heads, *[_normal(1, tokens, 1, heads.shape[3]) for _ in range(2)]
+    table = _normal(1, tokens, 1, heads.shape[3])
+    turn = heads, table.cos(), table.sin()
     direct = partial(vendor.npu_rotary_mul, *turn)
     yield Contest(
         "Rotary embedding, forward", partial(rotary.npu_rotary_mul, *turn), {_PEER: direct}

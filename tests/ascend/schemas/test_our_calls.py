@@ -1,0 +1,80 @@
+"""Our kernels' calls, against the real torch_npu's schemas and Meta kernels."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import compat
+from compat._ops import all_ops
+from compat._parity import Case, run
+from compat.backends.ascend._libraries import torch_npu as library
+from compat.dispatch import Draw, backends
+from compat.dispatch._compare import copied_to, tensors_among
+
+OPS, KERNELS = all_ops(), backends()["ascend"].kernels
+CASES = [
+    Case(op, sample, "ascend", dtype)
+    for op in OPS.values()
+    if op.name in KERNELS and KERNELS[op.name].needs is library
+    for sample in op.samples
+    for dtype in (torch.float16, torch.bfloat16, torch.float32)
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
+    monkeypatch.setattr("compat.backends.ascend.fp8.product_of", lambda device: "A5")
+    calls, kernel = [], KERNELS[case.op.name]
+    monkeypatch.setattr(case.op, "_run", lambda _, __, args: calls.append(args) or reference(*args))
+    reference = backends()["reference"].kernels[case.op.name].run
+    with torch.no_grad():
+        case.op.function(*case.op.samples[case.sample](Draw(case.dtype)))
+        args = copied_to("meta", calls[0])
+        reasons = list(kernel.declines(*args)) if kernel.declines else []
+        # The release that goes with this project's torch has every call.
+        assert torch.__version__ < "2.13" or set(reasons) <= {"a tensor is empty"}
+        if reasons:
+            pytest.skip(reasons[0])
+        assert layout(kernel.run(*args)) == layout(reference(*calls[0]))
+
+
+def layout(result):
+    tensors = tensors_among(result if isinstance(result, tuple) else [result])
+    return [(tensor.shape, tensor.dtype) for tensor in tensors.values()]
+
+
+class Called(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ops = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.ops.add(function)
+        return function(*args, **(kwargs or {}))
+
+
+def has_kernel(function, *keys):
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key) for key in keys)
+
+
+def stays_on_the_npu(function):
+    """An op that torch_npu lacks would run on the host."""
+    if function.is_view or has_kernel(function, "PrivateUse1"):
+        return True
+    if not has_kernel(function, "CPU"):  # It is made of other ops, on any device.
+        return True
+    if has_kernel(function, "CompositeExplicitAutograd", "CompositeImplicitAutograd"):
+        return True
+    # The default of a structured op only allocates, and calls its `out` form.
+    family = getattr(torch.ops.aten, function.overloadpacket.__name__.rstrip("_"))
+    forms = [getattr(family, name) for name in family.overloads() if "out" in name]
+    return any(has_kernel(form, "PrivateUse1") for form in forms)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_torch_npu_has_every_op_that_the_reference_uses(name):
+    op = OPS[name]
+    with Called() as called, compat.use_backend("reference"):
+        for sample in op.samples:
+            run(Case(op, sample, "reference", torch.float32))
+    assert sorted(str(function) for function in called.ops if not stays_on_the_npu(function)) == []

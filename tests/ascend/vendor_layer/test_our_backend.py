@@ -1,0 +1,71 @@
+"""Our backend and our facade, beside mx_driving's real Python layer."""
+
+import inspect
+
+import mx_driving
+import pytest
+import torch
+from torch.testing import assert_close
+
+import compat
+from compat._parity import all_cases, mismatches
+from compat.dispatch import backends
+
+KERNELS = backends()["ascend"].kernels
+CASES = [
+    case
+    for case in all_cases(compat.device())
+    if case.backend == "ascend" and KERNELS[case.op.name].needs.name == "mx_driving"
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*falls back")
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_parity_through_the_real_layer(case):
+    try:
+        assert list(mismatches(case)) == []
+    except compat.BackendError as error:
+        if "self-check" in str(error):
+            raise
+        pytest.skip(str(error))
+
+
+def unet(library, mode):
+    torch.manual_seed(0)
+    return library.SparseSequential(
+        library.SubMConv3d(4, 16, 3, indice_key="fine", mode=mode),
+        torch.nn.Tanh(),
+        library.SparseConv3d(16, 32, 3, 2, 1, indice_key="down", mode=mode),
+        library.SparseConv3d(32, 32, 1, indice_key="same", mode=mode),
+        library.SparseInverseConv3d(32, 16, 3, indice_key="down", mode=mode),
+        library.SubMConv3d(16, 8, 3, bias=False, indice_key="fine", mode=mode),
+    )
+
+
+@pytest.mark.parametrize("mode", ["mmcv", "spconv"])
+@pytest.mark.parametrize("place", ["cpu", "npu"])
+def test_a_model_written_for_ascend_gives_its_numbers_through_compat(mode, place, monkeypatch):
+    monkeypatch.setattr(torch.npu.conv, "allow_hf32", False)
+    models = {"theirs": unet(mx_driving, mode), "ours": unet(compat.mx_driving, mode)}
+    assert_close(models["ours"].state_dict(), models["theirs"].state_dict())
+    sites = (torch.rand(2, 5, 6, 7) < 0.3).nonzero().int()
+    features, results = torch.randn(len(sites), 4), []
+    for name, library, device in (
+        ("theirs", mx_driving, "npu"),
+        ("ours", compat.mx_driving, place),
+    ):
+        model = models[name].to(device)
+        x = library.SparseConvTensor(features.to(device), sites.to(device), [5, 6, 7], 2)
+        output = model(x).features
+        grads = torch.autograd.grad(output.square().sum(), [*model.parameters()])
+        results.append([tensor.cpu() for tensor in (output, *grads)])
+    assert_close(*results, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["SubMConv3d", "SparseInverseConv3d", "SparseConvTensor"])
+def test_signatures(name):
+    ours, theirs = (
+        [(p.name, p.default) for p in inspect.signature(getattr(library, name)).parameters.values()]
+        for library in (compat.mx_driving, mx_driving)
+    )
+    assert ours == theirs
