@@ -18,7 +18,7 @@ demo: .venv/compat.stamp
 # setuptools would put deleted modules from an old build/ into the wheel.
 test: .venv/tox.stamp
 	rm -rf build
-	.venv/bin/tox $(ARGS)
+	.venv/bin/tox run-parallel --parallel auto --parallel-no-spinner $(ARGS)
 
 # These install nothing: PYTHON must have pytest, hypothesis and a torch that fits the hardware.
 # Every step runs, so that one failure costs no figures.

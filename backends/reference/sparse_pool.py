@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._precision import widen
+from compat.backends._segments import raise_to_largest
 from compat.backends.geometry import Geometry
 from compat.backends.reference import backend
 from compat.backends.reference.sparse_tables import pairs_of
@@ -14,8 +15,7 @@ class _WindowMax(torch.autograd.Function):
 
     @staticmethod
     def forward(members: Tensor, windows: Tensor, rows: int) -> Tensor:
-        zeros = members.new_zeros(rows, members.shape[1])
-        return zeros.scatter_reduce_(0, windows[:, None].expand_as(members), members, "amax")
+        return raise_to_largest(members.new_zeros(rows, members.shape[1]), members, windows)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

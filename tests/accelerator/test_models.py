@@ -51,6 +51,13 @@ def test_a_sparse_unet_that_mixes_backends(like_the_cpu):
     )
 
 
+def test_global_pools(like_the_cpu):
+    make = cloud([7, 9, 8], 3)
+    for pool in (spconv.SparseGlobalMaxPool(), spconv.SparseGlobalAvgPool()):
+        model = spconv.SparseSequential(spconv.SubMConv3d(3, 5, 3), pool)
+        like_the_cpu(model, lambda model, place: model(make(place)))
+
+
 def test_deformable_attention(like_the_cpu):
     attention = MultiScaleDeformableAttention(40, 4, 2, 3, dropout=0)
     torch.nn.init.normal_(attention.attention_weights.weight, std=0.1)

@@ -1,11 +1,13 @@
 """Pooling over all the rows of each sample. A sample without rows gives zeros."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from compat._ops.sparse.sites import check_features, checked_indices
+from compat.backends._segments import raise_to_largest
 
 
 def global_avg_pool(
@@ -22,13 +24,13 @@ def global_max_pool(
     features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int
 ) -> Tensor:
     """As in `torch.max`, NaN wins, and the first of equal rows gets the gradient."""
-    samples = _samples(features, indices, shape, batch_size)[:, None].expand_as(features)
+    samples = _samples(features, indices, shape, batch_size)
     values, (rows, channels) = features.detach(), features.shape
-    largest = values.new_zeros(batch_size, channels)
-    largest.scatter_reduce_(0, samples, values, "amax", include_self=False)
-    wins = (values == largest.gather(0, samples)) | values.isnan()
-    candidates = torch.where(wins, torch.arange(rows, device=values.device)[:, None], rows)
-    winners = samples.new_full(largest.shape, rows).scatter_reduce_(0, samples, candidates, "amin")
+    largest = raise_to_largest(values.new_full((batch_size, channels), -math.inf), values, samples)
+    wins = (values == largest.index_select(0, samples)) | values.isnan()
+    # The first winner is the one with the most rows from itself to the end.
+    remaining = torch.where(wins, torch.arange(rows, 0, -1, device=values.device)[:, None], 0)
+    winners = rows - raise_to_largest(samples.new_zeros(largest.shape), remaining, samples)
     return torch.cat([features, features.new_zeros(1, channels)]).gather(0, winners)
 
 

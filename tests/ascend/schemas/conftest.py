@@ -19,7 +19,15 @@ import pytest
 import torch
 
 # The first of these defines every symbol.
-CANN_LIBRARIES = ("ascendcl", "hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel")
+CANN_LIBRARIES = (
+    "ascendcl",
+    "hccl",
+    "acl_op_compiler",
+    "ge_runner",
+    "graph",
+    "acl_tdt_channel",
+    "opapi",
+)
 
 
 def _build(folder, name, source=""):

@@ -33,6 +33,8 @@ def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
         reasons = list(kernel.declines(*args)) if kernel.declines else []
         # The release that goes with this project's torch has every call.
         assert torch.__version__ < "2.13" or set(reasons) <= {"a tensor is empty"}
+        if case.sample == "gated_gelu" and torch.__version__ < "2.8":
+            reasons.append("this release's Meta kernel of npu_geglu forgets to halve the axis")
         if reasons:
             pytest.skip(reasons[0])
         assert layout(kernel.run(*args)) == layout(reference(*calls[0]))
@@ -72,8 +74,9 @@ def stays_on_the_npu(function):
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_torch_npu_has_every_op_that_the_reference_uses(name):
+def test_torch_npu_has_every_op_that_the_reference_uses(name, monkeypatch):
     op = OPS[name]
+    monkeypatch.setattr("compat.backends._segments._WITHOUT_SCATTER_REDUCE", "cpu")
     with Called() as called, compat.use_backend("reference"):
         for sample in op.samples:
             run(Case(op, sample, "reference", torch.float32))
