@@ -29,8 +29,17 @@ def added(parts: Sequence[Tensor]) -> Tensor:
     return sum(parts[1:], parts[0])
 
 
-def with_dense_gradient(result: Tensor) -> Tensor:
-    """A vendor's backward kernel may read its gradient's memory without regard to strides."""
+def guarded(result: Tensor) -> Tensor:
+    """The result of a vendor's autograd function, whose backward then gets a safe gradient."""
     if result.requires_grad and not torch.compiler.is_compiling():
-        result.register_hook(lambda grad: grad if grad is None else grad.contiguous())
+        result.register_hook(_safe_gradient)
     return result
+
+
+def _safe_gradient(grad: Tensor | None) -> Tensor | None:
+    if grad is None:
+        return None
+    grad = grad.contiguous()  # The kernel may read it without regard to strides.
+    # `once_differentiable` refuses a second derivative only if this is set, and otherwise drops it.
+    needs_mark = torch.is_grad_enabled() and not grad.requires_grad
+    return grad.detach().requires_grad_() if needs_mark else grad

@@ -59,6 +59,12 @@ def _schema(function: Callable[..., Any]) -> str:
     return torch.library.infer_schema(function, mutates_args=())
 
 
+def outside_the_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """`torch.compiler.assume_constant_result`, without the second that importing dynamo takes."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """After a graph break, dynamo would go on to trace the function's own Python."""
     hidden = cache(partial(torch.compiler.disable, function))

@@ -9,7 +9,12 @@ from torch import Tensor
 
 from compat._ops import all_ops
 from compat.dispatch import Draw, Op, backends, use_backend
-from compat.dispatch._compare import Tolerance, differences, outputs_and_gradients
+from compat.dispatch._compare import (
+    Tolerance,
+    differences,
+    outputs_and_gradients,
+    results_of_two_calls,
+)
 
 
 @dataclass(frozen=True)
@@ -43,16 +48,20 @@ def all_cases(device: torch.device, forced: bool = False) -> list[Case]:
     ]
 
 
-def run(case: Case, *, widen: bool = False) -> dict[str, Tensor]:
+def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Tensor]:
     """The sample's outputs and input gradients, by name."""
     draw = Draw(case.dtype, case.device, seed=case.seed, widen=widen)
     with use_backend(case.backend):
-        return outputs_and_gradients(case.op.function, case.op.samples[case.sample](draw))
+        measure = results_of_two_calls if twice else outputs_and_gradients
+        return measure(case.op.function, case.op.samples[case.sample](draw))
 
 
 def mismatches(case: Case) -> Iterator[str]:
     """A line for each output or gradient that is outside the op's tolerance."""
-    actual = run(case)
-    expected = run(Case(case.op, case.sample, "reference", case.dtype, seed=case.seed), widen=True)
+    twice = case.device != "cpu"
+    actual = run(case, twice=twice)
+    expected = run(
+        Case(case.op, case.sample, "reference", case.dtype, seed=case.seed), widen=True, twice=twice
+    )
     ours = case.device == "cpu" and backends()[case.backend].kernels[case.op.name].needs is None
     yield from differences(actual, expected, Tolerance(case.op.tolerance, for_vendor=not ours))

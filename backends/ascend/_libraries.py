@@ -1,12 +1,14 @@
 """The vendor's two packages, and what every call of theirs requires."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from compat.backends import Library
+from compat.backends._library import outside_the_graph
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -29,14 +31,30 @@ def unfit(*args: Any) -> Iterator[str]:
         yield "a tensor is empty"
 
 
-def lacking(name: str, *keywords: str) -> Iterator[str]:
+@outside_the_graph
+def lacking(name: str, *keywords: str) -> tuple[str, ...]:
     """Older releases of torch_npu lack some calls, and some keywords of others."""
     if not hasattr(torch_npu[""], name):
-        yield f"this torch_npu has no {name}"
-    elif keywords and hasattr(torch.ops.npu, name):
-        known = [
-            argument.name for argument in getattr(torch.ops.npu, name).default._schema.arguments
-        ]
-        for keyword in keywords:
-            if keyword not in known:
-                yield f"this torch_npu's {name} has no {keyword}"
+        return (f"this torch_npu has no {name}",)
+    return _lacking_keywords(name, keywords) if keywords else ()
+
+
+@cache
+def _lacking_keywords(name: str, keywords: tuple[str, ...]) -> tuple[str, ...]:
+    if not hasattr(torch.ops.npu, name):
+        return ()
+    known = [argument.name for argument in getattr(torch.ops.npu, name).default._schema.arguments]
+    return tuple(f"this torch_npu's {name} has no {word}" for word in keywords if word not in known)
+
+
+def on_its_device(kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """mx_driving launches on the current device, wherever its tensors are."""
+
+    def run(*args: Any) -> Tensor:
+        npu, index = torch.npu, args[0].device.index  # type: ignore[attr-defined]
+        if index in (None, npu.current_device()):
+            return kernel(*args)
+        with npu.device(index):
+            return kernel(*args)
+
+    return run

@@ -5,19 +5,20 @@ from torch import Tensor
 
 from compat.backends._layout import (
     added,
+    guarded,
     joined,
     padded_to,
     pieces,
     trimmed_to,
-    with_dense_gradient,
 )
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import mx_driving, unfit
+from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
 
 _HEADS, _DEPTH, _SAMPLES = 8, 256, 64
 
 
 @backend.kernel("deformable_attention", declines=unfit, needs=mx_driving, limits="no empty tensor")
+@on_its_device
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:
@@ -46,5 +47,5 @@ def _attend(
         for part in zip(*by_points, strict=True):
             arguments = [tensor.contiguous() for tensor in (sizes, firsts, *part)]
             output = mx_driving[""].multi_scale_deformable_attn(value, *arguments)
-            outputs.append(with_dense_gradient(output))
+            outputs.append(guarded(output))
     return added(outputs).reshape(*weights.shape[:3], value.shape[3])

@@ -13,14 +13,14 @@ from torch import Tensor
 from compat.backends._devices import product_of
 from compat.backends._layout import (
     added,
+    guarded,
     joined,
     padded_to,
     pieces,
     trimmed_to,
-    with_dense_gradient,
 )
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import mx_driving, unfit
+from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
 from compat.backends.geometry import Geometry, first_rows, over_first_rows, reaches_any_output
 
 _MOST_SIDE, _MOST_CHANNELS, _MOST_CELLS = 3, 1024, 2**30
@@ -101,6 +101,7 @@ def _grid_overflows(geometry: Geometry) -> bool:
     limits="up to 3 axes and kernel sides of 3; no dilation, transposed layer or empty tensor; "
     "2^30 output cells in a batch; inverse layers on a 910 only",
 )
+@on_its_device
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:
@@ -143,7 +144,7 @@ def _cube(features: Tensor, indices: Tensor, taps: Tensor, tables: _Tables) -> T
         1,
         None,
     )
-    return with_dense_gradient(output)
+    return guarded(output)
 
 
 def _strided(features: Tensor, taps: Tensor, tables: _Tables) -> Tensor:
@@ -180,7 +181,7 @@ def _resample(features: Tensor, taps: Tensor, tables: _Tables) -> Tensor:
     if missing := 3 - len(window.size):
         sites = torch.cat([sites[:, :1], sites[:, 1 + missing :]], 1)
     geometry.out_indices = sites.contiguous()
-    return with_dense_gradient(output)
+    return guarded(output)
 
 
 def _inverse(features: Tensor, taps: Tensor, tables: _Tables) -> Tensor:
@@ -194,5 +195,5 @@ def _inverse(features: Tensor, taps: Tensor, tables: _Tables) -> Tensor:
         parts = pieces(features, _MOST_CHANNELS, 1), pieces(taps, _MOST_CHANNELS, 3)
         for rows, part in zip(*parts, strict=True):
             arguments = rows.contiguous(), part.contiguous(), *part.shape[3:], size, tables.pairs
-            outputs.append(with_dense_gradient(_calls().indice_inverse_conv(*arguments)))
+            outputs.append(guarded(_calls().indice_inverse_conv(*arguments)))
     return trimmed_to(channels, added(outputs))

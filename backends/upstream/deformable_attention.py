@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from compat.backends._layout import guarded
 from compat.backends._precision import working_dtype
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv, unfit_for_cuda_kernel
@@ -16,7 +17,7 @@ def _declines(value: Tensor, *others: Tensor) -> Iterator[str]:
         yield "this mmcv was built without CUDA"
     if value.shape[0] * others[-1].shape[1] * value.shape[2] * value.shape[3] >= 2**31:
         yield "the output is too large for 32-bit offsets"
-    if torch.are_deterministic_algorithms_enabled() and value.requires_grad:
+    if torch.are_deterministic_algorithms_enabled():
         yield "mmcv's backward is not deterministic"
 
 
@@ -30,7 +31,7 @@ def deformable_attention(
     wide = working_dtype(value.dtype)
     tensors = value.to(wide), shapes.long(), starts.long(), locations.to(wide), weights.to(wide)
     output: Tensor = _Attention.apply(*map(Tensor.contiguous, tensors))  # type: ignore[no-untyped-call]
-    return output.to(value.dtype)
+    return guarded(output).to(value.dtype)
 
 
 class _Attention(torch.autograd.Function):

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from compat.backends._layout import guarded
 from compat.backends._precision import widen
 from compat.backends.geometry import Geometry, over_first_rows
 from compat.backends.upstream import backend
@@ -61,9 +62,9 @@ def sparse_conv(
     def convolve(rows: Tensor, count: int) -> Tensor:
         arguments = rows.contiguous(), weight.contiguous(), pairs, count, inverse, subm
         if implicit:
-            return _implicit_gemm(*arguments, training)
+            return guarded(_implicit_gemm(*arguments, training))
         output: Tensor = _NativeConvolution.apply(*arguments)  # type: ignore[no-untyped-call]
-        return output
+        return guarded(output)
 
     sites = len(geometry.in_indices if repeats is None else repeats[0])
     if subm:
@@ -144,7 +145,7 @@ def _pool_declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     pairs = tables_of(geometry).pairs(implicit=False)
     output = _MaxPool.apply(widen(features).contiguous(), pairs)  # type: ignore[no-untyped-call]
-    return _in_our_order(output, pairs).to(features.dtype)
+    return _in_our_order(guarded(output), pairs).to(features.dtype)
 
 
 class _MaxPool(torch.autograd.Function):
@@ -154,7 +155,7 @@ class _MaxPool(torch.autograd.Function):
         with safely_on(features.device):
             output = spconv["pytorch.ops"].indice_maxpool(features, *ctx.tables, len(sites))
         ctx.save_for_backward(features, output)
-        return output
+        return guarded(output)
 
     @staticmethod
     @once_differentiable

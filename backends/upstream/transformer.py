@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from compat.backends._layout import guarded
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import transformer_engine, unfit_for_cuda_kernel
 
@@ -44,7 +45,7 @@ def _in_one_dtype(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
 )
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     y: Tensor = _Norm.apply(eps, *_in_one_dtype(dtype, x, gamma))  # type: ignore[no-untyped-call]
-    return y.to(dtype)
+    return guarded(y).to(dtype)
 
 
 @backend.kernel(
@@ -53,7 +54,7 @@ def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     tensors = _in_one_dtype(dtype, x, gamma, bias)
     y: Tensor = _Norm.apply(eps, *tensors)  # type: ignore[no-untyped-call]
-    return y.to(dtype)
+    return guarded(y).to(dtype)
 
 
 class _Norm(torch.autograd.Function):
@@ -90,7 +91,7 @@ def _activation_declines(x: Tensor, function: str, gated: bool, _: object) -> It
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     name = _GATED[function] if gated else function
     y: Tensor = _Activation.apply(name, *_in_one_dtype(dtype, x))  # type: ignore[no-untyped-call]
-    return y.to(dtype)
+    return guarded(y).to(dtype)
 
 
 class _Activation(torch.autograd.Function):

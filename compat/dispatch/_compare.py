@@ -63,6 +63,15 @@ def outputs_and_gradients(function: Callable[..., Any], args: Sequence[Any]) -> 
     return results
 
 
+def results_of_two_calls(function: Callable[..., Any], args: Sequence[Any]) -> dict[str, Tensor]:
+    """Inference and then training, which take other paths. The second reuses the first's tables."""
+    with torch.no_grad():
+        result = function(*args)
+    outputs = tensors_among(result if isinstance(result, tuple) else (result,))
+    first = {f"output {place} in inference": output for place, output in outputs.items()}
+    return first | outputs_and_gradients(function, args)
+
+
 def tensors_among(values: Sequence[Any]) -> dict[int, Tensor]:
     return {place: value for place, value in enumerate(values) if isinstance(value, Tensor)}
 

@@ -9,6 +9,7 @@ import torch
 from torch.autograd import profiler
 
 from compat.backends import Backend, Kernel
+from compat.backends._library import outside_the_graph
 from compat.dispatch import _self_check
 from compat.dispatch._autocast import autocast_is_on
 from compat.dispatch._errors import BackendError, FallbackWarning
@@ -138,20 +139,14 @@ def _fallback_message(op: str, device_type: str, declined: dict[str, str]) -> st
     return f"{op} on {device_type} falls back to the reference backend ({reasons})"
 
 
-def _outside_the_graph(function: _Function) -> _Function:
-    """`torch.compiler.assume_constant_result`, without the second that importing dynamo takes."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
-
-
-@_outside_the_graph
+@outside_the_graph
 def _warn_once(op: str, device_type: str, message: str) -> None:
     if (op, device_type) not in _warned:
         _warned.add((op, device_type))
         warnings.warn(message, FallbackWarning, stacklevel=2)
 
 
-@_outside_the_graph
+@outside_the_graph
 def _fault(
     op: str, backend: str, device_type: str, index: int | None, dtype: torch.dtype, variant: str
 ) -> str:
@@ -159,7 +154,7 @@ def _fault(
     return _self_check.fault(_ops[op], backend, device, dtype, variant)
 
 
-@_outside_the_graph
+@outside_the_graph
 def _candidates(op: str, device_type: str, forced: str | None) -> tuple[tuple[str, str], ...]:
     # Dynamo looks through `cache`, so the mark needs a function of its own.
     return _find_candidates(op, device_type, forced)

@@ -5,8 +5,9 @@ The check has a thread of its own, which inherits no inference mode, autocast, h
 
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from compat.dispatch._compare import (
     Tolerance,
     copied_to,
     differences,
-    outputs_and_gradients,
+    results_of_two_calls,
     tensors_among,
 )
 from compat.dispatch._errors import FallbackWarning
@@ -69,14 +70,30 @@ def fault(
         if dtype.itemsize == 2 and (found := fault(op, backend, device, torch.float32, variant)):
             _faults[key] = found
         if key not in _faults:
-            with running.override(True), ThreadPoolExecutor(1) as pool:
-                found = pool.submit(_check, op, backend, device, dtype, variant).result()
+            with running.override(True):
+                found = _on_a_new_thread(partial(_check, op, backend, device, dtype, variant))
             kind = ", ".join(filter(None, [variant, str(dtype).removeprefix("torch.")]))
             _faults[key] = found and f"it failed the self-check ({kind}): {found}"
             if found:
                 message = f"{backend}'s kernel for {op.name} is set aside, since {_faults[key]}"
                 warnings.warn(message, FallbackWarning, stacklevel=2)
         return _faults[key]
+
+
+def _on_a_new_thread(job: Callable[[], str]) -> str:
+    """An executor would refuse the job once the main thread has ended."""
+    outcome: Future[str] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(job())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=work, name="compat self-check")
+    thread.start()
+    thread.join()
+    return outcome.result()
 
 
 def _check(
@@ -89,9 +106,9 @@ def _check(
     # The caller may be autograd's own thread for this device, and it is waiting for this one.
     with torch.autograd.set_multithreading_enabled(False):
         for args, placed in islice(trials(op, kernel, device, dtype, variant), _SAMPLES):
-            expected = outputs_and_gradients(reference.run, args)
+            expected = results_of_two_calls(reference.run, args)
             try:
-                actual = outputs_and_gradients(kernel.run, placed)
+                actual = results_of_two_calls(kernel.run, placed)
                 actual |= _new_sites(placed)
                 faults = list(
                     differences(actual, expected | _new_sites(args), Tolerance(op.tolerance, True))

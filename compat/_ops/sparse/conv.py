@@ -47,6 +47,9 @@ _SAMPLES = {
     "pointwise": _sample(submanifold_geometry, 33, (4, 5, 6), make_window(3, 1), (3, 19)),
     "wide": _sample(submanifold_geometry, 60, (40,), make_window(1, 3), (131, 83), bias=False),
     "strided": _sample(strided_geometry, 300, (9, 14, 11), _HALVE, (4, 48), bias=False),
+    "strided_uneven": _sample(
+        strided_geometry, 90, (9, 5, 8), make_window(3, (3, 1, 2), (2, 1, 2)), (5, 9)
+    ),
     "strided_four_axes": _sample(strided_geometry, 70, (4, 5, 3, 6), make_window(4, 2, 2), (3, 1)),
     "transposed": _sample(transposed_geometry, 40, (5, 6, 7), _HALVE, (17, 9)),
     "inverse": _sample(strided_geometry, 150, (9, 8, 7), _HALVE, (32, 16), inverse=True),

@@ -91,6 +91,15 @@ def test_the_950_has_no_inverse_kernel(on_both):
     assert served(calls, "sparse_conv") == {"reference"}
 
 
+def test_a_second_derivative_is_refused_and_not_dropped():
+    run, *args = convolution("strided", (6, 6, 6), 2, (16, 16), stride=2)
+    args = [tensor.to("npu") for tensor in args]
+    loss = run(*args)[0].sum() + args[0].square().sum()
+    (grad,) = torch.autograd.grad(loss, args[0], create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        grad.square().sum().backward()
+
+
 def test_a_second_backward_through_an_inverse_layer_is_right():
     run, *args = convolution("inverse", (6, 6, 6), 2, (8, 8), stride=2)
     args = [tensor.to("npu") for tensor in args]

@@ -13,6 +13,7 @@ from torch_npu import simulator
 
 import compat
 import compat.transformer_engine.pytorch as te
+from compat import rotary
 from compat._ops import all_ops
 from compat._parity import Case, mismatches
 from compat.dispatch import Draw, _self_check
@@ -97,6 +98,30 @@ def test_every_kind_of_call_is_checked_and_good_kernels_pass(chip, monkeypatch):
                 op.function(*make(Draw(op.dtypes[0], "npu")))
     assert len(tried) > 20
     assert (min(tried.values()), set(_self_check._faults.values())) == (1, {""})
+
+
+def test_a_kernel_that_is_wrong_only_on_a_reused_table_is_set_aside(monkeypatch):
+    from mx_driving.ops import sparse_functional
+
+    def wrong(features, indices, weight, table, *others):
+        return right(features, indices, weight * (1 if table is None else 2), table, *others)
+
+    right, op = sparse_functional.indice_subm_conv, all_ops()["sparse_conv"]
+    monkeypatch.setattr(sparse_functional, "indice_subm_conv", wrong)
+    with pytest.warns(compat.FallbackWarning), compat.trace() as trace:
+        op.function(*op.samples["submanifold"](Draw(torch.float32, "npu")))
+    assert "self-check" in trace.calls[0].declined["ascend"]
+
+
+def test_norm_and_rotary_compile_whole_under_mx_drivings_patches():
+    def block(x, table):
+        return rotary.npu_rotary_mul(norm(x), table, table, "interleave")
+
+    compat.SubMConv1d(1, 1, 3)
+    norm, args = te.RMSNorm(4), [torch.randn(1, 3, heads, 4).to("npu") for heads in (2, 1)]
+    with torch.autocast("npu"):
+        compiled = torch.compile(block, fullgraph=True, backend="eager")(*args)
+        assert torch.equal(compiled, block(*args))
 
 
 def test_only_the_wrong_kind_of_call_is_set_aside():

@@ -20,6 +20,7 @@ _Generator = torch.Generator
 _is_autocast_enabled = torch.is_autocast_enabled
 
 
+@torch.compiler.disable  # As in the real one, so each redirected call breaks a compiled graph.
 def _renamed(value):
     if isinstance(value, torch.device) and value.type == "cuda":
         return torch.device("npu", value.index)
