@@ -1,0 +1,97 @@
+"""The SDE step. Launch these with fusion off, so that sampling and replay round alike."""
+
+import triton
+import triton.language as tl
+
+from compat.backends.triton._jit.tiles import _tile
+
+
+@triton.jit
+def _store_sums(sums, values, row, rows, size, ROWS: tl.constexpr, LEVELS: tl.constexpr):
+    """Add neighbours, level by level, and store one sum for each row of the tile.
+
+    The order of a longer `tl.sum` follows the layout in registers, which changes with the dtypes
+    and the alignment. A sum of two has only one result.
+    """
+    for level in tl.static_range(LEVELS):
+        values = tl.sum(tl.reshape(values, (ROWS, 1 << (LEVELS - 1 - level), 2)), 2)
+    across = (size - 1) // (1 << LEVELS) + 1
+    tl.store(sums + row * across + tl.program_id(0) % across, values, row < rows)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def forward(
+    sample,
+    output,
+    other,
+    sample_scale,
+    output_scale,
+    noise_scale,
+    drawn,
+    means,
+    residuals,
+    errors,
+    rows,
+    size,
+    share,
+    ROWS: tl.constexpr,
+    LEVELS: tl.constexpr,
+):
+    row, column, inside = _tile(rows, size, ROWS, 1 << LEVELS)
+    place = row * size + column
+    a = tl.load(sample_scale + row, row < rows, 0).to(tl.float32)
+    b = tl.load(output_scale + row, row < rows, 0).to(tl.float32)
+    x = tl.load(sample + place, inside, 0).to(tl.float32)
+    v = tl.load(output + place, inside, 0).to(tl.float32)
+    y = tl.load(other + place, inside, 0).to(tl.float32)
+    mean = a * x + b * v
+    if noise_scale is not None:
+        s = tl.load(noise_scale + row, row < rows, 0).to(tl.float32)
+        rounded = (mean + s * y).to(drawn.dtype.element_ty)
+        tl.store(drawn + place, rounded, inside)
+        y = rounded.to(tl.float32)
+    tl.store(means + place, mean, inside)
+    residual = y - mean
+    if residuals is not None:
+        tl.store(residuals + place, residual, inside)
+    squares = tl.where(inside, residual * residual * share, 0.0)
+    _store_sums(errors, squares, row, rows, size, ROWS, LEVELS)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def add_parts(parts, sums, rows, size, ROWS: tl.constexpr, LEVELS: tl.constexpr):
+    row, column, inside = _tile(rows, size, ROWS, 1 << LEVELS)
+    values = tl.load(parts + row * size + column, inside, 0)
+    _store_sums(sums, values, row, rows, size, ROWS, LEVELS)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def backward(
+    residuals,
+    by_drawn,
+    by_mean,
+    by_error,
+    sample_scale,
+    output_scale,
+    by_sample,
+    by_output,
+    rows,
+    size,
+    share,
+    ROWS: tl.constexpr,
+    LEVELS: tl.constexpr,
+):
+    row, column, inside = _tile(rows, size, ROWS, 1 << LEVELS)
+    place = row * size + column
+    grad = tl.zeros((ROWS, 1 << LEVELS), tl.float32)
+    if by_error is not None:
+        pull = tl.load(by_error + row, row < rows, 0) * (-2 * share)
+        grad += pull * tl.load(residuals + place, inside, 0)
+    if by_drawn is not None:
+        grad += tl.load(by_drawn + place, inside, 0).to(tl.float32)
+    if by_mean is not None:
+        grad += tl.load(by_mean + place, inside, 0)
+    if by_sample is not None:
+        tl.store(by_sample + place, grad * tl.load(sample_scale + row, row < rows, 0), inside)
+    if by_output is not None:
+        tl.store(by_output + place, grad * tl.load(output_scale + row, row < rows, 0), inside)

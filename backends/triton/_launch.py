@@ -1,0 +1,63 @@
+"""Starts a kernel of `_jit`, and the arithmetic of its tiles."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends.triton._probe import INTERPRETED
+
+# Every grid has one axis, since CUDA allows the other two only 65,535 programs.
+MAX_PROGRAMS = 2**31 - 1
+# The interpreter's time goes with the number of programs, whatever their size.
+ROW_FACTOR = 16 if INTERPRETED else 1
+
+
+@cache
+def find_kernel(name: str) -> Any:
+    module, function = name.split(".")
+    return getattr(import_module(f"{__package__}._jit.{module}"), function)
+
+
+def launch(name: str, programs: int, *args: Any, **constants: Any) -> None:
+    """Run the kernel `module.function` on its first argument's device, in the current stream."""
+    if programs == 0:
+        return
+    if programs > MAX_PROGRAMS:
+        raise ValueError(f"{name} needs {programs} programs, and CUDA's limit is {MAX_PROGRAMS}")
+    run = find_kernel(name)[(programs,)]
+    if INTERPRETED:
+        # A GPU overflows in silence, and the kernels count on that.
+        with import_module("numpy").errstate(all="ignore"):
+            run(*args, **constants)
+    elif args[0].get_device() == torch.cuda.current_device():
+        run(*args, **constants)
+    else:
+        with torch.cuda.device(args[0].device):
+            run(*args, **constants)
+
+
+def cdiv(total: int, part: int) -> int:
+    return (total + part - 1) // part
+
+
+def block_for(size: int, most: int, least: int = 1) -> int:
+    """The power of two that covers `size`, within these bounds."""
+    return min(1 << (max(size, least) - 1).bit_length(), most)
+
+
+def tile_rows(on_a_gpu: int) -> int:
+    return on_a_gpu * ROW_FACTOR
+
+
+def dense(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+@cache
+def multiprocessors(device: torch.device) -> int:
+    if device.type != "cuda":
+        return 1
+    return int(torch.cuda.get_device_properties(device).multi_processor_count)

@@ -1,0 +1,77 @@
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends._library import library_op
+from compat.backends._precision import at_precision_of
+from compat.backends.triton import backend
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
+from compat.backends.triton._limits import cannot_write
+
+MAX_SIZE = 2**30
+
+
+def _declines(x: Tensor, *_: Any) -> Iterator[str]:
+    yield from cannot_write(x)
+    if x.shape[3] > MAX_SIZE:
+        yield f"a head has more than {MAX_SIZE} channels"
+
+
+@backend.kernel("rotary", declines=_declines)
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    cos, sin = at_precision_of(cos, x.dtype), at_precision_of(sin, x.dtype)
+    return _rotate(x, cos, sin, interleaved, False)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, cos, sin, ctx.interleaved, ctx.adjoint = inputs
+    ctx.save_for_backward(x if any(ctx.needs_input_grad[1:3]) else None, cos, sin)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, cos, sin = ctx.saved_tensors
+    by_x = by_cos = by_sin = None
+    if ctx.needs_input_grad[0]:
+        by_x = _rotate(grad, cos, sin, ctx.interleaved, not ctx.adjoint)
+    if x is not None:
+        outer, inner = (x, grad) if ctx.adjoint else (grad, x)
+        by_cos, by_sin = _tables_backward(outer, inner, cos.shape, ctx.interleaved)
+    return by_x, by_cos, by_sin, None, None
+
+
+def _tables_backward(
+    grad: Tensor, x: Tensor, shape: torch.Size, interleaved: bool
+) -> tuple[Tensor, Tensor]:
+    """In plain torch, since tables seldom learn."""
+    width, axis = shape[3], -1 if interleaved else -2
+    grad, x = grad[..., :width].float(), x[..., :width].float()
+    a, b = x.unflatten(3, (width // 2, 2) if interleaved else (2, width // 2)).unbind(axis)
+    turned = torch.stack([-b, a], axis).flatten(3)
+    return (grad * x).sum_to_size(shape), (grad * turned).sum_to_size(shape)
+
+
+@library_op(
+    "triton_rotary", fake=lambda x, *_: x.new_empty(x.shape), save=_save, backward=_backward
+)
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, adjoint: bool) -> Tensor:
+    y = x.new_empty(x.shape)
+    if y.numel() == 0:
+        return y
+    if x.stride(3) != 1:
+        x = x.contiguous()
+    if cos.stride(3) != 1 or cos.stride() != sin.stride():
+        cos, sin = cos.contiguous(), sin.contiguous()
+    # Rows that share a table row go to one program, which then finds it in its cache.
+    axes = sorted(range(3), key=lambda axis: cos.shape[axis] == 1)
+    sizes = [x.shape[axis] for axis in axes]
+    strides = [t.stride(axis) if t.shape[axis] > 1 else 0 for t in (x, cos, y) for axis in axes]
+    rows, half = math.prod(sizes), cos.shape[3] // 2
+    block = block_for(half, 256, 8)
+    height = tile_rows(1024 // block)
+    constants = x.shape[3], half, interleaved, adjoint, height, block
+    args = x, cos, sin, y, rows, *sizes[1:], *strides
+    launch("rotary.rotate", cdiv(rows, height), *args, *constants)
+    return y
