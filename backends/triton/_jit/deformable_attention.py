@@ -1,0 +1,138 @@
+"""Deformable attention, on tiles of `[queries, points, channels]`.
+
+A program takes one head of neighbouring queries, whose samples share cache lines.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _queries(
+    program, rows, queries, length, HEADS: tl.constexpr, DEPTH: tl.constexpr, ROWS: tl.constexpr
+):
+    """Each query's number among all heads' queries, and where its sample's head starts."""
+    head = program % HEADS
+    row = (program // HEADS).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
+    return row * HEADS + head, (row // queries * length * HEADS + head) * DEPTH, row < rows
+
+
+@triton.jit
+def _locate(shapes, starts, level, locations, live):
+    """The top left pixel, the distances from it, and which of the four pixels exist."""
+    height = tl.load(shapes + 2 * level).to(tl.int32)
+    width = tl.load(shapes + 2 * level + 1).to(tl.int32)
+    across = tl.load(locations, live, 0).to(tl.float32) * width
+    down = tl.load(locations + 1, live, 0).to(tl.float32) * height
+    # NaN fails the comparison, so it lands outside, and every value fits an int32.
+    across = tl.minimum(tl.where(across > -2, across, -2.0), 33554432.0) - 0.5
+    down = tl.minimum(tl.where(down > -2, down, -2.0), 33554432.0) - 0.5
+    column, line = tl.floor(across), tl.floor(down)
+    x, y = column.to(tl.int32), line.to(tl.int32)
+    left, right = (x >= 0) & (x < width), (x >= -1) & (x < width - 1)
+    top, bottom = live & (y >= 0) & (y < height), live & (y >= -1) & (y < height - 1)
+    pixel = tl.load(starts + level) + y.to(tl.int64) * width + x
+    return pixel, width, across - column, down - line, left, right, top, bottom
+
+
+@triton.jit(do_not_specialize=["rows", "queries", "length"])
+def forward(
+    value,
+    shapes,
+    starts,
+    locations,
+    weights,
+    output,
+    rows,
+    queries,
+    length,
+    HEADS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    LEVELS: tl.constexpr,
+    POINTS: tl.constexpr,
+    ROWS: tl.constexpr,
+    GROUP: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    BLOCKS: tl.constexpr = (DEPTH + BLOCK - 1) // BLOCK
+    program = tl.program_id(0)
+    query, base, exists = _queries(program // BLOCKS, rows, queries, length, HEADS, DEPTH, ROWS)
+    channel = program % BLOCKS * BLOCK + tl.arange(0, BLOCK)[None, None, :]
+    total = tl.zeros((ROWS, GROUP, BLOCK), tl.float32)
+    for level in range(LEVELS):
+        for first in range(0, POINTS, GROUP):
+            point = first + tl.arange(0, GROUP)[None, :, None]
+            place = (query * LEVELS + level) * POINTS + point
+            live = exists & (point < POINTS)
+            weight = tl.load(weights + place, live, 0).to(tl.float32)
+            pixel, width, dx, dy, left, right, top, bottom = _locate(
+                shapes, starts, level, locations + 2 * place, live
+            )
+            for i in tl.static_range(2):
+                for j in tl.static_range(2):
+                    inside = (bottom if i else top) & (right if j else left)
+                    share = (dy if i else 1 - dy) * (dx if j else 1 - dx) * weight
+                    start = base + (pixel + i * width + j) * (HEADS * DEPTH)
+                    found = tl.load(value + start + channel, inside & (channel < DEPTH), 0)
+                    total += tl.where(inside, share, 0.0) * found.to(tl.float32)
+    result = tl.sum(total, 1)[:, None, :]
+    tl.store(output + query * DEPTH + channel, result, exists & (channel < DEPTH))
+
+
+@triton.jit(do_not_specialize=["rows", "queries", "length"])
+def backward(
+    value,
+    shapes,
+    starts,
+    locations,
+    weights,
+    by_output,
+    by_value,
+    by_locations,
+    by_weights,
+    rows,
+    queries,
+    length,
+    HEADS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    LEVELS: tl.constexpr,
+    POINTS: tl.constexpr,
+    ROWS: tl.constexpr,
+    GROUP: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    query, base, exists = _queries(tl.program_id(0), rows, queries, length, HEADS, DEPTH, ROWS)
+    for level in range(LEVELS):
+        for first in range(0, POINTS, GROUP):
+            point = first + tl.arange(0, GROUP)[None, :, None]
+            place = (query * LEVELS + level) * POINTS + point
+            live = exists & (point < POINTS)
+            weight = tl.load(weights + place, live, 0).to(tl.float32)
+            pixel, width, dx, dy, left, right, top, bottom = _locate(
+                shapes, starts, level, locations + 2 * place, live
+            )
+            by_weight = tl.zeros((ROWS, GROUP, 1), tl.float32)
+            by_dx, by_dy = by_weight, by_weight
+            for block in range(0, DEPTH, BLOCK):
+                channel = block + tl.arange(0, BLOCK)[None, None, :]
+                grad = tl.load(by_output + query * DEPTH + channel, exists & (channel < DEPTH), 0)
+                grad = grad.to(tl.float32)
+                for i in tl.static_range(2):
+                    for j in tl.static_range(2):
+                        inside = (bottom if i else top) & (right if j else left)
+                        wanted = inside & (channel < DEPTH)
+                        part_y, part_x = dy if i else 1 - dy, dx if j else 1 - dx
+                        offset = base + (pixel + i * width + j) * (HEADS * DEPTH) + channel
+                        found = tl.load(value + offset, wanted, 0).to(tl.float32)
+                        if by_value is not None:
+                            spread = part_y * part_x * weight * grad
+                            tl.atomic_add(by_value + offset, spread, wanted, sem="relaxed")
+                        match = tl.where(inside, tl.sum(found * grad, 2)[:, :, None], 0.0)
+                        by_weight += part_y * part_x * match
+                        by_dx += (part_y if j else -part_y) * match
+                        by_dy += (part_x if i else -part_x) * match
+            height = tl.load(shapes + 2 * level).to(tl.int32)
+            weight = tl.where((top | bottom) & (left | right), weight, 0.0)
+            tl.store(by_weights + place, by_weight, live)
+            tl.store(by_locations + 2 * place, by_dx * weight * width, live)
+            tl.store(by_locations + 2 * place + 1, by_dy * weight * height, live)

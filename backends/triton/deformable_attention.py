@@ -1,0 +1,97 @@
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends._library import library_op
+from compat.backends._precision import at_precision_of
+from compat.backends.triton import backend
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
+from compat.backends.triton._limits import cannot_write
+
+_TILE = 2048
+_NOT_DETERMINISTIC = "value's gradient is summed by atomics, which is not deterministic"
+
+
+def _declines(value: Tensor, *others: Tensor) -> Iterator[str]:
+    narrow = [tensor.dtype for tensor in others[2:] if tensor.dtype != torch.float64]
+    yield from cannot_write(value, *narrow)
+    trains = value.requires_grad and torch.is_grad_enabled()
+    if trains and torch.are_deterministic_algorithms_enabled():
+        yield _NOT_DETERMINISTIC
+
+
+@backend.kernel("deformable_attention", declines=_declines)
+def deformable_attention(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    locations = at_precision_of(locations, value.dtype)
+    return _attend(value, shapes, starts, locations, at_precision_of(weights, value.dtype))
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    wants_value = ctx.needs_input_grad[0]
+    by_value, *others = _attend_backward(grad, wants_value, *ctx.saved_tensors)
+    return by_value if wants_value else None, None, None, *others
+
+
+def _new_output(value: Tensor, *others: Tensor) -> Tensor:
+    return value.new_empty(value.shape[0], others[-1].shape[1], value.shape[2] * value.shape[3])
+
+
+def _fake_backward(
+    grad: Tensor, wants_value: bool, value: Tensor, *others: Tensor
+) -> tuple[Tensor, ...]:
+    by_value = value.new_empty(value.shape if wants_value else 0)
+    return by_value, *(tensor.new_empty(tensor.shape) for tensor in others[2:])
+
+
+@library_op("triton_deformable_attention", fake=_new_output, save=_save, backward=_backward)
+def _attend(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    output = _new_output(value, weights)
+    _run("forward", (value, shapes, starts, locations, weights), output)
+    return output
+
+
+@library_op("triton_deformable_attention_backward", fake=_fake_backward)
+def _attend_backward(
+    grad: Tensor,
+    wants_value: bool,
+    value: Tensor,
+    shapes: Tensor,
+    starts: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    # The switch may have been set since the forward pass.
+    if wants_value and torch.are_deterministic_algorithms_enabled():
+        message = f"deformable_attention on triton: {_NOT_DETERMINISTIC}"
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(f"{message}; ask for deterministic algorithms before the forward")
+        warnings.warn(message, stacklevel=2)
+    by_value = value.new_zeros(value.shape if wants_value else 0, dtype=torch.float32)
+    by_locations, by_weights = (tensor.new_empty(tensor.shape) for tensor in (locations, weights))
+    results = by_value if wants_value else None, by_locations, by_weights
+    _run("backward", (value, shapes, starts, locations, weights), grad.contiguous(), *results)
+    return by_value.to(value.dtype), by_locations, by_weights
+
+
+def _run(kernel: str, inputs: tuple[Tensor, ...], *others: Tensor | None) -> None:
+    batch, length, heads, depth = inputs[0].shape
+    _, queries, _, levels, points = inputs[-1].shape
+    block, group = block_for(depth, 128), block_for(points, 4)
+    height = tile_rows(min(_TILE // (block * group), 128))
+    programs = cdiv(batch * queries, height) * heads
+    if kernel == "forward":
+        programs *= cdiv(depth, block)
+    args = *map(Tensor.contiguous, inputs), *others, batch * queries, queries, length
+    constants = heads, depth, levels, points, height, group, block
+    launch(f"deformable_attention.{kernel}", programs, *args, *constants, num_warps=8)
