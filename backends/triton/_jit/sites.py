@@ -1,0 +1,209 @@
+"""Sites as sorted keys, and the search for each row's neighbours among them.
+
+A key is a site's place in a dense `[batch, *limits]` grid. `WINDOW` holds five 32-bit fields for
+each axis, since older releases of Triton take no tuples.
+"""
+
+import triton
+import triton.language as tl
+
+LIMITS = ["limit0", "limit1", "limit2", "limit3"]
+
+
+@triton.jit
+def _along(
+    position,
+    tap,
+    INWARD: tl.constexpr,
+    SIZE: tl.constexpr,
+    STRIDE: tl.constexpr,
+    PADDING: tl.constexpr,
+    DILATION: tl.constexpr,
+    LATER_TAPS: tl.constexpr,
+):
+    """The coordinate at a tap's other end, which is negative if it falls between two sites."""
+    shift = (tap // LATER_TAPS % SIZE).to(tl.int64) * DILATION - PADDING
+    if INWARD:
+        reached = tl.where((position - shift) % STRIDE == 0, (position - shift) // STRIDE, -1)
+    else:
+        reached = position * STRIDE + shift
+    return reached
+
+
+@triton.jit
+def _reach(
+    indices,
+    row,
+    live,
+    tap,
+    limit0,
+    limit1,
+    limit2,
+    limit3,
+    AXES: tl.constexpr,
+    WINDOW: tl.constexpr,
+    INWARD: tl.constexpr,
+    TAPS: tl.constexpr,
+):
+    """For `[rows, taps]`: the key at the tap's other end, and whether that is in the grid."""
+    site = indices + row * (1 + AXES)
+    key = tl.load(site, live, 0).to(tl.int64)
+    inside = live & (tap < TAPS)
+    for axis in tl.static_range(AXES):
+        limit = (limit0, limit1, limit2, limit3)[axis]
+        reached = _along(
+            tl.load(site + 1 + axis, live, 0).to(tl.int64),
+            tap,
+            INWARD,
+            WINDOW >> (160 * axis) & 0x7FFFFFFF,
+            WINDOW >> (160 * axis + 32) & 0x7FFFFFFF,
+            WINDOW >> (160 * axis + 64) & 0x7FFFFFFF,
+            WINDOW >> (160 * axis + 96) & 0x7FFFFFFF,
+            WINDOW >> (160 * axis + 128) & 0x7FFFFFFF,
+        )
+        inside &= (reached >= 0) & (reached < limit)
+        key = key * limit + reached
+    return key, inside
+
+
+@triton.jit(do_not_specialize=["rows", *LIMITS])
+def pack(
+    indices, keys, rows, limit0, limit1, limit2, limit3, AXES: tl.constexpr, ROWS: tl.constexpr
+):
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    site = indices + row * (1 + AXES)
+    key = tl.load(site, row < rows, 0).to(tl.int64)
+    for axis in tl.static_range(AXES):
+        key = key * (limit0, limit1, limit2, limit3)[axis] + tl.load(site + 1 + axis, row < rows, 0)
+    tl.store(keys + row, key, row < rows)
+
+
+@triton.jit(do_not_specialize=["rows", *LIMITS])
+def unpack(
+    keys, indices, rows, limit0, limit1, limit2, limit3, AXES: tl.constexpr, ROWS: tl.constexpr
+):
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    site = indices + row * (1 + AXES)
+    key = tl.load(keys + row, row < rows, 0)
+    for done in tl.static_range(AXES):
+        limit = (limit0, limit1, limit2, limit3)[AXES - 1 - done]
+        tl.store(site + AXES - done, key % limit, row < rows)
+        key //= limit
+    tl.store(site, key, row < rows)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def link(keys, owners, links, rows, ROWS: tl.constexpr):
+    """For each row: the next row at its site or -1, and whether an earlier one is there."""
+    place = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    live = place < rows
+    key = tl.load(keys + place, live, 0)
+    goes_on = tl.load(keys + place + 1, place + 1 < rows, -1) == key
+    is_repeat = tl.load(keys + place - 1, live & (place > 0), -1) == key
+    row = tl.load(owners + place, live, 0)
+    tl.store(links + 2 * row, tl.load(owners + place + 1, live & goes_on, -1), live)
+    tl.store(links + 2 * row + 1, is_repeat.to(tl.int32), live)
+
+
+@triton.jit(do_not_specialize=["rows", *LIMITS])
+def list_reached(
+    indices,
+    keys,
+    rows,
+    limit0,
+    limit1,
+    limit2,
+    limit3,
+    AXES: tl.constexpr,
+    WINDOW: tl.constexpr,
+    INWARD: tl.constexpr,
+    TAPS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SLOTS: tl.constexpr,
+):
+    """The keys that each row reaches, at the front of its `SLOTS` places."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    used = tl.zeros((ROWS, 1), tl.int32)
+    for first in range(0, TAPS, BLOCK):
+        tap = first + tl.arange(0, BLOCK)[None, :]
+        key, inside = _reach(
+            indices,
+            row,
+            row < rows,
+            tap,
+            limit0,
+            limit1,
+            limit2,
+            limit3,
+            AXES,
+            WINDOW,
+            INWARD,
+            TAPS,
+        )
+        slot = used + tl.cumsum(inside.to(tl.int32), 1) - 1
+        tl.store(keys + row * SLOTS + slot, key, inside & (slot < SLOTS))
+        used += tl.sum(inside.to(tl.int32), 1)[:, None]
+
+
+@triton.jit(do_not_specialize=["known", "first_step", "rows", *LIMITS])
+def find_neighbours(
+    indices,
+    keys,
+    owners,
+    neighbours,
+    masks,
+    counts,
+    known,
+    first_step,
+    rows,
+    limit0,
+    limit1,
+    limit2,
+    limit3,
+    AXES: tl.constexpr,
+    WINDOW: tl.constexpr,
+    INWARD: tl.constexpr,
+    TAPS: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SUBMANIFOLD: tl.constexpr,
+):
+    """The first row at each tap's other end, or -1, by bisection of the `known` sorted keys.
+
+    It also gives each row a number to sort by, and counts the pairs of each tap in this tile.
+    """
+    tile = tl.program_id(0).to(tl.int64)
+    row = tile * ROWS + tl.arange(0, ROWS)[:, None]
+    live = row < rows
+    mask = tl.zeros((ROWS, 1), tl.int32)
+    for first in range(0, TAPS, BLOCK):
+        tap = first + tl.arange(0, BLOCK)[None, :]
+        key, inside = _reach(
+            indices, row, live, tap, limit0, limit1, limit2, limit3, AXES, WINDOW, INWARD, TAPS
+        )
+        key = key.to(keys.dtype.element_ty)
+        place = tl.zeros((ROWS, BLOCK), tl.int32)
+        step = first_step
+        while step > 0:
+            ahead = place + step
+            valid = inside & (ahead <= known)
+            place = tl.where(valid & (tl.load(keys - 1 + ahead, valid, 0) < key), ahead, place)
+            step >>= 1
+        inside &= place < known
+        inside &= tl.load(keys + place, inside, 0) == key
+        if owners is not None:
+            place = tl.load(owners + place, inside, 0).to(tl.int32)
+        if SUBMANIFOLD:
+            place = tl.where(tap == TAPS // 2, row.to(tl.int32), place)
+        tl.store(neighbours + row * TAPS + tap, tl.where(inside, place, -1), live & (tap < TAPS))
+        present = inside.to(tl.int32)
+        count = tl.sum(present, 0)[None, :]
+        tl.store(counts + tap.to(tl.int64) * tl.num_programs(0) + tile, count, tap < TAPS)
+        # A larger window is sorted by its 31 middle taps.
+        bit = tap - ((TAPS - 31) // 2 if TAPS > 31 else 0)
+        mask += tl.sum(tl.where((bit >= 0) & (bit < 31), present << (bit & 31), 0), 1)[:, None]
+    # Its rank as a Gray code, in whose order neighbours differ in fewer taps.
+    for level in tl.static_range(5):
+        mask ^= mask >> (1 << level)
+    tl.store(masks + row, mask, live)
