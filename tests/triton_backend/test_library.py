@@ -1,0 +1,113 @@
+"""The backend's `torch.library` ops, and its reasons to be missing."""
+
+import sys
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+import compat
+from compat._ops.activation import activation
+from compat._ops.deformable_attention import deformable_attention
+from compat._ops.fp8.quantize import E4M3, Quantized, amax, dequantize, quantize, quantize_blocks
+from compat._ops.norm import rms_norm
+from compat._ops.rotary import rotary
+from compat._ops.sde.step import sde_step
+from compat._ops.sparse.conv import sparse_conv
+from compat._ops.sparse.geometry import make_window, strided_geometry
+from compat._ops.sparse.pool import sparse_max_pool
+from compat.backends import Backend
+from compat.backends.triton import _probe
+from compat.backends.triton.fp8_matmul import _pad
+
+pytestmark = pytest.mark.only_backend("triton")
+
+# Tracing every op would take the interpreter half a minute.
+CHECKS = ["test_schema", "test_autograd_registration", "test_faketensor"]
+if not _probe.INTERPRETED:
+    CHECKS.append("test_aot_dispatch_dynamic")
+
+
+class FirstCalls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.args = {}
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.name().startswith("npu_compat::triton_"):
+            self.args.setdefault(function, args)
+        return function(*args, **(kwargs or {}))
+
+
+def dense_chain(x):
+    y = rotary(rms_norm(x, x[0], 0.1, False), x.detach(), x.detach(), False)
+    return activation(y, "silu", True)
+
+
+def call_every_op(device):
+    x = torch.rand(2, 4, device=device, requires_grad=True)
+    fixed, shapes = x.detach(), torch.tensor([[1, 2]], device=device)
+    indices = torch.tensor([[0, 1], [0, 2]], device=device)
+    geometry = strided_geometry(indices, (4,), 1, make_window(1, 2, 2))
+    points = x.view(1, 2, 1, 1, 2, 2)
+    results = [
+        dense_chain(x),
+        *sde_step(x, x, x, fixed[:, 0], fixed[:, 1], fixed[:, 2], None),
+        deformable_attention(x.view(1, 2, 1, 4), shapes, None, points, points[..., 0]),
+        sparse_conv(x, x.view(1, 2, 4), None, geometry),
+        sparse_max_pool(x, geometry),
+    ]
+    sum(result.sum() for result in results).backward()
+    _pad(quantize(x, amax(x), E4M3)[0], 16, 16)
+    dequantize(Quantized(*quantize_blocks(x, E4M3, True), E4M3))
+
+
+def test_every_op_passes_opcheck(device):
+    with FirstCalls() as calls:
+        call_every_op(device)
+    names = torch._C._dispatch_get_all_op_names()
+    ours = {name for name in names if name.startswith("npu_compat::triton_")}
+    assert {function.name() for function in calls.args} == ours
+    for function, args in calls.args.items():
+        learns = "_backward" not in function.name()
+
+        def leaf(tensor, learns=learns):
+            return tensor.detach().clone().requires_grad_(learns and tensor.requires_grad)
+
+        torch.library.opcheck(function, tree_map_only(torch.Tensor, leaf, args), test_utils=CHECKS)
+
+
+def test_compile_and_torch_func_take_the_kernels(device):
+    x = torch.rand(2, 4, device=device, requires_grad=True)
+    y = dense_chain(x)
+    assert torch.equal(torch.compile(dense_chain, backend="aot_eager", fullgraph=True)(x), y)
+    by_func = torch.func.grad(lambda x: dense_chain(x).sum())(x)
+    torch.testing.assert_close(by_func, torch.autograd.grad(y.sum(), x)[0])
+
+
+def test_cpu_tensors_come_here_only_when_forced(backend):
+    with compat.use_backend(None), compat.trace() as trace:
+        dense_chain(torch.rand(2, 4))
+    assert "triton" not in {call.backend for call in trace.calls}
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpus", "source", "reason"),
+    [
+        (None, 0, None, "this build of torch has no CUDA"),
+        ("13.0", 0, None, "there is no CUDA device"),
+        ("13.0", 1, None, "triton is not installed"),
+        ("13.0", 1, "raise OSError('undefined symbol')", "OSError: undefined symbol"),
+        ("13.0", 1, "__version__ = '2.3.1'", "triton 2.3.1 is older than"),
+    ],
+)
+def test_why_the_backend_is_missing(backend, monkeypatch, tmp_path, cuda, gpus, source, reason):
+    monkeypatch.setattr(_probe, "INTERPRETED", False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.delitem(sys.modules, "triton")
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    if source:
+        (tmp_path / "triton.py").write_text(source)
+    assert Backend("triton", devices=["cuda"], probe=_probe.probe).reason.startswith(reason)
