@@ -24,6 +24,7 @@ test: .venv/tox.stamp
 # Every step runs, so that one failure costs no figures.
 gpu: WORKLOADS := gpu
 gpu: DEVICE := cuda
+gpu: TESTS := tests/triton_backend --ignore tests/triton_backend/test_compile.py
 npu: WORKLOADS := vendor
 npu: DEVICE := npu
 gpu npu:
@@ -32,7 +33,7 @@ gpu npu:
 	status=0; \
 	$(PYTHON) -m compat bench $(WORKLOADS) --json > reports/$@-bench.json || status=1; \
 	$(PYTHON) -m compat verify --json > reports/$@-verify.json || status=1; \
-	$(PYTHON) -m pytest -q tests/accelerator/test_models.py || status=1; \
+	$(PYTHON) -m pytest -q tests/accelerator/test_models.py $(TESTS) || status=1; \
 	exit $$status
 
 .venv/bin/pip:

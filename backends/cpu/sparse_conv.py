@@ -9,12 +9,14 @@ from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
-from compat.backends.cpu.sparse_tables import grid_is_too_large, reverse, tables_of
+from compat.backends.cpu.sparse_tables import LIMITS, grid_is_too_large, reverse, tables_of
 from compat.backends.geometry import Geometry
 
 
 @backend.kernel(
-    "sparse_conv", declines=lambda features, weight, bias, geometry, _: grid_is_too_large(geometry)
+    "sparse_conv",
+    declines=lambda features, weight, bias, geometry, _: grid_is_too_large(geometry),
+    limits=LIMITS,
 )
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool

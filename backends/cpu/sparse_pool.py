@@ -7,7 +7,7 @@ from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
-from compat.backends.cpu.sparse_tables import grid_is_too_large, reverse, tables_of
+from compat.backends.cpu.sparse_tables import LIMITS, grid_is_too_large, reverse, tables_of
 from compat.backends.geometry import Geometry
 
 
@@ -15,12 +15,12 @@ def _declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
     return grid_is_too_large(geometry)
 
 
-@backend.kernel("sparse_max_pool", declines=_declines)
+@backend.kernel("sparse_max_pool", declines=_declines, limits=LIMITS)
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     return _pool(widen(features), True, tables_of(geometry).pairs).to(features.dtype)
 
 
-@backend.kernel("sparse_avg_pool", declines=_declines)
+@backend.kernel("sparse_avg_pool", declines=_declines, limits=LIMITS)
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     wide, pairs = widen(features), tables_of(geometry).pairs
     counts = _pool(wide.new_ones(wide.shape[0], 1), False, pairs)

@@ -14,6 +14,7 @@ from compat.backends.geometry import Geometry
 
 KEY_BITS = 62
 MAX_AXES = 7
+LIMITS = f"up to {MAX_AXES} axes, whose sites fit a key of {KEY_BITS} bits"
 
 
 class Tables(NamedTuple):
@@ -51,7 +52,9 @@ def grid_is_too_large(geometry: Geometry) -> Iterator[str]:
     yield from key_overflows([geometry.batch_size, *shape])
 
 
-@backend.kernel("sparse_output_sites", declines=lambda _, geometry: grid_is_too_large(geometry))
+@backend.kernel(
+    "sparse_output_sites", declines=lambda _, geometry: grid_is_too_large(geometry), limits=LIMITS
+)
 def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
     return tables_of(geometry).out_indices
 

@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from compat.backends._library import outside_the_graph
 from compat.backends.triton._probe import INTERPRETED
 
 
@@ -14,12 +15,9 @@ def _capability(index: int) -> tuple[int, int]:
     return torch.cuda.get_device_capability(index)
 
 
+@outside_the_graph
 def capability(index: int) -> tuple[int, int]:
     return _capability(index)
-
-
-# `torch.compiler.assume_constant_result`, without the second that importing dynamo takes.
-capability._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def old_gpu(tensor: Tensor, least: tuple[int, int] = (8, 0)) -> Iterator[str]:

@@ -23,7 +23,9 @@ def _declines(value: Tensor, *others: Tensor) -> Iterator[str]:
         yield _NOT_DETERMINISTIC
 
 
-@backend.kernel("deformable_attention", declines=_declines)
+@backend.kernel(
+    "deformable_attention", declines=_declines, limits="no deterministic gradient for the value"
+)
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:

@@ -34,7 +34,7 @@ def _declines(
         yield "it has no float64 kernel"
 
 
-@backend.kernel("fp8_matmul", declines=_declines)
+@backend.kernel("fp8_matmul", declines=_declines, limits="compute capability 8.9; no MXFP8")
 def matmul(
     a: Tensor,
     a_scale: Tensor,

@@ -19,7 +19,7 @@ def _declines(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Itera
         yield f"a row has more than {MAX_SIZE} values"
 
 
-@backend.kernel("rms_norm", declines=_declines)
+@backend.kernel("rms_norm", declines=_declines, limits="rows of 2^30 values")
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     return _rms_norm(x, at_precision_of(gamma, x.dtype), eps, dtype)[0]
 

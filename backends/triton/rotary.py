@@ -20,7 +20,7 @@ def _declines(x: Tensor, *_: Any) -> Iterator[str]:
         yield f"a head has more than {MAX_SIZE} channels"
 
 
-@backend.kernel("rotary", declines=_declines)
+@backend.kernel("rotary", declines=_declines, limits="rows of 2^30 values")
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     cos, sin = at_precision_of(cos, x.dtype), at_precision_of(sin, x.dtype)
     return _rotate(x, cos, sin, interleaved, False)

@@ -19,7 +19,7 @@ def _declines(sample: Tensor, output: Tensor, other: Tensor, *others: Any) -> It
         yield "it has no gradient for the schedule or the noise level"
 
 
-@backend.kernel("sde_step", declines=_declines)
+@backend.kernel("sde_step", declines=_declines, limits="no gradient for the noise level")
 def sde_step(
     sample: Tensor,
     output: Tensor,

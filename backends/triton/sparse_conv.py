@@ -40,7 +40,9 @@ def _declines(
         yield f"it takes 1 to {MAX_CHANNELS} channels"
 
 
-@backend.kernel("sparse_conv", declines=_declines)
+@backend.kernel(
+    "sparse_conv", declines=_declines, limits="up to 4 axes and 4,096 taps; 32,768 channels"
+)
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:

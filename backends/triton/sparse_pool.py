@@ -21,12 +21,12 @@ def _declines(features: Tensor, geometry: Geometry) -> list[str]:
     return [*cannot_read(features), *geometry_is_too_large(geometry)]
 
 
-@backend.kernel("sparse_max_pool", declines=_declines)
+@backend.kernel("sparse_max_pool", declines=_declines, limits="up to 4 axes and 4,096 taps")
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     return _over_windows(features.float(), True, geometry).to(features.dtype)
 
 
-@backend.kernel("sparse_avg_pool", declines=_declines)
+@backend.kernel("sparse_avg_pool", declines=_declines, limits="up to 4 axes and 4,096 taps")
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     wide = features.float()
     counts = _over_windows(wide.new_ones(wide.shape[0], 1), False, geometry)

@@ -46,7 +46,7 @@ def _declines(indices: Tensor, geometry: Geometry) -> list[str]:
     return [*old_gpu(indices), *geometry_is_too_large(geometry)]
 
 
-@backend.kernel("sparse_output_sites", declines=_declines)
+@backend.kernel("sparse_output_sites", declines=_declines, limits="up to 4 axes and 4,096 taps")
 def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
     return _outputs(geometry)[0]
 

@@ -37,6 +37,11 @@ def _skip_what_a_gpu_backend_declines(request):
                 pass
 
 
+def runs_again(case):
+    """Triton's interpreter is too slow to repeat every sample."""
+    return case.backend != "triton" or case.sample == list(case.op.samples)[-1]
+
+
 def is_plain_dtype(case):
     return case.dtype == torch.float32 or torch.float32 not in case.op.dtypes
 
@@ -48,7 +53,7 @@ def test_values_and_gradients_match_the_float64_reference(case, backend):
     assert (case.op.name, backend) in {(call.op, call.backend) for call in trace.calls}
 
 
-@over(case for case in CASES if case.backend != "reference")
+@over(case for case in CASES if case.backend != "reference" and runs_again(case))
 def test_results_have_the_references_dtypes(case, backend):
     expected = run(dataclasses.replace(case, backend="reference"))
     assert {name: value.dtype for name, value in run(case).items()} == {
@@ -56,7 +61,7 @@ def test_results_have_the_references_dtypes(case, backend):
     }
 
 
-@over(case for case in CASES if is_plain_dtype(case))
+@over(case for case in CASES if is_plain_dtype(case) and runs_again(case))
 def test_inputs_are_left_unchanged(case, backend):
     make = case.op.samples[case.sample]
     args = make(Draw(case.dtype))

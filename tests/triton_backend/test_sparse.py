@@ -51,7 +51,7 @@ def test_keys_of_63_bits(agrees, build):
 def test_a_grid_past_63_bits_is_declined(device):
     indices = torch.zeros(1, 4, dtype=torch.int32, device=device)
     with pytest.raises(compat.BackendError, match="63 bits"):
-        strided_geometry(indices, (2**30,) * 3, 1, make_window(3, 1))
+        _ = strided_geometry(indices, (2**30,) * 3, 1, make_window(3, 1)).out_indices
 
 
 def test_more_taps_than_one_block_holds(agrees):
