@@ -77,7 +77,9 @@ def _inputs(geometry: Geometry) -> tuple[Tensor, Tensor]:
 @_kept
 def _outputs(geometry: Geometry) -> tuple[Tensor, Tensor]:
     limits = [geometry.batch_size, *geometry.out_shape]
-    return reach_sites(geometry.in_indices, limits, _window(geometry), geometry.kind == "strided")
+    found = reach_sites(geometry.in_indices, limits, _window(geometry), geometry.kind == "strided")
+    geometry.out_indices = found[0]  # Or a preferred backend would build its tables to find them.
+    return found
 
 
 @_kept

@@ -41,7 +41,7 @@ def test_a_sparse_u_net(agrees):
     indices = torch.stack([torch.randint(limit, (200,)) for limit in (2, 5, 12, 11)], 1).int()
     features = torch.randn(200, 4, requires_grad=True)
     ops = agrees(*with_parameters(UNet(), features, indices))
-    assert ops == {"sparse_conv", "sparse_output_sites"}
+    assert ops == {"sparse_conv"}
 
 
 class Attention(torch.nn.Module):
