@@ -1,0 +1,62 @@
+"""Focal loss, over a sigmoid for each class or one softmax."""
+
+from typing import Any
+
+from torch import Tensor
+
+from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.layer_checks import check_choice, indices_between
+from compat.dispatch import Draw, Op, Samples
+
+
+def _samples(labels: int) -> Samples:
+    def weighted(draw: Draw) -> tuple[Any, ...]:
+        logits = draw.floats(4 * draw.raw_normal(5, 9)).T
+        weight = draw.floats(draw.raw_normal(5).abs())
+        return logits, draw.integers(labels, 9), 1.5, 0.4, weight, "none"
+
+    return {
+        "mean": lambda draw: (draw.normal(7, 5), draw.integers(labels, 7), 2.0, 0.25, None, "mean"),
+        "empty": lambda draw: (draw.normal(0, 5), draw.integers(labels, 0), 2.0, 0.25, None, "sum"),
+        "weighted": weighted,
+    }
+
+
+_sigmoid = Op[Tensor]("sigmoid_focal_loss")
+_softmax = Op[Tensor]("softmax_focal_loss")
+
+
+@_sigmoid.define(_samples(labels=6))
+def sigmoid_focal_loss(
+    x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
+) -> Tensor:
+    """A loss for each logit. The target one past the last class is background, of weight 1."""
+    _check(x, target, gamma, weight, reduction)
+    target = indices_between(target, "target", 0, x.shape[1])
+    return _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+
+
+@_softmax.define(_samples(labels=5))
+def softmax_focal_loss(
+    x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
+) -> Tensor:
+    """A loss for each row, which is 0 where the target is negative."""
+    _check(x, target, gamma, weight, reduction)
+    if x.shape[1] == 0:
+        raise ValueError("input must have at least one class")
+    target = indices_between(target.clamp(min=-1), "target", -1, x.shape[1] - 1)
+    return _softmax.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+
+
+def _check(x: Tensor, target: Tensor, gamma: float, weight: Tensor | None, reduction: str) -> None:
+    check_floating("input", x)
+    check_shape("input", x, "rows", "classes")
+    check_integer("target", target)
+    check_shape("target", target, x.shape[0])
+    if weight is not None:
+        check_floating("weight", weight)
+        check_shape("weight", weight, x.shape[1])
+    if not gamma >= 0:
+        raise ValueError(f"gamma must be 0 or more, not {gamma}")
+    check_choice("reduction", reduction, ("none", "mean", "sum"))
+    check_same_device(input=x, target=target, weight=weight)
