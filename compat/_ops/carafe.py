@@ -1,0 +1,37 @@
+"""CARAFE: upsampling in which each output pixel has its own kernel."""
+
+from torch import Tensor
+
+from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.layer_checks import check_count
+from compat.dispatch import Op, Samples
+
+_SAMPLES: Samples = {
+    "plain": lambda draw: (draw.normal(2, 3, 3, 4), draw.normal(2, 9, 6, 8), 3, 1, 2),
+    "empty": lambda draw: (draw.normal(0, 2, 2, 2), draw.normal(0, 1, 2, 2), 1, 1, 1),
+    "groups": lambda draw: (draw.normal(1, 4, 3, 2).mT, draw.normal(1, 18, 9, 6).mT, 3, 2, 3),
+}
+_carafe = Op[Tensor]("carafe")
+
+
+@_carafe.define(_SAMPLES)
+def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
+    """The masks' channels run (group, kernel row, kernel column). It has the features' dtype."""
+    check_carafe_settings(size, groups, scale)
+    check_floating("features", features)
+    check_shape("features", features, "batch", "channels", "height", "width")
+    batch, channels, height, width = features.shape
+    if channels % groups:
+        raise ValueError(f"group_size {groups} must divide the {channels} channels of features")
+    check_floating("masks", masks)
+    check_shape("masks", masks, batch, groups * size * size, height * scale, width * scale)
+    check_same_device(features=features, masks=masks)
+    return _carafe.dispatch(features, masks, size, groups, scale)
+
+
+def check_carafe_settings(size: int, groups: int, scale: int) -> None:
+    check_count("kernel_size", size)
+    check_count("group_size", groups)
+    check_count("scale_factor", scale)
+    if size % 2 == 0:
+        raise ValueError(f"kernel_size must be odd, not {size}")

@@ -1,0 +1,29 @@
+"""Corner pooling, as in CornerNet."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from compat._ops.feature_maps import running_maximum
+from compat._ops.layer_checks import check_choice
+
+__all__ = ["CornerPool"]
+
+
+class CornerPool(nn.Module):
+    """A running maximum that moves towards the side that `mode` names."""
+
+    cummax_dim_flip: ClassVar[dict[str, tuple[int, bool]]] = {
+        "top": (2, True),
+        "bottom": (2, False),
+        "left": (3, True),
+        "right": (3, False),
+    }
+
+    def __init__(self, mode: str) -> None:
+        super().__init__()
+        check_choice("mode", mode, self.cummax_dim_flip)
+        self.mode = mode
+
+    def forward(self, x: Tensor) -> Tensor:
+        return running_maximum(x, *self.cummax_dim_flip[self.mode])
