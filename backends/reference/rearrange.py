@@ -1,0 +1,49 @@
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from compat.backends._precision import widen
+from compat.backends._segments import raise_to_largest
+from compat.backends.reference import backend
+
+
+@backend.kernel("psa_mask")
+def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
+    batch, _, height, width = x.shape
+    pixels = height * width
+    row = _window_offsets(height, rows, x.device)[:, None, :, None]
+    column = _window_offsets(width, columns, x.device)[None, :, None, :]
+    outside = (row < 0) | (row >= rows) | (column < 0) | (column >= columns)
+    channel = (row * columns + column).masked_fill(outside, rows * columns).reshape(pixels, pixels)
+    with_zeros = functional.pad(x.flatten(2), (0, 0, 0, 1))
+    laid = with_zeros.gather(1, channel.expand(batch, pixels, pixels))
+    return (laid.mT if distribute else laid).contiguous().view(batch, pixels, height, width)
+
+
+def _window_offsets(length: int, window: int, device: torch.device) -> Tensor:
+    """At [i, j], where place i falls in the window that is centred on j."""
+    places = torch.arange(length, device=device)
+    return places[:, None] - places + (window - 1) // 2
+
+
+@backend.kernel("tin_shift")
+def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
+    frames, groups = x.shape[1], shift.shape[1]
+    grouped = x.unflatten(2, (groups, x.shape[2] // groups))
+    source = (torch.arange(frames, device=x.device)[:, None] - shift[:, None])[..., None, None]
+    inside = source.clamp(0, max(frames - 1, 0))
+    moved = grouped.gather(1, inside.expand(grouped.shape))
+    return moved.masked_fill(inside != source, 0).flatten(2, 3)
+
+
+@backend.kernel("active_rotated_filter")
+def active_rotated_filter(x: Tensor, places: Tensor) -> Tensor:
+    outputs, inputs, orientations, height, width = x.shape
+    entries, rotations = places.shape
+    # Turned into a gather, since a scatter leaves the winner of a collision open.
+    slots = (places + entries * torch.arange(rotations, device=x.device)).flatten()
+    writers = torch.arange(1, entries + 1, device=x.device)[:, None].expand_as(places)
+    source = raise_to_largest(torch.zeros_like(slots)[:, None], writers.reshape(-1, 1), slots)
+    turned = functional.pad(widen(x).flatten(2), (1, 0)).index_select(2, source[:, 0])
+    turned = turned.to(x.dtype).unflatten(2, (rotations, entries)).transpose(1, 2)
+    return turned.reshape(outputs * rotations, inputs * orientations, height, width)

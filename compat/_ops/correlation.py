@@ -1,0 +1,40 @@
+"""The cost volume of optical flow."""
+
+from torch import Tensor
+
+from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.layer_checks import IntOrPair, check_count, int_pair
+from compat.dispatch import Op, Samples
+
+_SAMPLES: Samples = {
+    "plain": lambda draw: (draw.normal(2, 3, 4, 5), draw.normal(2, 3, 4, 5), 1, 1, 1, 0, 1, 1),
+    "empty": lambda draw: (draw.normal(0, 3, 2, 2), draw.normal(0, 3, 2, 2), 1, 0, 1, 0, 1, 1),
+    "windows": lambda draw: (draw.normal(1, 2, 5, 6).mT, draw.normal(1, 2, 6, 5), 2, 1, 2, 1, 2, 2),
+}
+_correlation = Op[Tensor]("correlation")
+
+
+@_correlation.define(_SAMPLES)
+def correlation(
+    first: Tensor,
+    second: Tensor,
+    kernel_size: IntOrPair,
+    reach: int,
+    stride: IntOrPair,
+    padding: IntOrPair,
+    dilation: IntOrPair,
+    dilation_patch: IntOrPair,
+) -> Tensor:
+    """`[batch, dy, dx, height, width]`: each window of `first` times `second`'s displaced one."""
+    check_floating("input1", first)
+    check_shape("input1", first, "batch", "channels", "height", "width")
+    check_floating("input2", second)
+    check_shape("input2", second, *first.shape)
+    check_same_device(input1=first, input2=second)
+    check_count("max_displacement", reach, 0)
+    size, pads = int_pair("kernel_size", kernel_size), int_pair("padding", padding, 0)
+    steps, gaps = int_pair("stride", stride), int_pair("dilation", dilation)
+    if any(first.shape[2 + i] + 2 * pads[i] <= gaps[i] * (size[i] - 1) for i in range(2)):
+        raise ValueError(f"input1 {list(first.shape)} is smaller than the kernel, even when padded")
+    jumps = int_pair("dilation_patch", dilation_patch)
+    return _correlation.dispatch(first, second, size, reach, steps, pads, gaps, jumps)

@@ -1,0 +1,12 @@
+"""The rotating filters of Oriented Response Networks."""
+
+from torch import Tensor
+
+from compat._ops import rearrange
+
+__all__ = ["active_rotated_filter"]
+
+
+def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
+    """`[out, in, orientations, h, w]` becomes `[out * rotations, in * orientations, h, w]`."""
+    return rearrange.active_rotated_filter(input, indices)

@@ -1,0 +1,37 @@
+"""Correlation, as in FlowNet and PWC-Net."""
+
+from torch import Tensor, nn
+
+from compat._ops.correlation import correlation
+from compat._ops.layer_checks import IntOrPair
+
+__all__ = ["Correlation"]
+
+_SETTINGS = ("kernel_size", "max_displacement", "stride", "padding", "dilation", "dilation_patch")
+
+
+class Correlation(nn.Module):
+    """Gives `[batch, side, side, height, width]`, for a side of `2 * max_displacement + 1`."""
+
+    def __init__(
+        self,
+        kernel_size: IntOrPair = 1,
+        max_displacement: int = 1,
+        stride: IntOrPair = 1,
+        padding: IntOrPair = 0,
+        dilation: IntOrPair = 1,
+        dilation_patch: IntOrPair = 1,
+    ) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.max_displacement = max_displacement
+        self.stride = stride
+        self.padding = padding
+        self.dilation = dilation
+        self.dilation_patch = dilation_patch
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return correlation(input1, input2, *[getattr(self, name) for name in _SETTINGS])
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in _SETTINGS)

@@ -1,0 +1,17 @@
+"""The shift of Temporal Interlacing Networks."""
+
+from torch import Tensor, nn
+
+from compat._ops import rearrange
+
+__all__ = ["TINShift", "tin_shift"]
+
+
+def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
+    """Delay `[batch, frames, channels, pixels]` by `[batch, groups of channels]` frames."""
+    return rearrange.tin_shift(input, shift)
+
+
+class TINShift(nn.Module):
+    def forward(self, input: Tensor, shift: Tensor) -> Tensor:
+        return tin_shift(input, shift)
