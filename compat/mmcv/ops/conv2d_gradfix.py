@@ -1,0 +1,35 @@
+"""Torch's convolutions. mmcv wrapped them for higher derivatives, which torch now has itself."""
+
+import torch
+from torch import Tensor
+
+from compat._ops.layer_checks import IntOrPair
+
+__all__ = ["conv2d", "conv_transpose2d"]
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: IntOrPair = 1,
+    padding: IntOrPair = 0,
+    dilation: IntOrPair = 1,
+    groups: int = 1,
+) -> Tensor:
+    return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: IntOrPair = 1,
+    padding: IntOrPair = 0,
+    output_padding: IntOrPair = 0,
+    groups: int = 1,
+    dilation: IntOrPair = 1,
+) -> Tensor:
+    return torch.conv_transpose2d(
+        input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
