@@ -9,15 +9,22 @@ from compat._ops.layer_checks import check_choice, indices_between
 from compat.dispatch import Draw, Op, Samples
 
 
-def _samples(labels: int) -> Samples:
+def _samples(background: bool) -> Samples:
     def weighted(draw: Draw) -> tuple[Any, ...]:
         logits = draw.floats(4 * draw.raw_normal(5, 9)).T
         weight = draw.floats(draw.raw_normal(5).abs())
-        return logits, draw.integers(labels, 9), 1.5, 0.4, weight, "none"
+        return logits, draw.integers(5 + background, 9), 1.5, 0.4, weight, "none"
 
     return {
-        "mean": lambda draw: (draw.normal(7, 5), draw.integers(labels, 7), 2.0, 0.25, None, "mean"),
-        "empty": lambda draw: (draw.normal(0, 5), draw.integers(labels, 0), 2.0, 0.25, None, "sum"),
+        "mean": lambda draw: (
+            draw.normal(7, 37),
+            draw.integers(37 + background, 7),
+            2.0,
+            0.25,
+            None,
+            "mean",
+        ),
+        "empty": lambda draw: (draw.normal(0, 5), draw.integers(5, 0), 2.0, 0.25, None, "sum"),
         "weighted": weighted,
     }
 
@@ -26,7 +33,7 @@ _sigmoid = Op[Tensor]("sigmoid_focal_loss")
 _softmax = Op[Tensor]("softmax_focal_loss")
 
 
-@_sigmoid.define(_samples(labels=6))
+@_sigmoid.define(_samples(background=True))
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
@@ -36,7 +43,7 @@ def sigmoid_focal_loss(
     return _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
 
 
-@_softmax.define(_samples(labels=5))
+@_softmax.define(_samples(background=False))
 def softmax_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
