@@ -1,3 +1,4 @@
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -9,7 +10,7 @@ from compat.backends.reference import backend
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
     batch, channels, height, width = features.shape
     padded = functional.pad(widen(features).contiguous(), (size // 2,) * 4)
-    padded = padded.unflatten(1, (groups, channels // groups))[:, :, :, None, None]
+    padded = torch.unflatten(padded, 1, (groups, channels // groups))[:, :, :, None, None]
     # Each of the scale x scale phases is a map of the input's size, so a tap needs only views.
     taps = masks.to(padded.dtype).reshape(batch, groups, 1, size**2, height, scale, width, scale)
     taps = taps.permute(3, 0, 1, 2, 5, 7, 4, 6).contiguous()

@@ -31,7 +31,7 @@ def correlation(
     for axis in range(2):
         span = dilation[axis] * (size[axis] - 1) + 1
         volume = volume.unfold(2 + axis, span, stride[axis])[..., :: dilation[axis]].sum(-1)
-    return volume.to(first.dtype).unflatten(1, (side, side)).contiguous()
+    return torch.unflatten(volume.to(first.dtype), 1, (side, side)).contiguous()
 
 
 def _surround(x: Tensor, rows: int, columns: int) -> Tensor:

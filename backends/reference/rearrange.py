@@ -29,7 +29,7 @@ def _window_offsets(length: int, window: int, device: torch.device) -> Tensor:
 @backend.kernel("tin_shift")
 def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
     frames, groups = x.shape[1], shift.shape[1]
-    grouped = x.unflatten(2, (groups, x.shape[2] // groups))
+    grouped: Tensor = x.unflatten(2, (groups, x.shape[2] // groups))
     source = (torch.arange(frames, device=x.device)[:, None] - shift[:, None])[..., None, None]
     inside = source.clamp(0, max(frames - 1, 0))
     moved = grouped.gather(1, inside.expand(grouped.shape))
@@ -45,5 +45,5 @@ def active_rotated_filter(x: Tensor, places: Tensor) -> Tensor:
     writers = torch.arange(1, entries + 1, device=x.device)[:, None].expand_as(places)
     source = raise_to_largest(torch.zeros_like(slots)[:, None], writers.reshape(-1, 1), slots)
     turned = functional.pad(widen(x).flatten(2), (1, 0)).index_select(2, source[:, 0])
-    turned = turned.to(x.dtype).unflatten(2, (rotations, entries)).transpose(1, 2)
+    turned = torch.unflatten(turned.to(x.dtype), 2, (rotations, entries)).transpose(1, 2)
     return turned.reshape(outputs * rotations, inputs * orientations, height, width)

@@ -4,7 +4,6 @@ Maps get a closed border and are flattened, so a neighbour is a fixed step away.
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,9 +18,9 @@ def contour_expand(masks: Tensor, labels: Tensor, min_area: int, count: int) -> 
     owners = _bordered(labels)
     areas = owners.new_zeros(count).index_add(0, owners, torch.ones_like(owners))
     owners = owners.masked_fill(areas[owners] < min_area, 0)
-    queue = owners.nonzero()[:, 0]
-    for mask in reversed(masks[:-1].unbind()):
-        queue = _grow(owners, queue, labels.shape[1], partial(_inside, _bordered(mask)))
+    if len(masks) > 1:
+        open_pixels = _bordered(masks[0])
+        _grow(owners, owners.nonzero()[:, 0], labels.shape[1], lambda at, _: open_pixels[at])
     return _unbordered(owners, labels)
 
 
@@ -45,10 +44,9 @@ def pixel_group(
 
 def _grow(
     owners: Tensor, wave: Tensor, width: int, admits: Callable[[Tensor, Tensor], Tensor]
-) -> Tensor:
-    """Spread `owners` in place. Returns the pixels that took no neighbour, in the order visited."""
+) -> None:
+    """Spread `owners` in place. Of the claims on a pixel, the earliest in the wave wins."""
     steps = wave.new_tensor([-width - 2, width + 2, -1, 1])
-    idle = [wave[:0]]
     while len(wave):
         claimants, neighbours = owners[wave], wave[:, None] + steps
         free = admits(neighbours, claimants) & (owners[neighbours] == 0)
@@ -56,15 +54,8 @@ def _grow(
         wanted, order = neighbours.flatten()[claims].sort(stable=True)
         first = wanted != functional.pad(wanted, (1, 0), value=-1)[:-1]
         won = claims[order[first]].sort().values
-        takers = won // 4
-        idle.append(wave[torch.ones_like(wave).index_fill(0, takers, 0) > 0])
         wave = neighbours.flatten()[won]
-        owners[wave] = claimants[takers]
-    return torch.cat(idle)
-
-
-def _inside(mask: Tensor, pixels: Tensor, claimants: Tensor) -> Tensor:
-    return mask[pixels]
+        owners[wave] = claimants[won // 4]
 
 
 def _bordered(image: Tensor) -> Tensor:

@@ -34,8 +34,9 @@ _group = Op[Tensor]("pixel_group")
     dtypes=[torch.float32],
 )
 def contour_expand(masks: Tensor, labels: Tensor, min_area: int, last_label: int) -> Tensor:
-    """Each pixel's label, once the seeds have grown through the masks, from last but one to first.
+    """Each pixel's label, once the seeds have grown through the first, largest mask.
 
+    As in mmcv, the last mask stands for the seeds, and those between are not consulted.
     A pixel goes to the first neighbour to reach it. Seeds of under `min_area` pixels are dropped.
     """
     check_shape("kernel_mask", masks, "kernels", "height", "width")

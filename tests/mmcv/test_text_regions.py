@@ -9,18 +9,12 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 
 def flood(labels, queue, admits):
-    """One pixel at a time. Returns those that took no neighbour."""
-    idle = []
     for y, x in queue:
-        before = len(queue)
         for pixel in [(y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)]:
             inside = all(0 <= at < size for at, size in zip(pixel, labels.shape, strict=True))
             if inside and not labels[pixel] and admits(pixel, labels[y, x]):
                 labels[pixel] = labels[y, x]
                 queue.append(pixel)
-        if len(queue) == before:
-            idle.append((y, x))
-    return idle
 
 
 def seeds_of(random):
@@ -33,9 +27,7 @@ def test_contour_expand_keeps_a_queues_order(seed):
     seeds = seeds_of(random)
     masks = random.random((9, 11)) < np.array([0.9, 0.6, 0.3, 0.1])[:, None, None]
     labels = np.where(np.bincount(seeds.ravel())[seeds] < 2, 0, seeds)
-    queue = list(np.argwhere(labels))
-    for mask in masks[2::-1]:
-        queue = flood(labels, queue, lambda pixel, _, mask=mask: mask[pixel])
+    flood(labels, list(np.argwhere(labels)), lambda pixel, _: masks[0][pixel])
     assert contour_expand(masks.astype(np.uint8), torch.tensor(seeds), 2, 4) == labels.tolist()
 
 

@@ -77,7 +77,8 @@ class CARAFEPack(nn.Module):
 
     def kernel_normalizer(self, mask: Tensor) -> Tensor:
         scores = nn.functional.pixel_shuffle(mask, self.scale_factor)
-        return scores.unflatten(1, (self.up_group, self.up_kernel**2)).softmax(2).flatten(1, 2)
+        kernels: Tensor = scores.unflatten(1, (self.up_group, self.up_kernel**2))
+        return kernels.softmax(2).flatten(1, 2)
 
     def feature_reassemble(self, x: Tensor, mask: Tensor) -> Tensor:
         return carafe(x, mask, self.up_kernel, self.up_group, self.scale_factor)

@@ -1,4 +1,4 @@
-"""PSENet's progressive scale expansion."""
+"""The expansion of text kernels, for PSENet."""
 
 from typing import Any
 
