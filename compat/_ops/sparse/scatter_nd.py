@@ -1,0 +1,27 @@
+"""A dense tensor from rows and their places."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from compat._ops.checks import check_integer, check_tensor
+from compat._ops.sparse.dense import to_dense
+
+
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
+    """Zeros of `shape`, with `updates` at `indices`. Of updates at one place, the last stays."""
+    check_integer("indices", indices)
+    check_tensor("updates", updates)
+    sizes = [int(size) for size in shape]
+    if indices.dim() == 0 or not 1 <= indices.shape[-1] <= len(sizes):
+        raise ValueError(f"indices of shape {list(indices.shape)} cannot address shape {sizes}")
+    axes = indices.shape[-1]
+    rows, width = math.prod(indices.shape[:-1]), math.prod(sizes[axes:])
+    if updates.numel() != rows * width:
+        raise ValueError(
+            f"updates must have shape {[*indices.shape[:-1], *sizes[axes:]]}, "
+            f"not {list(updates.shape)}"
+        )
+    features, sites = updates.reshape(rows, width), indices.reshape(rows, axes)
+    return to_dense(features, sites, sizes[1:axes], sizes[0], channels_first=False).view(sizes)

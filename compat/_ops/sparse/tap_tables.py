@@ -1,0 +1,81 @@
+"""Pairs in mmcv's layout: `[taps, input or output, pairs]`, padded with -1, and a count a tap."""
+
+import torch
+from torch import Tensor
+
+from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.point_checks import check_floats, check_indices, checked_count
+from compat.backends._precision import widen
+from compat.backends._segments import raise_to_largest
+from compat.backends.geometry import Geometry
+from compat.backends.reference.sparse_tables import pairs_of
+from compat.dispatch import autocast_dtype
+
+
+def tap_tables(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
+    """The output sites, the pairs and their counts, all int32."""
+    pairs, rows = pairs_of(geometry), len(geometry.in_indices)
+    counts = pairs.in_rows.new_tensor(pairs.tap_counts)
+    used = torch.arange(rows, device=counts.device) < counts[:, None]
+    table = counts.new_full((len(counts), rows, 2), -1)
+    table[used] = torch.stack([pairs.in_rows, pairs.out_rows], 1)
+    return pairs.out_indices, table.transpose(1, 2).int().contiguous(), counts.int()
+
+
+def convolve_by_taps(
+    features: Tensor,
+    filters: Tensor,
+    bias: Tensor | None,
+    table: Tensor,
+    counts: Tensor,
+    rows: int,
+    inverse: bool,
+) -> Tensor:
+    """Convolution where only the tables are known. `filters` is `[*kernel, in, out]`."""
+    sources, targets, sizes = _checked_pairs(features, table, counts, rows, inverse)
+    check_floating("filters", filters)
+    check_same_device(features=features, filters=filters, bias=bias)
+    taps = filters.flatten(0, -3) if filters.dim() > 2 else filters[None]
+    check_shape("filters, with its kernel flattened,", taps, len(sizes), features.shape[1], "out")
+    dtype, wide = autocast_dtype(features.device.type, features.dtype), widen(features)
+    output = wide.new_zeros(int(rows), taps.shape[2])
+    with torch.autocast(features.device.type, enabled=False):
+        for tap, source, target in zip(
+            taps.to(wide.dtype), sources.split(sizes), targets.split(sizes), strict=True
+        ):
+            output.index_add_(0, target, wide.index_select(0, source) @ tap)
+    if bias is not None:
+        check_floats("bias", bias, taps.shape[2])
+        output = output + bias
+    return output.to(dtype)
+
+
+def max_pool_by_taps(features: Tensor, table: Tensor, counts: Tensor, rows: int) -> Tensor:
+    """As in `sparse_max_pool`, 0 takes part, and every largest row gets the whole gradient."""
+    sources, targets, _ = _checked_pairs(features, table, counts, rows, inverse=False)
+    members = widen(features).index_select(0, sources)
+    values = members.detach()
+    largest = raise_to_largest(values.new_zeros(int(rows), values.shape[1]), values, targets)
+    wins = (values == largest.index_select(0, targets)) & values.isfinite()
+    zeros_with_gradient = torch.where(wins, members - values, 0)
+    return largest.index_add(0, targets, zeros_with_gradient).to(features.dtype)
+
+
+def _checked_pairs(
+    features: Tensor, table: Tensor, counts: Tensor, rows: int, inverse: bool
+) -> tuple[Tensor, Tensor, list[int]]:
+    check_floats("features", features, "rows", "channels")
+    check_integer("indice_pairs", table)
+    check_shape("indice_pairs", table, "taps", 2, "pairs")
+    check_integer("indice_pair_num", counts)
+    check_shape("indice_pair_num", counts, len(table))
+    check_same_device(features=features, indice_pairs=table)
+    sizes = [int(size) for size in counts.cpu()]
+    if not all(0 <= size <= table.shape[2] for size in sizes):
+        raise ValueError(f"indice_pair_num must be from 0 to {table.shape[2]}, not {sizes}")
+    used = torch.arange(table.shape[2], device=table.device) < counts.to(table.device)[:, None]
+    near, far = table.transpose(1, 2)[used].long().unbind(1)
+    sources, targets = (far, near) if inverse else (near, far)
+    check_indices("indice_pairs", sources, len(features))
+    check_indices("indice_pairs", targets, checked_count("num_activate_out", rows, 0))
+    return sources, targets, sizes

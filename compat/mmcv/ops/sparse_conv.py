@@ -1,0 +1,141 @@
+"""Sparse convolutions whose `weight` is `[*kernel, in, out]`."""
+
+import warnings
+from typing import Any, ClassVar
+
+from compat._ops import sparse
+from compat._ops.sparse import PerAxis
+from compat.mmcv.ops.sparse_structure import SparseConvTensor
+from compat.mx_driving._sparse import Placement, convolve
+from compat.mx_driving.modules import sparse_conv as _shared
+
+__all__ = [
+    "SparseConv2d",
+    "SparseConv3d",
+    "SparseConv4d",
+    "SparseConvTranspose2d",
+    "SparseConvTranspose3d",
+    "SparseConvolution",
+    "SparseInverseConv2d",
+    "SparseInverseConv3d",
+    "SubMConv2d",
+    "SubMConv3d",
+    "SubMConv4d",
+]
+
+
+class SparseConvolution(_shared.SparseConvolution):
+    """The base of every convolution. As in mmcv, a kernel of one tap keeps its input's sites."""
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        if not isinstance(input, SparseConvTensor):
+            raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
+        if self.conv1x1:
+            output = self._pointwise(input)
+        else:
+            self._warn_of_a_borrowed_key(input.find_indice_pair(self.indice_key))
+            output = super().forward(input)
+        output.indice_dict, output.grid = input.indice_dict, input.grid
+        return output
+
+    def _pointwise(self, x: SparseConvTensor) -> SparseConvTensor:
+        sites = sparse.private_indices(x.indices)
+        geometry = sparse.submanifold_geometry(sites, *x._extent(), self._window())
+        features = convolve(x.features, self.weight, self.bias, geometry)
+        return SparseConvTensor(features, x.indices, x.spatial_shape, x.batch_size)
+
+    def _warn_of_a_borrowed_key(self, known: object) -> None:
+        if self.inverse or not isinstance(known, Placement):
+            return
+        if list(known.geometry.window.size) != self.kernel_size:
+            warnings.warn(
+                "layers with different kernel sizes share an indice_key. mmcv gives them all the "
+                "first one's neighbours and compat gives each its own, so weights that were "
+                "trained with mmcv give other results",
+                stacklevel=1,
+            )
+
+
+class _Windowed(SparseConvolution):
+    _axes: ClassVar[int]
+    _kind: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+    ) -> None:
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
+        super().__init__(self._axes, *sizes, bias, indice_key=indice_key, **self._kind)
+
+
+class _Submanifold(_Windowed):
+    _kind: ClassVar[dict[str, Any]] = {"subm": True}
+
+
+class _Transposed(_Windowed):
+    _kind: ClassVar[dict[str, Any]] = {"transposed": True}
+
+
+class _Inverse(SparseConvolution):
+    """It takes its stride and padding from the layer with its `indice_key`."""
+
+    _axes: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        indice_key: str | None = None,
+        bias: bool = True,
+    ) -> None:
+        sizes = in_channels, out_channels, kernel_size
+        super().__init__(self._axes, *sizes, bias=bias, inverse=True, indice_key=indice_key)
+
+
+class SparseConv2d(_Windowed):
+    _axes = 2
+
+
+class SparseConv3d(_Windowed):
+    _axes = 3
+
+
+class SparseConv4d(_Windowed):
+    _axes = 4
+
+
+class SubMConv2d(_Submanifold):
+    _axes = 2
+
+
+class SubMConv3d(_Submanifold):
+    _axes = 3
+
+
+class SubMConv4d(_Submanifold):
+    _axes = 4
+
+
+class SparseConvTranspose2d(_Transposed):
+    _axes = 2
+
+
+class SparseConvTranspose3d(_Transposed):
+    _axes = 3
+
+
+class SparseInverseConv2d(_Inverse):
+    _axes = 2
+
+
+class SparseInverseConv3d(_Inverse):
+    _axes = 3

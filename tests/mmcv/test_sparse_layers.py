@@ -1,0 +1,130 @@
+"""mmcv's sparse layers and calls, against dense convolution."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from compat.mmcv.ops import sparse_conv, sparse_functional, sparse_ops, sparse_pool
+from compat.mmcv.ops.sparse_modules import SparseSequential, ToDense
+from compat.mmcv.ops.sparse_structure import SparseConvTensor, scatter_nd
+
+
+def cloud(axes):
+    shape = [5, 6, 4, 3][:axes]
+    sites = (torch.rand(2, *shape) < 0.3).nonzero().int()
+    features = torch.randn(len(sites), 3, dtype=torch.float64, requires_grad=True)
+    return SparseConvTensor(features, sites[torch.randperm(len(sites))], shape, 2)
+
+
+def assert_matches(features, sites, dense, leaves):
+    expected = dense.movedim(1, -1)[sites.long().unbind(1)]
+    torch.testing.assert_close(features, expected)
+    grad = torch.randn_like(expected)
+    wanted = torch.autograd.grad(expected, leaves, grad, retain_graph=True)
+    actual = torch.autograd.grad(features, leaves, grad, retain_graph=True)
+    torch.testing.assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+@pytest.mark.parametrize("kind", ["SparseConv", "SubMConv", "SparseConvTranspose"])
+def test_layers_and_calls_match_dense_convolution(kind, axes, backend):
+    x, subm, transposed = cloud(axes), kind == "SubMConv", kind == "SparseConvTranspose"
+    stride, padding = (1, 0) if subm else (2, 1)
+    layer = getattr(sparse_conv, f"{kind}{axes}d")(3, 4, 3, stride, padding).double()
+    assert layer.weight.shape == (*[3] * axes, 3, 4)
+    convolve = getattr(functional, f"conv{'_transpose' * transposed}{axes}d")
+    weight = layer.weight.movedim((-2, -1), (0, 1) if transposed else (1, 0))
+    dense, leaves = convolve(x.dense(), weight, layer.bias, stride, 1), (x.features, layer.weight)
+    y = layer(x)
+    assert y.spatial_shape == list(dense.shape[2:])
+    assert_matches(y.features, y.indices, dense, leaves)
+
+    where = x.indices, 2, x.spatial_shape, 3, stride, padding
+    sites, *tables = sparse_ops.get_indice_pairs(*where, subm=subm, transpose=transposed)
+    assert torch.equal(sites, y.indices)
+    features = sparse_functional.indice_conv(*leaves, *tables, len(sites))
+    assert_matches(features + layer.bias, sites, dense, leaves)
+    torch.testing.assert_close(
+        sparse_ops.indice_conv_backward(*leaves, y.features, *tables),
+        torch.autograd.grad(features, leaves, y.features),
+    )
+
+
+@pytest.mark.parametrize("name", ["SparseConv4d", "SubMConv4d"])
+def test_four_axes_match_a_stack_of_dense_convolutions(name, backend):
+    x, layer = cloud(4), getattr(sparse_conv, name)(3, 2, (3, 3, 3, 1), 1, (1, 1, 1, 0)).double()
+    weight = layer.weight[:, :, :, 0].movedim((-1, -2), (0, 1))
+    slices = [functional.conv3d(part, weight, layer.bias, 1, 1) for part in x.dense().unbind(-1)]
+    y = layer(x)
+    assert_matches(y.features, y.indices, torch.stack(slices, -1), x.features)
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_an_inverse_layer_returns_to_the_earlier_sites(axes, backend):
+    x = cloud(axes)
+    y = getattr(sparse_conv, f"SparseConv{axes}d")(3, 4, 3, 2, 1, indice_key="a").double()(x)
+    layer = getattr(sparse_conv, f"SparseInverseConv{axes}d")(4, 2, 3, "a", False).double()
+    z, weight = layer(y), layer.weight.movedim((-2, -1), (0, 1))
+    extra = [1 - size % 2 for size in x.spatial_shape]
+    dense = getattr(functional, f"conv_transpose{axes}d")(y.dense(), weight, None, 2, 1, extra)
+    assert torch.equal(z.indices, x.indices)
+    assert_matches(z.features, z.indices, dense, layer.weight)
+    _, *tables = sparse_ops.get_indice_pairs(x.indices, 2, x.spatial_shape, 3, 2, 1)
+    back = sparse_functional.indice_inverse_conv(y.features, layer.weight, *tables, len(x.indices))
+    torch.testing.assert_close(back, z.features)
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_pooling_matches_dense_pooling_above_zero(axes, backend):
+    x, pool = cloud(axes), getattr(functional, f"max_pool{axes}d")
+    y = getattr(sparse_pool, f"SparseMaxPool{axes}d")(3, 2, 1)(x)
+    dense = pool(x.dense().relu(), 3, 2, 1)
+    assert_matches(y.features, y.indices, dense, x.features)
+    sites, *tables = sparse_ops.get_indice_pairs(x.indices, 2, x.spatial_shape, 3, 2, 1)
+    features = sparse_functional.indice_maxpool(x.features, *tables, len(sites))
+    assert_matches(features, sites, dense, x.features)
+    same = sparse_pool.SparseMaxPool(axes, 3, subm=True)(x)
+    assert_matches(same.features, x.indices, pool(x.dense().relu(), 3, 1, 1), x.features)
+
+
+def test_a_kernel_of_one_tap_keeps_the_sites_in_their_order(backend):
+    x, layer = cloud(3), sparse_conv.SparseConv3d(3, 2, 1).double()
+    y = layer(input=x)
+    assert y.indices is x.indices
+    torch.testing.assert_close(y.features, x.features @ layer.weight[0, 0, 0] + layer.bias)
+
+
+def test_a_key_shared_by_two_kernel_shapes_warns_and_gives_each_its_neighbours(backend):
+    x = sparse_conv.SubMConv2d(3, 3, (1, 3), indice_key="a").double()(cloud(2))
+    layer = sparse_conv.SubMConv2d(3, 2, (3, 1), indice_key="a").double()
+    with pytest.warns(UserWarning, match="indice_key"):
+        y = layer(x)
+    dense = functional.conv2d(x.dense(), layer.weight.permute(3, 2, 0, 1), layer.bias, 1, (1, 0))
+    assert_matches(y.features, y.indices, dense, layer.weight)
+
+
+def test_fusing_a_sequence_keeps_its_result(backend):
+    layers = sparse_conv.SubMConv2d(3, 4, 3), nn.BatchNorm1d(4), nn.ReLU(), ToDense()
+    net, x = SparseSequential(*layers).double(), cloud(2)
+    net(x)
+    fused = net.eval().fused()
+    assert (type(fused), len(fused)) == (SparseSequential, 3)
+    torch.testing.assert_close(fused(x), net(x))
+
+
+def test_scatter_nd_places_rows():
+    dense = scatter_nd(torch.tensor([[2], [0]]), torch.tensor([[1, 2], [3, 4]]), [3, 2])
+    assert dense.tolist() == [[3, 4], [0, 0], [1, 2]]
+    assert scatter_nd(torch.tensor([[1, 0]]), torch.tensor([5]), (2, 1)).tolist() == [[0], [5]]
+
+
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="indices"):
+        scatter_nd(torch.tensor([[3]]), torch.ones(1), [3])
+    with pytest.raises(TypeError, match="input"):
+        sparse_conv.SubMConv2d(3, 4, 3)(torch.ones(1, 3))
+    with pytest.raises(ValueError, match="indice_pairs"):
+        sparse_ops.indice_maxpool(
+            torch.ones(1, 1), torch.ones(1, 2, 1).int(), torch.ones(1).int(), 2
+        )
