@@ -1,0 +1,120 @@
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from compat.backends._point_pairs import chunks, nth_true, take_rows, widen_both
+from compat.backends._precision import widen
+from compat.backends.reference import backend
+
+
+@backend.kernel("ball_query")
+def ball_query(
+    xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
+) -> Tensor:
+    indices = xyz.new_zeros(*centres.shape[:2], count, dtype=torch.int32)
+    ranks, points = torch.arange(1, count + 1, device=xyz.device), xyz.shape[1]
+    # The radii are rounded before they are squared, as the distances' parts are.
+    radii = torch.tensor(
+        [min_radius, max_radius], dtype=widen_both(xyz[:0], centres[:0])[0].dtype, device="cpu"
+    )
+    low, high = map(float, radii.square())
+    for part, squares in _square_distances(xyz, centres):
+        inside = squares < high
+        if low > 0:
+            inside &= (squares >= low) | (squares == 0)
+        found = nth_true(inside.cumsum(2, dtype=torch.int32), ranks)
+        found = torch.where(found < points, found, found[..., :1])
+        indices[:, part] = torch.where(found < points, found, 0)
+    return indices
+
+
+@backend.kernel("knn")
+def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    return _nearest(xyz, centres, k).transpose(1, 2).contiguous()
+
+
+@backend.kernel("three_nn")
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    offsets, indices = _offsets_to_nearest(source, target, 3)
+    distances = torch.linalg.vector_norm(offsets, dim=3)  # Its gradient at 0 is 0, and not NaN.
+    return pad(distances, (0, 3 - offsets.shape[2]), value=torch.inf).to(target.dtype), indices
+
+
+@backend.kernel("chamfer_distance")
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    left, right = widen_both(xyz1, xyz2)
+    offsets1, indices1 = _offsets_to_nearest(right, left, 1)
+    offsets2, indices2 = _offsets_to_nearest(left, right, 1)
+    squares1, squares2 = offsets1.square().sum((2, 3)), offsets2.square().sum((2, 3))
+    return squares1.to(xyz1.dtype), squares2.to(xyz2.dtype), indices1[..., 0], indices2[..., 0]
+
+
+@backend.kernel("furthest_point_sample")
+def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    columns = widen(xyz).transpose(1, 2).contiguous()
+
+    def distances_from(last: Tensor) -> Tensor:
+        return (columns - columns.gather(2, last[:, None].expand(-1, 3, 1))).square_().sum(1)
+
+    return _furthest(distances_from, columns.isfinite().all(1), count, columns.dtype)
+
+
+@backend.kernel("furthest_point_sample_with_dist")
+def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
+    usable = table.diagonal(dim1=1, dim2=2).isfinite()
+    return _furthest(lambda last: take_rows(table, last)[:, 0], usable, count, table.dtype)
+
+
+def _furthest(
+    distances_from: Callable[[Tensor], Tensor], usable: Tensor, count: int, dtype: torch.dtype
+) -> Tensor:
+    """The last choice stays a tensor, so the loop never waits for the device."""
+    chosen = usable.new_zeros(len(usable), count, dtype=torch.int64)
+    gaps = torch.where(usable, torch.inf, -torch.inf).to(dtype)
+    for step in range(1, count if len(usable) else 0):
+        distances = distances_from(chosen[:, step - 1 : step])
+        gaps = torch.where(distances < gaps, distances, gaps)  # `minimum` would spread a NaN.
+        chosen[:, step] = gaps.argmax(1)
+    return chosen.int()
+
+
+def _square_distances(xyz: Tensor, centres: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """From differences: a matrix product would lose the small distances far from the origin."""
+    if xyz.numel() == 0:
+        return
+    xyz, centres = widen_both(xyz.detach(), centres.detach())
+    columns = xyz.transpose(1, 2).contiguous()
+    for part in chunks(centres.shape[1], len(xyz) * xyz.shape[1], xyz.device):
+        squares = (columns[:, :1] - centres[:, part, :1]).square_()
+        for axis in range(1, xyz.shape[2]):
+            squares += (columns[:, axis, None] - centres[:, part, axis, None]).square_()
+        yield part, squares
+
+
+def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    indices = xyz.new_zeros(*centres.shape[:2], k, dtype=torch.int32)
+    k = min(k, xyz.shape[1])
+    for part, squares in _square_distances(xyz, centres):
+        indices[:, part, :k] = _smallest(torch.where(squares.isnan(), torch.inf, squares), k)
+    return indices
+
+
+def _smallest(values: Tensor, k: int) -> Tensor:
+    """The first `k` places of a stable sort, without the cost of one."""
+    if k == 1:
+        return values.argmin(2, keepdim=True)
+    best, places = values.topk(k, largest=False)
+    # `topk` takes any of the values that tie for the last place, and we want the first of them.
+    tied = best == best[..., -1:]
+    ties = (values == best[..., -1:]).cumsum(2, dtype=torch.int32)
+    places = torch.where(tied, nth_true(ties, tied.cumsum(2)), places).sort().values
+    return places.gather(2, values.gather(2, places).sort(stable=True).indices)
+
+
+def _offsets_to_nearest(xyz: Tensor, centres: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Offsets with a gradient, to those of the `k` nearest points that exist, and `k` indices."""
+    indices = _nearest(xyz, centres, k)
+    xyz, centres = widen_both(xyz, centres)
+    return take_rows(xyz, indices[..., : xyz.shape[1]]) - centres[:, :, None], indices

@@ -1,0 +1,74 @@
+"""Pools the points inside 3D boxes, which are those of `points_in_boxes`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from compat._ops.checks import check_same_device
+from compat._ops.point_checks import check_floats, checked_count
+from compat._ops.points_in_boxes import sample_scene
+from compat._ops.sparse import per_axis
+from compat.dispatch import Draw, Op, Samples
+
+
+def _aware_sample(points: int, limit: int, mode: str, draw: Draw) -> tuple[Any, ...]:
+    cloud, boxes = sample_scene(1, points, 5, draw)
+    return boxes[0], cloud[0], draw.normal(3, points).t(), (2, 3, 2), limit, mode
+
+
+_AWARE_SAMPLES: Samples = {
+    "max": partial(_aware_sample, 120, 128, "max"),
+    "capped_mean": partial(_aware_sample, 120, 3, "mean"),
+    "empty": partial(_aware_sample, 0, 128, "max"),
+}
+_aware = Op[Tensor]("roiaware_pool3d")
+
+
+@_aware.define(_AWARE_SAMPLES)
+def roiaware_pool3d(
+    rois: Tensor,
+    pts: Tensor,
+    pts_feature: Tensor,
+    out_size: int | Sequence[int],
+    max_pts_per_voxel: int,
+    mode: str,
+) -> Tensor:
+    """The "max" or "mean" in each voxel of each box, or 0: `[boxes, x, y, z, channels]`.
+
+    A voxel keeps its first `max_pts_per_voxel - 1` points. Only the features get a gradient.
+    """
+    check_floats("rois", rois, "boxes", 7)
+    check_floats("pts", pts, "points", 3)
+    check_floats("pts_feature", pts_feature, len(pts), "channels")
+    check_same_device(rois=rois, pts=pts, pts_feature=pts_feature)
+    if mode not in ("max", "mean"):
+        raise ValueError(f"mode must be 'max' or 'mean', not {mode!r}")
+    size = per_axis("out_size", out_size, 3, 1)
+    limit = checked_count("max_pts_per_voxel", max_pts_per_voxel, 1)
+    return _aware.dispatch(rois.detach(), pts.detach(), pts_feature, size, limit, mode)
+
+
+def _point_sample(points: int, boxes: int, draw: Draw) -> tuple[Any, ...]:
+    cloud, values = sample_scene(2, points, boxes, draw)
+    return cloud.requires_grad_(), draw.normal(2, points, 4), values, 6
+
+
+_point = Op[tuple[Tensor, Tensor]]("roipoint_pool3d")
+
+
+@_point.define({"scene": partial(_point_sample, 50, 5), "empty": partial(_point_sample, 0, 2)})
+def roipoint_pool3d(
+    points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int
+) -> tuple[Tensor, Tensor]:
+    """Each box's first points, repeated if they are too few, and int32 flags of the empty boxes.
+
+    The points are `[batch, boxes, samples, 3 + channels]`, in a dtype that rounds neither part.
+    """
+    check_floats("points", points, "batch", "points", 3)
+    check_floats("point_features", point_features, *points.shape[:2], "channels")
+    check_floats("boxes3d", boxes3d, len(points), "boxes", 7)
+    check_same_device(points=points, point_features=point_features, boxes3d=boxes3d)
+    count = checked_count("num_sampled_points", num_sampled_points, 1)
+    return _point.dispatch(points, point_features, boxes3d.detach(), count)

@@ -1,0 +1,166 @@
+"""Searches among points `[batch, points, 3]`. Indices are int32, and of equals the lower wins."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops.checks import check_same_device
+from compat._ops.point_checks import check_floats, checked_count, stacked_counts
+from compat.dispatch import Draw, Op, Samples
+
+
+def _clouds(
+    points: int, centres: int, draw: Draw, axes: int = 3, grad: bool = False
+) -> list[Tensor]:
+    values = draw.raw_normal(2, axes, points).transpose(1, 2), draw.raw_normal(2, centres, axes)
+    return [draw.floats(cloud, grad=grad) for cloud in values]
+
+
+def _check_clouds(axes: int, **clouds: Tensor) -> None:
+    batch: int | str = "batch"
+    for name, cloud in clouds.items():
+        check_floats(name, cloud, batch, "points", axes)
+        batch = len(cloud)
+    check_same_device(**clouds)
+
+
+_BALL_SAMPLES: Samples = {
+    "ball": lambda draw: (*_clouds(60, 9, draw), 0.0, 1.1, 5),
+    "shell": lambda draw: (*_clouds(37, 6, draw), 0.7, 1.3, 16),
+    "empty": lambda draw: (*_clouds(5, 0, draw), 0.0, 1.0, 2),
+}
+_ball_query = Op[Tensor]("ball_query")
+
+
+@_ball_query.define(_BALL_SAMPLES)
+def ball_query(
+    xyz: Tensor, center_xyz: Tensor, min_radius: float, max_radius: float, sample_num: int
+) -> Tensor:
+    """Each centre's first points with min <= distance < max, or at 0: `[batch, centres, samples]`.
+
+    A short row is padded with its first point, and one that has none with 0.
+    """
+    _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
+    if not 0 <= min_radius < max_radius:
+        raise ValueError(
+            f"min_radius must be 0 or more and below max_radius, not {min_radius} and {max_radius}"
+        )
+    options = float(min_radius), float(max_radius), checked_count("sample_num", sample_num, 1)
+    return _ball_query.dispatch(xyz.detach(), center_xyz.detach(), *options)
+
+
+def stacked_ball_query(
+    xyz: Tensor,
+    center_xyz: Tensor,
+    xyz_counts: Tensor,
+    centre_counts: Tensor,
+    min_radius: float,
+    max_radius: float,
+    sample_num: int,
+) -> Tensor:
+    """For samples of different sizes, one after another. An empty ball's row starts with -1."""
+    check_floats("xyz", xyz, "points", 3)
+    check_floats("center_xyz", center_xyz, "centres", 3)
+    sizes = stacked_counts("xyz_batch_cnt", xyz_counts, len(xyz), "batch")
+    centre_sizes = stacked_counts(
+        "center_xyz_batch_cnt", centre_counts, len(center_xyz), len(sizes)
+    )
+    # No ball holds this point. As point 0, it tells an empty ball from one with the true first.
+    nowhere = xyz.new_full((1, 3), torch.inf)
+    found = [
+        ball_query(
+            torch.cat([nowhere, cloud])[None], centres[None], min_radius, max_radius, sample_num
+        )[0]
+        for cloud, centres in zip(
+            xyz.split(sizes or [0]), center_xyz.split(centre_sizes or [0]), strict=True
+        )
+    ]
+    indices = torch.cat(found) - 1
+    indices[:, 1:].clamp_(min=0)
+    return indices
+
+
+_KNN_SAMPLES: Samples = {
+    "several": lambda draw: (*_clouds(41, 7, draw), 5),
+    "too_few": lambda draw: (*_clouds(3, 4, draw), 5),
+    "empty": lambda draw: (*_clouds(5, 0, draw), 2),
+}
+_knn = Op[Tensor]("knn")
+
+
+@_knn.define(_KNN_SAMPLES)
+def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
+    """`[batch, k, centres]`, nearest first, and padded with 0. A NaN distance is infinite."""
+    _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
+    return _knn.dispatch(xyz.detach(), center_xyz.detach(), checked_count("k", k, 1))
+
+
+def _pair_samples(axes: int) -> Samples:
+    return {
+        "clouds": lambda draw: tuple(_clouds(19, 23, draw, axes, grad=True)),
+        "empty": lambda draw: tuple(_clouds(0, 0, draw, axes)),
+    }
+
+
+_three_nn = Op[tuple[Tensor, Tensor]]("three_nn")
+_chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]]("chamfer_distance")
+
+
+@_three_nn.define(_pair_samples(3))
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Each target's distances to its three nearest sources, and their indices.
+
+    A neighbour that does not exist is point 0, infinitely far.
+    """
+    _check_clouds(3, target=target, source=source)
+    return _three_nn.dispatch(target, source)
+
+
+@_chamfer.define(_pair_samples(2))
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each 2D point's squared distance to the other set, both ways, then the nearest's indices."""
+    _check_clouds(2, xyz1=xyz1, xyz2=xyz2)
+    return _chamfer.dispatch(xyz1, xyz2)
+
+
+def _furthest_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
+    return _clouds(points, 0, draw)[0], count
+
+
+def _table_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
+    cloud = draw.raw_normal(2, points, 4)
+    return draw.floats((cloud[:, None] - cloud[:, :, None]).square().sum(3), grad=False), count
+
+
+_furthest = Op[Tensor]("furthest_point_sample")
+_furthest_by_table = Op[Tensor]("furthest_point_sample_with_dist")
+
+
+@_furthest.define(
+    {"some": partial(_furthest_sample, 45, 9), "empty": partial(_furthest_sample, 3, 0)}
+)
+def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
+    """Point 0, then always the point furthest from those chosen, but none that is not finite."""
+    _check_clouds(3, points_xyz=points_xyz)
+    count = _checked_sample_count("points_xyz", points_xyz, num_points)
+    return _furthest.dispatch(points_xyz.detach(), count)
+
+
+@_furthest_by_table.define(
+    {"some": partial(_table_sample, 21, 7), "empty": partial(_table_sample, 3, 0)}
+)
+def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
+    """The same, from a table of distances `[batch, points, points]`."""
+    check_floats("points_dist", points_dist, "batch", "points", "points")
+    check_floats("points_dist", points_dist, "batch", "points", points_dist.shape[1])
+    count = _checked_sample_count("points_dist", points_dist, num_points)
+    return _furthest_by_table.dispatch(points_dist.detach(), count)
+
+
+def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
+    count = checked_count("num_points", num_points, 0)
+    if count and len(points) and not points.shape[1]:
+        raise ValueError(f"num_points is {count}, but {name} has no points")
+    return count

@@ -1,0 +1,18 @@
+"""Points that lie far apart, starting from point 0."""
+
+from compat._ops.point_search import furthest_point_sample, furthest_point_sample_with_dist
+
+__all__ = [
+    "FurthestPointSampling",
+    "FurthestPointSamplingWithDist",
+    "furthest_point_sample",
+    "furthest_point_sample_with_dist",
+]
+
+
+class FurthestPointSampling:
+    apply = staticmethod(furthest_point_sample)
+
+
+class FurthestPointSamplingWithDist:
+    apply = staticmethod(furthest_point_sample_with_dist)

@@ -1,0 +1,15 @@
+"""The features of chosen points."""
+
+from torch import Tensor
+
+from compat._ops import point_gather
+
+__all__ = ["GatherPoints", "gather_points"]
+
+
+def gather_points(features: Tensor, indices: Tensor) -> Tensor:
+    return point_gather.gather_points(features, indices)
+
+
+class GatherPoints:
+    apply = staticmethod(gather_points)

@@ -1,0 +1,15 @@
+"""Features mixed from three neighbours."""
+
+from torch import Tensor
+
+from compat._ops import point_gather
+
+__all__ = ["ThreeInterpolate", "three_interpolate"]
+
+
+def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    return point_gather.three_interpolate(features, indices, weight)
+
+
+class ThreeInterpolate:
+    apply = staticmethod(three_interpolate)

@@ -1,0 +1,16 @@
+"""The three nearest sources to each target."""
+
+from torch import Tensor
+
+from compat._ops import point_search
+
+__all__ = ["ThreeNN", "three_nn"]
+
+
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Their distances, which are not squared, and their indices."""
+    return point_search.three_nn(target, source)
+
+
+class ThreeNN:
+    apply = staticmethod(three_nn)
