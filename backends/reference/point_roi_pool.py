@@ -1,10 +1,8 @@
-import math
-
 import torch
 from torch import Tensor
 
-from compat.backends._point_pairs import chunks, in_box_frame, nth_true, take_rows, widen_both
-from compat.backends._precision import widen
+from compat.backends._point_pairs import chunks, in_box_frame, nth_true, widen_both
+from compat.backends._point_results import pool_box_voxels, take_box_points
 from compat.backends._row_groups import reduce_groups
 from compat.backends.reference import backend
 
@@ -13,14 +11,8 @@ from compat.backends.reference import backend
 def roiaware_pool3d(
     rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
 ) -> Tensor:
-    voxels, rows = _members(*widen_both(rois, points), size, limit - 1)
-    filled, groups, counts = torch.unique_consecutive(
-        voxels, return_inverse=True, return_counts=True
-    )
-    reduced = reduce_groups(widen(features).index_select(0, rows), groups, counts, mode)
-    pooled = features.new_zeros(len(rois) * math.prod(size), features.shape[1])
-    pooled.index_copy_(0, filled, reduced.to(features.dtype))
-    return pooled.unflatten(0, (len(rois), *size))
+    members = _members(*widen_both(rois, points), size, limit - 1)
+    return pool_box_voxels(reduce_groups, features, members, (len(rois), *size), mode)
 
 
 def _members(
@@ -55,7 +47,4 @@ def roipoint_pool3d(
     for part in chunks(boxes.shape[1] if absent else 0, batch * absent, points.device):
         totals = in_box_frame(cloud[:, None], boxes[:, part, None])[0].cumsum(2, dtype=torch.int32)
         indices[:, part] = nth_true(totals, slots % totals[..., -1:].clamp(min=1) + 1)
-    # An empty box's indices lie just past the points, where this puts a row of zeros.
-    rows = torch.nn.functional.pad(torch.cat(widen_both(points, features), 2), (0, 0, 0, 1))
-    pooled = take_rows(rows, indices).to(torch.promote_types(points.dtype, features.dtype))
-    return pooled, (indices[..., 0] == absent).int()
+    return take_box_points(points, features, indices)

@@ -2,9 +2,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat.backends._point_pairs import chunks, nth_true, take_rows, widen_both
+from compat.backends._point_results import nearest_both_ways, three_nearest
 from compat.backends._precision import widen
 from compat.backends.reference import backend
 
@@ -15,10 +15,9 @@ def ball_query(
 ) -> Tensor:
     indices = xyz.new_zeros(*centres.shape[:2], count, dtype=torch.int32)
     ranks, points = torch.arange(1, count + 1, device=xyz.device), xyz.shape[1]
-    # The radii are rounded before they are squared, as the distances' parts are.
-    radii = torch.tensor(
-        [min_radius, max_radius], dtype=widen_both(xyz[:0], centres[:0])[0].dtype, device="cpu"
-    )
+    xyz, centres = widen_both(xyz, centres)
+    # The radii are rounded before they are squared, as in mmcv.
+    radii = torch.tensor([min_radius, max_radius], dtype=xyz.dtype, device="cpu")
     low, high = map(float, radii.square())
     for part, squares in _square_distances(xyz, centres):
         inside = squares < high
@@ -37,18 +36,12 @@ def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
 
 @backend.kernel("three_nn")
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    offsets, indices = _offsets_to_nearest(source, target, 3)
-    distances = torch.linalg.vector_norm(offsets, dim=3)  # Its gradient at 0 is 0, and not NaN.
-    return pad(distances, (0, 3 - offsets.shape[2]), value=torch.inf).to(target.dtype), indices
+    return three_nearest(_nearest, target, source)
 
 
 @backend.kernel("chamfer_distance")
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    left, right = widen_both(xyz1, xyz2)
-    offsets1, indices1 = _offsets_to_nearest(right, left, 1)
-    offsets2, indices2 = _offsets_to_nearest(left, right, 1)
-    squares1, squares2 = offsets1.square().sum((2, 3)), offsets2.square().sum((2, 3))
-    return squares1.to(xyz1.dtype), squares2.to(xyz2.dtype), indices1[..., 0], indices2[..., 0]
+    return nearest_both_ways(_nearest, xyz1, xyz2)
 
 
 @backend.kernel("furthest_point_sample")
@@ -84,7 +77,7 @@ def _square_distances(xyz: Tensor, centres: Tensor) -> Iterator[tuple[slice, Ten
     """From differences: a matrix product would lose the small distances far from the origin."""
     if xyz.numel() == 0:
         return
-    xyz, centres = widen_both(xyz.detach(), centres.detach())
+    xyz, centres = widen_both(xyz, centres)
     columns = xyz.transpose(1, 2).contiguous()
     for part in chunks(centres.shape[1], len(xyz) * xyz.shape[1], xyz.device):
         squares = (columns[:, :1] - centres[:, part, :1]).square_()
@@ -111,10 +104,3 @@ def _smallest(values: Tensor, k: int) -> Tensor:
     ties = (values == best[..., -1:]).cumsum(2, dtype=torch.int32)
     places = torch.where(tied, nth_true(ties, tied.cumsum(2)), places).sort().values
     return places.gather(2, values.gather(2, places).sort(stable=True).indices)
-
-
-def _offsets_to_nearest(xyz: Tensor, centres: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Offsets with a gradient, to those of the `k` nearest points that exist, and `k` indices."""
-    indices = _nearest(xyz, centres, k)
-    xyz, centres = widen_both(xyz, centres)
-    return take_rows(xyz, indices[..., : xyz.shape[1]]) - centres[:, :, None], indices

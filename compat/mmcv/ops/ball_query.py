@@ -20,8 +20,9 @@ def ball_query(
     ball = min_radius, max_radius, sample_num
     if xyz_batch_cnt is None or center_xyz_batch_cnt is None:
         return point_search.ball_query(xyz, center_xyz, *ball)
-    counts = xyz_batch_cnt, center_xyz_batch_cnt
-    return point_search.stacked_ball_query(xyz, center_xyz, *counts, *ball)
+    return point_search.stacked_ball_query(
+        xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, *ball
+    )
 
 
 class BallQuery:
