@@ -1,0 +1,63 @@
+"""Samples at points given from 0 to 1. Torch has this kernel on every device, so it is no op."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.sampling.inputs import pair
+from compat.backends._precision import widen
+from compat.dispatch import autocast_dtype
+
+_FAR = 1e4  # Outside any map, yet a pixel coordinate that an int32 holds.
+
+
+def point_sample(maps: Tensor, points: Tensor, align_corners: bool, **options: Any) -> Tensor:
+    """`grid_sample` for points (x, y) in a list or a grid. One that is not finite lies outside.
+
+    The result has the maps' dtype, except under autocast, which keeps sampling in float32.
+    """
+    check_floating("input", maps)
+    check_floating("points", points)
+    if maps.dim() == 5:
+        check_shape("points", points, maps.shape[0], "depth", "height", "width", 3)
+    else:
+        check_shape("input", maps, "batch", "channels", "height", "width")
+        axes = ("height", "width") if points.dim() == 4 else ("count",)
+        check_shape("points", points, maps.shape[0], *axes, 2)
+    check_same_device(input=maps, points=points)
+    wide, listed = widen(maps), points.dim() == 3
+    grid = (points.to(wide.dtype) * 2 - 1).nan_to_num(-_FAR, _FAR, -_FAR)
+    values = torch.nn.functional.grid_sample(
+        wide, grid[:, :, None] if listed else grid, align_corners=align_corners, **options
+    )
+    if autocast_dtype(maps.device.type, torch.float32) == torch.float32:
+        values = values.to(maps.dtype)
+    return values[..., 0] if listed else values
+
+
+def roi_points_in_pixels(rois: Tensor, points: Tensor) -> Tensor:
+    """Points from 0 to 1 over their RoIs, in the image's pixels: at least float32, and detached."""
+    check_floating("rois", rois)
+    if rois.dim() != 2 or rois.shape[1] not in (4, 5):
+        raise ValueError(f"rois must have shape [count, 4 or 5], not {list(rois.shape)}")
+    check_floating("rel_roi_points", points)
+    check_shape("rel_roi_points", points, rois.shape[0], "points", 2)
+    check_same_device(rois=rois, rel_roi_points=points)
+    low, high = widen(rois.detach())[:, None, -4:].split([2, 2], 2)
+    return widen(points.detach()) * (high - low) + low
+
+
+def relative_to_map(points: Tensor, image: Sequence[int] | Tensor, scale: float) -> Tensor:
+    """Points in pixels, from 0 to 1 over a map that is given as itself or as (height, width)."""
+    check_floating("abs_img_points", points)
+    if points.shape[-1:] != (2,):
+        raise ValueError(f"abs_img_points must end in an axis of 2, but is {list(points.shape)}")
+    if isinstance(image, Tensor):
+        check_shape("img", image, "batch", "channels", "height", "width")
+        image = image.shape[2:]
+    height, width = pair("img", image)
+    x, y = widen(points).unbind(-1)
+    return torch.stack([x / width, y / height], -1) * scale

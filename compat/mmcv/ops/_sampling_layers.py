@@ -1,0 +1,82 @@
+"""What the RoI layers and the deformable convolutions share."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from torch import nn
+
+from compat._ops.sampling.deform_conv import dividing
+from compat._ops.sampling.inputs import Size, pair
+
+
+class Described(nn.Module):
+    """Prints the attributes that `_shown` names."""
+
+    _shown: ClassVar[tuple[str, ...]] = ()
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
+
+
+class RoILayer(Described):
+    _shown: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
+
+    def __init__(self, output_size: Size, spatial_scale: float = 1.0) -> None:
+        super().__init__()
+        self.output_size = pair("output_size", output_size)
+        self.spatial_scale = float(spatial_scale)
+
+
+class DeformableLayer(Described):
+    _shown = (
+        *("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation"),
+        *("groups", "deform_groups"),
+    )
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size,
+        padding: Size,
+        dilation: Size,
+        groups: int,
+        deform_groups: int,
+    ) -> None:
+        super().__init__()
+        dividing("groups", groups, out_channels, "output")
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size = pair("kernel_size", kernel_size)
+        self.stride, self.dilation = pair("stride", stride), pair("dilation", dilation)
+        self.padding = pair("padding", padding, 0)
+        self.groups = dividing("groups", groups, in_channels, "input")
+        self.deform_groups = dividing("deform_groups", deform_groups, in_channels, "input")
+        # mmcv's ConvModule copies these two from any convolution.
+        self.transposed, self.output_padding = False, (0,)
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return self.out_channels, self.in_channels // self.groups, *self.kernel_size
+
+    def _options(self) -> tuple[Size, Size, Size, int, int]:
+        return self.stride, self.padding, self.dilation, self.groups, self.deform_groups
+
+    def _predictor(self, values_per_tap: int) -> nn.Conv2d:
+        outputs = values_per_tap * self.deform_groups * self.kernel_size[0] * self.kernel_size[1]
+        return nn.Conv2d(
+            self.in_channels, outputs, self.kernel_size, self.stride, self.padding, self.dilation
+        )
+
+
+def zero(parameters: Iterable[nn.Parameter]) -> None:
+    for parameter in parameters:
+        nn.init.zeros_(parameter)
+
+
+def adopt_old_offset_keys(state: dict[str, Any], prefix: str, metadata: dict[str, Any]) -> None:
+    """Before version 2, the offsets of a layer `conv` came from its sibling `conv_offset`."""
+    if (metadata.get("version") or 1) < 2:
+        for name in ("weight", "bias"):
+            old, new = f"{prefix[:-1]}_offset.{name}", f"{prefix}conv_offset.{name}"
+            if old in state and new not in state:
+                state[new] = state.pop(old)

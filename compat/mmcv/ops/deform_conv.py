@@ -1,0 +1,95 @@
+"""Deformable convolution (DCN)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compat._ops.sampling.deform_conv import deform_conv
+from compat._ops.sampling.inputs import Size
+from compat.mmcv.ops._renamed import renamed_keywords
+from compat.mmcv.ops._sampling_layers import DeformableLayer, adopt_old_offset_keys, zero
+
+__all__ = ["DeformConv2d", "DeformConv2dPack", "deform_conv2d"]
+
+
+def _refuse_bias(bias: bool) -> None:
+    if bias:
+        raise ValueError("bias must be False; only the modulated convolution has one")
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+    deform_groups: int = 1,
+    bias: bool = False,
+    im2col_step: int = 32,
+) -> Tensor:
+    """Convolve with taps moved by (y, x) offsets. `im2col_step` is a tuning number, and unused."""
+    _refuse_bias(bias)
+    return deform_conv(
+        input, offset, None, weight, None, stride, padding, dilation, groups, deform_groups
+    )
+
+
+class DeformConv2d(DeformableLayer):
+    @renamed_keywords(deformable_groups="deform_groups")
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        deform_groups: int = 1,
+        bias: bool = False,
+        im2col_step: int = 32,
+    ) -> None:
+        _refuse_bias(bias)
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, deform_groups
+        )
+        self.im2col_step = im2col_step
+        self.weight = nn.Parameter(torch.empty(self._weight_shape()))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
+
+    def forward(self, x: Tensor, offset: Tensor) -> Tensor:
+        return deform_conv2d(x, offset, self.weight, *self._options())
+
+
+class DeformConv2dPack(DeformConv2d):
+    """Predicts its own offsets, which start at zero."""
+
+    _version = 2
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.conv_offset = self._predictor(values_per_tap=2)
+        self.init_offset()
+
+    def init_offset(self) -> None:
+        zero(self.conv_offset.parameters())
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(x, self.conv_offset(x))
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        adopt_old_offset_keys(state_dict, prefix, local_metadata)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)

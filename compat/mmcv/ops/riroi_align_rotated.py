@@ -1,0 +1,52 @@
+"""Rotation-invariant RoIAlign, for features with a channel for each orientation."""
+
+from torch import Tensor
+
+from compat._ops.sampling import rois as ops
+from compat._ops.sampling.inputs import Size
+from compat.mmcv.ops._sampling_layers import Described
+
+__all__ = ["RiRoIAlignRotated", "riroi_align_rotated"]
+
+
+def riroi_align_rotated(
+    features: Tensor,
+    rois: Tensor,
+    out_size: Size,
+    spatial_scale: float,
+    num_samples: int = 0,
+    num_orientations: int = 8,
+    clockwise: bool = False,
+) -> Tensor:
+    """Pool RoIs (image, cx, cy, w, h, radians), and turn the orientations by their angles."""
+    return ops.riroi_align_rotated(
+        features, rois, out_size, spatial_scale, num_samples, num_orientations, clockwise
+    )
+
+
+class RiRoIAlignRotated(Described):
+    _shown = ("out_size", "spatial_scale", "num_samples", "num_orientations", "clockwise")
+
+    def __init__(
+        self,
+        out_size: Size,
+        spatial_scale: float,
+        num_samples: int = 0,
+        num_orientations: int = 8,
+        clockwise: bool = False,
+    ) -> None:
+        super().__init__()
+        self.out_size, self.spatial_scale = out_size, float(spatial_scale)
+        self.num_samples, self.num_orientations = int(num_samples), int(num_orientations)
+        self.clockwise = clockwise
+
+    def forward(self, features: Tensor, rois: Tensor) -> Tensor:
+        return riroi_align_rotated(
+            features,
+            rois,
+            self.out_size,
+            self.spatial_scale,
+            self.num_samples,
+            self.num_orientations,
+            self.clockwise,
+        )

@@ -1,0 +1,94 @@
+"""DetectoRS's switchable atrous convolution (SAC)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compat._ops.sampling import switchable_conv
+from compat._ops.sampling.deform_conv import deform_conv
+from compat._ops.sampling.inputs import Size, check_maps, pair
+from compat.mmcv.ops._sampling_layers import zero
+
+__all__ = ["SAConv2d"]
+
+
+class SAConv2d(nn.Conv2d):
+    """Blends a convolution with one of three times the dilation. Its filters are standardised.
+
+    As in mmcv, `bias` is stored but never added.
+    """
+
+    weight_gamma: Tensor
+    weight_beta: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        use_deform: bool = False,
+    ) -> None:
+        stride = pair("stride", stride)
+        window = pair("kernel_size", kernel_size), stride, pair("padding", padding, 0)
+        super().__init__(
+            in_channels, out_channels, *window, pair("dilation", dilation), groups, bias
+        )
+        self.register_buffer("weight_gamma", torch.ones(out_channels, 1, 1, 1))
+        self.register_buffer("weight_beta", torch.zeros(out_channels, 1, 1, 1))
+        self.use_deform = use_deform
+        self.switch = nn.Conv2d(in_channels, 1, 1, stride)
+        self.weight_diff = nn.Parameter(torch.empty_like(self.weight))
+        self.pre_context = nn.Conv2d(in_channels, in_channels, 1)
+        self.post_context = nn.Conv2d(out_channels, out_channels, 1)
+        if use_deform:
+            self.offset_s = nn.Conv2d(in_channels, 18, 3, stride, padding=1)
+            self.offset_l = nn.Conv2d(in_channels, 18, 3, stride, padding=1)
+        self.init_weights()
+
+    def init_weights(self) -> None:
+        zero([self.weight_diff])
+        for layer in self.children():
+            zero(layer.parameters())
+        nn.init.ones_(self.switch.get_parameter("bias"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_maps("x", x)
+        x = switchable_conv.with_context(x, self.pre_context)
+        smooth = switchable_conv.local_mean(x)
+        near, far = switchable_conv.near_and_far_weights(
+            self.weight, self.weight_gamma, self.weight_beta, self.weight_diff
+        )
+        offsets = (
+            (self.offset_s(smooth), self.offset_l(smooth)) if self.use_deform else (None, None)
+        )
+        blended = switchable_conv.blend(
+            self.switch(smooth),
+            self._convolve(x, offsets[0], near, 1),
+            self._convolve(x, offsets[1], far, 3),
+        )
+        return switchable_conv.with_context(blended, self.post_context)
+
+    def _convolve(self, x: Tensor, offset: Tensor | None, weight: Tensor, spread: int) -> Tensor:
+        padding = [spread * int(side) for side in self.padding]
+        dilation = [spread * side for side in self.dilation]
+        options = self.stride, padding, dilation, self.groups
+        if offset is None:
+            return torch.conv2d(x, weight, None, *options)
+        return deform_conv(x, offset, None, weight, None, *options, 1)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        # A plain convolution's filters keep their effect if their own statistics are put back.
+        if f"{prefix}weight_gamma" not in state_dict:
+            weight = state_dict.get(f"{prefix}weight", self.weight).detach()
+            mean, deviation = switchable_conv.filter_statistics(weight)
+            state_dict[f"{prefix}weight_beta"] = mean.to(weight.dtype)
+            state_dict[f"{prefix}weight_gamma"] = deviation.to(weight.dtype)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
