@@ -1,0 +1,20 @@
+"""Overlaps of upright boxes."""
+
+from torch import Tensor
+
+from compat._ops.box_overlaps import box_iou
+
+__all__ = ["bbox_overlaps"]
+
+
+def _with_columns(boxes: Tensor) -> Tensor:
+    """No boxes may come in any width, such as `torch.tensor([])`."""
+    empty = isinstance(boxes, Tensor) and boxes.shape[:1] == (0,)
+    return boxes.reshape(0, 4) if empty else boxes
+
+
+def bbox_overlaps(
+    bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False, offset: int = 0
+) -> Tensor:
+    """Of (x1, y1, x2, y2): every pair, or matching rows. "iof" divides by the first's area."""
+    return box_iou(_with_columns(bboxes1), _with_columns(bboxes2), mode, aligned, offset)

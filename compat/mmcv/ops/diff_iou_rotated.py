@@ -1,0 +1,29 @@
+"""The IoU of matching rotated boxes in a batch, for losses."""
+
+from torch import Tensor
+
+from compat._ops.box_overlaps import box_iou_3d, box_iou_rotated
+from compat._ops.checks import check_shape
+
+__all__ = ["diff_iou_rotated_2d", "diff_iou_rotated_3d"]
+
+
+def _rows(
+    first: Tensor, second: Tensor, columns: int, names: tuple[str, str]
+) -> tuple[Tensor, Tensor]:
+    check_shape(names[0], first, "batch", "boxes", columns)
+    check_shape(names[1], second, *first.shape)
+    return first.flatten(0, 1), second.flatten(0, 1)
+
+
+def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
+    """Of `[batch, boxes, 5]`: (cx, cy, w, h, radians)."""
+    names = ("box1", "box2")
+    iou = box_iou_rotated(*_rows(box1, box2, 5, names), "iou", True, names=names)
+    return iou.reshape(box1.shape[:2])
+
+
+def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
+    """Of `[batch, boxes, 7]`: (x, y, z, dx, dy, dz, yaw), where z is the centre."""
+    names = ("box3d1", "box3d2")
+    return box_iou_3d(*_rows(box3d1, box3d2, 7, names), True, names).reshape(box3d1.shape[:2])
