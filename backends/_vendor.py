@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from compat._aliases import real_modules
+
 _log = logging.getLogger("compat")
 
 
@@ -34,13 +36,15 @@ class Library:
 
     @cached_property
     def reason(self) -> str | None:
+        with real_modules(self.name):  # After `compat.install()` the name may mean our facade.
+            return self._import()
+
+    def _import(self) -> str | None:
         is_new = sys.modules.get(self.name) is None
         if is_new and (self.name in sys.modules or find_spec(self.name) is None):
             return f"{self.name} is not installed"
         try:
             package = import_module(self.name)
-            if package.__name__.startswith("compat."):
-                return f"{self.name} is compat's own"
             parts = {part: import_module(f"{self.name}.{part}") for part in self._submodules}
         except Exception as error:  # A broken install can raise anything.
             return f"{self.name} fails to import ({type(error).__name__}: {error})"

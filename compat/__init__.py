@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from compat.dispatch import BackendError, FallbackWarning, device, strict, trace, use_backend
+    from compat.migration import install
     from compat.spconv.pytorch import *  # noqa: F403
 
 __version__ = "0.1.0"
-__all__ = ["BackendError", "FallbackWarning", "device", "strict", "trace", "use_backend"]
+__all__ = ["BackendError", "FallbackWarning", "device", "install", "strict", "trace", "use_backend"]
 
 _SUBPACKAGES = (
     "backends",
@@ -42,7 +43,9 @@ def __getattr__(name: str) -> Any:
     if name in _SUBPACKAGES or name == "scheduler":
         return import_module(f"compat.{name}")
     if name in __all__:
-        value = getattr(import_module("compat.dispatch"), name)
+        value = getattr(
+            import_module("compat.migration" if name == "install" else "compat.dispatch"), name
+        )
     elif name in _SPCONV_SUBMODULES:
         value = import_module(f"compat.spconv.pytorch.{name}")
     elif not name.startswith("_") and name in _spconv_names():

@@ -5,28 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from compat._cumm import tensorview
 from compat.spconv.pytorch.utils import PointToVoxel
 
 __all__ = ["Point2VoxelCPU1d", "Point2VoxelCPU2d", "Point2VoxelCPU3d", "Point2VoxelCPU4d"]
-
-
-class _HostArray:
-    """A result, read as one reads a tensorview tensor."""
-
-    def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
-
-    @property
-    def shape(self) -> list[int]:
-        return list(self._array.shape)
-
-    def numpy(self) -> NDArray[Any]:
-        return self._array.copy()
-
-    def numpy_view(self) -> NDArray[Any]:
-        return self._array
 
 
 class _Point2VoxelCPU:
@@ -53,22 +36,25 @@ class _Point2VoxelCPU:
     def grid_size(self) -> list[int]:
         return list(self._generator.grid_size)
 
-    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[_HostArray, ...]:
+    def point_to_voxel(
+        self, points: Any, clear_voxels: bool = True
+    ) -> tuple[tensorview.Tensor, ...]:
         """The voxels padded with zeros, their sites (z, y, x) and their counts."""
         return self._generate(points, empty_mean=False)
 
     def point_to_voxel_empty_mean(
         self, points: Any, clear_voxels: bool = True
-    ) -> tuple[_HostArray, ...]:
+    ) -> tuple[tensorview.Tensor, ...]:
         """The same, with each voxel padded with its mean."""
         return self._generate(points, empty_mean=True)
 
-    def _generate(self, points: Any, empty_mean: bool) -> tuple[_HostArray, ...]:
+    def _generate(self, points: Any, empty_mean: bool) -> tuple[tensorview.Tensor, ...]:
         array = points.numpy_view() if hasattr(points, "numpy_view") else points
         # Torch cannot share a read-only or reversed array.
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tuple(
-            _HostArray(part.numpy()) for part in self._generator(tensor, empty_mean=empty_mean)
+            tensorview.Tensor(part.numpy())
+            for part in self._generator(tensor, empty_mean=empty_mean)
         )
 
 
