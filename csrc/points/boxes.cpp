@@ -61,7 +61,8 @@ void points_in_boxes(Call& call, const Tensor& columns, const Tensor& boxes, boo
     const Scene<decltype(type)> scene(columns, boxes);
     const int64_t batch = scene.batch, points = scene.points, count = scene.count;
     const int64_t blocks = ceil_div(points, kBlock), width = first ? 1 : count;
-    int32_t* output = call.output<int32_t>(first ? Ints{batch, points} : Ints{batch, points, count});
+    const Ints shape = first ? Ints{batch, points} : Ints{batch, points, count};
+    int32_t* output = call.output<int32_t>(shape);
     parallel_for(call.threads, batch * blocks, [&](int64_t task) {
       const int64_t sample = task / blocks, begin = task % blocks * kBlock;
       const int64_t end = std::min(begin + kBlock, points);

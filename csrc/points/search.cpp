@@ -38,7 +38,7 @@ bool any_below(const T* values, int64_t length, T limit) {
   return count;
 }
 
-// Outputs `[batch, centres, wanted]`. `search(cloud, centre, row)` fills a row that starts as zeros.
+// Outputs `[batch, centres, wanted]`. `search(cloud, centre, row)` fills a row of zeros.
 template <class T, class Search>
 void for_each_centre(Call& call, const Tensor& columns, const Tensor& centres, int64_t wanted,
                      Search search) {
@@ -107,7 +107,8 @@ EXPORT(nearest_points);
 // `gaps` starts at minus infinity for a point that may not be chosen, and at infinity for the rest.
 // `distances(last, begin, scratch)` points to those from the last choice to a block.
 template <class T, class Distances>
-void choose_furthest(T* gaps, int64_t points, int32_t* chosen, int64_t wanted, Distances distances) {
+void choose_furthest(T* gaps, int64_t points, int32_t* chosen, int64_t wanted,
+                     Distances distances) {
   T scratch[kBlock];
   chosen[0] = 0;
   for (int64_t step = 1; step < wanted; ++step) {
