@@ -135,7 +135,7 @@ def riroi_align_rotated(
         for step in (0, 1)
     )
     part = turn - whole
-    return (this * (1 - part) + following * part).flatten(1, 2).to(features.dtype)
+    return this.lerp(following, part).flatten(1, 2).to(features.dtype)
 
 
 @backend.kernel("bezier_align")
@@ -151,7 +151,8 @@ def bezier_align(
     v, u = (divided(steps(curves, size[axis], axis), size[axis]) for axis in (0, 1))
 
     def along(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
-        return (1 - u) ** 3 * a + 3 * u * (1 - u) ** 2 * b + 3 * u**2 * (1 - u) * c + u**3 * d
+        rest = 1 - u
+        return rest.pow(3) * a + 3 * u * rest * (rest * b + u * c) + u.pow(3) * d
 
     spans = []
     for axis in (0, 1):

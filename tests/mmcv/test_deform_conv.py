@@ -130,3 +130,11 @@ def test_the_switch_blends_two_dilations_of_a_loaded_convolution(use_deform, bac
     assert_close(layer(x), near)
     nn.init.constant_(layer.switch.bias, 0.25)
     assert_close(layer(x), 0.25 * near + 0.75 * far)
+
+
+def test_many_channels_with_whole_offsets_are_a_shifted_convolution(backend):
+    x, weight = leaves((2, 150, 4, 4), (2, 150, 2, 2))
+    actual = deform_conv2d(x, x.new_ones(2, 16, 3, 3), weight, deform_groups=2)
+    expected = torch.conv2d(functional.pad(x, (-1, 1, -1, 1)), weight)
+    assert_close(actual, expected)
+    assert_close(*[torch.autograd.grad(y.square().sum(), (x, weight)) for y in (actual, expected)])

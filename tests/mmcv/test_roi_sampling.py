@@ -348,3 +348,10 @@ def test_old_keywords(layer):
     with pytest.warns(DeprecationWarning, match="is now"):
         made = layer(out_size=7, spatial_scale=1, sample_num=2)
     assert (made.output_size, made.sampling_ratio) == ((7, 7), 2)
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_many_channels_are_pooled_as_each_is_alone(mode, backend):
+    x, rois = torch.randn(2, 19, 5, 6, requires_grad=True), torch.tensor(UPRIGHT)
+    alone = [roi_align(channel, rois, SIZE, 0.5, 0, mode) for channel in x.split(1, 1)]
+    assert_same_with_gradient(roi_align(x, rois, SIZE, 0.5, 0, mode), torch.cat(alone, 1), x)

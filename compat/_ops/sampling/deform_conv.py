@@ -106,7 +106,7 @@ def _leading(maps: Tensor, channels: int, size: list[int]) -> Tensor:
         return maps
     if maps.shape[2] < size[0] or maps.shape[3] < size[1]:
         return maps
-    return maps.flatten(1)[:, : channels * size[0] * size[1]].unflatten(1, (channels, *size))
+    return maps.flatten(1)[:, : channels * size[0] * size[1]].view(maps.shape[0], channels, *size)
 
 
 def offset_and_mask(predicted: Tensor) -> tuple[Tensor, Tensor]:

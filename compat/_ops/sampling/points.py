@@ -46,7 +46,7 @@ def roi_points_in_pixels(rois: Tensor, points: Tensor) -> Tensor:
     check_floating("rel_roi_points", points)
     check_shape("rel_roi_points", points, rois.shape[0], "points", 2)
     check_same_device(rois=rois, rel_roi_points=points)
-    low, high = widen(rois.detach())[:, None, -4:].split([2, 2], 2)
+    low, high = widen(rois.detach())[:, None, -4:].chunk(2, 2)
     return widen(points.detach()) * (high - low) + low
 
 

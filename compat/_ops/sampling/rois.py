@@ -139,7 +139,7 @@ def deform_roi_pool(
 
 def modulate(pooled: Tensor, mask: Tensor) -> Tensor:
     """Scale each bin by its entry of `mask`, `[rois, bins]`."""
-    return pooled * mask.unflatten(1, (1, *pooled.shape[2:]))
+    return pooled * mask.view(mask.shape[0], 1, *pooled.shape[2:])
 
 
 @_roi_align_rotated.define(

@@ -1,0 +1,48 @@
+"""The parts of a deformable convolution around its sampling, which backends share."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+
+def tap_places(
+    offset: Tensor,
+    mask: Tensor | None,
+    kernel: Sequence[int],
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+) -> Tensor:
+    """Each tap's y, x and scale in the offset's dtype, as `[batch, sites, taps, groups, 3]`."""
+    rows, columns = (
+        (torch.arange(kernel[axis], device=offset.device) * dilation[axis] - padding[axis])[:, None]
+        + torch.arange(offset.shape[2 + axis], device=offset.device) * stride[axis]
+        for axis in (0, 1)
+    )
+    groups = offset.shape[1] // (2 * math.prod(kernel))
+    dy, dx = offset.unflatten(1, (groups, *kernel, 2)).unbind(4)
+    scale = torch.ones_like(dy) if mask is None else mask.to(dy.dtype).reshape(dy.shape)
+    places = torch.stack([dy + rows[:, None, :, None], dx + columns[:, None], scale])
+    return places.flatten(5).flatten(3, 4).permute(1, 4, 3, 2, 0)
+
+
+def weigh_columns(
+    columns: Iterable[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    sites: Sequence[int],
+) -> Tensor:
+    """The maps, from chunks `[sites, taps, channels]` that cover `sites`: batch, rows, columns."""
+    outputs, depth, height, width = weight.shape
+    matrices = weight.permute(0, 2, 3, 1).reshape(groups, outputs // groups, height * width * depth)
+    chunks = []
+    for values in columns:
+        grouped = values.unflatten(2, (groups, depth)).permute(2, 0, 1, 3).flatten(2)
+        chunks.append(torch.bmm(matrices, grouped.transpose(1, 2)).flatten(0, 1))
+    result = torch.cat(chunks, 1)
+    if bias is not None:
+        result = result + bias.to(result.dtype)[:, None]
+    return result.view(outputs, *sites).transpose(0, 1).contiguous()
