@@ -135,7 +135,7 @@ def riroi_align_rotated(
         for step in (0, 1)
     )
     part = turn - whole
-    return this.lerp(following, part).flatten(1, 2).to(features.dtype)
+    return torch.lerp(this, following, part).flatten(1, 2).to(features.dtype)
 
 
 @backend.kernel("bezier_align")

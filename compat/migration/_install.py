@@ -41,6 +41,7 @@ def install(libraries: Iterable[str] | str | None = None) -> None:
         _replace(library)
     if "mmcv" in chosen and find_spec("mmengine") is not None:
         import_module("compat.mmcv._registry").register()
+        import_module("compat.mmcv._checkpoints").allow_mmengines_types()
     if {"spconv", "mmcv", "mx_driving"} & set(chosen):
         announce_sparse_conv()
         announce_deformable_attention()

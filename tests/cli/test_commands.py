@@ -200,6 +200,13 @@ def test_verify_passes_here_and_fails_on_a_wrong_kernel(cli, backend, add_backen
     assert "unknown op 'nothing'" in cli("verify", "--op", "nothing").err
 
 
+def test_bench_has_the_detection_ops(cli, small_scan, monkeypatch):
+    monkeypatch.setattr("compat.cli._workloads.detection.SHRINK", 128)
+    printed = cli("bench", "detection", "--json", "--repeats", 1, "--scan", small_scan).out
+    contests = json.loads(printed)["workloads"]["detection"]["contests"]
+    assert [len(contest["contestants"]) for contest in contests] == [2] * 14
+
+
 def test_the_support_table_is_current():
     page = Path(__file__).parents[2] / "docs" / "support.md"
     assert page.read_text() == _support.markdown() + "\n", "see the page's first line"

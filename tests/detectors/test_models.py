@@ -24,7 +24,9 @@ def build(package, name, **changes):
     init_default_scope(package)
     config = Config.fromfile(Path(import_module(package).__file__).parent / ".mim/configs" / name)
     config.merge_from_dict({f"model.{key}": value for key, value in changes.items()})
-    return MODELS.build(config.model)
+    model = MODELS.build(config.model)
+    model.init_weights()
+    return model
 
 
 def train_and_predict(model, make_batch):
@@ -164,7 +166,8 @@ DETECTORS_3D = {
             "train_cfg.rpn_proposal.nms_post": 4,
             "train_cfg.rcnn.sampler.num": 4,
             "test_cfg.rpn.nms_post": 4,
-            "test_cfg.rcnn.score_thr": 0,
+            "test_cfg.rpn.score_thr": -100,  # This model compares logits.
+            "test_cfg.rcnn.score_thr": -100,
         },
         {"columns": 4},
         "roiaware",

@@ -1,0 +1,30 @@
+"""Lets mmengine's bare `torch.load` read its own checkpoints, with `weights_only` left on."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+_STATISTICS = ("min", "max", "current", "mean")
+
+
+@cache
+def allow_mmengines_types() -> None:
+    history = import_module("mmengine.logging").HistoryBuffer
+
+    def statistic(owner: object, name: str) -> Any:
+        """A log's methods are stored as calls of `getattr`, which would also reach any code."""
+        if owner is not history or name not in _STATISTICS:
+            raise ValueError(f"a checkpoint may not look up {name!r} on {owner!r}")
+        return getattr(history, name)
+
+    rebuild_array: Any = np.empty(0).__reduce__()[0]
+    rebuild_scalar: Any = np.float64().__reduce__()[0]
+    numbers = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+    allowed: list[Any] = [history, np.ndarray, np.dtype, *numbers, (statistic, "builtins.getattr")]
+    for package in ("numpy.core", "numpy._core"):  # NumPy 1 and 2 store different names.
+        allowed.append((rebuild_array, f"{package}.multiarray._reconstruct"))
+        allowed.append((rebuild_scalar, f"{package}.multiarray.scalar"))
+    torch.serialization.add_safe_globals(allowed)
