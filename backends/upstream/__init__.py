@@ -9,6 +9,6 @@ backend = Backend(
     forced_devices=["cpu"],
     probe=probe,
     priority=300,
-    tested="spconv's CPU build was run; its GPU calls, and mmcv's and Transformer Engine's, were "
-    "held to their signatures over stand-ins; never run on a GPU",
+    tested="spconv's and mmcv's CPU builds were run; their GPU calls, and Transformer Engine's, "
+    "were held to their signatures over stand-ins; never run on a GPU",
 )

@@ -1,0 +1,73 @@
+"""Both versions run on mmcv's modulated kernel, which takes any batch and any size of map."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import (
+    LIMITS,
+    UP_TO_FLOAT32,
+    differentiable,
+    extension,
+    unfit,
+    unfit_atomic_sums,
+)
+
+_FAR = 2.0**30  # Off every map, and still an int32.
+
+
+def _declines(
+    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *_: Any
+) -> Iterator[str]:
+    columns, outputs = x.shape[1] * math.prod(weight.shape[2:]), len(x) * len(weight)
+    made = max(columns, outputs) * math.prod(offset.shape[2:])
+    yield from unfit(x, offset, weight, made=made, on_cpu=True)
+    yield from unfit_atomic_sums()
+
+
+@backend.kernel("deform_conv", declines=_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS)
+def deform_conv(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    options = {"group": groups, "deformable_group": deform_groups, "with_bias": False}
+    pairs = {"kernel": weight.shape[2:], "stride": stride, "pad": padding, "dilation": dilation}
+    for name, (down, across) in pairs.items():
+        options |= {f"{name}_h": down, f"{name}_w": across}
+
+    def forward(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
+        output = x.new_empty(len(x), len(weight), *offset.shape[2:])
+        no_bias, ones, columns = (x.new_empty(0) for _ in range(3))
+        extension().modulated_deform_conv_forward(
+            x, weight, no_bias, ones, offset, mask, output, columns, **options
+        )
+        return output
+
+    def backward(grad: Tensor, *inputs: Tensor) -> list[Tensor]:
+        grads = [torch.zeros_like(tensor) for tensor in inputs]
+        no_bias, ones, columns = (grad.new_empty(0) for _ in range(3))
+        given = *inputs[:2], no_bias, ones, *inputs[2:], columns
+        extension().modulated_deform_conv_backward(
+            *given, *grads[:2], no_bias, *grads[2:], grad, **options
+        )
+        return grads
+
+    # mmcv's backward would turn a NaN into an index.
+    offset = offset.float().nan_to_num(_FAR).clamp(-_FAR, _FAR)
+    mask = torch.ones_like(offset[:, ::2]) if mask is None else mask.float()
+    output = differentiable(forward, backward, x.float(), weight.float(), offset, mask)
+    return (output if bias is None else output + bias.float()[:, None, None]).to(dtype)
