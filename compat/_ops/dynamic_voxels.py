@@ -13,9 +13,10 @@ from compat._ops.voxelize import VoxelGrid, make_voxel_grid
 from compat.dispatch import Draw, Op, Samples
 
 
-def _cells_sample(rows: int, draw: Draw) -> tuple[Any, ...]:
+def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
     points = draw.raw_normal(5, rows).t() * 2
-    points[::17, 0], points[5::29, 1], points[7::31, 2] = math.nan, math.inf, -1e30
+    if wild:
+        points[::17, 0], points[5::29, 1], points[7::31, 2] = math.nan, math.inf, -1e30
     # The dtype decides a cell on an edge, so the reference gets the same one.
     return points.to(draw.device, draw.dtype), make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
 
@@ -23,7 +24,13 @@ def _cells_sample(rows: int, draw: Draw) -> tuple[Any, ...]:
 _voxel_cells = Op[Tensor]("voxel_cells")
 
 
-@_voxel_cells.define({"cube": partial(_cells_sample, 90), "empty": partial(_cells_sample, 0)})
+@_voxel_cells.define(
+    {
+        "finite": partial(_cells_sample, 40, False),
+        "cube": partial(_cells_sample, 90, True),
+        "empty": partial(_cells_sample, 0, False),
+    }
+)
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
     """Each point's cell as `voxelize` finds it: int32 (z, y, x), all -1 outside the grid."""
     check_floating("points", points)

@@ -14,17 +14,21 @@ from compat._ops.point_checks import check_floats
 from compat.dispatch import Draw, Op, Samples
 
 
-def sample_scene(batch: int, points: int, boxes: int, draw: Draw) -> tuple[Tensor, Tensor]:
+def sample_scene(
+    batch: int, points: int, boxes: int, draw: Draw, wild: bool = True
+) -> tuple[Tensor, Tensor]:
     values = draw.raw_normal(batch, boxes, 7)
     values[..., 2] -= 1
     values[..., 3:6] = values[..., 3:6].abs() + 1.5
     values[:, 3:4, 0] = 50  # This box is empty.
     cloud = draw.raw_normal(batch, 3, points).transpose(1, 2)
-    cloud[:, 5::23, 2], cloud[:, 7::29, 0] = torch.nan, torch.inf
+    if wild:
+        cloud[:, 5::23, 2], cloud[:, 7::29, 0] = torch.nan, torch.inf
     return draw.floats(cloud, grad=False), draw.floats(values, grad=False)
 
 
 _SAMPLES: Samples = {
+    "finite": partial(sample_scene, 1, 40, 3, wild=False),
     "scene": partial(sample_scene, 2, 70, 5),
     "no_points": partial(sample_scene, 2, 0, 3),
     "no_boxes": partial(sample_scene, 1, 4, 0),

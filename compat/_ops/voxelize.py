@@ -39,16 +39,18 @@ def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> Voxe
 
 
 def _sample(
-    rows: int, grid: VoxelGrid, max_voxels: int, max_points: int, draw: Draw
+    rows: int, grid: VoxelGrid, max_voxels: int, max_points: int, draw: Draw, wild: bool = True
 ) -> tuple[Any, ...]:
     points = draw.raw_normal(5, rows).t() * 2
-    points[::17, 0], points[5::29, 1], points[7::31, 0] = math.nan, math.inf, -1e30
+    if wild:
+        points[::17, 0], points[5::29, 1], points[7::31, 0] = math.nan, math.inf, -1e30
     # The dtype decides a cell on an edge, so the reference gets the same one.
     return points.to(draw.device, draw.dtype), grid, max_voxels, max_points
 
 
 _CUBE = make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
 _SAMPLES = {
+    "finite": partial(_sample, 200, _CUBE, 60, 3, wild=False),
     "roomy": partial(_sample, 400, _CUBE, 1000, 30),
     "capped": partial(_sample, 400, _CUBE, 37, 2),
     "plane": partial(_sample, 150, make_voxel_grid([0.1, 0.3], [-2, -2, 2, 2]), 1000, 3),

@@ -61,4 +61,4 @@ def _planning(planner: Planner, contexts: list[Context]) -> Iterator[None]:
         state.contexts = before
 
 
-__getattr__ = missing_names(__name__, "CudaRNGStatesTracker")
+__getattr__ = missing_names(__name__, "CudaRNGStatesTracker activation_recompute_forward")
