@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from compat.backends import Library
 from compat.backends._library import outside_the_graph
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_Result = TypeVar("_Result")
 
 torch_npu = Library("torch_npu")
 mx_driving = Library("mx_driving", "ops.sparse_functional", loads_early=True)
@@ -47,10 +48,10 @@ def _lacking_keywords(name: str, keywords: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(f"this torch_npu's {name} has no {word}" for word in keywords if word not in known)
 
 
-def on_its_device(kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def on_its_device(kernel: Callable[..., _Result]) -> Callable[..., _Result]:
     """mx_driving launches on the current device, wherever its tensors are."""
 
-    def run(*args: Any) -> Tensor:
+    def run(*args: Any) -> _Result:
         npu, index = torch.npu, args[0].device.index  # type: ignore[attr-defined]
         if index in (None, npu.current_device()):
             return kernel(*args)

@@ -3,9 +3,22 @@
 from torch_npu.contrib import transfer_to_npu  # noqa: F401
 
 from .ops import sparse_functional  # noqa: F401
+from .ops.deform_conv2d import deform_conv2d, modulated_deform_conv2d
+from .ops.dynamic_scatter import dynamic_scatter
+from .ops.furthest_point_sampling import furthest_point_sampling
+from .ops.group_points import group_points, three_interpolate
 from .ops.multi_scale_deformable_attn import (
     MultiScaleDeformableAttnFunction,
     multi_scale_deformable_attn,
 )
 
-__all__ = ["MultiScaleDeformableAttnFunction", "multi_scale_deformable_attn"]
+__all__ = [
+    "MultiScaleDeformableAttnFunction",
+    "deform_conv2d",
+    "dynamic_scatter",
+    "furthest_point_sampling",
+    "group_points",
+    "modulated_deform_conv2d",
+    "multi_scale_deformable_attn",
+    "three_interpolate",
+]

@@ -26,6 +26,12 @@ CALLS = (
     "indice_conv",
     "indice_inverse_conv",
     "multi_scale_deformable_attn",
+    "deform_conv2d",
+    "modulated_deform_conv2d",
+    "dynamic_scatter",
+    "furthest_point_sampling",
+    "group_points",
+    "three_interpolate",
 )
 
 

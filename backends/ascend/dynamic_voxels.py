@@ -1,0 +1,62 @@
+"""The vendor packs cells on a 2048 x 2048 x 256 grid, unchecked, so it gets their ranks instead."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compat.backends._layout import guarded, joined, pieces
+from compat.backends.ascend import backend
+from compat.backends.ascend._driving import first_order, unfit_for
+from compat.backends.ascend._libraries import mx_driving, on_its_device
+from compat.backends.geometry import distinct_sites
+
+_CHANNELS = 2048
+_POINTS = 2**23  # Twice this is still exact in float32.
+
+
+def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> Iterator[str]:
+    yield from unfit_for("dynamic_scatter", feats, coors)
+    if len(feats) > _POINTS:
+        yield "there are over 2^23 points"
+
+
+@backend.kernel(
+    "dynamic_scatter",
+    declines=_declines,
+    needs=mx_driving,
+    limits="a 910 only; up to 2^23 points; no empty tensor",
+)
+@on_its_device
+def dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce_type: str
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    (rows,) = (coors >= 0).all(1).nonzero(as_tuple=True)
+    kept, values = coors.index_select(0, rows), feats.float().index_select(0, rows)
+    limits = [int(high) + 1 for high in kept.amax(0).cpu()] if len(kept) else [1] * kept.shape[1]
+    cells, voxels = distinct_sites(kept, limits)
+    ones = torch.ones_like(voxels, dtype=torch.int32)
+    counts = ones.new_zeros(len(cells)).index_add_(0, voxels, ones)
+    point_voxels = ones.new_full((len(coors),), -1).index_copy_(0, rows, voxels.int())
+    if len(rows):
+        digits = torch.stack([voxels // 2**19, voxels // 256 % 2048, voxels % 256], 1).int()
+        if reduce_type == "max":
+            values = values.gather(0, _first_largest(values.detach(), voxels, digits))
+        else:
+            values = _reduce(first_order(values), digits, reduce_type)
+    return values.to(feats.dtype), cells, point_voxels, counts
+
+
+def _reduce(values: Tensor, digits: Tensor, reduce_type: str) -> Tensor:
+    call = mx_driving[""].dynamic_scatter
+    parts = pieces(values, _CHANNELS, 1)
+    return joined([guarded(call(part.contiguous(), digits, reduce_type)[0]) for part in parts], 1)
+
+
+def _first_largest(values: Tensor, voxels: Tensor, digits: Tensor) -> Tensor:
+    """Each voxel's winning rows. The vendor does not say who wins a tie, or what NaN does."""
+    count, finite = len(values), values.nan_to_num()
+    is_largest = finite == _reduce(finite, digits, "max").index_select(0, voxels)
+    from_end = torch.arange(count, 0, -1, device=values.device).float()[:, None]
+    claims = torch.where(values.isnan(), from_end + count, is_largest * from_end)
+    return -_reduce(claims, digits, "max").long() % count

@@ -1,0 +1,75 @@
+"""Grouping and interpolation of points' features, in pieces that the vendor takes."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from compat.backends._layout import guarded, joined, pieces
+from compat.backends.ascend import backend
+from compat.backends.ascend._driving import first_order, unfit_for
+from compat.backends.ascend._libraries import mx_driving, on_its_device
+
+_CHANNELS, _LONGEST_AXIS, _VALUES = 1024, 9999, 2**24
+
+
+@backend.kernel(
+    "group_points",
+    declines=partial(unfit_for, "group_points"),
+    needs=mx_driving,
+    limits="a 910 only; no empty tensor",
+)
+@on_its_device
+def group_points(features: Tensor, indices: Tensor) -> Tensor:
+    indices = indices.int()
+    parts = pieces(first_order(features.float()), _CHANNELS, 1)
+    groups = [guarded(mx_driving[""].group_points(part, indices)) for part in parts]
+    return joined(groups, 1).to(features.dtype)
+
+
+def _declines_to_interpolate(features: Tensor, *rest: Tensor) -> Iterator[str]:
+    yield from unfit_for("three_interpolate", features, *rest)
+    if max(features.shape) > _LONGEST_AXIS or features.numel() > _VALUES:
+        yield f"the features have an axis over {_LONGEST_AXIS}, or over 2^24 values"
+
+
+@backend.kernel(
+    "three_interpolate",
+    declines=_declines_to_interpolate,
+    needs=mx_driving,
+    limits="a 910 only; features of up to 2^24 values, with each axis under 10000; no empty tensor",
+)
+@on_its_device
+def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    wide, indices, weight = (
+        first_order(features.float().contiguous()),
+        indices.int(),
+        weight.float(),
+    )
+    targets = min(_LONGEST_AXIS, _VALUES // (len(wide) * max(wide.shape[1], 3)))
+    parts = zip(pieces(indices, targets, 1), pieces(weight.detach(), targets, 1), strict=True)
+    call = mx_driving[""].three_interpolate
+    result = joined([call(wide, at.contiguous(), share.contiguous()) for at, share in parts], 2)
+    if weight.requires_grad and torch.is_grad_enabled():
+        zeros = _WeightGradient.apply(weight, wide.detach(), indices)  # type: ignore[no-untyped-call]
+        result = result + guarded(zeros)
+    return result.to(features.dtype)
+
+
+class _WeightGradient(torch.autograd.Function):
+    """Zeros that carry the weights' gradient, which the vendor leaves out."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, features: Tensor, indices: Tensor) -> Tensor:
+        ctx.save_for_backward(features, indices)
+        return features.new_zeros(*features.shape[:2], indices.shape[1])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        features, indices = ctx.saved_tensors
+        places = (at[:, None].expand_as(grad) for at in indices.long().unbind(2))
+        return torch.stack([(features.gather(2, at) * grad).sum(1) for at in places], 2), None, None
