@@ -21,15 +21,17 @@ def _declines(
 ) -> Iterator[str]:
     call = "deform_conv2d" if mask is None else "modulated_deform_conv2d"
     yield from unfit_for(call, x, offset, mask, weight, *rest)
-    if weight.shape[2:] != (3, 3):
-        yield "the kernel is not 3 by 3"
+    if weight.shape[2] != weight.shape[3]:
+        yield "the kernel is not square"
+    elif mask is not None and weight.shape[2] != 3:
+        yield "with a mask, the kernel must be 3 by 3"
 
 
 @backend.kernel(
     "deform_conv",
     declines=_declines,
     needs=mx_driving,
-    limits="a 910 only; 3 by 3 kernels; no empty tensor",
+    limits="a 910 only; square kernels, and 3 by 3 with a mask; no empty tensor",
 )
 @on_its_device
 def deform_conv(
@@ -46,7 +48,8 @@ def deform_conv(
     dtype: torch.dtype,
 ) -> Tensor:
     x, weight, window = x.float(), weight.float(), (stride, padding, dilation)
-    offsets = _clear_of_the_edge(offset.float(), x.shape[2:], *window).chunk(deform_groups, 1)
+    offset = _clear_of_the_edge(offset.float(), x.shape[2:], weight.shape[2], *window)
+    offsets = offset.chunk(deform_groups, 1)
     masks = [None] * deform_groups if mask is None else mask.float().chunk(deform_groups, 1)
     if deform_groups == 1 and x.shape[1] % _CHANNELS == len(weight) % _CHANNELS == 0:
         result = _convolve(x, offsets[0], masks[0], weight, window, groups)
@@ -68,15 +71,15 @@ def deform_conv(
 
 
 def _clear_of_the_edge(
-    offset: Tensor, size: Sequence[int], stride: _Pair, padding: _Pair, dilation: _Pair
+    offset: Tensor, size: Sequence[int], side: int, stride: _Pair, padding: _Pair, dilation: _Pair
 ) -> Tensor:
     """Moves each tap that is off the map, or not finite, to -2, where it touches no pixel.
 
     A tap at exactly -1, as zero offsets give, then has no gradient, whatever the vendor does there.
     """
     moved = []
-    for axis, shift in enumerate(offset.unflatten(1, (-1, 3, 3, 2)).unbind(4)):
-        taps = torch.arange(3, device=offset.device) * dilation[axis] - padding[axis]
+    for axis, shift in enumerate(offset.unflatten(1, (-1, side, side, 2)).unbind(4)):
+        taps = torch.arange(side, device=offset.device) * dilation[axis] - padding[axis]
         sites = torch.arange(offset.shape[2 + axis], device=offset.device) * stride[axis]
         start = (taps[:, None] + sites).float()
         start = start[:, None] if axis else start[:, None, :, None]

@@ -13,6 +13,7 @@ from compat.backends.geometry import distinct_sites
 
 _CHANNELS = 2048
 _POINTS = 2**23  # Twice this is still exact in float32.
+_FLOOR = -3.4e38  # The vendor's maximum starts here.
 
 
 def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> Iterator[str]:
@@ -55,7 +56,7 @@ def _reduce(values: Tensor, digits: Tensor, reduce_type: str) -> Tensor:
 
 def _first_largest(values: Tensor, voxels: Tensor, digits: Tensor) -> Tensor:
     """Each voxel's winning rows. The vendor does not say who wins a tie, or what NaN does."""
-    count, finite = len(values), values.nan_to_num()
+    count, finite = len(values), values.nan_to_num().clamp(min=_FLOOR)
     is_largest = finite == _reduce(finite, digits, "max").index_select(0, voxels)
     from_end = torch.arange(count, 0, -1, device=values.device).float()[:, None]
     claims = torch.where(values.isnan(), from_end + count, is_largest * from_end)

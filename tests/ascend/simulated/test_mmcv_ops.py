@@ -18,6 +18,7 @@ CALLS = {
     "dynamic_scatter": ("dynamic_scatter", "sum"),
     "group_points": ("group_points", "groups"),
     "three_interpolate": ("three_interpolate", "some"),
+    "roi_align_rotated": ("roi_align_rotated", "strided"),
     "furthest_point_sampling": ("furthest_point_sample", "some"),
 }
 WITH_GRADIENTS = list(CALLS)[:-1]
@@ -56,6 +57,27 @@ def test_deform_conv_groups_and_channels(agrees, masked, channels, outputs, grou
     window = (2, 1), (1, 2), (1, 2)
     tensors = x, offset.requires_grad_(), mask, weight, bias
     agrees("deform_conv", *tensors, *window, groups, deform_groups)
+
+
+@pytest.mark.parametrize("side", [1, 5])
+def test_deform_conv_of_other_sizes(agrees, side):
+    tensors = leaf(1, 2, 6, 7), leaf(1, 2 * side**2, 6, 7), None, leaf(3, 2, side, side), None
+    agrees("deform_conv", *tensors, 1, side // 2, 1, 1, 1)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("clockwise", [False, True])
+def test_rotated_rois_that_are_tiny_inverted_outside_or_not_finite(agrees, aligned, clockwise):
+    rois = [
+        [1, 4.1, 5.3, 0.2, 0, 0.3],
+        [0, 6.2, 3.1, -5, 7, 1],
+        [0, -1, 11, 30, 9, 8],
+        [1, 1e20, 3, 4, 4, 0],
+        [1, 3, 3, torch.inf, 4, 0],
+        [0, 3, 3, 4, 4, torch.nan],
+    ]
+    options = (2, 3), 0.5, 3, aligned, clockwise
+    agrees("roi_align_rotated", leaf(2, 3, 5, 6), torch.tensor(rois), *options)
 
 
 def test_grouping_past_1024_channels(agrees):

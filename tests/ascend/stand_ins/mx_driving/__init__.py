@@ -11,6 +11,7 @@ from .ops.multi_scale_deformable_attn import (
     MultiScaleDeformableAttnFunction,
     multi_scale_deformable_attn,
 )
+from .ops.roi_align_rotated import roi_align_rotated
 
 __all__ = [
     "MultiScaleDeformableAttnFunction",
@@ -20,5 +21,6 @@ __all__ = [
     "group_points",
     "modulated_deform_conv2d",
     "multi_scale_deformable_attn",
+    "roi_align_rotated",
     "three_interpolate",
 ]

@@ -31,6 +31,7 @@ CALLS = (
     "dynamic_scatter",
     "furthest_point_sampling",
     "group_points",
+    "roi_align_rotated",
     "three_interpolate",
 )
 

@@ -40,6 +40,7 @@ def _forward(ctx, x, offset, mask, weight, stride, padding, dilation, groups, de
     check_floats(x, offset, mask, weight)
     require(deformable_groups == 1, f"{deformable_groups} deformable groups")
     require(offset.shape[1] == 2 * mask.shape[1] == 2 * weight[0, 0].numel(), "the offset's shape")
+    require(weight.shape[2] == weight.shape[3], "the kernel is not square")
     require(x.shape[1] % 64 == 0, f"Cin is {x.shape[1]}")
     ctx.options = _pair(stride), _pair(padding), _pair(dilation), groups
     ctx.save_for_backward(x, offset, mask, weight)

@@ -13,6 +13,7 @@ def _scatter(feats, coors, reduce_type):
     out = feats.new_zeros(len(keys), feats.shape[1]).scatter_reduce(
         0, voxels[:, None].expand_as(feats), feats, REDUCTIONS[reduce_type], include_self=False
     )
+    out = out.clamp(min=-3.4e38) if reduce_type == "max" else out  # Where its maximum starts.
     return out, torch.stack([keys // 2**19, keys // 256 % 2048, keys % 256], 1).int()
 
 
