@@ -1,4 +1,3 @@
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,19 +7,17 @@ from torch import Tensor
 from compat.backends._library import library_op
 from compat.backends._precision import at_precision_of
 from compat.backends.triton import backend
+from compat.backends.triton._atomics import check_atomics, needs_atomics
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 from compat.backends.triton._limits import cannot_write
 
 _TILE = 2048
-_NOT_DETERMINISTIC = "value's gradient is summed by atomics, which is not deterministic"
 
 
 def _declines(value: Tensor, *others: Tensor) -> Iterator[str]:
     narrow = [tensor.dtype for tensor in others[2:] if tensor.dtype != torch.float64]
     yield from cannot_write(value, *narrow)
-    trains = value.requires_grad and torch.is_grad_enabled()
-    if trains and torch.are_deterministic_algorithms_enabled():
-        yield _NOT_DETERMINISTIC
+    yield from needs_atomics("value", value)
 
 
 @backend.kernel(
@@ -73,12 +70,8 @@ def _attend_backward(
     locations: Tensor,
     weights: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    # The switch may have been set since the forward pass.
-    if wants_value and torch.are_deterministic_algorithms_enabled():
-        message = f"deformable_attention on triton: {_NOT_DETERMINISTIC}"
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(f"{message}; ask for deterministic algorithms before the forward")
-        warnings.warn(message, stacklevel=2)
+    if wants_value:
+        check_atomics("deformable_attention", "value")
     by_value = value.new_zeros(value.shape if wants_value else 0, dtype=torch.float32)
     by_locations, by_weights = (tensor.new_empty(tensor.shape) for tensor in (locations, weights))
     results = by_value if wants_value else None, by_locations, by_weights

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from compat._ops.activation import activation
+from compat._ops.box_overlaps import box_iou_rotated
 from compat._ops.deformable_attention import deformable_attention
 from compat._ops.fp8.quantize import (
     E4M3,
@@ -22,8 +23,11 @@ from compat._ops.fp8.quantize import (
     quantize,
     quantize_blocks,
 )
+from compat._ops.nms import nms
 from compat._ops.norm import rms_norm
 from compat._ops.rotary import rotary
+from compat._ops.sampling.deform_conv import deform_conv
+from compat._ops.sampling.rois import roi_align
 from compat._ops.sde.step import sde_step
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry, submanifold_geometry
@@ -87,6 +91,18 @@ def dense_work():
     _pad(data.T, 128, 64)
 
 
+def detection_work():
+    rois = torch.zeros(2, 5)
+    train(roi_align(learning(BRAIN, 1, 256, 4, 4), rois, 7, 0.25, 0, "avg", True))
+    train(roi_align(learning(HALF, 1, 1, 1, 1), rois, 1, 1, 2, "max", False))
+    x, offset = learning(SINGLE, 1, 128, 1, 1), learning(SINGLE, 1, 2, 1, 1)
+    train(deform_conv(x, offset, None, x, None, 1, 0, 1, 1, 1))
+    nms(torch.zeros(600, 4), torch.zeros(600), torch.arange(600), 0.5)
+    nms(torch.zeros(1, 4), torch.zeros(1), None, 0.5, 1)
+    train(box_iou_rotated(rois, learning(SINGLE, 3, 5), "iou", False))
+    train(box_iou_rotated(learning(SINGLE, 2, 5), rois, "iof", True))
+
+
 def describe(value):
     if not isinstance(value, torch.Tensor):
         return value
@@ -119,6 +135,7 @@ def recorded_launches(device):
     ):
         sparse_work()
         dense_work()
+        detection_work()
     return json.dumps(launches)
 
 

@@ -9,10 +9,14 @@ from torch.utils._pytree import tree_map_only
 
 import compat
 from compat._ops.activation import activation
+from compat._ops.box_overlaps import box_iou_rotated
 from compat._ops.deformable_attention import deformable_attention
 from compat._ops.fp8.quantize import E4M3, Quantized, amax, dequantize, quantize, quantize_blocks
+from compat._ops.nms import nms
 from compat._ops.norm import rms_norm
 from compat._ops.rotary import rotary
+from compat._ops.sampling.deform_conv import deform_conv
+from compat._ops.sampling.rois import roi_align
 from compat._ops.sde.step import sde_step
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry
@@ -51,13 +55,18 @@ def call_every_op(device):
     indices = torch.tensor([[0, 1], [0, 2]], device=device)
     geometry = strided_geometry(indices, (4,), 1, make_window(1, 2, 2))
     points = x.view(1, 2, 1, 1, 2, 2)
+    maps, boxes = x.view(1, 2, 2, 2), torch.cat([x, x[:, :1]], 1)
     results = [
         dense_chain(x),
         *sde_step(x, x, x, fixed[:, 0], fixed[:, 1], fixed[:, 2], None),
         deformable_attention(x.view(1, 2, 1, 4), shapes, None, points, points[..., 0]),
         sparse_conv(x, x.view(1, 2, 4), None, geometry),
         sparse_max_pool(x, geometry),
+        roi_align(maps, boxes * 0.5, 1, 1, 1, "max", True),
+        deform_conv(maps, maps, None, maps[..., :1, :1], None, 1, 0, 1, 1, 1),
+        box_iou_rotated(boxes, boxes, "iou", True),
     ]
+    nms(x, x[:, 0], None, 0.5)
     sum(result.sum() for result in results).backward()
     _pad(quantize(x, amax(x), E4M3)[0], 16, 16)
     dequantize(Quantized(*quantize_blocks(x, E4M3, True), E4M3))

@@ -1,0 +1,169 @@
+"""Overlaps of rotated boxes, about the first box's centre and along the second's axes.
+
+The first box's outline, clamped to the second box, encloses what they share. So the area is a sum
+over four edges, with no list of corners and no special case for edges that coincide.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _box(boxes, row, live):
+    """The centre, half of each side, the angle, and whether all are finite."""
+    box = boxes + 5 * row
+    x, y, angle = tl.load(box, live, 0), tl.load(box + 1, live, 0), tl.load(box + 4, live, 0)
+    w, h = tl.load(box + 2, live, 0), tl.load(box + 3, live, 0)
+    finite = x * 0 + y * 0 + w * 0 + h * 0 + angle * 0 == 0
+    return x, y, tl.maximum(w, 0.0) * 0.5, tl.maximum(h, 0.0) * 0.5, angle, finite
+
+
+@triton.jit
+def _clamp(value, low, high):
+    return tl.minimum(tl.maximum(value, low), high)
+
+
+@triton.jit
+def _crossings(start, step, low, high):
+    """The shares of an edge at which it enters and leaves a band."""
+    one, other = (low - start) / step, (high - start) / step
+    enters = tl.where(step == 0, tl.where(start < low, 1.0, 0.0), tl.minimum(one, other))
+    leaves = tl.where(step == 0, tl.where(start > high, 0.0, 1.0), tl.maximum(one, other))
+    return _clamp(enters, 0.0, 1.0), _clamp(leaves, 0.0, 1.0)
+
+
+@triton.jit
+def _beside(step, enters, leaves, first, last):
+    """Of an edge from `first` to `last`: the shares below a band and above it."""
+    before, after = _clamp(enters, first, last) - first, last - _clamp(leaves, first, last)
+    return tl.where(step < 0, after, before), tl.where(step < 0, before, after)
+
+
+@triton.jit
+def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.constexpr):
+    """The overlap, and its derivatives by box `SIDE`, which the compiler drops if unused."""
+    ax, ay, aw, ah, a_angle, a_finite = _box(first, i, i_live)
+    bx, by, bw, bh, b_angle, b_finite = _box(second, j, j_live)
+    b_cos, b_sin = tl.cos(b_angle), tl.sin(b_angle)
+    cos, sin = tl.cos(a_angle - b_angle), tl.sin(a_angle - b_angle)
+    cx, cy = (bx - ax) * b_cos + (by - ay) * b_sin, (by - ay) * b_cos - (bx - ax) * b_sin
+    left, right = cx - bw, cx + bw
+    origin = _clamp(0.0, left, right)  # Close to both boxes, so that little cancels.
+    shared = tl.zeros(cx.shape, tl.float32)
+    push_x, push_y, turn, by_w, by_h = shared, shared, shared, shared, shared
+    for edge in tl.static_range(4):
+        u, v = aw if edge % 3 == 0 else -aw, ah if edge < 2 else -ah
+        next_u, next_v = aw if edge >= 2 else -aw, ah if edge % 3 == 0 else -ah
+        x, y = u * cos - v * sin, u * sin + v * cos
+        dx, dy = next_u * cos - next_v * sin - x, next_u * sin + next_v * cos - y
+        x_in, x_out = _crossings(x, dx, left, right)
+        y_in, y_out = _crossings(y, dy, cy - bh, cy + bh)
+        to_left, to_right = _beside(dx, x_in, x_out, y_in, y_out)
+        begins, ends = _clamp(x_in, y_in, y_out), _clamp(x_out, y_in, y_out)
+        inside, middle = ends - begins, (begins + ends) * 0.5
+        x, y = x + middle * dx, y + middle * dy
+        beside = to_left * (left - origin) + to_right * (right - origin)
+        shared += dy * (beside + inside * (x - origin))
+        # A side adds its length within the other box, times the outward speed of its middle.
+        push_x += inside * dy
+        push_y -= inside * dx
+        if SIDE == 0:
+            turn -= inside * (x * dx + y * dy)
+            if edge % 2 == 0:
+                by_h += inside * aw
+            else:
+                by_w += inside * ah
+        else:
+            turn += inside * ((x - cx) * dx + (y - cy) * dy)
+            below, above = _beside(dy, y_in, y_out, x_in, x_out)
+            by_w += dy * (to_right - to_left) * 0.5
+            by_h -= dx * (above - below) * 0.5
+
+    # Boxes that an axis separates share exactly nothing, whatever rounding leaves of the sum.
+    along, across = tl.abs(cos), tl.abs(sin)
+    meet = (tl.abs(cx) < bw + aw * along + ah * across) & (
+        tl.abs(cy) < bh + aw * across + ah * along
+    )
+    meet &= tl.abs(cx * cos + cy * sin) < aw + bw * along + bh * across
+    meet &= tl.abs(cy * cos - cx * sin) < ah + bw * across + bh * along
+    a_area, b_area, finite = 4 * aw * ah, 4 * bw * bh, a_finite & b_finite
+    shared = tl.minimum(shared, tl.minimum(a_area, b_area))
+    meet &= finite & (shared > 0)
+    if MODE == "iou":
+        whole = a_area + b_area - shared
+    elif MODE == "iof":
+        whole = a_area + tl.zeros(cx.shape, tl.float32)
+    else:
+        whole = tl.full(cx.shape, 1.0, tl.float32)
+    ratio = tl.div_rn(shared, whole)
+    by_shared = (1 + ratio) / whole if MODE == "iou" else 1 / whole
+    by_w, by_h = by_w * by_shared, by_h * by_shared
+    if MODE == "iou" or (MODE == "iof" and SIDE == 0):
+        by_w -= 2 * (bh if SIDE else ah) * ratio / whole
+        by_h -= 2 * (bw if SIDE else aw) * ratio / whole
+    by_push = -by_shared if SIDE else by_shared
+    by_x, by_y = push_x * b_cos - push_y * b_sin, push_x * b_sin + push_y * b_cos
+    overlap = tl.where(finite, tl.where(meet, ratio, 0.0), float("nan"))
+    return overlap, meet, by_x * by_push, by_y * by_push, by_w, by_h, turn * by_shared
+
+
+@triton.jit(do_not_specialize=["pairs", "columns"])
+def forward(
+    first,
+    second,
+    overlaps,
+    pairs,
+    columns,
+    MODE: tl.constexpr,
+    ALIGNED: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    pair = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live = pair < pairs
+    i, j = pair if ALIGNED else pair // columns, pair if ALIGNED else pair % columns
+    overlap, _, _, _, _, _, _ = _pair(first, i, live, second, j, live, MODE, 0)
+    tl.store(overlaps + pair, overlap, live)
+
+
+@triton.jit(do_not_specialize=["count", "others"])
+def backward(
+    first,
+    second,
+    by_overlaps,
+    by_boxes,
+    count,
+    others,
+    MODE: tl.constexpr,
+    ALIGNED: tl.constexpr,
+    SIDE: tl.constexpr,
+    ROWS: tl.constexpr,
+    GROUP: tl.constexpr,
+):
+    """The gradient of one set. A program sums over its own boxes' partners, with no atomics."""
+    own = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    by_x = tl.zeros((ROWS, GROUP), tl.float32)
+    by_y, by_w, by_h, by_angle = by_x, by_x, by_x, by_x
+    done = tl.zeros((), tl.int64)
+    while done < others:
+        other = done + tl.arange(0, GROUP)[None, :]
+        live = (own < count) & (other < others)
+        if ALIGNED:
+            i, j, pair = own + other, own + other, own + other
+        elif SIDE == 0:
+            i, j, pair = own + 0 * other, other + 0 * own, own * others + other
+        else:
+            i, j, pair = other + 0 * own, own + 0 * other, other * count + own
+        _, meet, x, y, w, h, angle = _pair(first, i, live, second, j, live, MODE, SIDE)
+        grad = tl.load(by_overlaps + pair, live, 0)
+        by_x += tl.where(meet, grad * x, 0.0)
+        by_y += tl.where(meet, grad * y, 0.0)
+        by_w += tl.where(meet, grad * w, 0.0)
+        by_h += tl.where(meet, grad * h, 0.0)
+        by_angle += tl.where(meet, grad * angle, 0.0)
+        done += GROUP
+    box = by_boxes + 5 * own
+    tl.store(box, tl.sum(by_x, 1)[:, None], own < count)
+    tl.store(box + 1, tl.sum(by_y, 1)[:, None], own < count)
+    tl.store(box + 2, tl.sum(by_w, 1)[:, None], own < count)
+    tl.store(box + 3, tl.sum(by_h, 1)[:, None], own < count)
+    tl.store(box + 4, tl.sum(by_angle, 1)[:, None], own < count)
