@@ -21,6 +21,11 @@ PATHS = {
     "pytorch.ops.basic.basic_linear": "BasicLinear",
     "pytorch.quantization": "FP8GlobalStateManager autocast fp8_autocast is_mxfp8_available",
     "pytorch.fp8": "FP8GlobalStateManager autocast fp8_autocast is_fp8_available",
+    # Megatron imports these with no fallback.
+    "pytorch.distributed": "activation_recompute_forward checkpoint",
+    "pytorch.router": "fused_moe_aux_loss fused_topk_with_score_function",
+    "pytorch.tensor": "QuantizedTensor",
+    "pytorch.tensor.float8_tensor": "Float8Tensor",
     "pytorch.attention": "RotaryPositionEmbedding apply_rotary_pos_emb",
 }
 

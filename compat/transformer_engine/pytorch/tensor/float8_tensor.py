@@ -1,0 +1,3 @@
+from compat.transformer_engine._missing import missing_names
+
+__getattr__ = missing_names(__name__, "Float8Tensor")
