@@ -79,3 +79,59 @@ except RuntimeError as error:
 def test_an_unknown_library_is_named():
     with pytest.raises(ValueError, match="unknown library 'mmdet'"):
         compat.install(["mmdet"])
+
+
+# What compat meets of mmcv 1.7. Its registries refuse a second entry of one name.
+MMCV_1 = {
+    "__init__.py": "",
+    "runner/__init__.py": "from .base_module import BaseModule",
+    "runner/base_module.py": """
+import torch
+class BaseModule(torch.nn.Module):
+    def __init__(self, init_cfg=None):
+        super().__init__()
+""",
+    "ops/__init__.py": "raise ModuleNotFoundError('mmcv._ext')",
+    "cnn/bricks/transformer.py": """
+from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttention
+""",
+    "cnn/bricks/registry.py": """
+class Registry:
+    def __init__(self):
+        self.module_dict = {}
+    def register_module(self, name=None, force=False, module=None):
+        assert name not in self.module_dict
+        self.module_dict[name] = module
+ATTENTION, CONV_LAYERS, NORM_LAYERS, PLUGIN_LAYERS, UPSAMPLE_LAYERS = [Registry() for _ in range(5)]
+""",
+}
+
+
+def test_over_mmcv_1_its_registries_are_filled_and_its_names_keep_their_meaning(passes, tmp_path):
+    for name, text in MMCV_1.items():
+        (tmp_path / "mmcv" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "mmcv" / name).write_text(text)
+    passes("""
+import sys
+sys.modules["mmengine"] = None
+import compat, torch
+compat.install()
+from mmcv.cnn.bricks.transformer import MultiScaleDeformableAttention as Attention
+from compat.mmcv._registry import register; register()
+from mmcv import ops
+from mmcv.cnn.bricks import registry
+from mmcv.runner.base_module import BaseModule
+assert isinstance(Attention(8, 2), BaseModule)
+assert registry.ATTENTION.module_dict == {"MultiScaleDeformableAttention": Attention}
+assert registry.NORM_LAYERS.module_dict == {"MMSyncBN": ops.SyncBatchNorm}
+assert registry.PLUGIN_LAYERS.module_dict == {"CrissCrossAttention": ops.CrissCrossAttention}
+assert registry.UPSAMPLE_LAYERS.module_dict == {"carafe": ops.CARAFEPack}
+convolutions = registry.CONV_LAYERS.module_dict
+assert len(convolutions) == 13 and convolutions["DCNv2"] is ops.ModulatedDeformConv2dPack
+
+from mmcv.ops.upfirdn2d import upfirdn2d
+assert upfirdn2d is ops.upfirdn2d and ops.get_onnxruntime_op_path() == ""
+padded = upfirdn2d(torch.ones(1, 1, 1, 1), kernel=torch.tensor([[1.0, 2]]), pad=(2, 1))
+assert padded[0, 0].tolist() == [[0, 0, 0], [0, 0, 0], [0, 1, 2], [0, 0, 0]]
+print("end")
+""")

@@ -1,25 +1,31 @@
-"""mmengine's `BaseModule` where it is installed, so that its weight initialisation reaches us."""
+"""mmcv 1.x's or mmengine's `BaseModule` where one is installed, and a plain one elsewhere."""
 
 import copy
-from importlib.util import find_spec
+from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from compat.mmcv._version import is_mmcv_1
+
 __all__ = ["BaseModule"]
 
-if not TYPE_CHECKING and find_spec("mmengine") is not None:
-    from mmengine.model import BaseModule
-else:
 
-    class BaseModule(nn.Module):
-        """It has the same state, so a pickled layer opens with or without mmengine."""
+class BaseModule(nn.Module):
+    """It has the same state as theirs, so a pickled layer opens with or without them."""
 
-        def __init__(self, init_cfg: Any = None) -> None:
-            super().__init__()
-            self._is_init = False
-            self.init_cfg = copy.deepcopy(init_cfg)
+    def __init__(self, init_cfg: Any = None) -> None:
+        super().__init__()
+        self._is_init = False
+        self.init_cfg = copy.deepcopy(init_cfg)
 
-        @property
-        def is_init(self) -> bool:
-            return self._is_init
+    @property
+    def is_init(self) -> bool:
+        return self._is_init
+
+
+if not TYPE_CHECKING:
+    # mmcv 1.x needs torchvision for this, and does not bring it.
+    with suppress(ModuleNotFoundError):
+        BaseModule = import_module("mmcv.runner" if is_mmcv_1() else "mmengine.model").BaseModule
