@@ -1,4 +1,7 @@
-"""These tests need mmdet and mmdet3d, and a process of their own, since they install compat."""
+"""These tests need mmdet and mmdet3d, and a process of their own, since they install compat.
+
+Those on the NPU also need the stand-ins' folder on PYTHONPATH.
+"""
 
 import os
 

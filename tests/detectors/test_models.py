@@ -1,5 +1,6 @@
 """Unmodified mmdet and mmdet3d models, from their own configs, each train a step and predict."""
 
+import copy
 from importlib import import_module
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from mmengine.structures import InstanceData
 import compat
 
 
-def build(package, name, **changes):
+def build(package, name, changes):
     init_default_scope(package)
     config = Config.fromfile(Path(import_module(package).__file__).parent / ".mim/configs" / name)
     config.merge_from_dict({f"model.{key}": value for key, value in changes.items()})
@@ -29,22 +30,36 @@ def build(package, name, **changes):
     return model
 
 
-def train_and_predict(model, make_batch):
+def train_and_predict(model, batch):
+    """Gives the losses, the gradients, the first sample's prediction and the calls of our ops."""
     with compat.trace() as trace:
-        loss, _ = model.parse_losses(
-            model(**model.data_preprocessor(make_batch(), True), mode="loss")
-        )
+        inputs = model.data_preprocessor(copy.deepcopy(batch), True)
+        loss, losses = model.parse_losses(model(**inputs, mode="loss"))
         loss.backward()
+        grads = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
+        torch.optim.SGD(model.parameters(), 1e-5).step()
         with torch.no_grad():
-            results = model.eval().test_step(make_batch())
-    grads = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+            results = model.eval().test_step(copy.deepcopy(batch))
     assert loss.isfinite()
-    assert grads
-    assert all(grad.isfinite().all() for grad in grads)
-    return results, {call.op for call in trace.calls}
+    assert grads.isfinite().all()
+    assert grads.any()
+    return losses, grads, results[0], trace.calls
 
 
+# ResNet-50 at a sixteenth of its width. Shallower ResNets cannot hold deformable convolutions.
+NARROW_RESNET = {"backbone.init_cfg": None, "backbone.base_channels": 4}
+STAGES = [16, 32, 64, 128]
 SMALL_RCNN = {
+    "neck.in_channels": STAGES,
+    "neck.out_channels": 16,
+    "rpn_head.in_channels": 16,
+    "rpn_head.feat_channels": 16,
+    "roi_head.bbox_roi_extractor.out_channels": 16,
+    "roi_head.bbox_head.in_channels": 16,
+    "roi_head.bbox_head.fc_out_channels": 16,
+    "roi_head.mask_roi_extractor.out_channels": 16,
+    "roi_head.mask_head.in_channels": 16,
+    "roi_head.mask_head.conv_out_channels": 16,
     "train_cfg.rpn_proposal.max_per_img": 20,
     "train_cfg.rcnn.sampler.num": 8,
     "test_cfg.rpn.max_per_img": 10,
@@ -52,6 +67,7 @@ SMALL_RCNN = {
     "test_cfg.rcnn.max_per_img": 5,
 }
 ONE_LAYER = {
+    "neck.in_channels": STAGES[1:],
     "encoder.num_layers": 1,
     "decoder.num_layers": 1,
     "num_queries": 20,
@@ -62,6 +78,7 @@ DETECTORS_2D = {
     "dino/dino-4scale_r50_8xb2-12e_coco.py": (ONE_LAYER, "attention"),
     "mask2former/mask2former_r50_8xb2-lsj-50e_coco.py": (
         {
+            "panoptic_head.in_channels": STAGES,
             "panoptic_head.pixel_decoder.encoder.num_layers": 1,
             "panoptic_head.transformer_decoder.num_layers": 1,
             "train_cfg.num_points": 64,
@@ -72,23 +89,17 @@ DETECTORS_2D = {
     "dcn/mask-rcnn_r50-dconv-c3-c5_fpn_1x_coco.py": (SMALL_RCNN, "deform"),
     "dcnv2/mask-rcnn_r50-mdconv-c3-c5_fpn_1x_coco.py": (SMALL_RCNN, "roi_align"),
     "retinanet/retinanet_r50_fpn_1x_coco.py": (
-        {"test_cfg.score_thr": 0, "test_cfg.nms_pre": 50},
+        {
+            "neck.in_channels": STAGES,
+            "neck.out_channels": 16,
+            "bbox_head.in_channels": 16,
+            "bbox_head.feat_channels": 16,
+            "test_cfg.score_thr": 0,
+            "test_cfg.nms_pre": 50,
+        },
         "nms",
     ),
 }
-
-
-@pytest.mark.parametrize("name", DETECTORS_2D)
-def test_mmdet(name):
-    changes, op = DETECTORS_2D[name]
-    model = build("mmdet", name, **{"backbone.init_cfg": None}, **changes)
-
-    def make_batch():
-        return demo_mm_inputs(1, [[3, 64, 96]], num_items=[2], with_mask="mask" in name)
-
-    (result,), ops = train_and_predict(model, make_batch)
-    assert len(result.pred_instances) > 0
-    assert any(op in used for used in ops), ops
 
 
 def lidar_batch(columns, box_type=LiDARInstance3DBoxes, velocity=False):
@@ -114,9 +125,11 @@ def lidar_batch(columns, box_type=LiDARInstance3DBoxes, velocity=False):
 # A range of 6.4 m, where the configs have 70 or 100.
 RANGE = [0, -3.2, -3, 6.4, 3.2, 1]
 VOXELS = {"data_preprocessor.voxel_layer.point_cloud_range": RANGE}
+SHALLOW = {"backbone.layer_nums": [0, 0]}
 DETECTORS_3D = {
     "second/second_hv_secfpn_8xb6-80e_kitti-3d-car.py": (
         VOXELS
+        | SHALLOW
         | {
             "middle_encoder.sparse_shape": [41, 128, 128],
             "bbox_head.anchor_generator.ranges": [[0, -3.2, -1.78, 6.4, 3.2, -1.78]],
@@ -129,6 +142,7 @@ DETECTORS_3D = {
         VOXELS
         | {
             "voxel_encoder.point_cloud_range": RANGE,
+            "backbone.layer_nums": [0, 0, 0],
             "middle_encoder.output_shape": [40, 40],
             "bbox_head.anchor_generator.ranges": [[0, -3.2, -1.78, 6.4, 3.2, -1.78]],
             "test_cfg.score_thr": 0,
@@ -140,6 +154,7 @@ DETECTORS_3D = {
         {
             "data_preprocessor.voxel_layer.point_cloud_range": [-6.4, -6.4, -5, 6.4, 6.4, 3],
             "pts_middle_encoder.sparse_shape": [41, 128, 128],
+            "pts_backbone.layer_nums": [0, 0],
             "pts_bbox_head.bbox_coder.max_num": 20,
             "pts_bbox_head.bbox_coder.score_threshold": 0,
             "train_cfg.pts.grid_size": [128, 128, 40],
@@ -160,12 +175,15 @@ DETECTORS_3D = {
     ),
     "parta2/parta2_hv_secfpn_8xb2-cyclic-80e_kitti-3d-car.py": (
         VOXELS
+        | SHALLOW
         | {
             "middle_encoder.sparse_shape": [41, 128, 128],
             "rpn_head.anchor_generator.ranges": [[0, -3.2, -1.78, 6.4, 3.2, -1.78]],
-            "train_cfg.rpn_proposal.nms_post": 4,
-            "train_cfg.rcnn.sampler.num": 4,
-            "test_cfg.rpn.nms_post": 4,
+            "roi_head.bbox_head.down_conv_channels": [16, 16],
+            "roi_head.bbox_head.shared_fc_channels": [16, 32],
+            "train_cfg.rpn_proposal.nms_post": 2,
+            "train_cfg.rcnn.sampler.num": 2,
+            "test_cfg.rpn.nms_post": 2,
             "test_cfg.rpn.score_thr": -100,  # This model compares logits.
             "test_cfg.rcnn.score_thr": -100,
         },
@@ -175,11 +193,48 @@ DETECTORS_3D = {
 }
 
 
-@pytest.mark.parametrize("name", DETECTORS_3D)
-def test_mmdet3d(name):
-    changes, batch, op = DETECTORS_3D[name]
-    results, ops = train_and_predict(
-        build("mmdet3d", name, **changes), lambda: lidar_batch(**batch)
-    )
-    assert len(results[0].pred_instances_3d) > 0
-    assert any(op in used for used in ops), ops
+def model_and_batch(name):
+    if name in DETECTORS_2D:
+        batch = demo_mm_inputs(1, [[3, 64, 96]], num_items=[2], with_mask="mask" in name)
+        return build("mmdet", name, NARROW_RESNET | DETECTORS_2D[name][0]), batch
+    changes, batch, _ = DETECTORS_3D[name]
+    return build("mmdet3d", name, changes), lidar_batch(**batch)
+
+
+def scores(result):
+    if "pred_instances_3d" in result:
+        return result.pred_instances_3d.scores_3d.cpu()
+    return result.pred_instances.scores.cpu()
+
+
+@pytest.mark.parametrize("name", DETECTORS_2D | DETECTORS_3D)
+def test_on_the_cpu(name):
+    op = (DETECTORS_2D | DETECTORS_3D)[name][-1]
+    _, _, result, calls = train_and_predict(*model_and_batch(name))
+    assert len(scores(result)) > 0
+    assert any(op in call.op for call in calls)
+
+
+@pytest.mark.oracle("torch_npu")
+@pytest.mark.filterwarnings("ignore:(?!.*set aside):compat.FallbackWarning")
+@pytest.mark.parametrize(
+    ("name", "op"),
+    [
+        ("deformable_detr/deformable-detr_r50_16xb2-50e_coco.py", "deformable_attention"),
+        ("second/second_hv_secfpn_8xb6-80e_kitti-3d-car.py", "sparse_conv"),
+    ],
+)
+def test_the_npu_agrees_with_the_cpu(name, op, monkeypatch):
+    monkeypatch.setattr("torch.npu.conv.allow_hf32", False)
+    model, batch = model_and_batch(name)
+    for layer in model.modules():  # The two devices draw different random numbers.
+        if isinstance(layer, torch.nn.Dropout | torch.nn.MultiheadAttention):
+            layer.eval()
+    losses, grads, result, calls = train_and_predict(copy.deepcopy(model).to("npu"), batch)
+    cpu_losses, cpu_grads, cpu_result, _ = train_and_predict(model, batch)
+
+    assert grads.device.type == "npu"
+    assert {call.backend for call in calls if call.op == op} == {"ascend"}
+    torch.testing.assert_close(losses, cpu_losses, check_device=False, rtol=1e-4, atol=1e-6)
+    assert (grads.cpu() - cpu_grads).norm() < 1e-3 * cpu_grads.norm()
+    torch.testing.assert_close(scores(result), scores(cpu_result))

@@ -1,61 +1,92 @@
-"""mmengine's `Runner` saves, resumes and evaluates, with `weights_only` on."""
+"""mmengine's `Runner` saves, resumes and evaluates a detector, with `weights_only` on."""
 
+import json
+from pathlib import Path
+
+import mmcv
+import mmdet
+import numpy as np
 import pytest
 import torch
-from mmcv.cnn import build_conv_layer
-from mmengine.evaluator import BaseMetric
-from mmengine.model import BaseModel
+from mmengine.config import Config
 from mmengine.runner import Runner
 
+CONFIG = Path(mmdet.__file__).parent / ".mim/configs/retinanet/retinanet_r50_fpn_1x_coco.py"
+SMALL = {
+    "model.backbone.init_cfg": None,
+    "model.backbone.base_channels": 4,
+    "model.backbone.num_stages": 2,
+    "model.backbone.strides": (1, 2),
+    "model.backbone.dilations": (1, 1),
+    "model.backbone.out_indices": (0, 1),
+    "model.backbone.dcn": {"type": "DCNv2"},
+    "model.backbone.stage_with_dcn": (False, True),
+    "model.neck.in_channels": [16, 32],
+    "model.neck.out_channels": 16,
+    "model.neck.num_outs": 1,
+    "model.bbox_head.anchor_generator.strides": [8],
+    "model.bbox_head.in_channels": 16,
+    "model.bbox_head.feat_channels": 16,
+    "model.bbox_head.stacked_convs": 1,
+    "model.bbox_head.num_classes": 1,
+    "model.test_cfg.score_thr": 0,
+    "optim_wrapper.optimizer": {"_delete_": True, "type": "Adam", "lr": 0.01},
+    "param_scheduler.0.end": 6,  # The warm-up goes on past the first checkpoint.
+    "default_hooks.checkpoint.save_best": "auto",
+    "randomness": {"seed": 0},
+    "log_level": "ERROR",
+}
 
-class Deformable(BaseModel):
-    def __init__(self):
-        super().__init__()
-        self.conv = build_conv_layer({"type": "DCNv2"}, 2, 2, 3, padding=1)
 
-    def forward(self, images, mode):
-        errors = (self.conv(images) - images).square().mean((1, 2, 3))
-        return (
-            {"loss": errors.mean()} if mode == "loss" else [{"error": e} for e in errors.tolist()]
-        )
-
-
-class MeanError(BaseMetric):
-    default_prefix = "copy"
-
-    def process(self, data_batch, data_samples):
-        self.results += [sample["error"] for sample in data_samples]
-
-    def compute_metrics(self, results):
-        return {"error": sum(results) / len(results)}
+def write_squares(folder):
+    """A COCO dataset of eight images, each with one white square."""
+    images, boxes = [], []
+    for index in range(8):
+        x, y = 8 * (index % 4), 24 * (index // 4)
+        image = np.zeros((64, 64, 3), np.uint8)
+        image[y : y + 32, x : x + 32] = 255
+        mmcv.imwrite(image, str(folder / f"{index}.png"))
+        images.append({"id": index, "file_name": f"{index}.png", "width": 64, "height": 64})
+        box = {"bbox": [x, y, 32, 32], "area": 32 * 32, "iscrowd": 0, "category_id": 1}
+        boxes.append({"id": index + 1, "image_id": index, **box})
+    categories = [{"id": 1, "name": "square"}]
+    dataset = {"info": {}, "images": images, "annotations": boxes, "categories": categories}
+    (folder / "squares.json").write_text(json.dumps(dataset))
 
 
-def run(folder, epochs, resume=False):
-    torch.manual_seed(0)
-    loader = torch.utils.data.DataLoader([{"images": x} for x in torch.randn(4, 2, 5, 5)], 2)
-    runner = Runner(
-        Deformable(),
-        str(folder),
-        train_dataloader=loader,
-        val_dataloader=loader,
-        train_cfg={"by_epoch": True, "max_epochs": epochs},
-        val_cfg={},
-        val_evaluator=[MeanError()],
-        optim_wrapper={"optimizer": {"type": "SGD", "lr": 0.1, "momentum": 0.9}},
-        randomness={"seed": 0},
-        resume=resume,
-        log_level="ERROR",
-    )
+def run(data, name, epochs, **changes):
+    config = Config.fromfile(CONFIG)
+    config.merge_from_dict(SMALL | changes | {"train_cfg.max_epochs": epochs})
+    config.work_dir = str(data / name)
+    config.val_evaluator.ann_file = str(data / "squares.json")
+    for loader in (config.train_dataloader, config.val_dataloader):
+        loader.update(num_workers=0, persistent_workers=False)
+        loader.dataset.update(data_root=str(data), ann_file="squares.json", data_prefix={"img": ""})
+        loader.dataset.metainfo = {"classes": ["square"]}
+        # A checkpoint does not hold the state of the random numbers.
+        steps = [step for step in loader.dataset.pipeline if step.type != "RandomFlip"]
+        loader.dataset.pipeline = [
+            {**step, "scale": (64, 64)} if step.type == "Resize" else step for step in steps
+        ]
+    runner = Runner.from_cfg(config)
     runner.train()
-    return runner.val()["copy/error"]
+    return runner.model.state_dict(), runner.message_hub.get_scalar(
+        "val/coco/bbox_mAP_50"
+    ).current()
 
 
-def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path):
-    halfway = run(tmp_path / "broken", 1)
-    (tmp_path / "broken" / "epoch_1.pth").rename(tmp_path / "moved.pth")
-    (tmp_path / "broken" / "last_checkpoint").write_text(str(tmp_path / "moved.pth"))
-    assert run(tmp_path / "broken", 2, resume=True) == run(tmp_path / "whole", 2) < halfway
-    assert not (tmp_path / "broken" / "epoch_1.pth").exists()
+def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("mmengine.device.utils.DEVICE", "cpu")
+    write_squares(tmp_path)
+    weights, precision = run(tmp_path, "whole", 3)
+    resumed = run(tmp_path, "resumed", 3, resume=True, load_from=f"{tmp_path}/whole/epoch_1.pth")
+
+    assert [path.name for path in sorted(tmp_path.glob("resumed/epoch*"))] == [
+        "epoch_2.pth",
+        "epoch_3.pth",
+    ]
+    torch.testing.assert_close(resumed[0], weights, rtol=0, atol=0)
+    assert resumed[1] == precision > 0.5
 
 
 def test_a_checkpoint_cannot_use_getattr_for_anything_else(tmp_path):

@@ -8,7 +8,8 @@ import torch
 from .. import simulator
 from .._device import random as _random
 from .._device.memory import Allocation as _Allocation
-from . import amp
+from .._device.memory import is_npu as _is_npu
+from . import amp, utils  # noqa: F401
 
 # transfer_to_npu puts each of these over its namesake in torch.cuda.
 __all__ = [
@@ -42,6 +43,20 @@ conv = SimpleNamespace(allow_hf32=True)
 matmul = SimpleNamespace(allow_hf32=False)
 
 
+def _tensor_type(dtype):
+    """A class like `torch.cuda.BoolTensor`, for `isinstance` alone."""
+
+    class Kind(type):
+        def __instancecheck__(cls, value):
+            return _is_npu(value) and value.dtype == dtype
+
+    return Kind("Tensor", (), {})
+
+
+BoolTensor = _tensor_type(torch.bool)
+LongTensor = _tensor_type(torch.int64)
+
+
 def _check_device(device):
     if isinstance(device, str | torch.device):
         if torch.device(device).type not in ("npu", "cuda"):
@@ -73,6 +88,10 @@ def is_current_stream_capturing():
 
 def get_amp_supported_dtype():
     return [torch.float16, torch.bfloat16, torch.float32]
+
+
+def set_compile_mode(jit_compile=False):
+    """Nothing is compiled here."""
 
 
 def device_count():

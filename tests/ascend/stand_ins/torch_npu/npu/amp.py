@@ -1,6 +1,12 @@
 """`torch.npu.amp`: torch's own autocast helpers, bound to the device."""
 
+from functools import partialmethod
+
 import torch
+
+
+class GradScaler(torch.amp.GradScaler):
+    __init__ = partialmethod(torch.amp.GradScaler.__init__, "npu")
 
 
 def autocast(enabled=True, dtype=torch.float16, cache_enabled=True):
