@@ -196,6 +196,8 @@ DETECTORS_3D = {
 def model_and_batch(name):
     if name in DETECTORS_2D:
         batch = demo_mm_inputs(1, [[3, 64, 96]], num_items=[2], with_mask="mask" in name)
+        if masks := batch["data_samples"][0].gt_instances.get("masks"):
+            masks.masks = masks.masks.astype(np.uint8)  # As a dataset gives them, and not float64.
         return build("mmdet", name, NARROW_RESNET | DETECTORS_2D[name][0]), batch
     changes, batch, _ = DETECTORS_3D[name]
     return build("mmdet3d", name, changes), lidar_batch(**batch)

@@ -33,6 +33,7 @@ SMALL = {
     "optim_wrapper.optimizer": {"_delete_": True, "type": "Adam", "lr": 0.01},
     "param_scheduler.0.end": 6,  # The warm-up goes on past the first checkpoint.
     "default_hooks.checkpoint.save_best": "auto",
+    "train_cfg.max_epochs": 2,
     "randomness": {"seed": 0},
     "log_level": "ERROR",
 }
@@ -54,9 +55,9 @@ def write_squares(folder):
     (folder / "squares.json").write_text(json.dumps(dataset))
 
 
-def run(data, name, epochs, **changes):
-    config = Config.fromfile(CONFIG)
-    config.merge_from_dict(SMALL | changes | {"train_cfg.max_epochs": epochs})
+def run(data, name, **changes):
+    config = Config.fromfile(CONFIG, format_python_code=False)  # That takes seconds a checkpoint.
+    config.merge_from_dict(SMALL | changes)
     config.work_dir = str(data / name)
     config.val_evaluator.ann_file = str(data / "squares.json")
     for loader in (config.train_dataloader, config.val_dataloader):
@@ -76,15 +77,12 @@ def run(data, name, epochs, **changes):
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
-    monkeypatch.setattr("mmengine.device.utils.DEVICE", "cpu")
+    monkeypatch.setattr("mmengine.device.utils.DEVICE", "cpu")  # It would choose the simulated NPU.
     write_squares(tmp_path)
-    weights, precision = run(tmp_path, "whole", 3)
-    resumed = run(tmp_path, "resumed", 3, resume=True, load_from=f"{tmp_path}/whole/epoch_1.pth")
+    weights, precision = run(tmp_path, "whole")
+    resumed = run(tmp_path, "resumed", resume=True, load_from=f"{tmp_path}/whole/epoch_1.pth")
 
-    assert [path.name for path in sorted(tmp_path.glob("resumed/epoch*"))] == [
-        "epoch_2.pth",
-        "epoch_3.pth",
-    ]
+    assert [path.name for path in tmp_path.glob("resumed/epoch*")] == ["epoch_2.pth"]
     torch.testing.assert_close(resumed[0], weights, rtol=0, atol=0)
     assert resumed[1] == precision > 0.5
 

@@ -13,6 +13,8 @@ from . import amp, utils  # noqa: F401
 
 # transfer_to_npu puts each of these over its namesake in torch.cuda.
 __all__ = [
+    "BoolTensor",
+    "LongTensor",
     "current_device",
     "device_count",
     "empty_cache",
