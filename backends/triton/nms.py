@@ -21,11 +21,16 @@ def _declines(boxes: Tensor, *_: object) -> Iterator[str]:
 
 @backend.kernel("nms", declines=_declines)
 def nms(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int | None
 ) -> Tensor:
     if labels is not None:
         labels = labels.detach().double() if labels.is_floating_point() else labels.long()
     return _nms(boxes.detach().float(), widen(scores.detach()), labels, threshold, offset)
+
+
+@backend.kernel("nms_rotated", declines=_declines)
+def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
+    return nms(boxes, scores, labels, threshold, None)
 
 
 def _fake(boxes: Tensor, *_: object) -> Tensor:
@@ -34,7 +39,7 @@ def _fake(boxes: Tensor, *_: object) -> Tensor:
 
 @library_op("triton_nms", fake=_fake)
 def _nms(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int | None
 ) -> Tensor:
     order = scores.sort(descending=True, stable=True).indices
     keep = torch.ones_like(order, dtype=torch.int8)

@@ -23,7 +23,7 @@ from compat._ops.fp8.quantize import (
     quantize,
     quantize_blocks,
 )
-from compat._ops.nms import nms
+from compat._ops.nms import nms, nms_rotated
 from compat._ops.norm import rms_norm
 from compat._ops.rotary import rotary
 from compat._ops.sampling.deform_conv import deform_conv
@@ -99,6 +99,7 @@ def detection_work():
     train(deform_conv(x, offset, None, x, None, 1, 0, 1, 1, 1))
     nms(torch.zeros(600, 4), torch.zeros(600), torch.arange(600), 0.5)
     nms(torch.zeros(1, 4), torch.zeros(1), None, 0.5, 1)
+    nms_rotated(torch.zeros(600, 5), torch.zeros(600), None, 0.5)
     train(box_iou_rotated(rois, learning(SINGLE, 3, 5), "iou", False))
     train(box_iou_rotated(learning(SINGLE, 2, 5), rois, "iof", True))
 

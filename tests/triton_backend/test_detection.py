@@ -7,7 +7,7 @@ import torch
 
 import compat
 from compat._ops.box_overlaps import box_iou_rotated, rotated_intersections
-from compat._ops.nms import nms
+from compat._ops.nms import nms, nms_rotated
 from compat._ops.sampling.deform_conv import deform_conv
 from compat._ops.sampling.rois import roi_align
 from compat.backends.triton import nms as nms_kernel
@@ -93,3 +93,11 @@ def test_rotated_boxes_that_coincide_touch_or_are_broken(agrees):
     boxes += [[0, 0, 0, 1, 0], [0, 0, -1, -1, 0], [nan, 0, 1, 1, 0], [0, 0, inf, 1, 0]]
     boxes = torch.tensor([*boxes, [1e30, 0, 1, 1, 1], [0, 0, 1e-3, 1e-3, 1]])
     agrees(lambda a: box_iou_rotated(a, a, "iou", False), boxes)
+
+
+def test_rotated_nms_over_several_blocks_with_ties_and_broken_boxes(agrees, monkeypatch):
+    monkeypatch.setattr(nms_kernel, "_BLOCK", 32)
+    boxes = torch.rand(40, 5) * torch.tensor([3, 3, 2, 2, 7]) + 2
+    boxes[:4, 2], boxes[4:8] = torch.tensor([nan, inf, 0, -1]), boxes[8]
+    inputs = boxes, torch.randint(9, (40,)).float(), torch.randint(2, (40,))
+    agrees(lambda *args: nms_rotated(*args, 0.2), *inputs)

@@ -107,6 +107,12 @@ def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.cons
     return overlap, meet, by_x * by_push, by_y * by_push, by_w, by_h, turn * by_shared
 
 
+@triton.jit
+def pair_overlap(first, i, i_live, second, j, j_live, MODE: tl.constexpr):
+    overlap, _, _, _, _, _, _ = _pair(first, i, i_live, second, j, j_live, MODE, 0)
+    return overlap
+
+
 @triton.jit(do_not_specialize=["pairs", "columns"])
 def forward(
     first,
@@ -121,8 +127,7 @@ def forward(
     pair = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = pair < pairs
     i, j = pair if ALIGNED else pair // columns, pair if ALIGNED else pair % columns
-    overlap, _, _, _, _, _, _ = _pair(first, i, live, second, j, live, MODE, 0)
-    tl.store(overlaps + pair, overlap, live)
+    tl.store(overlaps + pair, pair_overlap(first, i, live, second, j, live, MODE), live)
 
 
 @triton.jit(do_not_specialize=["count", "others"])

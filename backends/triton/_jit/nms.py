@@ -1,7 +1,12 @@
-"""Greedy suppression of upright boxes that come best first, one block of them at a time."""
+"""Greedy suppression of boxes that come best first, one block of them at a time.
+
+An `OFFSET` of `None` means that the boxes are rotated.
+"""
 
 import triton
 import triton.language as tl
+
+from compat.backends.triton._jit.box_iou_rotated import pair_overlap
 
 
 @triton.jit
@@ -12,7 +17,7 @@ def _box(boxes, row, live, OFFSET: tl.constexpr):
 
 
 @triton.jit
-def _hits(boxes, labels, first, first_live, second, second_live, threshold, OFFSET: tl.constexpr):
+def _upright_iou(boxes, first, first_live, second, second_live, OFFSET: tl.constexpr):
     """A NaN in a box reaches the ratio through its area, so that box meets no other."""
     left, top, right, bottom, area = _box(boxes, first, first_live, OFFSET)
     x1, y1, x2, y2, other_area = _box(boxes, second, second_live, OFFSET)
@@ -21,7 +26,16 @@ def _hits(boxes, labels, first, first_live, second, second_live, threshold, OFFS
     shared = across * down
     whole = area + other_area - shared
     # The plain division is approximate, which could move a ratio over the threshold.
-    hits = tl.div_rn(shared, tl.where(whole <= 0, 1.0, whole)) > threshold
+    return tl.div_rn(shared, tl.where(whole <= 0, 1.0, whole))
+
+
+@triton.jit
+def _hits(boxes, labels, first, first_live, second, second_live, threshold, OFFSET: tl.constexpr):
+    if OFFSET is None:
+        iou = pair_overlap(boxes, first, first_live, boxes, second, second_live, "iou")
+    else:
+        iou = _upright_iou(boxes, first, first_live, second, second_live, OFFSET)
+    hits = iou > threshold
     if labels is not None:
         hits &= tl.load(labels + first, first_live, 0) == tl.load(labels + second, second_live, 0)
     return hits & first_live & second_live
