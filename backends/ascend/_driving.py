@@ -1,6 +1,7 @@
 """What mx_driving's calls for mmcv's ops have in common."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -13,17 +14,21 @@ from compat.backends._library import outside_the_graph
 from compat.backends.ascend._libraries import mx_driving, unfit
 
 
-def unfit_for(call: str, *args: Any) -> Iterator[str]:
-    """The reasons that hold for any call with a kernel for the 910s alone."""
+def unfit_for(call: str, *args: Any, on_950: bool = False) -> Iterator[str]:
+    """The reasons that hold for any call. Most have a kernel for the 910s alone."""
     yield from unfit(*args)
     yield from _lacking(call)
-    if product_of(args[0].device) not in ("A2", "A3"):
+    if not on_950 and product_of(args[0].device) not in ("A2", "A3"):
         yield f"mx_driving has {call} for the 910B and 910C only"
 
 
 @outside_the_graph
 def _lacking(call: str) -> tuple[str, ...]:
-    return () if hasattr(mx_driving[""], call) else (f"this mx_driving has no {call}",)
+    try:
+        attrgetter(call)(mx_driving[""])
+    except AttributeError:
+        return (f"this mx_driving has no {call}",)
+    return ()
 
 
 def first_order(tensor: Tensor) -> Tensor:

@@ -52,7 +52,10 @@ def _samples():
 
 
 def describe():
-    calls = {}
+    without_meta = "npu_roi_align", "npu_roi_alignbk"
+    calls = {
+        name: {"schema": str(getattr(torch.ops.npu, name).default._schema)} for name in without_meta
+    }
     for name, args, kwargs in _samples():
         op = getattr(torch.ops.npu, name).default
         facts = {"schema": str(op._schema), "results": []}

@@ -16,6 +16,7 @@ CASES = [
     Case(op, sample, "ascend", dtype)
     for op in OPS.values()
     if op.name in KERNELS and KERNELS[op.name].needs is library
+    if op.name != "roi_align"  # It reads its RoIs, and has no Meta kernel.
     for sample in op.samples
     for dtype in (torch.float16, torch.bfloat16, torch.float32)
 ]

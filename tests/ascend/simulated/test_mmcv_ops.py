@@ -1,6 +1,7 @@
 """mmcv's ops past each of the vendor's limits, and in each of its traps."""
 
 from functools import partial
+from math import inf, nan, pi
 
 import mx_driving
 import pytest
@@ -9,7 +10,9 @@ from torch_npu import simulator
 
 import compat
 from compat._ops import all_ops
+from compat._ops.voxelize import make_voxel_grid
 from compat.dispatch import Draw
+from compat.dispatch._compare import copied_to
 
 OPS = all_ops()
 CALLS = {
@@ -19,9 +22,19 @@ CALLS = {
     "group_points": ("group_points", "groups"),
     "three_interpolate": ("three_interpolate", "some"),
     "roi_align_rotated": ("roi_align_rotated", "strided"),
+    "sigmoid_focal_loss": ("sigmoid_focal_loss", "mean"),
     "furthest_point_sampling": ("furthest_point_sample", "some"),
+    "furthest_point_sample_with_dist": ("furthest_point_sample_with_dist", "some"),
+    "knn": ("knn", "several"),
+    "points_in_boxes_all": ("points_in_boxes_part", "finite"),
+    "voxelization": ("voxel_cells", "finite"),
 }
-WITH_GRADIENTS = list(CALLS)[:-1]
+WITH_GRADIENTS = list(CALLS)[:7]
+OTHER_CALLS = {
+    "boxes_overlap_bev": ("box_iou_rotated", "table"),
+    "npu_roi_align": ("roi_align", "plain"),
+    "npu_roi_alignbk": ("roi_align", "plain"),
+}
 
 
 def leaf(*shape):
@@ -37,7 +50,7 @@ def agrees(on_both):
 
 
 def declined(call):
-    op, sample = CALLS[call]
+    op, sample = (CALLS | OTHER_CALLS)[call]
     with pytest.warns(compat.FallbackWarning), compat.trace() as trace:
         OPS[op].function(*OPS[op].samples[sample](Draw(torch.float32, "npu")))
     return trace.calls[-1].declined["ascend"]
@@ -119,9 +132,123 @@ def test_sampling_of_a_batch_that_is_too_large_for_one_call(agrees):
     agrees("furthest_point_sample", torch.randn(3, 50000, 3), 3)
 
 
-@pytest.mark.parametrize("call", WITH_GRADIENTS)
+def test_sampling_by_a_table_with_ties_huge_distances_and_nan(agrees):
+    line = torch.randint(6, (3, 12, 1)).float()
+    line[1, 3::4] = torch.nan
+    table = (line - line.mT).abs()
+    table[2] *= 2.0**70
+    agrees("furthest_point_sample_with_dist", table, 10)
+
+
+@pytest.mark.parametrize("scale", [1, 2**20])
+def test_neighbours_among_far_points_and_points_that_are_not_finite(agrees, scale):
+    xyz, centres = torch.randn(2, 9, 3) * scale, torch.randn(2, 4, 3) * scale
+    xyz[0, 2, 1], centres[1, 0, 0] = torch.nan, torch.inf
+    agrees("knn", xyz, centres, 120)
+
+
+def test_of_equally_near_points_any_is_taken():
+    xyz = torch.randint(3, (1, 30, 3)).float()
+    with compat.use_backend("ascend"):
+        distances, indices = OPS["three_nn"].function(xyz.npu(), xyz.npu())
+    table = (xyz[:, :, None] - xyz[:, None]).norm(dim=3)
+    torch.testing.assert_close(distances.cpu(), table.sort().values[..., :3])
+    torch.testing.assert_close(distances.cpu(), table.gather(2, indices.cpu().long()))
+
+
+@pytest.mark.parametrize("op", ["points_in_boxes_all", "points_in_boxes_part"])
+def test_points_on_the_faces_of_over_200_boxes(agrees, op):
+    boxes = torch.tensor([0.0, 0, 0, 2, 2, 0, 0]).repeat(2, 210, 1)
+    boxes[..., 2], boxes[..., 5] = torch.randn(2, 210) * 50, torch.rand(2, 210)
+    points = boxes[..., :3].clone()
+    points[:, ::3, 0] = 1
+    points[:, 1::3, 2] += boxes[:, 1::3, 5]
+    agrees(op, points, boxes)
+
+
+@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend950PR_9599"])
+@pytest.mark.parametrize("start", [0, -500])
+def test_hard_voxels_of_points_on_the_cells_edges_or_all_outside(agrees, chip, start):
+    points = (start + torch.randint(400, (60, 4))) * 0.16
+    with simulator.chip(chip):
+        agrees("voxelize", points, make_voxel_grid([0.16] * 3, [0, 0, 0, 64, 64, 40]), 30, 2)
+
+
+@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend950PR_9599"])
+def test_focal_loss_of_one_class_and_the_background(agrees, chip):
+    with simulator.chip(chip):
+        agrees("sigmoid_focal_loss", leaf(4, 1), torch.arange(4) % 2, 2, 0.25, leaf(1), "none")
+
+
+@pytest.mark.parametrize(("ratio", "aligned"), [(0, False), (2, True), (-1, True)])
+def test_rois_that_are_tiny_flat_or_outside(agrees, ratio, aligned):
+    rois = torch.tensor([[1, 4.1, 5.3, 4.2, 5.9], [0, 3, 3, 3, 7], [0, -9.1, -5.3, 30, 9]])
+    agrees("roi_align", leaf(2, 3, 5, 6), rois, (2, 3), 0.5, ratio, "avg", aligned)
+
+
+def awkward_boxes():
+    """Far from the origin, boxes that coincide, share the line of a side, touch or are broken."""
+    boxes = [[900, -700, 10, height, 0.7 + turn] for height in (20, 22) for turn in (0, 4 * pi)]
+    boxes += [[x, 50, 2, 4, turns * pi / 2] for x in (0, 1, 2) for turns in range(3)]
+    boxes += [[0, 0, 30, 30, 1.8], [-6.8160615, 29.2154293, 30, 30, 1.8], [0, 0, 1e-3, 2e-3, 1]]
+    boxes += [[0, 0, 0, 1, 0], [0, 0, -1, -1, 0], [nan, 0, 1, 1, 0], [0, 0, inf, 1, 0]]
+    return torch.tensor([*boxes, [1e30, 0, 1, 1, 1]])
+
+
+@pytest.mark.parametrize("mode", ["iou", "iof"])
+def test_overlaps_of_awkward_boxes(agrees, mode):
+    boxes = awkward_boxes()
+    agrees("box_iou_rotated", boxes, boxes, mode, False)
+    agrees("box_iou_rotated", boxes, boxes.roll(1, 0), mode, True)
+
+
+def test_boxes_that_are_all_apart_have_a_gradient_of_0(agrees):
+    agrees("box_iou_3d", leaf(2, 7), (torch.rand(3, 7) + 100 * torch.eye(7)[0]).requires_grad_(), 0)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_rotated_nms_over_several_blocks(agrees, monkeypatch, labelled):
+    monkeypatch.setattr("compat.backends.ascend.rotated_boxes._BLOCK", 16)
+    boxes = torch.cat([awkward_boxes(), torch.rand(30, 5) * 4])
+    labels = torch.arange(len(boxes)) % 2 if labelled else None
+    agrees("nms_rotated", boxes, torch.randint(5, boxes.shape[:1]).float(), labels, 0.23)
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "reason"),
+    [
+        ("knn", (torch.ones(1, 100, 3), torch.ones(1, 1, 3), 100), "over 99"),
+        (
+            "voxelize",
+            (torch.ones(1, 3), make_voxel_grid([1] * 3, [0] * 3 + [9] * 3), 1, 1001),
+            "1000",
+        ),
+        (
+            "voxelize",
+            (torch.ones(1, 3), make_voxel_grid([1] * 3, [0] * 3 + [257] * 3), 1, 1),
+            "256",
+        ),
+        (
+            "sigmoid_focal_loss",
+            (torch.tensor([[20.0]]), torch.tensor([1]), 2, 0.2, None, "sum"),
+            "inexact",
+        ),
+        (
+            "roi_align",
+            (torch.ones(1, 1, 2, 2), torch.tensor([[0, 0, 0, 1e9, 1]]), 1, 1, 0, "avg", True),
+            "huge",
+        ),
+        ("nms_rotated", (torch.ones(1, 5), torch.ones(1), None, 0), "only touch"),
+    ],
+)
+def test_calls_past_a_limit_are_declined(op, args, reason):
+    with compat.use_backend("ascend"), pytest.raises(compat.BackendError, match=reason):
+        OPS[op].function(*copied_to("npu", args))
+
+
+@pytest.mark.parametrize("call", [*WITH_GRADIENTS, *list(OTHER_CALLS)[:2]])
 def test_a_second_derivative_raises(call):
-    op, sample = CALLS[call]
+    op, sample = (CALLS | OTHER_CALLS)[call]
     args = OPS[op].samples[sample](Draw(torch.float32, "npu"))
     result = OPS[op].function(*args)
     result = result[0] if isinstance(result, tuple) else result
@@ -136,7 +263,7 @@ def test_a_release_without_the_call_is_declined(first_use, monkeypatch, call):
     assert f"has no {call}" in declined(call)
 
 
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("call", sorted({*CALLS, "boxes_overlap_bev"} - {"sigmoid_focal_loss"}))
 def test_a_950_is_declined(first_use, call):
     with simulator.chip("Ascend950PR_9599"):
         assert "910B and 910C only" in declined(call)
@@ -144,7 +271,8 @@ def test_a_950_is_declined(first_use, call):
 
 @pytest.mark.parametrize(
     ("call", "direction"),
-    [(call, "forward") for call in CALLS] + [(call, "backward") for call in WITH_GRADIENTS],
+    [(call, "forward") for call in CALLS | OTHER_CALLS]
+    + [(call, "backward") for call in WITH_GRADIENTS],
 )
 def test_a_wrong_kernel_is_set_aside(first_use, call, direction):
     with simulator.fault(call, direction):

@@ -24,6 +24,12 @@ EXPORTS = {
         "multi_scale_deformable_attn",
         "npu_multi_scale_deformable_attn_function",
     ],
+    "ops.boxes_overlap_bev": ["boxes_overlap_bev"],
+    "ops.furthest_point_sampling_with_dist": ["furthest_point_sample_with_dist"],
+    "ops.knn": ["knn"],
+    "ops.npu_points_in_box_all": ["points_in_boxes_all"],
+    "ops.sigmoid_focal_loss": ["sigmoid_focal_loss"],
+    "ops.voxelization": ["voxelization"],
     "modules.sparse_conv": ["SparseConv3d", "SparseInverseConv3d", "SubMConv3d"],
     "modules.sparse_modules": ["SparseConvTensor", "SparseModule", "SparseSequential"],
 }

@@ -2,7 +2,7 @@
 
 from torch_npu.contrib import transfer_to_npu  # noqa: F401
 
-from .ops import sparse_functional  # noqa: F401
+from .ops import boxes_overlap_bev, sparse_functional  # noqa: F401
 from .ops.deform_conv2d import deform_conv2d, modulated_deform_conv2d
 from .ops.dynamic_scatter import dynamic_scatter
 from .ops.furthest_point_sampling import furthest_point_sampling
@@ -11,16 +11,23 @@ from .ops.multi_scale_deformable_attn import (
     MultiScaleDeformableAttnFunction,
     multi_scale_deformable_attn,
 )
+from .ops.points import furthest_point_sample_with_dist, knn, points_in_boxes_all, voxelization
 from .ops.roi_align_rotated import roi_align_rotated
+from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 
 __all__ = [
     "MultiScaleDeformableAttnFunction",
     "deform_conv2d",
     "dynamic_scatter",
+    "furthest_point_sample_with_dist",
     "furthest_point_sampling",
     "group_points",
+    "knn",
     "modulated_deform_conv2d",
     "multi_scale_deformable_attn",
+    "points_in_boxes_all",
     "roi_align_rotated",
+    "sigmoid_focal_loss",
     "three_interpolate",
+    "voxelization",
 ]

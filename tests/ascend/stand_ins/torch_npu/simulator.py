@@ -22,6 +22,8 @@ CALLS = (
     "npu_dynamic_mx_quant",
     "npu_dynamic_mx_quant_with_dual_axis",
     "npu_quant_matmul",
+    "npu_roi_align",
+    "npu_roi_alignbk",
     "indice_subm_conv",
     "indice_conv",
     "indice_inverse_conv",
@@ -33,6 +35,12 @@ CALLS = (
     "group_points",
     "roi_align_rotated",
     "three_interpolate",
+    "boxes_overlap_bev",
+    "furthest_point_sample_with_dist",
+    "knn",
+    "points_in_boxes_all",
+    "sigmoid_focal_loss",
+    "voxelization",
 )
 
 
@@ -103,9 +111,13 @@ def is_950():
     return chip_name().startswith(("Ascend950", "Ascend910_95"))
 
 
+def is_faulty(name, direction="forward"):
+    return (name, direction) in _faults
+
+
 def skewed(tensor, name, direction):
     """The tensor, made wrong if that fault is on."""
-    if tensor is None or (name, direction) not in _faults:
+    if tensor is None or not is_faulty(name, direction):
         return tensor
     return (tensor * FAULT_FACTOR).to(tensor.dtype)
 

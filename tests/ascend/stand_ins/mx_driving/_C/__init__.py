@@ -4,6 +4,9 @@ Both the stand-in Python layer and the vendor's real one run over these.
 """
 
 from .attention import multi_scale_deformable_attn, multi_scale_deformable_attn_backward
+from .boxes import npu_boxes_overlap_bev, npu_points_in_box_all
+from .focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
+from .points import dynamic_voxelization, furthest_point_sampling_with_dist, hard_voxelize, knn
 from .strided import (
     npu_sparse_conv3d,
     npu_sparse_conv3d_grad,
@@ -15,10 +18,18 @@ from .submanifold import npu_subm_sparse_conv3d_grad_v2, npu_subm_sparse_conv3d_
 
 npu_subm_sparse_conv3d_arch35 = npu_subm_sparse_conv3d_v3
 npu_subm_sparse_conv3d_grad_arch35 = npu_subm_sparse_conv3d_grad_v2
+sigmoid_focal_loss_cann = sigmoid_focal_loss
+sigmoid_focal_loss_backward_cann = sigmoid_focal_loss_backward
 
 __all__ = [
+    "dynamic_voxelization",
+    "furthest_point_sampling_with_dist",
+    "hard_voxelize",
+    "knn",
     "multi_scale_deformable_attn",
     "multi_scale_deformable_attn_backward",
+    "npu_boxes_overlap_bev",
+    "npu_points_in_box_all",
     "npu_sparse_conv3d",
     "npu_sparse_conv3d_grad",
     "npu_sparse_inverse_conv3d",
@@ -27,5 +38,7 @@ __all__ = [
     "npu_subm_sparse_conv3d_grad_arch35",
     "npu_subm_sparse_conv3d_grad_v2",
     "npu_subm_sparse_conv3d_v3",
+    "sigmoid_focal_loss",
+    "sigmoid_focal_loss_backward",
     "unique_voxel",
 ]

@@ -1,6 +1,6 @@
 """The `torch.ops.npu` calls. Importing a module here defines its ops."""
 
-from . import activations, norm, quant_matmul, quantize, rotary
+from . import activations, norm, quant_matmul, quantize, roi_align, rotary
 from .define import SCHEMAS
 
-__all__ = ["SCHEMAS", "activations", "norm", "quant_matmul", "quantize", "rotary"]
+__all__ = ["SCHEMAS", "activations", "norm", "quant_matmul", "quantize", "roi_align", "rotary"]

@@ -1,0 +1,64 @@
+"""Searches among points, and voxels."""
+
+import torch
+from torch_npu._calls.kernel import on_device, require
+
+from ..ops._checks import check_floats
+
+
+@on_device
+def knn(xyz, centres, k, is_from_knn):
+    """Squares stop at 1e10, where lanes past the cloud's end tie. The last of equals wins."""
+    check_floats(xyz, centres)
+    require(xyz.shape[1] == centres.shape[2] == 3, "the clouds' layout")
+    require(xyz.isfinite().all() and centres.isfinite().all(), "the sort's order of NaN is unknown")
+    squares = (xyz[:, None] - centres[..., None]).square().sum(2).clamp(max=1e10)
+    squares = torch.nn.functional.pad(squares, (0, k), value=1e10)
+    best, places = squares.flip(2).sort(stable=True)
+    return best[..., :k], (squares.shape[2] - 1 - places[..., :k]).int()
+
+
+@on_device
+def furthest_point_sampling_with_dist(table, gaps, count):
+    """The last point is taken again once no gap is above 0, and a NaN spreads."""
+    check_floats(table)
+    chosen, batch = torch.zeros(len(table), count, dtype=torch.int64), torch.arange(len(table))
+    for step in range(1, count):
+        gaps = gaps.minimum(table[batch, chosen[:, step - 1]])
+        chosen[:, step] = torch.where(gaps.amax(1) > 0, gaps.argmax(1), chosen[:, step - 1])
+    return chosen.int()
+
+
+@on_device
+def _dynamic_cells(points, *grid):
+    check_floats(points)
+    counts, size, low = torch.tensor(grid, dtype=torch.float32).view(3, 3)
+    cells = ((points[:, :3] - low) / size).floor()
+    outside = ((cells < 0) | (cells >= counts)).any(1, keepdim=True)
+    return torch.where(outside, -1, cells.nan_to_num(0)).int().flip(1).T
+
+
+def dynamic_voxelization(points, coors, *grid):
+    """Always (z, y, x), and stored column by column. A NaN is in cell 0."""
+    return _dynamic_cells(points, *grid).T
+
+
+@on_device
+def hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels, layout):
+    """Multiplies by the sizes' reciprocals, and packs cells into 11, 11 and 8 bits."""
+    check_floats(points, on_950=True)
+    require(max_points <= 1000, "max_points is over 1000")
+    size, (low, high) = torch.tensor(voxel_size), torch.tensor(coors_range).view(2, 3)
+    cells = ((points[:, :3] - low) * (1 / size)).floor().nan_to_num(0)
+    inside = ((cells >= 0) & (cells < ((high - low) / size).round())).all(1)
+    require(inside.any(), "no point is in the grid")
+    members = {}
+    for point, (x, y, z) in zip(points[inside], cells[inside].long().tolist(), strict=True):
+        members.setdefault((x % 2048, y % 2048, z % 256), []).append(point)
+    cells, groups = zip(*list(members.items())[:max_voxels], strict=True)
+    voxels = torch.zeros(len(cells), max_points, points.shape[1])
+    for voxel, group in zip(voxels, groups, strict=True):
+        voxel[: len(group)] = torch.stack(group[:max_points])
+    cells, counts = torch.tensor(cells).int(), torch.tensor(list(map(len, groups))).int()
+    cells = cells if layout == "XYZ" else cells.flip(1)
+    return len(cells), voxels, cells, counts.clamp(max=max_points)
