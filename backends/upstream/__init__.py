@@ -5,10 +5,10 @@ from compat.backends.upstream._libraries import probe
 
 backend = Backend(
     "upstream",
-    devices=["cuda"],
+    devices=["cuda", "npu"],
     forced_devices=["cpu"],
     probe=probe,
     priority=300,
-    tested="spconv's and mmcv's CPU builds were run; their GPU calls, and Transformer Engine's, "
-    "were held to their signatures over stand-ins; never run on a GPU",
+    tested="spconv's and mmcv's CPU builds were run; their GPU and NPU calls, and Transformer "
+    "Engine's, were held to their signatures over stand-ins; never run on a GPU or an NPU",
 )

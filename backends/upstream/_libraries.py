@@ -1,14 +1,38 @@
+import sys
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compat.backends import Library
 
-spconv = Library("spconv", "core", "cppconstants", "pytorch.functional", "pytorch.ops")
+
+class _ForCuda(Library):
+    """Beside an NPU it could serve nothing, and importing it would take seconds."""
+
+    def _import(self) -> str | None:
+        if hasattr(torch, "npu") and torch.version.cuda is None:
+            return f"{self.name} is not used on an NPU"
+        return super()._import()
+
+
+class _Compiled(Library):
+    """mmcv-lite is told by its files, since importing it would take seconds too."""
+
+    def _import(self) -> str | None:
+        package = None if self.name in sys.modules else find_spec(self.name)
+        if package and not PathFinder.find_spec("_ext", package.submodule_search_locations):
+            return f"this {self.name} has no compiled ops"
+        return super()._import()
+
+
+spconv = _ForCuda("spconv", "core", "cppconstants", "pytorch.functional", "pytorch.ops")
 # Importing `mmcv.ops` would register its layers under the names that ours take.
-mmcv = Library("mmcv", "_ext")
-transformer_engine = Library("transformer_engine", "pytorch.constants", "pytorch.cpp_extensions")
+mmcv = _Compiled("mmcv", "_ext")
+transformer_engine = _ForCuda("transformer_engine", "pytorch.constants", "pytorch.cpp_extensions")
 
 
 def probe() -> str | None:

@@ -1,13 +1,16 @@
 """What the kernels over mmcv's extension share. It ignores strides and counts in 32 bits."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from compat.backends._layout import guarded
+from compat.backends._library import outside_the_graph
+from compat.backends._paired import differentiable
 from compat.backends.upstream._libraries import mmcv
 
 UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
@@ -19,11 +22,18 @@ def extension() -> Any:
 
 
 def unfit(
-    *tensors: Tensor | None, made: int = 0, on_cpu: bool = False, float64: bool = False
+    *tensors: Tensor | None,
+    made: int = 0,
+    on_cpu: bool = False,
+    on_npu: str = "",
+    float64: bool = False,
 ) -> Iterator[str]:
-    """`made` is the size of the largest tensor that the call makes."""
+    """`made` is the size of the largest tensor that the call makes.
+
+    `on_npu` names the function that an NPU build must hold: the later one of a pair.
+    """
     given = [tensor for tensor in tensors if tensor is not None]
-    yield from unfit_device(given[0].device, on_cpu)
+    yield from unfit_device(given[0].device, on_cpu, on_npu)
     sizes = [tensor.numel() for tensor in given]
     if min(sizes) == 0:
         yield "a tensor is empty"
@@ -33,12 +43,31 @@ def unfit(
         yield "mmcv does part of this in float32"
 
 
-def unfit_device(device: torch.device, on_cpu: bool) -> Iterator[str]:
+def unfit_device(device: torch.device, on_cpu: bool, on_npu: str) -> Iterator[str]:
     if device.type == "cuda":
         if extension().get_compiling_cuda_version() == "not available":
             yield "this mmcv was built without CUDA"
-    elif not on_cpu:
-        yield "the library has this kernel for CUDA alone"
+    elif device.type == "npu" and on_npu:
+        if not built_with(on_npu):
+            yield f"this mmcv was built without {on_npu}"
+        if device.index not in (None, torch.npu.current_device()):  # type: ignore[attr-defined]
+            yield "mmcv launches on the current NPU, and the tensors are on another"
+    elif not (on_cpu and device.type == "cpu"):
+        yield f"mmcv has no kernel that we use for this on {device.type}"
+
+
+@outside_the_graph
+def built_with(function: str) -> bool:
+    """mmcv cannot be asked which kernels it has, and its version does not tell: the binary does."""
+    return function.encode() in _npu_functions(extension().__file__)
+
+
+@cache
+def _npu_functions(binary: str) -> frozenset[bytes]:
+    contents = Path(binary).read_bytes()
+    return frozenset(
+        re.findall(rb"_Z\d+([a-z_]+_npu)", contents) + re.findall(rb"aclnn\w+", contents)
+    )
 
 
 def unfit_atomic_sums() -> Iterator[str]:
@@ -56,23 +85,18 @@ def packed(tensor: Tensor) -> Tensor:
     return tensor.float().contiguous()
 
 
-def differentiable(
-    forward: Callable[..., Tensor], backward: Callable[..., Sequence[Tensor]], *inputs: Tensor
+def linear(
+    name: str, x: Tensor, tables: Sequence[Tensor], shape: Sequence[int], **options: Any
 ) -> Tensor:
-    """`forward(*inputs)`, whose gradients are `backward(grad, *inputs)`. All are contiguous."""
-    tensors = map(Tensor.contiguous, inputs)
-    return guarded(_Pair.apply(forward, backward, *tensors))  # type: ignore[no-untyped-call]
+    """For `name_forward(x, *tables, output)` and `name_backward(grad, *tables, sum)`."""
 
+    def filled(direction: str, given: Tensor, size: Sequence[int]) -> Tensor:
+        result = given.new_zeros(size)
+        getattr(extension(), f"{name}_{direction}")(given, *tables, result, **options)
+        return result
 
-class _Pair(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, forward: Any, backward: Any, *inputs: Tensor) -> Any:
-        ctx.gradients = backward
-        ctx.save_for_backward(*inputs)
-        return forward(*inputs)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        with torch.autocast(grad.device.type, enabled=False):
-            return None, None, *ctx.gradients(grad.contiguous(), *ctx.saved_tensors)
+    return differentiable(
+        lambda wide: filled("forward", wide, shape),
+        lambda grad, wide: [filled("backward", grad, wide.shape)],
+        x.float(),
+    ).to(x.dtype)

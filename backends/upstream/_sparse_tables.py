@@ -91,7 +91,9 @@ def prefers_implicit_gemm(geometry: Geometry) -> bool:
 def unfit_geometry(geometry: Geometry) -> Iterator[str]:
     rows, device = len(geometry.in_indices), geometry.in_indices.device
     cells = geometry.batch_size * max(map(math.prod, (geometry.in_shape, geometry.out_shape)))
-    if device.type == "cuda" and spconv["cppconstants"].CPU_ONLY_BUILD:
+    if device.type == "npu":
+        yield "spconv has no kernels for an NPU"
+    elif device.type == "cuda" and spconv["cppconstants"].CPU_ONLY_BUILD:
         yield "this spconv was built without CUDA"
     elif len(geometry.in_shape) > 4:
         yield "spconv takes at most four axes"

@@ -3,12 +3,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv import (
     LIMITS,
     UP_TO_FLOAT32,
-    differentiable,
     extension,
     unfit,
     unfit_atomic_sums,

@@ -4,26 +4,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat.backends._corrections import (
+    HIGHEST_LOGIT,
+    LOWEST_LOGIT,
+    unfit_logits,
+    weighted_and_reduced,
+)
+from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv import (
     LIMITS,
     UP_TO_FLOAT32,
-    differentiable,
     extension,
     unfit,
 )
 
-# mmcv takes the logarithms of sigmoid(x) and 1 - sigmoid(x), which lose their digits beyond these.
-_LOWEST, _HIGHEST = -80, 12
-
 
 def _declines(x: Tensor, *_: Any) -> Iterator[str]:
-    reasons = list(unfit(x))
-    # This waits for the device, as the check of the targets has.
-    if not reasons and not ((x >= _LOWEST) & (x <= _HIGHEST)).all():
-        reasons.append(f"mmcv is inexact for logits outside [{_LOWEST}, {_HIGHEST}]")
-    yield from reasons
+    reasons = unfit(x, made=x.numel() + len(x), on_npu="sigmoid_focal_loss_backward_npu")
+    yield from list(reasons) or unfit_logits(x)
 
 
 @backend.kernel(
@@ -31,7 +31,7 @@ def _declines(x: Tensor, *_: Any) -> Iterator[str]:
     declines=_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; logits from {_LOWEST} to {_HIGHEST}",
+    limits=f"{LIMITS}; logits from {LOWEST_LOGIT} to {HIGHEST_LOGIT}",
 )
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
@@ -46,11 +46,7 @@ def sigmoid_focal_loss(
     loss = differentiable(
         lambda logits: filled_by(extension().sigmoid_focal_loss_forward, logits),
         lambda grad, logits: [grad * filled_by(extension().sigmoid_focal_loss_backward, logits)],
-        x.float(),
+        # On an NPU the targets become one-hot, so the background needs a column.
+        torch.nn.functional.pad(x.float(), (0, 1)) if x.device.type == "npu" else x.float(),
     )
-    if weight is not None:  # For the background, mmcv would read past the weights' end.
-        weights = torch.nn.functional.pad(weight.float(), (0, 1), value=1)
-        loss = loss * weights.index_select(0, target)[:, None]
-    if reduction != "none":
-        loss = loss.sum() / (len(x) if reduction == "mean" else 1)
-    return loss.to(x.dtype)
+    return weighted_and_reduced(loss[:, : x.shape[1]], target, weight, reduction).to(x.dtype)

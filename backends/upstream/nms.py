@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import torch
 from torch import Tensor
 
 from compat.backends._precision import widen
@@ -21,7 +20,7 @@ _MOST_BOXES = 2**16  # mmcv holds a bit for each pair.
 def _declines(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
 ) -> Iterator[str]:
-    yield from unfit(boxes, on_cpu=True)
+    yield from unfit(boxes, on_cpu=True, on_npu="nms_npu")
     if len(boxes) > _MOST_BOXES:
         yield "mmcv's table of pairs would be too large"
     if threshold < 0:
@@ -40,20 +39,18 @@ def nms(
 ) -> Tensor:
     order = widen(scores.detach()).sort(descending=True, stable=True).indices
     boxes = boxes.detach().float()[order]
-    # On a GPU a negative area suppresses boxes that it does not touch. A NaN suppresses nothing.
-    has_area = (boxes[:, 2:] - boxes[:, :2] + offset > 0).all(1, keepdim=True)
-    boxes = torch.where(has_area, boxes, torch.nan)
-    groups = [torch.arange(len(boxes), device=boxes.device)]
+    # A box without a finite area meets no other. mmcv would flip it, or let it suppress.
+    sides = boxes[:, 2:] - boxes[:, :2] + offset
+    has_area = ((sides > 0) & sides.isfinite()).all(1)
+    (rivals,), kept = has_area.nonzero(as_tuple=True), ~has_area
+    groups = [rivals]
     if labels is not None:  # Moving each label's boxes apart would round them.
-        ranked, places = labels[order].sort(stable=True)
-        groups = list(places.split(ranked.unique_consecutive(return_counts=True)[1].tolist()))
-    # mmcv's sort is not stable, so it gets scores without ties.
-    kept = [
-        rows[
-            extension().nms(
-                packed(boxes[rows]), -rows.float(), iou_threshold=threshold, offset=offset
-            )
-        ]
-        for rows in groups
-    ]
-    return order[torch.cat(kept).sort().values]
+        ranked, places = labels[order[rivals]].sort(stable=True)
+        sizes = ranked.unique_consecutive(return_counts=True)[1].tolist()
+        groups = list(rivals[places].split(sizes))
+    for rows in groups if len(rivals) else ():
+        # mmcv's sort is not stable, and on an NPU it drops scores up to 0.
+        ranks = (len(boxes) - rows).float()
+        found = extension().nms(packed(boxes[rows]), ranks, iou_threshold=threshold, offset=offset)
+        kept[rows[found]] = True
+    return order[kept]

@@ -1,13 +1,15 @@
-"""Searches among points. mmcv's knn is left out: its heap keeps any of equally near points."""
+"""Searches among points."""
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat.backends._point_results import three_nearest
+from compat.backends._corrections import nearest_by, within_reach
+from compat.backends._point_results import nearest_both_ways, three_nearest
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv import (
@@ -20,11 +22,14 @@ from compat.backends.upstream._mmcv import (
 )
 
 _LIMITS = f"{LIMITS}; 65,535 samples of 2^20 centres"
+_NEIGHBOURS = 100
 _BLOCK_BITS = 10  # Furthest-point sampling runs in one block of up to 1,024 threads.
 
 
 def _ball_declines(xyz: Tensor, centres: Tensor, _: float, __: float, count: int) -> Iterator[str]:
-    yield from unfit(xyz, centres, made=math.prod(centres.shape[:2]) * count)
+    yield from unfit(
+        xyz, centres, made=math.prod(centres.shape[:2]) * count, on_npu="ball_query_forward_npu"
+    )
     yield from unfit_launch(*centres.shape[:2])
 
 
@@ -47,6 +52,51 @@ def ball_query(
         nsample=count,
     )
     return indices
+
+
+def _knn_declines(xyz: Tensor, centres: Tensor, k: int) -> Iterator[str]:
+    yield from unfit(xyz, centres, made=math.prod(centres.shape[:2]) * k)
+    yield from unfit_launch(*centres.shape[:2])
+    if min(k, xyz.shape[1]) > _NEIGHBOURS:
+        yield f"k is over {_NEIGHBOURS}"
+
+
+@backend.kernel(
+    "knn",
+    declines=_knn_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{_LIMITS}; k up to {_NEIGHBOURS}; of equally near points, any may come first",
+)
+def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    return nearest_by(_heap_search, xyz, centres, k).transpose(1, 2).contiguous()
+
+
+def _heap_search(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    squares = centres.new_zeros(*centres.shape[:2], k)
+    indices = torch.zeros_like(squares, dtype=torch.int32)
+    sizes = {"b": len(xyz), "n": xyz.shape[1], "m": centres.shape[1], "nsample": k}
+    extension().knn_forward(xyz, centres, indices, squares, **sizes)
+    return indices
+
+
+@backend.kernel(
+    "chamfer_distance",
+    declines=partial(unfit, on_npu="chamfer_distance_forward_npu"),
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=LIMITS,
+)
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    clouds, usable = zip(*within_reach(xyz1.detach(), xyz2.detach()), strict=True)
+    # mmcv reads points four at a time, past the end too. Copies of point 0 fill that room.
+    filled = [torch.cat([c, c[:, :1].expand(-1, -c.shape[1] % 4, 2)], 1) for c in clouds]
+    squares = [cloud.new_zeros(cloud.shape[:2]) for cloud in filled]
+    indices = [torch.zeros_like(each, dtype=torch.int32) for each in squares]
+    extension().chamfer_distance_forward(*filled, *squares, *indices)
+    found = [at[:, : ok.shape[1], None] * ok for at, ok in zip(indices, usable, strict=True)]
+    nearest = [at * (at < other.shape[1]) for at, other in zip(found, clouds[::-1], strict=True)]
+    return nearest_both_ways(lambda *_: nearest.pop(0), xyz1, xyz2)
 
 
 def _three_declines(target: Tensor, source: Tensor) -> Iterator[str]:

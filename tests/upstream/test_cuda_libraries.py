@@ -164,3 +164,10 @@ def test_a_broken_library_is_a_reason(backend, tmp_path, monkeypatch):
     (tmp_path / "for_another_torch.py").write_text("raise ImportError('undefined symbol')")
     monkeypatch.syspath_prepend(tmp_path)
     assert "fails to import (ImportError: undefined symbol)" in Library("for_another_torch").reason
+
+
+def test_an_mmcv_without_ops_is_not_imported(backend, tmp_path, monkeypatch):
+    (tmp_path / "lite").mkdir()
+    (tmp_path / "lite" / "__init__.py").write_text("raise SystemExit")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert type(mmcv)("lite", "_ext").reason == "this lite has no compiled ops"

@@ -1,0 +1,75 @@
+"""The ops that sample a map at points on its own boxes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends._paired import differentiable
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import (
+    LIMITS,
+    UP_TO_FLOAT32,
+    extension,
+    linear,
+    packed,
+    unfit,
+    unfit_atomic_sums,
+)
+
+
+def _rotated_declines(features: Tensor, boxes: Tensor, *_: Any) -> Iterator[str]:
+    function = "rotated_feature_align_backward_npu"
+    reasons = [*unfit(features, boxes, on_cpu=True, on_npu=function), *unfit_atomic_sums()]
+    if not reasons and not (boxes.abs() < 2**24).all():
+        reasons.append("a box is huge or not finite")
+    yield from reasons
+
+
+@backend.kernel(
+    "rotated_feature_align",
+    declines=_rotated_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{LIMITS}; no huge or non-finite box",
+)
+def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points: int) -> Tensor:
+    options = {"spatial_scale": scale, "points": points}
+    return linear("rotated_feature_align", features, [packed(boxes)], features.shape, **options)
+
+
+def _border_declines(features: Tensor, boxes: Tensor, pool_size: int) -> Iterator[str]:
+    made = math.prod(features.shape[:2]) * boxes.shape[1]
+    reasons = [*unfit(features, boxes, made=made), *unfit_atomic_sums()]
+    if not reasons and not (features.isfinite().all() & (boxes.abs() < 2**24).all()):
+        reasons.append("mmcv's maximum skips NaN, and a value is not finite or a box is huge")
+    yield from reasons
+
+
+@backend.kernel(
+    "border_align",
+    declines=_border_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{LIMITS}; finite features; no huge or non-finite box",
+)
+def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
+    boxes, shape = packed(boxes), (len(features), features.shape[1] // 4, boxes.shape[1], 4)
+    steps = boxes.new_zeros(shape, dtype=torch.int32)
+
+    def forward(maps: Tensor) -> Tensor:
+        output = maps.new_zeros(shape)
+        extension().border_align_forward(maps, boxes, output, steps, pool_size=pool_size)
+        return output
+
+    def backward(grad: Tensor, maps: Tensor) -> list[Tensor]:
+        # For a sample off the map, mmcv adds 0 at row -1 and column -1. That must be our memory.
+        before = maps.shape[3] + 1
+        total = maps.new_zeros(before + maps.numel())[before:].view_as(maps)
+        extension().border_align_backward(grad, boxes, steps, total, pool_size=pool_size)
+        return [total]
+
+    return differentiable(forward, backward, features.float()).to(features.dtype)
