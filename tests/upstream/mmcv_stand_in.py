@@ -585,6 +585,21 @@ class Extension:
         pooled_features[empty == 0] = pooled[empty == 0]
         pooled_empty_flag += empty
 
+    def upfirdn2d(
+        self, input, filter, upx, upy, downx, downy, padx0, padx1, pady0, pady1, flip, gain
+    ):
+        assert filter.dim() == 2
+        window = (upx, upy), (downx, downy), (padx0, padx1, pady0, pady1)
+        return right("upfirdn2d", input, filter, *window, flip, gain)
+
+    def bias_act(self, input, bias, xref, yref, dy, grad, dim, act, alpha, gain, clamp):
+        assert (act, clamp, xref.numel(), dy.numel()) == (3, -1, 0, 0)
+        if grad:
+            return torch.where(yref / gain > 0, input, input * alpha) * gain
+        return right(
+            "bias_act", input, bias if len(bias) else None, dim, "lrelu", alpha, gain, None
+        )
+
 
 class Strict:
     """The extension reads raw memory, in one dtype."""

@@ -13,7 +13,7 @@ from compat._ops import all_ops
 from compat._parity import Case, mismatches
 from compat.backends.upstream import _mmcv
 from compat.backends.upstream._libraries import mmcv
-from compat.dispatch import BackendError, backends, use_backend
+from compat.dispatch import BackendError, Draw, backends, use_backend
 
 pytestmark = pytest.mark.only_backend("upstream")
 
@@ -23,6 +23,7 @@ KERNELS = backends()["upstream"].kernels
 OPS = [name for name in KERNELS if KERNELS[name].needs is mmcv and name != "deformable_attention"]
 DECLINED = {
     "active_rotated_filter": {"colliding"},
+    "bias_act": {"clamped"},
     "deform_roi_pool": {"plain"},
     "roi_align": {"strided"},
     "voxelize": {"plane", "fine"},
@@ -50,6 +51,19 @@ def test_values_and_gradients(kernels, name, dtype):
             declined.add(sample)
     beyond = DECLINED.get(name, set())
     assert declined == beyond | (op.samples.keys() & {"empty", "no_points", "no_boxes"})
+
+
+def test_stylegans_ops_have_second_derivatives(kernels):
+    def penalty_gradients(chosen):
+        x, *rest = args = op.samples["filtered"](Draw(torch.float32))
+        with use_backend(chosen):
+            (slope,) = torch.autograd.grad(op.function(*args).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *rest[:3]])
+
+    op = all_ops()["filtered_lrelu"]
+    torch.testing.assert_close(
+        *map(penalty_gradients, ("on_a_cpu", "reference")), rtol=1e-4, atol=0
+    )
 
 
 def awkward_calls():
