@@ -3,15 +3,10 @@
 import torch
 from torch import Tensor
 
-from compat.backends._precision import working_dtype
+from compat.backends._point_pairs import widen_both
 from compat.backends.reference import _box_shapes as shapes
 from compat.backends.reference import backend
 from compat.backends.reference._polygons import convex_hull, signed_area
-
-
-def _widen_both(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    dtype = working_dtype(torch.promote_types(first.dtype, second.dtype))
-    return first.to(dtype), second.to(dtype)
 
 
 def _in_parts(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
@@ -21,7 +16,7 @@ def _in_parts(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
 def _overlaps(
     shape: shapes.Shape, first: Tensor, second: Tensor, mode: str, aligned: bool
 ) -> Tensor:
-    a, b = _widen_both(first, second)
+    a, b = widen_both(first, second)
     if aligned:
         return shapes.paired_overlaps(shape, a, b, mode).to(first.dtype)
     parts = [shapes.all_overlaps(shape, part, b, mode).to(first.dtype) for part in _in_parts(a, b)]
@@ -30,7 +25,7 @@ def _overlaps(
 
 @backend.kernel("box_iou")
 def box_iou(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
-    a, b = _widen_both(first, second)
+    a, b = widen_both(first, second)
     parts = (a,) if aligned else _in_parts(a[:, None], b)
     return torch.cat([shapes.upright_overlaps(p, b, mode, offset).to(first.dtype) for p in parts])
 
@@ -57,7 +52,7 @@ def _hulls(pointsets: Tensor) -> Tensor:
 
 @backend.kernel("convex_iou")
 def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
-    points, corners = _widen_both(pointsets, polygons)
+    points, corners = widen_both(pointsets, polygons)
     return _overlaps(shapes.HULL, _hulls(points), corners, "iou", False).to(pointsets.dtype)
 
 
@@ -72,7 +67,7 @@ def _giou(pointsets: Tensor, polygons: Tensor) -> Tensor:
 
 @backend.kernel("convex_giou")
 def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
-    points, corners = _widen_both(pointsets, polygons)
+    points, corners = widen_both(pointsets, polygons)
     # The gradient is a result, so it is needed even where the caller has turned autograd off.
     with torch.inference_mode(False), torch.enable_grad():
         leaf = points.detach().clone().requires_grad_()

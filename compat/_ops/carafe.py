@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.layer_checks import check_count
+from compat._ops.layer_checks import whole_number
 from compat.dispatch import Op, Samples
 
 _SAMPLES: Samples = {
@@ -30,8 +30,8 @@ def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) 
 
 
 def check_carafe_settings(size: int, groups: int, scale: int) -> None:
-    check_count("kernel_size", size)
-    check_count("group_size", groups)
-    check_count("scale_factor", scale)
+    whole_number("kernel_size", size)
+    whole_number("group_size", groups)
+    whole_number("scale_factor", scale)
     if size % 2 == 0:
         raise ValueError(f"kernel_size must be odd, not {size}")

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.layer_checks import IntOrPair, check_count, int_pair
+from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat.dispatch import Op, Samples
 
 _SAMPLES: Samples = {
@@ -31,7 +31,7 @@ def correlation(
     check_floating("input2", second)
     check_shape("input2", second, *first.shape)
     check_same_device(input1=first, input2=second)
-    check_count("max_displacement", reach, 0)
+    whole_number("max_displacement", reach, 0)
     size, pads = int_pair("kernel_size", kernel_size), int_pair("padding", padding, 0)
     steps, gaps = int_pair("stride", stride), int_pair("dilation", dilation)
     if any(first.shape[2 + i] + 2 * pads[i] <= gaps[i] * (size[i] - 1) for i in range(2)):

@@ -1,7 +1,8 @@
 """Checks of the settings and index tensors that mmcv's layers take."""
 
+import operator
 from collections.abc import Collection, Sequence
-from numbers import Integral
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,11 +12,14 @@ from compat.backends._library import library_op
 IntOrPair = int | Sequence[int]
 
 
-def check_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
+def whole_number(name: str, value: Any, least: int | None = 1) -> int:
+    try:
+        number = value if isinstance(value, int) else operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if least is not None and number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
@@ -24,12 +28,11 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 
 
 def int_pair(name: str, value: IntOrPair, least: int = 1) -> tuple[int, int]:
-    values = value if isinstance(value, Sequence) else (value, value)
+    is_list = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
+    values = tuple(cast("Sequence[int]", value)) if is_list else (value, value)
     if len(values) != 2:
-        raise ValueError(f"{name} must be one integer or two, not {value}")
-    for each in values:
-        check_count(name, each, least)
-    return int(values[0]), int(values[1])
+        raise ValueError(f"{name} must be one integer or two, not {value!r}")
+    return whole_number(name, values[0], least), whole_number(name, values[1], least)
 
 
 @library_op(

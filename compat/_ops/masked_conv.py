@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.layer_checks import IntOrPair, check_count, int_pair
+from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat.dispatch import Draw, Op, autocast_dtype
 
 
@@ -36,7 +36,7 @@ def masked_conv(
     """The mask has the output's size. The result has x's dtype, or autocast's."""
     pads = int_pair("padding", padding, 0)
     steps, gaps = int_pair("stride", stride), int_pair("dilation", dilation)
-    check_count("groups", groups)
+    whole_number("groups", groups)
     check_floating("weight", weight)
     check_shape("weight", weight, "out channels", "in channels", "height", "width")
     check_floating("features", x)

@@ -1,8 +1,5 @@
 """Input checks that the point cloud ops share."""
 
-import operator
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -12,16 +9,6 @@ from compat._ops.checks import check_floating, check_integer, check_shape
 def check_floats(name: str, tensor: Tensor, *sizes: int | str) -> None:
     check_floating(name, tensor)
     check_shape(name, tensor, *sizes)
-
-
-def checked_count(name: str, value: Any, least: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an int, not {value!r}") from None
-    if count < least:
-        raise ValueError(f"{name} must be {least} or more, not {count}")
-    return count
 
 
 def check_indices(name: str, indices: Tensor, rows: int) -> None:

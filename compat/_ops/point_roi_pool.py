@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.checks import check_same_device
-from compat._ops.point_checks import check_floats, checked_count
+from compat._ops.layer_checks import whole_number
+from compat._ops.point_checks import check_floats
 from compat._ops.points_in_boxes import sample_scene
 from compat._ops.sparse import per_axis
 from compat.dispatch import Draw, Op, Samples
@@ -46,7 +47,7 @@ def roiaware_pool3d(
     if mode not in ("max", "mean"):
         raise ValueError(f"mode must be 'max' or 'mean', not {mode!r}")
     size = per_axis("out_size", out_size, 3, 1)
-    limit = checked_count("max_pts_per_voxel", max_pts_per_voxel, 1)
+    limit = whole_number("max_pts_per_voxel", max_pts_per_voxel, 1)
     return _aware.dispatch(rois.detach(), pts.detach(), pts_feature, size, limit, mode)
 
 
@@ -70,5 +71,5 @@ def roipoint_pool3d(
     check_floats("point_features", point_features, *points.shape[:2], "channels")
     check_floats("boxes3d", boxes3d, len(points), "boxes", 7)
     check_same_device(points=points, point_features=point_features, boxes3d=boxes3d)
-    count = checked_count("num_sampled_points", num_sampled_points, 1)
+    count = whole_number("num_sampled_points", num_sampled_points, 1)
     return _point.dispatch(points, point_features, boxes3d.detach(), count)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_same_device
-from compat._ops.point_checks import check_floats, checked_count, stacked_counts
+from compat._ops.layer_checks import whole_number
+from compat._ops.point_checks import check_floats, stacked_counts
 from compat.dispatch import Draw, Op, Samples
 
 
@@ -47,7 +48,7 @@ def ball_query(
         raise ValueError(
             f"min_radius must be 0 or more and below max_radius, not {min_radius} and {max_radius}"
         )
-    options = float(min_radius), float(max_radius), checked_count("sample_num", sample_num, 1)
+    options = float(min_radius), float(max_radius), whole_number("sample_num", sample_num, 1)
     return _ball_query.dispatch(xyz.detach(), center_xyz.detach(), *options)
 
 
@@ -94,7 +95,7 @@ _knn = Op[Tensor]("knn")
 def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
     """`[batch, k, centres]`, nearest first, and padded with 0. A NaN distance is infinite."""
     _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
-    return _knn.dispatch(xyz.detach(), center_xyz.detach(), checked_count("k", k, 1))
+    return _knn.dispatch(xyz.detach(), center_xyz.detach(), whole_number("k", k, 1))
 
 
 def _pair_samples(axes: int) -> Samples:
@@ -160,7 +161,7 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
 
 
 def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
-    count = checked_count("num_points", num_points, 0)
+    count = whole_number("num_points", num_points, 0)
     if count and len(points) and not points.shape[1]:
         raise ValueError(f"num_points is {count}, but {name} has no points")
     return count

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.layer_checks import IntOrPair, check_choice, check_count, int_pair
+from compat._ops.layer_checks import IntOrPair, check_choice, int_pair, whole_number
 from compat.dispatch import Draw, Op, Samples
 
 Padding = int | Sequence[int]
@@ -127,8 +127,8 @@ def filtered_lrelu(
     """Add the bias, upsample, apply a leaky ReLU with its gain and clamp, and downsample."""
     _check_images(x)
     _check_bias_and_clamp(x, bias, 1, clamp)
-    check_count("up", up)
-    check_count("down", down)
+    whole_number("up", up)
+    whole_number("down", down)
     if not (gain > 0 and slope >= 0):
         raise ValueError(f"gain must be positive and slope 0 or more, not {gain} and {slope}")
     pads = _four_sides(padding)

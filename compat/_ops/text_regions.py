@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
-from compat._ops.layer_checks import check_count, indices_between
+from compat._ops.layer_checks import indices_between, whole_number
 from compat.backends._precision import widen
 from compat.dispatch import Draw, Op
 
@@ -42,8 +42,8 @@ def contour_expand(masks: Tensor, labels: Tensor, min_area: int, last_label: int
     check_shape("kernel_mask", masks, "kernels", "height", "width")
     check_integer("internal_kernel_label", labels)
     check_shape("internal_kernel_label", labels, *masks.shape[1:])
-    check_count("min_kernel_area", min_area, 0)
-    check_count("kernel_num", last_label, 0)
+    whole_number("min_kernel_area", min_area, 0)
+    whole_number("kernel_num", last_label, 0)
     check_same_device(kernel_mask=masks, internal_kernel_label=labels)
     labels = indices_between(labels, "internal_kernel_label", 0, last_label)
     return _expand.dispatch(masks != 0, labels, min_area, last_label + 1)
@@ -65,7 +65,7 @@ def pixel_group(
     check_integer("kernel_label", labels)
     check_shape("kernel_label", labels, *mask.shape)
     check_shape("kernel_contour", contour, *mask.shape)
-    check_count("kernel_region_num", count, 0)
+    whole_number("kernel_region_num", count, 0)
     check_same_device(mask=mask, embedding=embedding, kernel_label=labels, kernel_contour=contour)
     count = max(count, 1)
     labels = indices_between(labels, "kernel_label", 0, count - 1)

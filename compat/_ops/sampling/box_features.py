@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.sampling.inputs import check_maps, sample_coordinates, sample_maps, whole_number
+from compat._ops.layer_checks import whole_number
+from compat._ops.sampling.inputs import check_maps, sample_coordinates, sample_maps
 from compat.backends._precision import working_dtype
 from compat.dispatch import Draw, Op
 

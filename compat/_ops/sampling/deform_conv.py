@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.sampling.inputs import Size, check_maps, pair, whole_number
+from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
+from compat._ops.sampling.inputs import check_maps
 from compat.dispatch import Draw, Op, autocast_dtype
 
 
@@ -43,9 +44,9 @@ def deform_conv(
     mask: Tensor | None,
     weight: Tensor,
     bias: Tensor | None,
-    stride: Size,
-    padding: Size,
-    dilation: Size,
+    stride: IntOrPair,
+    padding: IntOrPair,
+    dilation: IntOrPair,
     groups: int,
     deform_groups: int,
 ) -> Tensor:
@@ -56,8 +57,8 @@ def deform_conv(
     autocast's, and kernels get that dtype last.
     """
     check_maps("input", x)
-    stride, dilation = pair("stride", stride), pair("dilation", dilation)
-    padding = pair("padding", padding, 0)
+    stride, dilation = int_pair("stride", stride), int_pair("dilation", dilation)
+    padding = int_pair("padding", padding, 0)
     groups, deform_groups = (
         dividing(name, number, x.shape[1], "input")
         for name, number in (("groups", groups), ("deform_groups", deform_groups))
@@ -65,7 +66,7 @@ def deform_conv(
     check_floating("weight", weight)
     check_shape("weight", weight, "outputs", x.shape[1] // groups, "height", "width")
     dividing("groups", groups, weight.shape[0], "output")
-    kernel = pair("weight's kernel size", weight.shape[2:])
+    kernel = int_pair("weight's kernel size", weight.shape[2:])
     size = [
         (x.shape[2 + i] + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1) // stride[i] + 1
         for i in (0, 1)

@@ -1,7 +1,5 @@
 """The checks and the sample inputs that the sampling ops share."""
 
-import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,25 +9,6 @@ from compat._ops.checks import check_floating, check_same_device, check_shape
 from compat.backends._library import library_op
 from compat.backends._precision import working_dtype
 from compat.dispatch import Draw
-
-Size = int | Sequence[int]
-
-
-def whole_number(name: str, value: Any, least: int | None = None) -> int:
-    try:
-        number = value if isinstance(value, int) else operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if least is not None and number < least:
-        raise ValueError(f"{name} must be at least {least}, not {number}")
-    return number
-
-
-def pair(name: str, value: Size, least: int = 1) -> tuple[int, int]:
-    values = tuple(value) if isinstance(value, Sequence) else (value, value)
-    if len(values) != 2:
-        raise ValueError(f"{name} must be one integer or two, not {value!r}")
-    return whole_number(name, values[0], least), whole_number(name, values[1], least)
 
 
 def check_maps(name: str, maps: Tensor) -> None:

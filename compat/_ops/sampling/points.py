@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.sampling.inputs import pair
+from compat._ops.layer_checks import int_pair
 from compat.backends._precision import widen
 from compat.dispatch import autocast_dtype
 
@@ -58,6 +58,6 @@ def relative_to_map(points: Tensor, image: Sequence[int] | Tensor, scale: float)
     if isinstance(image, Tensor):
         check_shape("img", image, "batch", "channels", "height", "width")
         image = image.shape[2:]
-    height, width = pair("img", image)
+    height, width = int_pair("img", image)
     x, y = widen(points).unbind(-1)
     return torch.stack([x / width, y / height], -1) * scale

@@ -12,14 +12,8 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape, check_tensor
-from compat._ops.sampling.inputs import (
-    Size,
-    pair,
-    sample_coordinates,
-    sample_maps,
-    split_rois,
-    whole_number,
-)
+from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
+from compat._ops.sampling.inputs import sample_coordinates, sample_maps, split_rois
 from compat.dispatch import Draw, Op, Samples
 
 _UPRIGHT = [[1, 1.3, 2.1, 14.2, 10.9], [0, -5.3, -3.4, 7.9, 19.1], [1, 6.7, 4.9, 8.2, 6.3]]
@@ -43,6 +37,10 @@ def _samples(
     }
 
 
+def _bin_options(size: IntOrPair, scale: float, ratio: int) -> tuple[tuple[int, int], float, int]:
+    return int_pair("output_size", size), float(scale), whole_number("sampling_ratio", ratio, None)
+
+
 _roi_align = Op[Tensor]("roi_align")
 _simple_roi_align = Op[Tensor]("simple_roi_align")
 _roi_pool = Op[Tensor]("roi_pool")
@@ -59,13 +57,19 @@ _bezier_align = Op[Tensor]("bezier_align")
     variant=lambda *args: "max" if args[6] else "avg",
 )
 def roi_align(
-    features: Tensor, rois: Tensor, size: Size, scale: float, ratio: int, mode: str, aligned: bool
+    features: Tensor,
+    rois: Tensor,
+    size: IntOrPair,
+    scale: float,
+    ratio: int,
+    mode: str,
+    aligned: bool,
 ) -> Tensor:
     """RoIs are (image, x1, y1, x2, y2). The first of equal largest samples gets the gradient."""
     if mode not in ("avg", "max"):
         raise ValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
     images, boxes = split_rois(features, rois, 5)
-    options = pair("output_size", size), float(scale), whole_number("sampling_ratio", ratio)
+    options = _bin_options(size, scale, ratio)
     return _roi_align.dispatch(
         features, images, boxes.detach(), *options, mode == "max", bool(aligned)
     )
@@ -73,29 +77,31 @@ def roi_align(
 
 @_simple_roi_align.define(_samples(_UPRIGHT, (True,), (False,)), tolerance=_TOLERANCE)
 def simple_roi_align(
-    features: Tensor, rois: Tensor, size: Size, scale: float, aligned: bool
+    features: Tensor, rois: Tensor, size: IntOrPair, scale: float, aligned: bool
 ) -> Tensor:
     """One sample at each bin's centre, with zeros around the map."""
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
     return _simple_roi_align.dispatch(
-        features, images, boxes.detach(), pair("output_size", size), float(scale), bool(aligned)
+        features, images, boxes.detach(), int_pair("output_size", size), float(scale), bool(aligned)
     )
 
 
 @_roi_pool.define(_samples(_UPRIGHT, (), ()))
-def roi_pool(features: Tensor, rois: Tensor, size: Size, scale: float) -> Tensor:
+def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The largest pixel that each bin touches, or 0. An RoI includes the pixel at (x2, y2)."""
     images, boxes = split_rois(features, rois, 5)
     return _roi_pool.dispatch(
-        features, images, boxes.detach(), pair("output_size", size), float(scale)
+        features, images, boxes.detach(), int_pair("output_size", size), float(scale)
     )
 
 
 @_prroi_pool.define(_samples(_UPRIGHT, (), (), grad=True), tolerance=_TOLERANCE)
-def prroi_pool(features: Tensor, rois: Tensor, size: Size, scale: float) -> Tensor:
+def prroi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The exact mean over each bin of the interpolated map, which zeros surround."""
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
-    return _prroi_pool.dispatch(features, images, boxes, pair("output_size", size), float(scale))
+    return _prroi_pool.dispatch(
+        features, images, boxes, int_pair("output_size", size), float(scale)
+    )
 
 
 def _deformed(draw: Draw, count: int, ratio: int, moved: bool) -> tuple[Any, ...]:
@@ -116,14 +122,14 @@ def deform_roi_pool(
     features: Tensor,
     rois: Tensor,
     offset: Tensor | None,
-    size: Size,
+    size: IntOrPair,
     scale: float,
     ratio: int,
     gamma: float,
 ) -> Tensor:
     """`roi_align`, with each bin moved by its offset (x, y) times `gamma` times the RoI's sides."""
     images, boxes = split_rois(features, rois, 5)
-    size, ratio = pair("output_size", size), whole_number("sampling_ratio", ratio)
+    size, scale, ratio = _bin_options(size, scale, ratio)
     if offset is not None:
         check_tensor("offset", offset)
         if offset.shape == (0,):  # mmcv's other way to say that there is none.
@@ -133,7 +139,7 @@ def deform_roi_pool(
         check_shape("offset", offset, rois.shape[0], 2, *size)
         check_same_device(input=features, offset=offset)
     return _deform_roi_pool.dispatch(
-        features, images, boxes.detach(), offset, size, float(scale), ratio, float(gamma)
+        features, images, boxes.detach(), offset, size, scale, ratio, float(gamma)
     )
 
 
@@ -148,7 +154,7 @@ def modulate(pooled: Tensor, mask: Tensor) -> Tensor:
 def roi_align_rotated(
     features: Tensor,
     rois: Tensor,
-    size: Size,
+    size: IntOrPair,
     scale: float,
     ratio: int,
     aligned: bool,
@@ -156,7 +162,7 @@ def roi_align_rotated(
 ) -> Tensor:
     """RoIs are (image, cx, cy, w, h, radians). `clockwise` turns the w axis from +x towards +y."""
     images, boxes = split_rois(features, rois, 6)
-    options = pair("output_size", size), float(scale), whole_number("sampling_ratio", ratio)
+    options = _bin_options(size, scale, ratio)
     return _roi_align_rotated.dispatch(
         features, images, boxes.detach(), *options, bool(aligned), bool(clockwise)
     )
@@ -166,7 +172,7 @@ def roi_align_rotated(
 def riroi_align_rotated(
     features: Tensor,
     rois: Tensor,
-    size: Size,
+    size: IntOrPair,
     scale: float,
     ratio: int,
     orientations: int,
@@ -179,7 +185,7 @@ def riroi_align_rotated(
         raise ValueError(
             f"num_orientations must divide the {features.shape[1]} channels, but is {orientations}"
         )
-    options = pair("out_size", size), float(scale), whole_number("num_samples", ratio)
+    options = int_pair("out_size", size), float(scale), whole_number("num_samples", ratio, None)
     return _riroi_align_rotated.dispatch(
         features, images, boxes.detach(), *options, orientations, bool(clockwise)
     )
@@ -187,9 +193,9 @@ def riroi_align_rotated(
 
 @_bezier_align.define(_samples(_CURVED, (0, True), (2, False)), tolerance=_TOLERANCE)
 def bezier_align(
-    features: Tensor, beziers: Tensor, size: Size, scale: float, ratio: int, aligned: bool
+    features: Tensor, beziers: Tensor, size: IntOrPair, scale: float, ratio: int, aligned: bool
 ) -> Tensor:
     """An RoI is its image, four control points (x, y) along the top, and four back underneath."""
     images, curves = split_rois(features, beziers, 17, ("input", "beziers"))
-    options = pair("output_size", size), float(scale), whole_number("sampling_ratio", ratio)
+    options = _bin_options(size, scale, ratio)
     return _bezier_align.dispatch(features, images, curves.detach(), *options, bool(aligned))

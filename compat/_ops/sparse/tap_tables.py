@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
-from compat._ops.point_checks import check_floats, check_indices, checked_count
+from compat._ops.layer_checks import whole_number
+from compat._ops.point_checks import check_floats, check_indices
 from compat.backends._precision import widen
 from compat.backends._segments import raise_to_largest
 from compat.backends.geometry import Geometry
@@ -77,5 +78,5 @@ def _checked_pairs(
     near, far = table.transpose(1, 2)[used].long().unbind(1)
     sources, targets = (far, near) if inverse else (near, far)
     check_indices("indice_pairs", sources, len(features))
-    check_indices("indice_pairs", targets, checked_count("num_activate_out", rows, 0))
+    check_indices("indice_pairs", targets, whole_number("num_activate_out", rows, 0))
     return sources, targets, sizes

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from compat._ops.layer_checks import IntOrPair, int_pair
 from compat._ops.sampling.deform_conv import dividing
-from compat._ops.sampling.inputs import Size, pair
 
 
 class Described(nn.Module):
@@ -21,9 +21,9 @@ class Described(nn.Module):
 class RoILayer(Described):
     _shown: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
 
-    def __init__(self, output_size: Size, spatial_scale: float = 1.0) -> None:
+    def __init__(self, output_size: IntOrPair, spatial_scale: float = 1.0) -> None:
         super().__init__()
-        self.output_size = pair("output_size", output_size)
+        self.output_size = int_pair("output_size", output_size)
         self.spatial_scale = float(spatial_scale)
 
 
@@ -37,19 +37,19 @@ class DeformableLayer(Described):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size,
-        padding: Size,
-        dilation: Size,
+        kernel_size: IntOrPair,
+        stride: IntOrPair,
+        padding: IntOrPair,
+        dilation: IntOrPair,
         groups: int,
         deform_groups: int,
     ) -> None:
         super().__init__()
         dividing("groups", groups, out_channels, "output")
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size = pair("kernel_size", kernel_size)
-        self.stride, self.dilation = pair("stride", stride), pair("dilation", dilation)
-        self.padding = pair("padding", padding, 0)
+        self.kernel_size = int_pair("kernel_size", kernel_size)
+        self.stride, self.dilation = int_pair("stride", stride), int_pair("dilation", dilation)
+        self.padding = int_pair("padding", padding, 0)
         self.groups = dividing("groups", groups, in_channels, "input")
         self.deform_groups = dividing("deform_groups", deform_groups, in_channels, "input")
         # mmcv's ConvModule copies these two from any convolution.
@@ -58,7 +58,7 @@ class DeformableLayer(Described):
     def _weight_shape(self) -> tuple[int, ...]:
         return self.out_channels, self.in_channels // self.groups, *self.kernel_size
 
-    def _options(self) -> tuple[Size, Size, Size, int, int]:
+    def _options(self) -> tuple[IntOrPair, IntOrPair, IntOrPair, int, int]:
         return self.stride, self.padding, self.dilation, self.groups, self.deform_groups
 
     def _predictor(self, values_per_tap: int) -> nn.Conv2d:

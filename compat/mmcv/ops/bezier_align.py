@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._sampling_layers import RoILayer
 
 __all__ = ["BezierAlign", "bezier_align"]
@@ -12,7 +12,7 @@ __all__ = ["BezierAlign", "bezier_align"]
 def bezier_align(
     input: Tensor,
     beziers: Tensor,
-    output_size: Size,
+    output_size: IntOrPair,
     spatial_scale: float = 1.0,
     sampling_ratio: int = 0,
     aligned: bool = True,
@@ -25,7 +25,11 @@ class BezierAlign(RoILayer):
     _shown = (*RoILayer._shown, "sampling_ratio", "aligned")
 
     def __init__(
-        self, output_size: Size, spatial_scale: float, sampling_ratio: int, aligned: bool = True
+        self,
+        output_size: IntOrPair,
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool = True,
     ) -> None:
         super().__init__(output_size, spatial_scale)
         self.sampling_ratio, self.aligned = int(sampling_ratio), aligned

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from compat._ops.checks import check_shape
 from compat._ops.feature_maps import criss_cross_attention
-from compat._ops.layer_checks import check_count
+from compat._ops.layer_checks import whole_number
 
 __all__ = ["CrissCrossAttention"]
 
@@ -26,7 +26,7 @@ class CrissCrossAttention(nn.Module):
 
     def __init__(self, in_channels: int) -> None:
         super().__init__()
-        check_count("in_channels", in_channels, 8)
+        whole_number("in_channels", in_channels, 8)
         self.in_channels = in_channels
         self.query_conv = nn.Conv2d(in_channels, in_channels // 8, 1)
         self.key_conv = nn.Conv2d(in_channels, in_channels // 8, 1)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling.deform_conv import deform_conv
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import DeformableLayer, adopt_old_offset_keys, zero
 
@@ -22,9 +22,9 @@ def deform_conv2d(
     input: Tensor,
     offset: Tensor,
     weight: Tensor,
-    stride: Size = 1,
-    padding: Size = 0,
-    dilation: Size = 1,
+    stride: IntOrPair = 1,
+    padding: IntOrPair = 0,
+    dilation: IntOrPair = 1,
     groups: int = 1,
     deform_groups: int = 1,
     bias: bool = False,
@@ -43,10 +43,10 @@ class DeformConv2d(DeformableLayer):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size = 0,
-        dilation: Size = 1,
+        kernel_size: IntOrPair,
+        stride: IntOrPair = 1,
+        padding: IntOrPair = 0,
+        dilation: IntOrPair = 1,
         groups: int = 1,
         deform_groups: int = 1,
         bias: bool = False,

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._sampling_layers import RoILayer, zero
 
 __all__ = ["DeformRoIPool", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack", "deform_roi_pool"]
@@ -13,7 +13,7 @@ def deform_roi_pool(
     input: Tensor,
     rois: Tensor,
     offset: Tensor | None,
-    output_size: Size,
+    output_size: IntOrPair,
     spatial_scale: float = 1.0,
     sampling_ratio: int = 0,
     gamma: float = 0.1,
@@ -29,7 +29,7 @@ class DeformRoIPool(RoILayer):
 
     def __init__(
         self,
-        output_size: Size,
+        output_size: IntOrPair,
         spatial_scale: float = 1.0,
         sampling_ratio: int = 0,
         gamma: float = 0.1,
@@ -52,7 +52,7 @@ class DeformRoIPool(RoILayer):
 class _Pack(DeformRoIPool):
     def __init__(
         self,
-        output_size: Size,
+        output_size: IntOrPair,
         output_channels: int,
         deform_fc_channels: int = 1024,
         spatial_scale: float = 1.0,
@@ -95,7 +95,7 @@ class ModulatedDeformRoIPoolPack(_Pack):
 
     def __init__(
         self,
-        output_size: Size,
+        output_size: IntOrPair,
         output_channels: int,
         deform_fc_channels: int = 1024,
         spatial_scale: float = 1.0,

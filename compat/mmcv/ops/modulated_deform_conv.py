@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling.deform_conv import deform_conv, offset_and_mask
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import DeformableLayer, adopt_old_offset_keys, zero
 
@@ -20,9 +20,9 @@ def modulated_deform_conv2d(
     mask: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Size = 1,
-    padding: Size = 0,
-    dilation: Size = 1,
+    stride: IntOrPair = 1,
+    padding: IntOrPair = 0,
+    dilation: IntOrPair = 1,
     groups: int = 1,
     deform_groups: int = 1,
 ) -> Tensor:
@@ -40,10 +40,10 @@ class ModulatedDeformConv2d(DeformableLayer):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size = 0,
-        dilation: Size = 1,
+        kernel_size: IntOrPair,
+        stride: IntOrPair = 1,
+        padding: IntOrPair = 0,
+        dilation: IntOrPair = 1,
         groups: int = 1,
         deform_groups: int = 1,
         bias: bool | str = True,

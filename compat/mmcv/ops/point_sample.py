@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import points as point_ops
 from compat._ops.sampling import rois as ops
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._sampling_layers import RoILayer
 
 __all__ = ["SimpleRoIAlign", "point_sample", "rel_roi_point_to_rel_img_point"]
@@ -41,7 +41,7 @@ def rel_roi_point_to_rel_img_point(
 class SimpleRoIAlign(RoILayer):
     """One sample at the centre of each bin. The result follows the order of the RoIs."""
 
-    def __init__(self, output_size: Size, spatial_scale: float, aligned: bool = True) -> None:
+    def __init__(self, output_size: IntOrPair, spatial_scale: float, aligned: bool = True) -> None:
         super().__init__(output_size, spatial_scale)
         self.aligned, self.use_torchvision = aligned, False
 

@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._sampling_layers import RoILayer
 
 __all__ = ["PrRoIPool", "prroi_pool"]
 
 
 def prroi_pool(
-    features: Tensor, rois: Tensor, output_size: Size, spatial_scale: float = 1.0
+    features: Tensor, rois: Tensor, output_size: IntOrPair, spatial_scale: float = 1.0
 ) -> Tensor:
     """Pool RoIs (image, x1, y1, x2, y2). Their coordinates get gradients too."""
     return ops.prroi_pool(features, rois, output_size, spatial_scale)

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._sampling_layers import Described
 
 __all__ = ["RiRoIAlignRotated", "riroi_align_rotated"]
@@ -12,7 +12,7 @@ __all__ = ["RiRoIAlignRotated", "riroi_align_rotated"]
 def riroi_align_rotated(
     features: Tensor,
     rois: Tensor,
-    out_size: Size,
+    out_size: IntOrPair,
     spatial_scale: float,
     num_samples: int = 0,
     num_orientations: int = 8,
@@ -29,7 +29,7 @@ class RiRoIAlignRotated(Described):
 
     def __init__(
         self,
-        out_size: Size,
+        out_size: IntOrPair,
         spatial_scale: float,
         num_samples: int = 0,
         num_orientations: int = 8,

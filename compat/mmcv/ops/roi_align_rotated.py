@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import RoILayer
 
@@ -13,7 +13,7 @@ __all__ = ["RoIAlignRotated", "roi_align_rotated"]
 def roi_align_rotated(
     input: Tensor,
     rois: Tensor,
-    output_size: Size,
+    output_size: IntOrPair,
     spatial_scale: float,
     sampling_ratio: int = 0,
     aligned: bool = True,
@@ -31,7 +31,7 @@ class RoIAlignRotated(RoILayer):
     @renamed_keywords(out_size="output_size", sample_num="sampling_ratio")
     def __init__(
         self,
-        output_size: Size,
+        output_size: IntOrPair,
         spatial_scale: float,
         sampling_ratio: int = 0,
         aligned: bool = True,

@@ -2,14 +2,16 @@
 
 from torch import Tensor
 
+from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
-from compat._ops.sampling.inputs import Size
 from compat.mmcv.ops._sampling_layers import RoILayer
 
 __all__ = ["RoIPool", "roi_pool"]
 
 
-def roi_pool(input: Tensor, rois: Tensor, output_size: Size, spatial_scale: float = 1.0) -> Tensor:
+def roi_pool(
+    input: Tensor, rois: Tensor, output_size: IntOrPair, spatial_scale: float = 1.0
+) -> Tensor:
     """Pool RoIs (image, x1, y1, x2, y2), which include the pixel at (x2, y2)."""
     return ops.roi_pool(input, rois, output_size, spatial_scale)
 

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._ops.layer_checks import IntOrPair, int_pair
 from compat._ops.sampling import switchable_conv
 from compat._ops.sampling.deform_conv import deform_conv
-from compat._ops.sampling.inputs import Size, check_maps, pair
+from compat._ops.sampling.inputs import check_maps
 from compat.mmcv.ops._sampling_layers import zero
 
 __all__ = ["SAConv2d"]
@@ -26,18 +27,18 @@ class SAConv2d(nn.Conv2d):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size = 0,
-        dilation: Size = 1,
+        kernel_size: IntOrPair,
+        stride: IntOrPair = 1,
+        padding: IntOrPair = 0,
+        dilation: IntOrPair = 1,
         groups: int = 1,
         bias: bool = True,
         use_deform: bool = False,
     ) -> None:
-        stride = pair("stride", stride)
-        window = pair("kernel_size", kernel_size), stride, pair("padding", padding, 0)
+        stride = int_pair("stride", stride)
+        window = int_pair("kernel_size", kernel_size), stride, int_pair("padding", padding, 0)
         super().__init__(
-            in_channels, out_channels, *window, pair("dilation", dilation), groups, bias
+            in_channels, out_channels, *window, int_pair("dilation", dilation), groups, bias
         )
         self.register_buffer("weight_gamma", torch.ones(out_channels, 1, 1, 1))
         self.register_buffer("weight_beta", torch.zeros(out_channels, 1, 1, 1))
