@@ -10,14 +10,17 @@ from compat.backends.reference import backend
 @backend.kernel("psa_mask")
 def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
     batch, _, height, width = x.shape
-    pixels = height * width
-    row = _window_offsets(height, rows, x.device)[:, None, :, None]
-    column = _window_offsets(width, columns, x.device)[None, :, None, :]
-    outside = (row < 0) | (row >= rows) | (column < 0) | (column >= columns)
-    channel = (row * columns + column).masked_fill(outside, rows * columns).reshape(pixels, pixels)
-    with_zeros = functional.pad(x.flatten(2), (0, 0, 0, 1))
-    laid = with_zeros.gather(1, channel.expand(batch, pixels, pixels))
-    return (laid.mT if distribute else laid).contiguous().view(batch, pixels, height, width)
+    laid = x.reshape(batch, rows, columns, height, width)
+    # One axis at a time, so that the index is a small table that broadcasts.
+    for axis, length in ((1, height), (2, width)):
+        window, shape = laid.shape[axis], [1] * 5
+        shape[axis] = shape[axis + 2] = length
+        offsets = _window_offsets(length, window, x.device).view(shape)
+        inside = offsets.clamp(0, window - 1)
+        index = inside.expand(*laid.shape[:axis], length, *laid.shape[axis + 1 :])
+        laid = laid.gather(axis, index).masked_fill_(inside != offsets, 0)
+    laid = laid.permute(0, 3, 4, 1, 2) if distribute else laid
+    return laid.contiguous().view(batch, height * width, height, width)
 
 
 def _window_offsets(length: int, window: int, device: torch.device) -> Tensor:
