@@ -27,10 +27,10 @@ _batch_norm = Op[tuple[Tensor, Tensor, Tensor]]("sync_batch_norm")
 @_batch_norm.define(_SAMPLES)
 def sync_batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, group: Group, by_batch: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, and each channel's mean and unbiased variance.
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The result, each channel's mean and unbiased variance, and the number of values behind them.
 
-    Processes count alike, or `by_batch` size. The parameters' gradients are their mean.
+    Processes with data count alike, or `by_batch` size. The parameters' gradients are their mean.
     """
     check_floating("input", x)
     if x.dim() < 2:
@@ -41,7 +41,9 @@ def sync_batch_norm(
             check_shape(name, parameter, x.shape[1])
     check_same_device(input=x, weight=weight, bias=bias)
     batch, pixels = x.shape[0], math.prod(x.shape[2:])
-    mass = x.new_full((), batch if by_batch else 1, dtype=working_dtype(x.dtype))
+    mass = x.new_full(
+        (), (batch if by_batch else 1) if batch * pixels else 0, dtype=working_dtype(x.dtype)
+    )
     totals = all_reduce(torch.stack([mass, torch.full_like(mass, batch * pixels)]), group)
     share, count = mass / totals[0].clamp(min=1), totals[1]
 
@@ -51,8 +53,12 @@ def sync_batch_norm(
 
     rows = x.reshape(batch, x.shape[1], pixels)
     parameters = [None if p is None else _with_mean_gradient(p, group) for p in (weight, bias)]
+    learns = any(p is not None and p.requires_grad for p in parameters)
+    if learns and not rows.requires_grad and group_size(group) > 1:
+        # Another process's input may need a gradient, and it would wait for our part for ever.
+        rows = rows.detach().requires_grad_()
     y, mean, variance = _batch_norm.dispatch(rows, *parameters, float(eps), average)
-    return y.reshape(x.shape), mean, variance * (count / (count - 1).clamp(min=1))
+    return y.reshape(x.shape), mean, variance * (count / (count - 1).clamp(min=1)), count
 
 
 def _with_mean_gradient(parameter: Tensor, group: Group) -> Tensor:
@@ -60,11 +66,17 @@ def _with_mean_gradient(parameter: Tensor, group: Group) -> Tensor:
     return wide.detach() + (sum_gradient(wide, group) - wide.detach()) / group_size(group)
 
 
+def cumulative_momentum(steps: Tensor, running: Tensor) -> Tensor:
+    """The momentum that makes `running` the plain mean of all steps."""
+    return steps.to(working_dtype(running.dtype)).reciprocal()
+
+
 @torch.no_grad()
-def track_statistics(
-    running: list[Tensor], latest: list[Tensor], momentum: float | Tensor, x: Tensor, group: Group
+def track_statistic(
+    name: str, running: Tensor | None, latest: Tensor, momentum: float | Tensor, count: Tensor
 ) -> None:
-    """Move `running` towards `latest`, unless x is empty on every process."""
-    seen = all_reduce(latest[0].new_full((), x.shape[0]), group).clamp(max=1)
-    for old, new in zip(running, latest, strict=True):
-        old.copy_(old.to(new.dtype).lerp(new, seen * momentum))
+    """Move `running` towards `latest`, unless no process had data."""
+    if running is not None:
+        check_shape(name, running, *latest.shape)
+        old = running.to(latest.dtype)
+        running.copy_(old.lerp(latest, (count.clamp(max=1) * momentum).to(latest.dtype)))

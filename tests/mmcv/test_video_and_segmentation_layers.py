@@ -1,4 +1,9 @@
 import itertools
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -77,6 +82,19 @@ def test_an_empty_batch_leaves_the_running_statistics():
     layer(x).sum().backward()
     assert layer.running_var.tolist() == [1, 1]
     assert layer.weight.grad.tolist() == [0, 0]
+
+
+@pytest.mark.only_backend("reference")
+def test_sync_batch_norm_on_two_processes(tmp_path):
+    def run(rank):
+        script = Path(__file__).with_name("two_rank_norm.py")
+        command = [sys.executable, script, rank, tmp_path / "store"]
+        loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+        return subprocess.run(command, capture_output=True, text=True, timeout=300, env=loopback)
+
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(run, "01"))
+    assert [result.stdout for result in results] == ["passed\n"] * 2, [r.stderr for r in results]
 
 
 X = torch.zeros(1, 2, 3, 3)

@@ -6,13 +6,40 @@ from torch import Tensor, nn
 from compat._ops.checks import check_shape
 from compat._ops.collectives import Group, group_size
 from compat._ops.layer_checks import check_choice
-from compat._ops.sync_batch_norm import sync_batch_norm, track_statistics
+from compat._ops.sync_batch_norm import cumulative_momentum, sync_batch_norm, track_statistic
+from compat.mmcv.ops._function import Function
 
-__all__ = ["SyncBatchNorm"]
+__all__ = ["SyncBatchNorm", "SyncBatchNormFunction"]
+
+_MODES = ("default", "N")
+
+
+class SyncBatchNormFunction(Function):
+    @staticmethod
+    def apply(
+        input: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        momentum: float | Tensor,
+        eps: float,
+        group: Group,
+        group_size: int,
+        stats_mode: str,
+    ) -> Tensor:
+        """It updates the running statistics. `group_size` is unused: the group tells it."""
+        check_choice("stats_mode", stats_mode, _MODES)
+        output, mean, variance, count = sync_batch_norm(
+            input, weight, bias, eps, group, stats_mode == "N"
+        )
+        track_statistic("running_mean", running_mean, mean, momentum, count)
+        track_statistic("running_var", running_var, variance, momentum, count)
+        return output
 
 
 class SyncBatchNorm(nn.Module):
-    """Processes count alike, or by their batch sizes if `stats_mode` is "N"."""
+    """Processes that have data count alike, or by their batch sizes if `stats_mode` is "N"."""
 
     weight: Tensor | None
     bias: Tensor | None
@@ -31,7 +58,7 @@ class SyncBatchNorm(nn.Module):
         stats_mode: str = "default",
     ) -> None:
         super().__init__()
-        check_choice("stats_mode", stats_mode, ("default", "N"))
+        check_choice("stats_mode", stats_mode, _MODES)
         self.num_features = num_features
         self.eps = eps
         self.momentum = momentum
@@ -74,17 +101,15 @@ class SyncBatchNorm(nn.Module):
             return nn.functional.batch_norm(
                 input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
             )
-        output, *latest = sync_batch_norm(
-            input, self.weight, self.bias, self.eps, self.group, self.stats_mode == "N"
-        )
+        momentum: float | Tensor = self.momentum or 0.0
         if self.track_running_stats:
-            steps = self.num_batches_tracked.add_(1)
-            momentum = (
-                steps.to(latest[0].dtype).reciprocal() if self.momentum is None else self.momentum
-            )
-            running = [self.running_mean, self.running_var]
-            track_statistics(running, latest, momentum, input, self.group)
-        return output
+            self.num_batches_tracked.add_(1)
+            if self.momentum is None:
+                momentum = cumulative_momentum(self.num_batches_tracked, self.running_mean)
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        return SyncBatchNormFunction.apply(
+            input, *state, momentum, self.eps, self.group, self.group_size, self.stats_mode
+        )
 
     def extra_repr(self) -> str:
         names = ("eps", "momentum", "affine", "track_running_stats", "group_size", "stats_mode")

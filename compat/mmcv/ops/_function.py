@@ -1,0 +1,22 @@
+"""The base of the classes that are autograd functions in mmcv."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+
+class Function:
+    """`apply` is a plain function, whose op brings its own gradients."""
+
+    apply: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        # The inherited `apply` would pass over the subclass's methods in silence.
+        if "apply" not in vars(cls) and {"forward", "backward"} & set(vars(cls)):
+
+            def refuse(*args: object, **kwargs: object) -> None:
+                raise TypeError(
+                    f"{cls.__name__} has its own forward or backward, which compat's base class "
+                    "would not call; derive it from torch.autograd.Function"
+                )
+
+            cls.apply = staticmethod(refuse)
