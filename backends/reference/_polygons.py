@@ -20,14 +20,25 @@ def signed_area(polygons: Tensor) -> Tensor:
     return cross(spokes[:, :-1], spokes[:, 1:]).sum(1) / 2
 
 
-def clipped_area(subjects: Tensor, windows: Tensor) -> Tensor:
-    """The area that each convex subject shares with its convex window, whose corners differ."""
+def anticlockwise(polygons: Tensor) -> Tensor:
+    return torch.where((signed_area(polygons) < 0)[:, None, None], polygons.flip(1), polygons)
+
+
+def clip(subjects: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:
+    """The area that each convex subject shares with its convex window, whose corners differ.
+
+    Its outline comes second, and means nothing where the area is 0.
+    """
     edges = windows.roll(-1, 1) - windows
     meets = torch.ones(len(subjects), dtype=torch.bool, device=subjects.device)
     for start, edge in zip(windows.unbind(1), edges.unbind(1), strict=True):
         subjects, remains = _cut(subjects, start[:, None], edge[:, None])
         meets = meets & remains
-    return torch.where(meets, signed_area(subjects).clamp(min=0), 0)
+    return torch.where(meets, signed_area(subjects).clamp(min=0), 0), subjects
+
+
+def clipped_area(subjects: Tensor, windows: Tensor) -> Tensor:
+    return clip(subjects, windows)[0]
 
 
 def _cut(polygons: Tensor, start: Tensor, edge: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,9 +85,13 @@ def convex_hull(points: Tensor) -> Tensor:
     lower, upper = [], []
     for part in points.detach().split(2048):
         rays = part[:, None] - part[:, :, None]
-        turns = torch.where(spans, cross(rays[:, :, :, None], rays[:, :, None]), 0).flatten(2)
-        lower.append(~(turns > 0).any(2))
-        upper.append(~(turns < 0).any(2))
+        turns = torch.where(spans, cross(rays[:, :, :, None], rays[:, :, None]), 0)
+        # A point on a side is no corner: as one, it would take the gradient of the side's ends.
+        x, y = rays.unbind(3)
+        opposed = x[..., None] * x[:, :, None] + y[..., None] * y[:, :, None] < 0
+        between = spans & (turns == 0) & opposed
+        lower.append(~((turns > 0) | between).flatten(2).any(2))
+        upper.append(~((turns < 0) | between).flatten(2).any(2))
     below, above = torch.cat(lower), torch.cat(upper)
     place = torch.where(below, slots, torch.where(above, 2 * count - slots, 3 * count))
     last = (below | above).sum(1, keepdim=True) - 1
@@ -91,8 +106,7 @@ def two_triangles(quadrilaterals: Tensor) -> Tensor:
     # Of the two sides that cross, each joins corners that turn opposite ways.
     swap_first, swap_middle = slots ^ (slots < 2).long(), slots % 2 * 2 + slots // 2
     swapped = torch.where((turns[:, :1] > 0) == (turns[:, 1:2] > 0), swap_first, swap_middle)
-    corners = take(quadrilaterals, torch.where(tangled[:, None], swapped, slots))
-    corners = torch.where((signed_area(corners) < 0)[:, None, None], corners.flip(1), corners)
+    corners = anticlockwise(take(quadrilaterals, torch.where(tangled[:, None], swapped, slots)))
     # The diagonal from the corner that turns least lies inside.
     corners = take(corners, (_turns(corners).argmin(1, keepdim=True) + slots) % 4)
     return torch.stack([corners[:, :3], corners.roll(2, 1)[:, :3]], 1)

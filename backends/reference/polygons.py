@@ -1,12 +1,15 @@
-"""Points in quadrilaterals, and the smallest rectangle around points."""
+"""Points in quadrilaterals, what two of those share, and the smallest rectangle around points."""
+
+import math
 
 import torch
 from torch import Tensor
 
+from compat.backends._point_pairs import widen_both
 from compat.backends._precision import widen
 from compat.backends.reference import backend
 from compat.backends.reference._box_shapes import PAIRS_AT_ONCE, corners_of
-from compat.backends.reference._polygons import convex_hull, cross, take
+from compat.backends.reference._polygons import anticlockwise, clip, convex_hull, cross, take
 
 
 @backend.kernel("points_in_polygons")
@@ -22,6 +25,30 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
         on_a_side = (sides == 0) & ((starts * ends).sum(3) <= 0)
         parts.append((crossed.sum(2) % 2 == 1) & (sides.isfinite() & ~on_a_side).all(2))
     return torch.cat(parts).float()
+
+
+@backend.kernel("convex_intersection")
+def convex_intersection(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Tensor]:
+    first, second = (corners.flatten(0, 1) for corners in widen_both(corners1, corners2))
+    origin = first[:, :1].detach()
+    area, outline = clip(anticlockwise(first - origin), anticlockwise(second - origin))
+    area = torch.where((first.isfinite() & second.isfinite()).flatten(1).all(1), area, torch.nan)
+    ring, used = _closed_ring(outline)
+    ring = torch.where((used & (area[:, None] > 0))[..., None], ring + origin, 0)
+    shape = corners1.shape[:2]
+    return area.view(shape).to(corners1.dtype), ring.view(*shape, 9, 2).to(corners1.dtype)
+
+
+def _closed_ring(outline: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct corners by their angle from +x, then the first again; and the slots in use."""
+    corners = outline.detach()
+    distinct = (corners != corners.roll(1, 1)).any(2)
+    count = distinct.sum(1, keepdim=True)
+    centre = (corners * distinct[..., None]).sum(1) / count.clamp(min=1)
+    x, y = (corners - centre[:, None]).unbind(2)
+    order = torch.where(distinct, y.atan2(x).remainder(math.tau), torch.inf).argsort(1)
+    slots = torch.arange(outline.shape[1] + 1, device=outline.device)
+    return take(outline, order.gather(1, torch.where(slots < count, slots, 0))), slots <= count
 
 
 @backend.kernel("min_area_polygons")

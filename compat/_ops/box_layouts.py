@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_shape
+from compat._ops.joining import join
 from compat.backends._precision import widen
 from compat.dispatch import Draw
 
@@ -19,13 +20,13 @@ def check_offset(offset: int) -> None:
 
 
 def mirror_angles(boxes: Tensor) -> Tensor:
-    return torch.cat([boxes[:, :4], -boxes[:, 4:]], 1)
+    return join([boxes[:, :4], -boxes[:, 4:]], 1)
 
 
 def footprints(name: str, boxes: Tensor) -> Tensor:
     """(x, y, z, dx, dy, dz, yaw) as rotated boxes."""
     check_boxes(name, boxes, 7)
-    return torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
+    return join([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
 
 
 def upright_footprints(name: str, boxes: Tensor) -> Tensor:

@@ -29,6 +29,15 @@ def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) 
     return _carafe.dispatch(features, masks, size, groups, scale)
 
 
+def normalised_masks(scores: Tensor, size: int, groups: int, scale: int) -> Tensor:
+    """The softmax of each kernel, at the output's size. `pixel_shuffle` fails on an empty batch."""
+    check_shape("mask", scores, "batch", groups * (size * scale) ** 2, "height", "width")
+    batch, _, height, width = scores.shape
+    kernels = scores.reshape(batch, groups, size * size, scale, scale, height, width).softmax(2)
+    shuffled = kernels.permute(0, 1, 2, 5, 3, 6, 4)
+    return shuffled.reshape(batch, groups * size * size, height * scale, width * scale)
+
+
 def check_carafe_settings(size: int, groups: int, scale: int) -> None:
     whole_number("kernel_size", size)
     whole_number("group_size", groups)

@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from compat._ops.checks import check_integer, check_same_device, check_shape
+from compat._ops.joining import join
 from compat._ops.point_checks import check_floats, check_indices, stacked_counts
 from compat.dispatch import Draw, Op
 
@@ -39,8 +40,12 @@ def stacked_group_points(
     check_shape("indices", indices, "groups", "size")
     sizes = stacked_counts("features_batch_cnt", feature_counts, len(features), "batch")
     groups = stacked_counts("indices_batch_cnt", index_counts, len(indices), len(sizes))
-    samples = zip(features.split(sizes or [0]), indices.split(groups or [0]), strict=True)
-    return torch.cat(
+    # Callers point an empty ball at point 0, so a sample without points gets one of zeros.
+    clouds = [
+        rows if len(rows) else pad(rows, (0, 0, 0, 1)) for rows in features.split(sizes or [0])
+    ]
+    samples = zip(clouds, indices.split(groups or [0]), strict=True)
+    return join(
         [group_points(rows.t()[None], places[None])[0].transpose(0, 1) for rows, places in samples]
     )
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_same_device
+from compat._ops.joining import join
 from compat._ops.point_checks import check_floats
 from compat.backends._point_pairs import nth_true, widen_both
 
@@ -21,13 +22,7 @@ def with_coordinates(points: Tensor, features: Tensor) -> Tensor:
     check_floats("xyz", points, "batch", "points", 3)
     check_floats("features", features, len(points), "channels", points.shape[1])
     check_same_device(xyz=points, features=features)
-    return join_channels(points.transpose(1, 2), features)
-
-
-def join_channels(coordinates: Tensor, features: Tensor) -> Tensor:
-    # Autocast's own `cat` refuses the 16-bit dtype that is not its own.
-    with torch.autocast(features.device.type, enabled=False):
-        return torch.cat([coordinates, features], 1)
+    return join([points.transpose(1, 2), features], 1)
 
 
 def offsets_from_centres(grouped: Tensor, centres: Tensor, unit: float | None) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_same_device
+from compat._ops.joining import join
 from compat._ops.layer_checks import whole_number
 from compat._ops.point_checks import check_floats, stacked_counts
 from compat.dispatch import Draw, Op, Samples
@@ -71,9 +72,9 @@ def stacked_ball_query(
     # No ball holds this point. As point 0, it tells an empty ball from one with the true first.
     nowhere = xyz.new_full((1, 3), torch.inf)
     found = [
-        ball_query(
-            torch.cat([nowhere, cloud])[None], centres[None], min_radius, max_radius, sample_num
-        )[0]
+        ball_query(join([nowhere, cloud])[None], centres[None], min_radius, max_radius, sample_num)[
+            0
+        ]
         for cloud, centres in zip(
             xyz.split(sizes or [0]), center_xyz.split(centre_sizes or [0]), strict=True
         )

@@ -1,10 +1,15 @@
-"""Quadrilaterals against points, and against the convex hulls of sets of nine points."""
+"""Quadrilaterals against each other, points, and the convex hulls of sets of nine points."""
 
+from functools import partial
+
+import torch
 from torch import Tensor
 
 from compat._ops.box_layouts import check_boxes, draw_boxes
 from compat._ops.checks import check_same_device
-from compat.dispatch import Op
+from compat._ops.point_checks import check_floats
+from compat.backends._precision import widen
+from compat.dispatch import Draw, Op
 
 _convex_iou = Op[Tensor]("convex_iou")
 _convex_giou = Op[tuple[Tensor, Tensor]]("convex_giou")
@@ -69,3 +74,35 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
     check_boxes("polygons", polygons, 8, "polygons")
     check_same_device(points=points, polygons=polygons)
     return _points_in_polygons.dispatch(points, polygons)
+
+
+def rotated_corners(box: Tensor) -> Tensor:
+    """Of `[batch, boxes, 5]`. They are at least float32, since 16 bits would bend the box."""
+    check_floats("box", box, "batch", "boxes", 5)
+    x, y, width, height, angle = widen(box).split(1, 2)
+    along = torch.cat([width, -width, -width, width], 2) / 2
+    across = torch.cat([height, height, -height, -height], 2) / 2
+    cos, sin = angle.cos(), angle.sin()
+    return torch.stack([x + (along * cos - across * sin), y + (along * sin + across * cos)], 3)
+
+
+def _rectangles(count: int, draw: Draw) -> tuple[Tensor, ...]:
+    sizes = torch.tensor([0, 0, 6, 6, 0], device="cpu")
+    return tuple(
+        draw.floats(rotated_corners(draw.raw_normal(2, count, 5) + sizes)) for _ in range(2)
+    )
+
+
+_convex_intersection = Op[tuple[Tensor, Tensor]]("convex_intersection")
+
+
+@_convex_intersection.define({"rows": partial(_rectangles, 3), "empty": partial(_rectangles, 0)})
+def convex_intersection(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Tensor]:
+    """Of matching convex quadrilaterals `[batch, boxes, 4, 2]`: the shared area, and its outline.
+
+    That has 9 slots: the corners from +x towards +y, the first one again, and then zeros.
+    """
+    check_floats("corners1", corners1, "batch", "boxes", 4, 2)
+    check_floats("corners2", corners2, *corners1.shape)
+    check_same_device(corners1=corners1, corners2=corners2)
+    return _convex_intersection.dispatch(corners1, corners2)

@@ -177,3 +177,11 @@ def test_bad_options_are_named():
         bbox_overlaps(boxes[:, :4], boxes[:, :4], offset=2)
     with pytest.raises(ValueError, match="box2"):
         diff_iou_rotated_2d(boxes[None], boxes[:, None])
+
+
+def test_the_corners_of_a_hull_get_its_gradient_and_points_on_its_sides_none():
+    """A 3 x 3 grid fills a 2 x 2 square inside a 4 x 4 one, so the GIoU is its area over 16."""
+    grid = torch.cartesian_prod(*[torch.tensor([-1.0, 0, 1])] * 2)
+    giou, gradient = convex_giou(grid.view(1, 18), torch.tensor([[-2.0, -2, 2, -2, 2, 2, -2, 2]]))
+    assert giou.item() == 0.25
+    torch.testing.assert_close(gradient.view(9, 2), grid * grid.prod(1, keepdim=True).abs() / 16)

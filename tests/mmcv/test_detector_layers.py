@@ -33,14 +33,27 @@ def test_carafe_pack_with_equal_scores_is_a_box_filter(backend):
         assert layer(x).shape == expected.shape
 
 
-@pytest.mark.parametrize("settings", [{}, {"stride": 2, "dilation": 2, "groups": 2, "bias": False}])
-def test_masked_convolution_is_the_dense_one_inside_the_mask(settings, backend):
-    layer, x = MaskedConv2d(2, 4, 3, padding=1, **settings), torch.randn(2, 2, 6, 7)
+def test_carafe_pack_shuffles_its_scores_and_takes_an_empty_batch(backend):
+    layer, scores = CARAFEPack(4, 2, 3, 2, compressed_channels=2), torch.randn(2, 72, 2, 3)
+    expected = functional.pixel_shuffle(scores, 2).view(2, 2, 9, 4, 6).softmax(2).flatten(1, 2)
+    assert_close(layer.kernel_normalizer(scores), expected)
+    layer(torch.zeros(0, 4, 2, 3)).sum().backward()
+    assert not layer.content_encoder.weight.grad.any()
+
+
+@pytest.mark.parametrize("share", [0, 0.12, 0.7])
+@pytest.mark.parametrize(
+    "settings", [{}, {"stride": (2, 1), "dilation": (1, 2), "groups": 2, "bias": False}]
+)
+def test_masked_convolution_is_the_dense_one_inside_the_mask(settings, share, backend):
+    layer = MaskedConv2d(4, 96, (3, 2), padding=(1, 2), **settings)
+    x = torch.randn(2, 4, 9, 7, requires_grad=True)
     dense = layer(x)
-    mask = torch.randn_like(dense[:, 0])
+    mask = share - torch.rand_like(dense[:, 0])
     actual, expected = layer(x, mask), dense * (mask > 0)[:, None]
     assert_close(actual, expected)
-    assert_close(*(torch.autograd.grad(y.sum(), layer.weight) for y in (actual, expected)))
+    leaves, grad = [x, *layer.parameters()], torch.randn_like(dense)
+    assert_close(*(torch.autograd.grad(y, leaves, grad) for y in (actual, expected)))
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(x, mask).dtype == torch.bfloat16
 

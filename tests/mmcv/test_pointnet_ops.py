@@ -74,6 +74,15 @@ def test_stacked_samples_count_from_their_own_start(backend):
     assert grouped.tolist() == [[[0, 2, 0]], [[0, 0, 0]], [[4, 4, 4]]]
 
 
+def test_the_empty_balls_of_a_sample_without_points_group_to_zeros(backend):
+    counts = torch.tensor([0, 2]).int(), torch.tensor([1, 1]).int()
+    indices = ball_query(0, 2, 2, on_a_line(0, 1)[0], on_a_line(0, 0)[0], *counts).clamp(min=0)
+    grouped = grouping_operation(torch.tensor([[5.0], [6]]), indices, *counts)
+    assert grouped.tolist() == [[[0, 0]], [[5, 6]]]
+    with pytest.raises(ValueError, match="indices"):
+        grouping_operation(torch.ones(2, 1), torch.ones_like(indices), *counts)
+
+
 @pytest.mark.parametrize("k", [1, 3, 30])
 def test_knn_is_a_stable_sort_by_distance(k, backend):
     points, centres = lattice(30), lattice(9)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
-from compat._ops.layer_checks import int_pair
-from compat.backends._precision import widen
+from compat._ops.layer_checks import IntOrPair, int_pair
+from compat._ops.sampling.inputs import check_maps
+from compat.backends._precision import widen, working_dtype
 from compat.dispatch import autocast_dtype
 
 _FAR = 1e4  # Outside any map, yet a pixel coordinate that an int32 holds.
@@ -28,14 +29,41 @@ def point_sample(maps: Tensor, points: Tensor, align_corners: bool, **options: A
         axes = ("height", "width") if points.dim() == 4 else ("count",)
         check_shape("points", points, maps.shape[0], *axes, 2)
     check_same_device(input=maps, points=points)
-    wide, listed = widen(maps), points.dim() == 3
-    grid = (points.to(wide.dtype) * 2 - 1).nan_to_num(-_FAR, _FAR, -_FAR)
-    values = torch.nn.functional.grid_sample(
-        wide, grid[:, :, None] if listed else grid, align_corners=align_corners, **options
-    )
-    if autocast_dtype(maps.device.type, torch.float32) == torch.float32:
-        values = values.to(maps.dtype)
+    listed = points.dim() == 3
+    grid = to_signed_range(points.to(working_dtype(maps.dtype)))
+    values = _sample(maps, grid[:, :, None] if listed else grid, align_corners, **options)
     return values[..., 0] if listed else values
+
+
+def grid_sample(maps: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
+    """As `point_sample`, for a grid that runs from -1 to 1."""
+    check_maps("im", maps)
+    check_floating("grid", grid)
+    check_shape("grid", grid, maps.shape[0], "height", "width", 2)
+    check_same_device(im=maps, grid=grid)
+    return _sample(maps, grid.to(working_dtype(maps.dtype)), align_corners)
+
+
+def _sample(maps: Tensor, grid: Tensor, align_corners: bool, **options: Any) -> Tensor:
+    values = torch.nn.functional.grid_sample(
+        widen(maps), grid.nan_to_num(-_FAR, _FAR, -_FAR), align_corners=align_corners, **options
+    )
+    under_autocast = autocast_dtype(maps.device.type, torch.float32) != torch.float32
+    return values if under_autocast else values.to(maps.dtype)
+
+
+def to_unit_range(grid: Tensor) -> Tensor:
+    return (grid + 1) / 2
+
+
+def to_signed_range(points: Tensor) -> Tensor:
+    return points * 2 - 1
+
+
+def cell_centres(size: IntOrPair, device: torch.device | str) -> Tensor:
+    """`[cells, 2]`: (x, y) from 0 to 1, row by row."""
+    y, x = ((torch.arange(n, device=device) + 0.5) / n for n in int_pair("size", size))
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"), 2).flatten(0, 1)
 
 
 def roi_points_in_pixels(rois: Tensor, points: Tensor) -> Tensor:

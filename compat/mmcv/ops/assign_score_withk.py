@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat._ops import point_gather
+from compat.mmcv.ops._function import Function
 
 __all__ = ["AssignScoreWithK", "assign_score_withk"]
 
@@ -20,5 +21,5 @@ def assign_score_withk(
     return point_gather.assign_score_withk(scores, point_features, center_features, knn_idx)
 
 
-class AssignScoreWithK:
+class AssignScoreWithK(Function):
     apply = staticmethod(assign_score_withk)

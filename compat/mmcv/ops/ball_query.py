@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat._ops import point_search
+from compat.mmcv.ops._function import Function
 
 __all__ = ["BallQuery", "ball_query"]
 
@@ -25,5 +26,5 @@ def ball_query(
     )
 
 
-class BallQuery:
+class BallQuery(Function):
     apply = staticmethod(ball_query)

@@ -4,9 +4,10 @@ from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import RoILayer
 
-__all__ = ["BezierAlign", "bezier_align"]
+__all__ = ["BezierAlign", "BezierAlignFunction", "bezier_align"]
 
 
 def bezier_align(
@@ -38,3 +39,7 @@ class BezierAlign(RoILayer):
         return bezier_align(
             input, beziers, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
         )
+
+
+class BezierAlignFunction(Function):
+    apply = staticmethod(bezier_align)

@@ -3,9 +3,10 @@
 from torch import Tensor
 
 from compat._ops.sampling import box_features
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import Described
 
-__all__ = ["BorderAlign", "border_align"]
+__all__ = ["BorderAlign", "BorderAlignFunction", "border_align"]
 
 
 def border_align(input: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
@@ -22,3 +23,7 @@ class BorderAlign(Described):
 
     def forward(self, input: Tensor, boxes: Tensor) -> Tensor:
         return border_align(input, boxes, self.pool_size)
+
+
+class BorderAlignFunction(Function):
+    apply = staticmethod(border_align)

@@ -3,8 +3,17 @@
 from torch import Tensor, nn
 
 from compat._ops import carafe as ops
+from compat.mmcv.ops._function import Function
 
-__all__ = ["CARAFE", "CARAFENaive", "CARAFEPack", "carafe", "carafe_naive"]
+__all__ = [
+    "CARAFE",
+    "CARAFEFunction",
+    "CARAFENaive",
+    "CARAFENaiveFunction",
+    "CARAFEPack",
+    "carafe",
+    "carafe_naive",
+]
 
 
 def carafe(
@@ -76,9 +85,7 @@ class CARAFEPack(nn.Module):
         nn.init.normal_(self.content_encoder.weight, std=0.001)
 
     def kernel_normalizer(self, mask: Tensor) -> Tensor:
-        scores = nn.functional.pixel_shuffle(mask, self.scale_factor)
-        kernels: Tensor = scores.unflatten(1, (self.up_group, self.up_kernel**2))
-        return kernels.softmax(2).flatten(1, 2)
+        return ops.normalised_masks(mask, self.up_kernel, self.up_group, self.scale_factor)
 
     def feature_reassemble(self, x: Tensor, mask: Tensor) -> Tensor:
         return carafe(x, mask, self.up_kernel, self.up_group, self.scale_factor)
@@ -86,3 +93,11 @@ class CARAFEPack(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         scores = self.content_encoder(self.channel_compressor(x))
         return self.feature_reassemble(x, self.kernel_normalizer(scores))
+
+
+class CARAFEFunction(Function):
+    apply = staticmethod(carafe)
+
+
+class CARAFENaiveFunction(Function):
+    apply = staticmethod(carafe_naive)

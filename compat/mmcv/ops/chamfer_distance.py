@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat._ops import point_search
+from compat.mmcv.ops._function import Function
 
 __all__ = ["ChamferDistanceFunction", "chamfer_distance"]
 
@@ -11,5 +12,5 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
     return point_search.chamfer_distance(xyz1, xyz2)
 
 
-class ChamferDistanceFunction:
+class ChamferDistanceFunction(Function):
     apply = staticmethod(chamfer_distance)

@@ -1,11 +1,18 @@
 """Torch's convolutions. mmcv wrapped them for higher derivatives, which torch now has itself."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 
-__all__ = ["conv2d", "conv_transpose2d"]
+__all__ = ["conv2d", "conv_transpose2d", "no_weight_gradients"]
+
+
+def no_weight_gradients(disable: bool = True) -> AbstractContextManager[None]:
+    """It changes nothing, since `torch.autograd.grad` skips gradients that are not asked for."""
+    return nullcontext()
 
 
 def conv2d(

@@ -4,8 +4,9 @@ from torch import Tensor, nn
 
 from compat._ops.correlation import correlation
 from compat._ops.layer_checks import IntOrPair
+from compat.mmcv.ops._function import Function
 
-__all__ = ["Correlation"]
+__all__ = ["Correlation", "CorrelationFunction"]
 
 _SETTINGS = ("kernel_size", "max_displacement", "stride", "padding", "dilation", "dilation_patch")
 
@@ -35,3 +36,20 @@ class Correlation(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in _SETTINGS)
+
+
+class CorrelationFunction(Function):
+    @staticmethod
+    def apply(
+        input1: Tensor,
+        input2: Tensor,
+        kernel_size: IntOrPair = 1,
+        max_displacement: int = 1,
+        stride: IntOrPair = 1,
+        padding: IntOrPair = 1,
+        dilation: IntOrPair = 1,
+        dilation_patch: IntOrPair = 1,
+    ) -> Tensor:
+        return correlation(
+            input1, input2, kernel_size, max_displacement, stride, padding, dilation, dilation_patch
+        )

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling.deform_conv import deform_conv
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import DeformableLayer, adopt_old_offset_keys, zero
 
-__all__ = ["DeformConv2d", "DeformConv2dPack", "deform_conv2d"]
+__all__ = ["DeformConv2d", "DeformConv2dFunction", "DeformConv2dPack", "deform_conv2d"]
 
 
 def _refuse_bias(bias: bool) -> None:
@@ -93,3 +94,7 @@ class DeformConv2dPack(DeformConv2d):
     ) -> None:
         adopt_old_offset_keys(state_dict, prefix, local_metadata)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+
+class DeformConv2dFunction(Function):
+    apply = staticmethod(deform_conv2d)

@@ -4,9 +4,16 @@ from torch import Tensor, nn
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import RoILayer, zero
 
-__all__ = ["DeformRoIPool", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack", "deform_roi_pool"]
+__all__ = [
+    "DeformRoIPool",
+    "DeformRoIPoolFunction",
+    "DeformRoIPoolPack",
+    "ModulatedDeformRoIPoolPack",
+    "deform_roi_pool",
+]
 
 
 def deform_roi_pool(
@@ -110,3 +117,7 @@ class ModulatedDeformRoIPoolPack(_Pack):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
         plain, moved = self._plain_and_moved(input, rois)
         return ops.modulate(moved, self.mask_fc(plain))
+
+
+class DeformRoIPoolFunction(Function):
+    apply = staticmethod(deform_roi_pool)

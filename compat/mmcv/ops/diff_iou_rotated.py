@@ -2,10 +2,16 @@
 
 from torch import Tensor
 
+from compat._ops import polygons
 from compat._ops.box_overlaps import box_iou_3d, box_iou_rotated
 from compat._ops.checks import check_shape
 
-__all__ = ["diff_iou_rotated_2d", "diff_iou_rotated_3d"]
+__all__ = [
+    "box2corners",
+    "diff_iou_rotated_2d",
+    "diff_iou_rotated_3d",
+    "oriented_box_intersection_2d",
+]
 
 
 def _rows(
@@ -27,3 +33,13 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     """Of `[batch, boxes, 7]`: (x, y, z, dx, dy, dz, yaw), where z is the centre."""
     names = ("box3d1", "box3d2")
     return box_iou_3d(*_rows(box3d1, box3d2, 7, names), True, names).reshape(box3d1.shape[:2])
+
+
+def box2corners(box: Tensor) -> Tensor:
+    """`[batch, boxes, 5]` as `[batch, boxes, 4, 2]`, from (+w, +h) round to (+w, -h)."""
+    return polygons.rotated_corners(box)
+
+
+def oriented_box_intersection_2d(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Tensor]:
+    """The area that matching boxes share, and its closed outline, padded to 9 with zeros."""
+    return polygons.convex_intersection(corners1, corners2)

@@ -3,8 +3,16 @@
 from torch import Tensor, nn
 
 from compat._ops import focal_loss as ops
+from compat.mmcv.ops._function import Function
 
-__all__ = ["SigmoidFocalLoss", "SoftmaxFocalLoss", "sigmoid_focal_loss", "softmax_focal_loss"]
+__all__ = [
+    "SigmoidFocalLoss",
+    "SigmoidFocalLossFunction",
+    "SoftmaxFocalLoss",
+    "SoftmaxFocalLossFunction",
+    "sigmoid_focal_loss",
+    "softmax_focal_loss",
+]
 
 
 def sigmoid_focal_loss(
@@ -59,3 +67,11 @@ class SoftmaxFocalLoss(_FocalLoss):
         return softmax_focal_loss(
             input, target, self.gamma, self.alpha, self.weight, self.reduction
         )
+
+
+class SigmoidFocalLossFunction(Function):
+    apply = staticmethod(sigmoid_focal_loss)
+
+
+class SoftmaxFocalLossFunction(Function):
+    apply = staticmethod(softmax_focal_loss)

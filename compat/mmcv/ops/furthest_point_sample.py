@@ -1,6 +1,7 @@
 """Points that lie far apart, starting from point 0."""
 
 from compat._ops.point_search import furthest_point_sample, furthest_point_sample_with_dist
+from compat.mmcv.ops._function import Function
 
 __all__ = [
     "FurthestPointSampling",
@@ -10,9 +11,9 @@ __all__ = [
 ]
 
 
-class FurthestPointSampling:
+class FurthestPointSampling(Function):
     apply = staticmethod(furthest_point_sample)
 
 
-class FurthestPointSamplingWithDist:
+class FurthestPointSamplingWithDist(Function):
     apply = staticmethod(furthest_point_sample_with_dist)

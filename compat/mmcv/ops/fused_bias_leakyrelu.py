@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops.stylegan import bias_act
+from compat.mmcv.ops._function import Function
 
-__all__ = ["FusedBiasLeakyReLU", "fused_bias_leakyrelu"]
+__all__ = ["FusedBiasLeakyReLU", "FusedBiasLeakyReLUFunction", "fused_bias_leakyrelu"]
 
 
 def fused_bias_leakyrelu(
@@ -13,6 +14,12 @@ def fused_bias_leakyrelu(
 ) -> Tensor:
     """`scale * leaky_relu(input + bias)`, with the bias along axis 1."""
     return bias_act(input, bias, 1, "lrelu", negative_slope, scale, None)
+
+
+def bias_leakyrelu_ref(
+    x: Tensor, bias: Tensor | None, negative_slope: float = 0.2, scale: float = 2**0.5
+) -> Tensor:
+    return fused_bias_leakyrelu(x, bias, negative_slope, scale)
 
 
 class FusedBiasLeakyReLU(nn.Module):
@@ -26,3 +33,7 @@ class FusedBiasLeakyReLU(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return fused_bias_leakyrelu(input, self.bias, self.negative_slope, self.scale)
+
+
+class FusedBiasLeakyReLUFunction(Function):
+    apply = staticmethod(fused_bias_leakyrelu)

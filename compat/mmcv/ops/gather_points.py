@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat._ops import point_gather
+from compat.mmcv.ops._function import Function
 
 __all__ = ["GatherPoints", "gather_points"]
 
@@ -11,5 +12,5 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     return point_gather.gather_points(features, indices)
 
 
-class GatherPoints:
+class GatherPoints(Function):
     apply = staticmethod(gather_points)

@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 
 from compat._ops import point_gather, point_groups, point_search
+from compat._ops.joining import join
+from compat.mmcv.ops._function import Function
 
 __all__ = ["GroupAll", "GroupingOperation", "QueryAndGroup", "grouping_operation"]
 
@@ -21,7 +23,7 @@ def grouping_operation(
     )
 
 
-class GroupingOperation:
+class GroupingOperation(Function):
     apply = staticmethod(grouping_operation)
 
 
@@ -63,7 +65,7 @@ class QueryAndGroup(nn.Module):
         output = point_groups.offsets_from_centres(xyz, center_xyz, unit)
         if features is not None:
             grouped = grouping_operation(features, indices)
-            output = point_groups.join_channels(output, grouped) if self.use_xyz else grouped
+            output = join([output, grouped], 1) if self.use_xyz else grouped
         wanted = self.return_grouped_xyz, self.return_unique_cnt, self.return_grouped_idx
         offered = zip((xyz, counts, indices), wanted, strict=True)
         extras = [extra for extra, is_wanted in offered if is_wanted and extra is not None]

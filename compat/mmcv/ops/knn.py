@@ -4,6 +4,7 @@ from torch import Tensor
 
 from compat._ops import point_search
 from compat._ops.checks import check_shape
+from compat.mmcv.ops._function import Function
 
 __all__ = ["KNN", "knn"]
 
@@ -18,5 +19,5 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     return point_search.knn(xyz, centres, k)
 
 
-class KNN:
+class KNN(Function):
     apply = staticmethod(knn)

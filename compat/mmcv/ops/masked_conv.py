@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.masked_conv import masked_conv
+from compat.mmcv.ops._function import Function
 
-__all__ = ["MaskedConv2d", "masked_conv2d"]
+__all__ = ["MaskedConv2d", "MaskedConv2dFunction", "masked_conv2d"]
 
 
 def masked_conv2d(
@@ -45,3 +46,7 @@ class MaskedConv2d(nn.Conv2d):
             return super().forward(input)
         window = cast("Any", self.padding), self.stride, self.dilation
         return masked_conv(input, mask, self.weight, self.bias, *window, self.groups)
+
+
+class MaskedConv2dFunction(Function):
+    apply = staticmethod(masked_conv2d)

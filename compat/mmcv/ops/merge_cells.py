@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from compat._ops.checks import check_shape
 from compat._ops.feature_maps import resize_map
+from compat._ops.joining import join
 from compat._ops.layer_checks import check_choice, int_pair
 
 __all__ = ["BaseMergeCell", "ConcatCell", "GlobalPoolingCell", "SumCell"]
@@ -95,7 +96,7 @@ class ConcatCell(BaseMergeCell):
         super().__init__(2 * in_channels, out_channels, **kwargs)
 
     def _binary_op(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return torch.cat([x1, x2], 1)
+        return join([x1, x2], 1)
 
 
 class GlobalPoolingCell(BaseMergeCell):

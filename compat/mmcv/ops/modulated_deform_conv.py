@@ -8,10 +8,16 @@ from torch import Tensor, nn
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling.deform_conv import deform_conv, offset_and_mask
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import DeformableLayer, adopt_old_offset_keys, zero
 
-__all__ = ["ModulatedDeformConv2d", "ModulatedDeformConv2dPack", "modulated_deform_conv2d"]
+__all__ = [
+    "ModulatedDeformConv2d",
+    "ModulatedDeformConv2dFunction",
+    "ModulatedDeformConv2dPack",
+    "modulated_deform_conv2d",
+]
 
 
 def modulated_deform_conv2d(
@@ -93,3 +99,7 @@ class ModulatedDeformConv2dPack(ModulatedDeformConv2d):
     ) -> None:
         adopt_old_offset_keys(state_dict, prefix, local_metadata)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+
+class ModulatedDeformConv2dFunction(Function):
+    apply = staticmethod(modulated_deform_conv2d)

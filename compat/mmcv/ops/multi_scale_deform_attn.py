@@ -14,6 +14,7 @@ from compat._ops.deformable_attention import (
     sampling_locations,
 )
 from compat.mmcv.ops._base import BaseModule
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 
 __all__ = [
@@ -23,9 +24,7 @@ __all__ = [
 ]
 
 
-class MultiScaleDeformableAttnFunction:
-    """Call `apply`, as for mmcv's autograd function. The op brings its own gradients."""
-
+class MultiScaleDeformableAttnFunction(Function):
     @staticmethod
     def apply(
         value: Tensor,

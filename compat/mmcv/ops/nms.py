@@ -9,9 +9,21 @@ from torch import Tensor
 from compat._ops import nms as ops
 from compat._ops.box_layouts import check_boxes
 from compat._ops.checks import check_shape, check_tensor
+from compat._ops.joining import join
+from compat._ops.layer_checks import check_choice
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 
-__all__ = ["batched_nms", "nms", "nms_match", "nms_quadri", "nms_rotated", "soft_nms"]
+__all__ = [
+    "NMSop",
+    "SoftNMSop",
+    "batched_nms",
+    "nms",
+    "nms_match",
+    "nms_quadri",
+    "nms_rotated",
+    "soft_nms",
+]
 
 _Array = Any  # A tensor or a NumPy array; NumPy need not be installed.
 _Kept = tuple[Tensor, Tensor]  # Rows, and their scores.
@@ -26,11 +38,7 @@ def _as_tensor(name: str, value: _Array) -> Tensor:
 
 
 def _detections(boxes: Tensor, keep: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-    # Autocast's `cat` refuses the 16-bit dtype that is not its own.
-    dtype = torch.promote_types(boxes.dtype, scores.dtype)
-    dets = boxes.new_empty((len(keep), boxes.shape[1] + 1), dtype=dtype)
-    dets[:, :-1], dets[:, -1] = boxes[keep], scores
-    return dets, keep
+    return join([boxes[keep], scores[:, None]], 1), keep
 
 
 def _on_arrays(
@@ -138,7 +146,7 @@ def _label_by_label(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[
             kept.append(group[keep])
             new_scores.append(dets[:, -1])
         keep, by_row = torch.cat(kept).sort()
-        scores = torch.cat(new_scores)[by_row]
+        scores = join(new_scores)[by_row]
         order = ops.best_first(scores)
         return keep[order], scores[order]
 
@@ -188,3 +196,32 @@ def nms_match(dets: _Array, iou_threshold: float) -> list[_Array]:
     check_boxes("dets", tensor, 5)
     rows, sizes = ops.nms_match(tensor[:, :4], tensor[:, 4], iou_threshold)
     return [group if tensor is dets else group.numpy() for group in rows.split(sizes.tolist())]
+
+
+class NMSop(Function):
+    @staticmethod
+    def apply(
+        bboxes: Tensor,
+        scores: Tensor,
+        iou_threshold: float,
+        offset: int,
+        score_threshold: float,
+        max_num: int,
+    ) -> Tensor:
+        return _upright(bboxes, scores, None, iou_threshold, offset, score_threshold, max_num)[0]
+
+
+class SoftNMSop(Function):
+    @staticmethod
+    def apply(
+        boxes: Tensor,
+        scores: Tensor,
+        iou_threshold: float,
+        sigma: float,
+        min_score: float,
+        method: int,
+        offset: int,
+    ) -> tuple[Tensor, Tensor]:
+        check_choice("method", method, (0, 1, 2))
+        name = ("naive", "linear", "gaussian")[method]
+        return soft_nms(boxes, scores, iou_threshold, sigma, min_score, name, offset)

@@ -3,14 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import points as point_ops
 from compat._ops.sampling import rois as ops
+from compat._ops.sampling.inputs import check_maps
 from compat.mmcv.ops._sampling_layers import RoILayer
 
-__all__ = ["SimpleRoIAlign", "point_sample", "rel_roi_point_to_rel_img_point"]
+__all__ = [
+    "SimpleRoIAlign",
+    "abs_img_point_to_rel_img_point",
+    "bilinear_grid_sample",
+    "denormalize",
+    "generate_grid",
+    "get_shape_from_feature_map",
+    "normalize",
+    "point_sample",
+    "rel_roi_point_to_abs_img_point",
+    "rel_roi_point_to_rel_img_point",
+]
 
 
 def point_sample(
@@ -18,6 +31,32 @@ def point_sample(
 ) -> Tensor:
     """Sample at (x, y) in `[batch, count, 2]` or a grid. Other keywords go to `grid_sample`."""
     return point_ops.point_sample(input, points, align_corners, **kwargs)
+
+
+def bilinear_grid_sample(im: Tensor, grid: Tensor, align_corners: bool = False) -> Tensor:
+    """`grid_sample`, with zeros around the map."""
+    return point_ops.grid_sample(im, grid, align_corners)
+
+
+def normalize(grid: Tensor) -> Tensor:
+    """From [-1, 1] to [0, 1]."""
+    return point_ops.to_unit_range(grid)
+
+
+def denormalize(grid: Tensor) -> Tensor:
+    """From [0, 1] to [-1, 1]."""
+    return point_ops.to_signed_range(grid)
+
+
+def generate_grid(num_grid: int, size: tuple[int, int], device: torch.device | str) -> Tensor:
+    """The centres (x, y) of a grid of (height, width) cells, row by row, `num_grid` times over."""
+    return point_ops.cell_centres(size, device).expand(num_grid, -1, -1)
+
+
+def get_shape_from_feature_map(x: Tensor) -> Tensor:
+    """(width, height), as `[1, 1, 2]`."""
+    check_maps("x", x)
+    return torch.tensor([[[x.shape[3], x.shape[2]]]], dtype=torch.float32, device=x.device)
 
 
 def rel_roi_point_to_abs_img_point(rois: Tensor, rel_roi_points: Tensor) -> Tensor:

@@ -4,9 +4,10 @@ from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import RoILayer
 
-__all__ = ["PrRoIPool", "prroi_pool"]
+__all__ = ["PrRoIPool", "PrRoIPoolFunction", "prroi_pool"]
 
 
 def prroi_pool(
@@ -19,3 +20,7 @@ def prroi_pool(
 class PrRoIPool(RoILayer):
     def forward(self, features: Tensor, rois: Tensor) -> Tensor:
         return prroi_pool(features, rois, self.output_size, self.spatial_scale)
+
+
+class PrRoIPoolFunction(Function):
+    apply = staticmethod(prroi_pool)

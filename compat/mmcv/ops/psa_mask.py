@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from compat._ops import rearrange
 from compat._ops.layer_checks import IntOrPair, check_choice
+from compat.mmcv.ops._function import Function
 
-__all__ = ["PSAMask"]
+__all__ = ["PSAMask", "PSAMaskFunction", "psa_mask"]
 
 _TYPES = ("collect", "distribute")
 
@@ -33,3 +34,7 @@ class PSAMask(nn.Module):
 
     def extra_repr(self) -> str:
         return f"psa_type={self.psa_type}, mask_size={self.mask_size}"
+
+
+class PSAMaskFunction(Function):
+    apply = staticmethod(psa_mask)

@@ -4,9 +4,10 @@ from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import Described
 
-__all__ = ["RiRoIAlignRotated", "riroi_align_rotated"]
+__all__ = ["RiRoIAlignRotated", "RiRoIAlignRotatedFunction", "riroi_align_rotated"]
 
 
 def riroi_align_rotated(
@@ -50,3 +51,7 @@ class RiRoIAlignRotated(Described):
             self.num_orientations,
             self.clockwise,
         )
+
+
+class RiRoIAlignRotatedFunction(Function):
+    apply = staticmethod(riroi_align_rotated)

@@ -4,10 +4,11 @@ from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import RoILayer
 
-__all__ = ["RoIAlign", "roi_align"]
+__all__ = ["RoIAlign", "RoIAlignFunction", "roi_align"]
 
 
 def roi_align(
@@ -55,3 +56,7 @@ class RoIAlign(RoILayer):
             mode,
             self.aligned,
         )
+
+
+class RoIAlignFunction(Function):
+    apply = staticmethod(roi_align)

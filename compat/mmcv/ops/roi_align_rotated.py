@@ -4,10 +4,11 @@ from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import RoILayer
 
-__all__ = ["RoIAlignRotated", "roi_align_rotated"]
+__all__ = ["RoIAlignRotated", "RoIAlignRotatedFunction", "roi_align_rotated"]
 
 
 def roi_align_rotated(
@@ -50,3 +51,7 @@ class RoIAlignRotated(RoILayer):
             self.aligned,
             self.clockwise,
         )
+
+
+class RoIAlignRotatedFunction(Function):
+    apply = staticmethod(roi_align_rotated)

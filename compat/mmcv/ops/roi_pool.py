@@ -4,9 +4,10 @@ from torch import Tensor
 
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling import rois as ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import RoILayer
 
-__all__ = ["RoIPool", "roi_pool"]
+__all__ = ["RoIPool", "RoIPoolFunction", "roi_pool"]
 
 
 def roi_pool(
@@ -19,3 +20,7 @@ def roi_pool(
 class RoIPool(RoILayer):
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+
+class RoIPoolFunction(Function):
+    apply = staticmethod(roi_pool)

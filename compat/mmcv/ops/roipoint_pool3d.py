@@ -3,11 +3,12 @@
 from torch import Tensor, nn
 
 from compat._ops.point_roi_pool import roipoint_pool3d
+from compat.mmcv.ops._function import Function
 
 __all__ = ["RoIPointPool3d", "RoIPointPool3dFunction"]
 
 
-class RoIPointPool3dFunction:
+class RoIPointPool3dFunction(Function):
     @staticmethod
     def apply(
         points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512

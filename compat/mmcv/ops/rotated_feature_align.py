@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from compat._ops.sampling import box_features
+from compat.mmcv.ops._function import Function
 
-__all__ = ["rotated_feature_align"]
+__all__ = ["RotatedFeatureAlignFunction", "rotated_feature_align"]
 
 
 def rotated_feature_align(
@@ -12,3 +13,7 @@ def rotated_feature_align(
 ) -> Tensor:
     """`best_rbboxes` is `[batch, height, width, 5]`, and `points` is 1 or 5."""
     return box_features.rotated_feature_align(features, best_rbboxes, spatial_scale, points)
+
+
+class RotatedFeatureAlignFunction(Function):
+    apply = staticmethod(rotated_feature_align)

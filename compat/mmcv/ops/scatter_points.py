@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from compat._ops import dynamic_voxels
+from compat.mmcv.ops._function import Function
 
 __all__ = ["DynamicScatter", "dynamic_scatter"]
 
@@ -36,3 +37,7 @@ class DynamicScatter(nn.Module):
             f"voxel_size={self.voxel_size}, point_cloud_range={self.point_cloud_range}, "
             f"average_points={self.average_points}"
         )
+
+
+class _DynamicScatter(Function):
+    apply = staticmethod(dynamic_scatter)

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat.mmcv.ops import sparse_ops
+from compat.mmcv.ops._function import Function
 from compat.mmcv.ops.sparse_ops import indice_maxpool
 
 __all__ = [
@@ -50,17 +51,17 @@ def indice_subm_conv(
     return sparse_ops.indice_conv(features, filters, *tables, subm=True)
 
 
-class SparseConvFunction:
+class SparseConvFunction(Function):
     apply = staticmethod(indice_conv)
 
 
-class SparseInverseConvFunction:
+class SparseInverseConvFunction(Function):
     apply = staticmethod(indice_inverse_conv)
 
 
-class SubMConvFunction:
+class SubMConvFunction(Function):
     apply = staticmethod(indice_subm_conv)
 
 
-class SparseMaxPoolFunction:
+class SparseMaxPoolFunction(Function):
     apply = staticmethod(indice_maxpool)

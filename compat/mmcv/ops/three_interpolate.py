@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat._ops import point_gather
+from compat.mmcv.ops._function import Function
 
 __all__ = ["ThreeInterpolate", "three_interpolate"]
 
@@ -11,5 +12,5 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
     return point_gather.three_interpolate(features, indices, weight)
 
 
-class ThreeInterpolate:
+class ThreeInterpolate(Function):
     apply = staticmethod(three_interpolate)

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat._ops import point_search
+from compat.mmcv.ops._function import Function
 
 __all__ = ["ThreeNN", "three_nn"]
 
@@ -12,5 +13,5 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     return point_search.three_nn(target, source)
 
 
-class ThreeNN:
+class ThreeNN(Function):
     apply = staticmethod(three_nn)

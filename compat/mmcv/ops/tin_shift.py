@@ -3,8 +3,9 @@
 from torch import Tensor, nn
 
 from compat._ops import rearrange
+from compat.mmcv.ops._function import Function
 
-__all__ = ["TINShift", "tin_shift"]
+__all__ = ["TINShift", "TINShiftFunction", "tin_shift"]
 
 
 def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
@@ -15,3 +16,7 @@ def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
 class TINShift(nn.Module):
     def forward(self, input: Tensor, shift: Tensor) -> Tensor:
         return tin_shift(input, shift)
+
+
+class TINShiftFunction(Function):
+    apply = staticmethod(tin_shift)

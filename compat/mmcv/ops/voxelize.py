@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from compat._ops.dynamic_voxels import voxel_cells
 from compat._ops.voxelize import make_voxel_grid, voxelize
+from compat.mmcv.ops._function import Function
 
 __all__ = ["Voxelization", "voxelization"]
 
@@ -60,3 +61,7 @@ class Voxelization(nn.Module):
             f"max_num_points={self.max_num_points}, max_voxels={self.max_voxels}, "
             f"deterministic={self.deterministic}"
         )
+
+
+class _Voxelization(Function):
+    apply = staticmethod(voxelization)
