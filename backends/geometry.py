@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -50,10 +49,19 @@ class Geometry:
     find_out_indices: Callable[["Geometry"], Tensor] | None = field(default=None, repr=False)
     _tables: dict[str, Any] = field(init=False, default_factory=dict, repr=False)
 
-    @cached_property
+    @property
     def out_indices(self) -> Tensor:
         """Found on first use. A kernel that comes upon them in its own work assigns them."""
-        return self.in_indices if self.find_out_indices is None else self.find_out_indices(self)
+        # `cached_property` would hold one lock for all geometries, which a check's thread needs.
+        if "out_indices" not in vars(self):
+            find = self.find_out_indices
+            self.out_indices = self.in_indices if find is None else find(self)
+        sites: Tensor = vars(self)["out_indices"]
+        return sites
+
+    @out_indices.setter
+    def out_indices(self, sites: Tensor) -> None:
+        vars(self)["out_indices"] = sites
 
     def to(self, device: torch.device | str) -> "Geometry":
         """A copy on that device, without tables."""

@@ -8,15 +8,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compat.dispatch import BackendError, FallbackWarning, device, strict, trace, use_backend
+    from compat.dispatch import (
+        BackendError,
+        FallbackWarning,
+        device,
+        replay,
+        shadow,
+        strict,
+        trace,
+        use_backend,
+    )
     from compat.migration import install
     from compat.spconv.pytorch import *  # noqa: F403
 
 __version__ = "0.1.0"
-__all__ = ["BackendError", "FallbackWarning", "device", "install", "strict", "trace", "use_backend"]
+__all__ = [
+    "BackendError",
+    "FallbackWarning",
+    "device",
+    "install",
+    "replay",
+    "shadow",
+    "strict",
+    "trace",
+    "use_backend",
+]
 
 _SUBPACKAGES = (
     "backends",
+    "cumm",
     "dispatch",
     "mindspeed",
     "mmcv",
@@ -24,6 +44,7 @@ _SUBPACKAGES = (
     "ops",
     "rotary",
     "spconv",
+    "testing",
     "transformer_engine",
 )
 _SPCONV_SUBMODULES = (

@@ -14,12 +14,15 @@ from compat._ops.sparse import per_axis
 from compat.dispatch import Draw, Op, Samples
 
 
-def _aware_sample(points: int, limit: int, mode: str, draw: Draw) -> tuple[Any, ...]:
-    cloud, boxes = sample_scene(1, points, 5, draw)
+def _aware_sample(
+    points: int, limit: int, mode: str, draw: Draw, wild: bool = True
+) -> tuple[Any, ...]:
+    cloud, boxes = sample_scene(1, points, 5, draw, wild)
     return boxes[0], cloud[0], draw.normal(3, points).t(), (2, 3, 2), limit, mode
 
 
 _AWARE_SAMPLES: Samples = {
+    "finite": partial(_aware_sample, 60, 128, "max", wild=False),
     "max": partial(_aware_sample, 120, 128, "max"),
     "capped_mean": partial(_aware_sample, 120, 3, "mean"),
     "empty": partial(_aware_sample, 0, 128, "max"),
@@ -51,15 +54,20 @@ def roiaware_pool3d(
     return _aware.dispatch(rois.detach(), pts.detach(), pts_feature, size, limit, mode)
 
 
-def _point_sample(points: int, boxes: int, draw: Draw) -> tuple[Any, ...]:
-    cloud, values = sample_scene(2, points, boxes, draw)
+def _point_sample(points: int, boxes: int, draw: Draw, wild: bool = True) -> tuple[Any, ...]:
+    cloud, values = sample_scene(2, points, boxes, draw, wild)
     return cloud.requires_grad_(), draw.normal(2, points, 4), values, 6
 
 
+_POINT_SAMPLES: Samples = {
+    "finite": partial(_point_sample, 30, 3, wild=False),
+    "scene": partial(_point_sample, 50, 5),
+    "empty": partial(_point_sample, 0, 2),
+}
 _point = Op[tuple[Tensor, Tensor]]("roipoint_pool3d")
 
 
-@_point.define({"scene": partial(_point_sample, 50, 5), "empty": partial(_point_sample, 0, 2)})
+@_point.define(_POINT_SAMPLES)
 def roipoint_pool3d(
     points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int
 ) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,11 @@
 import os
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
 import compat
 from compat.cli import _workloads
+from compat.migration._libraries import REPLACED, checked
 
 MIN_COLUMNS, MAX_COLUMNS = 3, 16
 
@@ -72,6 +73,28 @@ def parser() -> ArgumentParser:
         help="timed runs of each contestant (default: %(default)s)",
     )
 
+    scan = command("scan", "List what in a codebase blocks a move to Ascend, by file and line.")
+    scan.add_argument("--check", action="store_true", help="exit with 1 if there is a blocker")
+
+    migrate = command("migrate", "Rewrite a codebase's imports to compat's. It shows a diff.")
+    migrate.add_argument("--write", action="store_true", help="change the files")
+
+    run = command("run", "Run an unmodified program on compat.")
+    _add_run_options(run)
+
+    replay = command("replay", "Run a call that shadow saved again, beside the reference.")
+    replay.add_argument("file", type=_path, metavar="FILE")
+
+    for project_reader in (scan, migrate):
+        project_reader.add_argument("path", type=_path, metavar="PATH", help="a folder or a file")
+    for mover in (migrate, run):
+        mover.add_argument(
+            "--only",
+            type=_libraries,
+            action="extend",
+            metavar="LIBRARY,...",
+            help=f"move just these of {', '.join(REPLACED)}; or none",
+        )
     for reader in (demo, bench):
         reader.add_argument(
             "--columns",
@@ -79,9 +102,48 @@ def parser() -> ArgumentParser:
             metavar="N",
             help="read the scan as raw float32 with N values a point, x, y and z first",
         )
-    for reporter in (info, verify, bench):
+    for reporter in (info, verify, bench, scan):
         reporter.add_argument("--json", action="store_true", help="print JSON instead of tables")
     return root
+
+
+def _add_run_options(run: ArgumentParser) -> None:
+    run.add_argument(
+        "--device",
+        choices=["cpu", "npu", "cuda"],
+        help="send the devices that the program names to this one",
+    )
+    run.add_argument(
+        "--unbuilt",
+        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        action="extend",
+        default=[],
+        metavar="MODULE,...",
+        help="compiled extensions that are not built: they import, and raise when called",
+    )
+    run.add_argument("--trace", action="store_true", help="at exit, print which kernels ran")
+    run.add_argument(
+        "--shadow",
+        action="store_true",
+        help="at exit, print the calls that differ from the reference",
+    )
+    run.add_argument(
+        "--save-to", type=_path, metavar="FOLDER", help="shadow, and save those calls for `replay`"
+    )
+    run.add_argument("-m", dest="module", action="store_true", help="the program is a module")
+    run.add_argument(
+        "program",
+        nargs=REMAINDER,
+        metavar="SCRIPT ...",
+        help="a script, a module or a command such as torchrun, and its arguments",
+    )
+
+
+def _libraries(text: str) -> list[str]:
+    try:
+        return [] if text == "none" else checked([name.strip() for name in text.split(",")])
+    except ValueError as error:
+        raise ArgumentTypeError(error) from error
 
 
 def _path(text: str) -> Path:

@@ -8,7 +8,7 @@ from statistics import median
 import torch
 
 import compat
-from compat.cli import _measure, _output, _workloads
+from compat.cli import _machine, _measure, _output, _workloads
 from compat.cli._cases import Contest, Options, Overhead, Run
 from compat.cli._errors import CommandError, summarise
 from compat.cli._lidar.voxels import load_scan
@@ -60,9 +60,9 @@ def run(arguments: Namespace) -> None:
         raise CommandError(error) from error
     if arguments.json:
         workloads = {name: asdict(report) for name, report in reports.items()}
-        _output.print_json({"machine": _output.machine(), "workloads": workloads})
+        _output.print_json({"machine": _machine.machine(), "workloads": workloads})
         return
-    _output.say_machine()
+    _machine.say_machine()
     for report in reports.values():
         _print(report)
     _output.say(f"Times are medians of interleaved runs ({arguments.repeats} each).")

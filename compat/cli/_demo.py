@@ -6,7 +6,7 @@ from torch import Tensor
 
 import compat
 from compat.backends import Backend
-from compat.cli import _measure, _output, _workloads
+from compat.cli import _machine, _measure, _output, _workloads
 from compat.cli._cases import Demonstration, Options
 from compat.cli._lidar import plot
 from compat.cli._lidar.voxels import load_scan
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> None:
     # The demo names each backend itself, whatever the environment asks for.
     with compat.use_backend(None), compat.strict(False), torch.no_grad():
         options = Options(load_scan(arguments.scan, arguments.columns), plot=arguments.plot)
-        _output.say_machine()
+        _machine.say_machine()
         for workload in dict.fromkeys(arguments.only or _workloads.names()):
             for item in _workloads.items(workload, "demo", options):
                 if isinstance(item, str):

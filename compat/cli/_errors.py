@@ -18,6 +18,13 @@ def printable(path: Path) -> str:
     return str(path) if str(path).isprintable() else repr(str(path))
 
 
+def as_text(line: str, keep: str = "\t") -> str:
+    """A line of the user's, with an escape for each character that a terminal would act on."""
+    if line.isprintable():
+        return line
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in line)
+
+
 def summarise(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}"

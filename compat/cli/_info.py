@@ -1,7 +1,7 @@
 from argparse import Namespace
 
 from compat._ops import all_ops
-from compat.cli import _output
+from compat.cli import _machine, _output
 from compat.dispatch import backends
 
 
@@ -11,11 +11,11 @@ def run(arguments: Namespace) -> None:
         for op in all_ops()
     }
     if arguments.json:
-        states = _output.backend_states()
-        report = {"backends": states, "libraries": _output.libraries(), "ops": ops}
-        _output.print_json({"machine": _output.machine(), **report})
+        states = _machine.backend_states()
+        report = {"backends": states, "libraries": _machine.libraries(), "ops": ops}
+        _output.print_json({"machine": _machine.machine(), **report})
         return
-    _output.say_machine()
+    _machine.say_machine()
     _output.table(
         ["backend", "devices", "available"],
         [],
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
             for name, backend in backends().items()
         ],
     )
-    libraries = _output.libraries().items()
+    libraries = _machine.libraries().items()
     if libraries:
         rows = [(name, state["reason"] or state["version"] or "yes") for name, state in libraries]
         _output.table(["library", "version, or why it is not used"], [], rows)

@@ -1,20 +1,14 @@
 """Results go to stdout and progress to stderr. Nothing printed is read as markup."""
 
 import json
-import platform
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import torch
 from rich import box
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import track
 from rich.table import Column, Table
-
-import compat
-from compat.backends._devices import device_name
-from compat.dispatch import backends
 
 _Step = TypeVar("_Step")
 
@@ -60,37 +54,3 @@ def progress(steps: Sequence[_Step], title: str) -> Iterable[_Step]:
 
 def duration(seconds: float) -> str:
     return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
-
-
-def backend_states() -> dict[str, dict[str, Any]]:
-    return {
-        name: {"available": backend.available, "reason": backend.reason}
-        for name, backend in backends().items()
-    }
-
-
-def libraries() -> dict[str, dict[str, str | None]]:
-    """What the available backends call."""
-    return {
-        library.name: {"version": library.version, "reason": library.reason}
-        for backend in backends().values()
-        if backend.available
-        for library in backend.libraries
-    }
-
-
-def machine() -> dict[str, str]:
-    device = compat.device()
-    chip = {} if device.type == "cpu" else {"chip": device_name(device)}
-    return {
-        "compat": compat.__version__,
-        "torch": str(torch.__version__),
-        "python": platform.python_version(),
-        "device": str(device),
-        **chip,
-        "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
-    }
-
-
-def say_machine() -> None:
-    say(", ".join(f"{part} {value}" for part, value in machine().items()))

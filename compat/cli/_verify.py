@@ -12,7 +12,7 @@ import torch
 import compat
 from compat._ops import all_ops
 from compat._parity import Case, all_cases, mismatches
-from compat.cli import _output
+from compat.cli import _machine, _output
 from compat.cli._errors import CommandError, summarise
 from compat.dispatch import backends
 from compat.dispatch._policy import self_checking
@@ -41,14 +41,14 @@ def run(arguments: Namespace) -> int:
     ):
         warnings.simplefilter("ignore", compat.FallbackWarning)
         results = [_try(case) for case in _output.progress(_cases(arguments), "Verifying")]
-        machine, libraries = _output.machine(), _output.libraries()
+        machine, libraries = _machine.machine(), _machine.libraries()
     faults = [result for result in results if result.status in ("mismatch", "error")]
     if arguments.json:
         counts = Counter(result.status for result in results)
         _output.print_json(
             {
                 "machine": machine,
-                "backends": _output.backend_states(),
+                "backends": _machine.backend_states(),
                 "libraries": libraries,
                 "ok": not faults,
                 "counts": {status: counts[status] for status in _STATES},
@@ -94,7 +94,7 @@ def _try(case: Case) -> _Result:
 
 
 def _print(results: list[_Result], faults: list[_Result]) -> None:
-    _output.say_machine()
+    _machine.say_machine()
     counts: dict[tuple[str, ...], Counter[str]] = {}
     for result in results:
         counts.setdefault((result.op, result.backend, result.device), Counter())[result.status] += 1

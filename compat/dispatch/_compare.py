@@ -1,5 +1,6 @@
 """Compares what a kernel gives with what the reference gives."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,13 +20,25 @@ class Tolerance(NamedTuple):
 
     epsilons: float
     for_vendor: bool
+    share: float | None = None  # Of the largest value, in place of both.
+    rounded_twice: bool = False  # The expected values were rounded to the same dtype.
 
     def relative_and_floor(self, dtype: torch.dtype, largest: float) -> tuple[float, float]:
         rounding = torch.finfo(dtype)
         share = self.epsilons * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
         if self.for_vendor and dtype != torch.float64:
             share = _SHORT_FRACTION + 1.5 * rounding.eps
-        return rounding.eps / 2, share * largest + rounding.smallest_normal * rounding.eps
+        if self.share is not None:
+            share = self.share
+        relative = rounding.eps if self.rounded_twice else rounding.eps / 2
+        return relative, share * largest + rounding.smallest_normal * rounding.eps
+
+
+class Difference(NamedTuple):
+    """`max_error` is infinite where the two cannot be subtracted."""
+
+    max_error: float
+    detail: str
 
 
 def copied_to(device: torch.device | str, args: Sequence[Any]) -> tuple[Any, ...]:
@@ -39,12 +52,14 @@ def copied_to(device: torch.device | str, args: Sequence[Any]) -> tuple[Any, ...
     return tuple(map(copy, args))
 
 
-def outputs_and_gradients(function: Callable[..., Any], args: Sequence[Any]) -> dict[str, Tensor]:
+def outputs_and_gradients(
+    function: Callable[..., Any], args: Sequence[Any], allow_unused: bool = False
+) -> dict[str, Tensor]:
     """By name. The gradients that come in are the same on every call."""
     with torch.enable_grad():
         result = function(*args)
-    outputs = tensors_among(result if isinstance(result, tuple) else (result,))
-    results = {f"output {place}": output.detach() for place, output in outputs.items()}
+    outputs = named_outputs(result)
+    results = {name: output.detach() for name, output in outputs.items()}
     inputs = {place: arg for place, arg in tensors_among(args).items() if arg.requires_grad}
     carriers = [output for output in outputs.values() if output.requires_grad]
     if inputs and carriers:
@@ -58,7 +73,9 @@ def outputs_and_gradients(function: Callable[..., Any], args: Sequence[Any]) -> 
             draw.mul(8).round().div(8).to(out.dtype).to(out.device)
             for draw, out in zip(draws, carriers, strict=True)
         ]
-        grads = torch.autograd.grad(carriers, list(inputs.values()), incoming)
+        grads = torch.autograd.grad(
+            carriers, [*inputs.values()], incoming, materialize_grads=allow_unused
+        )
         results |= {f"gradient {place}": grad for place, grad in zip(inputs, grads, strict=True)}
     return results
 
@@ -67,9 +84,13 @@ def results_of_two_calls(function: Callable[..., Any], args: Sequence[Any]) -> d
     """Inference and then training, which take other paths. The second reuses the first's tables."""
     with torch.no_grad():
         result = function(*args)
-    outputs = tensors_among(result if isinstance(result, tuple) else (result,))
-    first = {f"output {place} in inference": output for place, output in outputs.items()}
+    first = {f"{name} in inference": output for name, output in named_outputs(result).items()}
     return first | outputs_and_gradients(function, args)
+
+
+def named_outputs(result: Any) -> dict[str, Tensor]:
+    outputs = tensors_among(result if isinstance(result, tuple) else (result,))
+    return {f"output {place}": output for place, output in outputs.items()}
 
 
 def tensors_among(values: Sequence[Any]) -> dict[int, Tensor]:
@@ -79,28 +100,47 @@ def tensors_among(values: Sequence[Any]) -> dict[int, Tensor]:
 def differences(
     actual: dict[str, Tensor], expected: dict[str, Tensor], tolerance: Tolerance
 ) -> Iterator[str]:
+    return (found.detail for found in measured_differences(actual, expected, tolerance))
+
+
+def measured_differences(
+    actual: dict[str, Tensor], expected: dict[str, Tensor], tolerance: Tolerance
+) -> Iterator[Difference]:
     if actual.keys() != expected.keys():
-        yield f"it gives {list(actual)}, and the reference {list(expected)}"
+        yield Difference(math.inf, f"it gives {list(actual)}, and the reference {list(expected)}")
         return
     for name, value in actual.items():
-        if fault := _difference(value.cpu(), expected[name], tolerance):
-            yield f"{name}: {fault}"
+        if found := _difference(value.cpu(), expected[name], tolerance):
+            yield Difference(found.max_error, f"{name}: {found.detail}")
 
 
-def _difference(actual: Tensor, expected: Tensor, tolerance: Tolerance) -> str | None:
+def _difference(actual: Tensor, expected: Tensor, tolerance: Tolerance) -> Difference | None:
     if actual.shape != expected.shape:
-        return f"its shape is {list(actual.shape)}, not {list(expected.shape)}"
+        shapes = f"its shape is {list(actual.shape)}, not {list(expected.shape)}"
+        return Difference(math.inf, shapes)
     if not (expected.is_floating_point() and actual.is_floating_point()):
         if actual.dtype != expected.dtype:
-            return f"its dtype is {actual.dtype}, not {expected.dtype}"
-        return None if torch.equal(actual, expected) else "its values differ"
+            return Difference(math.inf, f"its dtype is {actual.dtype}, not {expected.dtype}")
+        if torch.equal(actual, expected):
+            return None
+        error = float((actual.double() - expected.double()).abs().max())
+        return Difference(error, f"{int((actual != expected).sum())} of its integers differ")
     if expected.numel() == 0:
         return None
     expected = expected.double()
     largest = float(expected.nan_to_num(0, 0, 0).abs().max())
     bounds = tolerance.relative_and_floor(actual.dtype, largest)
-    close = torch.isclose(actual.double(), expected, *bounds, equal_nan=True)
-    if close.all():
+    wrong = ~torch.isclose(actual.double(), expected, *bounds, equal_nan=True)
+    if not wrong.any():
         return None
-    error = float((actual.double() - expected)[~close].abs().max())
-    return f"{int((~close).sum())} values are off, by up to {error:.3g} at a scale of {largest:.3g}"
+    error = float((actual.double() - expected)[wrong].abs().nan_to_num(math.inf, math.inf).max())
+    detail = f"{int(wrong.sum())} values are off, by up to {error:.3g} at a scale of {largest:.3g}"
+    return Difference(error, detail)
+
+
+def new_sites(args: Sequence[Any]) -> dict[str, Tensor]:
+    """A sparse kernel may have put the output's sites into its geometry."""
+    for arg in args:
+        if isinstance(arg, Geometry) and arg.find_out_indices:
+            return {"the output's sites": arg.out_indices}
+    return {}

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -10,10 +10,16 @@ from torch.autograd import profiler
 
 from compat.backends import Backend, Kernel
 from compat.backends._library import outside_the_graph
-from compat.dispatch import _self_check
+from compat.dispatch import _aside, _self_check, _shadow
 from compat.dispatch._autocast import autocast_is_on
 from compat.dispatch._errors import BackendError, FallbackWarning
-from compat.dispatch._policy import forced_backend, require_available, self_checking, strict_mode
+from compat.dispatch._policy import (
+    forced_backend,
+    may_decline,
+    require_available,
+    self_checking,
+    strict_mode,
+)
 from compat.dispatch._registry import REFERENCE, backends
 from compat.dispatch._samples import Samples
 from compat.dispatch._trace import describe, record, tracing
@@ -79,11 +85,13 @@ class Op(Generic[_Result]):
 
     def dispatch(self, *args: Any) -> _Result:
         """Run the best kernel for `args`, with autocast off. The first one gives the device."""
-        if _self_check.running.value and _self_check.owns_this_thread():
-            result: _Result = _self_check.intercept(self.name, args)
+        if _aside.running.value and _aside.owns_this_thread():
+            result: _Result = _aside.intercept(self.name, args)
             return result
         device_type = args[0].device.type
         backend, declined = self.select(*args)
+        if backend is None and may_decline.value:
+            backend = REFERENCE
         if backend is None:
             reasons = describe(declined)
             raise BackendError(f"{self.name} cannot run on the chosen backend. {reasons}")
@@ -98,6 +106,8 @@ class Op(Generic[_Result]):
 
     def _run(self, backend: str, device_type: str, args: tuple[Any, ...]) -> _Result:
         run: Callable[..., _Result] = self._kernels[backend].run
+        if _shadow.shadowing.value:
+            run = partial(_shadow.run_beside_reference, self.name, backend)
         if autocast_is_on(device_type):
             with torch.autocast(device_type, enabled=False):
                 return run(*args)

@@ -41,6 +41,7 @@ def _switch(variable: str, default: bool = False) -> bool:
 
 
 forced_backend = Setting(os.environ.get("COMPAT_BACKEND", "").strip() or None)
+may_decline = Setting(False)  # A call that the forced backend declines goes to the reference.
 strict_mode = Setting(_switch("COMPAT_STRICT"))
 self_checking = Setting(_switch("COMPAT_SELF_CHECK", default=True))
 

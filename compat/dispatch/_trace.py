@@ -1,8 +1,7 @@
 """Records which kernel ran each call."""
 
-import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from compat.dispatch._policy import Setting
+from compat.dispatch._table import as_table
 
 
 @dataclass(frozen=True)
@@ -28,39 +28,53 @@ class Trace:
     calls: list[Call] = field(default_factory=list)
 
     def __str__(self) -> str:
-        from rich.console import Console
-        from rich.table import Column, Table
+        tally = Tally()
+        for call in self.calls:
+            tally.add(call)
+        return str(tally)
 
-        table = Table("op", "backend", Column("calls", justify="right"), "declined", box=None)
-        counts = Counter((call.op, call.backend, describe(call.declined)) for call in self.calls)
-        for (op, backend, declined), count in counts.items():
-            table.add_row(op, backend, str(count), declined)
-        text = io.StringIO()
-        Console(
-            file=text,
-            width=10_000,
-            markup=False,
-            emoji=False,
-            color_system=None,
-            force_jupyter=False,
-        ).print(table)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+@dataclass(eq=False)
+class Tally:
+    """A trace that keeps only counts, so that it stays small through a whole run."""
+
+    counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+
+    def add(self, call: Call) -> None:
+        self.counts[call.op, call.backend, describe(call.declined)] += 1
+
+    def __str__(self) -> str:
+        rows = [(op, backend, str(n), why) for (op, backend, why), n in self.counts.items()]
+        return as_table(["op", "backend", "calls", "declined"], rows, figure="calls")
 
 
 tracing = Setting(False)
-_open_traces: list[Trace] = []
+_listeners: list[Callable[[Call], None]] = []
 
 
 @contextmanager
 def trace() -> Iterator[Trace]:
     """Record every dispatched call in the process, on any thread."""
     recording = Trace()
-    _open_traces.append(recording)
+    with _listening(lambda call: recording.calls.append(call)):
+        yield recording
+
+
+@contextmanager
+def tally() -> Iterator[Tally]:
+    counting = Tally()
+    with _listening(counting.add):
+        yield counting
+
+
+@contextmanager
+def _listening(listener: Callable[[Call], None]) -> Iterator[None]:
+    _listeners.append(listener)
     try:
         with tracing.override(True):
-            yield recording
+            yield
     finally:
-        _open_traces.remove(recording)
+        _listeners.remove(listener)
 
 
 def describe(declined: dict[str, str]) -> str:
@@ -76,8 +90,8 @@ def record(op: str, backend: str, declined: dict[str, str]) -> None:
 
 
 def _append(call: Call) -> None:
-    for recording in tuple(_open_traces):
-        recording.calls.append(call)
+    for listener in tuple(_listeners):
+        listener(call)
 
 
 def _record_from_graph(anchor: Tensor, fields: str) -> None:

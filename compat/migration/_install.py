@@ -1,25 +1,16 @@
-"""Makes the original libraries' import paths give our facades."""
+"""Makes the original libraries' import paths give our facades. It imports none of them itself."""
 
 import sys
 from collections.abc import Iterable
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 
 from compat import _aliases
-from compat._ops.deformable_attention import announce_deformable_attention
-from compat._ops.sparse import announce_sparse_conv
+from compat.migration._after_import import after_import
+from compat.migration._libraries import OFFERED_WHOLE, REPLACED, checked
 
-_ROTARY = "mindspeed.ops.npu_rotary_position_embedding"
-# For each library: the names to replace, and what stands for it where it is not installed.
-_LIBRARIES = {
-    "spconv": (["spconv"], "compat.spconv"),
-    "mmcv": (["mmcv.ops", "mmcv._ext"], "compat._absent"),
-    "cumm": (["cumm"], "compat._cumm"),
-    "transformer_engine": (["transformer_engine"], "compat.transformer_engine"),
-    "mindspeed": ([_ROTARY], "compat.mindspeed"),
-    "mx_driving": (["mx_driving"], "compat.mx_driving"),
-}
-_OFFERED_WHOLE = ("spconv", "mmcv")
+_OUR_OPS = "compat.mmcv.ops"
 
 
 def install(libraries: Iterable[str] | str | None = None) -> None:
@@ -29,9 +20,14 @@ def install(libraries: Iterable[str] | str | None = None) -> None:
     part are supplied where they are missing. A library that is named is always replaced. Call this
     before importing any of them; calling it again does no harm.
     """
+    if needs_mx_driving(replace_libraries(libraries)):
+        announce_layers()
+
+
+def replace_libraries(libraries: Iterable[str] | str | None) -> list[str]:
     chosen = _choose(libraries)
     for library in chosen:
-        for name in _LIBRARIES[library][0]:
+        for name in REPLACED[library]:
             if sys.modules.get(name) is not None and not _is_ours(name):
                 raise RuntimeError(
                     f"the original {name} has already been imported; call compat.install() before "
@@ -39,21 +35,25 @@ def install(libraries: Iterable[str] | str | None = None) -> None:
                 )
     for library in chosen:
         _replace(library)
-    if "mmcv" in chosen and find_spec("mmengine") is not None:
-        import_module("compat.mmcv._registry").register()
-        import_module("compat.mmcv._checkpoints").allow_mmengines_types()
-    if {"spconv", "mmcv", "mx_driving"} & set(chosen):
-        announce_sparse_conv()
-        announce_deformable_attention()
+    if "mmcv" in chosen:
+        _join_registries()
+    return chosen
+
+
+def needs_mx_driving(libraries: list[str]) -> bool:
+    return bool({"spconv", "mmcv", "mx_driving"} & {*libraries}) and _is_installed("torch_npu")
+
+
+def announce_layers() -> None:
+    """mx_driving patches torch as it loads, which must not happen in the middle of a model."""
+    import_module("compat._ops.sparse").announce_sparse_conv()
+    import_module("compat._ops.deformable_attention").announce_deformable_attention()
 
 
 def _choose(libraries: Iterable[str] | str | None) -> list[str]:
     if libraries is None:
-        return [name for name in _LIBRARIES if name in _OFFERED_WHOLE or not _is_installed(name)]
-    chosen = [libraries] if isinstance(libraries, str) else list(libraries)
-    for name in chosen:
-        if name not in _LIBRARIES:
-            raise ValueError(f"unknown library {name!r}; choose from {', '.join(_LIBRARIES)}")
+        return [name for name in REPLACED if name in OFFERED_WHOLE or not _is_installed(name)]
+    chosen = checked(libraries)
     # spconv's users import cumm, which comes with the real spconv.
     return [*chosen, "cumm"] if "spconv" in chosen and not _is_installed("cumm") else chosen
 
@@ -67,10 +67,19 @@ def _is_ours(name: str) -> bool:
 
 
 def _replace(library: str) -> None:
-    names, whole = _LIBRARIES[library]
-    if library in names or not _is_installed(library):
+    if library in REPLACED[library] or not _is_installed(library):
         if sys.modules.get(library, True) is None:
             del sys.modules[library]
-        _aliases.replace(library, whole)
-    for name in names:
+        _aliases.replace(library, "compat._absent" if library == "mmcv" else f"compat.{library}")
+    for name in REPLACED[library]:
         _aliases.replace(name, f"compat.{name}")
+
+
+@cache
+def _join_registries() -> None:
+    """mmengine takes seconds to import, so this waits until the program imports it."""
+    after_import(_OUR_OPS, lambda: import_module("compat.mmcv._registry").register())
+    after_import("mmengine", partial(import_module, _OUR_OPS))
+    after_import(
+        "mmengine", lambda: import_module("compat.mmcv._checkpoints").allow_mmengines_types()
+    )

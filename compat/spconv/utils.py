@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from compat._cumm import tensorview
+from compat.cumm import tensorview
 from compat.spconv.pytorch.utils import PointToVoxel
 
 __all__ = ["Point2VoxelCPU1d", "Point2VoxelCPU2d", "Point2VoxelCPU3d", "Point2VoxelCPU4d"]

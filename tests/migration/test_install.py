@@ -117,7 +117,6 @@ sys.modules["mmengine"] = None
 import compat, torch
 compat.install()
 from mmcv.cnn.bricks.transformer import MultiScaleDeformableAttention as Attention
-from compat.mmcv._registry import register; register()
 from mmcv import ops
 from mmcv.cnn.bricks import registry
 from mmcv.runner.base_module import BaseModule

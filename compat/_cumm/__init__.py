@@ -1,1 +1,0 @@
-"""The part of cumm that spconv's users import."""

@@ -1,0 +1,20 @@
+from argparse import Namespace
+
+import compat
+from compat.cli import _output
+from compat.cli._errors import FileError, as_text
+
+
+def run(arguments: Namespace) -> int:
+    try:
+        mismatch = compat.replay(arguments.file)
+    except OSError as error:
+        raise FileError(arguments.file, str(error.strerror).lower()) from error
+    except (ValueError, compat.BackendError) as error:
+        raise FileError(arguments.file, str(error)) from error
+    if mismatch is None:
+        _output.say("The call agrees with the reference.")
+        return 0
+    place = f"{mismatch.op} on {mismatch.backend}, called at {mismatch.call_site}"
+    _output.say(as_text(f"{place}: {mismatch.detail}"))
+    return 1

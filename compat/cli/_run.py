@@ -1,0 +1,41 @@
+import os
+import shutil
+import sys
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+from compat.cli._errors import CommandError, FileError
+from compat.migration._clash import ADVICE, modules_named_compat
+from compat.migration._run._settings import Settings
+
+
+def run(arguments: Namespace) -> None:
+    """The program takes this process's place, so its signals and exit status are its own."""
+    command, home = _command(arguments)
+    for file in modules_named_compat(home):
+        raise FileError(file, ADVICE)
+    if arguments.device == "npu" and find_spec("torch_npu") is None:
+        raise CommandError("--device npu needs torch_npu, which is not installed")
+    save_to = arguments.save_to and str(arguments.save_to.absolute())
+    shadow = arguments.shadow or bool(save_to)
+    settings = Settings(
+        arguments.only, arguments.device, arguments.unbuilt, arguments.trace, shadow, save_to
+    )
+    os.execve(command[0], command, settings.environment())
+
+
+def _command(arguments: Namespace) -> tuple[list[str], Path]:
+    """What to start, and the folder that Python will put first on its path."""
+    words = arguments.program[arguments.program[:1] == ["--"] :]
+    if not words:
+        raise CommandError("name a script, or a module after -m")
+    if arguments.module:
+        return [sys.executable, "-m", *words], Path()
+    if os.path.exists(words[0]):
+        script = Path(words[0]).resolve()
+        return [sys.executable, "--", *words], script if script.is_dir() else script.parent
+    beside_python = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    if program := shutil.which(words[0], path=beside_python):
+        return [program, *words[1:]], Path()
+    raise FileError(Path(words[0]), "no such file")

@@ -1,0 +1,81 @@
+from argparse import Namespace
+from collections import Counter
+from dataclasses import asdict
+
+from compat.cli import _output
+from compat.cli._errors import as_text
+from compat.cli._project import counted, scanned
+from compat.migration._catalogue import catalogue
+from compat.migration._files import Project
+from compat.migration._scan import Finding
+
+# In the order of need: each kind's heading, and its noun in the summary.
+_KINDS = {
+    "name_clash": ("A module named compat", "name clashes"),
+    "unserved": ("Names that compat does not offer", "unserved uses"),
+    "extension": ("The project's own CUDA extensions", "own CUDA code"),
+    "cuda_package": ("Other CUDA-only packages", "CUDA-only imports"),
+    "skipped": ("Files that were not read", "unread files"),
+    "float64": ("float64, which an NPU turns into float32", "float64"),
+    "device": ("Hard-coded devices, which `compat run --device` redirects", "hard-coded devices"),
+    "dependency": ("Packages that need `compat run` or compat.install()", ""),
+    "served": ("Served by compat", ""),
+}
+
+
+def run(arguments: Namespace) -> int:
+    with catalogue() as look_up:
+        project, findings = scanned(arguments.path, look_up)
+    blockers = sum(each.blocker for each in findings)
+    if arguments.json:
+        passed_over = {project.name_of(path): why for path, why in project.passed_over.items()}
+        rows = [asdict(f) | {"backends": f.backends, "blocker": f.blocker} for f in findings]
+        totals = {"files": len(project.python), "blockers": blockers}
+        _output.print_json({**totals, "passed_over": passed_over, "findings": rows})
+    else:
+        lines = _summary(project, findings) + _details(project, findings)
+        print("\n".join(map(as_text, lines)))
+    return int(arguments.check and blockers > 0)
+
+
+def _summary(project: Project, findings: list[Finding]) -> list[str]:
+    served = [each for each in findings if each.kind == "served"]
+    names, rewritten = {each.name for each in served}, [each for each in served if each.migrate]
+    slow = {each.name for each in served if each.ops and "ascend" not in each.backends}
+    works = f"{counted(len(served), 'use')} of {counted(len(names), 'name')}"
+    works += f"; plain torch serves {len(slow)} of them on an NPU" * bool(slow)
+    files = counted(len({each.file for each in rewritten}), "file")
+    counts = Counter(each.kind for each in findings)
+    by_hand = [
+        f"{noun}: {counts[kind]:,}" for kind, (_, noun) in _KINDS.items() if noun and counts[kind]
+    ]
+    blockers = counted(sum(each.blocker for each in findings), "blocker")
+    return [
+        f"Read {counted(len(project.python), 'Python file')}, and found {blockers}.",
+        f"  Works now:         {works}",
+        f"  migrate rewrites:  {counted(len(rewritten), 'import')} in {files}",
+        f"  Needs a person:    {'; '.join(by_hand) or 'nothing'}",
+    ]
+
+
+def _details(project: Project, findings: list[Finding]) -> list[str]:
+    lines = []
+    for kind, (heading, _) in _KINDS.items():
+        if rows := [_row(project, each) for each in findings if each.kind == kind]:
+            lines += ["", heading, *rows]
+    if project.passed_over:
+        lines += ["", "Not entered"]
+        lines += [f"  {path}: {why}" for path, why in sorted(project.passed_over.items())]
+    return lines
+
+
+def _row(project: Project, finding: Finding) -> str:
+    place = f"  {project.root / finding.file}:{finding.line}:"
+    if finding.kind in ("skipped", "name_clash"):
+        return f"{place} {finding.detail}"
+    notes = [finding.detail, "(optional)" * (finding.optional and finding.kind != "served")]
+    if finding.ops:
+        notes.append(f"({', '.join(finding.backends)})")
+    if finding.kind in ("device", "float64"):
+        notes.append(f" | {finding.source}")
+    return " ".join(filter(None, [place, finding.name, *notes]))

@@ -1,0 +1,56 @@
+"""Runs a check on a thread of its own, which inherits no inference mode, autocast, hook or tracer.
+
+Ops that are called there run on the reference, unseen.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import torch
+
+from compat.dispatch._policy import Setting
+from compat.dispatch._registry import REFERENCE, backends
+
+_Result = TypeVar("_Result")
+
+running = Setting(False)
+_thread = threading.local()
+
+
+def owns_this_thread() -> bool:
+    return hasattr(_thread, "calls")
+
+
+def intercept(op: str, args: tuple[Any, ...]) -> Any:
+    _thread.calls.setdefault(op, args)
+    return backends()[REFERENCE].kernels[op].run(*args)
+
+
+def first_calls() -> dict[str, tuple[Any, ...]]:
+    """The arguments of each op's first call on this thread."""
+    calls: dict[str, tuple[Any, ...]] = _thread.calls
+    return calls
+
+
+def run(job: Callable[[], _Result], device: torch.device) -> _Result:
+    """An executor would refuse the job once the main thread has ended."""
+    outcome: Future[_Result] = Future()
+
+    def work() -> None:
+        _thread.calls = {}
+        try:
+            if device.index:
+                getattr(torch, device.type).set_device(device.index)
+            # The caller may be autograd's own thread for this device, and it is waiting for us.
+            with torch.autograd.set_multithreading_enabled(False):
+                outcome.set_result(job())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    with running.override(True):
+        thread = threading.Thread(target=work, name="compat check")
+        thread.start()
+        thread.join()
+    return outcome.result()

@@ -1,0 +1,223 @@
+"""Runs each call a second time on the reference, on the CPU, and records where the two differ."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends._library import hidden_from_dynamo
+from compat.backends.geometry import Geometry
+from compat.dispatch import _aside, _stored_call
+from compat.dispatch._compare import (
+    Difference,
+    Tolerance,
+    copied_to,
+    measured_differences,
+    named_outputs,
+    new_sites,
+    outputs_and_gradients,
+    tensors_among,
+)
+from compat.dispatch._errors import BackendError
+from compat.dispatch._policy import Setting, require_available
+from compat.dispatch._registry import REFERENCE, backends
+from compat.dispatch._stored_call import StoredCall
+from compat.dispatch._table import as_table
+
+# Real sums are longer than the parity samples', and here both sides round.
+_EPSILONS = 800
+_MOST_FILES = 20
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A call whose outputs or gradients are not the reference's. `file` holds its inputs."""
+
+    op: str
+    backend: str
+    max_error: float
+    call_site: str
+    detail: str
+    file: Path | None = None
+
+
+@dataclass(eq=False)
+class Shadow:
+    """What `compat.shadow()` found, in the order of the calls. Prints as a table."""
+
+    mismatches: list[Mismatch] = field(default_factory=list)
+    calls_checked: int = 0
+    calls_skipped: int = 0
+
+    def __str__(self) -> str:
+        summary = f"{len(self.mismatches):,} of {self.calls_checked:,} calls differ"
+        skipped = f", and {self.calls_skipped:,} could not be checked" * bool(self.calls_skipped)
+        alike: dict[tuple[str, str, str], list[Mismatch]] = {}
+        for each in self.mismatches:
+            alike.setdefault((each.op, each.backend, each.call_site), []).append(each)
+        rows = [
+            (*key, str(len(found)), found[0].detail, str(found[0].file or ""))
+            for key, found in alike.items()
+        ]
+        headings = ["op", "backend", "call site", "calls", "first difference", "saved as"]
+        table = f"\n{as_table(headings, rows, figure='calls')}" if rows else ""
+        return f"{summary} from the reference{skipped}.{table}"
+
+
+@dataclass(eq=False)
+class _Watch:
+    report: Shadow
+    folder: Path | None
+    tolerance: float | None
+    saved: set[tuple[str, str, str]] = field(default_factory=set)
+
+    def add(self, call: StoredCall, found: list[Difference]) -> None:
+        self.report.calls_checked += 1
+        if found:
+            key, file = (call.op, call.backend, call.call_site), None
+            if self.folder and key not in self.saved and len(self.saved) < _MOST_FILES:
+                self.saved.add(key)
+                file = _stored_call.save(call._replace(tolerance=self.tolerance), self.folder)
+            self.report.mismatches.append(_mismatch(call, found, file))
+
+
+shadowing = Setting(False)
+_watches: list[_Watch] = []
+
+
+@contextmanager
+def shadow(
+    *, save_to: str | os.PathLike[str] | None = None, tolerance: float | None = None
+) -> Iterator[Shadow]:
+    """Compare every call in the process, and its gradients, with the reference on the CPU.
+
+    The inputs of the first mismatch at each call site go into the folder `save_to`, for
+    `compat.replay`. `tolerance` is the error allowed, as a share of a result's largest value.
+    """
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise ValueError(f"tolerance must be at least 0 and under 1, not {tolerance!r}")
+    watch = _Watch(Shadow(), None if save_to is None else Path(save_to).absolute(), tolerance)
+    if watch.folder:
+        watch.folder.mkdir(parents=True, exist_ok=True)
+    _watches.append(watch)
+    try:
+        with shadowing.override(True):
+            yield watch.report
+    finally:
+        _watches.remove(watch)
+
+
+def replay(file: str | os.PathLike[str]) -> Mismatch | None:
+    """Run a call that `shadow` saved on its backend again, and return what still differs."""
+    call = _stored_call.load(file)
+    require_available(call.backend)
+    kernel = backends()[call.backend].kernels.get(call.op)
+    if kernel is None:
+        raise BackendError(f"backend {call.backend!r} has no kernel for {call.op}")
+    if kernel.needs and kernel.needs.reason:
+        raise BackendError(kernel.needs.reason)
+    call = call._replace(args=_unsolved(call.args))
+
+    def both() -> list[Difference]:
+        placed = copied_to(call.device, call.args)
+        if reasons := ", ".join(kernel.declines(*placed) if kernel.declines else ()):
+            raise BackendError(f"{call.backend} declines this call: {reasons}")
+        actual = outputs_and_gradients(kernel.run, placed) | new_sites(placed)
+        return _differences(call, actual, _on_reference(call))
+
+    found = _aside.run(both, torch.device(call.device))
+    return _mismatch(call, found, Path(file)) if found else None
+
+
+def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
+    run, device = backends()[backend].kernels[op].run, args[0].device
+    watches, result = tuple(_watches), run(*args)
+    if backend == REFERENCE and device.type == "cpu":
+        return result
+    if not _can_be_repeated(args):
+        for watch in watches:
+            watch.report.calls_skipped += 1
+        return result
+    # Copies are made here, since this thread's stream holds the work.
+    given = args if torch.is_grad_enabled() else [_detached(arg) for arg in args]
+    with torch.inference_mode(False):
+        copies = _unsolved(copied_to("cpu", given))
+    call = StoredCall(op, backend, str(device), _call_site(), None, copies)
+    results = named_outputs(result) | (new_sites(args) if op != "sparse_output_sites" else {})
+    actual = {name: value.detach().cpu() for name, value in results.items()}
+
+    def compare() -> None:
+        expected = _on_reference(call)
+        # The user's graph is not ours to run, so the gradients come from a call of our own.
+        needed = any(name.startswith("gradient") for name in expected)
+        again = outputs_and_gradients(run, copied_to(device, copies)) if needed else {}
+        expected = {name: expected[name] for name in expected if name in again | actual}
+        for watch in watches:
+            own = call._replace(tolerance=watch.tolerance)
+            watch.add(call, _differences(own, again | actual, expected))
+
+    _aside.run(compare, device)
+    return result
+
+
+run_beside_reference = hidden_from_dynamo(_run_beside_reference)
+
+
+def _can_be_repeated(args: tuple[Any, ...]) -> bool:
+    """A function among the arguments talks to other processes, which would not answer twice."""
+    real = all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors_among(args).values())
+    transformed = torch._C._are_functorch_transforms_active()
+    return real and not (transformed or args[0].is_meta or any(map(callable, args)))
+
+
+def _detached(arg: Any) -> Any:
+    return arg.detach() if isinstance(arg, Tensor) else arg
+
+
+def _unsolved(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Geometries without their output's sites, so that the reference finds its own."""
+
+    def find(geometry: Geometry) -> Tensor:
+        kernel = backends()[REFERENCE].kernels["sparse_output_sites"]
+        on_cpu = geometry.to("cpu")
+        sites: Tensor = kernel.run(on_cpu.in_indices, on_cpu)
+        return sites.to(geometry.in_indices.device)
+
+    return tuple(
+        replace(arg, find_out_indices=None if arg.kind == "submanifold" else find)
+        if isinstance(arg, Geometry)
+        else arg
+        for arg in args
+    )
+
+
+def _on_reference(call: StoredCall) -> dict[str, Tensor]:
+    args = copied_to("cpu", call.args)
+    return outputs_and_gradients(backends()[REFERENCE].kernels[call.op].run, args) | new_sites(args)
+
+
+def _differences(
+    call: StoredCall, actual: dict[str, Tensor], expected: dict[str, Tensor]
+) -> list[Difference]:
+    ours = call.device == "cpu" and backends()[call.backend].kernels[call.op].needs is None
+    tolerance = Tolerance(_EPSILONS, not ours, call.tolerance, rounded_twice=True)
+    return list(measured_differences(actual, expected, tolerance))
+
+
+def _mismatch(call: StoredCall, found: list[Difference], file: Path | None) -> Mismatch:
+    error, detail = max(found).max_error, "; ".join(each.detail for each in found)
+    return Mismatch(call.op, call.backend, error, call.call_site, detail, file)
+
+
+def _call_site() -> str:
+    """The nearest line outside compat and torch."""
+    frame, inner = sys._getframe(), ("compat", "torch", "functools", "contextlib")
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in inner:
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -1,0 +1,64 @@
+"""A kernel's call as a file of tensors and plain values, which loads with `weights_only`."""
+
+import os
+import pickle
+import tempfile
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from compat.backends.geometry import Geometry, VoxelGrid, Window
+
+_FORMAT_VERSION = 1
+
+
+class StoredCall(NamedTuple):
+    op: str
+    backend: str
+    device: str
+    call_site: str
+    tolerance: float | None
+    args: tuple[Any, ...]
+
+
+def save(call: StoredCall, folder: Path) -> Path:
+    content = call._replace(args=tuple(map(_plain, call.args)))._asdict()
+    # Several ranks may share the folder.
+    handle, name = tempfile.mkstemp(".pt", f"{call.op}-{call.backend}-", folder)
+    with open(handle, "wb") as file:
+        torch.save({"compat_call": _FORMAT_VERSION, **content}, file)
+    return Path(name)
+
+
+def load(path: str | os.PathLike[str]) -> StoredCall:
+    with open(path, "rb") as file:
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError):
+            content = None
+    if not isinstance(content, dict) or not {"compat_call", *StoredCall._fields} <= content.keys():
+        raise ValueError("it is not a call that compat.shadow() saved, or it is damaged")
+    if content["compat_call"] != _FORMAT_VERSION:
+        raise ValueError("it was saved by a newer release of compat")
+    call = StoredCall(*[content[name] for name in StoredCall._fields])
+    return call._replace(args=tuple(map(_rebuilt, call.args)))
+
+
+def _plain(arg: Any) -> Any:
+    if isinstance(arg, VoxelGrid):
+        return {"voxel_grid": astuple(arg)}
+    if isinstance(arg, Geometry):
+        extent = (arg.batch_size, arg.in_shape, arg.out_shape)
+        return {"geometry": (arg.kind, astuple(arg.window), *extent, arg.in_indices)}
+    return arg
+
+
+def _rebuilt(arg: Any) -> Any:
+    if not isinstance(arg, dict):
+        return arg
+    if "voxel_grid" in arg:
+        return VoxelGrid(*arg["voxel_grid"])
+    kind, window, *rest = arg["geometry"]
+    return Geometry(kind, Window(*window), *rest)

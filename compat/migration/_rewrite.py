@@ -1,0 +1,140 @@
+"""Puts `compat.` in front of a file's imports, and changes no other byte."""
+
+import ast
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import libcst as cst
+from libcst.helpers import get_full_name_for_node
+
+from compat.migration import _files
+from compat.migration._catalogue import LookUp
+from compat.migration._libraries import REPLACED, is_under, library_of
+from compat.migration._names import Names, resolve
+
+_LOADED_WITH_THEIR_ROOT = (*REPLACED, "spconv.pytorch", "mmcv.ops", "transformer_engine.pytorch")
+
+
+@dataclass
+class Rewrite:
+    path: Path
+    before: bytes
+    after: bytes
+    encoding: str = "utf-8"
+
+    def write(self) -> None:
+        """The file is never seen half written."""
+        path = self.path.resolve()
+        if path.read_bytes() != self.before:
+            raise OSError(0, "it changed while it was being migrated")
+        handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=".compat-")
+        try:
+            with open(handle, "wb") as file:
+                file.write(self.after)
+                file.flush()
+                os.fsync(handle)
+            with suppress(PermissionError):
+                os.chown(temporary, path.stat().st_uid, path.stat().st_gid)
+            shutil.copymode(path, temporary)
+            os.replace(temporary, path)
+        except BaseException:
+            os.unlink(temporary)
+            raise
+
+
+def rewrite(path: Path, libraries: Collection[str], look_up: LookUp) -> Rewrite:
+    source, tree = _files.parse(path)
+    result = Rewrite(path, source, source)
+    if moving := dict(_moving(resolve(tree), libraries, look_up)):
+        try:
+            module = cst.parse_module(source + b"\n")  # LibCST drops a last lone CR.
+            faithful = module.bytes[:-1] == source
+            result.after = module.visit(_Prefixer(moving)).bytes[:-1]
+        except (cst.ParserSyntaxError, RecursionError, UnicodeError):
+            faithful = False
+        if not faithful:
+            raise _files.Unreadable("its layout could not be kept, so edit it by hand")
+        result.encoding = module.encoding
+    return result
+
+
+def _spelling(statement: ast.Import | ast.ImportFrom, name: str) -> str:
+    """What tells a statement, or one name of an `import`, from all others that differ in effect."""
+    if isinstance(statement, ast.Import):
+        return name
+    return f"{statement.module}:{','.join(alias.name for alias in statement.names)}"
+
+
+def _moving(
+    names: Names, libraries: Collection[str], look_up: LookUp
+) -> Iterator[tuple[str, bool]]:
+    """Each import to rewrite, and whether that holds only where it has no `as`."""
+    spelt = [(each.name, _spelling(each.statement, each.name)) for each in names.imports]
+    ours = [(name, spelling) for name, spelling in spelt if library_of(name) in libraries]
+    staying = {spelling for name, spelling in ours if not look_up(name).served}
+    yield from [(spelling, False) for _, spelling in ours if spelling not in staying]
+    if (
+        "mmcv" in libraries
+        and any(is_under("mmcv", name) for name, _ in spelt)
+        and _may_reach_mmcvs_ops(names)
+    ):
+        for name, spelling in spelt:
+            if name == spelling and is_under("mmcv", name) and not library_of(name):
+                yield name, name != "mmcv"
+
+
+def _may_reach_mmcvs_ops(names: Names) -> bool:
+    """Through the name that `import mmcv` or `import mmcv.cnn` binds."""
+    roots = {name for name, meanings in names.bound.items() if "mmcv" in meanings}
+    chains = [node for node in names.nodes if isinstance(node, ast.Attribute)]
+    parts = [node.attr for node in chains if getattr(node.value, "id", None) in roots]
+    uses = sum(isinstance(node, ast.Name) and node.id in roots for node in names.nodes)
+    return not parts or uses > len(parts) or "ops" in parts or "_ext" in parts
+
+
+@dataclass
+class _Prefixer(cst.CSTTransformer):
+    moving: dict[str, bool]
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def leave_ImportFrom(
+        self, original_node: cst.ImportFrom, updated_node: cst.ImportFrom
+    ) -> cst.ImportFrom:
+        node = updated_node
+        if node.relative or node.module is None:
+            return node
+        star = isinstance(node.names, cst.ImportStar)
+        names = "*" if star else ",".join(alias.evaluated_name for alias in node.names)  # type: ignore[union-attr]
+        if f"{get_full_name_for_node(node.module)}:{names}" not in self.moving:
+            return node
+        return node.with_changes(module=_prefixed(node.module))
+
+    def leave_Import(self, original_node: cst.Import, updated_node: cst.Import) -> cst.Import:
+        aliases = [new for alias in updated_node.names for new in self._replacing(alias)]
+        return updated_node.with_changes(names=aliases)
+
+    def _replacing(self, alias: cst.ImportAlias) -> list[cst.ImportAlias]:
+        name = alias.evaluated_name
+        if name not in self.moving or (alias.asname and self.moving[name]):
+            return [alias]
+        if alias.asname:
+            return [alias.with_changes(name=_prefixed(alias.name))]
+        # `import a.b` binds `a`. Without an `as`, ours would bind `compat` in its place.
+        root = cst.Name(name.partition(".")[0])
+        binding = alias.with_changes(name=_prefixed(root), asname=cst.AsName(root))
+        if name in _LOADED_WITH_THEIR_ROOT:
+            return [binding]
+        return [cst.ImportAlias(_prefixed(alias.name), cst.AsName(root)), binding]
+
+
+def _prefixed(name: cst.BaseExpression) -> cst.Attribute:
+    if isinstance(name, cst.Attribute):
+        return name.with_changes(value=_prefixed(name.value))
+    return cst.Attribute(cst.Name("compat"), cst.ensure_type(name, cst.Name))

@@ -1,0 +1,1 @@
+"""`compat run`: starts a program with compat in place, in each of its Python processes."""

@@ -1,0 +1,91 @@
+"""`torch.cuda` and `.cuda()` for a program that runs on the CPU."""
+
+import time
+from contextlib import nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from compat.migration._run._own_code import caller_is_the_program
+
+_TYPES = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
+_NOTHING = """
+    empty_cache init ipc_collect reset_max_memory_allocated reset_peak_memory_stats set_device
+    set_per_process_memory_fraction set_stream synchronize
+"""
+_ZERO = """
+    current_device max_memory_allocated max_memory_reserved memory_allocated memory_reserved
+"""
+
+
+def _is_available() -> bool:
+    """The program may insist on a GPU. Libraries must take their CPU paths."""
+    return caller_is_the_program()
+
+
+def _device_count() -> int:
+    return int(caller_is_the_program())
+
+
+class _Event:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.record()
+
+    def record(self, stream: Any = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return (end._seconds - self._seconds) * 1e3
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: Any = None) -> None:
+        pass
+
+    synchronize = wait
+
+
+class _Stream(_Event):
+    wait_stream = wait_event = _Event.wait
+
+    def record_event(self, event: _Event | None = None) -> _Event:
+        (event := event or _Event()).record()
+        return event
+
+
+def _giving(value: Any, names: str) -> dict[str, Any]:
+    """A function for each name, since dynamo refuses one function under two of torch's names."""
+    return {name: lambda *args, **kwargs: value for name in names.split()}
+
+
+def stand_in() -> None:
+    chip = SimpleNamespace(name="cpu", major=0, minor=0, total_memory=0, multi_processor_count=1)
+    vars(torch.cuda).update(
+        {f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TYPES.split()},
+        **_giving(None, _NOTHING),
+        **_giving(0, _ZERO),
+        **_giving(_Stream(), "current_stream default_stream"),
+        is_available=_is_available,
+        device_count=_device_count,
+        is_bf16_supported=lambda including_emulation=True: True,
+        is_current_stream_capturing=lambda: False,
+        get_device_name=lambda device=None: chip.name,
+        get_device_capability=lambda device=None: (chip.major, chip.minor),
+        get_device_properties=lambda device=None: chip,
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        get_rng_state_all=lambda: [torch.get_rng_state()],
+        set_rng_state=lambda new_state, device=None: torch.set_rng_state(new_state),
+        set_rng_state_all=lambda new_states: torch.set_rng_state(new_states[0]),
+        device=type("device", (nullcontext,), {}),
+        stream=lambda stream: nullcontext(),
+        Event=_Event,
+        Stream=_Stream,
+    )
+    vars(torch.cuda.nvtx).update(_giving(None, "mark range_pop range_push"))
+    owners: list[Any] = [torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage]
+    for owner in owners:
+        owner.cuda = lambda self, *args, **kwargs: self
+    owners[0].pin_memory = lambda self, device=None: self
+    owners[0].record_stream = lambda self, stream: None

@@ -1,0 +1,1 @@
+"""This folder goes on PYTHONPATH, so that Python runs its `sitecustomize` as it starts."""

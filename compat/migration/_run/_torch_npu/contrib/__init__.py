@@ -1,0 +1,1 @@
+"""The package of `transfer_to_npu`."""

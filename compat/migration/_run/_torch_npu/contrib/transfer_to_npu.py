@@ -1,0 +1,1 @@
+"""It has nothing to do, since `compat run` has already chosen the device."""

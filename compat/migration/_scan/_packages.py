@@ -1,0 +1,42 @@
+"""What is known of other packages."""
+
+# Their kernels are CUDA's, and at most the CPU's besides.
+CUDA_ONLY = """
+    MinkowskiEngine Swin3D apex bitsandbytes causal_conv1d cuda cudf cuml cupy cupyx detectron2._C
+    diff_gaussian_rasterization dwconv flash_attn flash_attn_interface flashinfer gsplat kaolin
+    mamba_ssm natten numba.cuda nvdiffrast nvidia.dali pointgroup_ops pointnet2_ops pointops
+    pointops2 pycuda pynvml pytorch3d.ops simple_knn tensorrt tinycudann torch_cluster
+    torch_points_kernels torch_scatter torch_sparse torch_tensorrt torchsparse triton xformers
+""".split()  # noqa: SIM905
+
+# These import the libraries that we replace by their original names.
+DEPENDENCIES = {
+    "detrex": "mmcv",
+    "megatron": "transformer_engine",
+    "mmaction": "mmcv",
+    "mmagic": "mmcv",
+    "mmcv.cnn.bricks.transformer": "mmcv",
+    "mmdet": "mmcv",
+    "mmdet3d": "mmcv and spconv",
+    "mmocr": "mmcv",
+    "mmpose": "mmcv",
+    "mmrotate": "mmcv",
+    "mmseg": "mmcv",
+    "mmtrack": "mmcv",
+    "mmyolo": "mmcv",
+    "nemo": "transformer_engine",
+    "pcdet": "spconv",
+    "pointcept": "spconv",
+}
+
+# The layers that configs name by their key in mmcv's registry.
+REGISTRY_KEYS = {
+    "DCN": "DeformConv2dPack",
+    "DCNv2": "ModulatedDeformConv2dPack",
+    "MMSyncBN": "SyncBatchNorm",
+    "MultiScaleDeformableAttention": "MultiScaleDeformableAttention",
+    "RoIAlign": "RoIAlign",
+    "RoIPool": "RoIPool",
+    "SAC": "SAConv2d",
+    "carafe": "CARAFEPack",
+}

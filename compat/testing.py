@@ -1,0 +1,126 @@
+"""For your own test suites: fixtures that go through the backends, and a comparison of them.
+
+Put `pytest_plugins = ["compat.testing"]` in the top conftest.py to get the fixtures.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import keystr, tree_leaves_with_path, tree_map
+
+from compat.dispatch import backends, device, strict, use_backend
+from compat.dispatch._compare import Tolerance, differences, outputs_and_gradients
+from compat.dispatch._policy import may_decline
+from compat.dispatch._registry import REFERENCE, find_backend
+
+__all__ = ["assert_backends_agree", "compat_backend", "compat_device"]
+
+
+def assert_backends_agree(
+    module: nn.Module,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    backends: Sequence[str] | None = None,
+    tolerance: float | None = None,
+) -> None:
+    """Raise `AssertionError` unless `module(*args, **kwargs)` gives, on each backend here, the
+    outputs and gradients that it gives on the CPU's reference.
+
+    Copies run, so nothing changes. `tolerance` is a share of each result's largest value.
+    """
+    expected = _results(module, (args, dict(kwargs or {})), REFERENCE, torch.device("cpu"))
+    faults = []
+    for name, place in _places(backends):
+        if (name, place.type) != (REFERENCE, "cpu"):
+            actual = _results(module, (args, dict(kwargs or {})), name, place)
+            share = tolerance if tolerance is not None else _default_share(actual, place)
+            allowed = Tolerance(0, False, share, rounded_twice=True)
+            faults += [f"{name} on {place}, {f}" for f in differences(actual, expected, allowed)]
+    if faults:
+        raise AssertionError("\n".join(["backends differ from the reference:", *faults]))
+
+
+def _places(names: Sequence[str] | None) -> list[tuple[str, torch.device]]:
+    """Each backend with the devices here that it takes."""
+    return [
+        (name, place)
+        for name in names or [name for name, backend in backends().items() if backend.available]
+        for place in dict.fromkeys([device(), torch.device("cpu")])
+        if find_backend(name).serves(place.type) or (names and place == device())
+    ]
+
+
+@contextmanager
+def _preferring(name: str) -> Iterator[None]:
+    with use_backend(name), may_decline.override(True):
+        yield
+
+
+def _default_share(results: dict[str, Tensor], place: torch.device) -> float:
+    """Errors add up over a model's layers, and an accelerator may multiply in TF32 or hf32."""
+    steps = [torch.finfo(t.dtype).eps for t in results.values() if t.is_floating_point()]
+    return max(8 * max(steps, default=0), 1e-4 if place.type == "cpu" else 1e-2)
+
+
+def _results(module: nn.Module, inputs: Any, name: str, place: torch.device) -> dict[str, Tensor]:
+    module = copy.deepcopy(module).to(place)
+    args, kwargs = tree_map(lambda value: _placed(value, place), inputs)
+    leaves = _tensors("args", args) | _tensors("kwargs", kwargs) | dict(module.named_parameters())
+    names = {f"gradient {at}": f"gradient of {leaf}" for at, leaf in enumerate(leaves)}
+
+    def call(*given: Tensor) -> tuple[Tensor, ...]:
+        outputs = _tensors("output", module(*args, **kwargs))
+        if not outputs:
+            raise ValueError("the module returned no tensor to compare")
+        names.update({f"output {at}": output for at, output in enumerate(outputs)})
+        return tuple(outputs.values())
+
+    with torch.random.fork_rng(devices=[]), strict(False), _preferring(name):
+        found = outputs_and_gradients(call, list(leaves.values()), allow_unused=True)
+    return {names[key]: value.cpu() for key, value in found.items()}
+
+
+def _is_sparse(value: Any) -> bool:
+    return hasattr(value, "indice_dict")
+
+
+def _placed(value: Any, place: torch.device) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().to(place, copy=True).requires_grad_(value.requires_grad)
+    if _is_sparse(value):
+        parts = _placed(value.features, place), _placed(value.indices, place)
+        return type(value)(*parts, value.spatial_shape, value.batch_size)
+    return value
+
+
+def _tensors(prefix: str, values: Any) -> dict[str, Tensor]:
+    found = {}
+    for path, value in tree_leaves_with_path(values):
+        name = prefix + keystr(path)
+        if _is_sparse(value):
+            found |= {f"{name}.features": value.features, f"{name}.indices": value.indices}
+        elif isinstance(value, Tensor):
+            found[name] = value
+    return found
+
+
+if find_spec("pytest") is not None:
+    import pytest
+
+    @pytest.fixture(params=_places(None), ids=lambda place: f"{place[0]}-{place[1]}")
+    def compat_backend(request: pytest.FixtureRequest) -> Iterator[str]:
+        """Each backend's name in turn. What it declines runs on the reference."""
+        name, request.node._compat_device = request.param
+        with _preferring(name):
+            yield name
+
+    @pytest.fixture
+    def compat_device(compat_backend: str, request: pytest.FixtureRequest) -> torch.device:
+        """The device for that backend's tensors."""
+        place: torch.device = request.node._compat_device
+        return place

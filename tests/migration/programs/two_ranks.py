@@ -1,0 +1,30 @@
+"""A rank under torchrun, written for NCCL, which also starts workers of both kinds."""
+
+import multiprocessing
+import os
+
+import torch
+from mmcv.ops import nms
+
+
+def suppress(calls):
+    for _ in range(calls):
+        assert nms(torch.ones(1, 4, device="cuda"), torch.ones(1).cuda(), 0.5)[1].tolist() == [0]
+
+
+if __name__ == "__main__":
+    rank = int(os.environ["LOCAL_RANK"])
+    suppress(1 + rank)
+    worker = multiprocessing.get_context(["fork", "spawn"][rank]).Process(
+        target=suppress, args=[3 + rank]
+    )
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
+
+    torch.cuda.set_device(rank % torch.cuda.device_count())
+    torch.distributed.init_process_group("nccl", device_id=torch.device("cuda", rank))
+    layer = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).cuda(rank), [rank])
+    layer(torch.full((1,), 2.0 * rank, device=rank)).backward()
+    assert layer.module.weight.grad.item() == 1
+    torch.distributed.destroy_process_group()

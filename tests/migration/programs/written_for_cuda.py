@@ -1,0 +1,88 @@
+"""Names CUDA in every usual way. It is run by `compat run --device cpu`."""
+
+import io
+import threading
+
+import torch
+from torch import nn
+
+assert torch.cuda.is_available()
+assert torch.cuda.device_count() == 1
+torch.cuda.set_device(0)
+torch.cuda.manual_seed_all(1)
+device = torch.device("cuda", torch.cuda.current_device())
+x = torch.arange(4.0)
+placed = [
+    x.cuda(non_blocking=True),
+    x.npu(),
+    x.pin_memory().to("cuda:1", torch.float32),
+    x.to(device=device),
+    x.to(0),
+    x.type("torch.cuda.FloatTensor"),
+    x.new_tensor([0, 1, 2, 3], device="npu:0"),
+    torch.arange(4.0, device=0),
+    torch.tensor([0.0, 1, 2, 3], pin_memory=True),
+    torch.cuda.FloatTensor([0, 1, 2, 3]),
+]
+with torch.device("cuda"):
+    placed.append(torch.arange(4.0))
+thread = threading.Thread(target=lambda: placed.append(torch.arange(4.0, device="cuda")))
+thread.start()
+thread.join()
+assert len(placed) == 12
+assert all(torch.equal(each, x) for each in placed)
+assert nn.Linear(2, 2, device="cuda").cuda().to(device).weight.device.type == "cpu"
+assert nn.LazyLinear(2).to("cuda")(x).shape == (2,)
+generator = torch.Generator(device="cuda").manual_seed(3)
+assert isinstance(torch.default_generator, torch.Generator)
+assert torch.rand(1, generator=generator) == torch.rand(1, generator=torch.manual_seed(3))
+
+# A checkpoint that was saved on a GPU.
+torch.serialization.register_package(0, lambda storage: "cuda:0", lambda storage, tag: None)
+torch.save(x, file := io.BytesIO())
+for location in (None, "cuda:0", lambda storage, tag: storage.cuda()):
+    assert torch.equal(torch.load(io.BytesIO(file.getvalue()), map_location=location), x)
+
+
+class Doubling(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
+    def forward(ctx, x):
+        assert x.dtype == torch.float32
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * torch.full((), 2.0, device="cuda")
+
+
+layer, scaler = nn.Linear(4, 1, bias=False).cuda(), torch.amp.GradScaler("cuda", init_scale=4)
+optimizer = torch.optim.Adam(layer.parameters())
+start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+start.record()
+with torch.cuda.stream(torch.cuda.Stream()), torch.cuda.device(0), torch.autocast("cuda"):
+    assert torch.is_autocast_enabled()
+    assert layer(x).dtype == torch.float16
+    scaler.scale(Doubling.apply(layer(x))).backward()
+scaler.step(optimizer)
+end.record()
+torch.cuda.current_stream().synchronize()
+assert layer.weight.grad.tolist() == [[0, 2, 4, 6]]
+assert start.elapsed_time(end) > 0
+assert len(list(torch.utils.data.DataLoader(x, pin_memory=True))) == 4
+
+
+def shifted(x):
+    return x + torch.ones(4, device=x.device)
+
+
+assert torch.jit.script(shifted)(x).tolist() == [1, 2, 3, 4]
+assert torch.compile(shifted, backend="aot_eager", fullgraph=True)(x).tolist() == [1, 2, 3, 4]
+
+import torch_npu  # noqa: E402
+from torch_npu.contrib import transfer_to_npu  # noqa: E402, F401
+
+assert torch_npu.npu.is_available()
+assert torch.zeros(1, device=torch.device("npu:0")).device == torch.device("npu", 0)
+assert isinstance(x.device, torch.device)
+print("done")

@@ -1,0 +1,187 @@
+import json
+import os
+import re
+
+import pytest
+
+from compat._ops import all_ops
+from compat.migration._ops_by_name import _PATTERNS
+
+# Each line's comment is what must be found on it.
+MODEL = """
+import importlib
+import numpy as np
+import spconv.pytorch as sp  # served spconv.pytorch
+import torch
+import torch_npu  # device torch_npu
+import transformer_engine.pytorch as te  # served transformer_engine.pytorch
+import mmcv
+from mmcv.cnn import ConvModule
+from mmcv.ops import nms as suppress  # served mmcv.ops.nms
+from mmcv.ops.nms import batched_nms  # served mmcv.ops.nms.batched_nms
+from mmcv.ops import made_up  # unserved mmcv.ops.made_up
+from mmdet.models import ResNet  # dependency mmdet
+from mx_driving import bev_pool  # unserved mx_driving.bev_pool
+from flash_attn import flash_attn_func  # cuda_package flash_attn
+from numba import cuda  # cuda_package numba.cuda
+from numba import jit
+from torch import cuda as gpu  # device torch.cuda
+from . import fast_cuda  # extension net.fast_cuda
+from .helpers import spconv
+
+sp.SubMConv3d(1, 1, 3)  # served spconv.pytorch.SubMConv3d
+sp.SparseConvTensor.from_dense(x)  # served spconv.pytorch.SparseConvTensor
+sp.hash.HashTable  # unserved spconv.pytorch.hash
+spconv.SparseConv2d  # served spconv.pytorch.SparseConv2d
+mmcv.ops.roi_align(x)  # served mmcv.ops.roi_align
+mmcv.imread("cuda.png")
+te.TransformerLayer(1)  # unserved transformer_engine.pytorch.TransformerLayer
+importlib.import_module("spconv.utils")  # served spconv.utils
+loader.load_ext("_ext", ["roi_pool_forward"])  # unserved mmcv._ext.roi_pool_forward
+dict(type="DCN")  # served mmcv.ops.DeformConv2dPack
+x.cuda()  # device .cuda()
+x.npu()  # device .npu()
+x.is_cuda  # device .is_cuda
+x.to("cuda:0")  # device "cuda:0"
+x.to(f"cuda:{rank}")  # device "cuda:"
+x.to("cuda:%d" % rank)  # device "cuda:%d"
+gpu.synchronize()  # device torch.cuda.synchronize
+torch.cuda.amp.autocast()  # device torch.cuda.amp.autocast
+torch.distributed.init_process_group("nccl")  # device "nccl"
+print("we need cuda")
+x.double()  # float64 .double()
+torch.zeros(1, dtype=torch.float64)  # float64 torch.float64
+x.cpu().double(), torch.zeros(1, device="cpu", dtype=torch.double), np.float64, np.double()
+raise SystemExit("scanning must not run this")
+"""
+SETUP = "CUDAExtension('net.fast_cuda', sources)\nCppExtension('net.plain', ['a.cpp'])\n"
+
+
+@pytest.fixture
+def scan(command):
+    return lambda path=".": json.loads(command("scan", path, "--json")[1])
+
+
+def places(report):
+    return {(f["file"], f["line"], f["kind"], f["name"]) for f in report["findings"]}
+
+
+def test_each_kind_is_found_on_its_line_and_nothing_else_is(project, scan):
+    project({"net/model.py": MODEL, "net/kernel.cu": "", "setup.py": SETUP})
+    expected = {
+        ("net/model.py", number, *marked.groups())
+        for number, line in enumerate(MODEL.splitlines())
+        if (marked := re.search(r"# (\w+) (.*)", line))
+    }
+    expected |= {("net/kernel.cu", 1, "extension", "kernel.cu")}
+    expected |= {("setup.py", 1, "extension", "net.fast_cuda")}
+    assert places(scan()) == expected
+
+
+@pytest.mark.parametrize("line", [line for line in MODEL.splitlines()[20:] if "#" in line])
+def test_a_line_is_found_in_a_file_of_its_own_too(project, scan, line):
+    code, kind, name = re.match(r"(.*)# (\w+) (.*)", line).groups()
+    wanted = [
+        each for each in MODEL.splitlines()[:20] if re.search(r"\w+", code)[0] in each.split()
+    ]
+    project({"a.py": "\n".join([*wanted, code])})
+    assert ("a.py", len(wanted) + 1, kind, name) in places(scan())
+
+
+def test_a_served_name_has_its_ops_and_backends(project, scan):
+    project({"a.py": "from spconv.pytorch import SparseMaxPool3d, SubMConv3d, SparseModule"})
+    report = scan("a.py")
+    pool, module, conv = report["findings"]
+    assert report["format_version"] == 1
+    assert (list(pool["ops"]), list(conv["ops"])) == (["sparse_max_pool"], ["sparse_conv"])
+    assert {"ascend", "cpu", "reference"} <= {*conv["backends"]}
+    assert (module["backends"], module["migrate"], module["blocker"]) == ([], True, False)
+
+
+def test_the_table_of_names_has_only_real_ops():
+    assert {op for patterns in _PATTERNS.values() for op in patterns} <= all_ops().keys()
+
+
+@pytest.mark.parametrize(
+    ("source", "blocks"),
+    [
+        ("import spconv\nx.cuda().double()", False),
+        ("import apex", True),
+        ("try:\n    import apex\nexcept ImportError:\n    apex = None", False),
+        ("try:\n    import apex\nexcept ImportError:\n    raise RuntimeError", True),
+        ("try:\n    pass\nexcept ImportError:\n    import apex", True),
+        ("if is_apex_available():\n    import apex", False),
+        ("from spconv.pytorch.ops import get_indice_pairs", True),
+    ],
+)
+def test_check_fails_on_a_blocker_alone(project, command, source, blocks):
+    project({"a.py": source})
+    assert (command("scan", ".", "--check")[0], command("scan", ".")[0]) == (blocks, 0)
+
+
+def test_files_as_people_save_them_and_files_that_cannot_be_read(project, scan):
+    root = project(
+        {
+            "bom.py": b"\xef\xbb\xbf\r\nx.cuda()\r\n",
+            "latin.py": b"# coding: latin-1\nx.cuda('\xe9')\n",
+            "mac.py": b"if x:\r\tx.cuda()\r",
+            "feed.py": b"\x0c\nx.cuda()",
+            "old.py": b"\nprint 'x'",
+            "zero.py": b"\0",
+            "wrong.py": b"'\xff'",
+            "deep.py": b"x" + b".y()" * 100_000,
+            "large.py": b"#" * (2 * 2**20 + 1),
+        }
+    )
+    os.mkfifo(root / "pipe.py")
+    found = {f["file"]: f for f in scan()["findings"]}
+    read = {name: (f["line"], f["source"]) for name, f in found.items() if f["kind"] == "device"}
+    plain = dict.fromkeys(["bom.py", "mac.py", "feed.py"], (2, "x.cuda()"))
+    assert read == plain | {"latin.py": (2, "x.cuda('\xe9')")}
+    assert len(found) == 10
+    assert (found["old.py"]["line"], found["old.py"]["kind"]) == (2, "skipped")
+    assert "2 MiB" in found["large.py"]["detail"]
+
+
+def test_environments_ignored_folders_and_links_are_not_entered(project, scan):
+    folders = ["src", "src/out", "src/keep", "env", "conda", ".tox", "build", "other/site-packages"]
+    root = project(
+        {f"top/{folder}/a.py": "x.cuda()" for folder in folders}
+        | {"top/env/pyvenv.cfg": "", "top/conda/conda-meta/history": "", "far/a.py": "x.cuda()"}
+        | {".git/HEAD": "", ".gitignore": "build/\r\nkeep\r\n", "top/src/.gitignore": "out\n!keep"}
+    )
+    (root / "top/src/loop").symlink_to(root / "top")
+    (root / "top/self.py").symlink_to("self.py")
+    (root / "top/away").symlink_to(root / "far")
+    report = scan("top")
+    assert [f["file"] for f in report["findings"]] == ["src/a.py", "src/keep/a.py"]
+    assert sorted(report["passed_over"]) == ["away", "build", "conda", "env", "src/out"]
+
+
+def test_names_and_lines_are_printed_as_text_under_a_summary(project, command):
+    project({"[bold]\x1b[31m\udcff.py": "import spconv\nx.cuda()  # [/red] \x1b[2J :smile:"})
+    lines = command("scan", ".")[1].splitlines()
+    assert [line.split(":")[0].strip() for line in lines[1:4]] == [
+        "Works now",
+        "migrate rewrites",
+        "Needs a person",
+    ]
+    assert r"  [bold]\x1b[31m\udcff.py:2: .cuda()  | x.cuda()  # [/red] \x1b[2J :smile:" in lines
+
+
+@pytest.mark.parametrize("name", ["scan", "migrate"])
+def test_a_missing_path_is_one_line(project, command, name):
+    assert command(name, "absent") == (1, "", f"compat {name}: absent: no such file or folder\n")
+
+
+@pytest.mark.parametrize(
+    ("file", "clashes"),
+    [("compat.py", True), ("src/compat/__init__.py", True), ("net/compat.py", False)],
+)
+def test_a_top_level_module_named_compat(project, command, file, clashes):
+    root = project({file: "", "net/__init__.py": "import spconv"})
+    status, output, _ = command("scan", ".", "--check")
+    assert (status, "Rename it" in output) == (clashes, clashes)
+    status, _, errors = command("migrate", ".", "--write")
+    assert (status, "Rename it" in errors) == (clashes, clashes)
+    assert ("compat" in (root / "net/__init__.py").read_text()) != clashes
