@@ -99,7 +99,7 @@ def _placed(value: Any, place: torch.device) -> Any:
 
 
 def _tensors(prefix: str, values: Any) -> dict[str, Tensor]:
-    found = {}
+    found: dict[str, Tensor] = {}
     for path, value in tree_leaves_with_path(values):
         name = prefix + keystr(path)
         if _is_sparse(value):

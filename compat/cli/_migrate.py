@@ -47,9 +47,9 @@ def _migrate(arguments: Namespace, look_up: LookUp) -> int:
 
 def _diff(result: Rewrite) -> Iterator[str]:
     encoding = result.encoding.removesuffix("-sig")  # A patch needs the byte order mark too.
-    texts = [re.findall(r".*\n|.+", s.decode(encoding)) for s in (result.before, result.after)]
+    old, new = [re.findall(r".*\n|.+", s.decode(encoding)) for s in (result.before, result.after)]
     name = as_text(str(result.path))
-    for line in difflib.unified_diff(*texts, name, name):
+    for line in difflib.unified_diff(old, new, name, name):
         text = line.removesuffix("\n").removesuffix("\r")
         ending = line[len(text) :] or "\n\\ No newline at end of file\n"
         yield as_text(text, keep="\t\ufeff") + ending

@@ -45,7 +45,7 @@ def _summary(project: Project, findings: list[Finding]) -> list[str]:
     works = f"{counted(len(served), 'use')} of {counted(len(names), 'name')}"
     works += f"; plain torch serves {len(slow)} of them on an NPU" * bool(slow)
     files = counted(len({each.file for each in rewritten}), "file")
-    counts = Counter(each.kind for each in findings)
+    counts = Counter[str](each.kind for each in findings)
     by_hand = [
         f"{noun}: {counts[kind]:,}" for kind, (_, noun) in _KINDS.items() if noun and counts[kind]
     ]

@@ -37,7 +37,8 @@ class Names:
     def meanings(self, node: ast.AST) -> list[str]:
         suffix = ""
         while isinstance(node, ast.Attribute):
-            node, suffix = node.value, f".{node.attr}{suffix}"
+            suffix = f".{node.attr}{suffix}"
+            node = node.value
         roots = self.bound.get(node.id, []) if isinstance(node, ast.Name) else []
         return [root + suffix for root in roots]
 

@@ -50,7 +50,7 @@ def send_to(device: str) -> None:
     _wrap(DeviceContext, "__init__", _destination)
     _wrap(torch.amp.GradScaler, "__init__", _arguments)
     # An uninitialised parameter allows only the methods that it knows.
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)
+    vars(torch.nn.parameter)["UninitializedTensorMixin"]._allowed_methods.append(torch.Tensor.to)
     vars(torch)["Generator"] = _Generator
     if torch.distributed.is_available():
         _wrap(torch.distributed, "init_process_group new_group", _collectives)

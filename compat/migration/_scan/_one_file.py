@@ -151,7 +151,7 @@ def _named_in_strings(node: ast.AST) -> Iterator[tuple[str, int]]:
 
 def _visibly_on_the_cpu(nodes: list[ast.AST]) -> set[int]:
     """Calls such as `x.cpu().double()` or `torch.zeros(3, device="cpu")`, and their arguments."""
-    found = set()
+    found: set[int] = set()
     for call in nodes:
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
             arguments = [*call.args, *[keyword.value for keyword in call.keywords]]

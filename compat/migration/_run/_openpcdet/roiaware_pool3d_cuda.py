@@ -48,5 +48,6 @@ def forward(
 
 
 def backward(members: Tensor, argmax: Tensor, grad: Tensor, total: Tensor, method: int) -> int:
-    total.add_(torch.autograd.grad(*_graphs[argmax], grad, retain_graph=True)[0])
+    result, leaf = _graphs[argmax]
+    total.add_(torch.autograd.grad(result, leaf, grad, retain_graph=True)[0])
     return 1
