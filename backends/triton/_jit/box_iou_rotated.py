@@ -108,7 +108,7 @@ def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.cons
 
 
 @triton.jit
-def pair_overlap(first, i, i_live, second, j, j_live, MODE: tl.constexpr):
+def _pair_overlap(first, i, i_live, second, j, j_live, MODE: tl.constexpr):
     overlap, _, _, _, _, _, _ = _pair(first, i, i_live, second, j, j_live, MODE, 0)
     return overlap
 
@@ -127,7 +127,7 @@ def forward(
     pair = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = pair < pairs
     i, j = pair if ALIGNED else pair // columns, pair if ALIGNED else pair % columns
-    tl.store(overlaps + pair, pair_overlap(first, i, live, second, j, live, MODE), live)
+    tl.store(overlaps + pair, _pair_overlap(first, i, live, second, j, live, MODE), live)
 
 
 @triton.jit(do_not_specialize=["count", "others"])

@@ -6,7 +6,7 @@ An `OFFSET` of `None` means that the boxes are rotated.
 import triton
 import triton.language as tl
 
-from compat.backends.triton._jit.box_iou_rotated import pair_overlap
+from compat.backends.triton._jit.box_iou_rotated import _pair_overlap
 
 
 @triton.jit
@@ -32,7 +32,7 @@ def _upright_iou(boxes, first, first_live, second, second_live, OFFSET: tl.const
 @triton.jit
 def _hits(boxes, labels, first, first_live, second, second_live, threshold, OFFSET: tl.constexpr):
     if OFFSET is None:
-        iou = pair_overlap(boxes, first, first_live, boxes, second, second_live, "iou")
+        iou = _pair_overlap(boxes, first, first_live, boxes, second, second_live, "iou")
     else:
         iou = _upright_iou(boxes, first, first_live, second, second_live, OFFSET)
     hits = iou > threshold
