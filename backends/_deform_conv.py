@@ -1,10 +1,12 @@
 """The parts of a deformable convolution around its sampling, which backends share."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
+
+from compat.backends._precision import widen
 
 
 def tap_places(
@@ -46,3 +48,31 @@ def weigh_columns(
     if bias is not None:
         result = result + bias.to(result.dtype)[:, None]
     return result.view(outputs, *sites).transpose(0, 1).contiguous()
+
+
+def convolve_by_images(
+    sample: Callable[[Tensor, Tensor], Tensor],
+    most_values: int,
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    """The whole op, from a kernel that samples maps with their channels last at `tap_places`.
+
+    It samples `most_values` at a time, unless one image has more.
+    """
+    maps = widen(x).permute(0, 2, 3, 1).contiguous()
+    places = tap_places(offset.to(maps.dtype), mask, weight.shape[2:], stride, padding, dilation)
+    length = max(1, most_values // max(1, places.shape[1] * places.shape[2] * x.shape[1]))
+    chunks = zip(maps.split(length), places.contiguous().split(length), strict=True)
+    columns = (sample(*chunk).flatten(0, 1) for chunk in chunks)
+    sites = x.shape[0], *offset.shape[2:]
+    return weigh_columns(columns, weight.to(maps.dtype), bias, groups, sites).to(dtype)

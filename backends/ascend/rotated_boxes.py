@@ -11,6 +11,7 @@ from torch import Tensor
 
 from compat.backends._layout import joined
 from compat.backends._point_pairs import chunks
+from compat.backends._suppression import survivors
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
@@ -104,20 +105,8 @@ def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold:
     while len(waiting):
         block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
         ranks = torch.arange(len(block), device=block.device)
-        kept.append(block[_survivors(hits(block, block, ranks[:, None] < ranks))])
+        kept.append(block[survivors(hits(block, block, ranks[:, None] < ranks))])
         strips = [waiting[part] for part in chunks(len(waiting), _BLOCK, waiting.device)]
         left = [strip[~hits(kept[-1], strip, strip >= 0).any(0)] for strip in strips]
         waiting = joined(left, 0) if left else waiting
     return joined(kept, 0)
-
-
-def _survivors(hits: Tensor) -> Tensor:
-    """A box stays unless one that stays hits it. Each round settles at least one more box."""
-    table, rounds = hits.float(), 4
-    keep = table.new_ones(len(table))
-    while True:
-        for _ in range(rounds):
-            before, keep = keep, (keep @ table == 0).float()
-        if torch.equal(before, keep):
-            return keep > 0
-        rounds *= 2  # Each comparison waits for the device.

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
+from compat.backends._derivatives import rotary as shared
 from compat.backends._library import library_op
 from compat.backends._precision import at_precision_of, working_dtype
 from compat.backends.cpu import backend
@@ -15,22 +15,6 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     return _rotate(x, cos, sin, interleaved, False)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, cos, sin, ctx.interleaved, ctx.adjoint = inputs
-    ctx.save_for_backward(x if any(ctx.needs_input_grad[1:3]) else None, cos, sin)
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    x, cos, sin = ctx.saved_tensors
-    by_x = by_cos = by_sin = None
-    if ctx.needs_input_grad[0]:
-        by_x = _rotate(grad, cos, sin, ctx.interleaved, not ctx.adjoint)
-    if x is not None:
-        outer, inner = (x, grad) if ctx.adjoint else (grad, x)
-        by_cos, by_sin = _tables_backward(outer, inner, cos.shape, ctx.interleaved)
-    return by_x, by_cos, by_sin, None, None
-
-
 def _dense_rows(*tensors: Tensor) -> list[Tensor]:
     return [tensor if tensor.stride(-1) == 1 else tensor.contiguous() for tensor in tensors]
 
@@ -39,7 +23,12 @@ def _fake_tables(grad: Tensor, x: Tensor, shape: Sequence[int], _: bool) -> tupl
     return tuple(x.new_empty(shape, dtype=working_dtype(x.dtype)) for _ in range(2))
 
 
-@library_op("rotary", fake=lambda x, *_: x.new_empty(x.shape), save=_save, backward=_backward)
+@library_op(
+    "rotary",
+    fake=shared.new_output,
+    save=shared.save,
+    backward=lambda *args: shared.backward(_rotate, _tables_backward, *args),
+)
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, adjoint: bool) -> Tensor:
     return native().rotary(*_dense_rows(x, cos, sin), interleaved, adjoint)
 

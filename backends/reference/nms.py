@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._precision import widen
+from compat.backends._suppression import survivors
 from compat.backends.reference import _box_shapes as shapes
 from compat.backends.reference import backend
 
@@ -30,7 +31,7 @@ def _leaders(
         block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
         rivals = (labels[block, None] == labels[block]) & (block[:, None] < block)
         hits = suppresses(boxes[block], boxes[block], rivals)
-        keep = _survivors(hits)
+        keep = survivors(hits)
         leaders[block] = _first_hit(hits & keep[:, None], block, block)
 
         # Only the block's last label goes on beyond it.
@@ -50,18 +51,6 @@ def _leaders(
                 leaders[strip] = _first_hit(hits, near, strip)
         waiting = waiting[leaders[waiting] == waiting]
     return leaders
-
-
-def _survivors(hits: Tensor) -> Tensor:
-    """A box stays unless one that stays hits it. Each round settles at least one more box."""
-    table = hits.float()
-    keep, rounds = table.new_ones(len(table)), 4
-    while True:
-        for _ in range(rounds):
-            before, keep = keep, (keep @ table == 0).float()
-        if torch.equal(before, keep):
-            return keep > 0
-        rounds *= 2  # Each comparison waits for the device.
 
 
 def _first_hit(hits: Tensor, rows: Tensor, otherwise: Tensor) -> Tensor:

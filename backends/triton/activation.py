@@ -1,8 +1,7 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from compat.backends._derivatives import activation as shared
 from compat.backends._library import library_op
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
@@ -11,29 +10,20 @@ from compat.backends.triton._limits import cannot_write
 _TILE = 2048
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, ctx.function, ctx.gated, _ = inputs
-    ctx.save_for_backward(x)
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (x,) = ctx.saved_tensors
-    return _activation_backward(grad, x, ctx.function, ctx.gated), None, None, None
-
-
-def _new_output(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
-    return x.new_empty(x.shape[0], x.shape[1] // (2 if gated else 1), dtype=dtype)
-
-
 @backend.kernel("activation", declines=lambda x, _, __, dtype: cannot_write(x, dtype))
-@library_op("triton_activation", fake=_new_output, save=_save, backward=_backward)
+@library_op(
+    "triton_activation",
+    fake=shared.new_output,
+    save=shared.save,
+    backward=lambda *args: shared.backward(_activation_backward, *args),
+)
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
-    y = _new_output(x, function, gated, dtype)
+    y = shared.new_output(x, function, gated, dtype)
     _run("activation.forward", function, gated, x.contiguous(), y)
     return y
 
 
-@library_op("triton_activation_backward", fake=lambda grad, x, *_: x.new_empty(x.shape))
+@library_op("triton_activation_backward", fake=shared.new_gradient)
 def _activation_backward(grad: Tensor, x: Tensor, function: str, gated: bool) -> Tensor:
     by_x = x.new_empty(x.shape)
     _run("activation.backward", function, gated, x.contiguous(), grad.contiguous(), by_x)

@@ -2,10 +2,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from compat.backends._deform_conv import tap_places, weigh_columns
+from compat.backends._deform_conv import convolve_by_images
 from compat.backends._library import library_op
 from compat.backends.triton import backend
 from compat.backends.triton._atomics import check_atomics, needs_atomics
@@ -22,26 +21,8 @@ def _declines(x: Tensor, *_: object) -> Iterator[str]:
 
 
 @backend.kernel("deform_conv", declines=_declines, limits="no deterministic gradient for the input")
-def deform_conv(
-    x: Tensor,
-    offset: Tensor,
-    mask: Tensor | None,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: tuple[int, int],
-    padding: tuple[int, int],
-    dilation: tuple[int, int],
-    groups: int,
-    deform_groups: int,
-    dtype: torch.dtype,
-) -> Tensor:
-    maps = x.float().permute(0, 2, 3, 1).contiguous()
-    places = tap_places(offset.float(), mask, weight.shape[2:], stride, padding, dilation)
-    length = max(1, _VALUES // max(1, places.shape[1] * places.shape[2] * x.shape[1]))
-    chunks = zip(maps.split(length), places.contiguous().split(length), strict=True)
-    columns = (_columns(*chunk).flatten(0, 1) for chunk in chunks)
-    sites = x.shape[0], *offset.shape[2:]
-    return weigh_columns(columns, weight.float(), bias, groups, sites).to(dtype)
+def deform_conv(*args: Any) -> Tensor:
+    return convolve_by_images(_columns, _VALUES, *args)
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:

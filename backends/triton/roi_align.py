@@ -1,9 +1,9 @@
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat.backends._derivatives import roi_align as shared
 from compat.backends._library import library_op
 from compat.backends.triton import backend
 from compat.backends.triton._atomics import check_atomics, needs_atomics
@@ -30,23 +30,12 @@ def roi_align(
     return _pool(features, images, boxes, list(size), scale, ratio, largest, aligned)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    maps, images, boxes, _, scale, ratio, largest, aligned = inputs
-    ctx.options = list(maps.shape), scale, ratio, aligned
-    ctx.save_for_backward(maps if largest else None, images, boxes)
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _pool_backward(grad, *ctx.saved_tensors, *ctx.options), *[None] * 7
-
-
-def _new_output(
-    maps: Tensor, images: Tensor, boxes: Tensor, size: Sequence[int], *_: object
-) -> Tensor:
-    return maps.new_empty(boxes.shape[0], maps.shape[1], *size)
-
-
-@library_op("triton_roi_align", fake=_new_output, save=_save, backward=_backward)
+@library_op(
+    "triton_roi_align",
+    fake=shared.new_output,
+    save=shared.save,
+    backward=lambda *args: shared.backward(_pool_backward, *args),
+)
 def _pool(
     maps: Tensor,
     images: Tensor,
@@ -57,12 +46,12 @@ def _pool(
     largest: bool,
     aligned: bool,
 ) -> Tensor:
-    pooled = _new_output(maps, images, boxes, size)
+    pooled = shared.new_output(maps, images, boxes, size)
     _run(maps, images, boxes, pooled, None, maps.shape, scale, ratio, largest, aligned)
     return pooled
 
 
-@library_op("triton_roi_align_backward", fake=lambda grad, *others: grad.new_empty(others[3]))
+@library_op("triton_roi_align_backward", fake=shared.new_gradient)
 def _pool_backward(
     grad: Tensor,
     maps: Tensor | None,

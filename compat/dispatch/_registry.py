@@ -36,7 +36,7 @@ def _load_plugin(entry: EntryPoint) -> Backend:
 _BUILT_IN = [
     _load_built_in(module.name)
     for module in pkgutil.iter_modules(compat.backends.__path__, "compat.backends.")
-    if module.ispkg
+    if module.ispkg and "._" not in module.name
 ]
 
 
