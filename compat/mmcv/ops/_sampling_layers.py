@@ -68,15 +68,27 @@ class DeformableLayer(Described):
         )
 
 
+class WithOffsetLayer(nn.Module):
+    """Before version 2, the offsets of a layer `conv` came from its sibling `conv_offset`."""
+
+    _version = 2
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if (local_metadata.get("version") or 1) < 2:
+            for name in ("weight", "bias"):
+                old, new = f"{prefix[:-1]}_offset.{name}", f"{prefix}conv_offset.{name}"
+                if old in state_dict and new not in state_dict:
+                    state_dict[new] = state_dict.pop(old)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+
 def zero(parameters: Iterable[nn.Parameter]) -> None:
     for parameter in parameters:
         nn.init.zeros_(parameter)
-
-
-def adopt_old_offset_keys(state: dict[str, Any], prefix: str, metadata: dict[str, Any]) -> None:
-    """Before version 2, the offsets of a layer `conv` came from its sibling `conv_offset`."""
-    if (metadata.get("version") or 1) < 2:
-        for name in ("weight", "bias"):
-            old, new = f"{prefix[:-1]}_offset.{name}", f"{prefix}conv_offset.{name}"
-            if old in state and new not in state:
-                state[new] = state.pop(old)

@@ -9,7 +9,7 @@ from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling.deform_conv import deform_conv
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
-from compat.mmcv.ops._sampling_layers import DeformableLayer, adopt_old_offset_keys, zero
+from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, zero
 
 __all__ = ["DeformConv2d", "DeformConv2dFunction", "DeformConv2dPack", "deform_conv2d"]
 
@@ -68,10 +68,8 @@ class DeformConv2d(DeformableLayer):
         return deform_conv2d(x, offset, self.weight, *self._options())
 
 
-class DeformConv2dPack(DeformConv2d):
+class DeformConv2dPack(DeformConv2d, WithOffsetLayer):
     """Predicts its own offsets, which start at zero."""
-
-    _version = 2
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -83,17 +81,6 @@ class DeformConv2dPack(DeformConv2d):
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(x, self.conv_offset(x))
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        adopt_old_offset_keys(state_dict, prefix, local_metadata)
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
 
 
 class DeformConv2dFunction(Function):

@@ -10,7 +10,7 @@ from compat._ops.layer_checks import IntOrPair
 from compat._ops.sampling.deform_conv import deform_conv, offset_and_mask
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
-from compat.mmcv.ops._sampling_layers import DeformableLayer, adopt_old_offset_keys, zero
+from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, zero
 
 __all__ = [
     "ModulatedDeformConv2d",
@@ -71,10 +71,8 @@ class ModulatedDeformConv2d(DeformableLayer):
         return modulated_deform_conv2d(x, offset, mask, self.weight, self.bias, *self._options())
 
 
-class ModulatedDeformConv2dPack(ModulatedDeformConv2d):
+class ModulatedDeformConv2dPack(ModulatedDeformConv2d, WithOffsetLayer):
     """Predicts its own offsets and mask, which start at zero and a half."""
-
-    _version = 2
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -88,17 +86,6 @@ class ModulatedDeformConv2dPack(ModulatedDeformConv2d):
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(x, *offset_and_mask(self.conv_offset(x)))
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        adopt_old_offset_keys(state_dict, prefix, local_metadata)
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
 
 
 class ModulatedDeformConv2dFunction(Function):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
+from compat._ops.sparse.output_sizes import get_conv_output_size, get_deconv_output_size
 from compat._ops.sparse.tap_tables import convolve_by_taps, max_pool_by_taps, tap_tables
 
 __all__ = [
@@ -20,35 +21,11 @@ __all__ = [
     "indice_maxpool_backward",
 ]
 
-_Sizes = Sequence[int]
-
-
-def get_conv_output_size(
-    input_size: _Sizes, kernel_size: _Sizes, stride: _Sizes, padding: _Sizes, dilation: _Sizes
-) -> list[int]:
-    """A kernel size of -1 spans its axis."""
-    window = sparse.Window(tuple(kernel_size), tuple(stride), tuple(padding), tuple(dilation))
-    sizes = zip(sparse.strided_shape(input_size, window), kernel_size, strict=True)
-    return [1 if taps == -1 else size for size, taps in sizes]
-
-
-def get_deconv_output_size(
-    input_size: _Sizes,
-    kernel_size: _Sizes,
-    stride: _Sizes,
-    padding: _Sizes,
-    dilation: _Sizes,
-    output_padding: _Sizes,
-) -> list[int]:
-    window = sparse.make_window(len(input_size), kernel_size, stride, padding, dilation)
-    sizes = zip(sparse.transposed_shape(input_size, window), output_padding, strict=True)
-    return [size + extra for size, extra in sizes]
-
 
 def get_indice_pairs(
     indices: Tensor,
     batch_size: int,
-    spatial_shape: _Sizes,
+    spatial_shape: Sequence[int],
     ksize: PerAxis = 3,
     stride: PerAxis = 1,
     padding: PerAxis = 0,

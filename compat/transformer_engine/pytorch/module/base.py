@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops.collectives import all_gather, group_size
+from compat._ops.joining import join
 from compat._ops.linear import MainGrad, Parallel, linear
 from compat._ops.norm import layer_norm, rms_norm
 from compat.transformer_engine.pytorch._extra_state import ExtraStateModule
@@ -161,10 +162,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
 
 
 def joined(parts: list[Tensor]) -> Tensor:
-    if len(parts) == 1:
-        return parts[0]
-    with torch.autocast(parts[0].device.type, enabled=False):
-        return torch.cat(parts)
+    return parts[0] if len(parts) == 1 else join(parts)
 
 
 def _mark_split(parameter: nn.Parameter, axis: int) -> None:
