@@ -1,11 +1,10 @@
 import copy
-from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from compat._containers import ModuleSequence
 from compat.mx_driving.modules.sparse_structure import SparseConvTensor
 
 __all__ = ["RemoveGrid", "SparseConvTensor", "SparseModule", "SparseSequential", "ToDense"]
@@ -15,38 +14,17 @@ class SparseModule(nn.Module):
     """`SparseSequential` gives a subclass the whole sparse tensor, not only its features."""
 
 
-class SparseSequential(SparseModule):
+class SparseSequential(ModuleSequence, SparseModule):
     """Runs modules in turn. A plain module replaces its input's `features` in place."""
 
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
-        super().__init__()
-        is_mapping = len(args) == 1 and isinstance(args[0], OrderedDict)
-        for key, module in args[0].items() if is_mapping else enumerate(args):
-            self.add_module(str(key), module)
-        for name, module in kwargs.items():
-            if name in self._modules:
-                raise ValueError(f"there is already a module named {name!r}")
-            self.add_module(name, module)
+        super().__init__(*args, **kwargs)
         self._sparity_dict: dict[str, float] = {}
-
-    def __len__(self) -> int:
-        return len(self._modules)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._modules.values())
-
-    def __getitem__(self, idx: int) -> Any:
-        return list(self)[idx]
 
     @property
     def sparity_dict(self) -> dict[str, float]:
         """The `sparity` of each sparse module's last input."""
         return self._sparity_dict
-
-    def add(self, module: nn.Module, name: str | None = None) -> None:
-        if name is None and str(len(self)) in self._modules:
-            raise KeyError(f"there is already a module named '{len(self)}'")
-        self.add_module(str(len(self)) if name is None else name, module)
 
     def forward(self, input_: Any) -> Any:
         for name, module in zip(self._modules, self, strict=True):

@@ -1,12 +1,11 @@
 """The base class, the sequential container, and torch layers that take sparse tensors."""
 
-import operator
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
+from compat._containers import ModuleSequence
 from compat.spconv.pytorch.core import SparseConvTensor
 
 
@@ -19,36 +18,8 @@ class SparseModule(nn.Module):
         self._sparse_unique_name = ""
 
 
-class SparseSequential(SparseModule):
-    """Runs modules in turn. Takes modules, one `OrderedDict` of them, or named modules."""
-
-    def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
-        super().__init__()
-        is_mapping = len(args) == 1 and isinstance(args[0], OrderedDict)
-        for key, module in args[0].items() if is_mapping else enumerate(args):
-            self.add_module(str(key), module)
-        for name, module in kwargs.items():
-            if name in self._modules:
-                raise ValueError(f"there is already a module named {name!r}")
-            self.add_module(name, module)
-
-    def __len__(self) -> int:
-        return len(self._modules)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._modules.values())
-
-    def __getitem__(self, idx: int) -> Any:
-        if not -len(self) <= operator.index(idx) < len(self):
-            raise IndexError(f"index {idx} is out of range for {len(self)} modules")
-        return list(self._modules.values())[idx]
-
-    def add(self, module: nn.Module, name: str | None = None) -> None:
-        if name is None:
-            name = str(len(self))
-            if name in self._modules:
-                raise KeyError(f"there is already a module named {name!r}")
-        self.add_module(name, module)
+class SparseSequential(ModuleSequence, SparseModule):
+    """Runs modules in turn. A plain module gets a sparse tensor's features."""
 
     def forward(self, input: Any) -> Any:
         for module in self:
