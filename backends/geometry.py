@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
+__all__ = ["Geometry", "VoxelGrid", "Window"]
+
 _Tables = TypeVar("_Tables")
 
 Kind = Literal["submanifold", "strided", "transposed"]

@@ -78,7 +78,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, *_SUBPACKAGES, *_SPCONV_SUBMODULES, *_spconv_names()})
+    return sorted({"__version__", *__all__, *_SUBPACKAGES, *_SPCONV_SUBMODULES, *_spconv_names()})
 
 
 def _spconv_names() -> list[str]:

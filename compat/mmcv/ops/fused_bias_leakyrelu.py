@@ -6,7 +6,12 @@ from torch import Tensor, nn
 from compat._ops.stylegan import bias_act
 from compat.mmcv.ops._function import Function
 
-__all__ = ["FusedBiasLeakyReLU", "FusedBiasLeakyReLUFunction", "fused_bias_leakyrelu"]
+__all__ = [
+    "FusedBiasLeakyReLU",
+    "FusedBiasLeakyReLUFunction",
+    "bias_leakyrelu_ref",
+    "fused_bias_leakyrelu",
+]
 
 
 def fused_bias_leakyrelu(

@@ -6,7 +6,7 @@ from compat._ops import stylegan
 from compat._ops.layer_checks import IntOrPair
 from compat._ops.stylegan import Padding
 
-__all__ = ["filter2d", "upfirdn2d", "upsample2d"]
+__all__ = ["downsample2d", "filter2d", "upfirdn2d", "upsample2d"]
 
 
 def upfirdn2d(

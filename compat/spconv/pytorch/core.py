@@ -12,7 +12,7 @@ from compat._ops import sparse
 from compat.spconv.core import ConvAlgo
 from compat.spconv.pytorch._keys import IndiceData
 
-__all__ = ["ConvAlgo", "SparseConvTensor"]
+__all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor"]
 
 
 class SparseConvTensor:
