@@ -1,6 +1,7 @@
 """Finds the backends: ours in `compat.backends`, others through entry points."""
 
 import pkgutil
+import warnings
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
@@ -27,9 +28,19 @@ def _load_plugin(entry: EntryPoint) -> Backend:
         reason = f"{entry.value} failed to load: {type(error).__name__}: {error}"
     else:
         if isinstance(backend, Backend):
+            _warn_of_what_cannot_run(backend, entry.value)
             return backend
         reason = f"{entry.value} is not a compat.backends.Backend"
     return Backend(entry.name, devices=(), probe=lambda: reason)
+
+
+def _warn_of_what_cannot_run(plugin: Backend, source: str) -> None:
+    """It is no error, since the plug-in may have been written for a later release."""
+    ours = {backend.name: backend for backend in _BUILT_IN}
+    if plugin.name in ours:
+        warnings.warn(f"{source} is not used: the name {plugin.name!r} is taken", stacklevel=1)
+    if unknown := sorted(plugin.kernels.keys() - ours[REFERENCE].kernels.keys()):
+        warnings.warn(f"{source} has kernels for ops that compat lacks: {unknown}", stacklevel=1)
 
 
 # Loaded on import, so that an exported program finds our torch.library ops before any call.
