@@ -113,16 +113,9 @@ def test_a_saved_pipeline_loads_with_the_scheduler_and_its_settings(tmp_path):
 
 def test_the_manuals_training_step_runs(backend):
     page = (Path(__file__).parents[2] / "docs" / "scheduler.md").read_text()
-    pipe, *_ = sd3(torch.float32)
-    before = pipe.transformer.proj_out.weight.clone()
-    given = {
-        "pipe": pipe,
-        "embeds": torch.randn(4, 3, 6),
-        "pooled": torch.randn(4, 5),
-        "reward": lambda images: images.flatten(1).mean(1),
-        "optimizer": torch.optim.SGD(pipe.transformer.parameters(), lr=1e-3),
-    }
-    code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", page)[:3])
-    exec(code.replace('output_type="pt"', 'output_type="latent"'), given)
-    assert given["ratio"].tolist() == [1, 1, 1, 1]
-    assert not torch.equal(pipe.transformer.proj_out.weight, before)
+    setup, *steps = re.findall(r"(?s)```python\n(.*?)```", page)
+    exec(setup, names := {})
+    before = names["transformer"].proj_out.weight.clone()
+    exec("\n".join(steps), names)
+    assert names["ratio"].tolist() == [1, 1, 1, 1]
+    assert not torch.equal(names["transformer"].proj_out.weight, before)
