@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,13 +10,12 @@ from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
 
 
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_activation_backward, ctx, *grads)
+
+
 @backend.kernel("activation")
-@library_op(
-    "activation",
-    fake=shared.new_output,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_activation_backward, *args),
-)
+@library_op("activation", fake=shared.new_output, save=shared.save, backward=_backward)
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     return native().activation(x.contiguous(), ACTIVATIONS.index(function), gated, dtype)
 

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -24,12 +25,11 @@ def roi_align(
     return pooled.to(features.dtype)
 
 
-@library_op(
-    "roi_align",
-    fake=shared.new_output,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_roi_align_backward, *args),
-)
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_roi_align_backward, ctx, *grads)
+
+
+@library_op("roi_align", fake=shared.new_output, save=shared.save, backward=_backward)
 def _roi_align(
     maps: Tensor,
     images: Tensor,

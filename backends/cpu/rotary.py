@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -23,12 +24,11 @@ def _fake_tables(grad: Tensor, x: Tensor, shape: Sequence[int], _: bool) -> tupl
     return tuple(x.new_empty(shape, dtype=working_dtype(x.dtype)) for _ in range(2))
 
 
-@library_op(
-    "rotary",
-    fake=shared.new_output,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_rotate, _tables_backward, *args),
-)
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_rotate, _tables_backward, ctx, *grads)
+
+
+@library_op("rotary", fake=shared.new_output, save=shared.save, backward=_backward)
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, adjoint: bool) -> Tensor:
     return native().rotary(*_dense_rows(x, cos, sin), interleaved, adjoint)
 

@@ -14,12 +14,11 @@ def sde_step(*args: Any) -> tuple[Tensor | None, Tensor, Tensor]:
     return shared.run(_step, *args)
 
 
-@library_op(
-    "sde_step",
-    fake=shared.new_outputs,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_step_backward, *args),
-)
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_step_backward, ctx, *grads)
+
+
+@library_op("sde_step", fake=shared.new_outputs, save=shared.save, backward=_backward)
 def _step(
     sample: Tensor,
     output: Tensor,

@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -10,13 +12,12 @@ from compat.backends.triton._limits import cannot_write
 _TILE = 2048
 
 
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_activation_backward, ctx, *grads)
+
+
 @backend.kernel("activation", declines=lambda x, _, __, dtype: cannot_write(x, dtype))
-@library_op(
-    "triton_activation",
-    fake=shared.new_output,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_activation_backward, *args),
-)
+@library_op("triton_activation", fake=shared.new_output, save=shared.save, backward=_backward)
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     y = shared.new_output(x, function, gated, dtype)
     _run("activation.forward", function, gated, x.contiguous(), y)

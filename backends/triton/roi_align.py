@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,12 +31,11 @@ def roi_align(
     return _pool(features, images, boxes, list(size), scale, ratio, largest, aligned)
 
 
-@library_op(
-    "triton_roi_align",
-    fake=shared.new_output,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_pool_backward, *args),
-)
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_pool_backward, ctx, *grads)
+
+
+@library_op("triton_roi_align", fake=shared.new_output, save=shared.save, backward=_backward)
 def _pool(
     maps: Tensor,
     images: Tensor,

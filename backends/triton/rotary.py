@@ -38,12 +38,11 @@ def _tables_backward(
     return (grad * x).sum_to_size(shape), (grad * turned).sum_to_size(shape)
 
 
-@library_op(
-    "triton_rotary",
-    fake=shared.new_output,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_rotate, _tables_backward, *args),
-)
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_rotate, _tables_backward, ctx, *grads)
+
+
+@library_op("triton_rotary", fake=shared.new_output, save=shared.save, backward=_backward)
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, adjoint: bool) -> Tensor:
     y = x.new_empty(x.shape)
     if y.numel() == 0:

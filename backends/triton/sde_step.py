@@ -38,12 +38,11 @@ def _parts_of(matrix: Tensor, totals: Tensor) -> Tensor:
     return totals.new_empty(rows, cdiv(size, _TILE)) if size > _TILE else totals
 
 
-@library_op(
-    "triton_sde_step",
-    fake=shared.new_outputs,
-    save=shared.save,
-    backward=lambda *args: shared.backward(_step_backward, *args),
-)
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_step_backward, ctx, *grads)
+
+
+@library_op("triton_sde_step", fake=shared.new_outputs, save=shared.save, backward=_backward)
 def _step(
     sample: Tensor,
     output: Tensor,
