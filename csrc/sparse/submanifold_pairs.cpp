@@ -2,35 +2,28 @@
 #include <numeric>
 
 #include "core/simd.h"
+#include "sparse/links.h"
 #include "sparse/sites.h"
 
 namespace compat {
 namespace {
 
-struct Match {
-  int32_t source, target;
-};
-
-// Finds each target whose key plus `offset` is a source's key. `keys` ends in a sentinel. A merge
-// is one long chain of dependent loads, so several parts of it advance side by side.
-std::vector<Match> match_shifted(const int64_t* keys, int64_t count, int64_t offset,
-                                 Match* scratch) {
+// For each key plus `offset`, the first place whose key is not below it. `keys` ends in a sentinel.
+// A merge is one long chain of dependent loads, so several parts of it advance side by side.
+void seek_shifted(const int64_t* keys, int64_t count, int64_t offset, int32_t* places) {
   constexpr int kParts = 4;
   int64_t source[kParts], target[kParts], end[kParts];
-  Match* next[kParts];
   for (int part = 0; part < kParts; ++part) {
     target[part] = count * part / kParts;
     end[part] = count * (part + 1) / kParts;
-    next[part] = scratch + target[part];
     const int64_t first = target[part] < count ? keys[target[part]] + offset : 0;
     source[part] = std::lower_bound(keys, keys + count, first) - keys;
   }
   auto step = [&](int part) {
-    const int64_t wanted = keys[target[part]] + offset, found = keys[source[part]];
-    *next[part] = {int32_t(source[part]), int32_t(target[part])};
-    next[part] += wanted == found;
-    source[part] += wanted > found;
-    target[part] += wanted <= found;
+    const bool is_behind = keys[source[part]] < keys[target[part]] + offset;
+    places[target[part]] = int32_t(source[part]);
+    source[part] += is_behind;
+    target[part] += !is_behind;
   };
   for (;;) {
     int64_t safe_steps = count;
@@ -39,12 +32,22 @@ std::vector<Match> match_shifted(const int64_t* keys, int64_t count, int64_t off
     if (safe_steps == 0) break;
     while (safe_steps--) UNROLL for (int part = 0; part < kParts; ++part) step(part);
   }
-  std::vector<Match> matches;
-  UNROLL for (int part = 0; part < kParts; ++part) {
+  UNROLL for (int part = 0; part < kParts; ++part)
     while (target[part] < end[part]) step(part);
-    matches.insert(matches.end(), scratch + count * part / kParts, next[part]);
+}
+
+// Links each target to its place, if that holds its key plus `offset`, and moves the place on.
+Links take_matches(const int64_t* keys, int64_t count, int64_t offset, int32_t* places,
+                   Link* scratch) {
+  Link* next = scratch;
+  for (int64_t target = 0; target < count; ++target) {
+    const int32_t source = places[target];
+    const bool matches = keys[source] == keys[target] + offset;
+    *next = {source, int32_t(target)};
+    next += matches;
+    places[target] = source + matches;
   }
-  return matches;
+  return {scratch, next};
 }
 
 // Outputs: tap starts, input places, output places, and the row at each place.
@@ -69,38 +72,37 @@ void submanifold_pairs(Call& call, const Tensor& indices, const Ints& limits, co
 
   // Without repeated sites, a tap's pairs are those of the opposite tap, swapped.
   const bool mirrored = std::adjacent_find(&keys[0], &keys[count]) == &keys[count];
-  std::vector<std::vector<Match>> matches(taps);
-  parallel_workers(call.threads, mirrored ? centre : taps, [&] {
-    return [&, scratch = Buffer<Match>(count)](int64_t tap) {
-      if (tap == centre) return;
+  const int64_t searched = mirrored ? centre : taps;
+  // Taps whose offsets are consecutive then share one merge.
+  const int64_t run = mirrored && dilation.back() == 1 ? kernel.back() : 1;
+  std::vector<Links> links(taps);
+  parallel_workers(call.threads, ceil_div(searched, run), [&] {
+    return [&, places = Buffer<int32_t>(count), scratch = Buffer<Link>(count)](int64_t task) {
+      const int64_t first = task * run;
       int64_t offset = 0;
-      for (int64_t axis = axes - 1, rest = tap; axis >= 0; rest /= kernel[axis--]) {
+      for (int64_t axis = axes - 1, rest = first; axis >= 0; rest /= kernel[axis--]) {
         const int64_t step = (rest % kernel[axis] - kernel[axis] / 2) * dilation[axis];
         offset += step * (int64_t{1} << layout.shift[1 + axis]);
       }
-      matches[tap] = match_shifted(keys.data(), count, offset, scratch.data());
+      seek_shifted(keys.data(), count, offset, places.data());
+      for (int64_t tap = first; tap < std::min(first + run, searched); ++tap)
+        links[tap] = take_matches(keys.data(), count, offset++, places.data(), scratch.data());
     };
   });
 
-  auto found_by = [&](int64_t tap) { return mirrored && tap > centre ? taps - 1 - tap : tap; };
-  int64_t* starts = call.output<int64_t>({taps + 1});
-  starts[0] = 0;
-  for (int64_t tap = 0; tap < taps; ++tap)
-    starts[tap + 1] = starts[tap] + (tap == centre ? count : matches[found_by(tap)].size());
-  int32_t* in_places = call.output<int32_t>({starts[taps]});
-  int32_t* out_places = call.output<int32_t>({starts[taps]});
-  parallel_for(call.threads, taps, [&](int64_t tap) {
-    int32_t *sources = in_places + starts[tap], *targets = out_places + starts[tap];
-    if (tap == centre) {
-      std::iota(sources, sources + count, 0);
-      std::iota(targets, targets + count, 0);
-    }
-    if (found_by(tap) != tap) std::swap(sources, targets);
-    for (const Match& match : matches[found_by(tap)]) {
-      *sources++ = match.source;
-      *targets++ = match.target;
-    }
-  });
+  auto found_by = [&](int64_t tap) { return tap < searched ? tap : taps - 1 - tap; };
+  output_pairs(
+      call, taps, [&](int64_t tap) { return tap == centre ? count : links[found_by(tap)].size(); },
+      [&](int64_t tap, int32_t* sources, int32_t* targets) {
+        if (tap == centre) {
+          std::iota(sources, sources + count, 0);
+          std::iota(targets, targets + count, 0);
+        } else if (tap < searched) {
+          unzip(links[tap], sources, targets);
+        } else {
+          unzip(links[found_by(tap)], targets, sources);
+        }
+      });
   output_rows(call, sorted, count);
 }
 EXPORT(submanifold_pairs);
