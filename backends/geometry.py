@@ -49,7 +49,7 @@ class Geometry:
     out_shape: tuple[int, ...]
     in_indices: Tensor
     find_out_indices: Callable[["Geometry"], Tensor] | None = field(default=None, repr=False)
-    _tables: dict[str, Any] = field(init=False, default_factory=dict, repr=False)
+    _tables: dict[tuple[str, bool], Any] = field(init=False, default_factory=dict, repr=False)
 
     @property
     def out_indices(self) -> Tensor:
@@ -73,14 +73,21 @@ class Geometry:
         return copy
 
     def tables(self, backend: str, build: Callable[["Geometry"], _Tables]) -> _Tables:
-        """The backend's own neighbour tables, built when it first asks."""
-        if backend not in self._tables:
-            self._tables[backend] = build(self)
-        tables: _Tables = self._tables[backend]
+        """The backend's own neighbour tables, built when it first asks.
+
+        Autograd cannot save what was made in inference mode, so that mode has tables of its own.
+        Tables that refer to their geometry must do so weakly, or both outlive the step.
+        """
+        key = backend, torch.is_inference_mode_enabled()
+        if key not in self._tables:
+            if self.in_indices.is_inference() and not key[1]:
+                self.in_indices = self.in_indices.clone()
+            self._tables[key] = build(self)
+        tables: _Tables = self._tables[key]
         return tables
 
     def has_tables(self, backend: str) -> bool:
-        return backend in self._tables
+        return (backend, False) in self._tables or (backend, True) in self._tables
 
     def __getstate__(self) -> dict[str, Any]:
         # Tables are a cache whose layout may change, so they are never stored.

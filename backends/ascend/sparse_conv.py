@@ -1,6 +1,7 @@
 """The vendor's calls ignore `bias`, `groups` and `dilation`, and take three axes alone."""
 
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -32,6 +33,9 @@ class _Tables:
     geometry: Geometry
     neighbours: Tensor | None = None
     pairs: SimpleNamespace | None = None
+
+    def __post_init__(self) -> None:
+        self.geometry = weakref.proxy(self.geometry)
 
     @cached_property
     def indices(self) -> Tensor:

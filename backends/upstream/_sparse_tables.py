@@ -1,6 +1,7 @@
 """spconv's tables for a geometry. spconv sees each site once, and numbers its outputs at will."""
 
 import math
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Pairs:
 
 class Tables:
     def __init__(self, geometry: Geometry) -> None:
-        self.geometry = geometry
+        self.geometry: Geometry = weakref.proxy(geometry)
         self._pairs: dict[tuple[bool, bool], Pairs] = {}
 
     @cached_property
