@@ -91,6 +91,10 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         self._cache = SigmasCache()
         self._recordings: list[Recording] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Nothing would end a copy's recordings.
+        return {**vars(self), "_recordings": []}
+
     @classmethod
     def extract_init_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
         # Wan ships with UniPC, which has its own name for the shift.
