@@ -77,7 +77,7 @@ class UpdateQueue:
     def update(self) -> None:
         waiting, self._waiting = self._waiting, {}
         batches = defaultdict(list)
-        for history, settings in waiting.items():
+        for history, settings in list(waiting.items()):  # Another thread may be adding.
             batches[(*settings, history.scale.device)].append(history)
         with torch.inference_mode(False), torch.no_grad():
             for (rule, fp8, _), histories in batches.items():

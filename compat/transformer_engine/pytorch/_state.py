@@ -1,8 +1,11 @@
 """What `autocast` has set, for the whole process, and the plan that it gives a layer."""
 
+import threading
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -27,21 +30,42 @@ class Context:
     group: Any
 
 
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        # Activation checkpointing puts planners here that record and replay.
+        self.planners: list[Planner] = []
+
+
 @dataclass(eq=False)
 class _State:
     contexts: list[Context] = field(default_factory=list)
-    # Activation checkpointing puts planners here that record and replay.
-    planners: list[Planner] = field(default_factory=list)
+    thread: _ThreadState = field(default_factory=_ThreadState)
     forward_updates: fp8.UpdateQueue = field(default_factory=fp8.UpdateQueue)
     backward_updates: fp8.UpdateQueue = field(default_factory=fp8.UpdateQueue)
 
 
 state = _State()
+# By a layer's history of inputs: its scale in the latest forward pass, if that was in FP8.
+_latest_scales: WeakKeyDictionary[fp8.History, torch.Tensor | None] = WeakKeyDictionary()
 
 
 def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
     """How a layer with these histories of input, weight and gradient is to run now."""
-    return (state.planners[-1] if state.planners else plan_from_autocast)(histories)
+    planners = state.thread.planners
+    plan = (planners[-1] if planners else plan_from_autocast)(histories)
+    if torch.compiler.is_compiling():
+        return plan
+    scale = None if plan is None or plan.calibrating else histories[0].scale
+    if torch._C._current_graph_task_id() < 0:  # Not in backward.
+        _latest_scales[histories[0]] = scale
+    elif not planners and scale is not _latest_scales.get(histories[0], scale):
+        warnings.warn(
+            "activation checkpointing repeats this layer without the FP8 scales of its forward "
+            "pass, so its gradients are wrong; use te.checkpoint in place of torch's",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return plan
 
 
 def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:

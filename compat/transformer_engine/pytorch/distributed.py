@@ -1,7 +1,8 @@
 """Activation checkpointing that repeats each layer's FP8 scales."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import copy
 from typing import Any
 
 import torch.utils.checkpoint
@@ -31,7 +32,8 @@ def checkpoint(
 
     def run(*inputs: Any, **keywords: Any) -> Any:
         nonlocal has_run
-        outer = state.planners[-1] if state.planners else plan_from_autocast
+        planners = state.thread.planners
+        outer = planners[-1] if planners else plan_from_autocast
         earlier = iter(plans)
 
         def record(histories: Sequence[History]) -> Fp8Plan | None:
@@ -52,13 +54,16 @@ def checkpoint(
 @contextmanager
 def _planning(planner: Planner, contexts: list[Context]) -> Iterator[None]:
     """The function may also ask whether FP8 is on, and must hear the same both times."""
-    before, state.contexts = state.contexts, [*state.contexts, *contexts]
-    state.planners.append(planner)
+    copies = [copy(context) for context in contexts]
+    state.contexts.extend(copies)
+    state.thread.planners.append(planner)
     try:
         yield
     finally:
-        state.planners.remove(planner)
-        state.contexts = before
+        state.thread.planners.pop()
+        for context in copies:
+            with suppress(ValueError):  # `reset` may have emptied the list.
+                state.contexts.remove(context)
 
 
 __getattr__ = missing_names(__name__, "CudaRNGStatesTracker activation_recompute_forward")
