@@ -95,6 +95,12 @@ def nearest_by(
     return pad(torch.where(usable, search(xyz, centres, found), firsts), (0, k - found))
 
 
+def weights_gradient(grad: Tensor, features: Tensor, indices: Tensor) -> Tensor:
+    """Of three-point interpolation, which they leave out."""
+    places = (at[:, None].expand_as(grad) for at in indices.long().unbind(2))
+    return torch.stack([(features.gather(2, at) * grad).sum(1) for at in places], 2)
+
+
 def _cells_inside(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Tensor]:
     """The rows of the points in a grid of three axes, and their cells (x, y, z) as floats."""
     origin, size, counts = points.new_tensor([grid.origin, grid.cell_size, grid.cells])

@@ -1,7 +1,14 @@
-"""Greedy suppression within one block of boxes, in few waits for the device."""
+"""The steps of greedy suppression that backends share."""
 
 import torch
 from torch import Tensor
+
+from compat.backends._precision import widen
+
+
+def best_first(scores: Tensor) -> Tensor:
+    """The rows by falling score; of equal scores, the lower row first."""
+    return widen(scores.detach()).sort(descending=True, stable=True).indices
 
 
 def survivors(hits: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from compat.backends._corrections import weights_gradient
 from compat.backends._layout import guarded, joined, pieces
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import first_order, unfit_for
@@ -70,6 +71,4 @@ class _WeightGradient(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        features, indices = ctx.saved_tensors
-        places = (at[:, None].expand_as(grad) for at in indices.long().unbind(2))
-        return torch.stack([(features.gather(2, at) * grad).sum(1) for at in places], 2), None, None
+        return weights_gradient(grad, *ctx.saved_tensors), None, None

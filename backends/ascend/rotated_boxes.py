@@ -11,7 +11,7 @@ from torch import Tensor
 
 from compat.backends._layout import joined
 from compat.backends._point_pairs import chunks
-from compat.backends._suppression import survivors
+from compat.backends._suppression import best_first, survivors
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
@@ -94,7 +94,7 @@ def _nms_declines(
 @on_its_device
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
     boxes, _ = _finite(boxes.detach())
-    waiting = scores.detach().float().sort(descending=True, stable=True).indices
+    waiting = best_first(scores)
     kept = []
 
     def hits(rows: Tensor, columns: Tensor, wanted: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._precision import widen
-from compat.backends._suppression import survivors
+from compat.backends._suppression import best_first, survivors
 from compat.backends.reference import _box_shapes as shapes
 from compat.backends.reference import backend
 
@@ -59,10 +59,6 @@ def _first_hit(hits: Tensor, rows: Tensor, otherwise: Tensor) -> Tensor:
     return torch.where(best > 0, rows[-best], otherwise)
 
 
-def _best_first(scores: Tensor) -> Tensor:
-    return widen(scores.detach()).sort(descending=True, stable=True).indices
-
-
 def _kept(order: Tensor, leaders: Tensor) -> Tensor:
     return order[leaders == torch.arange(len(order), device=order.device)]
 
@@ -74,7 +70,7 @@ def nms(
     def suppresses(first: Tensor, second: Tensor, wanted: Tensor) -> Tensor:
         return wanted & (shapes.upright_overlaps(first[:, None], second, "iou", offset) > threshold)
 
-    order = _best_first(scores)
+    order = best_first(scores)
     boxes = widen(boxes.detach())[order]
     bounds = torch.cat([boxes[:, :2], boxes[:, 2:] + offset], 1) if threshold >= 0 else None
     labels = None if labels is None else labels[order]
@@ -86,7 +82,7 @@ def nms_match(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, 
     def suppresses(first: Tensor, second: Tensor, wanted: Tensor) -> Tensor:
         return wanted & (shapes.upright_overlaps(first[:, None], second, "iou", 0) >= threshold)
 
-    order = _best_first(scores)
+    order = best_first(scores)
     boxes = widen(boxes.detach())[order]
     leaders = _leaders(boxes, None, boxes if threshold > 0 else None, suppresses)
     groups, members = leaders.sort(stable=True)
@@ -100,7 +96,7 @@ def _polygon_nms(
     def suppresses(first: Tensor, second: Tensor, wanted: Tensor) -> Tensor:
         return wanted & (shapes.all_overlaps(shape, first, second, "iou", wanted) > threshold)
 
-    order = _best_first(scores)
+    order = best_first(scores)
     boxes = widen(boxes.detach())[order]
     bounds = shape.bounds(boxes) if threshold >= 0 else None
     labels = None if labels is None else labels[order]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from compat.backends._library import library_op
 from compat.backends._precision import widen
+from compat.backends._suppression import best_first
 from compat.backends.triton import backend
 from compat.backends.triton._launch import cdiv, dense, launch, tile_rows
 from compat.backends.triton._limits import cannot_read
@@ -41,7 +42,7 @@ def _fake(boxes: Tensor, *_: object) -> Tensor:
 def _nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int | None
 ) -> Tensor:
-    order = scores.sort(descending=True, stable=True).indices
+    order = best_first(scores)
     keep = torch.ones_like(order, dtype=torch.int8)
     tensors = *dense(boxes[order], None if labels is None else labels[order]), keep
     count, rows, options = len(order), tile_rows(32), (threshold, offset, _BLOCK)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from compat.backends._precision import widen
+from compat.backends._suppression import best_first
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv import (
@@ -37,7 +37,7 @@ def _declines(
 def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
 ) -> Tensor:
-    order = widen(scores.detach()).sort(descending=True, stable=True).indices
+    order = best_first(scores)
     boxes = boxes.detach().float()[order]
     # A box without a finite area meets no other. mmcv would flip it, or let it suppress.
     sides = boxes[:, 2:] - boxes[:, :2] + offset

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from compat.backends._corrections import weights_gradient
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
@@ -65,9 +66,7 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
         extension().three_interpolate_backward(grad, indices, shares, total, **sizes)
         if not learns_weight:
             return [total, torch.zeros_like(shares)]
-        # mmcv has no gradient for the weights.
-        places = (at[:, None].expand_as(grad) for at in indices.long().unbind(2))
-        return [total, torch.stack([(rows.gather(2, at) * grad).sum(1) for at in places], 2)]
+        return [total, weights_gradient(grad, rows, indices)]
 
     return differentiable(forward, backward, features.float(), weight.float()).to(features.dtype)
 
