@@ -1,9 +1,22 @@
-"""One row for each group of rows, with a gradient."""
+"""Groups of rows, and one row for each group, with a gradient."""
 
 import torch
 from torch import Tensor
 
 from compat.backends._segments import raise_to_largest
+from compat.backends.geometry import distinct_sites
+
+
+def group_by_cell(coors: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Tensor]]:
+    """The rows without a negative entry and their voxels; then `dynamic_scatter`'s three tables."""
+    (rows,) = (coors >= 0).all(1).nonzero(as_tuple=True)
+    kept = coors.index_select(0, rows)
+    limits = [int(high) + 1 for high in kept.amax(0).cpu()] if len(kept) else [1] * kept.shape[1]
+    cells, voxels = distinct_sites(kept, limits)
+    ones = torch.ones_like(voxels, dtype=torch.int32)
+    counts = ones.new_zeros(len(cells)).index_add_(0, voxels, ones)
+    point_voxels = ones.new_full((len(coors),), -1).index_copy_(0, rows, voxels.int())
+    return rows, voxels, (cells, point_voxels, counts)
 
 
 def reduce_groups(rows: Tensor, groups: Tensor, counts: Tensor, reduction: str) -> Tensor:

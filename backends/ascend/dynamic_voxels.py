@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from compat.backends._layout import guarded, joined, pieces
+from compat.backends._row_groups import group_by_cell
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import first_order, unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
-from compat.backends.geometry import distinct_sites
 
 _CHANNELS = 2048
 _POINTS = 2**23  # Twice this is still exact in float32.
@@ -32,13 +32,8 @@ def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> Iterator[str]:
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    (rows,) = (coors >= 0).all(1).nonzero(as_tuple=True)
-    kept, values = coors.index_select(0, rows), feats.float().index_select(0, rows)
-    limits = [int(high) + 1 for high in kept.amax(0).cpu()] if len(kept) else [1] * kept.shape[1]
-    cells, voxels = distinct_sites(kept, limits)
-    ones = torch.ones_like(voxels, dtype=torch.int32)
-    counts = ones.new_zeros(len(cells)).index_add_(0, voxels, ones)
-    point_voxels = ones.new_full((len(coors),), -1).index_copy_(0, rows, voxels.int())
+    rows, voxels, (cells, point_voxels, counts) = group_by_cell(coors)
+    values = feats.float().index_select(0, rows)
     if len(rows):
         digits = torch.stack([voxels // 2**19, voxels // 256 % 2048, voxels % 256], 1).int()
         if reduce_type == "max":

@@ -4,7 +4,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import pad
 
-from compat.backends._corrections import (
+from compat.backends._corrections.focal_loss import (
     HIGHEST_LOGIT,
     LOWEST_LOGIT,
     unfit_logits,

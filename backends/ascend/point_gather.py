@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat.backends._corrections import weights_gradient
+from compat.backends._corrections.point_gather import weights_gradient
 from compat.backends._layout import guarded, joined, pieces
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import first_order, unfit_for

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import nearest_by, shrunk
+from compat.backends._corrections.point_search import nearest_by, shrunk
 from compat.backends._layout import joined, padded_to, pieces
 from compat.backends._point_results import nearest_both_ways, three_nearest
 from compat.backends.ascend import backend

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from compat.backends._corrections import all_boxes, first_box
+from compat.backends._corrections.points_in_boxes import all_boxes, first_box
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import voxelized_by
+from compat.backends._corrections.voxels import voxelized_by
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device

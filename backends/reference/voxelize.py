@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from compat.backends._precision import widen
 from compat.backends.geometry import VoxelGrid, site_keys
 from compat.backends.reference import backend
+from compat.backends.reference.dynamic_voxels import voxel_cells
 
 
 @backend.kernel("voxelize")
@@ -30,8 +30,6 @@ def voxelize(
 
 def _cells_inside(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Tensor]:
     """The rows of the points that lie in the grid, and their cells."""
-    position = widen(points[:, : len(grid.cells)])
-    scaled = (position - position.new_tensor(grid.origin)) / position.new_tensor(grid.cell_size)
-    cells = scaled.nan_to_num(-1).floor().clamp(-1, 2**31).long()
-    (rows,) = ((cells >= 0) & (cells < cells.new_tensor(grid.cells))).all(1).nonzero(as_tuple=True)
+    cells = voxel_cells(points, grid).flip(1).long()
+    (rows,) = (cells[:, 0] >= 0).nonzero(as_tuple=True)
     return rows, cells[rows]

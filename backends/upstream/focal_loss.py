@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import (
+from compat.backends._corrections.focal_loss import (
     HIGHEST_LOGIT,
     LOWEST_LOGIT,
     unfit_logits,

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import weights_gradient
+from compat.backends._corrections.point_gather import weights_gradient
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv

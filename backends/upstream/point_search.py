@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import nearest_by, within_reach
+from compat.backends._corrections.point_search import nearest_by, within_reach
 from compat.backends._point_results import nearest_both_ways, three_nearest
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import all_boxes, first_box
+from compat.backends._corrections.points_in_boxes import all_boxes, first_box
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv import (

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import unfit_rois, with_images
+from compat.backends._corrections.rois import unfit_rois, with_images
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv

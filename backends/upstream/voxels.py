@@ -4,7 +4,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from compat.backends._corrections import voxelized_by
+from compat.backends._corrections.voxels import voxelized_by
 from compat.backends.geometry import VoxelGrid
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv

@@ -1,0 +1,1 @@
+"""Corrections for what mmcv's kernels and their ports to Ascend get wrong alike."""

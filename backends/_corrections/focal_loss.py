@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+# They take the logarithms of sigmoid(x) and 1 - sigmoid(x), which lose their digits beyond these.
+LOWEST_LOGIT, HIGHEST_LOGIT = -80, 12
+
+
+def unfit_logits(x: Tensor) -> Iterator[str]:
+    """This waits for the device, as the check of the targets has."""
+    if not ((x >= LOWEST_LOGIT) & (x <= HIGHEST_LOGIT)).all():
+        yield f"the kernel is inexact for logits outside [{LOWEST_LOGIT}, {HIGHEST_LOGIT}]"
+
+
+def weighted_and_reduced(
+    loss: Tensor, target: Tensor, weight: Tensor | None, reduction: str
+) -> Tensor:
+    """For the background, their focal loss would read past the weights' end."""
+    if weight is not None:
+        loss = loss * pad(weight.float(), (0, 1), value=1).index_select(0, target)[:, None]
+    if reduction == "none":
+        return loss.contiguous()
+    return loss.sum() / (len(loss) if reduction == "mean" else 1)
