@@ -22,7 +22,12 @@ def run(arguments: Namespace) -> None:
     settings = Settings(
         arguments.only, arguments.device, arguments.unbuilt, arguments.trace, shadow, save_to
     )
-    os.execve(command[0], command, settings.environment())
+    try:
+        if save_to:
+            os.makedirs(save_to, exist_ok=True)
+        os.execve(command[0], command, settings.environment())
+    except OSError as error:
+        raise FileError(Path(error.filename or command[0]), str(error.strerror).lower()) from error
 
 
 def _command(arguments: Namespace) -> tuple[list[str], Path]:
@@ -32,6 +37,8 @@ def _command(arguments: Namespace) -> tuple[list[str], Path]:
         raise CommandError("name a script, or a module after -m")
     if arguments.module:
         return [sys.executable, "-m", *words], Path()
+    if _is_another_language(words[0]):
+        return words, Path()
     if os.path.exists(words[0]):
         script = Path(words[0]).resolve()
         return [sys.executable, "--", *words], script if script.is_dir() else script.parent
@@ -39,3 +46,12 @@ def _command(arguments: Namespace) -> tuple[list[str], Path]:
     if program := shutil.which(words[0], path=beside_python):
         return [program, *words[1:]], Path()
     raise FileError(Path(words[0]), "no such file")
+
+
+def _is_another_language(file: str) -> bool:
+    """A binary, or a script whose first line names an interpreter that is not Python."""
+    if file.endswith(".py") or not (os.path.isfile(file) and os.access(file, os.R_OK)):
+        return False
+    with open(file, "rb") as stream:
+        first = stream.readline(256)
+    return first.startswith(b"\x7fELF") or (first.startswith(b"#!") and b"python" not in first)

@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,13 @@ def test_only_the_named_libraries_move_and_a_projects_own_copy_stays(project, py
     assert only.stdout == "['transformer_engine']\n"
 
 
+def test_a_shell_script_runs_as_one_and_its_python_is_reached(project, python):
+    code = "import importlib.util as u; print(u.find_spec('spconv').origin)"
+    root = project({"train.sh": f'#!/bin/sh\n"$1" -c "{code}"'})
+    (root / "train.sh").chmod(0o755)
+    assert "/compat/spconv/" in python(*RUN, "./train.sh", sys.executable).stdout
+
+
 def test_extensions_that_are_not_built_import_and_raise_when_called(project, python):
     program = """
         import pointops.functions
@@ -61,6 +69,22 @@ def test_extensions_that_are_not_built_import_and_raise_when_called(project, pyt
     assert "No module named 'pointops2'" in done.stderr
 
 
+def test_openpcdets_extensions_are_served_under_its_own_names(project, python):
+    program = """
+        import torch
+        from pcdet.ops.iou3d_nms import iou3d_nms_cuda
+        from pcdet.ops.roiaware_pool3d import roiaware_pool3d_cuda
+
+        boxes, flags = torch.ones(2, 7, device="cuda"), torch.zeros(2, 1, dtype=torch.int32)
+        roiaware_pool3d_cuda.points_in_boxes_cpu(boxes, torch.ones(1, 3), flags)
+        print(iou3d_nms_cuda.nms_gpu(boxes, torch.LongTensor(2), 0.5), flags.tolist())
+    """
+    folders = ["pcdet/ops/iou3d_nms/__init__.py", "pcdet/ops/roiaware_pool3d/__init__.py"]
+    project({"train.py": program} | dict.fromkeys(folders, ""))
+    # torch has a `_C` too, which must stay.
+    assert python(*RUN, "--device", "cpu", "--unbuilt", "_C", "train.py").stdout == "1 [[1], [1]]\n"
+
+
 def test_every_usual_way_to_name_a_gpu_goes_to_the_cpu(python):
     assert python(*RUN, "--device", "cpu", PROGRAMS / "written_for_cuda.py").stdout == "done\n"
 
@@ -79,10 +103,12 @@ def test_it_carries_over_to_ranks_and_their_workers_and_each_reports_its_own_cal
         (["absent.py"], "absent.py: no such file"),
         ([], "name a script"),
         (["--device", "npu", "train.py"], "needs torch_npu"),
+        (["--save-to", "train.py", "train.py"], "train.py: file exists"),
+        (["train.sh"], "train.sh: permission denied"),
         (["tools/train.py"], "Rename it"),
     ],
 )
 def test_what_cannot_start_is_one_line(project, python, words, cause):
-    project({"train.py": "", "tools/train.py": "", "tools/compat.py": ""})
+    project({"train.py": "", "tools/train.py": "", "tools/compat.py": "", "train.sh": "#!/bin/sh"})
     (line,) = python(*RUN, *words, status=1).stderr.splitlines()
     assert cause in line

@@ -1,5 +1,6 @@
 """`torch.cuda` and `.cuda()` for a program that runs on the CPU."""
 
+import os
 import time
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -11,11 +12,13 @@ from compat.migration._run._own_code import caller_is_the_program
 
 _TYPES = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
 _NOTHING = """
-    empty_cache init ipc_collect reset_max_memory_allocated reset_peak_memory_stats set_device
-    set_per_process_memory_fraction set_stream synchronize
+    empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated
+    reset_max_memory_cached reset_peak_memory_stats set_device set_per_process_memory_fraction
+    set_stream synchronize
 """
 _ZERO = """
     current_device max_memory_allocated max_memory_reserved memory_allocated memory_reserved
+    utilization
 """
 
 
@@ -61,12 +64,16 @@ def _giving(value: Any, names: str) -> dict[str, Any]:
 
 
 def stand_in() -> None:
-    chip = SimpleNamespace(name="cpu", major=0, minor=0, total_memory=0, multi_processor_count=1)
+    size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    chip = SimpleNamespace(name="cpu", major=0, minor=0, total_memory=size, multi_processor_count=1)
     vars(torch.cuda).update(
         {f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TYPES.split()},
         **_giving(None, _NOTHING),
         **_giving(0, _ZERO),
         **_giving(_Stream(), "current_stream default_stream"),
+        **_giving((size, size), "mem_get_info"),
+        **_giving("", "memory_summary"),
+        initial_seed=lambda: torch.initial_seed(),
         is_available=_is_available,
         device_count=_device_count,
         is_bf16_supported=lambda including_emulation=True: True,
@@ -84,6 +91,7 @@ def stand_in() -> None:
         Stream=_Stream,
     )
     vars(torch.cuda.nvtx).update(_giving(None, "mark range_pop range_push"))
+    vars(torch.cuda.profiler).update(_giving(None, "start stop"))
     owners: list[Any] = [torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage]
     for owner in owners:
         owner.cuda = lambda self, *args, **kwargs: self

@@ -19,6 +19,8 @@ _UNSERVED = (
     "roipoint_pool3d_cuda",
 )
 _VERSION = "pcdet.version"  # The build writes this file.
+# These have modules with an extension's last name, such as `_C` and those that serve OpenPCDet.
+_NEVER_THE_PROJECTS = (".compat.", ".torch.")
 
 
 def supply(named: Sequence[str], without_cuda: bool) -> None:
@@ -35,6 +37,8 @@ class _Supplier(MetaPathFinder, Loader):
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         dotted = f".{fullname}."
+        if dotted.startswith(_NEVER_THE_PROJECTS):
+            return None
         if any(dotted.startswith(f".{n}.") or dotted.endswith(f".{n}.") for n in self.names):
             return ModuleSpec(fullname, self, is_package=True)
         return None

@@ -30,7 +30,7 @@ def prepare() -> None:
         after_import("torch", lambda: import_module(transfer), outside=["torch_npu"])
     elif device := settings.device:
         sys.meta_path.insert(0, _TorchNpu(is_installed=find_spec("torch_npu") is not None))
-        after_import("torch", lambda: import_module(f"{_HERE}._redirect").send_to(device))
+        after_import("torch", lambda: _redirect(device))
         after_import("compat.dispatch", lambda: _leave_the_npu(device))
     if settings.device in (None, "npu") and needs_mx_driving(libraries):
         halves = ["torch_npu", "compat.backends", "compat.dispatch", "compat._ops"]
@@ -62,6 +62,13 @@ class _TorchNpu(MetaPathFinder):
             return None
         _aliases.replace(fullname, f"{_HERE}._torch_npu")
         return find_spec(fullname)
+
+
+def _redirect(device: str) -> None:
+    torch = import_module("torch")
+    if device == "cuda" and not torch.backends.cuda.is_built():
+        sys.exit(f"compat run: --device cuda needs a torch with CUDA, not {torch.__version__}")
+    import_module(f"{_HERE}._redirect").send_to(device)
 
 
 def _leave_the_npu(device: str) -> None:

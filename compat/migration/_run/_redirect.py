@@ -15,7 +15,7 @@ import torch
 from torch.jit._builtins import _find_builtin, _register_builtin
 from torch.utils._device import DeviceContext, _device_constructors
 
-from compat.migration._run import _cuda_on_cpu
+from compat.migration._run import _cuda_on_cpu, _cuda_only_calls
 from compat.migration._run._own_code import caller_is_the_program
 
 _FACTORIES = """
@@ -26,7 +26,7 @@ _FACTORIES = """
     zeros_like
 """
 _METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
-_QUERIES = "get_autocast_dtype get_device_module set_autocast_dtype"
+_QUERIES = "get_autocast_dtype set_autocast_dtype"
 _NAMED = re.compile(r"(cuda|npu)(:\d+)?")
 _Change = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]
 
@@ -39,8 +39,10 @@ def send_to(device: str) -> None:
     _device_constructors()  # It is cached, and `with torch.device(...)` needs the originals.
     _wrap(torch, _FACTORIES, _keywords)
     _wrap(torch.fft, "fftfreq rfftfreq", _keywords)
+    _wrap(torch.nested, "as_nested_tensor nested_tensor", _keywords)
     _wrap(torch.Tensor, _METHODS, _keywords)
     _wrap(torch, _QUERIES, _arguments)
+    _wrap(torch, "get_device_module", lambda a, k: tuple(map(_as_cuda, a)))
     _wrap(torch.Tensor, "to", _destination)
     _wrap(torch.nn.Module, "to to_empty", _destination)
     _wrap(torch.Tensor, "type", _tensor_type)
@@ -60,8 +62,12 @@ def send_to(device: str) -> None:
     torch.serialization.register_package(5, lambda storage: None, _restore)
     if device == "cpu":
         _cuda_on_cpu.stand_in()
+        for home in (torch, torch.Tensor):
+            _put(home, "histc", _cuda_only_calls.histc)
+        _put(torch.nn.SyncBatchNorm, "forward", _cuda_only_calls.synchronised)
         _wrap(torch, "is_autocast_enabled", lambda a, k: _arguments(a or ("cpu",) * (not k), k))
         _wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
+        _put(torch.nn.parallel.DistributedDataParallel, "_passing_sync_batchnorm_handle", _nothing)
     for owner in (torch.Tensor, torch.nn.Module):
         owner.npu = owner.cuda  # type: ignore[union-attr]
     torch.Tensor.is_npu = torch.Tensor.is_cuda  # type: ignore[attr-defined]
@@ -79,10 +85,26 @@ def moved(value: Any) -> Any:
 
 def _wrap(owner: Any, names: str, change: _Change) -> None:
     for name in names.split():
-        original = getattr(owner, name)
-        setattr(owner, name, wrapped := _wrapper(original, change))
-        if builtin := _find_builtin(original):  # TorchScript knows these by their identity.
-            _register_builtin(wrapped, builtin)
+        wrapped = _wrapper(getattr(owner, name), change)
+        is_class = isinstance(owner, type)  # pickle looks a function up by these two names.
+        wrapped.__module__ = owner.__module__ if is_class else owner.__name__
+        wrapped.__qualname__ = f"{owner.__qualname__}.{name}" if is_class else name
+        _put(owner, name, wrapped)
+
+
+def _put(owner: Any, name: str, function: Callable[..., Any]) -> None:
+    if builtin := _find_builtin(getattr(owner, name)):  # TorchScript knows these by their identity.
+        _register_builtin(function, builtin)
+    setattr(owner, name, function)
+
+
+def _nothing(*args: Any) -> None:
+    pass
+
+
+def _as_cuda(device: Any) -> Any:
+    """`torch.cpu` lacks most of what `torch.cuda` has, or stands in for."""
+    return "cuda" if _NAMED.fullmatch(str(device)) else device
 
 
 def _wrapper(original: Callable[..., Any], change: _Change) -> Callable[..., Any]:
@@ -120,6 +142,8 @@ def _destination(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ..
 def _tensor_type(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     home = "torch." if target == "cpu" else "torch.cuda."
     pattern = r"^torch\.(cuda|npu)\.(?=\w+Tensor$)"
+    if type(kwargs.get("dtype")) is str:
+        kwargs["dtype"] = re.sub(pattern, home, kwargs["dtype"])
     return tuple([re.sub(pattern, home, arg) if type(arg) is str else arg for arg in args])
 
 

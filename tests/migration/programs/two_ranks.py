@@ -27,4 +27,18 @@ if __name__ == "__main__":
     layer = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).cuda(rank), [rank])
     layer(torch.full((1,), 2.0 * rank, device=rank)).backward()
     assert layer.module.weight.grad.item() == 1
+
+    # The ranks hold unequal parts of one image, so a plain norm of the whole is the answer.
+    image = torch.arange(24.0).view(1, 2, 4, 3).sin().requires_grad_()
+    plain, rows = torch.nn.BatchNorm2d(2), [slice(0, 1), slice(1, 4)][rank]
+    shared = torch.nn.SyncBatchNorm.convert_sync_batchnorm(torch.nn.BatchNorm2d(2)).cuda()
+    shared = torch.nn.parallel.DistributedDataParallel(shared, [rank])
+    part = image.detach()[:, :, rows].requires_grad_()
+    expected, actual = plain(image), shared(part)
+    for output in (expected, actual):
+        output.exp().sum().backward()
+    torch.testing.assert_close(
+        [actual, part.grad, 2 * shared.module.weight.grad, shared.module.running_var],
+        [expected[:, :, rows], image.grad[:, :, rows], plain.weight.grad, plain.running_var],
+    )
     torch.distributed.destroy_process_group()

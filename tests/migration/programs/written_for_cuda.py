@@ -1,6 +1,7 @@
 """Names CUDA in every usual way. It is run by `compat run --device cpu`."""
 
 import io
+import pickle
 import threading
 
 import torch
@@ -19,6 +20,8 @@ placed = [
     x.to(device=device),
     x.to(0),
     x.type("torch.cuda.FloatTensor"),
+    x.type(dtype="torch.cuda.FloatTensor"),
+    pickle.loads(pickle.dumps(torch.arange))(4.0, device="cuda"),
     x.new_tensor([0, 1, 2, 3], device="npu:0"),
     torch.arange(4.0, device=0),
     torch.tensor([0.0, 1, 2, 3], pin_memory=True),
@@ -29,13 +32,20 @@ with torch.device("cuda"):
 thread = threading.Thread(target=lambda: placed.append(torch.arange(4.0, device="cuda")))
 thread.start()
 thread.join()
-assert len(placed) == 12
+assert len(placed) == 14
 assert all(torch.equal(each, x) for each in placed)
 assert nn.Linear(2, 2, device="cuda").cuda().to(device).weight.device.type == "cpu"
 assert nn.LazyLinear(2).to("cuda")(x).shape == (2,)
 generator = torch.Generator(device="cuda").manual_seed(3)
 assert isinstance(torch.default_generator, torch.Generator)
 assert torch.rand(1, generator=generator) == torch.rand(1, generator=torch.manual_seed(3))
+with torch.random.fork_rng(devices=[0]):
+    drawn = torch.rand(1)
+assert torch.rand(1) == drawn
+assert torch.cuda.mem_get_info()[1] == torch.cuda.get_device_properties(0).total_memory > 0
+labels = torch.tensor([2, 0, 2, -1]).cuda()
+for counts in (torch.histc(labels, bins=3, min=0, max=2), labels.histc(3, 0, 2)):
+    assert (counts.tolist(), counts.dtype) == ([1, 0, 2], torch.int64)
 
 # A checkpoint that was saved on a GPU.
 torch.serialization.register_package(0, lambda storage: "cuda:0", lambda storage, tag: None)
