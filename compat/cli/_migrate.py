@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from compat.cli import _output
 from compat.cli._errors import FileError, as_text
 from compat.cli._project import counted, scanned
-from compat.migration._catalogue import LookUp, catalogue
 from compat.migration._files import Project, Unreadable
 from compat.migration._libraries import REPLACED, library_of
 from compat.migration._rewrite import Rewrite, rewrite
@@ -15,12 +14,7 @@ from compat.migration._scan import Finding
 
 
 def run(arguments: Namespace) -> int:
-    with catalogue() as look_up:
-        return _migrate(arguments, look_up)
-
-
-def _migrate(arguments: Namespace, look_up: LookUp) -> int:
-    project, findings = scanned(arguments.path, look_up)
+    project, findings = scanned(arguments.path)
     for each in findings:
         if each.kind == "name_clash":
             raise FileError(project.root / each.file, each.detail)
@@ -32,7 +26,7 @@ def _migrate(arguments: Namespace, look_up: LookUp) -> int:
     paths = [path for path in project.python if project.name_of(path) not in unread]
     for path in _output.progress(paths, "Rewriting") if arguments.write else paths:
         try:
-            result = rewrite(path, libraries, look_up)
+            result = rewrite(path, libraries)
             if result.after != result.before:
                 result.write() if arguments.write else sys.stdout.writelines(_diff(result))
                 changed += 1

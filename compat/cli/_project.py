@@ -6,18 +6,17 @@ from pathlib import Path
 
 from compat.cli import _output
 from compat.cli._errors import FileError
-from compat.migration._catalogue import LookUp
 from compat.migration._files import Project, find_project
 from compat.migration._scan import Finding, scan
 
 
-def scanned(path: Path, look_up: LookUp) -> tuple[Project, list[Finding]]:
+def scanned(path: Path) -> tuple[Project, list[Finding]]:
     if not os.path.exists(path):
         raise FileError(path, "no such file or folder")
     project = find_project(path)
     gc.disable()  # Syntax trees have no cycles, and looking for some takes a third of the time.
     try:
-        return project, scan(project, _output.progress(project.python, "Reading"), look_up)
+        return project, scan(project, _output.progress(project.python, "Reading"))
     finally:
         gc.enable()
 

@@ -1,11 +1,10 @@
 from argparse import Namespace
 from collections import Counter
-from dataclasses import asdict
+from operator import attrgetter
 
 from compat.cli import _output
 from compat.cli._errors import as_text
 from compat.cli._project import counted, scanned
-from compat.migration._catalogue import catalogue
 from compat.migration._files import Project
 from compat.migration._scan import Finding
 
@@ -24,12 +23,11 @@ _KINDS = {
 
 
 def run(arguments: Namespace) -> int:
-    with catalogue() as look_up:
-        project, findings = scanned(arguments.path, look_up)
+    project, findings = scanned(arguments.path)
     blockers = sum(each.blocker for each in findings)
     if arguments.json:
         passed_over = {project.name_of(path): why for path, why in project.passed_over.items()}
-        rows = [asdict(f) | {"backends": f.backends, "blocker": f.blocker} for f in findings]
+        rows = [vars(f) | {"backends": f.backends, "blocker": f.blocker} for f in findings]
         totals = {"files": len(project.python), "blockers": blockers}
         _output.print_json({**totals, "passed_over": passed_over, "findings": rows})
     else:
@@ -61,8 +59,13 @@ def _summary(project: Project, findings: list[Finding]) -> list[str]:
 def _details(project: Project, findings: list[Finding]) -> list[str]:
     lines = []
     for kind, (heading, _) in _KINDS.items():
-        if rows := [_row(project, each) for each in findings if each.kind == kind]:
-            lines += ["", heading, *rows]
+        found = [each for each in findings if each.kind == kind]
+        if kind == "dependency":  # One place is enough, since nothing there needs an edit.
+            found = sorted(
+                {each.name: each for each in reversed(found)}.values(), key=attrgetter("name")
+            )
+        if found:
+            lines += ["", heading, *[_row(project, each) for each in found]]
     if project.passed_over:
         lines += ["", "Not entered"]
         lines += [f"  {path}: {why}" for path, why in sorted(project.passed_over.items())]

@@ -1,17 +1,22 @@
-"""Asks the facades whether they serve one of the original libraries' names, and on what."""
+"""Says whether compat serves one of the original libraries' names, and on what."""
 
-import multiprocessing
-import signal
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import json
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
-from types import ModuleType
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from compat.migration._ops_by_name import ops_behind
+
+FILE = Path(__file__).with_suffix(".json")
+_OF_EVERY_MODULE = (
+    "__all__",
+    "__dict__",
+    "__doc__",
+    "__file__",
+    "__name__",
+    "__path__",
+    "__spec__",
+)
 
 
 class Entry(NamedTuple):
@@ -26,42 +31,23 @@ class Entry(NamedTuple):
     ops: dict[str, list[str]]
 
 
-LookUp = Callable[[str], Entry]
+@cache
+def _table(part: str) -> dict[str, list[str]]:
+    return {key: words.split() for key, words in json.loads(FILE.read_bytes())[part].items()}
 
 
-@contextmanager
-def catalogue() -> Iterator[LookUp]:
-    """A worker answers, so that torch loads while this process reads files."""
-    with multiprocessing.get_context("fork").Pool(1, _prepare) as worker:
-        yield cache(lambda dotted: worker.apply(_look_up, [dotted]))
-
-
-def _prepare() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    # Our layers have the same names without it, and it takes seconds to import.
-    sys.modules.setdefault("mmengine", None)  # type: ignore[arg-type]
-    with suppress(Exception):  # The first question raises it again, where it is seen.
-        import_module("compat.dispatch")
-
-
-def _look_up(dotted: str) -> Entry:
-    from compat.dispatch import backends
-
-    name, *parts = dotted.split(".")
-    found: Any = import_module(f"compat.{name}")
-    for part in parts:
-        module = sys.modules.get(f"compat.{name}", found)  # A function may hide its own module.
-        if not isinstance(module, ModuleType) or (module is not found and hasattr(found, part)):
-            break
-        name = f"{name}.{part}"
-        if hasattr(module, "__path__") and find_spec(f"{module.__name__}.{part}"):
-            import_module(f"{module.__name__}.{part}")
-        found = getattr(module, part, None)
-        if not hasattr(module, part) or getattr(found, "_is_stand_in", False):
+@cache
+def look_up(dotted: str) -> Entry:
+    modules, backends = _table("modules"), _table("ops")
+    module, *parts = dotted.split(".")
+    for count, part in enumerate(parts, 1):
+        name, following = f"{module}.{part}", parts[count:][:1]
+        if part in _OF_EVERY_MODULE:
+            return Entry(name, True, False, {})
+        # A function may hide its own module, as in `mmcv.ops.nms`.
+        if part in modules.get(module, ()) and not (name in modules and following):
+            return Entry(name, True, False, {op: backends[op] for op in ops_behind(name, backends)})
+        if name not in modules:
             return Entry(name, False, False, {})
-    if isinstance(found, ModuleType):
-        return Entry(name, True, True, {})
-    ops = ops_behind(name, backends()["reference"].kernels)
-    offers = {op: [name for name, each in backends().items() if op in each.kernels] for op in ops}
-    return Entry(name, True, False, offers)
+        module = name
+    return Entry(module, True, True, {})

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 # Projects pick their spconv in one file, and the others import it from there.
@@ -30,10 +29,6 @@ class Names:
     imports: list[Import] = field(default_factory=list)
     bound: dict[str, list[str]] = field(default_factory=dict)
 
-    @cached_property
-    def nodes(self) -> list[ast.AST]:
-        return list(ast.walk(self.tree))
-
     def meanings(self, node: ast.AST) -> list[str]:
         suffix = ""
         while isinstance(node, ast.Attribute):
@@ -42,10 +37,10 @@ class Names:
         roots = self.bound.get(node.id, []) if isinstance(node, ast.Name) else []
         return [root + suffix for root in roots]
 
-    def uses(self) -> Iterator[tuple[ast.Name | ast.Attribute, list[str]]]:
+    def uses(self, nodes: list[ast.AST]) -> Iterator[tuple[ast.Name | ast.Attribute, list[str]]]:
         """Each whole chain of attributes that starts at an imported name."""
-        inner = {id(node.value) for node in self.nodes if isinstance(node, ast.Attribute)}
-        for node in self.nodes:
+        inner = {id(node.value) for node in nodes if isinstance(node, ast.Attribute)}
+        for node in nodes:
             whole = isinstance(node, ast.Name | ast.Attribute) and id(node) not in inner
             if whole and (meanings := self.meanings(node)):
                 assert isinstance(node, ast.Name | ast.Attribute)

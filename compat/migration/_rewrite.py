@@ -13,7 +13,7 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from compat.migration import _files
-from compat.migration._catalogue import LookUp
+from compat.migration._catalogue import look_up
 from compat.migration._libraries import REPLACED, is_under, library_of
 from compat.migration._names import Names, resolve
 
@@ -47,10 +47,10 @@ class Rewrite:
             raise
 
 
-def rewrite(path: Path, libraries: Collection[str], look_up: LookUp) -> Rewrite:
+def rewrite(path: Path, libraries: Collection[str]) -> Rewrite:
     source, tree = _files.parse(path)
     result = Rewrite(path, source, source)
-    if moving := dict(_moving(resolve(tree), libraries, look_up)):
+    if moving := dict(_moving(resolve(tree), libraries)):
         try:
             module = cst.parse_module(source + b"\n")  # LibCST drops a last lone CR.
             faithful = module.bytes[:-1] == source
@@ -70,9 +70,7 @@ def _spelling(statement: ast.Import | ast.ImportFrom, name: str) -> str:
     return f"{statement.module}:{','.join(alias.name for alias in statement.names)}"
 
 
-def _moving(
-    names: Names, libraries: Collection[str], look_up: LookUp
-) -> Iterator[tuple[str, bool]]:
+def _moving(names: Names, libraries: Collection[str]) -> Iterator[tuple[str, bool]]:
     """Each import to rewrite, and whether that holds only where it has no `as`."""
     spelt = [(each.name, _spelling(each.statement, each.name)) for each in names.imports]
     ours = [(name, spelling) for name, spelling in spelt if library_of(name) in libraries]
@@ -91,9 +89,10 @@ def _moving(
 def _may_reach_mmcvs_ops(names: Names) -> bool:
     """Through the name that `import mmcv` or `import mmcv.cnn` binds."""
     roots = {name for name, meanings in names.bound.items() if "mmcv" in meanings}
-    chains = [node for node in names.nodes if isinstance(node, ast.Attribute)]
+    nodes = list(ast.walk(names.tree))
+    chains = [node for node in nodes if isinstance(node, ast.Attribute)]
     parts = [node.attr for node in chains if getattr(node.value, "id", None) in roots]
-    uses = sum(isinstance(node, ast.Name) and node.id in roots for node in names.nodes)
+    uses = sum(isinstance(node, ast.Name) and node.id in roots for node in nodes)
     return not parts or uses > len(parts) or "ops" in parts or "_ext" in parts
 
 

@@ -5,7 +5,9 @@ import re
 import pytest
 
 from compat._ops import all_ops
+from compat.migration import _catalogue
 from compat.migration._ops_by_name import _PATTERNS
+from compat.migration._survey import survey
 
 # Each line's comment is what must be found on it.
 MODEL = """
@@ -39,6 +41,7 @@ te.TransformerLayer(1)  # unserved transformer_engine.pytorch.TransformerLayer
 importlib.import_module("spconv.utils")  # served spconv.utils
 loader.load_ext("_ext", ["roi_pool_forward"])  # unserved mmcv._ext.roi_pool_forward
 dict(type="DCN")  # served mmcv.ops.DeformConv2dPack
+dict(conv_type="SubMConv3d")  # served mmcv.ops.SubMConv3d
 x.cuda()  # device .cuda()
 x.npu()  # device .npu()
 x.is_cuda  # device .is_cuda
@@ -53,6 +56,8 @@ x.double()  # float64 .double()
 torch.zeros(1, dtype=torch.float64)  # float64 torch.float64
 x.cpu().double(), torch.zeros(1, device="cpu", dtype=torch.double), np.float64, np.double()
 raise SystemExit("scanning must not run this")
+@gpu.amp.custom_fwd  # device torch.cuda.amp.custom_fwd
+def decorated(): ...
 """
 SETUP = "CUDAExtension('net.fast_cuda', sources)\nCppExtension('net.plain', ['a.cpp'])\n"
 
@@ -67,7 +72,8 @@ def places(report):
 
 
 def test_each_kind_is_found_on_its_line_and_nothing_else_is(project, scan):
-    project({"net/model.py": MODEL, "net/kernel.cu": "", "setup.py": SETUP})
+    bare = re.sub("  # .*", "", MODEL)
+    project({"net/model.py": bare, "net/kernel.cu": "", "setup.py": SETUP})
     expected = {
         ("net/model.py", number, *marked.groups())
         for number, line in enumerate(MODEL.splitlines())
@@ -78,7 +84,7 @@ def test_each_kind_is_found_on_its_line_and_nothing_else_is(project, scan):
     assert places(scan()) == expected
 
 
-@pytest.mark.parametrize("line", [line for line in MODEL.splitlines()[20:] if "#" in line])
+@pytest.mark.parametrize("line", [line for line in MODEL.splitlines()[20:] if " # " in line][:-1])
 def test_a_line_is_found_in_a_file_of_its_own_too(project, scan, line):
     code, kind, name = re.match(r"(.*)# (\w+) (.*)", line).groups()
     wanted = [
@@ -96,6 +102,22 @@ def test_a_served_name_has_its_ops_and_backends(project, scan):
     assert (list(pool["ops"]), list(conv["ops"])) == (["sparse_max_pool"], ["sparse_conv"])
     assert {"ascend", "cpu", "reference"} <= {*conv["backends"]}
     assert (module["backends"], module["migrate"], module["blocker"]) == ([], True, False)
+
+
+def test_the_catalogue_is_current():
+    assert _catalogue.FILE.read_text() == survey() + "\n", "see compat/migration/_survey.py"
+
+
+def test_a_package_is_one_finding_a_statement_and_one_with_cuda_source_is_an_extension(
+    project, scan
+):
+    source = "from torch_scatter import (\n a,\n b)\nimport pointops2.knn\nimport triton"
+    own = dict.fromkeys(["libs/pointops2/__init__.py", "libs/pointops2/src/k.cu", "triton.py"], "")
+    project({"a.py": source} | own)
+    assert {place for place in places(scan()) if place[0] == "a.py"} == {
+        ("a.py", 1, "cuda_package", "torch_scatter"),
+        ("a.py", 4, "extension", "pointops2"),
+    }
 
 
 def test_the_table_of_names_has_only_real_ops():

@@ -1,10 +1,11 @@
 """Finds what in a codebase ties it to one device or library, without importing it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 
 from compat.migration import _clash, _files
-from compat.migration._catalogue import LookUp
+from compat.migration._catalogue import look_up
 from compat.migration._libraries import is_under, library_of
 from compat.migration._run._extensions import SERVED
 from compat.migration._scan._finding import Finding, Kind
@@ -14,14 +15,18 @@ from compat.migration._scan._packages import CUDA_ONLY, DEPENDENCIES
 __all__ = ["Finding", "scan"]
 
 
-def scan(project: _files.Project, files: Iterable[Path], look_up: LookUp) -> list[Finding]:
+def scan(project: _files.Project, files: Iterable[Path]) -> list[Finding]:
     """`files` are the project's Python files, perhaps behind a progress bar."""
     reports = [read(path, project.name_of(path)) for path in files]
     own = _own_modules(project)
     extensions = [each for report in reports for each in report.extensions]
     findings = [each for report in reports for each in report.findings]
+    built = sorted(
+        {*SERVED, *[each.name for each in extensions]}, key=lambda name: (-len(name), name)
+    )
+    with_cuda = {folder for path in project.cuda for folder in project.name_of(path).split("/")}
     for report in reports:
-        findings += _judge(report, own, {each.name for each in extensions}, look_up)
+        findings += _judge(report, own, own & with_cuda, built)
     for each in extensions:
         findings.append(_extension(each.file, each.line, each.name, each.source, "is built here"))
     for path in project.cuda:
@@ -41,32 +46,35 @@ def _own_modules(project: _files.Project) -> set[str]:
     return tops | {path.stem for path in project.python if path.parent == project.root}
 
 
-def _dependency_of(name: str, own: set[str]) -> str | None:
-    return next((d for d in DEPENDENCIES if is_under(d, name) and d not in own), None)
+def _among(packages: Container[str], name: str) -> str | None:
+    """The one that holds this dotted name."""
+    return next((p for p in accumulate(name.split("."), "{}.{}".format) if p in packages), None)
 
 
 def _judge(
-    report: FileReport, own: set[str], extensions: set[str], look_up: LookUp
+    report: FileReport, own: set[str], with_cuda: set[str], extensions: list[str]
 ) -> Iterator[Finding]:
+    """`with_cuda` are those of the `own` packages that hold CUDA source."""
     once: set[str] = set()
     for mention in report.mentions:
         name, place = mention.names[0], (report.file, mention.line)
+        package = _among(CUDA_ONLY, name)
         if any(map(library_of, mention.names)):
-            yield from _library_use(report.file, mention, look_up)
-        elif extension := _extension_meant(name, extensions):
+            yield from _library_use(report.file, mention)
+        elif extension := _extension_meant(name, extensions) or (package in with_cuda and package):
             found = _extension(*place, extension, mention.source, "is the project's own")
             found.optional = mention.optional
             yield found
-        elif package := next((p for p in CUDA_ONLY if is_under(p, name) and p not in own), None):
+        elif package and package not in own:
             detail = "has no NPU kernels"
             yield Finding(*place, "cuda_package", package, detail, mention.source, mention.optional)
-        elif (package := _dependency_of(name, own)) and package not in once:
+        elif (package := _among(DEPENDENCIES, name)) and not (package in own or package in once):
             once.add(package)
             detail = f"imports {DEPENDENCIES[package]} itself"
             yield Finding(*place, "dependency", package, detail, mention.source)
 
 
-def _library_use(file: str, mention: Mention, look_up: LookUp) -> Iterator[Finding]:
+def _library_use(file: str, mention: Mention) -> Iterator[Finding]:
     entries = [look_up(name) for name in mention.names if library_of(name)]
     entry = next((each for each in entries if each.served), entries[0])
     if entry.is_module and mention.how == "use":
@@ -83,10 +91,10 @@ def _library_use(file: str, mention: Mention, look_up: LookUp) -> Iterator[Findi
     yield found
 
 
-def _extension_meant(name: str, extensions: set[str]) -> str | None:
-    """The one that this import names, whole or relative, or whose package it names."""
+def _extension_meant(name: str, extensions: list[str]) -> str | None:
+    """The first that this import names, whole or relative, or whose package it names."""
     parts = name.strip(".").split(".")
-    for extension in sorted(extensions | {*SERVED}, key=lambda each: (-len(each), each)):
+    for extension in extensions:
         package, _, last = extension.rpartition(".")
         private = last.startswith("_")  # Many packages have a `_C`.
         if private and package and "." not in package and parts[0] == package:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import decode_source
@@ -19,14 +20,11 @@ _DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch_npu")
 _FLOAT64 = ("torch.float64", "torch.double", "torch.DoubleTensor", "torch.cuda.DoubleTensor")
 _BUILDERS = ("CUDAExtension", "load_inline", "make_cuda_ext")
 _LONGEST_LINE = 200
-# A file with none of these needs no look at its expressions.
-_CLUES = [
-    word.encode()
-    for word in (
-        *"cuda CUDA .cu .npu _npu 'npu \"npu ccl float64 ouble .ops ._ext load_ext".split(),  # noqa: SIM905
-        *("import_module", "__import__", *REGISTRY_KEYS),
-    )
-]
+# A statement with none of these needs no look at its expressions.
+_CLUES = (
+    *"cuda CUDA .cu' .cu\" .npu _npu 'npu \"npu ccl float64 ouble ops _ext load_inline".split(),  # noqa: SIM905
+    *("import_module", "__import__", *REGISTRY_KEYS),
+)
 
 
 class Mention(NamedTuple):
@@ -51,11 +49,11 @@ def read(path: Path, file: str) -> FileReport:
     report = FileReport(file)
     try:
         source, tree = _files.parse(path)
-        lines = decode_source(source).split("\n")
+        content = decode_source(source)
     except (_files.Unreadable, UnicodeError) as error:
         line = getattr(error, "line", 1)
         return FileReport(file, [Finding(file, line, "skipped", path.name, str(error))])
-    names = resolve(tree)
+    names, lines = resolve(tree), content.split("\n")
 
     def text(line: int) -> str:
         return lines[line - 1].strip()[:_LONGEST_LINE]
@@ -64,27 +62,53 @@ def read(path: Path, file: str) -> FileReport:
         found = report.extensions if kind == "extension" else report.findings
         found.append(Finding(file, line, kind, name, source=text(line)))
 
-    for name, line, optional, _ in names.imports:
+    for name, line, optional, statement in names.imports:
+        if isinstance(statement, ast.ImportFrom) and not _is_watched(name):
+            line = statement.lineno  # Only its package matters, so it is one finding.
         report.mentions.append(Mention([name], line, text(line), "import", optional))
         if any(is_under(module, name) for module in _DEVICE_MODULES):
             add("device", name, line)
-    bound = [meaning for meanings in names.bound.values() for meaning in meanings]
-    if not (any(map(library_of, bound)) or any(word in source for word in _CLUES)):
-        return report
-    on_the_cpu = _visibly_on_the_cpu(names.nodes)
-    for node, meanings in names.uses():
+    aliases = [alias for alias, meanings in names.bound.items() if any(map(_is_watched, meanings))]
+    nodes = _nodes_near(tree, _lines_with(content, [*_CLUES, *aliases]))
+    on_the_cpu = _visibly_on_the_cpu(nodes)
+    for node, meanings in names.uses(nodes):
         if any(map(library_of, meanings)):
             report.mentions.append(Mention(meanings, node.lineno, text(node.lineno), "use"))
         if any(is_under(module, meanings[0]) for module in _DEVICE_MODULES):
             add("device", meanings[0], node.lineno)
         if meanings[0] in _FLOAT64 and id(node) not in on_the_cpu:
             add("float64", meanings[0], node.lineno)
-    for each in names.nodes:
+    for each in nodes:
         for kind, name, line in _hard_coded(each, names, on_the_cpu):
             add(kind, name, line)
         for name, line in _named_in_strings(each):
             report.mentions.append(Mention([name], line, text(line), "string"))
     return report
+
+
+def _is_watched(name: str) -> bool:
+    return bool(library_of(name)) or name in _FLOAT64 or name.startswith(_DEVICE_MODULES)
+
+
+def _lines_with(content: str, words: list[str]) -> list[int]:
+    present = [re.escape(word) for word in words if word in content]
+    search = re.compile("|".join(present)).search
+    return [n for n, line in enumerate(content.split("\n"), 1) if search(line)] if present else []
+
+
+def _nodes_near(tree: ast.Module, lines: list[int]) -> list[ast.AST]:
+    """Those of the statements that span one of these lines. Most do not, and walking is slow."""
+
+    def is_near(node: ast.AST) -> bool:
+        if not isinstance(node, ast.stmt):
+            return not isinstance(node, ast.expr_context)
+        first = [*getattr(node, "decorator_list", ()), node][0].lineno
+        return bisect_left(lines, first) < bisect_right(lines, node.end_lineno or first)
+
+    nodes: list[ast.AST] = [tree]
+    for node in nodes:
+        nodes += filter(is_near, ast.iter_child_nodes(node))
+    return nodes
 
 
 def _hard_coded(
@@ -145,7 +169,11 @@ def _named_in_strings(node: ast.AST) -> Iterator[tuple[str, int]]:
         elif called == "load_ext" and node.args[1:] and _strings(node.args[0]) == ["_ext"]:
             yield from [(f"mmcv._ext.{name}", node.lineno) for name in _strings(node.args[1])]
     for key, value in keys:
-        if key == "type" and isinstance(value, ast.Constant) and value.value in REGISTRY_KEYS:
+        if (
+            key in ("type", "conv_type")
+            and isinstance(value, ast.Constant)
+            and value.value in REGISTRY_KEYS
+        ):
             yield f"mmcv.ops.{REGISTRY_KEYS[str(value.value)]}", value.lineno
 
 

@@ -6,7 +6,8 @@ CUDA_ONLY = """
     diff_gaussian_rasterization dwconv flash_attn flash_attn_interface flashinfer gsplat kaolin
     mamba_ssm natten numba.cuda nvdiffrast nvidia.dali pointgroup_ops pointnet2_ops pointops
     pointops2 pycuda pynvml pytorch3d.ops simple_knn tensorrt tinycudann torch_cluster
-    torch_points_kernels torch_scatter torch_sparse torch_tensorrt torchsparse triton xformers
+    torch_points3d torch_points_kernels torch_scatter torch_sparse torch_tensorrt torchsparse triton
+    xformers
 """.split()  # noqa: SIM905
 
 # These import the libraries that we replace by their original names.
@@ -29,14 +30,17 @@ DEPENDENCIES = {
     "pointcept": "spconv",
 }
 
-# The layers that configs name by their key in mmcv's registry.
+# The layers that configs name by a string: a key in mmcv's registry, or a name in `mmcv.ops`.
+_NAMESAKES = """
+    CrissCrossAttention MultiScaleDeformableAttention RoIAlign RoIAlignRotated RoIAwarePool3d
+    RoIPointPool3d RoIPool SparseConv2d SparseConv3d SparseInverseConv2d SparseInverseConv3d
+    SubMConv2d SubMConv3d
+"""
 REGISTRY_KEYS = {
+    **{name: name for name in _NAMESAKES.split()},
     "DCN": "DeformConv2dPack",
     "DCNv2": "ModulatedDeformConv2dPack",
     "MMSyncBN": "SyncBatchNorm",
-    "MultiScaleDeformableAttention": "MultiScaleDeformableAttention",
-    "RoIAlign": "RoIAlign",
-    "RoIPool": "RoIPool",
     "SAC": "SAConv2d",
     "carafe": "CARAFEPack",
 }
