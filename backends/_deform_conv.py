@@ -43,7 +43,11 @@ def weigh_columns(
     chunks = []
     for values in columns:
         grouped = values.unflatten(2, (groups, depth)).permute(2, 0, 1, 3).flatten(2)
-        chunks.append(torch.bmm(matrices, grouped.transpose(1, 2)).flatten(0, 1))
+        if groups == 1:
+            # Unlike bmm's, this backward lays the columns' gradient out as the columns are.
+            chunks.append(torch.mm(matrices.squeeze(0), grouped.squeeze(0).t()))
+        else:
+            chunks.append(torch.bmm(matrices, grouped.transpose(1, 2)).flatten(0, 1))
     result = torch.cat(chunks, 1)
     if bias is not None:
         result = result + bias.to(result.dtype)[:, None]
