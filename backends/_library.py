@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 _Arguments = ParamSpec("_Arguments")
@@ -40,11 +41,12 @@ def library_op(
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         _library.define(name + _schema(function), tags=(torch.Tag.pt2_compliant_tag,))
-        _library.impl(name, hidden_from_dynamo(function), "CompositeExplicitAutograd")
+        kernel = hidden_from_dynamo(function)
+        _library.impl(name, kernel, "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default
         torch.library.register_fake(op, fake, lib=_library)
         torch.library.register_autograd(op, backward, setup_context=save, lib=_library)
-        return cast("Callable[_Arguments, _Result]", _with_torch_func(op, save, backward))
+        return cast("Callable[_Arguments, _Result]", _route(name, op, kernel, save, backward))
 
     return register
 
@@ -71,34 +73,62 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: (hidden() if "torch._dynamo" in sys.modules else function)(*args)
 
 
-def _with_torch_func(
-    op: Callable[..., Any], save: Callable[..., None], backward: Callable[..., Any]
+def _route(
+    name: str,
+    op: Callable[..., Any],
+    kernel: Callable[..., Any],
+    save: Callable[..., None],
+    backward: Callable[..., Any],
 ) -> Callable[..., Any]:
-    """Run the op in a Function where a registered derivative will not do.
+    """Call the op in the cheapest way that is right for whatever is watching."""
 
-    `torch.func` cannot use one, and forward-mode AD would drop its tangent with no error.
-    """
+    def differentiate(ctx: Any, *grads: Any) -> Any:
+        return tuple(None if isinstance(g, list) else g for g in backward(ctx, *grads))
 
-    class Transformable(torch.autograd.Function):
-        generate_vmap_rule = True
+    def run_and_save(ctx: Any, *args: Any) -> Any:
+        output = kernel(*args)
+        save(ctx, args, output)
+        return output
 
-        @staticmethod
-        def forward(*args: Any) -> Any:
-            return op(*args)
+    def function(**methods: Callable[..., Any]) -> Any:
+        members = {key: staticmethod(method) for key, method in methods.items()}
+        return type(name, (torch.autograd.Function,), {**members, "generate_vmap_rule": True})
 
-        @staticmethod
-        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-            save(ctx, inputs, output)
-
-        @staticmethod
-        def backward(ctx: Any, *grads: Any) -> Any:
-            return tuple(None if isinstance(g, list) else g for g in backward(ctx, *grads))
+    eager = function(forward=run_and_save, backward=differentiate)
+    # torch.func cannot use a registered derivative, and forward-mode AD would drop its tangent.
+    transformable = function(
+        forward=lambda *args: op(*args), setup_context=save, backward=differentiate
+    )
 
     def call(*args: Any) -> Any:
-        if not torch.compiler.is_compiling() and (
-            torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-        ):
-            return Transformable.apply(*args)  # type: ignore[no-untyped-call]
-        return op(*args)
+        if torch.compiler.is_compiling():
+            return op(*args)
+        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+            return transformable.apply(*args)
+        # Torch's dispatcher takes several times as long as a small kernel does.
+        if _is_watched() or not all(map(_is_plain, args)):
+            return op(*args)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return eager.apply(*args)
+        return kernel(*args)
 
     return call
+
+
+def _is_watched() -> bool:
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+    )
+
+
+def _is_plain(argument: object) -> bool:
+    """False for a tensor whose memory does not simply hold its values."""
+    if not isinstance(argument, Tensor):
+        return not isinstance(argument, list | tuple) or all(map(_is_plain, argument))
+    return (
+        type(argument) in (Tensor, nn.Parameter)
+        and torch._C._has_storage(argument)
+        and not (argument.is_meta or argument.is_neg() or argument._is_zerotensor())
+    )
