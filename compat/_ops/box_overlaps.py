@@ -10,6 +10,7 @@ from torch import Tensor
 
 from compat._ops.box_layouts import check_boxes, check_offset, draw_boxes, mirror_angles
 from compat._ops.checks import check_same_device
+from compat._ops.limits import check_values
 from compat.dispatch import Draw, Op, Samples
 
 _Names = tuple[str, str]
@@ -31,6 +32,8 @@ def _check(first: Tensor, second: Tensor, columns: int, aligned: bool, names: _N
     check_boxes(names[0], first, columns)
     check_boxes(names[1], second, columns, first.shape[0] if aligned else "boxes")
     check_same_device(**{names[0]: first, names[1]: second})
+    if not aligned:
+        check_values("the table of overlaps", first.shape[0], second.shape[0])
 
 
 def _check_mode(mode: str) -> None:

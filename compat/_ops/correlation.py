@@ -4,6 +4,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
+from compat._ops.limits import MAX_DISPLACEMENT, check_values
 from compat.dispatch import Op, Samples
 
 _SAMPLES: Samples = {
@@ -31,10 +32,14 @@ def correlation(
     check_floating("input2", second)
     check_shape("input2", second, *first.shape)
     check_same_device(input1=first, input2=second)
-    whole_number("max_displacement", reach, 0)
+    whole_number("max_displacement", reach, 0, MAX_DISPLACEMENT)
     size, pads = int_pair("kernel_size", kernel_size), int_pair("padding", padding, 0)
     steps, gaps = int_pair("stride", stride), int_pair("dilation", dilation)
     if any(first.shape[2 + i] + 2 * pads[i] <= gaps[i] * (size[i] - 1) for i in range(2)):
         raise ValueError(f"input1 {list(first.shape)} is smaller than the kernel, even when padded")
     jumps = int_pair("dilation_patch", dilation_patch)
+    padded = [first.shape[2 + i] + 2 * pads[i] for i in range(2)]
+    check_values("the cost volume", first.shape[0], 2 * reach + 1, 2 * reach + 1, *padded)
+    reached = [first.shape[2 + i] + 2 * reach * jumps[i] for i in range(2)]
+    check_values("input2 with its displacements", *first.shape[:2], *reached)
     return _correlation.dispatch(first, second, size, reach, steps, pads, gaps, jumps)

@@ -7,18 +7,21 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from compat._ops.limits import MAX_COUNT
 from compat.backends._library import library_op
 
 IntOrPair = int | Sequence[int]
 
 
-def whole_number(name: str, value: Any, least: int | None = 1) -> int:
+def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
     try:
         number = value if isinstance(value, int) else operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if least is not None and number < least:
+    if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
+    if number > most:
+        raise ValueError(f"{name} is {number:,}, and the limit is {most:,}")
     return number
 
 
@@ -27,12 +30,12 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")
 
 
-def int_pair(name: str, value: IntOrPair, least: int = 1) -> tuple[int, int]:
+def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT) -> tuple[int, int]:
     is_list = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
     values = tuple(cast("Sequence[int]", value)) if is_list else (value, value)
     if len(values) != 2:
         raise ValueError(f"{name} must be one integer or two, not {value!r}")
-    return whole_number(name, values[0], least), whole_number(name, values[1], least)
+    return whole_number(name, values[0], least, most), whole_number(name, values[1], least, most)
 
 
 @library_op(

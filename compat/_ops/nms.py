@@ -12,6 +12,7 @@ from torch import Tensor
 
 from compat._ops.box_layouts import check_boxes, check_offset, draw_boxes, mirror_angles
 from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.limits import MAX_SUPPRESSED_BOXES, check_product
 from compat.backends._precision import widen
 from compat.dispatch import Draw, Op, Samples
 
@@ -40,6 +41,7 @@ def check_scored(
     name: str, boxes: Tensor, columns: int, scores: Tensor, labels: Tensor | None = None
 ) -> None:
     check_boxes(name, boxes, columns)
+    check_product("NMS", (boxes.shape[0],), "boxes", MAX_SUPPRESSED_BOXES)
     check_floating("scores", scores)
     check_shape("scores", scores, boxes.shape[0])
     if labels is not None:

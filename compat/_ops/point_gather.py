@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from compat._ops.checks import check_integer, check_same_device, check_shape
 from compat._ops.joining import join
+from compat._ops.limits import check_values
 from compat._ops.point_checks import check_floats, check_indices, stacked_counts
 from compat.dispatch import Draw, Op
 
@@ -72,6 +73,7 @@ def _check(features: Tensor, indices: Tensor, *sizes: int | str) -> None:
     check_floats("features", features, "batch", "channels", "points")
     check_shape("indices", indices, len(features), *sizes)
     check_same_device(features=features, indices=indices)
+    check_values("the gathered features", features.shape[1], *indices.shape)
     check_indices("indices", indices, features.shape[2])
 
 

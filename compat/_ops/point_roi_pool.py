@@ -8,6 +8,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_same_device
 from compat._ops.layer_checks import whole_number
+from compat._ops.limits import MAX_BINS, MAX_GROUP, check_pairs, check_values
 from compat._ops.point_checks import check_floats
 from compat._ops.points_in_boxes import sample_scene
 from compat._ops.sparse import per_axis
@@ -50,6 +51,9 @@ def roiaware_pool3d(
     if mode not in ("max", "mean"):
         raise ValueError(f"mode must be 'max' or 'mean', not {mode!r}")
     size = per_axis("out_size", out_size, 3, 1)
+    whole_number("out_size", max(size), 1, MAX_BINS)
+    check_pairs("the search", len(rois), len(pts))
+    check_values("the pooled features", len(rois), *size, pts_feature.shape[1])
     limit = whole_number("max_pts_per_voxel", max_pts_per_voxel, 1)
     return _aware.dispatch(rois.detach(), pts.detach(), pts_feature, size, limit, mode)
 
@@ -79,5 +83,7 @@ def roipoint_pool3d(
     check_floats("point_features", point_features, *points.shape[:2], "channels")
     check_floats("boxes3d", boxes3d, len(points), "boxes", 7)
     check_same_device(points=points, point_features=point_features, boxes3d=boxes3d)
-    count = whole_number("num_sampled_points", num_sampled_points, 1)
+    count = whole_number("num_sampled_points", num_sampled_points, 1, MAX_GROUP)
+    check_pairs("the search", *boxes3d.shape[:2], points.shape[1])
+    check_values("the pooled features", *boxes3d.shape[:2], count, 3 + point_features.shape[2])
     return _point.dispatch(points, point_features, boxes3d.detach(), count)

@@ -9,6 +9,7 @@ from torch import Tensor
 from compat._ops.checks import check_same_device
 from compat._ops.joining import join
 from compat._ops.layer_checks import whole_number
+from compat._ops.limits import MAX_FURTHEST_POINTS, MAX_GROUP, check_pairs, check_values
 from compat._ops.point_checks import check_floats, stacked_counts
 from compat.dispatch import Draw, Op, Samples
 
@@ -21,11 +22,18 @@ def _clouds(
 
 
 def _check_clouds(axes: int, **clouds: Tensor) -> None:
-    batch: int | str = "batch"
+    sizes: list[int] = []
     for name, cloud in clouds.items():
-        check_floats(name, cloud, batch, "points", axes)
-        batch = len(cloud)
+        check_floats(name, cloud, sizes[0] if sizes else "batch", "points", axes)
+        sizes += cloud.shape[1:2] if sizes else cloud.shape[:2]
     check_same_device(**clouds)
+    check_pairs("the search", *sizes)
+
+
+def _checked_group(name: str, size: int, centres: Tensor) -> int:
+    size = whole_number(name, size, 1, MAX_GROUP)
+    check_values("the groups", *centres.shape[:2], size)
+    return size
 
 
 _BALL_SAMPLES: Samples = {
@@ -49,7 +57,8 @@ def ball_query(
         raise ValueError(
             f"min_radius must be 0 or more and below max_radius, not {min_radius} and {max_radius}"
         )
-    options = float(min_radius), float(max_radius), whole_number("sample_num", sample_num, 1)
+    count = _checked_group("sample_num", sample_num, center_xyz)
+    options = float(min_radius), float(max_radius), count
     return _ball_query.dispatch(xyz.detach(), center_xyz.detach(), *options)
 
 
@@ -96,7 +105,7 @@ _knn = Op[Tensor]("knn")
 def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
     """`[batch, k, centres]`, nearest first, and padded with 0. A NaN distance is infinite."""
     _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
-    return _knn.dispatch(xyz.detach(), center_xyz.detach(), whole_number("k", k, 1))
+    return _knn.dispatch(xyz.detach(), center_xyz.detach(), _checked_group("k", k, center_xyz))
 
 
 def _pair_samples(axes: int) -> Samples:
@@ -162,7 +171,8 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
 
 
 def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
-    count = whole_number("num_points", num_points, 0)
+    count = whole_number("num_points", num_points, 0, MAX_FURTHEST_POINTS)
+    check_pairs("the search", *points.shape[:2], count)
     if count and len(points) and not points.shape[1]:
         raise ValueError(f"num_points is {count}, but {name} has no points")
     return count

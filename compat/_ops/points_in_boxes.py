@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_same_device
+from compat._ops.limits import check_pairs, check_values
 from compat._ops.point_checks import check_floats
 from compat.dispatch import Draw, Op, Samples
 
@@ -41,6 +42,7 @@ _part = Op[Tensor]("points_in_boxes_part")
 def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
     """Int32 flags, `[batch, points, boxes]`."""
     _check(points, boxes)
+    check_values("the table of flags", *points.shape[:2], boxes.shape[1])
     return _all.dispatch(points.detach(), boxes.detach())
 
 
@@ -55,3 +57,4 @@ def _check(points: Tensor, boxes: Tensor) -> None:
     check_floats("points", points, "batch", "points", 3)
     check_floats("boxes", boxes, len(points), "boxes", 7)
     check_same_device(points=points, boxes=boxes)
+    check_pairs("the search", *points.shape[:2], boxes.shape[1])

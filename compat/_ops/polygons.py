@@ -7,6 +7,7 @@ from torch import Tensor
 
 from compat._ops.box_layouts import check_boxes, draw_boxes
 from compat._ops.checks import check_same_device
+from compat._ops.limits import check_values
 from compat._ops.point_checks import check_floats
 from compat.backends._precision import widen
 from compat.dispatch import Draw, Op
@@ -27,6 +28,7 @@ def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
     check_boxes("pointsets", pointsets, 18, "sets")
     check_boxes("polygons", polygons, 8, "polygons")
     check_same_device(pointsets=pointsets, polygons=polygons)
+    check_values("the table of overlaps", pointsets.shape[0], polygons.shape[0])
     return _convex_iou.dispatch(pointsets, polygons)
 
 
@@ -73,6 +75,7 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
     check_boxes("points", points, 2, "points")
     check_boxes("polygons", polygons, 8, "polygons")
     check_same_device(points=points, polygons=polygons)
+    check_values("the table of flags", points.shape[0], polygons.shape[0])
     return _points_in_polygons.dispatch(points, polygons)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import IntOrPair, indices_between, int_pair
+from compat._ops.limits import check_values
 from compat.dispatch import Draw, Op, Samples
 
 _PSA_SAMPLES: Samples = {
@@ -26,6 +27,7 @@ def psa_mask(x: Tensor, mask_size: IntOrPair, distribute: bool) -> Tensor:
     rows, columns = int_pair("mask_size", mask_size)
     check_floating("input", x)
     check_shape("input", x, "batch", rows * columns, "height", "width")
+    check_values("the attention map", x.shape[0], *x.shape[2:], *x.shape[2:])
     return _psa_mask.dispatch(x, rows, columns, distribute)
 
 

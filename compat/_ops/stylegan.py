@@ -9,6 +9,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
 from compat._ops.layer_checks import IntOrPair, check_choice, int_pair, whole_number
+from compat._ops.limits import check_values
 from compat.dispatch import Draw, Op, Samples
 
 Padding = int | Sequence[int]
@@ -180,3 +181,5 @@ def _check_fits(x: Tensor, up: Sequence[int], pads: Sequence[int], size: Sequenc
             f"input is {padded[0]} wide and {padded[1]} high after upsampling and padding, "
             f"but filtering needs {size[0]} and {size[1]}"
         )
+    uncropped = [max(padded[i], x.shape[3 - i] * up[i]) for i in (1, 0)]
+    check_values("the upsampled input", *x.shape[:2], *uncropped)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import indices_between, whole_number
+from compat._ops.limits import MAX_LABELS
 from compat.backends._precision import widen
 from compat.dispatch import Draw, Op
 
@@ -43,7 +44,7 @@ def contour_expand(masks: Tensor, labels: Tensor, min_area: int, last_label: int
     check_integer("internal_kernel_label", labels)
     check_shape("internal_kernel_label", labels, *masks.shape[1:])
     whole_number("min_kernel_area", min_area, 0)
-    whole_number("kernel_num", last_label, 0)
+    whole_number("kernel_num", last_label, 0, MAX_LABELS)
     check_same_device(kernel_mask=masks, internal_kernel_label=labels)
     labels = indices_between(labels, "internal_kernel_label", 0, last_label)
     return _expand.dispatch(masks != 0, labels, min_area, last_label + 1)
@@ -65,7 +66,7 @@ def pixel_group(
     check_integer("kernel_label", labels)
     check_shape("kernel_label", labels, *mask.shape)
     check_shape("kernel_contour", contour, *mask.shape)
-    whole_number("kernel_region_num", count, 0)
+    whole_number("kernel_region_num", count, 0, MAX_LABELS)
     check_same_device(mask=mask, embedding=embedding, kernel_label=labels, kernel_contour=contour)
     count = max(count, 1)
     labels = indices_between(labels, "kernel_label", 0, count - 1)

@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating
+from compat._ops.limits import MAX_COUNT, MAX_GROUP, check_values
 from compat.backends.geometry import VoxelGrid
 from compat.dispatch import Draw, Op
 
 __all__ = ["VoxelGrid", "make_voxel_grid", "voxelize"]
-
-MAX_COUNT = 2**31 - 1
 
 
 def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> VoxelGrid:
@@ -25,11 +25,12 @@ def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> Voxe
             f"the range needs a minimum and a maximum for each of the voxel size's {axes} axes, "
             f"but has {len(bounds)} values"
         )
-    size = np.array([float(value) for value in cell_size], np.float32)
-    low, high = np.array([float(value) for value in bounds], np.float32).reshape(2, axes)
+    with np.errstate(all="ignore"):  # What overflows is refused below.
+        size = np.array([float(value) for value in cell_size], np.float32)
+        low, high = np.array([float(value) for value in bounds], np.float32).reshape(2, axes)
+        cells = np.floor(((high - low) / size).astype(np.float64) + 0.5).tolist()
     if not all(0 < value < math.inf for value in size):
         raise ValueError(f"the voxel size must be positive and finite, not {list(cell_size)}")
-    cells = np.floor(((high - low) / size).astype(np.float64) + 0.5).tolist()
     if not all(1 <= count <= MAX_COUNT for count in cells):
         raise ValueError(
             f"the range {list(bounds)} holds {cells} voxels of size {list(cell_size)}; "
@@ -78,7 +79,10 @@ def voxelize(
         )
     if points.shape[0] > MAX_COUNT:
         raise ValueError(f"points has {points.shape[0]} rows, and the limit is {MAX_COUNT}")
-    for name, limit in (("voxels", max_voxels), ("points in a voxel", max_points)):
-        if not 1 <= limit <= MAX_COUNT:
-            raise ValueError(f"the most {name} must be from 1 to {MAX_COUNT}, not {limit}")
+    counts = ("voxels", max_voxels, MAX_COUNT), ("points in a voxel", max_points, MAX_GROUP)
+    for name, count, limit in counts:
+        if not 1 <= count <= limit:
+            raise ValueError(f"the most {name} must be from 1 to {limit}, not {count}")
+    voxels = torch.sym_min(points.shape[0], min(max_voxels, math.prod(grid.cells)))
+    check_values("the voxels", voxels, max_points, points.shape[1])
     return _voxelize.dispatch(points.detach(), grid, max_voxels, max_points)

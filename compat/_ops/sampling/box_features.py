@@ -6,6 +6,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
 from compat._ops.layer_checks import whole_number
+from compat._ops.limits import MAX_BIN_SAMPLES
 from compat._ops.sampling.inputs import check_maps, sample_coordinates, sample_maps
 from compat.backends._precision import working_dtype
 from compat.dispatch import Draw, Op
@@ -64,4 +65,5 @@ def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     check_shape("boxes", boxes, features.shape[0], "count", 4)
     check_same_device(input=features, boxes=boxes)
     boxes = boxes.detach().to(working_dtype(features.dtype))
-    return _border_align.dispatch(features, boxes, whole_number("pool_size", pool_size, 1))
+    pool_size = whole_number("pool_size", pool_size, 1, MAX_BIN_SAMPLES)
+    return _border_align.dispatch(features, boxes, pool_size)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape
 from compat._ops.layer_checks import IntOrPair, int_pair
+from compat._ops.limits import MAX_BINS
 from compat._ops.sampling.inputs import check_maps
 from compat.backends._precision import widen, working_dtype
 from compat.dispatch import autocast_dtype
@@ -62,7 +63,7 @@ def to_signed_range(points: Tensor) -> Tensor:
 
 def cell_centres(size: IntOrPair, device: torch.device | str) -> Tensor:
     """`[cells, 2]`: (x, y) from 0 to 1, row by row."""
-    y, x = ((torch.arange(n, device=device) + 0.5) / n for n in int_pair("size", size))
+    y, x = ((torch.arange(n, device=device) + 0.5) / n for n in int_pair("size", size, 1, MAX_BINS))
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), 2).flatten(0, 1)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_same_device, check_shape, check_tensor
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
+from compat._ops.limits import MAX_BIN_SAMPLES, MAX_BINS, MAX_COUNT, check_values
 from compat._ops.sampling.inputs import sample_coordinates, sample_maps, split_rois
 from compat.dispatch import Draw, Op, Samples
 
@@ -37,8 +38,16 @@ def _samples(
     }
 
 
-def _bin_options(size: IntOrPair, scale: float, ratio: int) -> tuple[tuple[int, int], float, int]:
-    return int_pair("output_size", size), float(scale), whole_number("sampling_ratio", ratio, None)
+def _bins(
+    features: Tensor, rois: Tensor, size: IntOrPair, scale: float, name: str = "output_size"
+) -> tuple[tuple[int, int], float]:
+    size = int_pair(name, size, 1, MAX_BINS)
+    check_values("the pooled features", rois.shape[0], features.shape[1], *size)
+    return size, float(scale)
+
+
+def _ratio(ratio: int, name: str = "sampling_ratio") -> int:
+    return whole_number(name, ratio, -MAX_COUNT, MAX_BIN_SAMPLES)
 
 
 _roi_align = Op[Tensor]("roi_align")
@@ -69,7 +78,7 @@ def roi_align(
     if mode not in ("avg", "max"):
         raise ValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
     images, boxes = split_rois(features, rois, 5)
-    options = _bin_options(size, scale, ratio)
+    options = *_bins(features, rois, size, scale), _ratio(ratio)
     return _roi_align.dispatch(
         features, images, boxes.detach(), *options, mode == "max", bool(aligned)
     )
@@ -82,7 +91,7 @@ def simple_roi_align(
     """One sample at each bin's centre, with zeros around the map."""
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
     return _simple_roi_align.dispatch(
-        features, images, boxes.detach(), int_pair("output_size", size), float(scale), bool(aligned)
+        features, images, boxes.detach(), *_bins(features, rois, size, scale), bool(aligned)
     )
 
 
@@ -90,18 +99,14 @@ def simple_roi_align(
 def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The largest pixel that each bin touches, or 0. An RoI includes the pixel at (x2, y2)."""
     images, boxes = split_rois(features, rois, 5)
-    return _roi_pool.dispatch(
-        features, images, boxes.detach(), int_pair("output_size", size), float(scale)
-    )
+    return _roi_pool.dispatch(features, images, boxes.detach(), *_bins(features, rois, size, scale))
 
 
 @_prroi_pool.define(_samples(_UPRIGHT, (), (), grad=True), tolerance=_TOLERANCE)
 def prroi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The exact mean over each bin of the interpolated map, which zeros surround."""
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
-    return _prroi_pool.dispatch(
-        features, images, boxes, int_pair("output_size", size), float(scale)
-    )
+    return _prroi_pool.dispatch(features, images, boxes, *_bins(features, rois, size, scale))
 
 
 def _deformed(draw: Draw, count: int, ratio: int, moved: bool) -> tuple[Any, ...]:
@@ -129,7 +134,7 @@ def deform_roi_pool(
 ) -> Tensor:
     """`roi_align`, with each bin moved by its offset (x, y) times `gamma` times the RoI's sides."""
     images, boxes = split_rois(features, rois, 5)
-    size, scale, ratio = _bin_options(size, scale, ratio)
+    (size, scale), ratio = _bins(features, rois, size, scale), _ratio(ratio)
     if offset is not None:
         check_tensor("offset", offset)
         if offset.shape == (0,):  # mmcv's other way to say that there is none.
@@ -162,7 +167,7 @@ def roi_align_rotated(
 ) -> Tensor:
     """RoIs are (image, cx, cy, w, h, radians). `clockwise` turns the w axis from +x towards +y."""
     images, boxes = split_rois(features, rois, 6)
-    options = _bin_options(size, scale, ratio)
+    options = *_bins(features, rois, size, scale), _ratio(ratio)
     return _roi_align_rotated.dispatch(
         features, images, boxes.detach(), *options, bool(aligned), bool(clockwise)
     )
@@ -185,7 +190,7 @@ def riroi_align_rotated(
         raise ValueError(
             f"num_orientations must divide the {features.shape[1]} channels, but is {orientations}"
         )
-    options = int_pair("out_size", size), float(scale), whole_number("num_samples", ratio, None)
+    options = *_bins(features, rois, size, scale, "out_size"), _ratio(ratio, "num_samples")
     return _riroi_align_rotated.dispatch(
         features, images, boxes.detach(), *options, orientations, bool(clockwise)
     )
@@ -197,5 +202,5 @@ def bezier_align(
 ) -> Tensor:
     """An RoI is its image, four control points (x, y) along the top, and four back underneath."""
     images, curves = split_rois(features, beziers, 17, ("input", "beziers"))
-    options = _bin_options(size, scale, ratio)
+    options = *_bins(features, beziers, size, scale), _ratio(ratio)
     return _bezier_align.dispatch(features, images, curves.detach(), *options, bool(aligned))

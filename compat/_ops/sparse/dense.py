@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_same_device, check_tensor
+from compat._ops.limits import check_values
 from compat._ops.sparse.sites import checked_indices
 from compat.backends.geometry import site_keys
 
@@ -22,6 +23,7 @@ def to_dense(
             f"[{len(indices)}, channels], not {list(features.shape)}"
         )
     check_same_device(features=features, indices=indices)
+    check_values("the dense tensor", batch_size, features.shape[1], *shape)
     keys, order = site_keys(indices.unbind(1), (batch_size, *shape)).sort(stable=True)
     is_last = torch.ones_like(keys, dtype=torch.bool)
     is_last[:-1] = keys[:-1] != keys[1:]

@@ -8,11 +8,10 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from compat._ops.sparse.sites import MAX_INDEX, checked_indices
+from compat._ops.limits import MAX_COUNT, MAX_TAPS, check_values
+from compat._ops.sparse.sites import checked_indices
 from compat.backends.geometry import Geometry, Kind, Window
 from compat.dispatch import Draw, Op
-
-MAX_TAPS = 2**16
 
 PerAxis = SupportsIndex | Iterable[SupportsIndex]
 
@@ -26,8 +25,8 @@ def per_axis(name: str, value: Any, axes: int, least: int) -> tuple[int, ...]:
         raise TypeError(f"{name} must be an int or {axes} ints, not {value!r}") from None
     if len(values) != axes:
         raise ValueError(f"{name} must have one value for each of {axes} axes, not {list(values)}")
-    if not all(least <= number <= MAX_INDEX for number in values):
-        raise ValueError(f"{name} must be from {least} to {MAX_INDEX}, not {list(values)}")
+    if not all(least <= number <= MAX_COUNT for number in values):
+        raise ValueError(f"{name} must be from {least} to {MAX_COUNT}, not {list(values)}")
     return values
 
 
@@ -74,6 +73,7 @@ def submanifold_geometry(
     reach = tuple(k // 2 * d for k, d in zip(window.size, window.dilation, strict=True))
     centred = Window(window.size, (1,) * len(shape), reach, window.dilation)
     indices = checked_indices(indices, shape, batch_size)
+    check_values("the neighbour table", len(indices), window.volume)
     return Geometry("submanifold", centred, batch_size, tuple(shape), tuple(shape), indices)
 
 
@@ -113,11 +113,12 @@ def _resample(
     window: Window,
 ) -> Geometry:
     indices = checked_indices(indices, shape, batch_size)
-    if not all(1 <= size <= MAX_INDEX for size in out_shape):
+    check_values("the neighbour table", len(indices), window.volume)
+    if not all(1 <= size <= MAX_COUNT for size in out_shape):
         raise ValueError(
             f"spatial_shape {list(shape)} gives the output shape {list(out_shape)} for kernel_size "
             f"{list(window.size)}, stride {list(window.stride)}, padding {list(window.padding)} "
-            f"and dilation {list(window.dilation)}; each size must be from 1 to {MAX_INDEX}"
+            f"and dilation {list(window.dilation)}; each size must be from 1 to {MAX_COUNT}"
         )
     return Geometry(kind, window, batch_size, tuple(shape), out_shape, indices, sparse_output_sites)
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floating, check_integer, check_same_device
-
-MAX_INDEX = 2**31 - 1
+from compat._ops.limits import MAX_COUNT
 
 
 def checked_indices(indices: Tensor, shape: Sequence[int], batch_size: int) -> Tensor:
@@ -18,12 +17,12 @@ def checked_indices(indices: Tensor, shape: Sequence[int], batch_size: int) -> T
             f"indices must have shape [rows, {1 + len(shape)}] for spatial_shape {list(shape)}, "
             f"not {list(indices.shape)}"
         )
-    if not all(1 <= size <= MAX_INDEX for size in shape):
-        raise ValueError(f"spatial_shape {list(shape)} must have sizes from 1 to {MAX_INDEX}")
-    if not 0 <= batch_size <= MAX_INDEX:
-        raise ValueError(f"batch_size must be from 0 to {MAX_INDEX}, not {batch_size}")
-    if len(indices) > MAX_INDEX:
-        raise ValueError(f"indices has {len(indices)} rows, and the limit is {MAX_INDEX}")
+    if not all(1 <= size <= MAX_COUNT for size in shape):
+        raise ValueError(f"spatial_shape {list(shape)} must have sizes from 1 to {MAX_COUNT}")
+    if not 0 <= batch_size <= MAX_COUNT:
+        raise ValueError(f"batch_size must be from 0 to {MAX_COUNT}, not {batch_size}")
+    if len(indices) > MAX_COUNT:
+        raise ValueError(f"indices has {len(indices)} rows, and the limit is {MAX_COUNT}")
     if len(indices):
         # Reducing along contiguous rows is many times as fast as down four columns.
         columns = indices.t().contiguous()
