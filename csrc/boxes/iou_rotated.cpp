@@ -9,11 +9,7 @@ namespace {
 template <class T>
 std::vector<RotatedBox> read_boxes(const Tensor& boxes) {
   const int64_t count = boxes.sizes(2)[0];
-  const T* values = boxes.dense<T>({count, 5});
-  std::vector<RotatedBox> read;
-  read.reserve(count);
-  for (int64_t row = 0; row < count; ++row) read.emplace_back(values + 5 * row);
-  return read;
+  return read_rotated(boxes.dense<T>({count, 5}), count);
 }
 
 Ints result_shape(const Tensor& first, const Tensor& second, int64_t mode, bool aligned) {

@@ -1,4 +1,5 @@
 // Greedy and soft suppression. Each label is one thread's task, and no table of pairs is stored.
+// A box meets only those leaves of a tree that it touches, unless even distant boxes suppress it.
 #include <cstring>
 #include <numeric>
 
@@ -6,6 +7,7 @@
 #include "core/call.h"
 #include "core/parallel.h"
 #include "core/simd.h"
+#include "core/tree.h"
 
 namespace compat {
 namespace {
@@ -26,6 +28,7 @@ void sort_best_first(Ints& rows, const T* scores) {
 // `thin(rows)` gets each label's rows and returns those that stay. The result is all of those.
 template <class Thin>
 Ints by_label(const Call& call, int64_t count, const Labels& labels, Thin thin) {
+  require(count <= INT32_MAX, "there are too many boxes");
   Ints rows(count);
   std::iota(rows.begin(), rows.end(), 0);
   if (!labels) return thin(rows);
@@ -53,6 +56,10 @@ class Columns {
   using Lanes = Vec<T, kLanes<T>>;
   static constexpr int64_t kWidth = kLanes<T>;
   int64_t count = 0;
+
+  static Bounds<T, 2> bounds(const T* box, T offset) {
+    return {{box[0], box[1]}, {box[2] + offset, box[3] + offset}};
+  }
 
   // Unused places have an area of NaN, so their IoU is above no threshold.
   Columns(int64_t most, T offset)
@@ -103,59 +110,99 @@ class Columns {
   std::vector<T> values_;
 };
 
-// `make_judge(type, most)` gives a function that takes one label's boxes, best first, and says
-// whether each stays.
-template <class MakeJudge>
-void suppress(Call& call, const Tensor& boxes, int64_t width, const Tensor& scores,
-              const Labels& labels, MakeJudge make_judge) {
-  const int64_t count = boxes.sizes(2)[0];
-  with_wide_float(boxes.dtype, [&](auto type) {
-    const auto* box = boxes.dense<decltype(type)>({count, width});
-    const double* score = scores.dense<double>({count});
-    Ints keep = by_label(call, count, labels, [&](Ints& rows) {
-      sort_best_first(rows, score);
-      auto stays = make_judge(type, rows.size());
-      Ints kept;
-      for (int64_t row : rows)
-        if (stays(box + width * row)) kept.push_back(row);
-      return kept;
-    });
-    if (labels) sort_best_first(keep, score);
-    output_rows(call, keep);
+// `make_kept(most)` gives a list with `any_above(box, threshold)` and `push(box)`. `box_at(row)`
+// gives such a box, and `bounds_of(box)` its bounds. A leaf holds up to `leaf_size` boxes.
+template <class T, class BoxAt, class BoundsOf, class MakeKept>
+void suppress(Call& call, int64_t count, const Tensor& scores, const Labels& labels,
+              double threshold, int64_t leaf_size, BoxAt box_at, BoundsOf bounds_of,
+              MakeKept make_kept) {
+  const double* score = scores.dense<double>({count});
+  Ints keep = by_label(call, count, labels, [&](Ints& rows) {
+    sort_best_first(rows, score);
+    const int64_t size = rows.size();
+    const Tree<T, 2> tree(size, threshold < 0 ? size : leaf_size,
+                          [&](int64_t rank) { return bounds_of(box_at(rows[rank])); });
+    std::vector<decltype(make_kept(0))> kept;
+    Ints leaf_of(size), stay;
+    for (int64_t leaf = 0; leaf < tree.leaves; ++leaf) {
+      kept.push_back(make_kept(tree.start(leaf + 1) - tree.start(leaf)));
+      for (int64_t place = tree.start(leaf); place < tree.start(leaf + 1); ++place)
+        leaf_of[tree.items[place]] = leaf;
+    }
+    for (int64_t rank = 0; rank < size; ++rank) {
+      const auto& box = box_at(rows[rank]);
+      const auto bounds = bounds_of(box);
+      const int64_t own = leaf_of[rank];
+      bool falls = kept[own].any_above(box, threshold);
+      tree.search([&](const auto& other) { return !bounds.meets(other); },
+                  [&](bool apart) { return !apart && !falls; },
+                  [&](int64_t leaf) { falls |= leaf != own && kept[leaf].any_above(box, threshold); });
+      if (!falls) kept[own].push(box), stay.push_back(rows[rank]);
+    }
+    return stay;
   });
+  if (labels) sort_best_first(keep, score);
+  output_rows(call, keep);
 }
 
 void nms(Call& call, const Tensor& boxes, const Tensor& scores, const Labels& labels,
          double threshold, int64_t offset) {
-  suppress(call, boxes, 4, scores, labels, [&](auto type, int64_t most) {
+  const int64_t count = boxes.sizes(2)[0];
+  with_wide_float(boxes.dtype, [&](auto type) {
     using T = decltype(type);
-    return [threshold, kept = Columns<T>(most, offset)](const T* box) mutable {
-      if (kept.any_above(box, threshold)) return false;
-      kept.push(box);
-      return true;
-    };
+    const T* values = boxes.dense<T>({count, 4});
+    suppress<T>(
+        call, count, scores, labels, threshold, 32 * kLanes<T>,
+        [=](int64_t row) { return values + 4 * row; },
+        [=](const T* box) { return Columns<T>::bounds(box, offset); },
+        [=](int64_t most) { return Columns<T>(most, offset); });
   });
 }
 EXPORT(nms);
 
+// IoUs are compared in T, as the reference compares them.
+template <class T>
+struct RotatedList {
+  std::vector<RotatedBox> boxes;
+
+  void push(const RotatedBox& box) { boxes.push_back(box); }
+
+  bool any_above(const RotatedBox& box, T threshold) const {
+    return std::any_of(boxes.begin(), boxes.end(), [&](const RotatedBox& better) {
+      return (better.may_meet(box) || threshold < 0) &&
+             T(overlap(Overlap::iou, better, box)) > threshold;
+    });
+  }
+};
+
 void nms_rotated(Call& call, const Tensor& boxes, const Tensor& scores, const Labels& labels,
                  double threshold) {
-  suppress(call, boxes, 5, scores, labels, [&](auto type, int64_t) {
+  const int64_t count = boxes.sizes(2)[0];
+  with_wide_float(boxes.dtype, [&](auto type) {
     using T = decltype(type);
-    return [threshold, kept = std::vector<RotatedBox>()](const T* row) mutable {
-      const RotatedBox box(row);
-      for (const RotatedBox& better : kept)
-        if ((better.may_meet(box) || threshold < 0) &&
-            T(overlap(Overlap::iou, better, box)) > T(threshold))
-          return false;
-      kept.push_back(box);
-      return true;
+    const std::vector<RotatedBox> all = read_rotated(boxes.dense<T>({count, 5}), count);
+    const auto bounds_of = [](const RotatedBox& box) {
+      return Bounds<double, 2>{{box.x - box.reach_x, box.y - box.reach_y},
+                               {box.x + box.reach_x, box.y + box.reach_y}};
     };
+    suppress<double>(
+        call, count, scores, labels, threshold, 64,
+        [&](int64_t row) -> const RotatedBox& { return all[row]; }, bounds_of,
+        [](int64_t) { return RotatedList<T>(); });
   });
 }
 EXPORT(nms_rotated);
 
 enum class Decay { naive, linear, gaussian };
+
+// The boxes of a leaf that are neither kept nor dropped yet.
+template <class T>
+struct Waiting {
+  Columns<T> boxes;
+  Ints rows;
+
+  void push(const T* all, int64_t row) { boxes.push(all + 4 * row), rows.push_back(row); }
+};
 
 // Outputs: the rows that stay, best first, and the factor on the score of each.
 void soft_nms(Call& call, const Tensor& boxes, const Tensor& scores, const Labels& labels,
@@ -168,42 +215,49 @@ void soft_nms(Call& call, const Tensor& boxes, const Tensor& scores, const Label
     std::vector<T> factors(count, 1), score(initial, initial + count);
     const T least_iou = decay == Decay::gaussian ? std::numeric_limits<T>::min() : threshold;
     Ints keep = by_label(call, count, labels, [&](Ints& rows) {
-      Columns<T> waiting(rows.size(), offset);
-      std::vector<T> ious(rows.size() + waiting.kWidth, T(NAN));
-      for (int64_t row : rows) waiting.push(box + 4 * row);
-      auto remove = [&](int64_t place) {
-        waiting.replace_with_last(place);
-        rows[place] = rows[waiting.count];
-        ious[place] = ious[waiting.count];
-      };
-      for (Ints kept;;) {
-        // One pass applies the last kept box's decay, and finds the next.
-        int64_t best = -1;
-        T most = -INFINITY;
+      const auto bounds_of = [&](int64_t row) { return Columns<T>::bounds(box + 4 * row, offset); };
+      const Tree<T, 2> tree(rows.size(), least_iou > 0 ? 64 : rows.size(),
+                            [&](int64_t item) { return bounds_of(rows[item]); });
+      std::vector<Waiting<T>> leaves;
+      for (int64_t leaf = 0; leaf < tree.leaves; ++leaf) {
+        leaves.push_back({{tree.start(leaf + 1) - tree.start(leaf), T(offset)}, {}});
+        for (int64_t place = tree.start(leaf); place < tree.start(leaf + 1); ++place)
+          leaves.back().push(box, rows[tree.items[place]]);
+      }
+      Ints kept;
+      std::vector<T> ious(ceil_div(rows.size(), tree.leaves) + kLanes<T>, T(NAN));
+      // One pass drops the last kept box, applies its decay, and finds the leaf's best.
+      const auto play = [&](int64_t leaf) {
+        auto& [waiting, own] = leaves[leaf];
+        const int64_t last = kept.empty() ? -1 : kept.back();
+        for (int64_t place = 0; last >= 0 && place < waiting.count; place += kLanes<T>)
+          store(&ious[place], waiting.iou(box + 4 * last, place));
+        Entrant<T> best;
         for (int64_t place = 0; place < waiting.count;) {
-          const int64_t row = rows[place];
-          if (const T iou = ious[place]; iou >= least_iou) {
+          const int64_t row = own[place];
+          if (const T iou = ious[place]; iou >= least_iou && row != last) {
             factors[row] *= decay == Decay::gaussian ? std::exp(-iou * iou / T(sigma))
                             : decay == Decay::linear ? 1 - iou
                                                      : 0;
             score[row] = initial[row] * factors[row];
           }
-          if (!(score[row] >= T(min_score))) {
-            remove(place);
+          if (row == last || !(score[row] >= T(min_score))) {
+            waiting.replace_with_last(place);
+            own[place] = own[waiting.count], ious[place] = ious[waiting.count];
             continue;
           }
-          if (score[row] >= most && (best < 0 || score[row] > most || row < rows[best]))
-            best = place, most = score[row];
+          if (const Entrant<T> entrant{score[row], row}; entrant.beats(best)) best = entrant;
           ++place;
         }
-        if (best < 0) return kept;
-        kept.push_back(rows[best]);
-        remove(best);
-        for (int64_t place = 0; place < waiting.count; place += waiting.kWidth) {
-          const auto lanes = waiting.iou(box + 4 * kept.back(), place);
-          std::memcpy(&ious[place], &lanes, sizeof lanes);
-        }
-      }
+        return best;
+      };
+      Tournament<T, 2> tournament(tree);
+      // A box that is inverted or NaN does not touch its own leaf, but it is that leaf's best.
+      const auto changes = [&](const auto& bounds, const Entrant<T>& best) {
+        return kept.empty() || best.item == kept.back() || bounds.meets(bounds_of(kept.back()));
+      };
+      for (int64_t row; (row = tournament.replay(changes, play).item) < count;) kept.push_back(row);
+      return kept;
     });
     sort_best_first(keep, score.data());
     output_rows(call, keep);

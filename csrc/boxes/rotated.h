@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <limits>
+#include <vector>
 
 namespace compat {
 
@@ -25,6 +27,14 @@ struct RotatedBox {
            (std::abs(y - other.y) <= reach_y + other.reach_y);
   }
 };
+
+template <class T>
+std::vector<RotatedBox> read_rotated(const T* values, int64_t count) {
+  std::vector<RotatedBox> boxes;
+  boxes.reserve(count);
+  for (int64_t row = 0; row < count; ++row) boxes.emplace_back(values + 5 * row);
+  return boxes;
+}
 
 // The first box cut by the second's sides, about the first's centre and along the second's axes.
 // Corners stay in order, so one that rounding puts on the wrong side costs only a sliver.

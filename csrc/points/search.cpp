@@ -4,11 +4,14 @@
 
 #include "core/call.h"
 #include "core/parallel.h"
+#include "core/tree.h"
 
 namespace compat {
 namespace {
 
 constexpr int64_t kBlock = 128;
+// Fewer searches than this do not repay the building of a tree.
+constexpr int64_t kSearchesForTree = 384;
 template <class T>
 constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
@@ -18,9 +21,13 @@ struct Cloud {
   const T* columns;
   int64_t axes, points;
 
-  // The squared distances to the block that starts at `begin`. It returns the block's length.
-  int64_t squares(const T* centre, int64_t begin, T* __restrict result) const {
-    const int64_t length = std::min(kBlock, points - begin);
+  std::array<T, 3> at(int64_t point) const {
+    return {columns[point], columns[points + point], axes == 3 ? columns[2 * points + point] : 0};
+  }
+
+  // The squared distances to a block that starts at `begin`. It returns the block's length.
+  int64_t squares(const T* centre, int64_t begin, int64_t end, T* __restrict result) const {
+    const int64_t length = std::min(kBlock, end - begin);
     const T *x = columns + begin, *y = x + points, *z = y + (axes == 3 ? points : 0);
     const T cx = centre[0], cy = centre[1], cz = centre[axes - 1];
     for (int64_t n = 0; n < length; ++n) {
@@ -29,16 +36,59 @@ struct Cloud {
     }
     return length;
   }
+
+  // No square to a point within `bounds` is smaller, however it is rounded.
+  T least_square(const T* centre, const Bounds<T, 3>& bounds) const {
+    T sum = 0;
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const T at = centre[axis];
+      const T gap = std::max({T(0), bounds.low[axis] - at, at - bounds.high[axis]});
+      sum += gap * gap;
+    }
+    using Limits = std::numeric_limits<T>;
+    return std::min(sum, Limits::max()) * (1 - 8 * Limits::epsilon()) - Limits::min();
+  }
 };
 
+// A cloud, and a copy of it in the order of its tree.
 template <class T>
-bool any_below(const T* values, int64_t length, T limit) {
-  int32_t count = 0;
-  for (int64_t n = 0; n < length; ++n) count += values[n] < limit;
-  return count;
-}
+struct IndexedCloud {
+  Cloud<T> given, sorted;
+  Tree<T, 3> tree;
+  Buffer<T> columns;
 
-// Outputs `[batch, centres, wanted]`. `search(cloud, centre, row)` fills a row of zeros.
+  IndexedCloud(Cloud<T> cloud, int64_t searches)
+      : given(cloud), sorted(cloud),
+        tree(cloud.points, searches < kSearchesForTree ? cloud.points : kBlock,
+             [=](int64_t point) { return Bounds<T, 3>{cloud.at(point), cloud.at(point)}; }) {
+    if (tree.leaves == 1) return;
+    columns = Buffer<T>(cloud.axes, cloud.points);
+    sorted.columns = columns.data();
+    for (int64_t axis = 0, next = 0; axis < cloud.axes; ++axis)
+      for (int32_t point : tree.items) columns[next++] = cloud.columns[axis * cloud.points + point];
+  }
+
+  // Calls `visit(square, point)` for each point that is not beyond `limit`, which it may lower.
+  template <class Visit>
+  void within(const T* centre, const T& limit, Visit visit) const {
+    const auto scan = [&](int64_t leaf) {
+      T squares[kBlock];
+      const int64_t end = tree.start(leaf + 1);
+      for (int64_t begin = tree.start(leaf); begin < end; begin += kBlock) {
+        const int64_t length = sorted.squares(centre, begin, end, squares);
+        int32_t beyond = 0;
+        for (int64_t n = 0; n < length; ++n) beyond += squares[n] > limit;
+        for (int64_t n = 0; beyond < length && n < length; ++n)
+          if (!(squares[n] > limit)) visit(squares[n], tree.items[begin + n]);
+      }
+    };
+    tree.search([&](const auto& bounds) { return sorted.least_square(centre, bounds); },
+                [&](T square) { return square <= limit; }, scan);
+  }
+};
+
+// Outputs `[batch, centres, wanted]`. `search(cloud, centre, row)` fills a row of zeros, and each
+// task has its own copy of it.
 template <class T, class Search>
 void for_each_centre(Call& call, const Tensor& columns, const Tensor& centres, int64_t wanted,
                      Search search) {
@@ -49,11 +99,17 @@ void for_each_centre(Call& call, const Tensor& columns, const Tensor& centres, i
   const T* values = columns.dense<T>({batch, axes, points});
   const T* places = centres.dense<T>({batch, count, axes});
   int32_t* output = call.output<int32_t>({batch, count, wanted});
-  parallel_rows(call.threads, batch * count, points + wanted, [&](int64_t begin, int64_t end) {
+  std::vector<std::optional<IndexedCloud<T>>> clouds(count ? batch : 0);
+  parallel_rows(call.threads, clouds.size(), points + 1, [&](int64_t begin, int64_t end) {
+    for (int64_t sample = begin; sample < end; ++sample)
+      clouds[sample].emplace(Cloud<T>{values + sample * axes * points, axes, points}, count);
+  });
+  const int64_t work = std::min(points, 8 * kBlock) + wanted;
+  parallel_rows(call.threads, batch * count, work, [&](int64_t begin, int64_t end) {
+    Search own = search;
     std::fill(output + begin * wanted, output + end * wanted, 0);
     for (int64_t row = begin; row < end; ++row)
-      search(Cloud<T>{values + row / count * axes * points, axes, points}, places + row * axes,
-             output + row * wanted);
+      own(*clouds[row / count], places + row * axes, output + row * wanted);
   });
 }
 
@@ -62,14 +118,27 @@ void ball_query(Call& call, const Tensor& columns, const Tensor& centres, double
   with_wide_float(columns.dtype, [&](auto type) {
     using T = decltype(type);
     const T low = T(min_radius) * T(min_radius), high = T(max_radius) * T(max_radius);
-    auto search = [&](Cloud<T> cloud, const T* centre, int32_t* row) {
-      T squares[kBlock];
-      int64_t found = 0;
-      for (int64_t begin = 0; begin < cloud.points && found < wanted; begin += kBlock) {
-        const int64_t length = cloud.squares(centre, begin, squares);
-        if (!any_below(squares, length, high)) continue;
-        for (int64_t n = 0; n < length && found < wanted; ++n)
-          if (squares[n] < high && (squares[n] >= low || squares[n] == 0)) row[found++] = begin + n;
+    const auto holds = [=](T square) { return (square < high) & ((square >= low) | (square == 0)); };
+    auto search = [&, rest = std::vector<int32_t>()](const IndexedCloud<T>& cloud,
+                                                           const T* centre, int32_t* row) mutable {
+      // A crowded ball fills soonest from the points in their own order.
+      const int64_t points = cloud.given.points;
+      int64_t found = 0, begin = 0;
+      for (; begin < points && found < wanted; begin += kBlock) {
+        if (cloud.tree.leaves > 1 && begin >= kBlock * (2 + 2 * found)) break;
+        T squares[kBlock];
+        const int64_t length = cloud.given.squares(centre, begin, points, squares);
+        int32_t near = 0;
+        for (int64_t n = 0; n < length; ++n) near += squares[n] < high;
+        for (int64_t n = 0; near && n < length && found < wanted; ++n)
+          if (holds(squares[n])) row[found++] = begin + n;
+      }
+      if (begin < points && found < wanted) {
+        rest.clear();
+        cloud.within(centre, high, [&](T square, int32_t point) {
+          if (point >= begin && holds(square)) rest.push_back(point);
+        });
+        found = std::partial_sort_copy(rest.begin(), rest.end(), row + found, row + wanted) - row;
       }
       std::fill(row + found, row + wanted, int32_t(row[0]));
     };
@@ -82,52 +151,85 @@ EXPORT(ball_query);
 void nearest_points(Call& call, const Tensor& columns, const Tensor& centres, int64_t wanted) {
   with_wide_float(columns.dtype, [&](auto type) {
     using T = decltype(type);
-    auto search = [&](Cloud<T> cloud, const T* centre, int32_t* row) {
-      std::vector<T> best(std::min(wanted, cloud.points));
-      T squares[kBlock];
-      int64_t found = 0;
-      for (int64_t begin = 0; begin < cloud.points; begin += kBlock) {
-        const int64_t length = cloud.squares(centre, begin, squares);
-        if (found == wanted && !any_below(squares, length, best.back())) continue;
-        for (int64_t n = 0; n < length; ++n) {
-          if (found == wanted && !(squares[n] < best.back())) continue;
-          const T square = std::isnan(squares[n]) ? kInfinity<T> : squares[n];
-          int64_t slot = found < wanted ? found++ : wanted - 1;
-          for (; slot > 0 && square < best[slot - 1]; --slot)
-            best[slot] = best[slot - 1], row[slot] = row[slot - 1];
-          best[slot] = square, row[slot] = begin + n;
+    auto search = [&, best = std::vector<std::pair<T, int32_t>>()](
+                            const IndexedCloud<T>& cloud, const T* centre, int32_t* row) mutable {
+      T limit = kInfinity<T>;
+      best.clear();
+      cloud.within(centre, limit, [&](T square, int32_t point) {
+        const std::pair entry{std::isnan(square) ? kInfinity<T> : square, point};
+        if (int64_t(best.size()) < wanted) {
+          best.push_back(entry);
+        } else {
+          if (best.front() < entry) return;
+          std::pop_heap(best.begin(), best.end());
+          best.back() = entry;
         }
-      }
+        std::push_heap(best.begin(), best.end());
+        if (int64_t(best.size()) == wanted) limit = best.front().first;
+      });
+      std::sort_heap(best.begin(), best.end());
+      for (const auto& entry : best) *row++ = entry.second;
     };
     for_each_centre<T>(call, columns, centres, wanted, search);
   });
 }
 EXPORT(nearest_points);
 
-// `gaps` starts at minus infinity for a point that may not be chosen, and at infinity for the rest.
-// `distances(last, begin, scratch)` points to those from the last choice to a block.
-template <class T, class Distances>
-void choose_furthest(T* gaps, int64_t points, int32_t* chosen, int64_t wanted,
-                     Distances distances) {
-  T scratch[kBlock];
-  chosen[0] = 0;
+// Lowers each point's gap to its `fresh` distance, and notes the first that beats `widest`. A gap
+// starts at minus infinity for a point that may not be chosen, and at infinity for the rest.
+template <class T>
+void narrow_gaps(T* gaps, int64_t begin, int64_t length, const T* fresh, Entrant<T>& widest) {
+  T* block = gaps + begin;
+  int32_t wider = 0;
+  for (int64_t n = 0; n < length; ++n) {
+    const T gap = fresh[n] < block[n] ? fresh[n] : block[n];
+    block[n] = gap;
+    wider += gap > widest.value;
+  }
+  for (int64_t n = 0; wider && n < length; ++n)
+    if (block[n] > widest.value) widest = {block[n], begin + n};
+}
+
+template <class T>
+void furthest_by_table(const T* table, int64_t points, int32_t* chosen, int64_t wanted) {
+  Buffer<T> gaps(points);
+  for (int64_t n = 0; n < points; ++n)
+    gaps[n] = std::isfinite(table[n * points + n]) ? kInfinity<T> : -kInfinity<T>;
   for (int64_t step = 1; step < wanted; ++step) {
-    T widest = -kInfinity<T>;
-    int64_t place = 0;
-    for (int64_t begin = 0; begin < points; begin += kBlock) {
-      const int64_t length = std::min(kBlock, points - begin);
-      const T* fresh = distances(chosen[step - 1], begin, scratch);
-      T* block = gaps + begin;
-      int32_t wider = 0;
-      for (int64_t n = 0; n < length; ++n) {
-        const T gap = fresh[n] < block[n] ? fresh[n] : block[n];
-        block[n] = gap;
-        wider += gap > widest;
+    Entrant<T> widest{-kInfinity<T>, 0};
+    const T* row = table + chosen[step - 1] * points;
+    for (int64_t begin = 0; begin < points; begin += kBlock)
+      narrow_gaps(gaps.data(), begin, std::min(kBlock, points - begin), row + begin, widest);
+    chosen[step] = widest.item;
+  }
+}
+
+template <class T>
+void furthest_in_cloud(const IndexedCloud<T>& cloud, int32_t* chosen, int64_t wanted) {
+  const Tree<T, 3>& tree = cloud.tree;
+  Buffer<T> gaps(cloud.sorted.points);
+  for (int64_t n = 0; n < cloud.sorted.points; ++n) {
+    const auto [x, y, z] = cloud.sorted.at(n);
+    const bool usable = std::isfinite(x) && std::isfinite(y) && std::isfinite(z);
+    gaps[n] = usable ? kInfinity<T> : -kInfinity<T>;
+  }
+  Tournament<T, 3> tournament(tree);
+  for (int64_t step = 1; step < wanted; ++step) {
+    const auto last = cloud.given.at(chosen[step - 1]);
+    const auto narrows = [&](const auto& bounds, const Entrant<T>& widest) {
+      return step == 1 || cloud.sorted.least_square(last.data(), bounds) < widest.value;
+    };
+    const auto narrow = [&](int64_t leaf) {
+      Entrant<T> widest{-kInfinity<T>, tree.start(leaf)};
+      T squares[kBlock];
+      const int64_t end = tree.start(leaf + 1);
+      for (int64_t begin = tree.start(leaf); begin < end; begin += kBlock) {
+        const int64_t length = cloud.sorted.squares(last.data(), begin, end, squares);
+        narrow_gaps(gaps.data(), begin, length, squares, widest);
       }
-      for (int64_t n = 0; wider && n < length; ++n)
-        if (block[n] > widest) widest = block[n], place = begin + n;
-    }
-    chosen[step] = place;
+      return Entrant<T>{widest.value, tree.items[widest.item]};
+    };
+    chosen[step] = tournament.replay(narrows, narrow).item;
   }
 }
 
@@ -142,20 +244,10 @@ void furthest_points(Call& call, const Tensor& values, bool is_table, int64_t wa
     int32_t* output = call.output<int32_t>({batch, wanted});
     parallel_for(call.threads, wanted ? batch : 0, [&](int64_t sample) {
       const T* own = all + sample * rows * points;
-      Buffer<T> gaps(points);
-      for (int64_t n = 0; n < points; ++n) {
-        const bool usable = is_table ? std::isfinite(own[n * points + n])
-                                     : std::isfinite(own[n]) && std::isfinite(own[points + n]) &&
-                                           std::isfinite(own[2 * points + n]);
-        gaps[n] = usable ? kInfinity<T> : -kInfinity<T>;
-      }
-      auto distances = [&](int64_t last, int64_t begin, T* scratch) -> const T* {
-        if (is_table) return own + last * points + begin;
-        const T centre[] = {own[last], own[points + last], own[2 * points + last]};
-        Cloud<T>{own, 3, points}.squares(centre, begin, scratch);
-        return scratch;
-      };
-      choose_furthest(gaps.data(), points, output + sample * wanted, wanted, distances);
+      int32_t* chosen = output + sample * wanted;
+      chosen[0] = 0;
+      if (is_table) return furthest_by_table(own, points, chosen, wanted);
+      furthest_in_cloud(IndexedCloud<T>({own, 3, points}, wanted), chosen, wanted);
     });
   });
 }
