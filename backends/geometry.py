@@ -117,6 +117,9 @@ def site_keys(columns: Iterable[Tensor], limits: Iterable[int]) -> Tensor:
         if span * limit >= 2**63:
             distinct, keys = torch.unique(keys, return_inverse=True)
             span = len(distinct)
+        if span * limit >= 2**63:
+            distinct, column = torch.unique(column, return_inverse=True)
+            limit = len(distinct)
         keys = keys * limit + column
         span *= limit
     return keys

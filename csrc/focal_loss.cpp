@@ -56,7 +56,7 @@ struct Focal {
       const Vec<W> factor = focus * (hit ? splat(alpha) : splat(1 - alpha));
       const Vec<W> above = 1 / (1 + small), below = small * above;
       const Vec<W> right = z < 0 ? above : below, wrong = z < 0 ? below : above;
-      const Vec<W> slope = factor * fma(gamma * entropy, right, wrong);
+      const Vec<W> slope = factor * fma(entropy, gamma * right, wrong);
       body(index, left, lanes < Index(left) ? factor * entropy : zero, hit ? -slope : slope);
     });
   }

@@ -29,9 +29,9 @@ def soft_nms(
     corners, start = widen(boxes.detach()), widen(scores.detach())
 
     def decays(first: Tensor, second: Tensor) -> Tensor:
-        iou = upright_overlaps(corners[first, None], corners[second], "iou", offset).nan_to_num(0)
+        iou = upright_overlaps(corners[first, None], corners[second], "iou", offset)
         if method == "gaussian":
-            decay = (-iou.square() / sigma).exp()
+            decay = (-iou.nan_to_num(0).square() / sigma).exp()
         else:
             decay = torch.where(iou >= threshold, 1 - iou if method == "linear" else 0, 1.0)
         if labels is not None:

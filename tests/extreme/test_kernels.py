@@ -1,0 +1,332 @@
+"""Every C++ kernel, through the public API, on extreme input. `tox -e sanitized` runs them too."""
+
+import pytest
+import torch
+from torch.func import functional_call
+
+import compat
+import compat.spconv.pytorch as spconv
+import compat.transformer_engine.pytorch as te
+from compat.mmcv import ops
+from compat.rotary import apply_rotary_pos_emb, npu_rotary_mul
+from compat.spconv.pytorch.utils import PointToVoxel
+from compat.transformer_engine.common import recipe
+
+pytestmark = pytest.mark.only_backend("cpu")
+no_indices = pytest.mark.troubles("not finite", "huge", "setting")
+only_values = pytest.mark.troubles("not finite", "huge")
+
+
+def upright(draw, count):
+    corners = torch.randn(count, 2).repeat(1, 2) * (1 + count**0.5 / 2)
+    boxes = corners + torch.randn(count, 4) * 2 + torch.tensor([0, 0, 5, 5])
+    return draw.spoiled((boxes * 8).round() / 8, grad=False)
+
+
+def rotated(draw, count, grad=False):
+    # Off the grid of eighths, since the gradient jumps where corners touch.
+    spreads = torch.tensor([1 + count**0.5 / 2] * 2 + [2] * 3)
+    boxes = torch.randn(count, 5) * spreads + torch.tensor([0, 0, 4, 4, 0])
+    boxes[:, 2:4] += boxes[:, 2:4] > 0  # Dividing by a sliver's area would cost digits.
+    return draw.spoiled(boxes, grad)
+
+
+def cuboids(draw, *shape):
+    return draw.floats(*shape, 7, mean=[0, 0, -1, 3, 3, 3, 0], grad=False)
+
+
+def cloud(draw, *shape):
+    return draw.floats(*shape, grad=False)
+
+
+@no_indices
+def test_nms(draw, agree):
+    count = draw.size(4097)
+    options = draw.number(0, 0.3, 0.7), draw.count(0, 1), draw.number(0, 0.2)
+    agree(ops.nms, upright(draw, count), cloud(draw, count), *options)
+
+
+def test_batched_nms(draw, agree):
+    count, settings = draw.size(257), {"type": "nms", "iou_threshold": draw.number(0.3)}
+    agree(
+        ops.batched_nms, upright(draw, count), cloud(draw, count), draw.indices(4, count), settings
+    )
+
+
+@no_indices
+def test_soft_nms(draw, agree):
+    count = draw.size(257)
+    numbers = draw.number(0.3, 0.3, 0), draw.number(0.5), draw.number(0.01)
+    method = draw.choice(["naive", "linear", "gaussian"])
+    scores = draw.spoiled(torch.rand(count), grad=False)
+    agree(ops.soft_nms, upright(draw, count), scores, *numbers, method, draw.count(0, 1))
+
+
+def test_nms_rotated(draw, agree):
+    count = draw.size(257)
+    labels = draw.indices(3, count) if draw.flag() else None
+    agree(
+        ops.nms_rotated,
+        rotated(draw, count),
+        cloud(draw, count),
+        draw.number(0.3),
+        labels,
+        cancels=True,
+    )
+
+
+@only_values
+def test_box_iou_rotated(draw, agree):
+    count, aligned = draw.size(17), draw.flag()
+    boxes = rotated(draw, count, True), rotated(draw, count if aligned else draw.size(9), True)
+    agree(
+        ops.box_iou_rotated, *boxes, draw.choice(["iou", "iof"]), aligned, draw.flag(), cancels=True
+    )
+
+
+def test_roi_align(draw, agree):
+    batch, count = draw.size(3), draw.size(9)
+    maps = draw.floats(batch, draw.size(33), draw.size(17), draw.size(17))
+    images = draw.indices(batch, count, 1).to(draw.dtype)
+    rois = draw.laid_out(torch.cat([images, upright(draw, count)], 1), torch.nan)
+    size = draw.count(1, 2, 4), draw.count(1, 2, 8)
+    options = draw.number(0.5, 1, 4), draw.count(0, 0, 1, 2), draw.choice(["avg", "max"])
+    if options[2] == "max" and 0 in maps.stride()[2:]:
+        maps = maps.detach()  # Rounding decides which of equal samples gets the gradient.
+    agree(ops.roi_align, maps, rois, size, *options, draw.flag())
+
+
+@no_indices
+def test_deform_conv(draw, agree):
+    batch, groups, height, width = draw.size(2), draw.size(3, 1), draw.size(7, 1), draw.size(7, 1)
+    channels, taps = groups * draw.size(33, draw.trouble == "not finite"), groups * 9
+    x, weight = draw.floats(batch, channels, height, width), draw.floats(2, channels, 3, 3)
+    offset = draw.floats(batch, 2 * taps, height, width, spread=2)
+    mask, reach = draw.floats(batch, taps, height, width), draw.count(1, 2)
+    options = draw.count(1), reach, reach, draw.count(1), draw.count(groups)
+    agree(ops.modulated_deform_conv2d, x, offset, mask, weight, None, *options)
+
+
+@pytest.mark.troubles("not finite", "huge", "index")
+def test_deformable_attention(draw, agree):
+    shapes = torch.tensor([[draw.size(9), draw.size(9)] for _ in range(draw.size(4, 1))])
+    sizes = shapes.prod(1)
+    starts = sizes.cumsum(0) - sizes
+    if draw.is_wild("index", 0.9):
+        table = draw.choice([shapes, starts])
+        table.copy_(table.where(torch.rand(table.shape) < 0.5, draw.indices(9, *table.shape)))
+    each = draw.size(2), draw.size(33), draw.size(3), len(shapes), draw.size(9)
+    value = draw.floats(each[0], int(sizes.sum()), each[2], draw.size(65))
+    locations, weights = draw.floats(*each, 2, spread=0.5, mean=0.5), draw.floats(*each)
+    attend = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply
+    agree(attend, value, draw.laid_out(shapes, -1), starts, locations, weights, 64)
+
+
+def test_sigmoid_focal_loss(draw, agree):
+    rows, classes = draw.size(33), draw.size(65)
+    logits, target = draw.floats(rows, classes, spread=4), draw.indices(classes + 1, rows)
+    weight = draw.floats(classes) if draw.flag() else None
+    numbers, reduction = (draw.number(0, 1.5, 2), draw.number(0.25)), draw.choice(["none", "sum"])
+    agree(ops.sigmoid_focal_loss, logits, target, *numbers, weight, reduction)
+
+
+def two_clouds(draw, axes=3):
+    batch = draw.size(2)
+    # Only many searches among many points go through a tree.
+    sizes = (draw.size(4097, 129), 400) if draw.flag() else (draw.size(4097), draw.size(257))
+    return [cloud(draw, batch, size, axes) for size in sizes]
+
+
+@no_indices
+def test_ball_query(draw, agree):
+    options = draw.number(0, 0.25), draw.number(0.3, 0.5, 2), draw.count(1, 5, 200)
+    agree(ops.ball_query, *options, *two_clouds(draw))
+
+
+@no_indices
+def test_knn(draw, agree):
+    agree(ops.knn, draw.count(1, 5, 99), *two_clouds(draw))
+
+
+@only_values
+def test_three_nn_and_chamfer_distance(draw, agree):
+    if draw.flag():
+        agree(ops.three_nn, *two_clouds(draw)[::-1])
+    else:
+        agree(ops.chamfer_distance, *two_clouds(draw, 2))
+
+
+@no_indices
+def test_furthest_point_sample(draw, agree):
+    batch, count = draw.size(3), draw.count(0, 1, 9, 400)
+    if draw.flag():
+        agree(ops.furthest_point_sample, cloud(draw, batch, draw.size(4097), 3), count)
+    else:
+        agree(ops.furthest_point_sample_with_dist, cloud(draw, batch, *[draw.size(129)] * 2), count)
+
+
+@pytest.mark.troubles("not finite", "huge", "index")
+def test_grouping_and_interpolation(draw, agree):
+    batch, points, targets = draw.size(3), draw.size(33), draw.size(33)
+    features = draw.floats(batch, draw.size(17), points)
+    indices = draw.indices(points, batch, targets, 3)
+    if draw.flag():
+        agree(ops.grouping_operation, features, indices)
+    else:
+        agree(ops.three_interpolate, features, indices, draw.floats(batch, targets, 3))
+
+
+@only_values
+def test_points_in_boxes(draw, agree):
+    batch = draw.size(3)
+    function = draw.choice([ops.points_in_boxes_all, ops.points_in_boxes_part])
+    agree(function, cloud(draw, batch, draw.size(513), 3), cuboids(draw, batch, draw.size(9)))
+
+
+@no_indices
+def test_roipoint_pool3d(draw, agree):
+    shape = draw.size(2), draw.size(513)
+    tensors = cloud(draw, *shape, 3), draw.floats(*shape, draw.size(4))
+    count, boxes = draw.count(1, 7, 300), cuboids(draw, shape[0], draw.size(5))
+    agree(lambda *tensors: ops.RoIPointPool3d(count)(*tensors), *tensors, boxes)
+
+
+@no_indices
+def test_roiaware_pool3d(draw, agree):
+    points, size = draw.size(513), (draw.count(1, 2), draw.count(4), draw.count(2))
+    options = size, draw.count(1, 3, 128), draw.choice(["max", "avg"])
+    tensors = cloud(draw, points, 3), draw.floats(points, draw.size(9))
+    boxes = cuboids(draw, draw.size(5))
+    agree(lambda *tensors: ops.RoIAwarePool3d(*options)(*tensors), boxes, *tensors)
+
+
+def voxel_grid(draw):
+    cell = [draw.number(0.3, 1, 1e-4), 0.5, 2]
+    return cell, [-2, draw.number(-2, -1e8), -2, 2, 2, draw.number(2, 1e9)]
+
+
+@no_indices
+def test_voxelize(draw, agree):
+    points = cloud(draw, draw.size(4097), draw.size(5, 3))
+    limits = draw.count(1, 30, 9999), draw.count(1, 5)
+    options = *voxel_grid(draw), points.shape[1], *limits
+    agree(lambda points: PointToVoxel(*options).generate_voxel_with_id(points), points)
+
+
+@no_indices
+def test_dynamic_voxelization(draw, agree):
+    agree(ops.voxelization, cloud(draw, draw.size(513), 4), *voxel_grid(draw), -1, -1)
+
+
+@pytest.mark.troubles("not finite", "huge", "index")
+def test_dynamic_scatter(draw, agree):
+    points = draw.size(513)
+    tensors = draw.floats(points, draw.size(17)), draw.indices(4, points, draw.size(5))
+    agree(ops.dynamic_scatter, *tensors, draw.choice(["max", "mean", "sum"]))
+
+
+def sparse_layer(draw, agree, kinds, settings):
+    axes, batch, rows = draw.size(4, 1), draw.count(1, 3), draw.size(513)
+    shape = [draw.count(5, 9, 9, 9, 2**15, 2**31 - 1) for _ in range(axes)]
+    corner = torch.tensor(
+        [0, *(draw.choice([0, size - 5]) if 5 < size < 2**31 else 0 for size in shape)]
+    )
+    sites = torch.cat(
+        [draw.indices(min(max(batch, 0), 3), rows, 1), draw.indices(5, rows, axes)], 1
+    )
+    sites = draw.laid_out(sites + corner.to(sites.dtype), -1)
+    kind, channels = draw.choice(kinds), (draw.size(65, 1), draw.size(65, 1))
+    window = {name: draw.count(*usual) for name, usual in settings.items()}
+    features = draw.floats(rows, channels[0])
+    size = [draw.choice([1, 3, 3] if kind == "SubMConv" else [1, 2, 3]) for _ in range(axes)]
+    parameters = draw.floats(channels[1], *size, channels[0]), draw.floats(channels[1])
+
+    def run(features, weight=None, bias=None):
+        x = spconv.SparseConvTensor(features, sites, shape, batch)
+        make = getattr(spconv, f"{kind}{axes}d", None) or getattr(spconv, f"SparseMaxPool{axes}d")
+        if "Pool" in kind:
+            y = make(size, **window)(x)
+        else:
+            layer = make(*channels, size, **window)
+            y = functional_call(layer, {"weight": weight, "bias": bias}, (x,))
+        return y.features, y.indices
+
+    agree(run, features, *(() if "Pool" in kind else parameters))
+
+
+WINDOW = {"stride": (1, 2, 3), "padding": (0, 1, 2), "dilation": (1, 1, 2)}
+
+
+def test_submanifold_conv(draw, agree):
+    sparse_layer(draw, agree, ["SubMConv"], {"dilation": (1, 2)})
+
+
+def test_strided_and_transposed_conv(draw, agree):
+    sparse_layer(draw, agree, ["SparseConv", "SparseConvTranspose"], WINDOW)
+
+
+def test_sparse_pool(draw, agree):
+    sparse_layer(draw, agree, ["SparseMaxPool", "SparseAvgPool"], WINDOW)
+
+
+@only_values
+def test_activation(draw, agree):
+    names = ["GELU", "QGELU", "ReLU", "SReLU", "SiLU", "GLU", "GEGLU", "ReGLU", "SwiGLU"]
+    layer = getattr(te.ops, draw.choice(names))()
+    agree(layer, draw.floats(draw.size(17), 2 * draw.size(257), spread=3))
+
+
+@no_indices
+def test_norm(draw, agree):
+    size, eps, kind = draw.size(513, 1), draw.number(0.01), draw.choice([te.LayerNorm, te.RMSNorm])
+    names = ["weight", "bias"] if kind is te.LayerNorm else ["weight"]
+
+    def run(x, *parameters):
+        layer = kind(size, eps, device="cpu")
+        return functional_call(layer, dict(zip(names, parameters, strict=True)), (x,))
+
+    agree(run, draw.floats(draw.size(129), size), *[draw.floats(size) for _ in names], cancels=True)
+
+
+@only_values
+def test_rotary(draw, agree):
+    shape, width = [draw.size(5) for _ in range(3)], 2 * draw.size(33)
+    table = [draw.choice([1, size]) for size in shape]
+    if draw.flag():
+        tensors = draw.floats(*shape, width), draw.floats(*table, width), draw.floats(*table, width)
+        agree(npu_rotary_mul, *tensors, draw.choice(["half", "interleave"]))
+    else:
+        q, k = (draw.floats(*shape, width + draw.size(9)) for _ in range(2))
+        agree(apply_rotary_pos_emb, q, k, *[draw.floats(table[0], table[2], width) for _ in "cs"])
+
+
+@only_values
+def test_fp8_linear(draw, agree):
+    recipes = [recipe.DelayedScaling, recipe.Float8CurrentScaling, recipe.MXFP8BlockScaling]
+    scaling, inputs, outputs = draw.choice(recipes)(), draw.size(129, 1), draw.size(65, 1)
+
+    def run(x, weight):
+        layer = te.Linear(inputs, outputs, bias=False, device="cpu", params_dtype=weight.dtype)
+        with te.autocast(recipe=scaling):
+            return functional_call(layer, {"weight": weight}, (x,))
+
+    agree(run, draw.floats(draw.size(65), inputs), draw.floats(outputs, inputs))
+
+
+@no_indices
+def test_sde_step(draw, agree):
+    pytest.importorskip("diffusers")
+    shape, level = (draw.size(3), draw.size(3), draw.size(4097)), draw.number(0.7)
+    kind = draw.choice(["sde", "dance_sde", "cps"])
+    given = draw.floats(*shape, grad=False) if draw.flag() else None
+
+    def run(output, sample):
+        scheduler = compat.scheduler.FlowMatchSDEDiscreteScheduler(sde_type=kind)
+        scheduler.set_timesteps(4)
+        options = {"generator": torch.Generator().manual_seed(0)} if given is None else {}
+        step = scheduler.step(
+            output, scheduler.timesteps[1], sample, noise_level=level, prev_sample=given, **options
+        )
+        return step.prev_sample, step.log_prob, step.prev_sample_mean
+
+    agree(run, draw.floats(*shape), draw.floats(*shape), widest=torch.float32)
