@@ -3,15 +3,14 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_shape
+from compat._ops.checks import check_floats
 from compat._ops.joining import join
 from compat.backends._precision import widen
 from compat.dispatch import Draw
 
 
 def check_boxes(name: str, boxes: Tensor, columns: int, rows: int | str = "boxes") -> None:
-    check_floating(name, boxes)
-    check_shape(name, boxes, rows, columns)
+    check_floats(name, boxes, rows, columns)
 
 
 def check_offset(offset: int) -> None:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_maps, check_same_device, check_shape
 from compat._ops.layer_checks import whole_number
 from compat.dispatch import Op, Samples
 
@@ -18,13 +18,11 @@ _carafe = Op[Tensor]("carafe")
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
     """The masks' channels run (group, kernel row, kernel column). It has the features' dtype."""
     check_carafe_settings(size, groups, scale)
-    check_floating("features", features)
-    check_shape("features", features, "batch", "channels", "height", "width")
+    check_maps("features", features)
     batch, channels, height, width = features.shape
     if channels % groups:
         raise ValueError(f"group_size {groups} must divide the {channels} channels of features")
-    check_floating("masks", masks)
-    check_shape("masks", masks, batch, groups * size * size, height * scale, width * scale)
+    check_floats("masks", masks, batch, groups * size * size, height * scale, width * scale)
     check_same_device(features=features, masks=masks)
     return _carafe.dispatch(features, masks, size, groups, scale)
 

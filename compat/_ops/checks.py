@@ -38,6 +38,15 @@ def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
         raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
 
 
+def check_floats(name: str, tensor: Tensor, *sizes: int | str) -> None:
+    check_floating(name, tensor)
+    check_shape(name, tensor, *sizes)
+
+
+def check_maps(name: str, maps: Tensor) -> None:
+    check_floats(name, maps, "batch", "channels", "height", "width")
+
+
 def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
     """It must broadcast to `shape` without enlarging it."""
     check_tensor(name, tensor)

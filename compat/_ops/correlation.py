@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_maps, check_same_device
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat._ops.limits import MAX_DISPLACEMENT, check_values
 from compat.dispatch import Op, Samples
@@ -27,10 +27,8 @@ def correlation(
     dilation_patch: IntOrPair,
 ) -> Tensor:
     """`[batch, dy, dx, height, width]`: each window of `first` times `second`'s displaced one."""
-    check_floating("input1", first)
-    check_shape("input1", first, "batch", "channels", "height", "width")
-    check_floating("input2", second)
-    check_shape("input2", second, *first.shape)
+    check_maps("input1", first)
+    check_floats("input2", second, *first.shape)
     check_same_device(input1=first, input2=second)
     whole_number("max_displacement", reach, 0, MAX_DISPLACEMENT)
     size, pads = int_pair("kernel_size", kernel_size), int_pair("padding", padding, 0)

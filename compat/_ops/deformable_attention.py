@@ -8,7 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.checks import (
+    check_floating,
+    check_floats,
+    check_integer,
+    check_same_device,
+    check_shape,
+)
 from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.dispatch import Draw, Op
@@ -71,8 +77,7 @@ def deformable_attention(
     outside a level, or at a location that is not finite, adds exactly 0. Autocast changes nothing:
     no input is ever rounded.
     """
-    check_floating("value", value)
-    check_shape("value", value, "batch", "length", "heads", "head size")
+    check_floats("value", value, "batch", "length", "heads", "head size")
     check_integer("spatial_shapes", shapes)
     check_shape("spatial_shapes", shapes, "levels", 2)
     batch, length, heads, _ = value.shape
@@ -83,8 +88,7 @@ def deformable_attention(
     check_shape(
         "sampling_locations", locations, batch, "queries", heads, shapes.shape[0], "points", 2
     )
-    check_floating("attention_weights", weights)
-    check_shape("attention_weights", weights, *locations.shape[:-1])
+    check_floats("attention_weights", weights, *locations.shape[:-1])
     check_same_device(
         value=value,
         spatial_shapes=shapes,
@@ -145,8 +149,7 @@ def sampling_locations(reference_points: Tensor, offsets: Tensor, shapes: Tensor
     a sample by up to a third of a pixel on a level 167 wide.
     """
     batch, queries, _, levels, points, _ = offsets.shape
-    check_floating("reference_points", reference_points)
-    check_shape("reference_points", reference_points, "batch", "queries", "levels", "2 or 4")
+    check_floats("reference_points", reference_points, "batch", "queries", "levels", "2 or 4")
     sizes = zip(reference_points.shape, (batch, queries, levels), strict=False)
     if reference_points.shape[3] not in (2, 4) or any(
         size != 1 and size != wanted for size, wanted in sizes

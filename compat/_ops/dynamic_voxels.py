@@ -7,8 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
-from compat._ops.point_checks import check_floats
+from compat._ops.checks import (
+    check_floating,
+    check_floats,
+    check_integer,
+    check_same_device,
+    check_shape,
+)
 from compat._ops.voxelize import VoxelGrid, make_voxel_grid
 from compat.dispatch import Draw, Op, Samples
 

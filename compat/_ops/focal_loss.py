@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import check_choice, indices_between
 from compat.dispatch import Draw, Op, Samples
 
@@ -56,13 +56,11 @@ def softmax_focal_loss(
 
 
 def _check(x: Tensor, target: Tensor, gamma: float, weight: Tensor | None, reduction: str) -> None:
-    check_floating("input", x)
-    check_shape("input", x, "rows", "classes")
+    check_floats("input", x, "rows", "classes")
     check_integer("target", target)
     check_shape("target", target, x.shape[0])
     if weight is not None:
-        check_floating("weight", weight)
-        check_shape("weight", weight, x.shape[1])
+        check_floats("weight", weight, x.shape[1])
     if not gamma >= 0:
         raise ValueError(f"gamma must be 0 or more, not {gamma}")
     check_choice("reduction", reduction, ("none", "mean", "sum"))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from compat._ops import collectives, fp8
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floating, check_floats, check_same_device
 from compat._ops.collectives import Group
 from compat.backends._library import hidden_from_dynamo
 from compat.backends._precision import working_dtype
@@ -90,8 +90,7 @@ def linear(
 
 
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:
-    check_floating("input", x)
-    check_shape("input", x, *x.shape[:-1], len(bias))
+    check_floats("input", x, *x.shape[:-1], len(bias))
     check_same_device(input=x, bias=bias)
     y = x + bias
     return y.to(autocast_dtype(x.device.type, y.dtype))

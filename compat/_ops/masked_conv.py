@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_same_device, check_shape
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat.dispatch import Draw, Op, autocast_dtype
 
@@ -37,13 +37,10 @@ def masked_conv(
     pads = int_pair("padding", padding, 0)
     steps, gaps = int_pair("stride", stride), int_pair("dilation", dilation)
     whole_number("groups", groups)
-    check_floating("weight", weight)
-    check_shape("weight", weight, "out channels", "in channels", "height", "width")
-    check_floating("features", x)
-    check_shape("features", x, "batch", weight.shape[1] * groups, "height", "width")
+    check_floats("weight", weight, "out channels", "in channels", "height", "width")
+    check_floats("features", x, "batch", weight.shape[1] * groups, "height", "width")
     if bias is not None:
-        check_floating("bias", bias)
-        check_shape("bias", bias, weight.shape[0])
+        check_floats("bias", bias, weight.shape[0])
     size = [
         (x.shape[2 + i] + 2 * pads[i] - gaps[i] * (weight.shape[2 + i] - 1) - 1) // steps[i] + 1
         for i in range(2)

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from compat._ops.box_layouts import check_boxes, check_offset, draw_boxes, mirror_angles
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_same_device, check_shape
 from compat._ops.limits import MAX_SUPPRESSED_BOXES, check_product
 from compat.backends._precision import widen
+from compat.backends._suppression import best_first as best_first
 from compat.dispatch import Draw, Op, Samples
 
 
@@ -42,8 +43,7 @@ def check_scored(
 ) -> None:
     check_boxes(name, boxes, columns)
     check_product("NMS", (boxes.shape[0],), "boxes", MAX_SUPPRESSED_BOXES)
-    check_floating("scores", scores)
-    check_shape("scores", scores, boxes.shape[0])
+    check_floats("scores", scores, boxes.shape[0])
     if labels is not None:
         check_shape("labels", labels, boxes.shape[0])
     check_same_device(**{name: boxes}, scores=scores, labels=labels)
@@ -57,10 +57,6 @@ def _number(name: str, value: float) -> float:
     if math.isnan(number):
         raise ValueError(f"{name} must not be NaN")
     return number
-
-
-def best_first(scores: Tensor) -> Tensor:
-    return widen(scores.detach()).sort(descending=True, stable=True).indices
 
 
 _nms = Op[Tensor]("nms")

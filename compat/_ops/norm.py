@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floating, check_floats, check_same_device
 from compat.backends._precision import at_precision_of, widen, working_dtype
 from compat.dispatch import Draw, Op, Samples, autocast_dtype
 
@@ -48,8 +48,7 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float, zero_centred: bool) -> Tenso
 @_layer_norm.define(_samples(biased=True))
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, zero_centred: bool) -> Tensor:
     rows, gamma, dtype = _prepare(x, weight, eps, zero_centred)
-    check_floating("bias", bias)
-    check_shape("bias", bias, *weight.shape)
+    check_floats("bias", bias, *weight.shape)
     check_same_device(input=x, bias=bias)
     return _layer_norm.dispatch(rows, gamma, bias.flatten(), float(eps), dtype).reshape(x.shape)
 

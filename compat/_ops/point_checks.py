@@ -3,12 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_shape
-
-
-def check_floats(name: str, tensor: Tensor, *sizes: int | str) -> None:
-    check_floating(name, tensor)
-    check_shape(name, tensor, *sizes)
+from compat._ops.checks import check_integer, check_shape
 
 
 def check_indices(name: str, indices: Tensor, rows: int) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import pad
 
-from compat._ops.checks import check_integer, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.joining import join
 from compat._ops.limits import check_values
-from compat._ops.point_checks import check_floats, check_indices, stacked_counts
+from compat._ops.point_checks import check_indices, stacked_counts
 from compat.dispatch import Draw, Op
 
 

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_same_device
+from compat._ops.checks import check_floats, check_same_device
 from compat._ops.joining import join
-from compat._ops.point_checks import check_floats
 from compat.backends._point_pairs import nth_true, widen_both
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.checks import check_same_device
+from compat._ops.checks import check_floats, check_same_device
 from compat._ops.layer_checks import whole_number
 from compat._ops.limits import MAX_BINS, MAX_GROUP, check_pairs, check_values
-from compat._ops.point_checks import check_floats
 from compat._ops.points_in_boxes import sample_scene
 from compat._ops.sparse import per_axis
 from compat.dispatch import Draw, Op, Samples

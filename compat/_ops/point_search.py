@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_same_device
+from compat._ops.checks import check_floats, check_same_device
 from compat._ops.joining import join
 from compat._ops.layer_checks import whole_number
 from compat._ops.limits import MAX_FURTHEST_POINTS, MAX_GROUP, check_pairs, check_values
-from compat._ops.point_checks import check_floats, stacked_counts
+from compat._ops.point_checks import stacked_counts
 from compat.dispatch import Draw, Op, Samples
 
 

@@ -9,9 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_same_device
+from compat._ops.checks import check_floats, check_same_device
 from compat._ops.limits import check_pairs, check_values
-from compat._ops.point_checks import check_floats
 from compat.dispatch import Draw, Op, Samples
 
 

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from compat._ops.box_layouts import check_boxes, draw_boxes
-from compat._ops.checks import check_same_device
+from compat._ops.checks import check_floats, check_same_device
 from compat._ops.limits import check_values
-from compat._ops.point_checks import check_floats
 from compat.backends._precision import widen
 from compat.dispatch import Draw, Op
 

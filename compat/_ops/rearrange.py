@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import IntOrPair, indices_between, int_pair
 from compat._ops.limits import check_values
 from compat.dispatch import Draw, Op, Samples
@@ -25,8 +25,7 @@ def psa_mask(x: Tensor, mask_size: IntOrPair, distribute: bool) -> Tensor:
     The result's channels are the places on the map. With `distribute` they are the pixels.
     """
     rows, columns = int_pair("mask_size", mask_size)
-    check_floating("input", x)
-    check_shape("input", x, "batch", rows * columns, "height", "width")
+    check_floats("input", x, "batch", rows * columns, "height", "width")
     check_values("the attention map", x.shape[0], *x.shape[2:], *x.shape[2:])
     return _psa_mask.dispatch(x, rows, columns, distribute)
 
@@ -42,8 +41,7 @@ _tin_shift = Op[Tensor]("tin_shift")
 @_tin_shift.define(_TIN_SAMPLES)
 def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
     """Delay each group of channels by its number of frames, and fill with zeros."""
-    check_floating("input", x)
-    check_shape("input", x, "batch", "frames", "channels", "pixels")
+    check_floats("input", x, "batch", "frames", "channels", "pixels")
     check_integer("shift", shift)
     check_shape("shift", shift, x.shape[0], "groups")
     if not 0 < shift.shape[1] <= x.shape[2] or x.shape[2] % shift.shape[1]:
@@ -69,8 +67,7 @@ _rotated_filter = Op[Tensor]("active_rotated_filter")
 @_rotated_filter.define({"turned": _turned, "colliding": _colliding})
 def active_rotated_filter(x: Tensor, indices: Tensor) -> Tensor:
     """`indices` says, from 1, where each rotation puts each entry. The last of a collision wins."""
-    check_floating("input", x)
-    check_shape("input", x, "out planes", "in planes", "orientations", "height", "width")
+    check_floats("input", x, "out planes", "in planes", "orientations", "height", "width")
     check_integer("indices", indices)
     check_shape("indices", indices, *x.shape[2:], "rotations")
     check_same_device(input=x, indices=indices)

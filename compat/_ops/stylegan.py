@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floating, check_floats, check_maps, check_same_device
 from compat._ops.layer_checks import IntOrPair, check_choice, int_pair, whole_number
 from compat._ops.limits import check_values
 from compat.dispatch import Draw, Op, Samples
@@ -48,7 +48,7 @@ def upfirdn2d(
 
     Taps with one axis run along both. `flip` makes the convolution a correlation.
     """
-    _check_images(x)
+    check_maps("input", x)
     ups, downs, pads = int_pair("up", up), int_pair("down", down), _four_sides(padding)
     _check_fits(x, ups, pads, _filter_size("filter", taps))
     check_same_device(input=x, filter=taps)
@@ -126,7 +126,7 @@ def filtered_lrelu(
     flip: bool,
 ) -> Tensor:
     """Add the bias, upsample, apply a leaky ReLU with its gain and clamp, and downsample."""
-    _check_images(x)
+    check_maps("input", x)
     _check_bias_and_clamp(x, bias, 1, clamp)
     whole_number("up", up)
     whole_number("down", down)
@@ -141,19 +141,13 @@ def filtered_lrelu(
     )
 
 
-def _check_images(x: Tensor) -> None:
-    check_floating("input", x)
-    check_shape("input", x, "batch", "channels", "height", "width")
-
-
 def _check_bias_and_clamp(x: Tensor, bias: Tensor | None, dim: int, clamp: float | None) -> None:
     if clamp is not None and not clamp >= 0:
         raise ValueError(f"clamp must be 0 or more, not {clamp}")
     if bias is not None:
         if not 0 <= dim < x.dim():
             raise ValueError(f"dim must be one of input's {x.dim()} axes, not {dim}")
-        check_floating("bias", bias)
-        check_shape("bias", bias, x.shape[dim])
+        check_floats("bias", bias, x.shape[dim])
         check_same_device(input=x, bias=bias)
 
 

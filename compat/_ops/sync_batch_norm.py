@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floating, check_floats, check_same_device, check_shape
 from compat._ops.collectives import Group, all_reduce, group_size, sum_gradient
 from compat.backends._precision import widen, working_dtype
 from compat.dispatch import Draw, Op
@@ -37,8 +37,7 @@ def sync_batch_norm(
         raise ValueError(f"input must have at least 2 axes, not {x.dim()}")
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
-            check_floating(name, parameter)
-            check_shape(name, parameter, x.shape[1])
+            check_floats(name, parameter, x.shape[1])
     check_same_device(input=x, weight=weight, bias=bias)
     batch, pixels = x.shape[0], math.prod(x.shape[2:])
     mass = x.new_full(

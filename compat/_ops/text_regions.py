@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import indices_between, whole_number
 from compat._ops.limits import MAX_LABELS
 from compat.backends._precision import widen
@@ -61,8 +61,7 @@ def pixel_group(
     A kernel takes only pixels whose embedding is nearer than `distance` to its own mean.
     """
     check_shape("mask", mask, "height", "width")
-    check_floating("embedding", embedding)
-    check_shape("embedding", embedding, *mask.shape, "channels")
+    check_floats("embedding", embedding, *mask.shape, "channels")
     check_integer("kernel_label", labels)
     check_shape("kernel_label", labels, *mask.shape)
     check_shape("kernel_contour", contour, *mask.shape)
@@ -77,8 +76,7 @@ def pixel_group(
 
 def list_regions(score: Tensor, labels: Tensor, count: int) -> list[list[float]]:
     """For each label its mean score, its area, and x and y of its pixels. Label 0 has none."""
-    check_floating("score", score)
-    check_shape("score", score, *labels.shape)
+    check_floats("score", score, *labels.shape)
     score, labels = widen(score.detach().cpu()), labels.cpu()
     owners, order = labels[labels > 0].sort(stable=True)
     pixels = labels.nonzero()[order]

@@ -4,10 +4,16 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import (
+    check_floating,
+    check_floats,
+    check_maps,
+    check_same_device,
+    check_shape,
+)
 from compat._ops.layer_checks import whole_number
 from compat._ops.limits import MAX_BIN_SAMPLES
-from compat._ops.sampling.inputs import check_maps, sample_coordinates, sample_maps
+from compat._ops.sampling.inputs import sample_coordinates, sample_maps
 from compat.backends._precision import working_dtype
 from compat.dispatch import Draw, Op
 
@@ -61,8 +67,7 @@ def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     check_maps("input", features)
     if features.shape[1] % 4:
         raise ValueError(f"input must have a multiple of 4 channels, not {features.shape[1]}")
-    check_floating("boxes", boxes)
-    check_shape("boxes", boxes, features.shape[0], "count", 4)
+    check_floats("boxes", boxes, features.shape[0], "count", 4)
     check_same_device(input=features, boxes=boxes)
     boxes = boxes.detach().to(working_dtype(features.dtype))
     pool_size = whole_number("pool_size", pool_size, 1, MAX_BIN_SAMPLES)

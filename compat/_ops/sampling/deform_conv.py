@@ -5,9 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import (
+    check_floating,
+    check_floats,
+    check_maps,
+    check_same_device,
+    check_shape,
+)
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
-from compat._ops.sampling.inputs import check_maps
 from compat.dispatch import Draw, Op, autocast_dtype
 
 
@@ -63,8 +68,7 @@ def deform_conv(
         dividing(name, number, x.shape[1], "input")
         for name, number in (("groups", groups), ("deform_groups", deform_groups))
     )
-    check_floating("weight", weight)
-    check_shape("weight", weight, "outputs", x.shape[1] // groups, "height", "width")
+    check_floats("weight", weight, "outputs", x.shape[1] // groups, "height", "width")
     dividing("groups", groups, weight.shape[0], "output")
     kernel = int_pair("weight's kernel size", weight.shape[2:])
     size = [
@@ -82,8 +86,7 @@ def deform_conv(
         check_shape("mask", mask, x.shape[0], taps, *size)
     check_shape("offset", offset, x.shape[0], 2 * taps, *size)
     if bias is not None:
-        check_floating("bias", bias)
-        check_shape("bias", bias, weight.shape[0])
+        check_floats("bias", bias, weight.shape[0])
     check_same_device(input=x, offset=offset, mask=mask, weight=weight, bias=bias)
     dtype = autocast_dtype(x.device.type, x.dtype)
     return _deform_conv.dispatch(

@@ -5,15 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_maps, check_same_device
 from compat.backends._library import library_op
 from compat.backends._precision import working_dtype
 from compat.dispatch import Draw
-
-
-def check_maps(name: str, maps: Tensor) -> None:
-    check_floating(name, maps)
-    check_shape(name, maps, "batch", "channels", "height", "width")
 
 
 def split_rois(
@@ -21,8 +16,7 @@ def split_rois(
 ) -> tuple[Tensor, Tensor]:
     """Each RoI's image, as int64, and its other columns in the features' working dtype."""
     check_maps(names[0], features)
-    check_floating(names[1], rois)
-    check_shape(names[1], rois, "count", columns)
+    check_floats(names[1], rois, "count", columns)
     check_same_device(**{names[0]: features, names[1]: rois})
     images = _checked_images(rois.detach()[:, 0], features.shape[0], names[1])
     return images, rois[:, 1:].to(working_dtype(features.dtype))

@@ -6,10 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops.checks import (
+    check_floating,
+    check_floats,
+    check_maps,
+    check_same_device,
+    check_shape,
+)
 from compat._ops.layer_checks import IntOrPair, int_pair
 from compat._ops.limits import MAX_BINS
-from compat._ops.sampling.inputs import check_maps
 from compat.backends._precision import widen, working_dtype
 from compat.dispatch import autocast_dtype
 
@@ -39,8 +44,7 @@ def point_sample(maps: Tensor, points: Tensor, align_corners: bool, **options: A
 def grid_sample(maps: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
     """As `point_sample`, for a grid that runs from -1 to 1."""
     check_maps("im", maps)
-    check_floating("grid", grid)
-    check_shape("grid", grid, maps.shape[0], "height", "width", 2)
+    check_floats("grid", grid, maps.shape[0], "height", "width", 2)
     check_same_device(im=maps, grid=grid)
     return _sample(maps, grid.to(working_dtype(maps.dtype)), align_corners)
 
@@ -72,8 +76,7 @@ def roi_points_in_pixels(rois: Tensor, points: Tensor) -> Tensor:
     check_floating("rois", rois)
     if rois.dim() != 2 or rois.shape[1] not in (4, 5):
         raise ValueError(f"rois must have shape [count, 4 or 5], not {list(rois.shape)}")
-    check_floating("rel_roi_points", points)
-    check_shape("rel_roi_points", points, rois.shape[0], "points", 2)
+    check_floats("rel_roi_points", points, rois.shape[0], "points", 2)
     check_same_device(rois=rois, rel_roi_points=points)
     low, high = widen(rois.detach())[:, None, -4:].chunk(2, 2)
     return widen(points.detach()) * (high - low) + low

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape, check_tensor
+from compat._ops.checks import check_floats, check_same_device, check_tensor
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat._ops.limits import MAX_BIN_SAMPLES, MAX_BINS, MAX_COUNT, check_values
 from compat._ops.sampling.inputs import sample_coordinates, sample_maps, split_rois
@@ -140,8 +140,7 @@ def deform_roi_pool(
         if offset.shape == (0,):  # mmcv's other way to say that there is none.
             offset = None
     if offset is not None:
-        check_floating("offset", offset)
-        check_shape("offset", offset, rois.shape[0], 2, *size)
+        check_floats("offset", offset, rois.shape[0], 2, *size)
         check_same_device(input=features, offset=offset)
     return _deform_roi_pool.dispatch(
         features, images, boxes.detach(), offset, size, scale, ratio, float(gamma)

@@ -3,9 +3,15 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.checks import (
+    check_floating,
+    check_floats,
+    check_integer,
+    check_same_device,
+    check_shape,
+)
 from compat._ops.layer_checks import whole_number
-from compat._ops.point_checks import check_floats, check_indices
+from compat._ops.point_checks import check_indices
 from compat.backends._precision import widen
 from compat.backends._segments import raise_to_largest
 from compat.backends.geometry import Geometry

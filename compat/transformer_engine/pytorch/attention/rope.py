@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops import rotary
-from compat._ops.checks import check_floating, check_integer, check_same_device, check_shape
+from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat.dispatch import device
 
 __all__ = ["RotaryPositionEmbedding", "apply_rotary_pos_emb"]
@@ -88,8 +88,7 @@ def apply_rotary_pos_emb(
     if not 0 <= cp_rank < cp_size:
         raise ValueError(f"cp_rank must be from 0 to cp_size - 1, not {cp_rank} of {cp_size}")
     check_shape("t", t, *_AXES[tensor_format])
-    check_floating("freqs", freqs)
-    check_shape("freqs", freqs, "positions", 1, 1, "width")
+    check_floats("freqs", freqs, "positions", 1, 1, "width")
     check_same_device(t=t, freqs=freqs)
     tokens = t.shape[_AXES[tensor_format].index("tokens")]
     if tensor_format == "thd":
