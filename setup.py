@@ -1,6 +1,7 @@
 """Builds csrc/ once for each instruction set. Without a compiler the install still succeeds."""
 
 import copy
+import os
 import platform
 from pathlib import Path
 
@@ -16,6 +17,16 @@ INSTRUCTION_SETS = {
 # -fno-wrapv undoes a flag of Python's own that slows inner loops.
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-fno-wrapv"]
 FLAGS += ["-fno-math-errno", "-ffp-contract=fast", "-Wall", "-Wextra", "-Wno-psabi"]
+LINK_FLAGS = ["-fopenmp"]
+
+if os.environ.get("COMPAT_SANITIZE"):
+    # For .ci/sanitized. The checks that are left out would double the build's time.
+    INSTRUCTION_SETS = dict([next(iter(INSTRUCTION_SETS.items()))])
+    SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    FLAGS += [*SANITIZERS, "-O0", "-g1", "-D_GLIBCXX_ASSERTIONS", "-U_FORTIFY_SOURCE"]
+    FLAGS += ["-fno-sanitize=null,alignment,vptr", "-fno-sanitize-address-use-after-scope"]
+    FLAGS += ["--param=asan-instrumentation-with-call-threshold=0"]
+    LINK_FLAGS += SANITIZERS
 
 
 class BuildEachApart(build_ext):
@@ -41,7 +52,7 @@ setup(
             include_dirs=["csrc"],
             define_macros=[("Py_LIMITED_API", "0x030A0000"), ("MODULE_NAME", f"_kernels_{name}")],
             extra_compile_args=FLAGS + flags,
-            extra_link_args=["-fopenmp"],
+            extra_link_args=LINK_FLAGS,
             language="c++",
             py_limited_api=True,
             optional=True,

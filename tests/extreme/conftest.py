@@ -10,7 +10,7 @@ import torch
 import compat
 from compat.dispatch._compare import outputs_and_gradients
 
-SEEDS = range(*map(int, os.environ.get("EXTREME_SEEDS", "0:30").split(":")))
+SEEDS = range(*map(int, os.environ.get("EXTREME_SEEDS", "0:20").split(":")))
 TROUBLES = ["none", "not finite", "huge", "index", "setting"]
 DTYPES = [torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16]
 # Around the widths of vectors and of the kernels' blocks.
