@@ -10,6 +10,7 @@ from compat.cli._project import counted, scanned
 from compat.migration._files import Project, Unreadable
 from compat.migration._libraries import REPLACED, library_of
 from compat.migration._rewrite import Rewrite, rewrite
+from compat.migration._run._extensions import SERVED
 from compat.migration._scan import Finding
 
 
@@ -22,8 +23,8 @@ def run(arguments: Namespace) -> int:
     if "spconv" in libraries:  # Its voxel generators take cumm's tensors.
         libraries.add("cumm")
     changed, failed, notes = 0, False, [*_notes(project, findings, libraries)]
-    unread = {each.file for each in findings if each.kind == "skipped"}
-    paths = [path for path in project.python if project.name_of(path) not in unread]
+    moving = {each.file for each in findings if each.migrate}
+    paths = [path for path in project.python if project.name_of(path) in moving]
     for path in _output.progress(paths, "Rewriting") if arguments.write else paths:
         try:
             result = rewrite(path, libraries)
@@ -50,7 +51,7 @@ def _diff(result: Rewrite) -> Iterator[str]:
 
 
 def _notes(project: Project, findings: list[Finding], libraries: set[str]) -> Iterator[str]:
-    indirect = set()
+    indirect, extensions = set(), set()
     for each in findings:
         place, moves = f"{project.root / each.file}:{each.line}", library_of(each.name) in libraries
         if each.kind == "skipped":
@@ -59,10 +60,14 @@ def _notes(project: Project, findings: list[Finding], libraries: set[str]) -> It
             yield f"{place}: compat does not offer {each.name}; an import that names it stays"
         elif each.kind == "dependency" and libraries & {*each.detail.split()}:
             indirect.add(f"{each.name} {each.detail}")
+        elif each.kind == "served" and each.name.endswith(SERVED):
+            extensions.add(each.name.rpartition(".")[2])
         elif each.kind == "served" and each.detail and moves:
             indirect.add(f"{each.name} is named by a string")
     for path, why in sorted(project.passed_over.items()):
         yield f"{path}: not entered: {why}"
+    if extensions:
+        yield f"`compat run` is still needed, since it supplies {' and '.join(sorted(extensions))}."
     if indirect:
         yield "compat.install() is still needed before the first import, or `compat run`, since:"
         yield from [f"  {reason}" for reason in sorted(indirect)]

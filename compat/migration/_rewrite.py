@@ -1,10 +1,9 @@
 """Puts `compat.` in front of a file's imports, and changes no other byte."""
 
-import ast
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,9 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from compat.migration import _files
-from compat.migration._catalogue import look_up
-from compat.migration._libraries import REPLACED, is_under, library_of
-from compat.migration._names import Names, resolve
+from compat.migration._libraries import REPLACED
+from compat.migration._moves import moves, spelling
+from compat.migration._names import resolve
 
 _LOADED_WITH_THEIR_ROOT = (*REPLACED, "spconv.pytorch", "mmcv.ops", "transformer_engine.pytorch")
 
@@ -50,7 +49,7 @@ class Rewrite:
 def rewrite(path: Path, libraries: Collection[str]) -> Rewrite:
     source, tree = _files.parse(path)
     result = Rewrite(path, source, source)
-    if moving := dict(_moving(resolve(tree), libraries)):
+    if moving := {spelling(each): unnamed for each, unnamed in moves(resolve(tree), libraries)}:
         try:
             module = cst.parse_module(source + b"\n")  # LibCST drops a last lone CR.
             faithful = module.bytes[:-1] == source
@@ -61,39 +60,6 @@ def rewrite(path: Path, libraries: Collection[str]) -> Rewrite:
             raise _files.Unreadable("its layout could not be kept, so edit it by hand")
         result.encoding = module.encoding
     return result
-
-
-def _spelling(statement: ast.Import | ast.ImportFrom, name: str) -> str:
-    """What tells a statement, or one name of an `import`, from all others that differ in effect."""
-    if isinstance(statement, ast.Import):
-        return name
-    return f"{statement.module}:{','.join(alias.name for alias in statement.names)}"
-
-
-def _moving(names: Names, libraries: Collection[str]) -> Iterator[tuple[str, bool]]:
-    """Each import to rewrite, and whether that holds only where it has no `as`."""
-    spelt = [(each.name, _spelling(each.statement, each.name)) for each in names.imports]
-    ours = [(name, spelling) for name, spelling in spelt if library_of(name) in libraries]
-    staying = {spelling for name, spelling in ours if not look_up(name).served}
-    yield from [(spelling, False) for _, spelling in ours if spelling not in staying]
-    if (
-        "mmcv" in libraries
-        and any(is_under("mmcv", name) for name, _ in spelt)
-        and _may_reach_mmcvs_ops(names)
-    ):
-        for name, spelling in spelt:
-            if name == spelling and is_under("mmcv", name) and not library_of(name):
-                yield name, name != "mmcv"
-
-
-def _may_reach_mmcvs_ops(names: Names) -> bool:
-    """Through the name that `import mmcv` or `import mmcv.cnn` binds."""
-    roots = {name for name, meanings in names.bound.items() if "mmcv" in meanings}
-    nodes = list(ast.walk(names.tree))
-    chains = [node for node in nodes if isinstance(node, ast.Attribute)]
-    parts = [node.attr for node in chains if getattr(node.value, "id", None) in roots]
-    uses = sum(isinstance(node, ast.Name) and node.id in roots for node in nodes)
-    return not parts or uses > len(parts) or "ops" in parts or "_ext" in parts
 
 
 @dataclass

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 
@@ -12,8 +13,13 @@ ROTARY = "mindspeed.ops.npu_rotary_position_embedding"
 def migrated(project, command):
     def run(source, *options):
         file = project({"a.py": source}) / "a.py"
+        before, findings = (
+            file.read_bytes(),
+            json.loads(command("scan", ".", "--json")[1])["findings"],
+        )
         assert command("migrate", ".", "--write", *options)[0] == 0
         once = file.read_bytes()
+        assert any(each["migrate"] for each in findings) == (once != before)
         assert command("migrate", ".", "--write", *options)[1].startswith("Nothing to rewrite.")
         assert file.read_bytes() == once
         return once
@@ -69,6 +75,7 @@ def test_no_other_byte_changes(migrated, template):
     [
         "from . import spconv\nfrom .mmcv.ops import nms\nimport spconvolution, my.spconv",
         "import mmcv\nfrom mmcv.cnn import ConvModule\nmmcv.imread(x)",
+        "import mmcv",
         "import mindspeed.megatron_adaptor",
         "from transformer_engine.pytorch import Linear, TransformerLayer",
     ],
@@ -96,6 +103,7 @@ def test_it_says_what_is_left_and_goes_on_past_a_broken_file(project, command):
         {
             "a.py": "import spconv\ndef (",
             "b.py": "import mmdet, spconv\nfrom spconv.pytorch.ops import get_indice_pairs",
+            "c.py": "from . import iou3d_nms_cuda",
         }
     )
     (root / "b.py").chmod(0o751)
@@ -108,6 +116,7 @@ def test_it_says_what_is_left_and_goes_on_past_a_broken_file(project, command):
         "b.py:2: compat does not offer spconv.pytorch.ops.get_indice_pairs",
         "compat.install() is still needed",
         "mmdet imports mmcv itself",
+        "`compat run` is still needed, since it supplies iou3d_nms_cuda.",
     ):
         assert part in output
 

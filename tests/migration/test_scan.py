@@ -17,7 +17,7 @@ import spconv.pytorch as sp  # served spconv.pytorch
 import torch
 import torch_npu  # device torch_npu
 import transformer_engine.pytorch as te  # served transformer_engine.pytorch
-import mmcv
+import mmcv  # served mmcv
 from mmcv.cnn import ConvModule
 from mmcv.ops import nms as suppress  # served mmcv.ops.nms
 from mmcv.ops.nms import batched_nms  # served mmcv.ops.nms.batched_nms

@@ -51,6 +51,7 @@ class _Event:
 
 
 class _Stream(_Event):
+    cuda_stream = 0
     wait_stream = wait_event = _Event.wait
 
     def record_event(self, event: _Event | None = None) -> _Event:

@@ -61,6 +61,8 @@ def _judge(
         package = _among(CUDA_ONLY, name)
         if any(map(library_of, mention.names)):
             yield from _library_use(report.file, mention)
+        elif mention.moves:  # `import mmcv`, in a file that reaches the ops through it.
+            yield Finding(*place, "served", name, source=mention.source, migrate=True)
         elif extension := _extension_meant(name, extensions) or (package in with_cuda and package):
             found = _extension(*place, extension, mention.source, "is the project's own")
             found.optional = mention.optional
@@ -82,7 +84,7 @@ def _library_use(file: str, mention: Mention) -> Iterator[Finding]:
     kind: Kind = "served" if entry.served else "unserved"
     found = Finding(file, mention.line, kind, entry.name, source=mention.source)
     found.optional = mention.optional
-    found.migrate = entry.served and mention.how == "import"
+    found.migrate = mention.moves
     found.ops = entry.ops
     if not entry.served:
         found.detail = "is not offered by compat"

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from compat.migration import _files
-from compat.migration._libraries import is_under, library_of
+from compat.migration._libraries import REPLACED, is_under, library_of
+from compat.migration._moves import moves
 from compat.migration._names import Names, resolve
 from compat.migration._scan._finding import Finding, Kind
 from compat.migration._scan._packages import REGISTRY_KEYS
@@ -35,6 +36,7 @@ class Mention(NamedTuple):
     source: str
     how: Literal["import", "use", "string"]
     optional: bool = False
+    moves: bool = False
 
 
 @dataclass
@@ -62,10 +64,14 @@ def read(path: Path, file: str) -> FileReport:
         found = report.extensions if kind == "extension" else report.findings
         found.append(Finding(file, line, kind, name, source=text(line)))
 
-    for name, line, optional, statement in names.imports:
+    moving = [each for each, _ in moves(names, REPLACED)]
+    for imported in names.imports:
+        name, line, optional, statement = imported
         if isinstance(statement, ast.ImportFrom) and not _is_watched(name):
             line = statement.lineno  # Only its package matters, so it is one finding.
-        report.mentions.append(Mention([name], line, text(line), "import", optional))
+        report.mentions.append(
+            Mention([name], line, text(line), "import", optional, imported in moving)
+        )
         if any(is_under(module, name) for module in _DEVICE_MODULES):
             add("device", name, line)
     aliases = [alias for alias, meanings in names.bound.items() if any(map(_is_watched, meanings))]

@@ -77,6 +77,7 @@ with torch.cuda.stream(torch.cuda.Stream()), torch.cuda.device(0), torch.autocas
 scaler.step(optimizer)
 end.record()
 torch.cuda.current_stream().synchronize()
+assert torch.cuda.current_stream().cuda_stream == 0
 assert layer.weight.grad.tolist() == [[0, 2, 4, 6]]
 assert start.elapsed_time(end) > 0
 assert len(list(torch.utils.data.DataLoader(x, pin_memory=True))) == 4
