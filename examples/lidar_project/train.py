@@ -29,12 +29,12 @@ def main() -> None:
     # Each device has its own random numbers, so the first weights are drawn on the host.
     for parameter in detector.parameters():
         parameter.data.copy_(0.1 * torch.randn(parameter.shape, generator=weights))
-    optimizer = torch.optim.SGD(detector.parameters(), lr=0.5)
     for step in range(steps):
         value = loss(detector(features, sites, rois), holds_a_car)
-        optimizer.zero_grad()
+        detector.zero_grad()
         value.backward()
-        optimizer.step()
+        for parameter in detector.parameters():
+            parameter.data.sub_(parameter.grad, alpha=0.5)
         print(f"step {step}: loss {value.item():.6f}")
     torch.cuda.synchronize()
     print("best box:", best_boxes(detector(features, sites, rois), rois)[0, :4].tolist())

@@ -8,6 +8,13 @@ import pytest
 from compat.cli import main
 
 collect_ignore = ["programs"]
+# Imports are most of a program's time here. These two and the collector would double it.
+QUICK_START = """
+import atexit, gc, sys
+sys.modules.update(mmcv=None, mmengine=None)
+gc.disable()
+atexit.register(gc.freeze)
+"""
 
 
 @pytest.fixture
@@ -35,10 +42,17 @@ def command(capsys):
     return run
 
 
+@pytest.fixture(scope="session")
+def quick_start(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "sitecustomize.py").write_text(QUICK_START)
+    return folder
+
+
 @pytest.fixture
-def python():
+def python(quick_start):
     def run(*words, path=None, status=0):
-        folders = filter(None, [os.environ.get("PYTHONPATH"), path and str(path)])
+        folders = filter(None, [os.environ.get("PYTHONPATH"), path and str(path), str(quick_start)])
         done = subprocess.run(
             [sys.executable, *map(str, words)],
             capture_output=True,

@@ -7,12 +7,14 @@ import pytest
 
 import compat
 
+QUICKLY = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)"
+
 
 @pytest.fixture
 def passes(tmp_path):
     def run(code):
         done = subprocess.run(
-            [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+            [sys.executable, "-c", QUICKLY + code], cwd=tmp_path, capture_output=True, text=True
         )
         assert (done.returncode, done.stdout.split()[-1:]) == (0, ["end"]), done.stderr
 

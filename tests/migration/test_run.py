@@ -69,24 +69,12 @@ def test_extensions_that_are_not_built_import_and_raise_when_called(project, pyt
     assert "No module named 'pointops2'" in done.stderr
 
 
-def test_openpcdets_extensions_are_served_under_its_own_names(project, python):
-    program = """
-        import torch
-        from pcdet.ops.iou3d_nms import iou3d_nms_cuda
-        from pcdet.ops.roiaware_pool3d import roiaware_pool3d_cuda
-
-        boxes, flags = torch.ones(2, 7, device="cuda"), torch.zeros(2, 1, dtype=torch.int32)
-        roiaware_pool3d_cuda.points_in_boxes_cpu(boxes, torch.ones(1, 3), flags)
-        print(iou3d_nms_cuda.nms_gpu(boxes, torch.LongTensor(2), 0.5), flags.tolist())
-    """
-    folders = ["pcdet/ops/iou3d_nms/__init__.py", "pcdet/ops/roiaware_pool3d/__init__.py"]
-    project({"train.py": program} | dict.fromkeys(folders, ""))
-    # torch has a `_C` too, which must stay.
-    assert python(*RUN, "--device", "cpu", "--unbuilt", "_C", "train.py").stdout == "1 [[1], [1]]\n"
-
-
-def test_every_usual_way_to_name_a_gpu_goes_to_the_cpu(python):
-    assert python(*RUN, "--device", "cpu", PROGRAMS / "written_for_cuda.py").stdout == "done\n"
+def test_a_program_for_a_gpu_and_openpcdets_extensions_runs_on_the_cpu(project, python):
+    root = project(
+        {f"pcdet/ops/{name}/__init__.py": "" for name in ("iou3d_nms", "roiaware_pool3d")}
+    )
+    options = ["--device", "cpu", "--unbuilt", "_C"]  # torch has a `_C` too, which must stay.
+    assert python(*RUN, *options, PROGRAMS / "written_for_cuda.py", path=root).stdout == "done\n"
 
 
 def test_it_carries_over_to_ranks_and_their_workers_and_each_reports_its_own_calls(python):

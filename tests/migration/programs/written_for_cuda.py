@@ -5,6 +5,8 @@ import pickle
 import threading
 
 import torch
+from pcdet.ops.iou3d_nms import iou3d_nms_cuda
+from pcdet.ops.roiaware_pool3d import roiaware_pool3d_cuda
 from torch import nn
 
 assert torch.cuda.is_available()
@@ -46,6 +48,11 @@ assert torch.cuda.mem_get_info()[1] == torch.cuda.get_device_properties(0).total
 labels = torch.tensor([2, 0, 2, -1]).cuda()
 for counts in (torch.histc(labels, bins=3, min=0, max=2), labels.histc(3, 0, 2)):
     assert (counts.tolist(), counts.dtype) == ([1, 0, 2], torch.int64)
+
+boxes, flags = torch.ones(2, 7, device="cuda"), torch.zeros(2, 1, dtype=torch.int32)
+roiaware_pool3d_cuda.points_in_boxes_cpu(boxes, torch.ones(1, 3), flags)
+assert flags.tolist() == [[1], [1]]
+assert iou3d_nms_cuda.nms_gpu(boxes, torch.LongTensor(2), 0.5) == 1
 
 # A checkpoint that was saved on a GPU.
 torch.serialization.register_package(0, lambda storage: "cuda:0", lambda storage, tag: None)
