@@ -15,7 +15,8 @@ def deformable_attention(
 ) -> Tensor:
     batch, length, heads, depth = value.shape
     # The row added at the end stands for every place outside a level.
-    rows = torch.nn.functional.pad(widen(value).flatten(0, 2), (0, 0, 0, 1))
+    rows = widen(value).flatten(0, 2)
+    rows = torch.cat([rows, rows.new_zeros(1, depth)])
     sample = torch.arange(batch, device=value.device)[:, None, None, None, None]
     head = torch.arange(heads, device=value.device)[:, None, None]
     height, width = shapes.long()[:, :, None].unbind(1)

@@ -51,8 +51,9 @@ def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
     """It must broadcast to `shape` without enlarging it."""
     check_tensor(name, tensor)
     fits = tensor.dim() <= len(shape)
-    for actual, size in zip(reversed(tensor.shape), reversed(shape), strict=False):
-        fits = fits and (actual == 1 or actual == size)
+    # Torch 2.6 cannot compile a zip of unequal lengths.
+    for axis in range(-tensor.dim(), 0):
+        fits = fits and (tensor.shape[axis] == 1 or tensor.shape[axis] == shape[axis])
     if not fits:
         raise ValueError(f"{name} must broadcast to {list(shape)}, but is {list(tensor.shape)}")
 

@@ -150,7 +150,7 @@ def sampling_locations(reference_points: Tensor, offsets: Tensor, shapes: Tensor
     """
     batch, queries, _, levels, points, _ = offsets.shape
     check_floats("reference_points", reference_points, "batch", "queries", "levels", "2 or 4")
-    sizes = zip(reference_points.shape, (batch, queries, levels), strict=False)
+    sizes = zip(reference_points.shape[:3], (batch, queries, levels), strict=True)
     if reference_points.shape[3] not in (2, 4) or any(
         size != 1 and size != wanted for size, wanted in sizes
     ):
@@ -161,7 +161,8 @@ def sampling_locations(reference_points: Tensor, offsets: Tensor, shapes: Tensor
     check_integer("spatial_shapes", shapes)
     check_shape("spatial_shapes", shapes, levels, 2)
     check_same_device(query=offsets, reference_points=reference_points, spatial_shapes=shapes)
-    anchors = widen(reference_points)[:, :, None, :, None]
+    # Torch 2.6 cannot export a slice of an axis that may have any size.
+    anchors = widen(reference_points).unsqueeze(2).unsqueeze(4)
     if anchors.shape[-1] == 2:
         return anchors + widen(offsets) / shapes.flip(1)[:, None]
     return anchors[..., :2] + widen(offsets) / points * anchors[..., 2:] * 0.5

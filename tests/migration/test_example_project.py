@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from torch.utils import backend_registration
 
 ROOT = Path(__file__).parents[2]
 LIBRARIES = ["spconv", "mmcv", "transformer_engine"]
@@ -27,11 +28,13 @@ def test_the_loss_is_the_same_at_every_stage(project, command, python):
     assert expected[-1] < expected[0] / 2
     assert re.search(r"\n0 of [1-9]\d* calls differ", first.stderr)
 
-    stand_ins = ROOT / "tests/ascend/stand_ins"
-    npu = python(*run, "--device", "npu", "--trace", "--shadow", train, path=stand_ins)
-    assert losses(npu) == pytest.approx(expected, rel=3e-3)  # Convolutions there use hf32.
-    assert re.search(r"sparse_conv +ascend", npu.stderr)
-    assert re.search(r"\n0 of [1-9]\d* calls differ", npu.stderr)
+    # Only a recent torch can simulate a device.
+    if hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        stand_ins = ROOT / "tests/ascend/stand_ins"
+        npu = python(*run, "--device", "npu", "--trace", "--shadow", train, path=stand_ins)
+        assert losses(npu) == pytest.approx(expected, rel=3e-3)  # Convolutions there use hf32.
+        assert re.search(r"sparse_conv +ascend", npu.stderr)
+        assert re.search(r"\n0 of [1-9]\d* calls differ", npu.stderr)
 
     for moved, library in enumerate(LIBRARIES, 1):
         assert command("migrate", folder, "--only", library, "--write")[1] == "Rewrote 1 file.\n"
