@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -108,11 +109,19 @@ def _route(
         # Torch's dispatcher takes several times as long as a small kernel does.
         if _is_watched() or not all(map(_is_plain, args)):
             return op(*args)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+        if torch.is_grad_enabled() and _any_requires_grad(*args):
             return eager.apply(*args)
         return kernel(*args)
 
     return call
+
+
+def _any_leaf_requires_grad(*args: Any) -> bool:
+    return any(getattr(leaf, "requires_grad", False) for leaf in tree_leaves(args))
+
+
+# Torch 2.6 lacks the quick one.
+_any_requires_grad = getattr(torch._C, "_any_requires_grad", _any_leaf_requires_grad)
 
 
 def _is_watched() -> bool:
