@@ -33,13 +33,18 @@ def assert_backends_agree(
 
     Copies run, so nothing changes. `tolerance` is a share of each result's largest value.
     """
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise ValueError(f"tolerance must be at least 0 and under 1, not {tolerance!r}")
     expected = _results(module, (args, dict(kwargs or {})), REFERENCE, torch.device("cpu"))
     faults = []
-    for name, place in _places(backends):
+    for name, place in _places([backends] if isinstance(backends, str) else backends):
         if (name, place.type) != (REFERENCE, "cpu"):
             actual = _results(module, (args, dict(kwargs or {})), name, place)
             share = tolerance if tolerance is not None else _default_share(actual, place)
             allowed = Tolerance(0, False, share, rounded_twice=True)
+            actual |= {key: expected[key] for key in _noise(module, actual, expected, share)}
             faults += [f"{name} on {place}, {f}" for f in differences(actual, expected, allowed)]
     if faults:
         raise AssertionError("\n".join(["backends differ from the reference:", *faults]))
@@ -65,6 +70,22 @@ def _default_share(results: dict[str, Tensor], place: torch.device) -> float:
     """Errors add up over a model's layers, and an accelerator may multiply in TF32 or hf32."""
     steps = [torch.finfo(t.dtype).eps for t in results.values() if t.is_floating_point()]
     return max(8 * max(steps, default=0), 1e-4 if place.type == "cpu" else 1e-2)
+
+
+def _noise(
+    module: nn.Module, actual: dict[str, Tensor], expected: dict[str, Tensor], share: float
+) -> Iterator[str]:
+    """Gradients that are nothing beside the rest of their layer's, in both results.
+
+    That of a bias before a batch norm is 0 but for rounding, so it has no scale of its own.
+    """
+    for path, layer in module.named_modules():
+        keys = [f"gradient of {name}" for name, _ in layer.named_parameters(path, recurse=False)]
+        keys = [key for key in keys if key in actual and key in expected and expected[key].numel()]
+        floor = share * max((float(expected[key].abs().max()) for key in keys), default=0)
+        for key in keys:
+            if expected[key].abs().max() < floor and actual[key].abs().max() < floor:
+                yield key
 
 
 def _results(module: nn.Module, inputs: Any, name: str, place: torch.device) -> dict[str, Tensor]:

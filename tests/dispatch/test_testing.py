@@ -38,6 +38,29 @@ def test_backends_agree_and_nothing_changes():
     assert (net.conv.weight.grad, x.features.grad, net.norm.num_batches_tracked) == (None, None, 0)
 
 
+def test_a_gradient_that_is_only_rounding_agrees_and_a_real_one_in_its_place_does_not(add_backend):
+    right = backends()["reference"].kernels["sparse_conv"].run
+    for name, extra in {"rounding": 1e-6, "faulty": 0.1}.items():
+
+        def kernel(features, weight, bias, *rest, extra=extra):
+            bias.register_hook(lambda grad: grad + extra)
+            return right(features, weight, bias, *rest)
+
+        add_backend(name).kernel("sparse_conv")(kernel)
+    torch.manual_seed(0)
+    net = compat.SparseSequential(compat.SubMConv2d(2, 3, 3), torch.nn.BatchNorm1d(3))
+    assert_backends_agree(net, sparse_input(), backends="rounding")
+    with pytest.raises(AssertionError, match=r"gradient of 0\.bias"):
+        assert_backends_agree(net, sparse_input(), backends="faulty")
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="Module, not function"):
+        assert_backends_agree(sparse_input)
+    with pytest.raises(ValueError, match="tolerance must be"):
+        assert_backends_agree(Net(), sparse_input(), tolerance=-1)
+
+
 def test_a_wrong_gradient_is_named_and_a_declined_call_is_no_fault(add_backend):
     right = backends()["reference"].kernels["sparse_conv"].run
     add_backend("fussy").kernel("sparse_conv", declines=lambda *args: ["never"])(None)
