@@ -59,6 +59,20 @@ class _Stream(_Event):
         return event
 
 
+class TensorType(type):
+    """Such as `torch.cuda.BoolTensor`. It cannot be the CPU's own, since mmengine takes apart a
+    `Union` of the two."""
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(getattr(torch, cls.__name__), name)
+
+    def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        return getattr(torch, cls.__name__)(*args, **kwargs)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, getattr(torch, cls.__name__))
+
+
 def _giving(value: Any, names: str) -> dict[str, Any]:
     """A function for each name, since dynamo refuses one function under two of torch's names."""
     return {name: lambda *args, **kwargs: value for name in names.split()}
@@ -67,8 +81,9 @@ def _giving(value: Any, names: str) -> dict[str, Any]:
 def stand_in() -> None:
     size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     chip = SimpleNamespace(name="cpu", major=0, minor=0, total_memory=size, multi_processor_count=1)
+    types = [f"{kind}Tensor" for kind in _TYPES.split()]
     vars(torch.cuda).update(
-        {f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TYPES.split()},
+        {name: TensorType(name, (), {"__module__": "torch.cuda"}) for name in types},
         **_giving(None, _NOTHING),
         **_giving(0, _ZERO),
         **_giving(_Stream(), "current_stream default_stream"),

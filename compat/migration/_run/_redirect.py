@@ -28,6 +28,7 @@ _FACTORIES = """
 _METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
 _QUERIES = "get_autocast_dtype set_autocast_dtype"
 _NAMED = re.compile(r"(cuda|npu)(:\d+)?")
+_TYPE_NAME = re.compile(r"^torch\.(cuda|npu)\.(?=\w+Tensor$)")
 _Change = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]
 
 target = ""
@@ -140,11 +141,15 @@ def _destination(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ..
 
 
 def _tensor_type(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    home = "torch." if target == "cpu" else "torch.cuda."
-    pattern = r"^torch\.(cuda|npu)\.(?=\w+Tensor$)"
-    if type(kwargs.get("dtype")) is str:
-        kwargs["dtype"] = re.sub(pattern, home, kwargs["dtype"])
-    return tuple([re.sub(pattern, home, arg) if type(arg) is str else arg for arg in args])
+    def renamed(value: Any) -> Any:
+        if isinstance(value, _cuda_on_cpu.TensorType):
+            return getattr(torch, value.__name__)
+        home = "torch." if target == "cpu" else "torch.cuda."
+        return _TYPE_NAME.sub(home, value) if type(value) is str else value
+
+    if "dtype" in kwargs:
+        kwargs["dtype"] = renamed(kwargs["dtype"])
+    return tuple([renamed(arg) for arg in args])
 
 
 def _autocast(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

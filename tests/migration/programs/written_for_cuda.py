@@ -3,6 +3,7 @@
 import io
 import pickle
 import threading
+from typing import Union
 
 import torch
 from pcdet.ops.iou3d_nms import iou3d_nms_cuda
@@ -24,6 +25,7 @@ placed = [
     x.type("torch.cuda.FloatTensor"),
     x.type(dtype="torch.cuda.FloatTensor"),
     pickle.loads(pickle.dumps(torch.arange))(4.0, device="cuda"),
+    x.double().type(torch.cuda.FloatTensor),
     x.new_tensor([0, 1, 2, 3], device="npu:0"),
     torch.arange(4.0, device=0),
     torch.tensor([0.0, 1, 2, 3], pin_memory=True),
@@ -34,13 +36,15 @@ with torch.device("cuda"):
 thread = threading.Thread(target=lambda: placed.append(torch.arange(4.0, device="cuda")))
 thread.start()
 thread.join()
-assert len(placed) == 14
+assert len(placed) == 15
 assert all(torch.equal(each, x) for each in placed)
 assert nn.Linear(2, 2, device="cuda").cuda().to(device).weight.device.type == "cpu"
 assert nn.LazyLinear(2).to("cuda")(x).shape == (2,)
 generator = torch.Generator(device="cuda").manual_seed(3)
 assert isinstance(torch.default_generator, torch.Generator)
 assert torch.rand(1, generator=generator) == torch.rand(1, generator=torch.manual_seed(3))
+assert isinstance(x > 0, Union[torch.BoolTensor, torch.cuda.BoolTensor].__args__[1])  # noqa: UP007
+assert not isinstance(x, torch.cuda.BoolTensor)
 with torch.random.fork_rng(devices=[0]):
     drawn = torch.rand(1)
 assert torch.rand(1) == drawn
