@@ -22,12 +22,14 @@ def with_examples():
 def test_the_examples_run(page, tmp_path, monkeypatch):
     code, script = program(page), tmp_path / "test_example.py"
     script.write_text(code)
-    if "def test_" in code:
-        python("-m", "pytest", script, folder=tmp_path)
-    elif "install(" in code:  # It changes the whole process.
+    monkeypatch.chdir(tmp_path)
+    if "install(" in code:  # It changes the whole process.
         python(script, folder=tmp_path)
+    elif "def test_" in code:
+        monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # It holds this suite's own options.
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        assert pytest.main(["--import-mode=importlib", str(script)]) == pytest.ExitCode.OK
     else:
-        monkeypatch.chdir(tmp_path)
         runpy.run_path(str(script), run_name="__main__")
 
 
