@@ -14,6 +14,11 @@ struct Side {
   struct Sample {
     int64_t low, high;  // Negative outside the map.
     W part;
+
+    // The last pixel is its own neighbour, and 0 times an infinite one would be NaN.
+    INLINE Vec<W> blend(Vec<W> first, Vec<W> second) const {
+      return low == high ? first : first * (1 - part) + second * part;
+    }
   };
 
   void place(W start, W size, int64_t ratio, int64_t pixels, bool keeps_samples) {
@@ -134,8 +139,8 @@ struct Plan {
         V value{};
         if (y.low >= 0 && x.low >= 0) {
           const V *upper = plane + y.low * width, *lower = plane + y.high * width;
-          value = (upper[x.low] * (1 - x.part) + upper[x.high] * x.part) * (1 - y.part) +
-                  (lower[x.low] * (1 - x.part) + lower[x.high] * x.part) * y.part;
+          const V above = x.blend(upper[x.low], upper[x.high]);
+          value = y.blend(above, x.blend(lower[x.low], lower[x.high]));
         }
         if (i + j == 0) best = value;
         const auto wins = (value > best) | ((value != value) & (best == best));

@@ -17,6 +17,11 @@ def test_cells_with_the_largest_coordinates_stay_apart_and_sorted(backend):
     assert sums.flatten().tolist() == [8, 18, 1, 4]
 
 
+def test_a_masked_last_pixel_does_not_spoil_the_largest_sample(backend):
+    maps, roi = torch.tensor([[[[5, 7, -math.inf]]]]), torch.tensor([[0.0, 0, 0, 3, 1]])
+    assert ops.roi_align(maps, roi, 1, 1.0, 2, "max").item() == 5.5
+
+
 def test_soft_nms_drops_no_box_for_an_overlap_that_is_nan(backend):
     boxes = torch.tensor([[0, 0, 2, 2], [0, 0, math.nan, 2], [5, 5, 6, 6]])
     _, kept = ops.soft_nms(boxes, torch.tensor([0.9, 0.8, 0.7]), 0, method="naive")
