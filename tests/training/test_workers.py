@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader
 import compat
 
 
-class Steps:
-    """Each item is one network's training step, large enough to be cut among threads."""
+class Passes:
+    """Each item is one network's forward pass, large enough to be cut among threads."""
 
     names = ("sparse", "detection", "attention", "transformer-mx")
 
@@ -21,21 +21,21 @@ class Steps:
         example = NETWORKS[self.names[index]]
         torch.manual_seed(index)
         module, inputs = example.module(), example.draw(80)
-        with compat.trace() as trace:
-            outputs = example.step(module, inputs)["outputs"]
+        with compat.trace() as trace, torch.no_grad(), example.precision():
+            outputs = example.forward(module, *inputs)
         return outputs, sorted({call.backend for call in trace.calls})
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_worker_gives_its_parents_results(start):
-    steps = Steps()
-    expected = list(map(steps.__getitem__, range(len(steps))))
+    passes = Passes()
+    expected = list(map(passes.__getitem__, range(len(passes))))
     torch.set_num_threads(2)
     torch.ones(10**6).exp()
-    for index in range(len(steps)):
-        steps[index]
-    loader = DataLoader(steps, None, num_workers=1, multiprocessing_context=start, timeout=200)
+    for index in range(len(passes)):
+        passes[index]
+    loader = DataLoader(passes, None, num_workers=1, multiprocessing_context=start, timeout=200)
     for (outputs, backends), (parents, parents_backends) in zip(loader, expected, strict=True):
         assert_same(outputs, parents)
         assert backends == parents_backends
