@@ -98,7 +98,8 @@ def shifted(x):
     return x + torch.ones(4, device=x.device)
 
 
-assert torch.jit.script(shifted)(x).tolist() == [1, 2, 3, 4]
+if hasattr(torch.jit, "script"):  # Torch 2.16 has dropped it.
+    assert torch.jit.script(shifted)(x).tolist() == [1, 2, 3, 4]
 assert torch.compile(shifted, backend="aot_eager", fullgraph=True)(x).tolist() == [1, 2, 3, 4]
 
 import torch_npu  # noqa: E402
