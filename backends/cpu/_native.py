@@ -26,6 +26,12 @@ def native() -> Any:
     return import_module(_module_name())
 
 
+@cache
+def has_bfloat16_dot() -> bool:
+    """Whether this CPU multiplies bfloat16 faster than float32."""
+    return bool(native().has_bfloat16_dot())
+
+
 def dense(*tensors: torch.Tensor | None) -> list[torch.Tensor | None]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.backends.cpu import backend
-from compat.backends.cpu._native import native
+from compat.backends.cpu._native import dense, has_bfloat16_dot, native
 from compat.backends.cpu.sparse_tables import LIMITS, grid_is_too_large, reverse, tables_of
 from compat.backends.geometry import Geometry
 
@@ -23,6 +24,10 @@ def sparse_conv(
 ) -> Tensor:
     pairs = tables_of(geometry).pairs
     return _conv(features, weight.flatten(1, -2), bias, reverse(pairs) if inverse else pairs)
+
+
+def _uses_dot_products(first: Tensor, second: Tensor) -> bool:
+    return first.dtype == second.dtype == torch.bfloat16 and has_bfloat16_dot()
 
 
 def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -61,8 +66,12 @@ def _fake_conv(features: Tensor, weight: Tensor, _: object, pairs: Sequence[Tens
 @library_op("sparse_conv", fake=_fake_conv, save=_save_operands, backward=_conv_backward)
 def _conv(features: Tensor, weight: Tensor, bias: Tensor | None, pairs: Sequence[Tensor]) -> Tensor:
     bias = None if bias is None else widen(bias).contiguous()
-    output = native().sparse_conv(widen(features).contiguous(), widen(weight), bias, *pairs)
-    return output.to(features.dtype)
+    rows = features.contiguous()
+    # A dot product reads two channels as one aligned word.
+    has_whole_words = rows.shape[1] % 2 == 0 and rows.data_ptr() % 4 == 0
+    if not (has_whole_words and _uses_dot_products(features, weight)):
+        rows = widen(rows)
+    return native().sparse_conv(rows, widen(weight), bias, *pairs, features.dtype)
 
 
 def _fake_weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
@@ -76,8 +85,8 @@ def _fake_weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -
     backward=_weight_grad_backward,
 )
 def _weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
-    operands = widen(features).contiguous(), widen(grad).contiguous()
-    return native().sparse_conv_weight_grad(*operands, *pairs).to(features.dtype)
+    operands, dots = dense(features, grad), _uses_dot_products(features, grad)
+    return native().sparse_conv_weight_grad(*operands, *pairs, dots).to(features.dtype)
 
 
 @library_op(

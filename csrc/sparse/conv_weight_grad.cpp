@@ -1,115 +1,160 @@
 // The gradients of a sparse convolution's weight and bias. Their sums are cut into pieces that do
 // not depend on the thread count, and the pieces are added in order.
-#include "core/call.h"
-#include "core/simd.h"
+#include "core/dot.h"
+#include "core/floats.h"
 #include "sparse/pairs.h"
 
 namespace compat {
 namespace {
 
-// Pairs whose rows stay in the first-level cache while every block of sums passes over them.
-constexpr int64_t kBatch = 48;
+// Lines that stay in the first-level cache while every block of sums passes over them.
+constexpr int64_t kBatch = 40;
+// Neighbouring taps read much the same rows, so they share a tile while it is in the second level.
+constexpr int64_t kTapsTogether = 9, kTileRows = 512;
 
-// sums[top + r][left...] += grad row[top + r] * feature row[left...], over a batch of pairs.
+// One side's rows for a batch of pairs. A line is a row of whole vectors, or two rows as twins.
+template <class T>
+class Lines {
+ public:
+  Lines(const Tensor& matrix, int64_t rows)
+      : columns(matrix.sizes(2)[1]),
+        width(ceil_div(columns, kLanes<T>) * kLanes<T>),
+        rows_(reader<Sum<T>>(matrix, {rows, columns})),
+        in_place_(kTerms<T> == 1 && matrix.dtype == kDType<Sum<T>> && columns == width
+                      ? static_cast<const T*>(matrix.address)
+                      : nullptr),
+        copies_(kBatch, width) {}
+
+  template <class RowOf>
+  INLINE void gather(int64_t first, int64_t last, RowOf row_of) {
+    if (in_place_) {
+      for (int64_t pair = first; pair < last; ++pair)
+        lines[pair - first] = in_place_ + row_of(pair) * columns;
+      return;
+    }
+    for (int64_t pair = first, next = 0; pair < last; pair += kTerms<T>, ++next) {
+      T* line = &copies_[next * width];
+      lines[next] = line;
+      const bool has_twin = kTerms<T> == 2 && pair + 1 < last;
+      const int64_t row = row_of(pair) * columns, twin = row_of(pair + has_twin) * columns;
+      for_vectors<Sum<T>>(0, columns, [&, rows = rows_](int64_t c, int64_t left) INLINED {
+        if constexpr (kTerms<T> == 2) {
+          const Vec<float> second = has_twin ? rows.load(twin + c, left) : Vec<float>{};
+          store(line + c, twins_of(rows.load(row + c, left), second));
+        } else {
+          store(line + c, rows.load(row + c, left));
+        }
+      });
+    }
+  }
+
+  const int64_t columns, width;
+  const T* lines[kBatch];
+
+ private:
+  Reader<Sum<T>> rows_;
+  const T* in_place_;
+  Buffer<T> copies_;
+};
+
+// sums[top + r][left...] += grad line[top + r] * feature line[left...], over `count` lines.
 template <class T, int Rows, int Vectors>
-INLINE void add_outer_products(const T* const* grads, const T* const* features, int64_t count,
-                               int64_t top, int64_t left, T* sums, int64_t width) {
-  Vec<T> block[Rows][Vectors] = {};
-  for (int64_t pair = 0; pair < count; ++pair) {
+INLINE void add_outer_products(const Lines<T>& grads, const Lines<T>& features, int64_t count,
+                               int64_t top, int64_t left, Sum<T>* sums) {
+  Vec<Sum<T>> block[Rows][Vectors] = {};
+  for (int64_t i = 0; i < count; ++i) {
+    const T *grad_line = grads.lines[i] + top, *feature_line = features.lines[i] + left;
     Vec<T> values[Vectors];
-    UNROLL for (int v = 0; v < Vectors; ++v) values[v] = load(features[pair] + left + v * kLanes<T>);
-    const T* grad_row = grads[pair] + top;
+    UNROLL for (int v = 0; v < Vectors; ++v) values[v] = load(feature_line + v * kLanes<T>);
     UNROLL for (int r = 0; r < Rows; ++r) {
-      const Vec<T> grad = splat(grad_row[r]);
+      const Vec<T> grad = splat(grad_line[r]);
       UNROLL for (int v = 0; v < Vectors; ++v) block[r][v] = fma(grad, values[v], block[r][v]);
     }
   }
+  const int64_t width = features.width;
   UNROLL for (int r = 0; r < Rows; ++r) {
-    T* line = sums + (top + r) * width + left;
+    Sum<T>* line = sums + (top + r) * width + left;
     UNROLL for (int v = 0; v < Vectors; ++v)
       store(line + v * kLanes<T>, load(line + v * kLanes<T>) + block[r][v]);
   }
 }
 
 template <class T, int Vectors>
-__attribute__((noinline)) void add_panel(const T* const* grads, const T* const* features,
-                                         int64_t count, int64_t outs, int64_t left, T* sums,
-                                         int64_t width) {
+__attribute__((noinline)) void add_panel(const Lines<T>& grads, const Lines<T>& features,
+                                         int64_t count, int64_t left, Sum<T>* sums) {
   constexpr int kRows = block_rows(Vectors);
-  int64_t top = 0;
-  for (; top + kRows <= outs; top += kRows)
-    add_outer_products<T, kRows, Vectors>(grads, features, count, top, left, sums, width);
-  if (top < outs)
-    with_constant<kRows - 1>(outs - top, [&](auto rows) {
-      add_outer_products<T, rows, Vectors>(grads, features, count, top, left, sums, width);
+  for (int64_t top = 0; top < grads.columns; top += kRows)
+    with_constant<kRows>(grads.columns - top, [&](auto rows) INLINED {
+      add_outer_products<T, rows, Vectors>(grads, features, count, top, left, sums);
     });
 }
 
-// A copy of the rows with zeros up to `width` columns.
 template <class T>
-Buffer<T> pad_rows(const T* values, int64_t rows, int64_t columns, int64_t width) {
-  Buffer<T> padded(rows, width);
-  std::fill_n(padded.data(), rows * width, T{});
-  for (int64_t row = 0; row < rows; ++row)
-    std::copy_n(values + row * columns, columns, &padded[row * width]);
-  return padded;
+void add_pairs(const Pairs& pairs, int64_t first, int64_t end, Lines<T>& grads,
+               Lines<T>& features, Sum<T>* sums) {
+  for (int64_t last; first < end; first = last) {
+    last = std::min(first + kBatch * kTerms<T>, end);
+    grads.gather(first, last, [&](int64_t pair) { return pairs.target_row(pair); });
+    features.gather(first, last, [&](int64_t pair) { return pairs.source_row(pair); });
+    for (int64_t left = 0; left < features.width; left += kBlockVectors * kLanes<T>)
+      with_constant<kBlockVectors>((features.width - left) / kLanes<T>, [&](auto vectors) {
+        add_panel<T, vectors>(grads, features, ceil_div(last - first, kTerms<T>), left, sums);
+      });
+  }
 }
 
 template <class T>
 void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, const Pairs& pairs) {
+  using S = Sum<T>;
   const int64_t depth = input.sizes(2)[1], outs = output_grad.sizes(2)[1];
-  const T* features = input.dense<T>({pairs.source_count, depth});
-  const T* grads = output_grad.dense<T>({pairs.target_count, outs});
-  T* result = call.output<T>({outs, pairs.taps, depth});
+  require(input.dtype == output_grad.dtype, "the features and the gradient differ in dtype");
+  S* result = call.output<S>({outs, pairs.taps, depth});
   if (outs == 0 || depth == 0) return;
   const int64_t width = ceil_div(depth, kLanes<T>) * kLanes<T>;
-  Buffer<T> padded;
-  if (width != depth) features = (padded = pad_rows(features, pairs.source_count, depth, width)).data();
 
-  const int64_t piece_length =
-      std::max({pairs.tap_starts[pairs.taps] / 128, 24 * std::max(outs, width), int64_t{2048}});
-  Ints cuts, first_piece{0};
-  for (int64_t tap = 0; tap < pairs.taps; ++tap) {
-    const int64_t first = pairs.tap_starts[tap], count = pairs.tap_starts[tap + 1] - first;
-    const int64_t pieces = ceil_div(count, piece_length);
-    for (int64_t piece = 0; piece < pieces; ++piece) cuts.push_back(first + count * piece / pieces);
-    first_piece.push_back(cuts.size());
-  }
-  cuts.push_back(pairs.tap_starts[pairs.taps]);
-
-  const Buffer<T> partial(first_piece.back(), outs * width);
-  parallel_for(call.threads, first_piece.back(), [&](int64_t piece) {
-    T* sums = &partial[piece * outs * width];
-    std::fill_n(sums, outs * width, T{});
-    for (int64_t first = cuts[piece]; first < cuts[piece + 1]; first += kBatch) {
-      const int64_t count = std::min(kBatch, cuts[piece + 1] - first);
-      const T *grad_rows[kBatch], *feature_rows[kBatch];
-      for (int64_t i = 0; i < count; ++i) {
-        grad_rows[i] = grads + pairs.target_row(first + i) * outs;
-        feature_rows[i] = features + pairs.source_row(first + i) * width;
-      }
-      for (int64_t left = 0; left < width; left += kBlockVectors * kLanes<T>)
-        with_constant<kBlockVectors>((width - left) / kLanes<T>, [&](auto vectors) {
-          add_panel<T, vectors>(grad_rows, feature_rows, count, outs, left, sums, width);
-        });
-    }
+  // A piece is a run of targets with sums of its own, and has enough pairs to be worth them.
+  const int64_t taps = pairs.taps, size = outs * width;
+  const int64_t pieces =
+      std::clamp<int64_t>(pairs.tap_starts[taps] / taps / (16 * std::max(outs, width)), 1, 16);
+  const int64_t groups = ceil_div(taps, kTapsTogether);
+  const Buffer<S> partial(pieces * taps, size);
+  parallel_workers(call.threads, groups * pieces, [&] {
+    return [&, grads = Lines<T>(output_grad, pairs.target_count),
+            features = Lines<T>(input, pairs.source_count)](int64_t task) mutable {
+      const int64_t piece = task % pieces, first_tap = task / pieces * kTapsTogether;
+      const int64_t end_tap = std::min(first_tap + kTapsTogether, taps);
+      S* sums = &partial[piece * taps * size];
+      std::fill(sums + first_tap * size, sums + end_tap * size, S{});
+      const int64_t end = pairs.target_count * (piece + 1) / pieces;
+      for (int64_t top = pairs.target_count * piece / pieces; top < end; top += kTileRows)
+        for (int64_t tap = first_tap; tap < end_tap; ++tap) {
+          const auto range = pairs.find(tap, top, std::min(top + kTileRows, end));
+          add_pairs(pairs, range.first, range.second, grads, features, sums + tap * size);
+        }
+    };
   });
-  parallel_for(call.threads, pairs.taps, [&](int64_t tap) {
-    for (int64_t out = 0; out < outs; ++out) {
-      T* line = result + (out * pairs.taps + tap) * depth;
-      std::fill_n(line, depth, T{});
-      for (int64_t piece = first_piece[tap]; piece < first_piece[tap + 1]; ++piece)
-        for (int64_t c = 0; c < depth; ++c) line[c] += partial[(piece * outs + out) * width + c];
-    }
+  parallel_for(call.threads, taps, [&](int64_t tap) {
+    for (int64_t out = 0; out < outs; ++out)
+      for_vectors<S>(0, depth, [&](int64_t c, int64_t left) {
+        Vec<S> sum{};
+        for (int64_t piece = 0; piece < pieces; ++piece)
+          sum += load(&partial[(piece * taps + tap) * size + out * width + c]);
+        store_rounded(result + (out * taps + tap) * depth + c, sum, left);
+      });
   });
 }
 
+// The result has the working precision. `dots` asks for bfloat16's dot-product instructions.
 void sparse_conv_weight_grad(Call& call, const Tensor& features, const Tensor& grad,
                              const Tensor& starts, const Tensor& sources, const Tensor& targets,
-                             const Tensor& source_rows, const Tensor& target_rows) {
+                             const Tensor& source_rows, const Tensor& target_rows, bool dots) {
   const Pairs pairs(starts, sources, targets, source_rows, target_rows);
-  with_wide_float(features.dtype,
-                  [&](auto type) { weight_grad<decltype(type)>(call, features, grad, pairs); });
+  if (dots) {
+    require(features.dtype == DType::bfloat16 && can_multiply_twins(), "no dot product fits");
+    return weight_grad<Twins>(call, features, grad, pairs);
+  }
+  with_working_type(features.dtype,
+                    [&](auto type) { weight_grad<decltype(type)>(call, features, grad, pairs); });
 }
 EXPORT(sparse_conv_weight_grad);
 
