@@ -125,8 +125,8 @@ def test_bench_reports_ratios_from_one_run(cli, small_scan):
     assert torch.get_num_threads() == threads
     assert len(report["workloads"]["dispatch"]["overheads"]) == 1
     contests = report["workloads"]["sparse"]["contests"]
-    assert len(contests) == 4
-    for contest in contests:
+    assert ["autocast" in contest["title"] for contest in contests] == [False, True, False] * 2
+    for contest in contests[::3] + contests[2::3]:
         ours, *_, plain = contest["contestants"]
         assert (ours["name"], plain["name"], contest["threads"]) == ("compat", "plain torch", 1)
         assert plain["seconds"] == pytest.approx(sum(plain["all_seconds"]) / 2)

@@ -1,4 +1,4 @@
-"""Sparse convolution by bfloat16's dot product: this CPU's own, and the baseline build's formula."""
+"""Sparse convolution by bfloat16's dot product: the CPU's, and the baseline build's formula."""
 
 from importlib import import_module
 

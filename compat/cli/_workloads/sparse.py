@@ -56,6 +56,17 @@ def bench(options: Options) -> Iterator[Contest | str]:
             peers = {} if spconv is None else {"spconv": _built_on_first_run(step, spconv)}
             peers["plain torch"] = compat.use_backend("reference")(step(ours))
             yield Contest(title, step(ours), peers, work.training_flop if train else work.flop)
+            if not train and voxels.features.is_cpu:
+                yield _under_autocast(title, step(ours), peers)
+
+
+def _under_autocast(title: str, run: Run, peers: dict[str, Run]) -> Contest:
+    """The peers stay in float32, since spconv has no bfloat16 on a CPU."""
+    in_float32 = {f"{name} in float32": peers[name] for name in peers.keys() & {"spconv"}}
+    mixed = torch.autocast("cpu", torch.bfloat16)(run)
+    return Contest(
+        f"{title} under bfloat16 autocast", mixed, {"compat in float32": run} | in_float32
+    )
 
 
 def make_step(
