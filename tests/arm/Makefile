@@ -3,7 +3,7 @@
 
 PYTHON ?= python3
 BUILD ?= ../../build/arm
-TESTS ?= ../ops/test_parity.py ../ops/test_*_kernels.py ../extreme/test_kernels.py
+TESTS ?= ../ops/test_parity.py ../ops/test_*_kernels.py ../ops/test_bfloat16_dot.py ../extreme/test_kernels.py
 CXX := aarch64-linux-gnu-g++
 # These are setup.py's.
 CXXFLAGS := -std=c++17 -O3 -fopenmp -fno-math-errno -ffp-contract=fast -Wall -Wextra -Wno-psabi

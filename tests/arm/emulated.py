@@ -1,4 +1,4 @@
-"""A pytest plug-in that sends every C++ call to driver.cpp, which `make arm` runs under qemu."""
+"""A pytest plug-in that sends every C++ call to driver.cpp, which the Makefile runs on qemu."""
 
 import shlex
 import subprocess
