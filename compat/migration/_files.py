@@ -2,13 +2,16 @@
 
 import ast
 import os
+import sys
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 MOST_BYTES = 2 * 2**20
+_SHALLOW_BYTES = 20_000
 _NEVER_SOURCE = ("__pycache__", "dist-packages", "node_modules", "site-packages")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _Rules = list[tuple[Path, GitIgnoreSpec]]
@@ -105,6 +108,10 @@ def parse(path: Path) -> tuple[bytes, ast.Module]:
         source = path.read_bytes()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            if sys.version_info < (3, 11) and len(source) > _SHALLOW_BYTES:
+                # There `ast.parse` crashes on a very deep tree, which the compiler refuses.
+                with suppress(SyntaxError):
+                    compile(source, path.name, "exec", dont_inherit=True)
             return source, ast.parse(source)
     except OSError as error:
         raise Unreadable(str(error.strerror).lower()) from error

@@ -116,13 +116,16 @@ void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, con
   const int64_t taps = pairs.taps, size = outs * width;
   const int64_t pieces =
       std::clamp<int64_t>(pairs.tap_starts[taps] / taps / (16 * std::max(outs, width)), 1, 16);
-  const int64_t groups = ceil_div(taps, kTapsTogether);
+  // Which taps share a task changes no sum, so it may follow the thread count.
+  int64_t together = kTapsTogether;
+  while (together > 1 && pieces * taps < 10 * call.threads * together) together /= 3;
+  const int64_t groups = ceil_div(taps, together);
   const Buffer<S> partial(pieces * taps, size);
   parallel_workers(call.threads, groups * pieces, [&] {
     return [&, grads = Lines<T>(output_grad, pairs.target_count),
             features = Lines<T>(input, pairs.source_count)](int64_t task) mutable {
-      const int64_t piece = task % pieces, first_tap = task / pieces * kTapsTogether;
-      const int64_t end_tap = std::min(first_tap + kTapsTogether, taps);
+      const int64_t piece = task % pieces, first_tap = task / pieces * together;
+      const int64_t end_tap = std::min(first_tap + together, taps);
       S* sums = &partial[piece * taps * size];
       std::fill(sums + first_tap * size, sums + end_tap * size, S{});
       const int64_t end = pairs.target_count * (piece + 1) / pieces;
