@@ -8,7 +8,7 @@ namespace compat {
 namespace {
 
 // Lines that stay in the first-level cache while every block of sums passes over them.
-constexpr int64_t kBatch = 40;
+constexpr int64_t kBatch = 48;
 // Neighbouring taps read much the same rows, so they share a tile while it is in the second level.
 constexpr int64_t kTapsTogether = 9, kTileRows = 512;
 
@@ -64,6 +64,8 @@ INLINE void add_outer_products(const Lines<T>& grads, const Lines<T>& features, 
   Vec<Sum<T>> block[Rows][Vectors] = {};
   for (int64_t i = 0; i < count; ++i) {
     const T *grad_line = grads.lines[i] + top, *feature_line = features.lines[i] + left;
+    // Otherwise GCC keeps each load's offset in a register of its own, and runs out of them.
+    asm("" : "+r"(grad_line), "+r"(feature_line));
     Vec<T> values[Vectors];
     UNROLL for (int v = 0; v < Vectors; ++v) values[v] = load(feature_line + v * kLanes<T>);
     UNROLL for (int r = 0; r < Rows; ++r) {
@@ -83,8 +85,11 @@ template <class T, int Vectors>
 __attribute__((noinline)) void add_panel(const Lines<T>& grads, const Lines<T>& features,
                                          int64_t count, int64_t left, Sum<T>* sums) {
   constexpr int kRows = block_rows(Vectors);
-  for (int64_t top = 0; top < grads.columns; top += kRows)
-    with_constant<kRows>(grads.columns - top, [&](auto rows) INLINED {
+  int64_t top = 0;
+  for (; top + kRows <= grads.columns; top += kRows)
+    add_outer_products<T, kRows, Vectors>(grads, features, count, top, left, sums);
+  if (top < grads.columns)
+    with_constant<kRows - 1>(grads.columns - top, [&](auto rows) INLINED {
       add_outer_products<T, rows, Vectors>(grads, features, count, top, left, sums);
     });
 }
