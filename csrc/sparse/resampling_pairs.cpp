@@ -133,7 +133,7 @@ void resampling_pairs(Call& call, const Tensor& indices, const Ints& limits, con
 
   output_pairs(
       call, taps, [&](int64_t tap) { return links[tap].size(); },
-      [&](int64_t tap, int32_t* sources, int32_t* targets) { unzip(links[tap], sources, targets); });
+      [&](int64_t tap, int32_t* from, int32_t* to) { unzip(links[tap], from, to); });
   output_rows(call, inputs, sites.count);
   int32_t* out_indices = call.output<int32_t>({int64_t(keys.size()), sites.columns});
   for (int64_t axis = 0; axis <= axes; ++axis)
