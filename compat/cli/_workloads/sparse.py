@@ -57,16 +57,16 @@ def bench(options: Options) -> Iterator[Contest | str]:
             peers["plain torch"] = compat.use_backend("reference")(step(ours))
             yield Contest(title, step(ours), peers, work.training_flop if train else work.flop)
             if not train and voxels.features.is_cpu:
-                yield _under_autocast(title, step(ours), peers)
+                yield _under_autocast(title, step(ours), peers.get("spconv"))
 
 
-def _under_autocast(title: str, run: Run, peers: dict[str, Run]) -> Contest:
+def _under_autocast(title: str, run: Run, spconv: Run | None) -> Contest:
     """The peers stay in float32, since spconv has no bfloat16 on a CPU."""
-    in_float32 = {f"{name} in float32": peers[name] for name in peers.keys() & {"spconv"}}
+    peers = {"compat in float32": run}
+    if spconv is not None:
+        peers["spconv in float32"] = spconv
     mixed = torch.autocast("cpu", torch.bfloat16)(run)
-    return Contest(
-        f"{title} under bfloat16 autocast", mixed, {"compat in float32": run} | in_float32
-    )
+    return Contest(f"{title} under bfloat16 autocast", mixed, peers)
 
 
 def make_step(
