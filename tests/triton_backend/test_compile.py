@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from functools import cache
@@ -11,35 +12,12 @@ from unittest import mock
 import pytest
 import torch
 
-from compat._ops.activation import activation
-from compat._ops.box_overlaps import box_iou_rotated
-from compat._ops.deformable_attention import deformable_attention
-from compat._ops.fp8.quantize import (
-    E4M3,
-    E5M2,
-    Quantized,
-    amax,
-    dequantize,
-    quantize,
-    quantize_blocks,
-)
-from compat._ops.nms import nms, nms_rotated
-from compat._ops.norm import rms_norm
-from compat._ops.rotary import rotary
-from compat._ops.sampling.deform_conv import deform_conv
-from compat._ops.sampling.rois import roi_align
-from compat._ops.sde.step import sde_step
-from compat._ops.sparse.conv import sparse_conv
-from compat._ops.sparse.geometry import make_window, strided_geometry, submanifold_geometry
-from compat._ops.sparse.pool import sparse_max_pool
 from compat.backends.triton import _launch, _limits
-from compat.backends.triton.fp8_matmul import _pad
 
 pytestmark = pytest.mark.only_backend("triton")
 
 # The least that a block may have on any GPU that the backend takes.
 SHARED_MEMORY = 99 * 1024
-HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 
 
 def learning(dtype, *shape):
@@ -48,60 +26,6 @@ def learning(dtype, *shape):
 
 def train(*outputs):
     sum(output.sum() for output in outputs).backward()
-
-
-def sparse_work():
-    indices = torch.tensor([[0, 1, 2, 3], [1, 2, 2, 2]])
-    same = submanifold_geometry(indices, (41, 1600, 1408), 4, make_window(3, 3))
-    halved = strided_geometry(indices, (41, 2**20, 2**20), 4, make_window(3, 3, 2, 1))
-
-    def layer(dtype, ins, outs, geometry):
-        weight, bias = learning(dtype, outs, 3, 3, 3, ins), learning(dtype, outs)
-        return sparse_conv(learning(dtype, 2, ins), weight, bias, geometry)
-
-    train(layer(HALF, 128, 128, same))
-    train(layer(SINGLE, 64, 64, halved))
-    layer(BRAIN, 5, 16, halved)
-    torch.backends.cuda.matmul.allow_tf32 = True
-    try:
-        layer(SINGLE, 32, 32, same)
-    finally:
-        torch.backends.cuda.matmul.allow_tf32 = False
-    train(sparse_max_pool(learning(SINGLE, 2, 32), halved))
-
-
-def dense_work():
-    train(rms_norm(learning(BRAIN, 2, 4096), learning(BRAIN, 4096), 1e-5, False))
-    train(rms_norm(learning(SINGLE, 1, 9000), learning(SINGLE, 9000), 1e-5, False))
-    train(activation(learning(BRAIN, 2, 2048), "silu", True))
-    train(activation(learning(HALF, 1, 1), "gelu", False))
-    train(activation(learning(SINGLE, 1, 2), "srelu", True))
-    train(rotary(learning(BRAIN, 2, 3, 4, 128), *torch.zeros(2, 3, 1, 128), False))
-    rotary(learning(HALF, 1, 80), *torch.zeros(2, 64, dtype=HALF), True)
-    x, scale = learning(BRAIN, 2, 4096), torch.ones(2)
-    train(*sde_step(x, x, x.float(), scale, scale, scale, BRAIN))
-    sde_step(*[torch.zeros(2, 1)] * 3, scale, scale, None, None)
-    points = learning(SINGLE, 2, 3, 8, 4, 4, 2)
-    shapes = torch.tensor([[2, 2]] * 4)
-    train(deformable_attention(learning(HALF, 2, 16, 8, 32), shapes, None, points, points[..., 0]))
-    x = torch.zeros(64, 128, dtype=BRAIN)
-    data, _ = quantize(x, amax(x), E4M3)
-    dequantize(Quantized(data, scale[0], E4M3))
-    dequantize(Quantized(*quantize_blocks(x.T, E5M2, True), E5M2))
-    _pad(data.T, 128, 64)
-
-
-def detection_work():
-    rois = torch.zeros(2, 5)
-    train(roi_align(learning(BRAIN, 1, 256, 4, 4), rois, 7, 0.25, 0, "avg", True))
-    train(roi_align(learning(HALF, 1, 1, 1, 1), rois, 1, 1, 2, "max", False))
-    x, offset = learning(SINGLE, 1, 128, 1, 1), learning(SINGLE, 1, 2, 1, 1)
-    train(deform_conv(x, offset, None, x, None, 1, 0, 1, 1, 1))
-    nms(torch.zeros(600, 4), torch.zeros(600), torch.arange(600), 0.5)
-    nms(torch.zeros(1, 4), torch.zeros(1), None, 0.5, 1)
-    nms_rotated(torch.zeros(600, 5), torch.zeros(600), None, 0.5)
-    train(box_iou_rotated(rois, learning(SINGLE, 3, 5), "iou", False))
-    train(box_iou_rotated(learning(SINGLE, 2, 5), rois, "iof", True))
 
 
 def describe(value):
@@ -134,9 +58,8 @@ def recorded_launches(device):
         mock.patch.object(_limits, "INTERPRETED", False),
         device,
     ):
-        sparse_work()
-        dense_work()
-        detection_work()
+        for family in sorted(Path(__file__).with_name("launches").glob("*.py")):
+            runpy.run_path(str(family))["work"](learning, train)
     return json.dumps(launches)
 
 

@@ -1,0 +1,17 @@
+"""Calls that launch every kernel of NMS and box overlaps."""
+
+import torch
+
+from compat._ops.box_overlaps import box_iou_rotated
+from compat._ops.nms import nms, nms_rotated
+
+HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
+
+
+def work(learning, train):
+    rois = torch.zeros(2, 5)
+    nms(torch.zeros(600, 4), torch.zeros(600), torch.arange(600), 0.5)
+    nms(torch.zeros(1, 4), torch.zeros(1), None, 0.5, 1)
+    nms_rotated(torch.zeros(600, 5), torch.zeros(600), None, 0.5)
+    train(box_iou_rotated(rois, learning(SINGLE, 3, 5), "iou", False))
+    train(box_iou_rotated(learning(SINGLE, 2, 5), rois, "iof", True))

@@ -1,0 +1,29 @@
+"""Calls that launch every kernel of sparse convolution and pooling."""
+
+import torch
+
+from compat._ops.sparse.conv import sparse_conv
+from compat._ops.sparse.geometry import make_window, strided_geometry, submanifold_geometry
+from compat._ops.sparse.pool import sparse_max_pool
+
+HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
+
+
+def work(learning, train):
+    indices = torch.tensor([[0, 1, 2, 3], [1, 2, 2, 2]])
+    same = submanifold_geometry(indices, (41, 1600, 1408), 4, make_window(3, 3))
+    halved = strided_geometry(indices, (41, 2**20, 2**20), 4, make_window(3, 3, 2, 1))
+
+    def layer(dtype, ins, outs, geometry):
+        weight, bias = learning(dtype, outs, 3, 3, 3, ins), learning(dtype, outs)
+        return sparse_conv(learning(dtype, 2, ins), weight, bias, geometry)
+
+    train(layer(HALF, 128, 128, same))
+    train(layer(SINGLE, 64, 64, halved))
+    layer(BRAIN, 5, 16, halved)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        layer(SINGLE, 32, 32, same)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+    train(sparse_max_pool(learning(SINGLE, 2, 32), halved))
