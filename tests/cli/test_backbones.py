@@ -26,6 +26,14 @@ def test_sizes_are_openpcdets(small_scan, name, layers, parameters):
     assert 0.3 < output.features.std() < 3
 
 
+@pytest.mark.parametrize(
+    ("name", "stem"), [("VoxelBackBone8x", "stage1"), ("VoxelResBackBone8x", "input")]
+)
+def test_each_stage_builds_its_table_once(small_scan, name, stem):
+    output = backbones.build(name, ours)(load_scan(small_scan, None).sparse_tensor(ours))
+    assert set(output.indice_dict) == {stem, "stage1", "stage2", "stage3", "stage4"}
+
+
 def test_work_is_that_of_a_dense_count(small_scan):
     scan = load_scan(small_scan, None)
     network = ours.SparseSequential(ours.SubMConv3d(4, 6, 3), ours.SparseConv3d(6, 5, 3, 2, 1))

@@ -27,7 +27,8 @@ class _ResidualBlock(nn.Module):
         )
 
     def forward(self, x: Any) -> Any:
-        return x.replace_feature(torch.relu(self.branch(x).features + x.features))
+        out = self.branch(x)  # It carries the stage's table on to the next block.
+        return out.replace_feature(torch.relu(out.features + x.features))
 
 
 def build(name: str, library: ModuleType) -> nn.Module:
