@@ -1,6 +1,6 @@
 class BackendError(RuntimeError):
-    """The backend that was asked for, or any but `reference` in strict mode, cannot run a call."""
+    """The backend that was asked for, or in strict mode any but plain torch, cannot run a call."""
 
 
 class FallbackWarning(UserWarning):
-    """A call on an accelerator ran on the `reference` backend."""
+    """A call on an accelerator ran on plain torch: the `portable` or `reference` backend."""

@@ -20,7 +20,7 @@ from compat.dispatch._policy import (
     self_checking,
     strict_mode,
 )
-from compat.dispatch._registry import REFERENCE, backends
+from compat.dispatch._registry import PLAIN_TORCH, PORTABLE, REFERENCE, backends
 from compat.dispatch._samples import Samples
 from compat.dispatch._trace import describe, record, tracing
 
@@ -79,7 +79,7 @@ class Op(Generic[_Result]):
         """Say that calls will come, so that a library which must load early can."""
         for backend in backends().values():
             library = backend.kernels[self.name].needs if self.name in backend.kernels else None
-            wanted = forced_backend.value != REFERENCE
+            wanted = forced_backend.value not in PLAIN_TORCH
             if library is not None and library.loads_early and wanted and backend.available:
                 library.load()
 
@@ -95,8 +95,8 @@ class Op(Generic[_Result]):
         if backend is None:
             reasons = describe(declined)
             raise BackendError(f"{self.name} cannot run on the chosen backend. {reasons}")
-        if backend == REFERENCE and forced_backend.value != REFERENCE:
-            _fall_back(self.name, device_type, declined)
+        if backend in PLAIN_TORCH and forced_backend.value not in PLAIN_TORCH:
+            _fall_back(self.name, backend, device_type, declined)
         if tracing.value:
             record(self.name, backend, declined)
         if not torch.compiler.is_compiling() and profiler._is_profiler_enabled:
@@ -123,7 +123,7 @@ class Op(Generic[_Result]):
                 reason = ", ".join(list(declines(*args)))
             if (
                 not reason
-                and backend != REFERENCE
+                and backend not in PLAIN_TORCH
                 and device.type not in ("cpu", "meta")
                 and self_checking.value
             ):
@@ -137,16 +137,16 @@ class Op(Generic[_Result]):
         return None, declined
 
 
-def _fall_back(op: str, device_type: str, declined: dict[str, str]) -> None:
+def _fall_back(op: str, backend: str, device_type: str, declined: dict[str, str]) -> None:
     if strict_mode.value:
-        raise BackendError(f"strict mode: {_fallback_message(op, device_type, declined)}")
+        raise BackendError(f"strict mode: {_fallback_message(op, backend, device_type, declined)}")
     if device_type not in ("cpu", "meta"):
-        _warn_once(op, device_type, _fallback_message(op, device_type, declined))
+        _warn_once(op, device_type, _fallback_message(op, backend, device_type, declined))
 
 
-def _fallback_message(op: str, device_type: str, declined: dict[str, str]) -> str:
+def _fallback_message(op: str, backend: str, device_type: str, declined: dict[str, str]) -> str:
     reasons = describe(declined) or "no other backend has it for this device"
-    return f"{op} on {device_type} falls back to the reference backend ({reasons})"
+    return f"{op} on {device_type} falls back to the {backend} backend ({reasons})"
 
 
 @outside_the_graph
@@ -177,6 +177,8 @@ def _find_candidates(op: str, device_type: str, forced: str | None) -> tuple[tup
     _ops[op]._kernels.update({name: backend.kernels[op] for name, backend in offers.items()})
     if forced is not None:
         require_available(forced)
+    if forced == PORTABLE:  # It has only the kernels that improve on the reference.
+        return tuple((name, "") for name in PLAIN_TORCH if name in offers)
     if forced in offers:
         if not offers[forced].serves(device_type, forced=True):
             return ((forced, f"it does not take {device_type} tensors"),)

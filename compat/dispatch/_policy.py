@@ -56,7 +56,8 @@ def require_available(name: str) -> None:
 def use_backend(name: str | None) -> Iterator[None]:
     """Run every op that backend `name` has on it, or raise with its reason.
 
-    Ops that it lacks are selected as usual. `None` lifts an outer choice or `COMPAT_BACKEND`.
+    Ops that it lacks are selected as usual, but "portable" leaves them to the reference.
+    `None` lifts an outer choice or `COMPAT_BACKEND`.
     """
     if name is not None:
         require_available(name)
@@ -66,6 +67,6 @@ def use_backend(name: str | None) -> Iterator[None]:
 
 @contextmanager
 def strict(enabled: bool = True) -> Iterator[None]:
-    """Raise `BackendError` where a call would fall back to the `reference` backend."""
+    """Raise `BackendError` where a call would fall back to `portable` or `reference`."""
     with strict_mode.override(enabled):
         yield

@@ -10,6 +10,8 @@ import compat.backends
 from compat.backends import Backend
 
 REFERENCE = "reference"
+PORTABLE = "portable"
+PLAIN_TORCH = (PORTABLE, REFERENCE)  # A call that ends on either has fallen back.
 
 
 def _load_built_in(package_name: str) -> Backend:

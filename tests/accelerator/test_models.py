@@ -7,6 +7,7 @@ import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat.cli._lidar import backbones
+from compat.dispatch._registry import PLAIN_TORCH
 from compat.mmcv.ops import MultiScaleDeformableAttention
 
 pytestmark = pytest.mark.filterwarnings("ignore::compat.FallbackWarning")
@@ -18,7 +19,7 @@ def backends_of(op, used):
 
 def assert_native(used, *ops):
     for op in ops:
-        assert backends_of(op, used) - {"reference"}, op
+        assert backends_of(op, used) - set(PLAIN_TORCH), op
 
 
 def cloud(shape, channels, rows=150):
@@ -31,7 +32,7 @@ def cloud(shape, channels, rows=150):
 def test_the_sparse_backbone(like_the_cpu):
     make, network = cloud([41, 12, 10], 4), backbones.build("VoxelResBackBone8x", spconv).eval()
     used = like_the_cpu(network, lambda model, place: model(make(place)).dense())
-    assert "reference" not in backends_of("sparse_conv", used)
+    assert backends_of("sparse_conv", used).isdisjoint(PLAIN_TORCH)
 
 
 def test_a_sparse_unet_that_mixes_backends(like_the_cpu):

@@ -71,6 +71,32 @@ def test_ops_that_the_forced_backend_lacks_are_selected_as_usual(double):
         assert double(EVEN)[0] == 2.5
 
 
+@pytest.fixture
+def portable_double(double, monkeypatch):
+    """The op, with a `portable` kernel for one element, which adds 0.25."""
+
+    def longer(x):
+        if x.shape[0] > 1:
+            yield "it is too long"
+
+    monkeypatch.setattr(backends()["portable"], "kernels", dict(backends()["portable"].kernels))
+    backends()["portable"].kernel("double", declines=longer)(lambda x: x * 2 + 0.25)
+    return double
+
+
+def test_portable_is_a_fallback_that_comes_before_the_reference(portable_double):
+    assert [portable_double(torch.ones(n))[0].item() for n in (1, 2, 3)] == [2.25, 2.5, 2]
+    with compat.strict(), pytest.raises(compat.BackendError, match="back to the portable"):
+        portable_double(ODD)
+    with compat.use_backend("reference"):
+        assert portable_double(ODD)[0] == 2
+
+
+def test_forcing_portable_keeps_to_plain_torch(portable_double):
+    with compat.use_backend("portable"), compat.strict():
+        assert [portable_double(x)[0].item() for x in (ODD, EVEN)] == [2.25, 2]
+
+
 def test_an_unknown_or_missing_backend_is_refused_at_once(double):
     with pytest.raises(ValueError, match=r"'fsat'.*fast"), compat.use_backend("fsat"):
         pass

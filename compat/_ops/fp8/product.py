@@ -9,6 +9,7 @@ from torch import Tensor
 from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, sample_quantized
 from compat.backends._transformer import has_blocks
 from compat.dispatch import Draw, Op
+from compat.dispatch._registry import PLAIN_TORCH
 
 
 def _sample(
@@ -43,7 +44,7 @@ def why_not_native(device: torch.device, blocks: bool) -> str:
     """Why this device has no faster FP8 matmul than the reference's emulation, or ""."""
     a, b, *others = _SAMPLES["blocks" if blocks else "tensor"](Draw(torch.bfloat16, device))
     backend, declined = _matmul.select(*a, *b, *others)
-    if backend not in (None, "reference"):
+    if backend not in (None, *PLAIN_TORCH):
         return ""
     reasons = "".join(f"; {name}: {reason}" for name, reason in declined.items())
     return f"FP8 is emulated on {device.type}{reasons}"

@@ -10,6 +10,7 @@ from compat._parity import Case, run
 from compat.backends.ascend._libraries import torch_npu as library
 from compat.dispatch import Draw, backends
 from compat.dispatch._compare import copied_to, tensors_among
+from compat.dispatch._registry import PLAIN_TORCH
 
 OPS, KERNELS = all_ops(), backends()["ascend"].kernels
 CASES = [
@@ -74,11 +75,14 @@ def stays_on_the_npu(function):
     return any(has_kernel(form, "PrivateUse1") for form in forms)
 
 
-@pytest.mark.parametrize("name", OPS)
-def test_torch_npu_has_every_op_that_the_reference_uses(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("plain", "name"),
+    [(plain, name) for plain in PLAIN_TORCH for name in backends()[plain].kernels],
+)
+def test_torch_npu_has_every_op_that_plain_torch_uses(plain, name, monkeypatch):
     op = OPS[name]
     monkeypatch.setattr("compat.backends._segments._WITHOUT_SCATTER_REDUCE", "cpu")
-    with Called() as called, compat.use_backend("reference"):
+    with Called() as called, compat.use_backend(plain):
         for sample in op.samples:
-            run(Case(op, sample, "reference", torch.float32))
+            run(Case(op, sample, plain, torch.float32))
     assert sorted(str(function) for function in called.ops if not stays_on_the_npu(function)) == []

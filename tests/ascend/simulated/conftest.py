@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 import compat
 from compat.dispatch import _op, _self_check
 from compat.dispatch._compare import Tolerance, copied_to, differences, outputs_and_gradients
+
+sys.path.append(str(Path(__file__).parent))  # For `costs`.
 
 
 def pytest_ignore_collect(config):

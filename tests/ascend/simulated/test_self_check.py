@@ -18,6 +18,7 @@ from compat._ops import all_ops
 from compat._parity import Case, mismatches
 from compat.dispatch import Draw, _self_check
 from compat.dispatch._policy import self_checking
+from compat.dispatch._registry import PLAIN_TORCH
 
 pytestmark = pytest.mark.usefixtures("first_use")
 WITH_GRADIENTS = {
@@ -56,7 +57,7 @@ def test_a_wrong_kernel_is_set_aside_and_the_answer_is_right(on_both, name, dire
         with pytest.warns(compat.FallbackWarning) as caught, compat.trace() as trace:
             op.function(*args)
     (call,) = [call for call in trace.calls if call.op == op_name]
-    assert call.backend == "reference"
+    assert call.backend in PLAIN_TORCH
     assert "self-check" in call.declined["ascend"]
     assert ("gradient" in call.declined["ascend"]) == (direction == "backward")
     assert sum("set aside" in str(warning.message) for warning in caught) == 1
