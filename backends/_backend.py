@@ -19,6 +19,7 @@ class Kernel:
     needs: Library | None = None
     dtypes: tuple[torch.dtype, ...] | None = None
     limits: str = ""
+    checks_indices: bool = False
 
 
 class Backend:
@@ -58,20 +59,21 @@ class Backend:
         needs: Library | None = None,
         dtypes: Sequence[torch.dtype] | None = None,
         limits: str = "",
+        checks_indices: bool = False,
     ) -> Callable[[_Function], _Function]:
         """Register the decorated function for `op`.
 
         `declines` gives its reasons to refuse a call, from devices, dtypes and shapes alone.
         Without the library that it `needs`, it refuses all. `dtypes`, where they are not the
-        backend's, and `limits` are for the support table.
+        backend's, and `limits` are for the support table. One of ours that `checks_indices` itself,
+        as `_deferred` describes, may be given them as the user gave them.
         """
 
         def register(run: _Function) -> _Function:
             if op in self.kernels:
                 raise ValueError(f"backend {self.name!r} already has a kernel for {op!r}")
-            self.kernels[op] = Kernel(
-                run, declines, needs, tuple(dtypes) if dtypes else self.dtypes, limits
-            )
+            taken = tuple(dtypes) if dtypes else self.dtypes
+            self.kernels[op] = Kernel(run, declines, needs, taken, limits, checks_indices)
             return run
 
         return register

@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor
 
-from compat.backends._precision import widen
+from compat.backends._precision import widen, working_dtype
+
+
+def product_dtype(x: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """What a kernel rounds its samples and the weight to, for a result of `dtype`.
+
+    A GPU multiplies in 16 bits where the result has them, as under autocast, and sums in float32.
+    Where a sample lies is never rounded.
+    """
+    return dtype if x.is_cuda else working_dtype(x.dtype)
 
 
 def tap_places(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         replay,
         shadow,
         strict,
+        synchronize,
         trace,
         use_backend,
     )
@@ -30,6 +31,7 @@ __all__ = [
     "replay",
     "shadow",
     "strict",
+    "synchronize",
     "trace",
     "use_backend",
 ]

@@ -15,6 +15,8 @@ from compat._ops.checks import (
     check_same_device,
     check_shape,
 )
+from compat.backends._deferred import defers, flag_invalid
+from compat.backends._faults import BAD_LEVELS
 from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.dispatch import Draw, Op
@@ -96,9 +98,31 @@ def deformable_attention(
         sampling_locations=locations,
         attention_weights=weights,
     )
+    # Bad tables are replaced by one level of a single row, which must be a legal one.
+    if defers(value) and shapes.shape[0] > 0 and length <= MAX_SIDE:
+        if starts is None:
+            sizes = shapes[:, 0].long() * shapes[:, 1]
+            starts = sizes.cumsum(0) - sizes
+        return _attention.dispatch(value, shapes, starts, locations, weights, guard=_guard_levels)
     remembers = value.device.type != "cpu" and not torch.compiler.is_compiling()
     starts = (_remembered_starts if remembers else _checked_starts)(shapes, starts, length)
     return _attention.dispatch(value, shapes, starts, locations, weights)
+
+
+def _guard_levels(
+    run: Callable[..., Tensor], value: Tensor, shapes: Tensor, starts: Tensor, *samples: Tensor
+) -> Tensor:
+    """Runs on harmless tables in place of bad ones, and then makes the whole result NaN."""
+    length = value.shape[1]
+    sides = shapes.clamp(0, MAX_SIDE)
+    sizes = sides[:, 0].long() * sides[:, 1]
+    fits = (sides == shapes).all(1) & (starts >= 0) & (starts <= length - sizes)
+    bad = flag_invalid(fits.all() & (sizes.sum() == length), BAD_LEVELS)
+    one_row = torch.zeros_like(shapes)
+    one_row[0, 0].fill_(1)
+    one_row[0, 1].fill_(length)
+    shapes, starts = torch.where(bad, one_row, shapes), torch.where(bad, 0, starts)
+    return torch.where(bad, torch.nan, run(value, shapes, starts.to(shapes.dtype), *samples))
 
 
 _last_checked: list[tuple[Tensor, Tensor | None, tuple[int, ...], Tensor]] = []

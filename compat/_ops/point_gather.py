@@ -1,8 +1,10 @@
 """Reads points' features at given indices."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -10,6 +12,8 @@ from compat._ops.checks import check_floats, check_integer, check_same_device, c
 from compat._ops.joining import join
 from compat._ops.limits import check_values
 from compat._ops.point_checks import check_indices, stacked_counts
+from compat.backends._deferred import defers, flag_invalid
+from compat.backends._faults import bad_index
 from compat.dispatch import Draw, Op
 
 
@@ -24,7 +28,13 @@ _group = Op[Tensor]("group_points")
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     """`[batch, channels, points]` at `[batch, groups, size]`: `[batch, channels, groups, size]`."""
     _check(features, indices, "groups", "size")
-    return _group.dispatch(features, indices)
+    checked = _check_now("indices", indices, features.shape[2])
+    return _group.dispatch(features, indices, guard=None if checked else _guard_groups)
+
+
+def _guard_groups(run: Callable[..., Tensor], features: Tensor, indices: Tensor) -> Tensor:
+    indices, stray = _clamped(_group.name, indices, features.shape[2])
+    return torch.where(stray[:, None], torch.nan, run(features, indices))
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
@@ -66,7 +76,15 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
     _check(features, indices, "targets", 3)
     check_floats("weight", weight, *indices.shape)
     check_same_device(features=features, weight=weight)
-    return _interpolate.dispatch(features, indices, weight)
+    guard = None if _check_now("indices", indices, features.shape[2]) else _guard_interpolation
+    return _interpolate.dispatch(features, indices, weight, guard=guard)
+
+
+def _guard_interpolation(
+    run: Callable[..., Tensor], features: Tensor, indices: Tensor, weight: Tensor
+) -> Tensor:
+    indices, stray = _clamped(_interpolate.name, indices, features.shape[2])
+    return torch.where(stray.any(2)[:, None], torch.nan, run(features, indices, weight))
 
 
 def _check(features: Tensor, indices: Tensor, *sizes: int | str) -> None:
@@ -74,7 +92,22 @@ def _check(features: Tensor, indices: Tensor, *sizes: int | str) -> None:
     check_shape("indices", indices, len(features), *sizes)
     check_same_device(features=features, indices=indices)
     check_values("the gathered features", features.shape[1], *indices.shape)
-    check_indices("indices", indices, features.shape[2])
+
+
+def _check_now(name: str, indices: Tensor, points: int) -> bool:
+    """Checks the indices, unless the device will. Returns whether it did."""
+    # Without points, nothing could stand in for a stray index.
+    if defers(indices) and points > 0:
+        check_integer(name, indices)
+        return False
+    check_indices(name, indices, points)
+    return True
+
+
+def _clamped(op: str, indices: Tensor, points: int) -> tuple[Tensor, Tensor]:
+    """Indices that are safe to read at, and which of the given ones were not."""
+    safe = indices.clamp(0, points - 1)
+    return safe, flag_invalid(safe == indices, bad_index(op))
 
 
 def _score_sample(groups: int, draw: Draw) -> tuple[Any, ...]:
@@ -104,5 +137,13 @@ def assign_score_withk(
         center_features=center_features,
         knn_idx=knn_idx,
     )
-    check_indices("knn_idx", knn_idx, points)
-    return _assign.dispatch(scores, point_features, center_features, knn_idx)
+    guard = None if _check_now("knn_idx", knn_idx, points) else _guard_scores
+    return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
+
+
+def _guard_scores(
+    run: Callable[..., Tensor], scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
+) -> Tensor:
+    indices, stray = _clamped(_assign.name, indices, points.shape[1])
+    spoilt = stray | stray[..., :1]  # A stray centre spoils its whole group.
+    return torch.where(spoilt[:, None], torch.nan, run(scores, points, centres, indices))

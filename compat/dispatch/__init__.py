@@ -14,6 +14,7 @@ from compat.dispatch._registry import backends
 from compat.dispatch._samples import Draw as Draw
 from compat.dispatch._samples import Samples as Samples
 from compat.dispatch._shadow import Mismatch, Shadow, replay, shadow
+from compat.dispatch._synchronize import synchronize
 from compat.dispatch._trace import Call, Trace, trace
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "replay",
     "shadow",
     "strict",
+    "synchronize",
     "trace",
     "use_backend",
 ]

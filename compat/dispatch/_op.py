@@ -83,13 +83,21 @@ class Op(Generic[_Result]):
             if library is not None and library.loads_early and wanted and backend.available:
                 library.load()
 
-    def dispatch(self, *args: Any) -> _Result:
-        """Run the best kernel for `args`, with autocast off. The first one gives the device."""
+    def dispatch(self, *args: Any, guard: Callable[..., _Result] | None = None) -> _Result:
+        """Run the best kernel for `args`, with autocast off. The first one gives the device.
+
+        With a `guard`, the indices are unchecked. Unless the best kernel checks them itself,
+        `guard(dispatch, *args)` makes them safe and dispatches again.
+        """
+        if guard is not None and (_aside.running.value or _shadow.shadowing.value):
+            return guard(self.dispatch, *args)
         if _aside.running.value and _aside.owns_this_thread():
             result: _Result = _aside.intercept(self.name, args)
             return result
         device_type = args[0].device.type
-        backend, declined = self.select(*args)
+        backend, declined = self.select(*args, unchecked=guard is not None)
+        if backend is None and guard is not None:
+            return guard(self.dispatch, *args)
         if backend is None and may_decline.value:
             backend = REFERENCE
         if backend is None:
@@ -113,11 +121,13 @@ class Op(Generic[_Result]):
                 return run(*args)
         return run(*args)
 
-    def select(self, *args: Any) -> tuple[str | None, dict[str, str]]:
+    def select(self, *args: Any, unchecked: bool = False) -> tuple[str | None, dict[str, str]]:
         """The backend that would run `args`, if any, and why each preferred one would not."""
         declined: dict[str, str] = {}
         device = args[0].device
         for backend, reason in _candidates(self.name, device.type, forced_backend.value):
+            if unchecked and not reason and not self._kernels[backend].checks_indices:
+                break
             declines = self._kernels[backend].declines
             if not reason and declines is not None:
                 reason = ", ".join(list(declines(*args)))

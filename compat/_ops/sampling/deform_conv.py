@@ -58,8 +58,9 @@ def deform_conv(
     """A convolution whose taps are moved by `offset` and scaled by `mask`.
 
     The offset's channels run (deform group, kernel row, kernel column, y then x). Zeros surround
-    the map, and a tap that is not finite adds 0. No input is rounded. The result has x's dtype, or
-    autocast's, and kernels get that dtype last.
+    the map, and a tap that is not finite adds 0. The result has x's dtype, or autocast's, and
+    kernels get that dtype last. On a GPU they may round the samples and the weight to it, as a
+    convolution would; offsets are never rounded.
     """
     check_maps("input", x)
     stride, dilation = int_pair("stride", stride), int_pair("dilation", dilation)

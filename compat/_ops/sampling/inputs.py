@@ -1,25 +1,51 @@
 """The checks and the sample inputs that the sampling ops share."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floats, check_maps, check_same_device
+from compat.backends._deferred import defers, flag_invalid
+from compat.backends._faults import bad_image
 from compat.backends._library import library_op
-from compat.backends._precision import working_dtype
-from compat.dispatch import Draw
+from compat.backends._precision import widen, working_dtype
+from compat.dispatch import Draw, Op
 
 
 def split_rois(
     features: Tensor, rois: Tensor, columns: int, names: tuple[str, str] = ("input", "rois")
 ) -> tuple[Tensor, Tensor]:
-    """Each RoI's image, as int64, and its other columns in the features' working dtype."""
+    """Each RoI's image and its other columns in the features' working dtype, for `pool_rois`.
+
+    The images are checked and int64; or, where the device will check them, still floats.
+    """
     check_maps(names[0], features)
     check_floats(names[1], rois, "count", columns)
     check_same_device(**{names[0]: features, names[1]: rois})
-    images = _checked_images(rois.detach()[:, 0], features.shape[0], names[1])
+    images = rois.detach()[:, 0]
+    # An empty batch has no image that could stand in for a bad one.
+    if not defers(rois) or (features.shape[0] == 0 and rois.shape[0] > 0):
+        images = _checked_images(images, features.shape[0], names[1])
     return images, rois[:, 1:].to(working_dtype(features.dtype))
+
+
+def pool_rois(op: Op[Tensor], features: Tensor, images: Tensor, *others: Any) -> Tensor:
+    """Dispatches an op on what `split_rois` gave."""
+    guard = partial(_guard_images, op.name) if images.is_floating_point() else None
+    return op.dispatch(features, images, *others, guard=guard)
+
+
+def _guard_images(
+    op: str, run: Callable[..., Tensor], features: Tensor, images: Tensor, *others: Any
+) -> Tensor:
+    """Pools an RoI without an image from the first one, and then makes its result NaN."""
+    images = widen(images)
+    lost = flag_invalid((images >= 0) & (images < features.shape[0]), bad_image(op))
+    pooled = run(features, torch.where(lost, 0, images).long(), *others)
+    return torch.where(lost.view(-1, 1, 1, 1), torch.nan, pooled)
 
 
 @library_op(

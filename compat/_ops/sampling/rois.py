@@ -14,7 +14,7 @@ from torch import Tensor
 from compat._ops.checks import check_floats, check_same_device, check_tensor
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat._ops.limits import MAX_BIN_SAMPLES, MAX_BINS, MAX_COUNT, check_values
-from compat._ops.sampling.inputs import sample_coordinates, sample_maps, split_rois
+from compat._ops.sampling.inputs import pool_rois, sample_coordinates, sample_maps, split_rois
 from compat.dispatch import Draw, Op, Samples
 
 _UPRIGHT = [[1, 1.3, 2.1, 14.2, 10.9], [0, -5.3, -3.4, 7.9, 19.1], [1, 6.7, 4.9, 8.2, 6.3]]
@@ -79,8 +79,8 @@ def roi_align(
         raise ValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
     images, boxes = split_rois(features, rois, 5)
     options = *_bins(features, rois, size, scale), _ratio(ratio)
-    return _roi_align.dispatch(
-        features, images, boxes.detach(), *options, mode == "max", bool(aligned)
+    return pool_rois(
+        _roi_align, features, images, boxes.detach(), *options, mode == "max", bool(aligned)
     )
 
 
@@ -90,8 +90,13 @@ def simple_roi_align(
 ) -> Tensor:
     """One sample at each bin's centre, with zeros around the map."""
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
-    return _simple_roi_align.dispatch(
-        features, images, boxes.detach(), *_bins(features, rois, size, scale), bool(aligned)
+    return pool_rois(
+        _simple_roi_align,
+        features,
+        images,
+        boxes.detach(),
+        *_bins(features, rois, size, scale),
+        bool(aligned),
     )
 
 
@@ -99,14 +104,16 @@ def simple_roi_align(
 def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The largest pixel that each bin touches, or 0. An RoI includes the pixel at (x2, y2)."""
     images, boxes = split_rois(features, rois, 5)
-    return _roi_pool.dispatch(features, images, boxes.detach(), *_bins(features, rois, size, scale))
+    return pool_rois(
+        _roi_pool, features, images, boxes.detach(), *_bins(features, rois, size, scale)
+    )
 
 
 @_prroi_pool.define(_samples(_UPRIGHT, (), (), grad=True), tolerance=_TOLERANCE)
 def prroi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The exact mean over each bin of the interpolated map, which zeros surround."""
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
-    return _prroi_pool.dispatch(features, images, boxes, *_bins(features, rois, size, scale))
+    return pool_rois(_prroi_pool, features, images, boxes, *_bins(features, rois, size, scale))
 
 
 def _deformed(draw: Draw, count: int, ratio: int, moved: bool) -> tuple[Any, ...]:
@@ -142,8 +149,8 @@ def deform_roi_pool(
     if offset is not None:
         check_floats("offset", offset, rois.shape[0], 2, *size)
         check_same_device(input=features, offset=offset)
-    return _deform_roi_pool.dispatch(
-        features, images, boxes.detach(), offset, size, scale, ratio, float(gamma)
+    return pool_rois(
+        _deform_roi_pool, features, images, boxes.detach(), offset, size, scale, ratio, float(gamma)
     )
 
 
@@ -167,8 +174,14 @@ def roi_align_rotated(
     """RoIs are (image, cx, cy, w, h, radians). `clockwise` turns the w axis from +x towards +y."""
     images, boxes = split_rois(features, rois, 6)
     options = *_bins(features, rois, size, scale), _ratio(ratio)
-    return _roi_align_rotated.dispatch(
-        features, images, boxes.detach(), *options, bool(aligned), bool(clockwise)
+    return pool_rois(
+        _roi_align_rotated,
+        features,
+        images,
+        boxes.detach(),
+        *options,
+        bool(aligned),
+        bool(clockwise),
     )
 
 
@@ -190,8 +203,14 @@ def riroi_align_rotated(
             f"num_orientations must divide the {features.shape[1]} channels, but is {orientations}"
         )
     options = *_bins(features, rois, size, scale, "out_size"), _ratio(ratio, "num_samples")
-    return _riroi_align_rotated.dispatch(
-        features, images, boxes.detach(), *options, orientations, bool(clockwise)
+    return pool_rois(
+        _riroi_align_rotated,
+        features,
+        images,
+        boxes.detach(),
+        *options,
+        orientations,
+        bool(clockwise),
     )
 
 
@@ -202,4 +221,4 @@ def bezier_align(
     """An RoI is its image, four control points (x, y) along the top, and four back underneath."""
     images, curves = split_rois(features, beziers, 17, ("input", "beziers"))
     options = *_bins(features, beziers, size, scale), _ratio(ratio)
-    return _bezier_align.dispatch(features, images, curves.detach(), *options, bool(aligned))
+    return pool_rois(_bezier_align, features, images, curves.detach(), *options, bool(aligned))

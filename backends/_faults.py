@@ -1,0 +1,14 @@
+"""The messages of the checks on the device, which definitions and kernels share."""
+
+BAD_LEVELS = (
+    "deformable_attention: spatial_shapes must hold sizes that add up to value's length, "
+    "and level_start_index must keep each level inside it"
+)
+
+
+def bad_image(op: str) -> str:
+    return f"{op}: an RoI names an image outside the batch"
+
+
+def bad_index(op: str) -> str:
+    return f"{op}: an index lies outside the points"

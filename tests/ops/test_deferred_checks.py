@@ -1,0 +1,173 @@
+"""The checks that a GPU runs without a wait. Here the CPU is made to run them the same way."""
+
+import math
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import compat
+from compat.backends import _deferred
+from compat.mmcv import ops
+from compat.mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction
+
+attend = MultiScaleDeformableAttnFunction.apply
+CURVE = [1.3, 2.1, 5.2, 0.7, 7.1, 1.6, 8.4, 4.3, 8.1, 6.2, 6.9, 5.3, 5.4, 5.7, 0.6, 6.8]
+UPRIGHT, ROTATED = [1.3, 0.4, 6.1, 5.2], [4.1, 3.2, 5.3, 2.9, 0.4]
+POOLS = {
+    "roi_align": (ops.RoIAlign(2), UPRIGHT),
+    "simple_roi_align": (ops.SimpleRoIAlign(2, 1.0), UPRIGHT),
+    "roi_pool": (ops.RoIPool(2), UPRIGHT),
+    "prroi_pool": (ops.PrRoIPool(2), UPRIGHT),
+    "deform_roi_pool": (ops.DeformRoIPool(2), UPRIGHT),
+    "roi_align_rotated": (ops.RoIAlignRotated(2, 1.0), ROTATED),
+    "riroi_align_rotated": (ops.RiRoIAlignRotated(2, 1.0, num_orientations=2), ROTATED),
+    "bezier_align": (ops.BezierAlign(2, 1.0, 0), CURVE),
+}
+
+
+@pytest.fixture(autouse=True)
+def _deferring(monkeypatch):
+    monkeypatch.setattr(_deferred, "DEVICE_TYPES", {"cpu"})
+    monkeypatch.setattr(_deferred, "_boards", {})
+
+
+def at_once(function, *args):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_deferred, "DEVICE_TYPES", set())
+        return function(*args)
+
+
+def raises_once(message):
+    with pytest.raises(ValueError, match=f"{message}.*an earlier call"):
+        compat.synchronize()
+    compat.synchronize()
+
+
+def assert_nan_only_at(spoilt, actual, expected):
+    torch.testing.assert_close(actual, expected.masked_fill(spoilt, math.nan), equal_nan=True)
+
+
+def group(*indices):
+    return ops.grouping_operation(torch.arange(3.0).view(1, 1, 3), torch.tensor([[indices]]))
+
+
+@pytest.mark.parametrize("op", POOLS)
+@pytest.mark.parametrize("image", [2, -0.5, math.nan, 1e30])
+def test_an_roi_without_an_image_is_nan_and_raised_later(op, image):
+    layer, box = POOLS[op]
+    maps = torch.randn(2, 4, 7, 9, requires_grad=True)
+    rois = torch.tensor([[1, *box], [image, *box], [0, *box]])
+    pooled, expected = layer(maps, rois), at_once(layer, maps, rois[::2])
+    assert pooled[1].isnan().all()
+    torch.testing.assert_close(pooled[::2], expected)
+    grads = [torch.autograd.grad(y, maps, torch.ones_like(y)) for y in (pooled, expected)]
+    torch.testing.assert_close(*grads)
+    raises_once(f"^{op}: an RoI names an image outside the batch")
+
+
+@pytest.mark.parametrize("index", [5, -1, 2**40])
+def test_a_stray_index_spoils_only_what_it_touches(index):
+    features, good = torch.randn(2, 4, 5), torch.randint(5, (2, 6, 3))
+    bad = good.clone()
+    bad[1, 2, 0] = bad[0, 4, 1] = index
+    stray = (bad != good)[:, None]
+    expected = at_once(ops.grouping_operation, features, good)
+    assert_nan_only_at(stray, ops.grouping_operation(features, bad), expected)
+    raises_once("group_points: an index")
+
+    weight = torch.randn(2, 6, 3)
+    expected = at_once(ops.three_interpolate, features, good, weight)
+    assert_nan_only_at(stray.any(3), ops.three_interpolate(features, bad, weight), expected)
+    raises_once("three_interpolate: an index")
+
+    banks = torch.randn(2, 6, 3, 2), torch.randn(2, 5, 2, 4), torch.randn(2, 5, 2, 4)
+    stray[1, 0, 2] = True
+    expected = at_once(ops.assign_score_withk, *banks, good)
+    assert_nan_only_at(stray, ops.assign_score_withk(*banks, bad), expected)
+    raises_once("assign_score_withk: an index")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "starts"),
+    [
+        ([[4, 5], [2, 2]], [0, 20]),
+        ([[-4, -5], [2, 3]], [0, 20]),
+        ([[4, 5], [2, 3]], [0, 21]),
+        ([[4, 5], [2, 3]], [-1, 20]),
+        ([[4, 5], [2, 3]], [0, 2**63 - 1]),
+        ([[2**32, 2**32], [2, 13]], [0, 0]),
+    ],
+)
+def test_bad_levels_spoil_the_whole_attention(shapes, starts):
+    value = torch.randn(2, 26, 2, 4)
+    samples = torch.rand(2, 3, 2, 2, 2, 2), torch.randn(2, 3, 2, 2, 2)
+    good = value, torch.tensor([[4, 5], [2, 3]]), torch.tensor([0, 20]), *samples
+    torch.testing.assert_close(attend(*good), at_once(attend, *good))
+    assert attend(value, torch.tensor(shapes), torch.tensor(starts), *samples).isnan().all()
+    raises_once("deformable_attention: spatial_shapes")
+
+
+def test_the_next_checked_call_raises():
+    group(3)
+    with pytest.raises(ValueError, match=r"group_points: .*an earlier call"):
+        ops.roi_align(torch.ones(1, 1, 2, 2), torch.zeros(1, 5), 1)
+    assert group(2).item() == 2
+
+
+def test_what_has_nothing_to_stand_in_is_raised_at_once():
+    with pytest.raises(ValueError, match="names image 0 of a batch of 0"):
+        ops.roi_align(torch.ones(0, 1, 2, 2), torch.zeros(1, 5), 1)
+    with pytest.raises(ValueError, match="outside 0 points"):
+        ops.grouping_operation(torch.ones(1, 1, 0), torch.tensor([[[0]]]))
+
+
+def test_a_plug_in_gets_checked_arguments(add_backend):
+    seen = []
+
+    def declines(features, images, *_):
+        seen.append(images)
+        yield "it only looks"
+
+    add_backend("acme").kernel("roi_align", declines=declines)(None)
+    ops.roi_align(torch.ones(2, 1, 2, 2), torch.tensor([[1.0, 0, 0, 1, 1], [7, 0, 0, 1, 1]]), 1)
+    torch.testing.assert_close(seen, [torch.tensor([1, 0])])
+    raises_once("roi_align")
+
+
+def test_a_fault_outlives_its_thread_and_inference_mode():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(torch.inference_mode()(group), 3).result()
+    raises_once("group_points")
+    group(-1)
+    with torch.inference_mode():
+        raises_once("group_points")
+
+
+def test_a_compiled_program_keeps_its_checks():
+    def model(maps, rois, indices, shapes):
+        pooled = ops.roi_align(maps, rois, 2).flatten(2)
+        value = ops.gather_points(pooled, indices).transpose(1, 2)[:, :, None]
+        places = torch.full((1, 1, 1, 1, 1, 2), 0.5)
+        return attend(value, shapes, torch.tensor([0]), places, places[..., 0])
+
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    good = torch.randn(1, 3, 7, 9), torch.tensor([[0, *UPRIGHT]]), torch.tensor([[3, 1]])
+    shapes = torch.tensor([[1, 2]])
+    torch.testing.assert_close(compiled(*good, shapes), at_once(model, *good, shapes))
+    assert compiled(*good, shapes + 1).isnan().all()
+    raises_once("deformable_attention")
+    with pytest.raises(ValueError, match="roi_align"):
+        compiled(good[0], good[1] + 1, good[2], shapes)
+
+
+def test_a_last_fault_is_reported_at_exit():
+    program = (
+        "import torch; from compat.backends import _deferred; from compat.mmcv import ops;"
+        "_deferred.DEVICE_TYPES.add('cpu');"
+        "ops.gather_points(torch.ones(1, 1, 1), torch.tensor([[1]]))"
+    )
+    process = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "group_points: an index lies outside the points" in process.stderr
