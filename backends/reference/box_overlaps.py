@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from compat.backends import _box_shapes as shapes
 from compat.backends._point_pairs import widen_both
-from compat.backends.reference import _box_shapes as shapes
+from compat.backends._polygons import convex_hull, signed_area
 from compat.backends.reference import backend
-from compat.backends.reference._polygons import convex_hull, signed_area
 
 
 def _in_parts(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:

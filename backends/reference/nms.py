@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from compat.backends import _box_shapes as shapes
 from compat.backends._precision import widen
 from compat.backends._suppression import best_first, survivors
-from compat.backends.reference import _box_shapes as shapes
 from compat.backends.reference import backend
 
 _BLOCK = 512

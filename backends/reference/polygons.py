@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from compat.backends._box_shapes import PAIRS_AT_ONCE, corners_of
 from compat.backends._point_pairs import widen_both
+from compat.backends._polygons import anticlockwise, clip, convex_hull, cross, take
 from compat.backends._precision import widen
 from compat.backends.reference import backend
-from compat.backends.reference._box_shapes import PAIRS_AT_ONCE, corners_of
-from compat.backends.reference._polygons import anticlockwise, clip, convex_hull, cross, take
 
 
 @backend.kernel("points_in_polygons")

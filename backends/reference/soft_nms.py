@@ -7,9 +7,9 @@ elsewhere, and all such boxes can decay their neighbours at once.
 import torch
 from torch import Tensor
 
+from compat.backends._box_shapes import PAIRS_AT_ONCE, upright_overlaps
 from compat.backends._precision import widen
 from compat.backends.reference import backend
-from compat.backends.reference._box_shapes import PAIRS_AT_ONCE, upright_overlaps
 
 _CANDIDATES = 64
 _ROUNDS_BETWEEN_WAITS = 8

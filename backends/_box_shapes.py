@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from compat.backends.reference._polygons import clipped_area, signed_area, two_triangles
+from compat.backends._polygons import clipped_area, signed_area, two_triangles
 
 PAIRS_AT_ONCE = 1 << 20
 _CLIPS_AT_ONCE = 1 << 14

@@ -1,0 +1,22 @@
+"""When a kernel with its own gradients, or with a sweep on the host, must pass a call on."""
+
+from collections.abc import Iterator
+
+import torch
+from torch.autograd import forward_ad
+
+
+def transformed(*_: object) -> Iterator[str]:
+    """Declines under `torch.func`, forward-mode AD and `torch.jit.trace`."""
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        yield "it does not work under torch.func or forward-mode AD"
+    if torch.jit.is_tracing():
+        yield "it does not work under torch.jit.trace"
+
+
+def transformed_or_compiled(*_: object) -> Iterator[str]:
+    """Declines under `torch.compile` too, for a kernel whose loops would fix the graph's sizes."""
+    if torch.compiler.is_compiling():
+        yield "it does not work under torch.compile or torch.export"
+    else:
+        yield from transformed()
