@@ -1,11 +1,11 @@
 """Groups points by the cell that holds them."""
 
 import math
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,18 +25,22 @@ def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> Voxe
             f"the range needs a minimum and a maximum for each of the voxel size's {axes} axes, "
             f"but has {len(bounds)} values"
         )
-    with np.errstate(all="ignore"):  # What overflows is refused below.
-        size = np.array([float(value) for value in cell_size], np.float32)
-        low, high = np.array([float(value) for value in bounds], np.float32).reshape(2, axes)
-        cells = np.floor(((high - low) / size).astype(np.float64) + 0.5).tolist()
+    size, low, high = _in_float32(cell_size), _in_float32(bounds[:axes]), _in_float32(bounds[axes:])
     if not all(0 < value < math.inf for value in size):
         raise ValueError(f"the voxel size must be positive and finite, not {list(cell_size)}")
+    spans = _in_float32(end - start for start, end in zip(low, high, strict=True))
+    ratios = _in_float32(span / step for span, step in zip(spans, size, strict=True))
+    cells = [(ratio + 0.5) // 1 if math.isfinite(ratio) else ratio for ratio in ratios]
     if not all(1 <= count <= MAX_COUNT for count in cells):
         raise ValueError(
             f"the range {list(bounds)} holds {cells} voxels of size {list(cell_size)}; "
             f"each axis needs from 1 to {MAX_COUNT}"
         )
-    return VoxelGrid(tuple(low.tolist()), tuple(size.tolist()), tuple(map(int, cells)))
+    return VoxelGrid(low, size, tuple(map(int, cells)))
+
+
+def _in_float32(values: Iterable[float]) -> tuple[float, ...]:
+    return tuple(array("f", map(float, values)))
 
 
 def _sample(

@@ -1,6 +1,9 @@
-from typing import Any
+from __future__ import annotations
 
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 __all__ = ["Tensor", "from_numpy"]
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 
 from compat.cumm import tensorview
@@ -49,6 +48,8 @@ class _Point2VoxelCPU:
         return self._generate(points, empty_mean=True)
 
     def _generate(self, points: Any, empty_mean: bool) -> tuple[tensorview.Tensor, ...]:
+        import numpy as np  # The layers work without it.
+
         array = points.numpy_view() if hasattr(points, "numpy_view") else points
         # Torch cannot share a read-only or reversed array.
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
