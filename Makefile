@@ -1,14 +1,16 @@
 # make demo [SCAN=FILE] [ARGS="--plot scan.png"]    run models on every backend here
 # make test [ARGS="-e cpu"]                         run the checks in tox.ini
 # make gpu, make npu [PYTHON=python]                test and time the accelerator, into reports/
+#     [STEPS="verify bench test"] [WORKLOADS="gpu.boxes gpu.points"] [MATCH=REGEX] [JOBS=N]
 
 PYTHON ?= python3
 PIP := .venv/bin/python -m pip install --quiet
 BUILD_INPUTS := Makefile setup.py setup.cfg pyproject.toml $(shell find csrc)
 
-# The path reaches the shell in the environment, so any character may be in it.
+# These reach the shell in the environment, so any character may be in them.
 override SCAN := $(value SCAN)
-export SCAN
+override MATCH := $(value MATCH)
+export SCAN MATCH
 
 .PHONY: demo test gpu npu
 
@@ -20,20 +22,35 @@ test: .venv/tox.stamp
 	rm -rf build
 	.venv/bin/tox run-parallel --parallel auto --parallel-no-spinner $(ARGS)
 
-# These install nothing: PYTHON must have pytest, hypothesis and a torch that fits the hardware.
-# Every step runs, so that one failure costs no figures.
+# These install nothing: PYTHON must have pytest, and a torch that fits the hardware.
+# `verify` goes first, since it compiles the kernels of the self-checks that the others run.
+STEPS := verify bench test
+JOBS = $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)), 16))')
+# spconv-triton tunes for many minutes. `WITHOUT=` brings it in.
+WITHOUT := spconv_triton
+XDIST = $(shell $(PYTHON) -c 'import xdist' 2> /dev/null && echo --numprocesses $(JOBS) --dist worksteal)
 gpu: WORKLOADS := gpu
 gpu: DEVICE := cuda
-gpu: TESTS := tests/triton_backend --ignore tests/triton_backend/test_compile.py
+gpu: TESTS := tests/triton_backend tests/accelerator --ignore tests/triton_backend/test_compile.py
 npu: WORKLOADS := vendor
 npu: DEVICE := npu
+npu: TESTS := tests/accelerator/test_models.py
+npu: JOBS = 1
+
+verify.command = $(PYTHON) -m compat verify --jobs $(JOBS) --json > reports/$@-verify.json
+bench.command = $(PYTHON) -m compat bench $(WORKLOADS) --jobs $(JOBS) --match="$$MATCH" \
+	$(WITHOUT:%=--without %) $${SCAN:+--scan="$$SCAN"} --output reports/$@-bench.json $(ARGS)
+test.command = $(PYTHON) -m pytest -q $(XDIST) --junitxml reports/$@-tests.xml $(TESTS)
+command_of = $(or $($(1).command),$(error STEPS takes verify, bench and test, not $(1)))
+
+# Every step runs, so that one failure costs no figures.
 gpu npu:
-	$(PYTHON) -c 'import compat, sys; sys.exit(None if compat.device().type == "$(DEVICE)" else "There is no $(DEVICE) device.")'
-	mkdir -p reports
-	status=0; \
-	$(PYTHON) -m compat bench $(WORKLOADS) --json > reports/$@-bench.json || status=1; \
-	$(PYTHON) -m compat verify --json > reports/$@-verify.json || status=1; \
-	$(PYTHON) -m pytest -q tests/accelerator/test_models.py $(TESTS) || status=1; \
+	@$(PYTHON) -c 'import compat, sys; sys.exit(None if compat.device().type == "$(DEVICE)" else "There is no $(DEVICE) device.")'
+	@mkdir -p reports
+	@status=0; \
+	$(foreach step,$(STEPS),start=$$(date +%s); result=passed; \
+		$(call command_of,$(step)) || { status=1; result=FAILED; }; \
+		echo "$(step): $$result in $$(($$(date +%s) - start)) s";) \
 	exit $$status
 
 .venv/bin/pip:

@@ -4,21 +4,23 @@ from importlib.util import find_spec
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 import compat
 from compat.backends import Backend
 from compat.dispatch import backends
 from compat.dispatch._op import _find_candidates
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):  # `make gpu` runs without it.
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,5 @@
 import os
+import re
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
@@ -49,7 +50,7 @@ def parser() -> ArgumentParser:
         nargs="*",
         type=_workload,
         metavar="WORKLOAD",
-        help=f"any of {', '.join(_workloads.names())} (default: all)",
+        help=f"any of {', '.join(_workloads_and_parts())} (default: all)",
     )
     bench.add_argument("--scan", type=_path, metavar="FILE", help=_SCAN)
     bench.add_argument(
@@ -72,6 +73,31 @@ def parser() -> ArgumentParser:
         metavar="N",
         help="timed runs of each contestant (default: %(default)s)",
     )
+    bench.add_argument(
+        "--match",
+        type=_pattern,
+        default="",
+        metavar="REGEX",
+        help="only the contests in whose titles this is found, in either case",
+    )
+    bench.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="leave out this peer, or this forced backend; may be repeated",
+    )
+    bench.add_argument(
+        "--output", type=_path, metavar="FILE", help="write the JSON here after every result"
+    )
+    for compiler, job in ((verify, "share the ops"), (bench, "compile kernels beforehand")):
+        compiler.add_argument(
+            "--jobs",
+            type=_count(1, 256),
+            default=1,
+            metavar="N",
+            help=f"processes that {job} (default: none but this one)",
+        )
 
     scan = command("scan", "List what in a codebase blocks a move to Ascend, by file and line.")
     scan.add_argument("--check", action="store_true", help="exit with 1 if there is a blocker")
@@ -151,9 +177,20 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except re.error as error:
+        raise ArgumentTypeError(f"{text!r} is no regular expression: {error}") from error
+
+
+def _workloads_and_parts() -> list[str]:
+    return [each for name in _workloads.names() for each in (name, *_workloads.parts(name))]
+
+
 def _workload(name: str) -> str:
-    if name not in _workloads.names():
-        raise ArgumentTypeError(f"{name!r} is not one of {', '.join(_workloads.names())}")
+    if name not in _workloads_and_parts():
+        raise ArgumentTypeError(f"{name!r} is not one of {', '.join(_workloads_and_parts())}")
     return name
 
 

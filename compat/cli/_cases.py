@@ -29,13 +29,25 @@ class Demonstration:
 
 @dataclass(frozen=True)
 class Contest:
-    """One job, done by compat and by its peers on `compat.device()`."""
+    """One job, done by compat and by its peers on `compat.device()`.
+
+    With `each_backend`, compat also competes with each backend forced that has one of its ops.
+    """
 
     title: str
     compat: Run
     peers: Mapping[str, Run]
     flop: int | None = None
     threads: int | None = None
+    each_backend: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A contest whose inputs are made only if it is chosen, and are freed after it."""
+
+    title: str
+    build: Callable[[], Contest]
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -15,6 +17,10 @@ from compat.backends import cpu
 from compat.backends.cpu._native import native
 from compat.cli import _output
 from compat.cli._cases import Run
+
+_Step = TypeVar("_Step")
+
+_TIMING, _LONG_CALL, _MOST_CALLS = 0.005, 0.02, 200
 
 
 @contextmanager
@@ -36,15 +42,43 @@ def seconds(run: Run, device: torch.device) -> float:
     return time.perf_counter() - start
 
 
+def calls_per_timing(run: Run, device: torch.device) -> int:
+    """How many calls in a row hide the cost of one wait for an accelerator."""
+    once = seconds(run, device)
+    if once > _LONG_CALL:
+        return 1
+    once = min(once, seconds(run, device))
+    return min(max(math.ceil(_TIMING / once), 2), _MOST_CALLS)
+
+
+def with_old_objects_frozen(steps: Iterable[_Step]) -> Iterator[_Step]:
+    """Before each step, hide all that lives from the collector, whose full pass takes 0.1 s."""
+    try:
+        for step in steps:
+            gc.collect()
+            gc.freeze()
+            yield step
+    finally:
+        gc.unfreeze()
+
+
 def interleaved_seconds(
-    title: str, runs: Mapping[str, Run], repeats: int, device: torch.device
+    title: str,
+    runs: Mapping[str, Run],
+    repeats: int,
+    device: torch.device,
+    allowance: float = math.inf,
 ) -> dict[str, list[float]]:
-    """Take turns, so that a busy spell slows all alike. Each round starts one place later."""
+    """Take turns, so that a busy spell slows all alike. Each round starts one place later.
+
+    A run gets no more turns once as many seconds as `allowance` would go by at its best time.
+    """
     names = list(runs)
     turns = [names[(lap + i) % len(names)] for lap in range(repeats) for i in range(len(names))]
     times: dict[str, list[float]] = {name: [] for name in names}
     for name in _output.progress(turns, title):
-        times[name].append(seconds(runs[name], device))
+        if len(times[name]) * min(times[name], default=0) < allowance:
+            times[name].append(seconds(runs[name], device))
     return times
 
 

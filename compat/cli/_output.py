@@ -1,30 +1,42 @@
-"""Results go to stdout and progress to stderr. Nothing printed is read as markup."""
+"""Results go to stdout and progress to stderr. Nothing printed is read as markup.
+
+`make gpu` installs nothing, so without rich the tables are plain and no progress is shown.
+"""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from rich import box
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import track
-from rich.table import Column, Table
+if (_HAS_RICH := find_spec("rich") is not None) or TYPE_CHECKING:
+    from rich import box
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+    from rich.table import Column, Table
 
 _Step = TypeVar("_Step")
 
 FORMAT_VERSION = 1
 
 
-def _console(stderr: bool = False) -> Console:
+def _console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def say(line: str) -> None:
-    _console().print(line, soft_wrap=True)
+    if _HAS_RICH:
+        _console().print(line, soft_wrap=True)
+    else:
+        print(line, flush=True)
 
 
 def table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print rows under left-aligned `labels` and then right-aligned `figures`."""
+    if not _HAS_RICH:
+        say(_plain_table([[*labels, *figures], *rows], len(labels)))
+        return
     grid = Table(
         *[Column(heading, overflow="fold") for heading in labels],
         *[Column(heading, overflow="fold", justify="right") for heading in figures],
@@ -35,20 +47,26 @@ def table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence
     _console().print(grid)
 
 
+def _plain_table(rows: Sequence[Sequence[str]], labels: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    line = "".join(f"  {{:{'<' if i < labels else '>'}{width}}}" for i, width in enumerate(widths))
+    return "".join(line.format(*row).rstrip() + "\n" for row in rows)
+
+
+def as_json(report: Mapping[str, Any]) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **report}, indent=2)
+
+
 def print_json(report: Mapping[str, Any]) -> None:
-    print(json.dumps({"format_version": FORMAT_VERSION, **report}, indent=2))
+    print(as_json(report))
 
 
 def progress(steps: Sequence[_Step], title: str) -> Iterable[_Step]:
-    console = _console(stderr=True)
+    if not (_HAS_RICH and sys.stderr.isatty()):
+        return steps
     # A thread that redraws the bar would take time from the runs.
     return track(
-        steps,
-        escape(title),
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
+        steps, escape(title), console=_console(stderr=True), auto_refresh=False, transient=True
     )
 
 

@@ -6,13 +6,15 @@ from argparse import Namespace
 from collections import Counter
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import chain
 
 import torch
 
 import compat
 from compat._ops import all_ops
 from compat._parity import Case, all_cases, mismatches
-from compat.cli import _machine, _output
+from compat.cli import _machine, _output, _processes
 from compat.cli._errors import CommandError, summarise
 from compat.dispatch import backends
 from compat.dispatch._policy import self_checking
@@ -33,14 +35,10 @@ class _Result:
 
 
 def run(arguments: Namespace) -> int:
-    with (
-        redirect_stdout(sys.stderr),  # Whatever a vendor prints must stay out of the JSON.
-        warnings.catch_warnings(),
-        compat.strict(False),
-        self_checking.override(False),  # It would hide the faults that are sought here.
-    ):
-        warnings.simplefilter("ignore", compat.FallbackWarning)
-        results = [_try(case) for case in _output.progress(_cases(arguments), "Verifying")]
+    with redirect_stdout(sys.stderr):  # Whatever a vendor prints must stay out of the JSON.
+        shares = list(dict.fromkeys(map(_share_of, _cases(arguments))))
+        verify = partial(_verify_share, arguments)
+        results = [*chain(*_processes.map_over(verify, shares, arguments.jobs, "Verifying"))]
         machine, libraries = _machine.machine(), _machine.libraries()
     faults = [result for result in results if result.status in ("mismatch", "error")]
     if arguments.json:
@@ -79,6 +77,18 @@ def _cases(arguments: Namespace) -> list[Case]:
     if not cases:
         raise CommandError("no such kernel can run here; `compat info` says why")
     return cases
+
+
+def _share_of(case: Case) -> tuple[str, str, torch.dtype]:
+    """Cases that have kernels in common go to one process, which compiles those once."""
+    return case.op.name, case.backend, case.dtype
+
+
+def _verify_share(arguments: Namespace, share: tuple[str, str, torch.dtype]) -> list[_Result]:
+    # The self-check would hide the faults that are sought here.
+    with warnings.catch_warnings(), compat.strict(False), self_checking.override(False):
+        warnings.simplefilter("ignore", compat.FallbackWarning)
+        return [_try(case) for case in _cases(arguments) if _share_of(case) == share]
 
 
 def _try(case: Case) -> _Result:

@@ -26,7 +26,7 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture(scope="session")
 def street():
-    return simulate_street()
+    return simulate_street().numpy()
 
 
 @pytest.fixture

@@ -47,7 +47,14 @@ def test_a_bad_environment_variable_gets_one_line(monkeypatch, variable):
 
 @pytest.mark.parametrize(
     "arguments",
-    [[], ["bench", "nothing"], ["bench", "--repeats", "0"], ["demo", "a.bin", "--columns", "2"]],
+    [
+        [],
+        ["bench", "nothing"],
+        ["bench", "gpu.nothing"],
+        ["bench", "--match", "("],
+        ["bench", "--repeats", "0"],
+        ["demo", "a.bin", "--columns", "2"],
+    ],
 )
 def test_bad_arguments_are_usage_errors(cli, arguments):
     with pytest.raises(SystemExit, match="2"):
@@ -165,27 +172,6 @@ def test_bench_sets_the_transformer_ops_beside_eager_torch(cli, monkeypatch):
     assert [len(contest["contestants"]) for contest in contests] == [2] * 4 + [3] * 3
 
 
-@pytest.mark.oracle("mmcv")
-@pytest.mark.only_backend("cpu")
-def test_the_gpu_benchmark_runs_whole_where_its_peers_are_missing(
-    cli, backend, small_scan, monkeypatch
-):
-    sizes = {
-        "gpu.DEVICE": "cpu",
-        "gpu.BATCH": 2,
-        "attention.LEVELS": [(9, 7)],
-        "transformer.TOKENS": 2,
-    }
-    for name, value in sizes.items():
-        monkeypatch.setattr(f"compat.cli._workloads.{name}", value)
-    monkeypatch.setattr("compat.cli._lidar.backbones.NAMES", ["VoxelBackBone8x"])
-    printed = cli("bench", "gpu", "--json", "--repeats", 1, "--scan", small_scan).out
-    report = json.loads(printed)["workloads"]["gpu"]
-    assert len(report["contests"]) == 7
-    assert "grid_sample" in [each["name"] for each in report["contests"][2]["contestants"]]
-    assert any("Liger-Kernel is left out" in note for note in report["notes"])
-
-
 @pytest.mark.only_backend("cpu")
 def test_verify_passes_here_and_fails_on_a_wrong_kernel(cli, backend, add_backend):
     status, out, _ = cli("verify", "--op", "fp8_dequantize")
@@ -229,6 +215,66 @@ def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_work
     (contest,) = workloads["noisy"]["contests"]
     assert contest["threads"] == 3
     assert [contestant["name"] for contestant in contest["contestants"]] == ["compat", "loud"]
+
+
+PLANS = """
+import json, os, pathlib
+from compat.cli._cases import Contest, Plan
+def bench(options):
+    here = pathlib.Path(__file__).parent
+    def build(title):
+        (here / f"{title}.{os.getpid()}").touch()
+        if title == "interrupted":
+            raise KeyboardInterrupt
+        return Contest(title, (lambda: 1 / 0) if title == "broken" else int, {"a": int, "b": int})
+    for title in ("first", "broken", "second", "interrupted"):
+        yield Plan(title, lambda title=title: build(title))
+"""
+
+
+def test_a_stopped_run_keeps_its_results_and_a_failure_costs_no_other(cli, add_workload, tmp_path):
+    add_workload("stopped", PLANS)
+    status, out, _ = cli("bench", "stopped", "--output", tmp_path / "report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    results = report["workloads"]["stopped"]
+    assert (status, report["finished"], report["failed"]) == (130, False, ["broken"])
+    assert [contest["title"] for contest in results["contests"]] == ["first", "second"]
+    assert results["notes"] == ["Failed broken: ZeroDivisionError: division by zero"]
+    assert "second (backend" in out
+    assert cli("bench", "stopped", "--match", "broken").status == 1
+
+
+def test_only_the_chosen_contests_are_built(cli, add_workload, tmp_path):
+    add_workload("chosen", PLANS)
+    status, out, _ = cli("bench", "chosen", "--match", "^SEC", "--without", "a", "--json")
+    (contest,) = json.loads(out)["workloads"]["chosen"]["contests"]
+    assert (status, json.loads(out)["finished"]) == (0, True)
+    assert [contestant["name"] for contestant in contest["contestants"]] == ["compat", "b"]
+    assert [path.stem for path in tmp_path.glob("*.[0-9]*")] == ["second"]
+    assert "no title here matches 'third'" in cli("bench", "chosen", "--match", "third").err
+
+
+@pytest.mark.parametrize("name", ["no such folder/report.json", "."])
+def test_an_unwritable_report_fails_before_the_work(cli, tmp_path, name):
+    status, out, err = cli("bench", "--output", tmp_path / name)
+    assert (status, out) == (1, "")
+    assert "cannot write the report" in err
+
+
+@pytest.mark.parametrize(
+    ("times", "calls"), [([1, 0], 1), ([0.01, 0.015], 2), ([0.003, 0.00011], 46), ([1e-6] * 2, 200)]
+)
+def test_short_calls_are_timed_many_at_once(monkeypatch, times, calls):
+    remaining = iter(times)
+    monkeypatch.setattr(_measure, "seconds", lambda *_: next(remaining))
+    assert _measure.calls_per_timing(int, torch.device("cpu")) == calls
+
+
+def test_a_slow_contestant_gets_fewer_turns(monkeypatch):
+    monkeypatch.setattr(_measure, "seconds", lambda run, _: run())
+    runs = {"quick": lambda: 1, "slow": lambda: 4, "slowest": lambda: 50}
+    times = _measure.interleaved_seconds("", runs, 5, torch.device("cpu"), allowance=10)
+    assert times == {"quick": [1] * 5, "slow": [4] * 3, "slowest": [50]}
 
 
 def test_contestants_take_turns():

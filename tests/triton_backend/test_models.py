@@ -7,7 +7,6 @@ from torch.func import functional_call
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat.mmcv.ops import MultiScaleDeformableAttention
-from compat.scheduler import FlowMatchSDEDiscreteScheduler
 from compat.transformer_engine.pytorch.attention.rope import apply_rotary_pos_emb
 
 pytestmark = pytest.mark.only_backend("triton")
@@ -78,7 +77,10 @@ def test_a_norm_rotary_swiglu_block(agrees):
     assert agrees(*with_parameters(Block(), x, angles)) == {"rms_norm", "rotary", "activation"}
 
 
+@pytest.mark.oracle("diffusers")
 def test_a_scheduler_step(agrees):
+    from compat.scheduler import FlowMatchSDEDiscreteScheduler
+
     def step(velocity, latents):
         scheduler = FlowMatchSDEDiscreteScheduler()
         scheduler.set_timesteps(4, device=latents.device)

@@ -73,7 +73,7 @@ def calibrated(name: str, scan: Scan) -> nn.Module:
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        network = build(name, ours).eval()
+        network = build(name, ours).to(scan.features.device).eval()
     norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d)]
     _run_with_hook(network, scan, norms, fit)
     return network

@@ -1,10 +1,11 @@
 """A simulated street, as the front view of a 64-beam LiDAR on a car's roof sees it."""
 
 from collections.abc import Iterator
+from random import Random
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
 _GROUND = -1.73
 _REACH = 75.0
@@ -17,37 +18,35 @@ class _Box(NamedTuple):
     roughness: float = 0.01
 
 
-def simulate_street() -> NDArray[np.float32]:
+def simulate_street() -> Tensor:
     """The same points on every call: x (ahead), y (left), z and reflectance."""
-    random = np.random.default_rng(0)
     rays = _rays()
-    distance = np.where(rays[:, 2] < 0, _GROUND / rays[:, 2], np.inf)
-    reflectance, roughness = np.full(len(rays), 0.25), np.full(len(rays), 0.02)
-    for box in _street(random):
-        faces = np.stack([box.low, np.add(box.low, box.size)])[:, None] / rays
-        enters, leaves = faces.min(0).max(1), faces.max(0).min(1)
+    distance = torch.where(rays[:, 2] < 0, _GROUND / rays[:, 2], torch.inf)
+    reflectance, roughness = torch.full_like(distance, 0.25), torch.full_like(distance, 0.02)
+    for box in _street(Random(0)):
+        low = rays.new_tensor(box.low)
+        near, far = low / rays, (low + rays.new_tensor(box.size)) / rays
+        enters, leaves = near.minimum(far).amax(1), near.maximum(far).amin(1)
         hit = (enters > 0) & (enters < leaves) & (enters < distance)
-        distance[hit], reflectance[hit], roughness[hit] = (
-            enters[hit],
-            box.reflectance,
-            box.roughness,
-        )
-    distance += random.normal(0, roughness)
-    reflectance = (reflectance + random.normal(0, 0.04, len(rays))).clip(0, 1)
-    points = np.column_stack([rays * distance[:, None], reflectance])
-    return points[distance < _REACH].astype(np.float32)
+        distance[hit] = enters[hit]
+        reflectance[hit], roughness[hit] = box.reflectance, box.roughness
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.randn(2, len(rays), generator=generator, dtype=rays.dtype)
+    distance += roughness * noise[0]
+    reflectance = (reflectance + 0.04 * noise[1]).clamp(0, 1)
+    points = torch.column_stack([rays * distance[:, None], reflectance])
+    return points[distance < _REACH].float()
 
 
-def _rays() -> NDArray[np.float64]:
+def _rays() -> Tensor:
     # The lower beams meet the road too near for the front camera, to whose view KITTI is cropped.
-    up, left = np.meshgrid(
-        np.radians(np.linspace(2, -14.5, 44)), np.radians(np.linspace(-40, 40, 400)), indexing="ij"
-    )
-    directions = np.cos(up) * np.cos(left), np.cos(up) * np.sin(left), np.sin(up)
-    return np.stack(directions, -1).reshape(-1, 3)
+    beams = torch.linspace(2, -14.5, 44, dtype=torch.float64)
+    sweep = torch.linspace(-40, 40, 400, dtype=torch.float64)
+    up, left = torch.cartesian_prod(beams, sweep).deg2rad().unbind(1)
+    return torch.stack([up.cos() * left.cos(), up.cos() * left.sin(), up.sin()], 1)
 
 
-def _street(random: np.random.Generator) -> Iterator[_Box]:
+def _street(random: Random) -> Iterator[_Box]:
     for side in (-1, 1):
         yield _Box((0, side * 9 - 2, _GROUND), (_REACH, 4, 0.15), 0.35)  # The pavement.
         for x in range(4, 70, 14):

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from compat._ops.voxelize import VoxelGrid, make_voxel_grid, voxelize
 from compat.cli._errors import CommandError, FileError, printable
-from compat.cli._lidar.files import is_nuscenes, read_points
 from compat.cli._lidar.street import simulate_street
 
 FEATURES = 4
@@ -54,10 +53,18 @@ class Scan:
         features, indices = self.features.to(device, dtype), self.indices.to(device)
         return replace(self, features=features, indices=indices)
 
-    def sparse_tensor(self, library: ModuleType) -> Any:
+    def repeated(self, samples: int) -> "Scan":
+        """A batch of so many copies of the scan's voxels."""
+        indices = self.indices.repeat(samples, 1)
+        indices[:, 0] = torch.arange(samples).repeat_interleave(len(self.indices))
+        features = self.features.repeat(samples, 1)
+        return replace(self, features=features, indices=indices, samples=samples)
+
+    def sparse_tensor(self, library: ModuleType, features: Tensor | None = None) -> Any:
+        features = self.features if features is None else features
         x, y, z = self.settings.grid.cells
         # The backbones' strides are made for one more layer of z than the grid has.
-        return library.SparseConvTensor(self.features, self.indices, [z + 1, y, x], self.samples)
+        return library.SparseConvTensor(features, self.indices, [z + 1, y, x], self.samples)
 
 
 def load_scan(path: Path | None, columns: int | None) -> Scan | None:
@@ -65,6 +72,8 @@ def load_scan(path: Path | None, columns: int | None) -> Scan | None:
         if columns is not None:
             raise CommandError("--columns describes a scan file, and none was given")
         return None
+    from compat.cli._lidar.files import is_nuscenes, read_points  # Only a file needs numpy.
+
     points = torch.from_numpy(read_points(path, columns))
     settings = NUSCENES if is_nuscenes(path) or points.shape[1] == 5 else KITTI
     scan = _described(f"Scan {printable(path)}", points, settings)
@@ -80,7 +89,7 @@ def load_scan(path: Path | None, columns: int | None) -> Scan | None:
 
 
 def simulated_scan() -> Scan:
-    points = torch.from_numpy(simulate_street())
+    points = simulate_street()
     return _described("No file given, so this is a simulated street scan", points, KITTI)
 
 

@@ -3,12 +3,13 @@
 A module has `demo(options)`, `bench(options)` or both. Each yields the cases of
 `compat.cli._cases`, and a string for each line that the user should read. It imports an optional
 package with `optional`: at its top if it cannot work without, or under `except Unavailable` for a
-peer.
+peer. The modules of a workload that is a package are its parts, such as `gpu.boxes`.
 """
 
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
@@ -30,8 +31,17 @@ def optional(module: str) -> ModuleType:
 
 
 def names() -> list[str]:
-    found = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
-    return sorted(found, key=lambda name: name != "sparse")  # It is about the user's own scan.
+    # The one that is about the user's own scan goes first.
+    return sorted(_public_modules(__path__), key=lambda name: name != "sparse")
+
+
+def parts(name: str) -> list[str]:
+    folders = [str(Path(folder, name)) for folder in __path__]
+    return [f"{name}.{part}" for part in _public_modules(folders)]
+
+
+def _public_modules(folders: Iterable[str]) -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(folders) if module.name[0] != "_"]
 
 
 def items(name: str, command: Literal["demo", "bench"], options: object) -> Iterator[Any]:

@@ -51,7 +51,7 @@ def bench(options: Options) -> Iterator[Contest]:
     yield _contest(
         f"Rotary embedding, {HEADS} heads of {depth}",
         partial(rotary, **tables, interleaved=False),
-        partial(_eager_rotary, **tables),
+        partial(eager_rotary, **tables),
         x.view(1, TOKENS, HEADS, depth),
     )
     settings: dict[str, Any] = {"eps": EPS, "zero_centred": False}
@@ -60,7 +60,7 @@ def bench(options: Options) -> Iterator[Contest]:
     yield _contest(f"LayerNorm of {HIDDEN}", ours, _eager_layer_norm, x, gamma, normal(HIDDEN))
     ours = partial(activation, function="silu", gated=True)
     yield _contest(
-        f"SwiGLU to {FEED_FORWARD}", ours, _eager_swiglu, normal(TOKENS, 2 * FEED_FORWARD)
+        f"SwiGLU to {FEED_FORWARD}", ours, eager_swiglu, normal(TOKENS, 2 * FEED_FORWARD)
     )
     yield from _fp8_contests(x[:, : HIDDEN // 4].contiguous())
 
@@ -105,7 +105,7 @@ def make_step(
     return step
 
 
-def _eager_rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def eager_rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     a, b = x.chunk(2, -1)
     return x * cos + torch.cat([-b, a], -1) * sin
 
@@ -118,6 +118,6 @@ def _eager_layer_norm(x: Tensor, gamma: Tensor, bias: Tensor) -> Tensor:
     return functional.layer_norm(x, gamma.shape, gamma, bias, EPS)
 
 
-def _eager_swiglu(x: Tensor) -> Tensor:
+def eager_swiglu(x: Tensor) -> Tensor:
     a, b = x.chunk(2, -1)
     return functional.silu(a) * b

@@ -1,0 +1,119 @@
+"""The results of `compat bench`, as JSON and as tables."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from compat.cli import _output
+from compat.cli._errors import FileError
+
+# Timings of the same work differ by about this much.
+_NOISE = 0.05
+
+
+# The fields of these classes are the JSON format.
+@dataclass
+class Contestant:
+    name: str
+    seconds: float
+    all_seconds: list[float]
+    calls_per_timing: int
+    time_over_compat: float
+    gflop_per_second: float | None
+    peak_extra_bytes: int | None
+
+
+@dataclass
+class ContestResult:
+    title: str
+    ops: list[str]
+    backends: list[str]
+    threads: int
+    flop: int | None
+    peak_gflop_per_second: float | None
+    contestants: list[Contestant]
+
+
+@dataclass
+class OverheadResult:
+    title: str
+    microseconds_per_call: float
+
+
+Result = str | OverheadResult | ContestResult
+
+
+@dataclass
+class WorkloadResults:
+    notes: list[str] = field(default_factory=list)
+    contests: list[ContestResult] = field(default_factory=list)
+    overheads: list[OverheadResult] = field(default_factory=list)
+
+    def add(self, result: Result) -> None:
+        if isinstance(result, str):
+            self.notes.append(result)
+        elif isinstance(result, OverheadResult):
+            self.overheads.append(result)
+        else:
+            self.contests.append(result)
+
+
+@dataclass
+class Report:
+    machine: dict[str, str]
+    workloads: dict[str, WorkloadResults] = field(default_factory=dict)
+    failed: list[str] = field(default_factory=list)
+    finished: bool = False
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def save(self, path: Path) -> None:
+        """Replace the file in one step, so that a run that is killed leaves whole JSON."""
+        if path.exists() and not path.is_file():
+            raise FileError(path, "cannot write the report: it is not a regular file")
+        target = path.resolve()
+        draft = target.with_name(f"{target.name}.partial")
+        try:
+            draft.write_text(_output.as_json(self.as_dict()) + "\n")
+            draft.replace(target)
+        except OSError as error:
+            raise FileError(path, f"cannot write the report: {error.strerror}") from error
+
+
+def show(result: Result) -> None:
+    if isinstance(result, str):
+        _output.say(result)
+    elif isinstance(result, OverheadResult):
+        _output.say(f"{result.title}: {result.microseconds_per_call:.2f} us a call")
+    else:
+        where = " and ".join(result.backends)
+        _output.say(f"{result.title} (backend {where}, threads {result.threads})")
+        figures = ["time", "time / compat's", "GFLOP/s", "peak extra memory"]
+        _output.table([""], figures, map(_row, result.contestants))
+        rate, peak = result.contestants[0].gflop_per_second, result.peak_gflop_per_second
+        if rate and peak:
+            _output.say(f"  compat reaches {rate / peak:.0%} of this CPU's {peak:.0f} GFLOP/s.\n")
+
+
+def show_losses(contests: Iterable[ContestResult]) -> None:
+    rows = [
+        (contest.title, rival.name, f"{rival.time_over_compat:.2f}")
+        for contest in contests
+        for rival in contest.contestants
+        if rival.time_over_compat < 1 - _NOISE
+    ]
+    if rows:
+        _output.table(["where compat is slower", "than"], ["time / compat's"], rows)
+
+
+def _row(contestant: Contestant) -> tuple[str, ...]:
+    rate, memory = contestant.gflop_per_second, contestant.peak_extra_bytes
+    return (
+        contestant.name,
+        _output.duration(contestant.seconds),
+        f"{contestant.time_over_compat:.2f}",
+        "-" if rate is None else f"{rate:.1f}",
+        "-" if memory is None else f"{memory / 2**20:,.1f} MiB",
+    )
