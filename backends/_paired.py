@@ -11,22 +11,30 @@ from compat.backends._layout import guarded
 
 
 def differentiable(
-    forward: Callable[..., Tensor], backward: Callable[..., Sequence[Tensor]], *inputs: Tensor
+    forward: Callable[..., Tensor],
+    backward: Callable[..., Sequence[Tensor | None]],
+    *inputs: Tensor,
+    keeps_inputs: bool = True,
 ) -> Tensor:
-    """`forward(*inputs)`, whose gradients are `backward(grad, *inputs)`. All are contiguous."""
-    tensors = map(Tensor.contiguous, inputs)
-    return guarded(_Pair.apply(forward, backward, *tensors))  # type: ignore[no-untyped-call]
+    """`forward(*inputs)`, whose gradients are `backward(grad, *inputs)`. All are contiguous.
+
+    Without `keeps_inputs` they are `backward(grad)`, and the inputs' memory is not held for it.
+    """
+    tensors = [tensor.contiguous() for tensor in inputs]
+    result: Tensor = _Pair.apply(forward, backward, keeps_inputs, *tensors)  # type: ignore[no-untyped-call]
+    return guarded(result)
 
 
 class _Pair(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, forward: Any, backward: Any, *inputs: Tensor) -> Any:
+    def forward(ctx: Any, forward: Any, backward: Any, keeps_inputs: bool, *inputs: Tensor) -> Any:
         ctx.gradients = backward
-        ctx.save_for_backward(*inputs)
+        if keeps_inputs:
+            ctx.save_for_backward(*inputs)
         return forward(*inputs)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         with torch.autocast(grad.device.type, enabled=False):
-            return None, None, *ctx.gradients(grad.contiguous(), *ctx.saved_tensors)
+            return None, None, None, *ctx.gradients(grad.contiguous(), *ctx.saved_tensors)

@@ -5,12 +5,13 @@ from torch.nn.functional import pad
 
 # They take the logarithms of sigmoid(x) and 1 - sigmoid(x), which lose their digits beyond these.
 LOWEST_LOGIT, HIGHEST_LOGIT = -80, 12
+INEXACT = f"the kernel is inexact for logits outside [{LOWEST_LOGIT}, {HIGHEST_LOGIT}]"
 
 
 def unfit_logits(x: Tensor) -> Iterator[str]:
     """This waits for the device, as the check of the targets has."""
     if not ((x >= LOWEST_LOGIT) & (x <= HIGHEST_LOGIT)).all():
-        yield f"the kernel is inexact for logits outside [{LOWEST_LOGIT}, {HIGHEST_LOGIT}]"
+        yield INEXACT
 
 
 def weighted_and_reduced(

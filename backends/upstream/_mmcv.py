@@ -12,13 +12,10 @@ from torch import Tensor
 from compat.backends._library import outside_the_graph
 from compat.backends._paired import differentiable
 from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 UP_TO_FLOAT32 = (torch.float16, torch.bfloat16, torch.float32)
 LIMITS = "no empty tensor; under 2^31 values in a tensor"
-
-
-def extension() -> Any:
-    return mmcv["_ext"]
 
 
 def unfit(
@@ -33,7 +30,7 @@ def unfit(
     `on_npu` names the function that an NPU build must hold: the later one of a pair.
     """
     given = [tensor for tensor in tensors if tensor is not None]
-    yield from unfit_device(given[0].device, on_cpu, on_npu)
+    yield from _unfit_device(given[0], on_cpu, on_npu)
     sizes = [tensor.numel() for tensor in given]
     if min(sizes) == 0:
         yield "a tensor is empty"
@@ -43,9 +40,10 @@ def unfit(
         yield "mmcv does part of this in float32"
 
 
-def unfit_device(device: torch.device, on_cpu: bool, on_npu: str) -> Iterator[str]:
-    if device.type == "cuda":
-        if extension().get_compiling_cuda_version() == "not available":
+def _unfit_device(tensor: Tensor, on_cpu: bool, on_npu: str) -> Iterator[str]:
+    device = tensor.device
+    if on_a_gpu(tensor):
+        if mmcv["_ext"].get_compiling_cuda_version() == "not available":
             yield "this mmcv was built without CUDA"
     elif device.type == "npu" and on_npu:
         if not built_with(on_npu):
@@ -59,7 +57,7 @@ def unfit_device(device: torch.device, on_cpu: bool, on_npu: str) -> Iterator[st
 @outside_the_graph
 def built_with(function: str) -> bool:
     """mmcv cannot be asked which kernels it has, and its version does not tell: the binary does."""
-    return function.encode() in _npu_functions(extension().__file__)
+    return function.encode() in _npu_functions(mmcv["_ext"].__file__)
 
 
 @cache
@@ -68,6 +66,12 @@ def _npu_functions(binary: str) -> frozenset[bytes]:
     return frozenset(
         re.findall(rb"_Z\d+([a-z_]+_npu)", contents) + re.findall(rb"aclnn\w+", contents)
     )
+
+
+def lacking(function: str) -> Iterator[str]:
+    """For the functions that came with mmcv 2.0."""
+    if not hasattr(mmcv["_ext"], function):
+        yield f"this mmcv is too old to have {function}"
 
 
 def unfit_atomic_sums() -> Iterator[str]:
@@ -85,18 +89,36 @@ def packed(tensor: Tensor) -> Tensor:
     return tensor.float().contiguous()
 
 
+def unwritten(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """Room for a result of which the CUDA kernel writes every value."""
+    return like.new_empty(shape) if on_a_gpu(like) else like.new_zeros(shape)
+
+
+def largest_magnitude(tensor: Tensor) -> float:
+    """Waits for the device. A NaN among the values gives NaN."""
+    return float(torch.linalg.vector_norm(tensor.detach(), torch.inf))
+
+
 def linear(
-    name: str, x: Tensor, tables: Sequence[Tensor], shape: Sequence[int], **options: Any
+    name: str,
+    x: Tensor,
+    tables: Sequence[Tensor],
+    shape: Sequence[int],
+    *,
+    writes_all: bool = True,
+    **options: Any,
 ) -> Tensor:
-    """For `name_forward(x, *tables, output)` and `name_backward(grad, *tables, sum)`."""
+    """Runs `name_forward(x, *tables, output)`, whose gradient `name_backward` adds up likewise."""
 
-    def filled(direction: str, given: Tensor, size: Sequence[int]) -> Tensor:
-        result = given.new_zeros(size)
-        getattr(extension(), f"{name}_{direction}")(given, *tables, result, **options)
-        return result
+    def forward(wide: Tensor) -> Tensor:
+        output = unwritten(wide, shape) if writes_all else wide.new_zeros(shape)
+        getattr(extension, f"{name}_forward")(wide, *tables, output, **options)
+        return output
 
-    return differentiable(
-        lambda wide: filled("forward", wide, shape),
-        lambda grad, wide: [filled("backward", grad, wide.shape)],
-        x.float(),
-    ).to(x.dtype)
+    def backward(grad: Tensor) -> list[Tensor]:
+        total = grad.new_zeros(given_shape)
+        getattr(extension, f"{name}_backward")(grad, *tables, total, **options)
+        return [total]
+
+    given_shape = x.shape
+    return differentiable(forward, backward, x.float(), keeps_inputs=False).to(x.dtype)

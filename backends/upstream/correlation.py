@@ -8,13 +8,8 @@ from torch import Tensor
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    extension,
-    unfit,
-    unfit_launch,
-)
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_launch
+from compat.backends.upstream._mmcv_launch import extension
 
 _Pair = tuple[int, int]
 _REACH = 54  # Backward holds a gradient for each displacement in 48 KB of shared memory.
@@ -58,12 +53,12 @@ def correlation(
 
     def forward(*maps: Tensor) -> Tensor:
         output = maps[0].new_zeros(len(first), *patch, *sides)
-        extension().correlation_forward(*maps, output, *options)
+        extension.correlation_forward(*maps, output, *options)
         return output
 
     def backward(grad: Tensor, *maps: Tensor) -> list[Tensor]:
         grads = [torch.zeros_like(tensor) for tensor in maps]
-        extension().correlation_backward(grad, *maps, *grads, *options)
+        extension.correlation_backward(grad, *maps, *grads, *options)
         return grads
 
     return differentiable(forward, backward, first.float(), second.float()).to(first.dtype)

@@ -10,13 +10,8 @@ from torch import Tensor
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    extension,
-    unfit,
-    unfit_atomic_sums,
-)
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_launch import extension
 
 _FAR = 2.0**30  # Off every map, and still an int32.
 
@@ -52,7 +47,7 @@ def deform_conv(
     def forward(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
         output = x.new_empty(len(x), len(weight), *offset.shape[2:])
         no_bias, ones, columns = (x.new_empty(0) for _ in range(3))
-        extension().modulated_deform_conv_forward(
+        extension.modulated_deform_conv_forward(
             x, weight, no_bias, ones, offset, mask, output, columns, **options
         )
         return output
@@ -61,7 +56,7 @@ def deform_conv(
         grads = [torch.zeros_like(tensor) for tensor in inputs]
         no_bias, ones, columns = (grad.new_empty(0) for _ in range(3))
         given = *inputs[:2], no_bias, ones, *inputs[2:], columns
-        extension().modulated_deform_conv_backward(
+        extension.modulated_deform_conv_backward(
             *given, *grads[:2], no_bias, *grads[2:], grad, **options
         )
         return grads

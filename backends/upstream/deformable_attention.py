@@ -9,13 +9,8 @@ from compat.backends._paired import differentiable
 from compat.backends._precision import widen
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    built_with,
-    extension,
-    unfit,
-    unfit_atomic_sums,
-)
+from compat.backends.upstream._mmcv import LIMITS, built_with, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_launch import extension
 
 # On an NPU: the least and the most heads, channels in a head, and points.
 _HEADS, _DEPTH, _POINTS = (4, 8), (32, 256), (4, 8)
@@ -65,13 +60,11 @@ def _attend(value: Tensor, shapes: Tensor, starts: Tensor, *samples: Tensor) -> 
     tables, step = (shapes.contiguous(), starts.contiguous()), len(value)
 
     def forward(value: Tensor, *samples: Tensor) -> Any:
-        return extension().ms_deform_attn_forward(value, *tables, *samples, im2col_step=step)
+        return extension.ms_deform_attn_forward(value, *tables, *samples, im2col_step=step)
 
     def backward(grad: Tensor, value: Tensor, *samples: Tensor) -> list[Tensor]:
         grads = [torch.zeros_like(tensor) for tensor in (value, *samples)]
-        extension().ms_deform_attn_backward(
-            value, *tables, *samples, grad, *grads, im2col_step=step
-        )
+        extension.ms_deform_attn_backward(value, *tables, *samples, grad, *grads, im2col_step=step)
         if grad.device.type == "npu" and not built_with("aclnnMultiScaleDeformableAttentionGrad"):
             # An older build leaves all the x of a level's points before their y.
             grads[1] = grads[1].view(*grads[1].shape[:4], 2, -1).mT

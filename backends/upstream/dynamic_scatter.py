@@ -7,12 +7,8 @@ from compat.backends._paired import differentiable
 from compat.backends._precision import widen
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    extension,
-    unfit,
-    unfit_atomic_sums,
-)
+from compat.backends.upstream._mmcv import LIMITS, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_launch import extension
 
 
 def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> Iterator[str]:
@@ -33,13 +29,13 @@ def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     wide = widen(feats).contiguous()
-    reduced, cells, voxels, counts = extension().dynamic_point_to_voxel_forward(
+    reduced, cells, voxels, counts = extension.dynamic_point_to_voxel_forward(
         wide.detach(), coors.contiguous(), reduce_type
     )
 
     def backward(grad: Tensor, rows: Tensor) -> list[Tensor]:
         total = torch.zeros_like(rows)
-        extension().dynamic_point_to_voxel_backward(
+        extension.dynamic_point_to_voxel_backward(
             total, grad, rows, reduced, voxels, counts, reduce_type
         )
         return [total]

@@ -12,14 +12,8 @@ from compat.backends._corrections.point_search import nearest_by, within_reach
 from compat.backends._point_results import nearest_both_ways, three_nearest
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    extension,
-    packed,
-    unfit,
-    unfit_launch,
-)
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, packed, unfit, unfit_launch
+from compat.backends.upstream._mmcv_launch import extension
 
 _LIMITS = f"{LIMITS}; 65,535 samples of 2^20 centres"
 _NEIGHBOURS = 100
@@ -40,7 +34,7 @@ def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
 ) -> Tensor:
     indices = xyz.new_zeros(*centres.shape[:2], count, dtype=torch.int32)
-    extension().ball_query_forward(
+    extension.ball_query_forward(
         packed(centres),
         packed(xyz),
         indices,
@@ -76,7 +70,7 @@ def _heap_search(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     squares = centres.new_zeros(*centres.shape[:2], k)
     indices = torch.zeros_like(squares, dtype=torch.int32)
     sizes = {"b": len(xyz), "n": xyz.shape[1], "m": centres.shape[1], "nsample": k}
-    extension().knn_forward(xyz, centres, indices, squares, **sizes)
+    extension.knn_forward(xyz, centres, indices, squares, **sizes)
     return indices
 
 
@@ -93,7 +87,7 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
     filled = [torch.cat([c, c[:, :1].expand(-1, -c.shape[1] % 4, 2)], 1) for c in clouds]
     squares = [cloud.new_zeros(cloud.shape[:2]) for cloud in filled]
     indices = [torch.zeros_like(each, dtype=torch.int32) for each in squares]
-    extension().chamfer_distance_forward(*filled, *squares, *indices)
+    extension.chamfer_distance_forward(*filled, *squares, *indices)
     found = [at[:, : ok.shape[1], None] * ok for at, ok in zip(indices, usable, strict=True)]
     nearest = [at * (at < other.shape[1]) for at, other in zip(found, clouds[::-1], strict=True)]
     return nearest_both_ways(lambda *_: nearest.pop(0), xyz1, xyz2)
@@ -114,7 +108,7 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 def _three_nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     squares = centres.new_empty(centres.shape)
     indices = torch.empty_like(squares, dtype=torch.int32)
-    extension().three_nn_forward(
+    extension.three_nn_forward(
         packed(centres),
         packed(xyz),
         squares,
@@ -151,7 +145,7 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     seats = _seating(xyz)
     xyz = xyz.index_select(1, seats)
     return _furthest(
-        extension().furthest_point_sampling_forward, xyz, xyz.isfinite().all(2), seats, count
+        extension.furthest_point_sampling_forward, xyz, xyz.isfinite().all(2), seats, count
     )
 
 
@@ -167,7 +161,7 @@ def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
     table = table[:, seats[:, None], seats]
     usable = table.diagonal(dim1=1, dim2=2).isfinite()
     return _furthest(
-        extension().furthest_point_sampling_with_dist_forward, table, usable, seats, count
+        extension.furthest_point_sampling_with_dist_forward, table, usable, seats, count
     )
 
 

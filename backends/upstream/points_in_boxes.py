@@ -4,41 +4,43 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from compat.backends._corrections.points_in_boxes import all_boxes, first_box
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    extension,
-    unfit,
-    unfit_launch,
-)
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_launch
+from compat.backends.upstream._mmcv_heights import with_whole_heights
+from compat.backends.upstream._mmcv_launch import extension
 
-_LIMITS = f"{LIMITS}; 65,535 samples of 2^20 points"
+_LIMITS = f"{LIMITS}; 65,535 samples of 2^20 points and boxes"
 
 
-def _declines(points: Tensor, boxes: Tensor) -> Iterator[str]:
-    yield from unfit(points, boxes, made=math.prod(points.shape[:2]) * boxes.shape[1])
-    yield from unfit_launch(*points.shape[:2])
+def _declines(points: Tensor, boxes: Tensor, made: int = 0) -> Iterator[str]:
+    yield from unfit(points, boxes, made=made)
+    yield from unfit_launch(len(points), max(points.shape[1], boxes.shape[1]))
 
 
-def _flags(points: Tensor, boxes: Tensor) -> Tensor:
-    flags = points.new_zeros(*points.shape[:2], boxes.shape[1], dtype=torch.int32)
-    with torch.cuda.device_of(points):
-        extension().points_in_boxes_all_forward(boxes, points, flags)
-    return flags
+def _table_declines(points: Tensor, boxes: Tensor) -> Iterator[str]:
+    return _declines(points, boxes, made=math.prod(points.shape[:2]) * boxes.shape[1])
 
 
 @backend.kernel(
-    "points_in_boxes_all", declines=_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
+    "points_in_boxes_all",
+    declines=_table_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=_LIMITS,
 )
 def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
-    return all_boxes(_flags, points, boxes)
+    flags = points.new_zeros(*points.shape[:2], boxes.shape[1], dtype=torch.int32)
+    points, boxes = with_whole_heights(points, boxes)
+    extension.points_in_boxes_all_forward(boxes, points, flags)
+    return flags
 
 
 @backend.kernel(
     "points_in_boxes_part", declines=_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
 )
 def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
-    return first_box(_flags, points, boxes)
+    first = points.new_full(points.shape[:2], -1, dtype=torch.int32)
+    points, boxes = with_whole_heights(points, boxes)
+    extension.points_in_boxes_part_forward(boxes, points, first)
+    return first

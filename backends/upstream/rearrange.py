@@ -10,13 +10,8 @@ from torch import Tensor
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    extension,
-    linear,
-    unfit,
-)
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, linear, unfit
+from compat.backends.upstream._mmcv_launch import extension
 
 
 def _psa_declines(x: Tensor, *_: Any) -> Iterator[str]:
@@ -30,7 +25,9 @@ def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
     options = {"psa_type": int(distribute), "num_": batch, "h_feature": height, "w_feature": width}
     for axis, side in (("h", rows), ("w", columns)):
         options |= {f"{axis}_mask": side, f"half_{axis}_mask": (side - 1) // 2}
-    return linear("psamask", x, [], (batch, height * width, height, width), **options)
+    return linear(
+        "psamask", x, [], (batch, height * width, height, width), writes_all=False, **options
+    )
 
 
 @backend.kernel("tin_shift", declines=unfit, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS)
@@ -40,7 +37,7 @@ def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
 
     def shifted(frames: Tensor, by: Tensor) -> Tensor:
         output = torch.zeros_like(frames)
-        extension().tin_shift_forward(frames, by, output)
+        extension.tin_shift_forward(frames, by, output)
         return output
 
     return differentiable(

@@ -6,45 +6,43 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends._corrections.rois import unfit_rois, with_images
+from compat.backends._corrections.rois import with_images
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv import (
     LIMITS,
     UP_TO_FLOAT32,
-    extension,
+    lacking,
     linear,
     packed,
     unfit,
-    unfit_atomic_sums,
+    unwritten,
 )
+from compat.backends.upstream._mmcv_launch import extension, is_captured
+from compat.backends.upstream._mmcv_rois import pool_safely, unfit_to_sample
 
-_ROI_LIMITS = f"{LIMITS}; no reversed, huge or non-finite RoI"
+_ROI_LIMITS = f"{LIMITS}; no huge or non-finite RoI, unless on a GPU with a sampling ratio"
+_EVERY_PIXEL = 0  # The sampling ratio of a kernel whose work grows with an RoI's area.
 _Size = tuple[int, int]
 
 
-def _unfit_to_sample(
-    features: Tensor,
-    boxes: Tensor,
-    size: _Size,
-    sides: Tensor,
-    on_cpu: bool = False,
-    on_npu: str = "",
-) -> Iterator[str]:
-    made = len(boxes) * features.shape[1] * math.prod(size)
-    reasons = [
-        *unfit(features, boxes, made=made, on_cpu=on_cpu, on_npu=on_npu),
-        *unfit_atomic_sums(),
-    ]
-    yield from reasons or unfit_rois(features, boxes, sides)
+def _upright_sides(boxes: Tensor) -> Tensor:
+    return boxes[:, 2:] - boxes[:, :2]
 
 
-def _sides(boxes: Tensor, scale: float) -> Tensor:
-    return boxes[:, 2:] * scale - boxes[:, :2] * scale
+def _rotated_sides(boxes: Tensor) -> Tensor:
+    return boxes[:, 2:4]
 
 
-def _pooled(name: str, features: Tensor, rois: Tensor, size: _Size, **options: Any) -> Tensor:
+def _curved_sides(curves: Tensor) -> Tensor:
+    points = torch.unflatten(curves, 1, (8, 2))
+    return points.amax(1) - points.amin(1)
+
+
+def _pooled(
+    name: str, features: Tensor, size: _Size, options: dict[str, Any], rois: Tensor
+) -> Tensor:
     return linear(name, features, [rois], (len(rois), features.shape[1], *size), **options)
 
 
@@ -65,8 +63,16 @@ def _align_declines(
     if largest:
         yield "mmcv's maximum skips NaN, and is -3e38 in a bin without samples"
     else:
-        sides = _sides(boxes, scale)
-        yield from _unfit_to_sample(features, boxes, size, sides, True, "roi_align_backward_npu")
+        yield from unfit_to_sample(
+            features,
+            boxes,
+            size,
+            scale,
+            ratio,
+            _upright_sides,
+            on_cpu=True,
+            on_npu="roi_align_backward_npu",
+        )
 
 
 @backend.kernel(
@@ -86,7 +92,7 @@ def roi_align(
     largest: bool,
     aligned: bool,
 ) -> Tensor:
-    rois, shape, unused = with_images(images, boxes), features.shape, boxes.new_empty(0)
+    shape, unused = features.shape, boxes.new_empty(0)
     options = {
         **_bins(size, scale, "aligned"),
         "sampling_ratio": max(ratio, 0),
@@ -94,17 +100,21 @@ def roi_align(
         "aligned": aligned,
     }
 
-    def forward(maps: Tensor) -> Tensor:
-        output = maps.new_zeros(len(rois), shape[1], *size)
-        extension().roi_align_forward(maps, rois, output, unused, unused, **options)
+    def forward(rois: Tensor, maps: Tensor) -> Tensor:
+        output = unwritten(maps, (len(rois), shape[1], *size))
+        extension.roi_align_forward(maps, rois, output, unused, unused, **options)
         return output
 
-    def backward(grad: Tensor, _: Tensor) -> list[Tensor]:
+    def backward(rois: Tensor, grad: Tensor) -> list[Tensor]:
         total = grad.new_zeros(shape)
-        extension().roi_align_backward(grad, rois, unused, unused, total, **options)
+        extension.roi_align_backward(grad, rois, unused, unused, total, **options)
         return [total]
 
-    return differentiable(forward, backward, features.float()).to(features.dtype)
+    def pool(rois: Tensor) -> Tensor:
+        pair = partial(forward, rois), partial(backward, rois)
+        return differentiable(*pair, features.float(), keeps_inputs=False).to(features.dtype)
+
+    return pool_safely(pool, features, images, boxes, scale, ratio)
 
 
 def _pool_declines(
@@ -125,7 +135,7 @@ def roi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale
     output = maps.new_zeros(len(rois), channels, *size)
     pixels = torch.full_like(output, -1, dtype=torch.int32)
     ordered = maps.detach().nan_to_num(torch.inf, None, -3.4e38)
-    extension().roi_pool_forward(ordered, rois, output, pixels, **_bins(size, scale))
+    extension.roi_pool_forward(ordered, rois, output, pixels, **_bins(size, scale))
     planes = images[:, None] * channels + torch.arange(channels, device=images.device)
     places = planes[:, :, None, None] * (height * width) + pixels.clamp(0, height * width - 1)
     values = maps.flatten().index_select(0, places.flatten()).view_as(output)
@@ -133,20 +143,23 @@ def roi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale
 
 
 def _rotated_declines(
-    features: Tensor,
-    images: Tensor,
-    boxes: Tensor,
-    size: _Size,
-    scale: float,
-    *_: Any,
-    on_cpu: bool = False,
+    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, ratio: int, *_: Any
 ) -> Iterator[str]:
-    return _unfit_to_sample(features, boxes, size, boxes[:, 2:4] * scale, on_cpu)
+    if is_captured(features):
+        yield "mmcv launches it on the default stream, outside the CUDA graph"
+    else:
+        yield from unfit_to_sample(features, boxes, size, scale, ratio, _rotated_sides, on_cpu=True)
+
+
+def _invariant_declines(
+    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, ratio: int, *_: Any
+) -> Iterator[str]:
+    return unfit_to_sample(features, boxes, size, scale, ratio, _rotated_sides)
 
 
 @backend.kernel(
     "roi_align_rotated",
-    declines=partial(_rotated_declines, on_cpu=True),
+    declines=_rotated_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
     limits=_ROI_LIMITS,
@@ -166,12 +179,13 @@ def roi_align_rotated(
         "aligned": aligned,
         "clockwise": clockwise,
     }
-    return _pooled("roi_align_rotated", features, with_images(images, boxes), size, **options)
+    pool = partial(_pooled, "roi_align_rotated", features, size, options)
+    return pool_safely(pool, features, images, boxes, scale, ratio)
 
 
 @backend.kernel(
     "riroi_align_rotated",
-    declines=_rotated_declines,
+    declines=_invariant_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
     limits=_ROI_LIMITS,
@@ -191,14 +205,16 @@ def riroi_align_rotated(
         "num_orientations": orientations,
         "clockwise": clockwise,
     }
-    return _pooled("riroi_align_rotated", features, with_images(images, boxes), size, **options)
+    pool = partial(_pooled, "riroi_align_rotated", features, size, options)
+    return pool_safely(pool, features, images, boxes, scale, ratio)
 
 
 def _bezier_declines(
-    features: Tensor, images: Tensor, curves: Tensor, size: _Size, scale: float, *_: Any
+    features: Tensor, images: Tensor, curves: Tensor, size: _Size, scale: float, ratio: int, *_: Any
 ) -> Iterator[str]:
-    points = torch.unflatten(curves * scale, 1, (8, 2))
-    return _unfit_to_sample(features, curves, size, points.amax(1) - points.amin(1), True)
+    yield from list(lacking("bezier_align_forward")) or unfit_to_sample(
+        features, curves, size, scale, ratio, _curved_sides, on_cpu=True
+    )
 
 
 @backend.kernel(
@@ -214,17 +230,22 @@ def bezier_align(
     aligned: bool,
 ) -> Tensor:
     options = _bins(size, scale, "aligned") | {"sampling_ratio": max(ratio, 0), "aligned": aligned}
-    return _pooled("bezier_align", features, with_images(images, curves), size, **options)
+    pool = partial(_pooled, "bezier_align", features, size, options)
+    return pool_safely(pool, features, images, curves, scale, ratio)
 
 
 def _precise_declines(
     features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float
 ) -> Iterator[str]:
-    return _unfit_to_sample(features, boxes, size, _sides(boxes, scale))
+    return unfit_to_sample(features, boxes, size, scale, _EVERY_PIXEL, _upright_sides)
 
 
 @backend.kernel(
-    "prroi_pool", declines=_precise_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_ROI_LIMITS
+    "prroi_pool",
+    declines=_precise_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{LIMITS}; no huge or non-finite RoI",
 )
 def prroi_pool(
     features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float
@@ -232,20 +253,22 @@ def prroi_pool(
     options, learns_boxes = _bins(size, scale), boxes.requires_grad
 
     def forward(maps: Tensor, rois: Tensor) -> Tensor:
-        output = maps.new_zeros(len(rois), maps.shape[1], *size)
-        extension().prroi_pool_forward(maps, rois, output, **options)
+        output = unwritten(maps, (len(rois), maps.shape[1], *size))
+        extension.prroi_pool_forward(maps, rois, output, **options)
         return output
 
     def backward(grad: Tensor, maps: Tensor, rois: Tensor) -> list[Tensor]:
         grads = [torch.zeros_like(maps), torch.zeros_like(rois)]
-        extension().prroi_pool_backward(grad, rois, grads[0], **options)
+        extension.prroi_pool_backward(grad, rois, grads[0], **options)
         if learns_boxes:
             given = forward(maps, rois), grad, maps, rois
-            extension().prroi_pool_coor_backward(*given, grads[1], **options)
+            extension.prroi_pool_coor_backward(*given, grads[1], **options)
         return grads
 
-    inputs = features.float(), with_images(images, boxes)
-    return differentiable(forward, backward, *inputs).to(features.dtype)
+    def pool(rois: Tensor) -> Tensor:
+        return differentiable(forward, backward, features.float(), rois).to(features.dtype)
+
+    return pool_safely(pool, features, images, boxes, scale, _EVERY_PIXEL)
 
 
 def _deformed_declines(
@@ -255,15 +278,21 @@ def _deformed_declines(
     offset: Tensor | None,
     size: _Size,
     scale: float,
-    *_: Any,
+    ratio: int,
+    gamma: float,
 ) -> Iterator[str]:
-    sides, function = _sides(boxes, scale), "deform_roi_pool_backward_npu"
     if offset is not None and offset.requires_grad and torch.is_grad_enabled():
         yield "mmcv's gradient of the offsets is wrong within a pixel of the map's edge"
-    elif reasons := list(_unfit_to_sample(features, boxes, size, sides, on_npu=function)):
-        yield from reasons
-    elif offset is not None and not offset.isfinite().all():
-        yield "an offset is not finite"
+    else:
+        yield from unfit_to_sample(
+            features,
+            boxes,
+            size,
+            scale,
+            ratio,
+            _upright_sides,
+            on_npu="deform_roi_pool_backward_npu",
+        )
 
 
 @backend.kernel(
@@ -271,7 +300,7 @@ def _deformed_declines(
     declines=_deformed_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
-    limits=f"{_ROI_LIMITS}; finite offsets that need no gradient",
+    limits=f"{_ROI_LIMITS}; offsets that need no gradient",
 )
 def deform_roi_pool(
     features: Tensor,
@@ -283,18 +312,23 @@ def deform_roi_pool(
     ratio: int,
     gamma: float,
 ) -> Tensor:
-    rois = with_images(images, boxes)
-    shifts = rois.new_zeros(len(rois), 2, *size) if offset is None else packed(offset.detach())
+    shifts = boxes.new_zeros(len(boxes), 2, *size) if offset is None else packed(offset.detach())
+    lost = ~shifts.isfinite().all(1, keepdim=True)  # mmcv would turn a NaN into an index.
+    shifts = shifts.masked_fill(lost, 0)
     options = _bins(size, scale) | {"sampling_ratio": max(ratio, 0), "gamma": gamma}
 
-    def forward(maps: Tensor) -> Tensor:
-        output = maps.new_zeros(len(rois), maps.shape[1], *size)
-        extension().deform_roi_pool_forward(maps, rois, shifts, output, **options)
+    def forward(rois: Tensor, maps: Tensor) -> Tensor:
+        output = unwritten(maps, (len(rois), maps.shape[1], *size))
+        extension.deform_roi_pool_forward(maps, rois, shifts, output, **options)
         return output
 
-    def backward(grad: Tensor, maps: Tensor) -> list[Tensor]:
+    def backward(rois: Tensor, grad: Tensor, maps: Tensor) -> list[Tensor]:
         grads = torch.zeros_like(maps), torch.zeros_like(shifts)
-        extension().deform_roi_pool_backward(grad, maps, rois, shifts, *grads, **options)
+        extension.deform_roi_pool_backward(grad, maps, rois, shifts, *grads, **options)
         return [grads[0]]
 
-    return differentiable(forward, backward, features.float()).to(features.dtype)
+    def pool(rois: Tensor) -> Tensor:
+        pooled = differentiable(partial(forward, rois), partial(backward, rois), features.float())
+        return (pooled if offset is None else pooled.masked_fill_(lost, 0)).to(features.dtype)
+
+    return pool_safely(pool, features, images, boxes, scale, ratio)

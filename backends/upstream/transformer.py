@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from compat._aliases import is_replaced
 from compat.backends._layout import guarded
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import transformer_engine, unfit_for_cuda_kernel
@@ -20,7 +21,7 @@ _GATED = {
     "srelu": "sreglu",
 }
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_LIMITS = "release 2; under 2^31 values in a tensor"
+_LIMITS = "release 2; one dtype for the inputs and the result; under 2^31 values in a tensor"
 
 
 def _extension() -> Any:
@@ -29,32 +30,33 @@ def _extension() -> Any:
 
 def _declines(x: Tensor, *others: Any) -> Iterator[str]:
     yield from unfit_for_cuda_kernel(x, *others)
+    *parameters, dtype = others
+    tensors = [x, *(each for each in parameters if isinstance(each, Tensor))]
     if x.dtype not in _DTYPES:
         yield f"Transformer Engine has no {x.dtype}"
+    elif any(tensor.dtype != dtype for tensor in tensors):
+        yield "with mixed dtypes, float32 copies would cost more than Transformer Engine's kernel"
     if not transformer_engine[""].__version__.startswith("2."):
         yield "only release 2 of Transformer Engine has these signatures"
-
-
-def _in_one_dtype(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
-    common = dtype if all(tensor.dtype == dtype for tensor in tensors) else torch.float32
-    return [tensor.to(common).contiguous() for tensor in tensors]
+    if is_replaced("transformer_engine"):
+        yield "its kernels import their package by name, which compat.install() has replaced"
 
 
 @backend.kernel(
     "rms_norm", declines=_declines, needs=transformer_engine, dtypes=_DTYPES, limits=_LIMITS
 )
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    y: Tensor = _Norm.apply(eps, *_in_one_dtype(dtype, x, gamma))  # type: ignore[no-untyped-call]
-    return guarded(y).to(dtype)
+    y: Tensor = _Norm.apply(eps, x.contiguous(), gamma.contiguous())  # type: ignore[no-untyped-call]
+    return guarded(y)
 
 
 @backend.kernel(
     "layer_norm", declines=_declines, needs=transformer_engine, dtypes=_DTYPES, limits=_LIMITS
 )
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    tensors = _in_one_dtype(dtype, x, gamma, bias)
+    tensors = x.contiguous(), gamma.contiguous(), bias.contiguous()
     y: Tensor = _Norm.apply(eps, *tensors)  # type: ignore[no-untyped-call]
-    return guarded(y).to(dtype)
+    return guarded(y)
 
 
 class _Norm(torch.autograd.Function):
@@ -75,8 +77,10 @@ class _Norm(torch.autograd.Function):
         return None, *backward(grad.contiguous(), *ctx.saved_tensors, 0, False)
 
 
-def _activation_declines(x: Tensor, function: str, gated: bool, _: object) -> Iterator[str]:
-    yield from _declines(x)
+def _activation_declines(
+    x: Tensor, function: str, gated: bool, dtype: torch.dtype
+) -> Iterator[str]:
+    yield from _declines(x, dtype)
     if not hasattr(_extension(), _GATED[function] if gated else function):
         yield "this Transformer Engine lacks that activation"
 
@@ -90,8 +94,8 @@ def _activation_declines(x: Tensor, function: str, gated: bool, _: object) -> It
 )
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     name = _GATED[function] if gated else function
-    y: Tensor = _Activation.apply(name, *_in_one_dtype(dtype, x))  # type: ignore[no-untyped-call]
-    return guarded(y).to(dtype)
+    y: Tensor = _Activation.apply(name, x.contiguous())  # type: ignore[no-untyped-call]
+    return guarded(y)
 
 
 class _Activation(torch.autograd.Function):

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -8,18 +9,14 @@ from compat.backends._corrections.voxels import voxelized_by
 from compat.backends.geometry import VoxelGrid
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    extension,
-    packed,
-    unfit,
-)
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, packed, unfit
+from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 _MOST_CELLS = 2**28  # On a CPU, mmcv holds a number for each.
 _GRID_LIMITS = f"{LIMITS}; 3 axes, 2^28 cells"
 
 
+@lru_cache(maxsize=16)
 def _size_and_range(grid: VoxelGrid) -> tuple[Tensor, Tensor]:
     """mmcv reads both on the host."""
     size, low, cells = torch.tensor(
@@ -43,22 +40,29 @@ def _unfit_grid(points: Tensor, grid: VoxelGrid, made: int = 0, on_npu: str = ""
     "voxel_cells", declines=_unfit_grid, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_GRID_LIMITS
 )
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
-    cells = points.new_zeros(len(points), 3, dtype=torch.int32)
-    xyz = packed(points[:, :3]).nan_to_num(-torch.inf)  # A GPU would put a NaN in cell 0.
-    extension().dynamic_voxelize_forward(xyz, *_size_and_range(grid), cells, NDim=3)
-    # On a GPU only the first column is sure to mark a point outside.
-    return torch.where(cells[:, :1] < 0, -1, cells)
+    # On a GPU mmcv marks only some columns of a point outside, and puts a NaN in cell 0.
+    cells = points.new_full((len(points), 3), -1, dtype=torch.int32)
+    xyz = packed(points[:, :3].float().nan_to_num(-torch.inf))
+    extension.dynamic_voxelize_forward(xyz, *_size_and_range(grid), cells, NDim=3)
+    return cells
 
 
 def _hard_declines(
     points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
 ) -> Iterator[str]:
+    if on_a_gpu(points):
+        yield "mmcv's ordered voxels take quadratic time on a GPU, so a sort is quicker"
+        return
     rows = max(min(max_voxels, len(points)) * max_points, len(points))
-    return _unfit_grid(points, grid, rows * (points.shape[1] + 3), "hard_voxelize_forward_npu")
+    yield from _unfit_grid(points, grid, rows * (points.shape[1] + 3), "hard_voxelize_forward_npu")
 
 
 @backend.kernel(
-    "voxelize", declines=_hard_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_GRID_LIMITS
+    "voxelize",
+    declines=_hard_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{_GRID_LIMITS}; not on a GPU",
 )
 def voxelize(
     points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
@@ -70,7 +74,7 @@ def voxelize(
         counts, filled = cells.new_zeros(room), torch.zeros((), dtype=torch.int64, device="cpu")
         unit = _size_and_range(VoxelGrid((0.0,) * 3, (1.0,) * 3, grid.cells))
         options = {"max_points": max_points, "max_voxels": room, "NDim": 3, "deterministic": True}
-        extension().hard_voxelize_forward(rows, *unit, voxels, cells, counts, filled, **options)
+        extension.hard_voxelize_forward(rows, *unit, voxels, cells, counts, filled, **options)
         return voxels[: int(filled)], cells[: int(filled)], counts[: int(filled)]
 
     return voxelized_by(group, points, grid, max_points)

@@ -104,6 +104,11 @@ def _filtered(draw: Draw) -> tuple[Any, ...]:
     return *tensors, 2, 2, (2, 1, 0, 3), 1.4, 0.2, 4.0, False
 
 
+def _fixed_taps(draw: Draw) -> tuple[Any, ...]:
+    taps = (draw.floats(draw.raw_normal(count) / 3, grad=False) for count in (12, 7))
+    return draw.normal(2, 2, 6, 9), *taps, draw.normal(2), 2, 2, (9, 8, 7, 10), 1.4, 0.2, 2.5, False
+
+
 def _unfiltered(draw: Draw) -> tuple[Any, ...]:
     return draw.normal(2, 2, 3, 3), None, None, None, 1, 1, 0, 1.0, 0.1, None, True
 
@@ -111,7 +116,9 @@ def _unfiltered(draw: Draw) -> tuple[Any, ...]:
 _filtered_lrelu = Op[Tensor]("filtered_lrelu")
 
 
-@_filtered_lrelu.define({"filtered": _filtered, "unfiltered": _unfiltered})
+@_filtered_lrelu.define(
+    {"filtered": _filtered, "fixed_taps": _fixed_taps, "unfiltered": _unfiltered}
+)
 def filtered_lrelu(
     x: Tensor,
     up_taps: Tensor | None,

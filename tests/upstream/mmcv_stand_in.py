@@ -4,6 +4,7 @@ from functools import partial
 from typing import ClassVar
 
 import torch
+from torch.nn.functional import leaky_relu, pad
 
 from compat._ops.voxelize import make_voxel_grid
 from compat.dispatch import backends
@@ -27,8 +28,20 @@ def add_transposed(forward, grad, tables, total, options):
     add_gradients(lambda x: forward(x, *tables, output, **options), [total], grad, [total])
 
 
-def split(rois):
+def split(rois, ratio=1, scale=1):
+    assert rois.isfinite().all(), "it turns a NaN into an index"
+    spans = rois[:, 1:].amax(1) - rois[:, 1:].amin(1)
+    assert ratio > 0 or (spans * scale <= 2**14).all(), "it visits every pixel of an RoI"
     return rois[:, 0].long(), rois[:, 1:]
+
+
+def in_boxes(points, boxes):
+    """The height is tested from the box's middle, by a comparison that a NaN passes."""
+    flat_points, flat_boxes = points.clone(), boxes.clone()
+    flat_points[..., 2], flat_boxes[..., 2], flat_boxes[..., 5] = 0, -1, 2
+    half = boxes[:, None, :, 5] / 2
+    is_beyond = (points[:, :, None, 2] - (boxes[:, None, :, 2] + half)).abs() > half
+    return right("points_in_boxes_all", flat_points, flat_boxes) * ~is_beyond
 
 
 def nearest_under_the_cap(xyz, centres, k):
@@ -56,9 +69,18 @@ class Extension:
     winners: ClassVar = {}  # What forward leaves for backward, by the address of its table.
 
     def nms(self, boxes, scores, iou_threshold, offset):
+        """A reversed box has a negative area, and may suppress a box that it does not meet."""
         assert len(scores.unique()) == len(scores)
-        assert (boxes[:, 2:] - boxes[:, :2] + offset > 0).all()
-        return right("nms", boxes, scores, None, iou_threshold, offset)
+        order = scores.argsort(descending=True)
+        low, high = boxes[order].split(2, 1)
+        areas = (high - low + offset).prod(1)
+        sides = high[:, None].fmin(high) - low[:, None].fmax(low) + offset
+        shared = sides.fmax(torch.zeros(())).prod(2)
+        hits = (shared > iou_threshold * (areas[:, None] + areas - shared)).triu(1)
+        removed = torch.zeros(len(boxes), dtype=torch.bool)
+        for row, hit in enumerate(hits):
+            removed |= hit & ~removed[row]
+        return order[~removed]
 
     def roi_align_forward(
         self,
@@ -75,9 +97,8 @@ class Extension:
         aligned,
     ):
         options = (aligned_height, aligned_width), spatial_scale, sampling_ratio, pool_mode == 0
-        return output.copy_(
-            right("roi_align", input, rois[:, 0].long(), rois[:, 1:], *options, aligned)
-        )
+        tables = split(rois, sampling_ratio, spatial_scale)
+        return output.copy_(right("roi_align", input, *tables, *options, aligned))
 
     def roi_align_backward(
         self,
@@ -186,13 +207,14 @@ class Extension:
             lambda x: self.sigmoid_focal_loss_forward(x, *rest),
             [input],
             torch.ones_like(input),
-            [grad_input],
+            [grad_input.zero_()],
         )
 
     def dynamic_voxelize_forward(self, points, voxel_size, coors_range, coors, NDim):
         grid = make_voxel_grid(voxel_size.tolist(), coors_range.tolist())
         cells = right("voxel_cells", torch.where(points.isnan(), 0, points), grid)
-        coors[:, 0], coors[:, 1:] = cells[:, 0], cells[:, 1:].clamp(min=0)
+        coors[:, 0] = cells[:, 0]
+        coors[:, 1:] = torch.where(cells[:, :1] < 0, coors[:, 1:], cells[:, 1:])
 
     def hard_voxelize_forward(
         self,
@@ -305,8 +327,45 @@ class Extension:
         )
 
     def points_in_boxes_all_forward(self, boxes_tensor, pts_tensor, box_idx_of_points_tensor):
-        assert not pts_tensor[..., 2].isnan().any()
-        box_idx_of_points_tensor.copy_(right("points_in_boxes_all", pts_tensor, boxes_tensor))
+        box_idx_of_points_tensor |= in_boxes(pts_tensor, boxes_tensor)
+
+    def points_in_boxes_part_forward(self, boxes_tensor, pts_tensor, box_idx_of_points_tensor):
+        is_held, first = in_boxes(pts_tensor, boxes_tensor).max(2)
+        box_idx_of_points_tensor[is_held > 0] = first[is_held > 0].int()
+
+    def carafe_forward(
+        self,
+        features,
+        masks,
+        rfeatures,
+        routput,
+        rmasks,
+        output,
+        kernel_size,
+        group_size,
+        scale_factor,
+    ):
+        assert masks.shape[1] <= 384, "they fill its shared memory"
+        self.carafe_naive_forward(features, masks, output, kernel_size, group_size, scale_factor)
+
+    def carafe_backward(
+        self,
+        top_grad,
+        rfeatures,
+        masks,
+        rtop_grad,
+        rbottom_grad_hs,
+        rbottom_grad,
+        rmask_grad,
+        bottom_grad,
+        mask_grad,
+        kernel_size,
+        group_size,
+        scale_factor,
+    ):
+        given = top_grad, rfeatures.permute(0, 3, 1, 2), masks
+        options = kernel_size, group_size, scale_factor
+        self.carafe_naive_backward(*given, bottom_grad.zero_(), mask_grad.zero_(), *options)
 
     def carafe_naive_forward(self, features, masks, output, kernel_size, group_size, scale_factor):
         output.copy_(right("carafe", features, masks, kernel_size, group_size, scale_factor))
@@ -342,7 +401,9 @@ class Extension:
         clockwise,
     ):
         options = (pooled_height, pooled_width), spatial_scale, sampling_ratio, aligned, clockwise
-        return output.copy_(right("roi_align_rotated", input, *split(rois), *options))
+        return output.copy_(
+            right("roi_align_rotated", input, *split(rois, sampling_ratio, spatial_scale), *options)
+        )
 
     def roi_align_rotated_backward(self, rois, grad_input, grad_output, **options):
         """The binding's names are out of order: these are the gradient, the RoIs and the sum."""
@@ -362,7 +423,13 @@ class Extension:
     ):
         options = (pooled_height, pooled_width), spatial_scale, num_samples, num_orientations
         return output.copy_(
-            right("riroi_align_rotated", features, *split(rois), *options, clockwise)
+            right(
+                "riroi_align_rotated",
+                features,
+                *split(rois, num_samples, spatial_scale),
+                *options,
+                clockwise,
+            )
         )
 
     def riroi_align_rotated_backward(self, top_grad, rois, bottom_grad, **options):
@@ -380,14 +447,16 @@ class Extension:
         aligned,
     ):
         options = (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned
-        return output.copy_(right("bezier_align", input, *split(rois), *options))
+        return output.copy_(
+            right("bezier_align", input, *split(rois, sampling_ratio, spatial_scale), *options)
+        )
 
     def bezier_align_backward(self, grad_output, rois, grad_input, **options):
         add_transposed(self.bezier_align_forward, grad_output, [rois], grad_input, options)
 
     def prroi_pool_forward(self, input, rois, output, pooled_height, pooled_width, spatial_scale):
         options = (pooled_height, pooled_width), spatial_scale
-        return output.copy_(right("prroi_pool", input, *split(rois), *options))
+        return output.copy_(right("prroi_pool", input, *split(rois, 0, spatial_scale), *options))
 
     def prroi_pool_backward(self, grad_output, rois, grad_input, **options):
         add_transposed(self.prroi_pool_forward, grad_output, [rois], grad_input, options)
@@ -410,7 +479,9 @@ class Extension:
         gamma,
     ):
         options = (pooled_height, pooled_width), spatial_scale, sampling_ratio, gamma
-        return output.copy_(right("deform_roi_pool", input, *split(rois), offset, *options))
+        assert offset.isfinite().all()
+        tables = split(rois, sampling_ratio, spatial_scale)
+        return output.copy_(right("deform_roi_pool", input, *tables, offset, *options))
 
     def deform_roi_pool_backward(
         self, grad_output, input, rois, offset, grad_input, grad_offset, **options
@@ -420,6 +491,7 @@ class Extension:
         )
 
     def rotated_feature_align_forward(self, features, best_bboxes, output, spatial_scale, points):
+        assert best_bboxes.isfinite().all()
         return output.copy_(
             right("rotated_feature_align", features, best_bboxes, spatial_scale, points)
         )
@@ -555,6 +627,7 @@ class Extension:
         self, rois, pts, pts_feature, argmax, pts_idx_of_voxels, pooled_features, pool_method
     ):
         assert not pts.isnan().any()
+        assert not rois.isnan().any()
         *size, limit = pts_idx_of_voxels.shape[1:]
 
         def pool(values, mode="mean"):
@@ -571,8 +644,12 @@ class Extension:
         argmax.copy_(torch.where(best > 0, found, -1).view_as(argmax))
 
     def roiaware_pool3d_backward(self, pts_idx_of_voxels, argmax, grad_out, grad_in, pool_method):
-        assert pool_method == 1
-        add_gradients(self.winners[pts_idx_of_voxels.data_ptr()], [grad_in], grad_out, [grad_in])
+        if pool_method == 1:
+            pool = self.winners[pts_idx_of_voxels.data_ptr()]
+            add_gradients(pool, [grad_in], grad_out, [grad_in])
+        else:
+            shares = torch.where(argmax >= 0, grad_out, 0).flatten(0, 3)
+            grad_in.scatter_add_(0, argmax.flatten(0, 3).clamp(min=0).long(), shares)
 
     def roipoint_pool3d_forward(
         self, xyz, boxes3d, pts_feature, pooled_features, pooled_empty_flag
@@ -593,22 +670,76 @@ class Extension:
         return right("upfirdn2d", input, filter, *window, flip, gain)
 
     def bias_act(self, input, bias, xref, yref, dy, grad, dim, act, alpha, gain, clamp):
-        assert (act, clamp, xref.numel(), dy.numel()) == (3, -1, 0, 0)
-        if grad:
-            return torch.where(yref / gain > 0, input, input * alpha) * gain
-        return right(
-            "bias_act", input, bias if len(bias) else None, dim, "lrelu", alpha, gain, None
-        )
+        assert (act, xref.numel(), dy.numel()) == (3, 0, 0)
+        assert not len(bias) or bias.dtype == input.dtype
+        if not grad:
+            assert clamp == -1, "it would hide a NaN"
+            return right(
+                "bias_act", input, bias if len(bias) else None, dim, "lrelu", alpha, gain, None
+            )
+        slopes = torch.where(yref / gain > 0, gain, gain * alpha)
+        return (input * slopes * (yref.abs() < clamp if clamp >= 0 else 1)).to(input.dtype)
+
+    def filtered_lrelu(
+        self,
+        x,
+        fu,
+        fd,
+        b,
+        si,
+        up,
+        down,
+        px0,
+        px1,
+        py0,
+        py1,
+        sx,
+        sy,
+        gain,
+        slope,
+        clamp,
+        flip_filters,
+        writeSigns,
+    ):
+        """A sign is 1 for a negative value, and 2 for a clamped one. Here each has a byte."""
+        assert (b.dtype, fu.dtype, fd.dtype) == (x.dtype, torch.float32, torch.float32)
+        assert writeSigns or si.numel(), "it would hide a NaN"
+        pads, biased = (px0, px1, py0, py1), x.float() + b[:, None, None]
+        y = right("upfirdn2d", biased, fu, (up, up), (1, 1), pads, flip_filters, up * up * gain)
+        if writeSigns:
+            signs = torch.where(leaky_relu(y, slope).abs() > clamp, 2, y < 0).to(torch.uint8)
+            y = leaky_relu(y, slope).clamp(-clamp, clamp)
+        else:
+            more_x, more_y = y.shape[3] + abs(sx), y.shape[2] + abs(sy)
+            signs = pad(si, (more_x, more_x, more_y, more_y))[..., more_y + sy :, more_x + sx :]
+            y = y * torch.tensor([1, slope, 0])[signs[..., : y.shape[2], : y.shape[3]].long()]
+        y = right("upfirdn2d", y, fd, (1, 1), (down, down), (0, 0, 0, 0), flip_filters, 1)
+        return y.to(x.dtype), signs.contiguous(), 0
+
+
+# The kernels that lose nothing in float16.
+RIGHT_IN_FLOAT16 = {"bias_act", "filtered_lrelu", "group_points_forward", "upfirdn2d"}
 
 
 class Strict:
     """The extension reads raw memory, in one dtype."""
 
+    def __init__(self, *absent):
+        self.absent, self.calls = absent, []
+
+    def get_compiling_cuda_version(self):
+        return "12.6"
+
     def __getattr__(self, name):
+        if name in self.absent:
+            raise AttributeError(name)
+
         def call(*args, **options):
             for tensor in filter(torch.is_tensor, args):
                 assert tensor.is_contiguous()
-                assert tensor.dtype in (torch.float32, torch.int32, torch.int64)
+                assert tensor.dtype != torch.float16 or name in RIGHT_IN_FLOAT16
+                assert tensor.dtype not in (torch.bfloat16, torch.float64)
+            self.calls.append(name)
             return getattr(Extension(), name)(*args, **options)
 
         return call

@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from compat import _aliases
 from compat._ops import all_ops
 from compat._parity import Case, mismatches
 from compat.backends import Library
@@ -145,8 +146,35 @@ def test_values_and_gradients(backend, add_backend, monkeypatch, name):
     kernel, op = backends()["upstream"].kernels[name], all_ops()[name]
     add_backend("on_a_cpu").kernel(name)(kernel.run)
     for sample in op.samples.keys() - {"empty", "no_batch", "no_queries", "sigmoid"}:
-        for dtype in dtypes:
+        is_mixed = name.endswith("norm") and sample in ("many_rows", "unusual")
+        for dtype in [torch.float32] if is_mixed else dtypes:
             assert list(mismatches(Case(op, sample, "on_a_cpu", dtype))) == [], (sample, dtype)
+
+
+@pytest.fixture
+def engine_declines(backend, monkeypatch):
+    """The reasons for an RMSNorm of these dtypes, apart from its being on a CPU."""
+    monkeypatch.setitem(vars(transformer_engine), "reason", None)
+    monkeypatch.setattr(transformer_engine, "_modules", {"": SimpleNamespace(__version__="2.5")})
+
+    def reasons(of_x, of_gamma, of_result):
+        tensors = torch.ones(2, 8, dtype=of_x), torch.ones(8, dtype=of_gamma)
+        found = backends()["upstream"].kernels["rms_norm"].declines(*tensors, 1e-5, of_result)
+        return " ".join(reason for reason in found if "CUDA alone" not in reason)
+
+    return reasons
+
+
+def test_the_engine_takes_one_dtype(engine_declines):
+    narrow, wide = torch.bfloat16, torch.float32
+    assert engine_declines(narrow, narrow, narrow) == ""
+    assert "mixed dtypes" in engine_declines(narrow, wide, narrow)
+    assert "mixed dtypes" in engine_declines(wide, wide, narrow)
+
+
+def test_the_engine_is_not_called_once_it_has_been_replaced(engine_declines, monkeypatch):
+    monkeypatch.setitem(_aliases._replacements, "transformer_engine", None)
+    assert "compat.install()" in engine_declines(*[torch.float32] * 3)
 
 
 @pytest.mark.oracle("mmcv")

@@ -3,21 +3,25 @@
 import inspect
 import re
 import runpy
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 
+import compat
 from compat._ops import all_ops
-from compat._parity import Case, mismatches
-from compat.backends.upstream import _mmcv
+from compat._parity import Case, mismatches, run
+from compat.backends import _deferred
+from compat.backends.upstream import _mmcv_launch
 from compat.backends.upstream._libraries import mmcv
 from compat.dispatch import BackendError, Draw, backends, use_backend
 
 pytestmark = pytest.mark.only_backend("upstream")
 
 STAND_IN = runpy.run_path(str(Path(__file__).with_name("mmcv_stand_in.py")))
+AWKWARD = runpy.run_path(str(Path(__file__).with_name("mmcv_calls.py")))
 Extension, Strict = STAND_IN["Extension"], STAND_IN["Strict"]
 KERNELS = backends()["upstream"].kernels
 OPS = [name for name in KERNELS if KERNELS[name].needs is mmcv and name != "deformable_attention"]
@@ -26,7 +30,7 @@ DECLINED = {
     "bias_act": {"clamped"},
     "deform_roi_pool": {"plain"},
     "roi_align": {"strided"},
-    "voxelize": {"plane", "fine"},
+    "voxelize": set(all_ops()["voxelize"].samples),
 }
 
 
@@ -34,7 +38,7 @@ DECLINED = {
 def kernels(backend, add_backend, monkeypatch):
     monkeypatch.setitem(vars(mmcv), "reason", None)
     monkeypatch.setattr(mmcv, "_modules", {"_ext": Strict()})
-    monkeypatch.setattr(_mmcv, "unfit_device", lambda *_: ())
+    monkeypatch.setattr(_mmcv_launch, "GPU_TYPES", {"cpu"})
     on_a_cpu = add_backend("on_a_cpu")
     for name in OPS:
         on_a_cpu.kernel(name, declines=KERNELS[name].declines)(KERNELS[name].run)
@@ -53,12 +57,45 @@ def test_values_and_gradients(kernels, name, dtype):
     assert declined == beyond | (op.samples.keys() & {"empty", "no_points", "no_boxes"})
 
 
-def test_stylegans_ops_have_second_derivatives(kernels):
+@pytest.mark.parametrize(
+    ("name", "sample"),
+    [
+        ("bias_act", "lrelu"),
+        ("filtered_lrelu", "fixed_taps"),
+        ("group_points", "groups"),
+        ("upfirdn2d", "up"),
+    ],
+)
+def test_the_float16_kernels_meet_a_vendors_tolerance(kernels, add_backend, name, sample):
+    add_backend("as_a_vendor").kernel(name, needs=mmcv)(KERNELS[name].run)
+    assert list(mismatches(Case(all_ops()[name], sample, "as_a_vendor", torch.float16))) == []
+
+
+@pytest.mark.parametrize("name", ["group_points", "three_interpolate"])
+def test_a_stray_index_gives_nan_and_a_later_error(kernels, monkeypatch, name):
+    op = all_ops()[name]
+    features, indices, *rest = next(iter(op.samples.values()))(Draw(torch.float32))
+    expected = KERNELS[name].run(features, indices, *rest).detach()
+    monkeypatch.setattr(_deferred, "DEVICE_TYPES", {"cpu"})
+    monkeypatch.setattr(_deferred, "_boards", {})
+    indices[1, 2], expected[1, :, 2] = features.shape[2], torch.nan
+    indices[0, 1], expected[0, :, 1] = -1, torch.nan
+    torch.testing.assert_close(
+        KERNELS[name].run(features, indices, *rest), expected, equal_nan=True
+    )
+    with pytest.raises(ValueError, match="outside the points"):
+        compat.synchronize()
+
+
+@pytest.mark.parametrize("sample", ["filtered", "fixed_taps"])
+def test_stylegans_ops_have_second_derivatives(kernels, sample):
     def penalty_gradients(chosen):
-        x, *rest = args = op.samples["filtered"](Draw(torch.float32))
+        x, *rest = args = op.samples[sample](Draw(torch.float32))
         with use_backend(chosen):
             (slope,) = torch.autograd.grad(op.function(*args).square().sum(), x, create_graph=True)
-        return torch.autograd.grad(slope.square().sum(), [x, *rest[:3]])
+        return torch.autograd.grad(
+            slope.square().sum(), [x, *(t for t in rest[:3] if t.requires_grad)]
+        )
 
     op = all_ops()["filtered_lrelu"]
     torch.testing.assert_close(
@@ -66,51 +103,56 @@ def test_stylegans_ops_have_second_derivatives(kernels):
     )
 
 
-def awkward_calls():
-    nan, inf = torch.nan, torch.inf
-    lattice = torch.cartesian_prod(*[torch.arange(11.0)] * 3)[None]
-    holed = lattice[:, :50].clone()
-    holed[0, 7] = nan
-    yield "furthest_point_sample", (lattice, 12)
-    yield "furthest_point_sample", (holed, 50)
-    yield "furthest_point_sample_with_dist", (torch.cdist(lattice[:, :40], lattice[:, :40], p=1), 9)
-    yield "three_nn", (holed[:, 5:9], holed[:, 6:9])
-    boxes = torch.tensor([[0.0, 0, 2, 2]] * 50 + [[9, 0, 0, 9]])
-    yield "nms", (boxes, torch.ones(51), torch.arange(51) % 2, 0.5)
-    maps = torch.tensor([[[[1, nan], [2, 3]], [[-inf, -inf], [-inf, -inf]]]])
-    yield "roi_pool", (maps, torch.tensor([[0, 0, 0, 1, 1], [0, 0, 0, inf, 1]]), 1, 1.0)
-    far = holed[:, :9] * 2**20 + torch.arange(9.0)[:, None] ** 2 * 999
-    yield "knn", (far, far[:, 5:], 11)
-    yield "chamfer_distance", (far[..., 1:], far[:, 2:, 1:].flip(2))
-    box, points = torch.tensor([[0.0, 0, 0, 4, 2, 1, 0]]), torch.tensor([[-1, 0, 0.5], [1, 0, 0.5]])
-    points = torch.cat([points, points, torch.tensor([[0, 0, nan]])])
-    yield (
-        "roiaware_pool3d",
-        (box, points, torch.tensor([[1, -inf, nan, -inf, 9]]).T, (2, 1, 1), 9, "max"),
-    )
-    yield (
-        "deform_roi_pool",
-        (
-            torch.rand(1, 2, 5, 5),
-            torch.tensor([[0, 1, 1, 4, 4.0]]),
-            torch.rand(1, 2, 2, 2),
-            2,
-            1,
-            0,
-            0.1,
-        ),
-    )
-    ones = torch.ones(1, 1, 1, 1)
-    yield "deform_conv", (ones, torch.full((1, 2, 1, 1), nan), None, ones, None, 1, 0, 1, 1, 1)
+@pytest.mark.parametrize(("name", "args"), AWKWARD["CALLS"])
+def test_calls_that_mmcv_alone_would_get_wrong(kernels, name, args):
+    actual, expected = (AWKWARD["results"](name, args, each) for each in ("on_a_cpu", "reference"))
+    torch.testing.assert_close(actual, expected, equal_nan=True, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "args"), list(awkward_calls()))
-def test_ties_and_values_that_are_not_finite(kernels, name, args):
-    results = []
-    for chosen in ("on_a_cpu", "reference"):
-        with use_backend(chosen):
-            results.append(all_ops()[name].function(*args))
-    torch.testing.assert_close(*results, equal_nan=True)
+def test_the_classes_of_a_detector_take_one_call(kernels):
+    boxes, labels = AWKWARD["crowded_boxes"](), torch.arange(300) % 80
+    AWKWARD["results"]("nms", (boxes, torch.ones(300), labels, 0.5), "on_a_cpu")
+    assert mmcv["_ext"].calls == ["nms"]
+
+
+@pytest.mark.parametrize(
+    ("name", "sample", "calls"),
+    [
+        ("carafe", "plain", {"carafe_forward", "carafe_backward"}),
+        ("filtered_lrelu", "fixed_taps", {"filtered_lrelu"}),
+        ("points_in_boxes_part", "scene", {"points_in_boxes_part_forward"}),
+    ],
+)
+def test_the_quick_kernels_are_used(kernels, name, sample, calls):
+    run(Case(all_ops()[name], sample, "on_a_cpu", torch.float32))
+    assert set(mmcv["_ext"].calls) == calls
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_each_launch_selects_its_tensors_device(kernels, monkeypatch, name):
+    launches, guarded = mmcv["_ext"].calls, []
+
+    @contextmanager
+    def device_of(tensor):
+        before = len(launches)
+        yield
+        guarded.extend(launches[before:])
+
+    monkeypatch.setattr(torch.cuda, "device_of", device_of)
+    for sample in all_ops()[name].samples:
+        with suppress(BackendError):
+            run(Case(all_ops()[name], sample, "on_a_cpu", torch.float32))
+    assert guarded == launches
+    assert launches or name == "voxelize"
+
+
+@pytest.mark.parametrize("name", ["bezier_align", "bias_act", "upfirdn2d", "filtered_lrelu"])
+def test_what_mmcv_1_lacks_is_declined(kernels, monkeypatch, name):
+    old = Strict("bezier_align_forward", "bezier_align_backward", "bias_act", "filtered_lrelu")
+    monkeypatch.setattr(mmcv, "_modules", {"_ext": old})
+    op = all_ops()[name]
+    with pytest.raises(BackendError, match="too old"):
+        run(Case(op, next(iter(op.samples)), "on_a_cpu", torch.float32))
 
 
 @pytest.mark.parametrize(
@@ -135,11 +177,6 @@ def test_ties_and_values_that_are_not_finite(kernels, name, args):
             "bezier_align",
             (torch.ones(1, 1, 2, 2), torch.arange(17.0)[None] * 1e4, 1, 1, 0, True),
             "huge",
-        ),
-        (
-            "roipoint_pool3d",
-            (*torch.ones(2, 1, 1, 3), torch.full((1, 1, 7), torch.inf), 1),
-            "not finite",
         ),
         ("dynamic_scatter", (torch.tensor([[torch.nan]]), torch.tensor([[0]]), "max"), "skips NaN"),
         ("nms", (torch.ones(1, 4).double(), torch.ones(1), None, 0.5), "float32"),

@@ -45,6 +45,7 @@ class Kernels(STAND_IN["Extension"]):
     is_newer = False
 
     def nms(self, boxes, scores, iou_threshold, offset):
+        require((boxes[:, 2:] - boxes[:, :2] + offset > 0).all(), "every box has an area")
         kept = super().nms(boxes, scores, iou_threshold, offset)
         return kept[scores[kept] > 0]
 
