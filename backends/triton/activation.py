@@ -9,7 +9,7 @@ from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 from compat.backends.triton._limits import cannot_write
 
-_TILE = 2048
+_TILE, _GATED_BLOCK, _WARPS = 2048, 512, 8
 
 
 def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
@@ -33,7 +33,8 @@ def _activation_backward(grad: Tensor, x: Tensor, function: str, gated: bool) ->
 
 def _run(kernel: str, function: str, gated: bool, x: Tensor, *others: Tensor) -> None:
     rows, size = (x.shape[0], x.shape[1] // 2) if gated else (1, x.numel())
-    block = block_for(size, 512) if gated else _TILE
+    block = block_for(size, _GATED_BLOCK) if gated else _TILE
     height = tile_rows(_TILE // block) if gated else 1
     programs = cdiv(rows, height) * cdiv(size, block)
-    launch(kernel, programs, x, *others, rows, size, function, gated, height, block, num_warps=8)
+    args = x, *others, rows, size, function, gated, height, block
+    launch(kernel, programs, *args, num_warps=_WARPS)

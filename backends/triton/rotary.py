@@ -14,6 +14,8 @@ from compat.backends.triton._limits import cannot_write
 
 MAX_SIZE = 2**30
 
+_PAIRS = 1024
+
 
 def _declines(x: Tensor, *_: Any) -> Iterator[str]:
     yield from cannot_write(x)
@@ -57,7 +59,7 @@ def _rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, adjoint: boo
     strides = [t.stride(axis) if t.shape[axis] > 1 else 0 for t in (x, cos, y) for axis in axes]
     rows, half = math.prod(sizes), cos.shape[3] // 2
     block = block_for(half, 256, 8)
-    height = tile_rows(1024 // block)
+    height = tile_rows(_PAIRS // block)
     constants = x.shape[3], half, interleaved, adjoint, height, block
     args = x, cos, sin, y, rows, *sizes[1:], *strides
     launch("rotary.rotate", cdiv(rows, height), *args, *constants)

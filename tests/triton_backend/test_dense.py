@@ -24,6 +24,10 @@ def test_a_norm_over_rows_longer_than_a_tile(agrees):
     agrees(lambda x, gamma: rms_norm(x, gamma, 1e-5, False), learning(3, 9000), learning(9000))
 
 
+def test_a_norm_without_eps_ignores_the_rows_past_its_last(agrees):
+    agrees(lambda x, gamma: rms_norm(x, gamma, 0, False), learning(3, 10), learning(10))
+
+
 @pytest.mark.parametrize("interleaved", [False, True])
 @pytest.mark.parametrize("width", [0, 600])
 def test_rotary_over_heads_longer_than_a_tile(agrees, interleaved, width):

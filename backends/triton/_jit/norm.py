@@ -10,9 +10,7 @@ def _load(address, inside):
 
 
 @triton.jit(do_not_specialize=["rows"])
-def forward(
-    x, gamma, y, scales, rows, eps, SIZE: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
-):
+def forward(x, gamma, y, rows, eps, SIZE: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     squares = tl.zeros((ROWS, BLOCK), tl.float32)
     for start in range(0, SIZE, BLOCK):
@@ -25,39 +23,44 @@ def forward(
         inside = (row < rows) & (column < SIZE)
         unit = _load(x + row * SIZE + column, inside) * scale
         tl.store(y + row * SIZE + column, unit * _load(gamma + column, column < SIZE), inside)
-    tl.store(scales + row, scale, row < rows)
 
 
 @triton.jit
-def project(x, gamma, scales, by_y, projections, SIZE: tl.constexpr, BLOCK: tl.constexpr):
-    """The mean of gradient times unit row, for rows that `backward` sees only a part of."""
+def row_statistics(x, gamma, by_y, statistics, eps, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+    """The scale, and the mean of gradient times unit row, where `backward` sees part of a row."""
     row = tl.program_id(0).to(tl.int64)
-    scale = tl.load(scales + row)
+    squares = tl.zeros((BLOCK,), tl.float32)
+    for start in range(0, SIZE, BLOCK):
+        column = start + tl.arange(0, BLOCK)
+        values = _load(x + row * SIZE + column, column < SIZE)
+        squares += values * values
+    scale = tl.rsqrt(tl.sum(squares, 0) / SIZE + eps)
     total = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, SIZE, BLOCK):
         column = start + tl.arange(0, BLOCK)
         inside = column < SIZE
         by_unit = _load(by_y + row * SIZE + column, inside) * _load(gamma + column, inside)
         total += by_unit * (_load(x + row * SIZE + column, inside) * scale)
-    tl.store(projections + row, tl.sum(total, 0) / SIZE)
+    tl.store(statistics + 2 * row, scale)
+    tl.store(statistics + 2 * row + 1, tl.sum(total, 0) / SIZE)
 
 
 @triton.jit(do_not_specialize=["rows", "groups"])
 def backward(
     x,
     gamma,
-    scales,
     by_y,
-    projections,
+    statistics,
     by_x,
-    by_gamma,
+    parts,
     rows,
     groups,
+    eps,
     SIZE: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Each group of programs takes every `groups`-th tile, and fills one row of `by_gamma`."""
+    """Each group of programs takes every `groups`-th tile, and fills one row of `parts`."""
     group = (tl.program_id(0) % groups).to(tl.int64)
     column = tl.program_id(0) // groups * BLOCK + tl.arange(0, BLOCK)
     weight = _load(gamma + column, column < SIZE)[None, :]
@@ -67,14 +70,30 @@ def backward(
         row = first + tl.arange(0, ROWS)[:, None]
         place = row * SIZE + column[None, :]
         inside = (row < rows) & (column[None, :] < SIZE)
-        scale = tl.load(scales + row, row < rows, 0)
-        unit = _load(x + place, inside) * scale
-        grad = _load(by_y + place, inside)
-        if projections is None:
+        values, grad = _load(x + place, inside), _load(by_y + place, inside)
+        if statistics is None:
+            # With no eps, a row past the end would have an infinite scale.
+            scale = tl.rsqrt(tl.sum(values * values, 1)[:, None] / SIZE + eps)
+            scale = tl.where(row < rows, scale, 0.0)
+            unit = values * scale
             projection = tl.sum(grad * weight * unit, 1)[:, None] / SIZE
         else:
-            projection = tl.load(projections + row, row < rows, 0)
+            scale = tl.load(statistics + 2 * row, row < rows, 0)
+            unit = values * scale
+            projection = tl.load(statistics + 2 * row + 1, row < rows, 0)
         tl.store(by_x + place, (grad * weight - unit * projection) * scale, inside)
         total += grad * unit
         first += groups * ROWS
-    tl.store(by_gamma + group * SIZE + column, tl.sum(total, 0), column < SIZE)
+    tl.store(parts + group * SIZE + column, tl.sum(total, 0), column < SIZE)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def add_rows(parts, sums, rows, size, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((ROWS, BLOCK), tl.float32)
+    first = 0
+    while first < rows:
+        row = (first + tl.arange(0, ROWS)).to(tl.int64)[:, None]
+        total += tl.load(parts + row * size + column[None, :], (row < rows) & (column < size), 0)
+        first += ROWS
+    tl.store(sums + column, tl.sum(total, 0), column < size)

@@ -36,7 +36,7 @@ def _searches(scan: Scan) -> Iterator[Job]:
     yield mmcv_job(
         "furthest_point_sample_with_dist",
         "4 by 4,096 points to 512",
-        lambda: (torch.cdist(*[points(4096)] * 2), size(512)),
+        lambda: (_distances(points(4096)), size(512)),
     )
     yield mmcv_job(
         "ball_query",
@@ -130,6 +130,10 @@ def _voxels(scan: Scan) -> Iterator[Job]:
     yield mmcv_job("dynamic_scatter", title, pillars, peers, trains=True)
 
 
+def _distances(points: Tensor) -> Tensor:
+    return torch.cdist(points, points)
+
+
 def _nearest(queries: Tensor, points: Tensor, count: int) -> Any:
     return torch.cdist(queries, points).topk(count, largest=False)
 
@@ -142,7 +146,7 @@ def _chamfer_distance(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
 
 def _gather(features: Tensor, indices: Tensor) -> Tensor:
     places = indices.flatten(1).long()[:, None].expand(-1, features.shape[1], -1)
-    return features.gather(2, places).unflatten(2, indices.shape[1:])
+    return features.gather(2, places).view(*features.shape[:2], *indices.shape[1:])
 
 
 def _scatter_max(features: Tensor, cells: Tensor, _: str) -> tuple[Tensor, Tensor]:
