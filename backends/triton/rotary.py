@@ -1,5 +1,5 @@
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -46,21 +46,34 @@ def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
 
 @library_op("triton_rotary", fake=shared.new_output, save=shared.save, backward=_backward)
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, adjoint: bool) -> Tensor:
-    y = x.new_empty(x.shape)
+    y = torch.empty_like(x, memory_format=torch.contiguous_format)
     if y.numel() == 0:
         return y
     if x.stride(3) != 1:
         x = x.contiguous()
     if cos.stride(3) != 1 or cos.stride() != sin.stride():
         cos, sin = cos.contiguous(), sin.contiguous()
-    # Rows that share a table row go to one program, which then finds it in its cache.
-    axes = sorted(range(3), key=lambda axis: cos.shape[axis] == 1)
-    sizes = [x.shape[axis] for axis in axes]
-    strides = [t.stride(axis) if t.shape[axis] > 1 else 0 for t in (x, cos, y) for axis in axes]
-    rows, half = math.prod(sizes), cos.shape[3] // 2
+    rows, *layout = _row_layout(x.shape, cos.shape, x.stride(), cos.stride(), y.stride())
+    half = cos.shape[3] // 2
     block = block_for(half, 256, 8)
     height = tile_rows(_PAIRS // block)
     constants = x.shape[3], half, interleaved, adjoint, height, block
-    args = x, cos, sin, y, rows, *sizes[1:], *strides
-    launch("rotary.rotate", cdiv(rows, height), *args, *constants)
+    launch("rotary.rotate", cdiv(rows, height), x, cos, sin, y, rows, *layout, *constants)
     return y
+
+
+@lru_cache(maxsize=256)
+def _row_layout(
+    shape: torch.Size,
+    table_shape: torch.Size,
+    x_strides: Sequence[int],
+    table_strides: Sequence[int],
+    y_strides: Sequence[int],
+) -> tuple[int, ...]:
+    """The number of rows, the sizes of the two inner axes, and each tensor's three strides."""
+    # Rows that share a table row go to one program, which then finds it in its cache.
+    axes = sorted(range(3), key=lambda axis: table_shape[axis] == 1)
+    outer, middle, inner = (shape[axis] for axis in axes)
+    tensors = (shape, x_strides), (table_shape, table_strides), (shape, y_strides)
+    strides = [steps[axis] if sizes[axis] > 1 else 0 for sizes, steps in tensors for axis in axes]
+    return outer * middle * inner, middle, inner, *strides
