@@ -135,7 +135,9 @@ def _is_watched() -> bool:
 def _is_plain(argument: object) -> bool:
     """False for a tensor whose memory does not simply hold its values."""
     if not isinstance(argument, Tensor):
-        return not isinstance(argument, list | tuple) or all(map(_is_plain, argument))
+        if not isinstance(argument, (list, tuple)) or not argument or type(argument[0]) is int:
+            return True
+        return all(map(_is_plain, argument))
     return (
         type(argument) in (Tensor, nn.Parameter)
         and torch._C._has_storage(argument)

@@ -1,5 +1,6 @@
 """Starts a kernel of `_jit`, and the arithmetic of its tiles."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from compat.backends.triton._probe import INTERPRETED
+from compat.backends.triton._relaunch import Relauncher, can_relaunch
 
 # Every grid has one axis, since CUDA allows the other two only 65,535 programs.
 MAX_PROGRAMS = 2**31 - 1
@@ -27,16 +29,25 @@ def launch(name: str, programs: int, *args: Any, **constants: Any) -> None:
         return
     if programs > MAX_PROGRAMS:
         raise ValueError(f"{name} needs {programs} programs, and CUDA's limit is {MAX_PROGRAMS}")
-    run = find_kernel(name)[(programs,)]
     if INTERPRETED:
         # A GPU overflows in silence, and the kernels count on that.
         with import_module("numpy").errstate(all="ignore"):
-            run(*args, **constants)
-    elif args[0].get_device() == torch.cuda.current_device():
-        run(*args, **constants)
+            find_kernel(name)[(programs,)](*args, **constants)
+        return
+    device = args[0].get_device()
+    if device == torch.cuda.current_device():
+        _launcher(name)(device, programs, args, constants)
     else:
-        with torch.cuda.device(args[0].device):
-            run(*args, **constants)
+        with torch.cuda.device(device):
+            _launcher(name)(device, programs, args, constants)
+
+
+@cache
+def _launcher(name: str) -> Callable[[int, int, tuple[Any, ...], dict[str, Any]], object]:
+    kernel = find_kernel(name)
+    if can_relaunch():
+        return Relauncher(kernel)
+    return lambda device, programs, args, constants: kernel[(programs,)](*args, **constants)
 
 
 def cdiv(total: int, part: int) -> int:
