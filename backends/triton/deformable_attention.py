@@ -4,6 +4,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat.backends._deferred import fault_word
+from compat.backends._faults import BAD_LEVELS
 from compat.backends._library import library_op
 from compat.backends._precision import at_precision_of
 from compat.backends.triton import backend
@@ -21,7 +23,10 @@ def _declines(value: Tensor, *others: Tensor) -> Iterator[str]:
 
 
 @backend.kernel(
-    "deformable_attention", declines=_declines, limits="no deterministic gradient for the value"
+    "deformable_attention",
+    declines=_declines,
+    limits="no deterministic gradient for the value",
+    checks_indices=True,
 )
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
@@ -55,8 +60,8 @@ def _fake_backward(
 def _attend(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:
-    output = _new_output(value, weights)
-    _run("forward", (value, shapes, starts, locations, weights), output)
+    output, fault = _new_output(value, weights), fault_word(BAD_LEVELS, value.device)
+    _run("forward", (value, shapes, starts, locations, weights), output, fault)
     return output
 
 
@@ -82,11 +87,16 @@ def _attend_backward(
 def _run(kernel: str, inputs: tuple[Tensor, ...], *others: Tensor | None) -> None:
     batch, length, heads, depth = inputs[0].shape
     _, queries, _, levels, points = inputs[-1].shape
-    block, group = block_for(depth, 128), block_for(points, 4)
-    height = tile_rows(min(_TILE // (block * group), 128))
-    programs = cdiv(batch * queries, height) * heads
+    height, group, block, warps = _tiles(kernel, inputs[0], points)
+    programs = batch * cdiv(queries, height) * heads
     if kernel == "forward":
         programs *= cdiv(depth, block)
-    args = *map(Tensor.contiguous, inputs), *others, batch * queries, queries, length
+    args = *map(Tensor.contiguous, inputs), *others, queries, length
     constants = heads, depth, levels, points, height, group, block
-    launch(f"deformable_attention.{kernel}", programs, *args, *constants, num_warps=8)
+    launch(f"deformable_attention.{kernel}", programs, *args, *constants, num_warps=warps)
+
+
+def _tiles(kernel: str, value: Tensor, points: int) -> tuple[int, int, int, int]:
+    """A tile's queries, points and channels, and its warps."""
+    block, group = block_for(value.shape[3], 128), block_for(points, 4)
+    return tile_rows(min(_TILE // (block * group), 128)), group, block, 8

@@ -1,15 +1,21 @@
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat.backends._deferred import fault_word
 from compat.backends._derivatives import roi_align as shared
+from compat.backends._faults import bad_image
 from compat.backends._library import library_op
 from compat.backends.triton import backend
 from compat.backends.triton._atomics import check_atomics, needs_atomics
-from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 from compat.backends.triton._limits import cannot_write
+from compat.backends.triton._transpose import from_channels_last, is_channels_last
+
+_BAD_IMAGE = bad_image("roi_align")
 
 
 def _declines(features: Tensor, *_: object) -> Iterator[str]:
@@ -17,7 +23,9 @@ def _declines(features: Tensor, *_: object) -> Iterator[str]:
     yield from needs_atomics("input", features)
 
 
-@backend.kernel("roi_align", declines=_declines, limits="no deterministic gradient")
+@backend.kernel(
+    "roi_align", declines=_declines, limits="no deterministic gradient", checks_indices=True
+)
 def roi_align(
     features: Tensor,
     images: Tensor,
@@ -31,11 +39,16 @@ def roi_align(
     return _pool(features, images, boxes, list(size), scale, ratio, largest, aligned)
 
 
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    shared.save(ctx, inputs, output)
+    ctx.options = *ctx.options, is_channels_last(inputs[0])
+
+
 def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
     return shared.backward(_pool_backward, ctx, *grads)
 
 
-@library_op("triton_roi_align", fake=shared.new_output, save=shared.save, backward=_backward)
+@library_op("triton_roi_align", fake=shared.new_output, save=_save, backward=_backward)
 def _pool(
     maps: Tensor,
     images: Tensor,
@@ -46,12 +59,24 @@ def _pool(
     largest: bool,
     aligned: bool,
 ) -> Tensor:
-    pooled = shared.new_output(maps, images, boxes, size)
-    _run(maps, images, boxes, pooled, None, maps.shape, scale, ratio, largest, aligned)
+    pooled, fault = (
+        shared.new_output(maps, images, boxes, size),
+        fault_word(_BAD_IMAGE, maps.device),
+    )
+    channels_last = is_channels_last(maps)
+    tensors = maps if channels_last else maps.contiguous(), pooled, None, fault
+    _run(images, boxes, *tensors, maps.shape, scale, ratio, largest, aligned, channels_last)
     return pooled
 
 
-@library_op("triton_roi_align_backward", fake=shared.new_gradient)
+def _fake_backward(
+    grad: Tensor, maps: object, images: object, boxes: object, shape: Sequence[int], *options: Any
+) -> Tensor:
+    *_, channels_last = options
+    return _new_maps(grad, shape, grad.dtype, channels_last)
+
+
+@library_op("triton_roi_align_backward", fake=_fake_backward)
 def _pool_backward(
     grad: Tensor,
     maps: Tensor | None,
@@ -61,34 +86,68 @@ def _pool_backward(
     scale: float,
     ratio: int,
     aligned: bool,
+    channels_last: bool,
 ) -> Tensor:
     """The maps are given only if the forward took the largest samples."""
     check_atomics("roi_align", "input")
-    # With channels last, neighbouring atomics share a cache line.
-    sums = grad.new_zeros(shape[0], *shape[2:], shape[1], dtype=torch.float32)
     largest = maps is not None
-    _run(maps, images, boxes, grad.contiguous(), sums, shape, scale, ratio, largest, aligned)
-    return grad.new_empty(shape).copy_(sums.permute(0, 3, 1, 2))
+    transposes = not (channels_last or largest) and _repays_transposing(grad, shape)
+    sums = _new_maps(grad, shape, torch.float32, channels_last or transposes).zero_()
+    if maps is not None:
+        maps = maps.contiguous(memory_format=_format(channels_last))
+    tensors = maps, grad.contiguous(), sums, None
+    _run(
+        images, boxes, *tensors, shape, scale, ratio, largest, aligned, channels_last or transposes
+    )
+    return from_channels_last(sums, shape, grad.dtype) if transposes else sums.to(grad.dtype)
+
+
+def _repays_transposing(grad: Tensor, shape: Sequence[int]) -> bool:
+    """With channels last, atomics add whole vectors, but the sums must then be moved."""
+    return 8 * grad.numel() >= math.prod(shape)
+
+
+def _format(channels_last: bool) -> torch.memory_format:
+    return torch.channels_last if channels_last else torch.contiguous_format
+
+
+def _new_maps(
+    like: Tensor, shape: Sequence[int], dtype: torch.dtype, channels_last: bool
+) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device=like.device, memory_format=_format(channels_last))
+
+
+def _tiles(pooled: Tensor, channels_last: bool, spreads: bool) -> tuple[int, int, int]:
+    """A tile's bins and channels, and its warps."""
+    _, channels, rows, columns = pooled.shape
+    if channels_last:
+        return block_for(rows * columns, tile_rows(8)), block_for(channels, 128), 4
+    return block_for(rows * columns, tile_rows(64)), block_for(channels, 16), 4
 
 
 def _run(
-    maps: Tensor | None,
     images: Tensor,
     boxes: Tensor,
+    maps: Tensor | None,
     pooled: Tensor,
     by_maps: Tensor | None,
+    fault: Tensor | None,
     shape: Sequence[int],
     scale: float,
     ratio: int,
     largest: bool,
     aligned: bool,
+    channels_last: bool,
 ) -> None:
     count, channels, rows, columns = pooled.shape
-    bins, block = block_for(rows * columns, tile_rows(16)), block_for(channels, 32)
+    batch, _, height, width = shape
+    bins, block, warps = _tiles(pooled, channels_last, by_maps is not None)
     programs = count * cdiv(rows * columns, bins) * cdiv(channels, block)
-    steps = (0, 0, 0, 0) if maps is None else maps.stride()
-    tensors = *dense(images, boxes * scale - 0.5 * aligned), maps, pooled, by_maps
-    constants = channels, rows, columns, max(ratio, 0), largest, aligned, bins, block
+    if boxes.stride(1) != 1:
+        boxes = boxes.contiguous()
+    tensors = images, boxes, maps, pooled, by_maps, fault
+    numbers = images.stride(0), boxes.stride(0), batch, height, width, scale
+    constants = channels, rows, columns, max(ratio, 0), largest, aligned, channels_last, bins, block
     # A fused multiply-add could move a sample over the map's edge.
-    args = *tensors, *shape[2:], *steps, *constants
-    launch("roi_align.pool", programs, *args, enable_fp_fusion=False)
+    args = *tensors, *numbers, *constants
+    launch("roi_align.pool", programs, *args, num_warps=warps, enable_fp_fusion=False)

@@ -98,8 +98,9 @@ def deformable_attention(
         sampling_locations=locations,
         attention_weights=weights,
     )
-    # Bad tables are replaced by one level of a single row, which must be a legal one.
-    if defers(value) and shapes.shape[0] > 0 and length <= MAX_SIDE:
+    # Bad tables are replaced by one level of a single row, which must be a legal one. An empty
+    # call runs no kernel that could check them.
+    if defers(value) and value.numel() > 0 and weights.numel() > 0 and length <= MAX_SIDE:
         if starts is None:
             sizes = shapes[:, 0].long() * shapes[:, 1]
             starts = sizes.cumsum(0) - sizes

@@ -28,7 +28,7 @@ _group = Op[Tensor]("group_points")
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     """`[batch, channels, points]` at `[batch, groups, size]`: `[batch, channels, groups, size]`."""
     _check(features, indices, "groups", "size")
-    checked = _check_now("indices", indices, features.shape[2])
+    checked = _check_now("indices", indices, features, features.shape[2])
     return _group.dispatch(features, indices, guard=None if checked else _guard_groups)
 
 
@@ -76,7 +76,8 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
     _check(features, indices, "targets", 3)
     check_floats("weight", weight, *indices.shape)
     check_same_device(features=features, weight=weight)
-    guard = None if _check_now("indices", indices, features.shape[2]) else _guard_interpolation
+    checked = _check_now("indices", indices, features, features.shape[2])
+    guard = None if checked else _guard_interpolation
     return _interpolate.dispatch(features, indices, weight, guard=guard)
 
 
@@ -94,10 +95,10 @@ def _check(features: Tensor, indices: Tensor, *sizes: int | str) -> None:
     check_values("the gathered features", features.shape[1], *indices.shape)
 
 
-def _check_now(name: str, indices: Tensor, points: int) -> bool:
+def _check_now(name: str, indices: Tensor, features: Tensor, points: int) -> bool:
     """Checks the indices, unless the device will. Returns whether it did."""
-    # Without points, nothing could stand in for a stray index.
-    if defers(indices) and points > 0:
+    # Empty features have no point to stand in for a stray one, or no result to show it in.
+    if defers(indices) and features.numel() > 0:
         check_integer(name, indices)
         return False
     check_indices(name, indices, points)
@@ -137,7 +138,7 @@ def assign_score_withk(
         center_features=center_features,
         knn_idx=knn_idx,
     )
-    guard = None if _check_now("knn_idx", knn_idx, points) else _guard_scores
+    guard = None if _check_now("knn_idx", knn_idx, point_features, points) else _guard_scores
     return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
 
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import compat
-from compat._ops.sampling.deform_conv import deform_conv
+from compat._ops.point_gather import group_points, three_interpolate
+from compat._ops.sampling.deform_conv import deform_conv, offset_and_mask
 from compat._ops.sampling.rois import roi_align
 
 pytestmark = pytest.mark.only_backend("triton")
@@ -58,3 +59,43 @@ def test_atomics_are_refused_under_deterministic_algorithms(device, request, fun
         function(x)
     with pytest.raises(RuntimeError, match="before the forward"):
         earlier.sum().backward()
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("height", [3, 70])
+def test_roi_align_in_each_layout_on_small_and_large_maps(agrees, mode, layout, height):
+    maps = torch.randn(2, 3, height, 5).contiguous(memory_format=layout).requires_grad_()
+    rois = torch.tensor([[1, 0.3, 0.6, 4.2, 2.1], [0, -1.2, 0.2, 2.9, 3.3]])
+    agrees(lambda *a: roi_align(*a, (3, 2), 1, 1, mode, True), maps, rois.T.contiguous().T)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("groups", [1, 3])
+def test_deform_conv_an_image_at_a_time(agrees, monkeypatch, layout, groups):
+    monkeypatch.setattr("compat.backends.triton.deform_conv._VALUES", 1)
+
+    def layer(x, predicted, weight, bias):
+        return deform_conv(x, *offset_and_mask(predicted), weight, bias, 1, 0, (2, 1), groups, 2)
+
+    tensors = torch.randn(2, 6, 4, 3), torch.randn(2, 12, 2, 3), torch.randn(9, 6 // groups, 2, 1)
+    inputs = [tensor.contiguous(memory_format=layout).requires_grad_() for tensor in tensors]
+    agrees(layer, *inputs, learning(9))
+
+
+def test_gathering_over_several_tiles(agrees):
+    features, indices = learning(1, 35, 9), torch.randint(9, (1, 100, 3), dtype=torch.int32)
+    agrees(group_points, features, indices)
+    agrees(three_interpolate, features, indices, learning(1, 100, 3))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_multiplies_in_16_bits_but_never_rounds_a_place(device, dtype):
+    # In 16 bits, a place this far along would lose its quarter.
+    x, offset = torch.zeros(1, 1, 1, 2000, device=device), torch.zeros(1, 2, 1, 2000, device=device)
+    x[..., 1501], offset[0, 1, 0, 0] = 1, 1500.25
+    weight = torch.full((1, 1, 1, 1), 1 + 2**-13, device=device)
+    with torch.autocast("cuda", dtype):
+        output = deform_conv(x, offset, None, weight, -x[0, 0, :, 1501] / 4, 1, 0, 1, 1, 1)
+    assert (output.dtype, output[0, 0, 0, 0].item()) == (dtype, 0)

@@ -14,6 +14,7 @@ from compat._ops.deformable_attention import deformable_attention
 from compat._ops.fp8.quantize import E4M3, Quantized, amax, dequantize, quantize, quantize_blocks
 from compat._ops.nms import nms
 from compat._ops.norm import rms_norm
+from compat._ops.point_gather import group_points
 from compat._ops.rotary import rotary
 from compat._ops.sampling.deform_conv import deform_conv
 from compat._ops.sampling.rois import roi_align
@@ -64,6 +65,7 @@ def call_every_op(device):
         sparse_max_pool(x, geometry),
         roi_align(maps, boxes * 0.5, 1, 1, 1, "max", True),
         deform_conv(maps, maps, None, maps[..., :1, :1], None, 1, 0, 1, 1, 1),
+        group_points(x[None], indices[None]),
         box_iou_rotated(boxes, boxes, "iou", True),
     ]
     nms(x, x[:, 0], None, 0.5)

@@ -1,4 +1,9 @@
-"""The bilinear sampling that RoIAlign and deformable convolution share."""
+"""The bilinear sampling that RoIAlign and deformable convolution share.
+
+Tiles are `[points, channels]`. A point's place and `live` do not vary along the channels, and only
+`has_channel` does, so the compiler sees that a pixel's channels can be read as vectors. `planes`
+points at each channel's first pixel, and pixels lie `STEP` apart.
+"""
 
 import triton
 import triton.language as tl
@@ -18,30 +23,47 @@ def _neighbours(at, size, live, CLAMP: tl.constexpr):
         near = live & (at > -1) & (at < size)
     at = tl.where(near, at, 0.0)
     low = tl.floor(at)
-    pixel = low.to(tl.int64)
-    return pixel, at - low, near & (pixel >= 0) & (pixel < size), near & (pixel + 1 < size)
+    pixel = low.to(tl.int32)
+    return pixel, at - low, near & (pixel >= 0) & (pixel < size), near & (pixel < size - 1)
 
 
 @triton.jit
-def _sample(planes, y, x, live, height, width, y_step, x_step, CLAMP: tl.constexpr):
+def _add_sample(
+    total,
+    planes,
+    share,
+    y,
+    x,
+    live,
+    has_channel,
+    height,
+    width,
+    STEP: tl.constexpr,
+    CLAMP: tl.constexpr,
+):
+    """Returns `total` plus `share` of the sample at (y, x)."""
     line, dy, top, bottom = _neighbours(y, height, live, CLAMP)
     column, dx, left, right = _neighbours(x, width, live, CLAMP)
-    corner = planes + line * y_step + column * x_step
-    upper = (1 - dx) * tl.load(corner, top & left, 0).to(tl.float32)
-    upper += dx * tl.load(corner + x_step, top & right, 0).to(tl.float32)
-    lower = (1 - dx) * tl.load(corner + y_step, bottom & left, 0).to(tl.float32)
-    lower += dx * tl.load(corner + y_step + x_step, bottom & right, 0).to(tl.float32)
-    return (1 - dy) * upper + dy * lower
+    for i in tl.static_range(2):
+        pixels = planes + ((line + i).to(tl.int64) * width + column) * STEP
+        for j in tl.static_range(2):
+            inside = (bottom if i else top) & (right if j else left)
+            found = tl.load(pixels + j * STEP, inside & has_channel, 0).to(tl.float32)
+            weight = (dy if i else 1 - dy) * (dx if j else 1 - dx) * share
+            total = tl.fma(tl.broadcast_to(weight, found.shape), found, total)
+    return total
 
 
 @triton.jit
-def _spread(planes, grad, y, x, live, height, width, y_step, x_step, CLAMP: tl.constexpr):
+def _spread(
+    planes, grad, y, x, live, has_channel, height, width, STEP: tl.constexpr, CLAMP: tl.constexpr
+):
     """Adds a sample's gradient to its four pixels."""
     line, dy, top, bottom = _neighbours(y, height, live, CLAMP)
     column, dx, left, right = _neighbours(x, width, live, CLAMP)
-    corner = planes + line * y_step + column * x_step
-    upper, lower = (1 - dy) * grad, dy * grad
-    tl.atomic_add(corner, (1 - dx) * upper, top & left, sem="relaxed")
-    tl.atomic_add(corner + x_step, dx * upper, top & right, sem="relaxed")
-    tl.atomic_add(corner + y_step, (1 - dx) * lower, bottom & left, sem="relaxed")
-    tl.atomic_add(corner + y_step + x_step, dx * lower, bottom & right, sem="relaxed")
+    for i in tl.static_range(2):
+        pixels = planes + ((line + i).to(tl.int64) * width + column) * STEP
+        for j in tl.static_range(2):
+            inside = (bottom if i else top) & (right if j else left)
+            weight = (dy if i else 1 - dy) * (dx if j else 1 - dx)
+            tl.atomic_add(pixels + j * STEP, weight * grad, inside & has_channel, sem="relaxed")

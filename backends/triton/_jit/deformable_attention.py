@@ -6,15 +6,34 @@ A program takes one head of neighbouring queries, whose samples share cache line
 import triton
 import triton.language as tl
 
+_MAX_SIDE = tl.constexpr(2**24)
+
 
 @triton.jit
 def _queries(
-    program, rows, queries, length, HEADS: tl.constexpr, DEPTH: tl.constexpr, ROWS: tl.constexpr
+    program, queries, length, HEADS: tl.constexpr, DEPTH: tl.constexpr, ROWS: tl.constexpr
 ):
     """Each query's number among all heads' queries, and where its sample's head starts."""
     head = program % HEADS
-    row = (program // HEADS).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
-    return row * HEADS + head, (row // queries * length * HEADS + head) * DEPTH, row < rows
+    tiles = tl.cdiv(queries, ROWS)
+    sample = (program // HEADS // tiles).to(tl.int64)
+    row = (program // HEADS % tiles).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
+    number = (sample * queries + row) * HEADS + head
+    return number, (sample * length * HEADS + head) * DEPTH, row < queries
+
+
+@triton.jit
+def _levels_fit(shapes, starts, length, LEVELS: tl.constexpr):
+    """Whether the levels add up to `length`, and each lies inside it."""
+    fit, total = length >= 0, tl.zeros((), tl.int64)
+    for level in tl.static_range(LEVELS):
+        height = tl.load(shapes + 2 * level).to(tl.int64)
+        width = tl.load(shapes + 2 * level + 1).to(tl.int64)
+        start = tl.load(starts + level)
+        fit &= (tl.minimum(height, width) >= 0) & (tl.maximum(height, width) <= _MAX_SIDE)
+        fit &= (start >= 0) & (start <= length - height * width)
+        total += height * width
+    return fit & (total == length)
 
 
 @triton.jit
@@ -35,7 +54,7 @@ def _locate(shapes, starts, level, locations, live):
     return pixel, width, across - column, down - line, left, right, top, bottom
 
 
-@triton.jit(do_not_specialize=["rows", "queries", "length"])
+@triton.jit(do_not_specialize=["queries", "length"])
 def forward(
     value,
     shapes,
@@ -43,7 +62,7 @@ def forward(
     locations,
     weights,
     output,
-    rows,
+    fault,
     queries,
     length,
     HEADS: tl.constexpr,
@@ -56,8 +75,9 @@ def forward(
 ):
     BLOCKS: tl.constexpr = (DEPTH + BLOCK - 1) // BLOCK
     program = tl.program_id(0)
-    query, base, exists = _queries(program // BLOCKS, rows, queries, length, HEADS, DEPTH, ROWS)
+    query, base, exists = _queries(program // BLOCKS, queries, length, HEADS, DEPTH, ROWS)
     channel = program % BLOCKS * BLOCK + tl.arange(0, BLOCK)[None, None, :]
+    fit = _levels_fit(shapes, starts, length, LEVELS)
     total = tl.zeros((ROWS, GROUP, BLOCK), tl.float32)
     for level in range(LEVELS):
         for first in range(0, POINTS, GROUP):
@@ -66,7 +86,7 @@ def forward(
             live = exists & (point < POINTS)
             weight = tl.load(weights + place, live, 0).to(tl.float32)
             pixel, width, dx, dy, left, right, top, bottom = _locate(
-                shapes, starts, level, locations + 2 * place, live
+                shapes, starts, level, locations + 2 * place, live & fit
             )
             for i in tl.static_range(2):
                 for j in tl.static_range(2):
@@ -75,11 +95,12 @@ def forward(
                     start = base + (pixel + i * width + j) * (HEADS * DEPTH)
                     found = tl.load(value + start + channel, inside & (channel < DEPTH), 0)
                     total += tl.where(inside, share, 0.0) * found.to(tl.float32)
-    result = tl.sum(total, 1)[:, None, :]
+    result = tl.where(fit, tl.sum(total, 1)[:, None, :], float("nan"))
+    tl.store(fault, 1, (fit == 0) & (program == 0))
     tl.store(output + query * DEPTH + channel, result, exists & (channel < DEPTH))
 
 
-@triton.jit(do_not_specialize=["rows", "queries", "length"])
+@triton.jit(do_not_specialize=["queries", "length"])
 def backward(
     value,
     shapes,
@@ -90,7 +111,6 @@ def backward(
     by_value,
     by_locations,
     by_weights,
-    rows,
     queries,
     length,
     HEADS: tl.constexpr,
@@ -101,7 +121,8 @@ def backward(
     GROUP: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    query, base, exists = _queries(tl.program_id(0), rows, queries, length, HEADS, DEPTH, ROWS)
+    query, base, exists = _queries(tl.program_id(0), queries, length, HEADS, DEPTH, ROWS)
+    fit = _levels_fit(shapes, starts, length, LEVELS)
     for level in range(LEVELS):
         for first in range(0, POINTS, GROUP):
             point = first + tl.arange(0, GROUP)[None, :, None]
@@ -109,7 +130,7 @@ def backward(
             live = exists & (point < POINTS)
             weight = tl.load(weights + place, live, 0).to(tl.float32)
             pixel, width, dx, dy, left, right, top, bottom = _locate(
-                shapes, starts, level, locations + 2 * place, live
+                shapes, starts, level, locations + 2 * place, live & fit
             )
             by_weight = tl.zeros((ROWS, GROUP, 1), tl.float32)
             by_dx, by_dy = by_weight, by_weight

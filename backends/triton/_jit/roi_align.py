@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from compat.backends.triton._jit.bilinear import _sample, _spread
+from compat.backends.triton._jit.bilinear import _add_sample, _spread
 
 
 @triton.jit
@@ -14,11 +14,14 @@ def _number(at, start, step, grid):
 
 
 @triton.jit
-def _side(edges, place, pixels, PARTS: tl.constexpr, RATIO: tl.constexpr, ALIGNED: tl.constexpr):
+def _side(
+    edges, scale, place, pixels, PARTS: tl.constexpr, RATIO: tl.constexpr, ALIGNED: tl.constexpr
+):
     """Along one axis: each bin's start and size, and its samples in all, skipped and taken."""
     zeros = tl.zeros(place.shape, tl.float32)
-    low = tl.load(edges)
-    length = tl.load(edges + 2) - low + zeros
+    shift = 0.5 if ALIGNED else 0.0
+    low = tl.load(edges) * scale - shift
+    length = tl.load(edges + 2) * scale - shift - low + zeros
     if not ALIGNED:
         length = tl.where(length < 1, 1.0, length)
     # The plain division is approximate, which could move a ceiling.
@@ -39,57 +42,73 @@ def _side(edges, place, pixels, PARTS: tl.constexpr, RATIO: tl.constexpr, ALIGNE
     return start, size, grid, skipped, taken.to(tl.int32)
 
 
-@triton.jit(do_not_specialize=["height", "width", "image_step", "channel_step", "y_step"])
+@triton.jit(
+    do_not_specialize=["image_step", "box_step", "batch", "height", "width"],
+    do_not_specialize_on_alignment=["images", "boxes"],
+)
 def pool(
     images,
     boxes,
     maps,
     pooled,
     by_maps,
+    fault,
+    image_step,
+    box_step,
+    batch,
     height,
     width,
-    image_step,
-    channel_step,
-    y_step,
-    x_step,
+    scale,
     CHANNELS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     RATIO: tl.constexpr,
     LARGEST: tl.constexpr,
     ALIGNED: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Fills `pooled`; or, given `by_maps` with channels last, spreads `pooled` as a gradient.
+    """Fills `pooled`; or, given `by_maps` in the maps' layout, spreads `pooled` as a gradient.
 
     Both directions walk the same samples, so that they agree on the largest.
     """
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK - 1) // BLOCK
     TILES: tl.constexpr = (ROWS * COLUMNS + BINS - 1) // BINS
-    program = tl.program_id(0).to(tl.int64)
-    roi = program // BLOCKS // TILES
-    cell = program // BLOCKS % TILES * BINS + tl.arange(0, BINS)[:, None]
-    channel = program % BLOCKS * BLOCK + tl.arange(0, BLOCK)[None, :]
-    exists = (cell < ROWS * COLUMNS) & (channel < CHANNELS)
+    STEP: tl.constexpr = CHANNELS if CHANNELS_LAST else 1
+    program = tl.program_id(0)
+    roi = (program // BLOCKS // TILES).to(tl.int64)
+    if CHANNELS_LAST:
+        cell, channel = tl.arange(0, BINS)[:, None], tl.arange(0, BLOCK)[None, :]
+    else:
+        # Neighbouring threads must take neighbouring bins, which only a flat tile makes sure of.
+        cell, channel = tl.arange(0, BINS * BLOCK) % BINS, tl.arange(0, BINS * BLOCK) // BINS
+    cell += program // BLOCKS % TILES * BINS
+    channel += program % BLOCKS * BLOCK
+    has_cell, has_channel = cell < ROWS * COLUMNS, channel < CHANNELS
     own = pooled + (roi * CHANNELS + channel) * (ROWS * COLUMNS) + cell
+    box = boxes + roi * box_step
     top, tall, y_grid, y_skipped, y_taken = _side(
-        boxes + 4 * roi + 1, cell // COLUMNS, height, ROWS, RATIO, ALIGNED
+        box + 1, scale, cell // COLUMNS, height, ROWS, RATIO, ALIGNED
     )
     left, wide, x_grid, x_skipped, x_taken = _side(
-        boxes + 4 * roi, cell % COLUMNS, width, COLUMNS, RATIO, ALIGNED
+        box, scale, cell % COLUMNS, width, COLUMNS, RATIO, ALIGNED
     )
-    image = tl.load(images + roi)
     share = 1 / (y_grid * x_grid)
-    if maps is not None:
-        planes = maps + image * image_step + channel * channel_step
-    if by_maps is not None:
-        sums = by_maps + image * height * width * CHANNELS + channel
-        line_step = width.to(tl.int64) * CHANNELS
-        grad = tl.load(own, exists, 0).to(tl.float32)
 
-    result = tl.zeros((BINS, BLOCK), tl.float32)
-    best_y, best_x = result, result
+    image = tl.load(images + roi * image_step).to(tl.float64)
+    image = tl.where((image >= 0) & (image < batch), image, -1).to(tl.int64)
+    has_image = image >= 0
+    exists = has_cell & has_image
+    if CHANNELS_LAST:
+        plane = image * height * width * CHANNELS + channel
+    else:
+        plane = (image * CHANNELS + channel) * height * width
+    if by_maps is not None:
+        grad = tl.load(own, has_cell & has_channel, 0).to(tl.float32)
+
+    zeros = tl.zeros(own.shape, tl.float32)
+    result, best_y, best_x = zeros, zeros, zeros
     lines, columns = tl.max(y_taken), tl.max(x_taken)
     i = 0
     while i < lines:
@@ -99,18 +118,25 @@ def pool(
             x = left + tl.div_rn((x_skipped + j + 0.5) * wide, x_grid)
             live = exists & (i < y_taken) & (j < x_taken)
             if LARGEST:
-                value = _sample(planes, y, x, live, height, width, y_step, x_step, True)
+                value = _add_sample(
+                    zeros, maps + plane, 1.0, y, x, live, has_channel, height, width, STEP, True
+                )
                 first_nan = (value != value) & (result == result)
                 wins = live & ((value > result) | first_nan | (i + j == 0))
                 result = tl.where(wins, value, result)
                 best_y, best_x = tl.where(wins, y, best_y), tl.where(wins, x, best_x)
             elif by_maps is None:
-                result += share * _sample(planes, y, x, live, height, width, y_step, x_step, True)
+                result = _add_sample(
+                    result, maps + plane, share, y, x, live, has_channel, height, width, STEP, True
+                )
             else:
-                _spread(sums, share * grad, y, x, live, height, width, line_step, CHANNELS, True)
+                part = share * grad
+                _spread(by_maps + plane, part, y, x, live, has_channel, height, width, STEP, True)
             j += 1
         i += 1
     if by_maps is None:
-        tl.store(own, result, exists)
+        tl.store(own, tl.where(has_image, result, float("nan")), has_cell & has_channel)
+        tl.store(fault, 1, image < 0)
     elif LARGEST:
-        _spread(sums, grad, best_y, best_x, exists, height, width, line_step, CHANNELS, True)
+        sums = by_maps + plane
+        _spread(sums, grad, best_y, best_x, exists, has_channel, height, width, STEP, True)

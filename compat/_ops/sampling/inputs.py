@@ -26,8 +26,8 @@ def split_rois(
     check_floats(names[1], rois, "count", columns)
     check_same_device(**{names[0]: features, names[1]: rois})
     images = rois.detach()[:, 0]
-    # An empty batch has no image that could stand in for a bad one.
-    if not defers(rois) or (features.shape[0] == 0 and rois.shape[0] > 0):
+    # Empty maps have no image to stand in for a bad one, or no result to show the fault in.
+    if not defers(rois) or (features.numel() == 0 and rois.shape[0] > 0):
         images = _checked_images(images, features.shape[0], names[1])
     return images, rois[:, 1:].to(working_dtype(features.dtype))
 

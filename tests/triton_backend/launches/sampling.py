@@ -3,6 +3,7 @@
 import torch
 
 from compat._ops.deformable_attention import deformable_attention
+from compat._ops.point_gather import group_points, three_interpolate
 from compat._ops.sampling.deform_conv import deform_conv
 from compat._ops.sampling.rois import roi_align
 
@@ -15,6 +16,12 @@ def work(learning, train):
     train(roi_align(learning(HALF, 1, 1, 1, 1), rois, 1, 1, 2, "max", False))
     x, offset = learning(SINGLE, 1, 128, 1, 1), learning(SINGLE, 1, 2, 1, 1)
     train(deform_conv(x, offset, None, x, None, 1, 0, 1, 1, 1))
+    x, offset = learning(HALF, 2, 64, 3, 3), learning(HALF, 2, 36, 3, 3)
+    weight = learning(HALF, 4, 32, 3, 3)
+    train(deform_conv(x, offset, offset[:, :18], weight, learning(HALF, 4), 1, 1, 1, 2, 2))
+    indices = torch.zeros(2, 16, 3, dtype=torch.int32)
+    train(group_points(learning(SINGLE, 2, 64, 5), indices))
+    train(three_interpolate(learning(BRAIN, 2, 1, 1), indices.long(), learning(SINGLE, 2, 16, 3)))
     points = learning(SINGLE, 2, 3, 8, 4, 4, 2)
     shapes = torch.tensor([[2, 2]] * 4)
     train(deformable_attention(learning(HALF, 2, 16, 8, 32), shapes, None, points, points[..., 0]))
