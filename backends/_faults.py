@@ -1,5 +1,9 @@
 """The messages of the checks on the device, which definitions and kernels share."""
 
+BAD_COUNTS = (
+    "group_points: features_batch_cnt and indices_batch_cnt must hold counts that add up to the "
+    "rows of features and of indices"
+)
 BAD_LEVELS = (
     "deformable_attention: spatial_shapes must hold sizes that add up to value's length, "
     "and level_start_index must keep each level inside it"

@@ -16,6 +16,7 @@ _Result = TypeVar("_Result")
 
 # `torch.library.custom_op` would import dynamo on the first call, which takes a second.
 _library = torch.library.Library("npu_compat", "FRAGMENT")
+_SETTINGS = frozenset({int, float, bool, str, type(None), torch.dtype})
 
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -134,6 +135,8 @@ def _is_watched() -> bool:
 
 def _is_plain(argument: object) -> bool:
     """False for a tensor whose memory does not simply hold its values."""
+    if type(argument) in _SETTINGS:  # Asking whether one of these is a tensor is slow.
+        return True
     if not isinstance(argument, Tensor):
         if not isinstance(argument, (list, tuple)) or not argument or type(argument[0]) is int:
             return True

@@ -7,7 +7,7 @@ from torch import Tensor
 def new_output(
     maps: Tensor, images: Tensor, boxes: Tensor, size: Sequence[int], *_: object
 ) -> Tensor:
-    return maps.new_empty(boxes.shape[0], maps.shape[1], *size)
+    return maps.new_empty((boxes.shape[0], maps.shape[1], *size))
 
 
 def new_gradient(grad: Tensor, *others: Any) -> Tensor:

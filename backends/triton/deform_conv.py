@@ -50,11 +50,11 @@ def deform_conv(
     deform_groups: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    others = [
-        None if tensor is None else at_precision_of(tensor, x.dtype)
-        for tensor in (offset, mask, weight, bias)
-    ]
-    return _convolve(x, *others, [*stride, *padding, *dilation], groups, deform_groups, dtype)
+    offset, weight = at_precision_of(offset, x.dtype), at_precision_of(weight, x.dtype)
+    mask = None if mask is None else at_precision_of(mask, x.dtype)
+    bias = None if bias is None else at_precision_of(bias, x.dtype)
+    window = [*stride, *padding, *dilation]
+    return _convolve(x, offset, mask, weight, bias, window, groups, deform_groups, dtype)
 
 
 def _new_output(x: Tensor, offset: Tensor, mask: object, weight: Tensor, *others: Any) -> Tensor:
@@ -69,7 +69,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     wants_x, _, _, wants_weight, wants_bias = ctx.needs_input_grad[:5]
-    grads = _convolve_backward(grad, *ctx.saved_tensors, *ctx.options, wants_x, wants_weight)
+    args = *ctx.saved_tensors, *ctx.options, wants_x, wants_weight
+    grads = _convolve_backward(grad, *args)
     by_bias = grad.sum((0, 2, 3), dtype=torch.float32) if wants_bias else None
     wanted = zip(grads, ctx.needs_input_grad, strict=False)
     return *[found if wants else None for found, wants in wanted], by_bias, *[None] * 4

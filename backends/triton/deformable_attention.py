@@ -46,7 +46,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _new_output(value: Tensor, *others: Tensor) -> Tensor:
-    return value.new_empty(value.shape[0], others[-1].shape[1], value.shape[2] * value.shape[3])
+    batch, _, heads, depth = value.shape
+    return value.new_empty((batch, others[-1].shape[1], heads * depth))
 
 
 def _fake_backward(

@@ -30,12 +30,17 @@ def check_integer(name: str, tensor: Tensor) -> None:
 def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
     """A string names an axis that may have any size."""
     check_tensor(name, tensor)
-    fits = tensor.dim() == len(sizes)
-    for actual, size in zip(tensor.shape, sizes, strict=False):
-        fits = fits and (isinstance(size, str) or actual == size)
-    if not fits:
-        wanted = ", ".join(map(str, sizes))
-        raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
+    shape = tensor.shape
+    if len(shape) != len(sizes):
+        raise _wrong_shape(name, shape, sizes)
+    for axis, size in enumerate(sizes):
+        if type(size) is not str and shape[axis] != size:
+            raise _wrong_shape(name, shape, sizes)
+
+
+def _wrong_shape(name: str, shape: Sequence[int], sizes: Sequence[int | str]) -> ValueError:
+    wanted = ", ".join(map(str, sizes))
+    return ValueError(f"{name} must have shape [{wanted}], not {list(shape)}")
 
 
 def check_floats(name: str, tensor: Tensor, *sizes: int | str) -> None:
@@ -59,8 +64,8 @@ def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
 
 
 def check_same_device(**tensors: Tensor | None) -> None:
-    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
-    first, *others = devices.values()
-    if any(device != first for device in others):
-        places = ", ".join([f"{name} on {device}" for name, device in devices.items()])
-        raise ValueError(f"tensors must be on one device, but got {places}")
+    devices = [tensor.device for tensor in tensors.values() if tensor is not None]
+    for device in devices:
+        if device != devices[0]:
+            places = [f"{name} on {x.device}" for name, x in tensors.items() if x is not None]
+            raise ValueError(f"tensors must be on one device, but got {', '.join(places)}")

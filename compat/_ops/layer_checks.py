@@ -31,8 +31,12 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 
 
 def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT) -> tuple[int, int]:
-    is_list = isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
-    values = tuple(cast("Sequence[int]", value)) if is_list else (value, value)
+    if isinstance(value, tuple):  # Layers pass these, and asking `Sequence` is slow.
+        values = value
+    elif isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1:
+        values = tuple(cast("Sequence[int]", value))
+    else:
+        values = (value, value)
     if len(values) != 2:
         raise ValueError(f"{name} must be one integer or two, not {value!r}")
     return whole_number(name, values[0], least, most), whole_number(name, values[1], least, most)

@@ -13,7 +13,7 @@ from compat._ops.joining import join
 from compat._ops.limits import check_values
 from compat._ops.point_checks import check_indices, stacked_counts
 from compat.backends._deferred import defers, flag_invalid
-from compat.backends._faults import bad_index
+from compat.backends._faults import BAD_COUNTS, bad_index
 from compat.dispatch import Draw, Op
 
 
@@ -49,6 +49,8 @@ def stacked_group_points(
     check_floats("features", features, "points", "channels")
     check_integer("indices", indices)
     check_shape("indices", indices, "groups", "size")
+    if defers(features) and features.numel() > 0 and indices.numel() > 0:
+        return _group_stack_at_once(features, indices, feature_counts, index_counts)
     sizes = stacked_counts("features_batch_cnt", feature_counts, len(features), "batch")
     groups = stacked_counts("indices_batch_cnt", index_counts, len(indices), len(sizes))
     # Callers point an empty ball at point 0, so a sample without points gets one of zeros.
@@ -59,6 +61,33 @@ def stacked_group_points(
     return join(
         [group_points(rows.t()[None], places[None])[0].transpose(0, 1) for rows, places in samples]
     )
+
+
+def _group_stack_at_once(
+    features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
+) -> Tensor:
+    """Groups all the samples as one cloud, so that the counts stay on the device."""
+    check_integer("features_batch_cnt", feature_counts)
+    check_shape("features_batch_cnt", feature_counts, "batch")
+    check_integer("indices_batch_cnt", index_counts)
+    check_shape("indices_batch_cnt", index_counts, len(feature_counts))
+    if len(feature_counts) == 0:
+        raise ValueError(f"features_batch_cnt must hold counts that add up to {len(features)}")
+    points, groups = len(features), len(indices)
+    counts = torch.stack([feature_counts.to(indices.device), index_counts.to(indices.device)])
+    ends = counts.cumsum(1)
+    adds_up = ((counts >= 0) & (ends >= 0)).all() & (ends[0, -1] == points)
+    bad_counts = flag_invalid(adds_up & (ends[1, -1] == groups), BAD_COUNTS)
+
+    group = torch.arange(groups, device=indices.device)
+    sample = torch.searchsorted(ends[1, :-1], group, right=True)[:, None]
+    size = counts[0][sample]
+    # A sample without points reads a row of zeros, which goes after all the others.
+    start = torch.where(size > 0, ends[0][sample] - size, points)
+    stray = bad_counts | (indices < 0) | (indices >= size.clamp(min=1))
+    rows = torch.where(stray, -1, start + indices)
+    grouped = group_points(pad(features, (0, 0, 0, 1)).t()[None], rows[None])
+    return grouped.squeeze(0).transpose(0, 1).contiguous()
 
 
 def _interpolate_sample(targets: int, draw: Draw) -> tuple[Any, ...]:
@@ -90,7 +119,7 @@ def _guard_interpolation(
 
 def _check(features: Tensor, indices: Tensor, *sizes: int | str) -> None:
     check_floats("features", features, "batch", "channels", "points")
-    check_shape("indices", indices, len(features), *sizes)
+    check_shape("indices", indices, features.shape[0], *sizes)
     check_same_device(features=features, indices=indices)
     check_values("the gathered features", features.shape[1], *indices.shape)
 

@@ -110,6 +110,25 @@ def test_bad_levels_spoil_the_whole_attention(shapes, starts):
     raises_once("deformable_attention: spatial_shapes")
 
 
+def test_stacked_grouping_keeps_its_counts_on_the_device():
+    features = torch.randn(5, 2, requires_grad=True)
+    indices = torch.tensor([[2, 0], [1, 1], [0, 0], [1, 0]])
+    counts = torch.tensor([3, 0, 0, 2]), torch.tensor([2, 0, 1, 1], dtype=torch.int32)
+    rows = torch.cat([features, torch.zeros(1, 2)])[torch.tensor([[2, 0], [1, 1], [5, 5], [4, 3]])]
+    results = ops.grouping_operation(features, indices, *counts), rows.transpose(1, 2)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*[torch.autograd.grad(y.square().sum(), features) for y in results])
+
+    # Each of these would be a point of the next sample.
+    stray = torch.tensor([[3, 0], [0, 0], [0, 1], [0, 0]])
+    grouped = ops.grouping_operation(features, torch.maximum(indices, stray), *counts)
+    assert_nan_only_at(stray[:, None] > 0, grouped, results[1])
+    raises_once("group_points: an index")
+    for sizes in ([3, 0, 0, 3], [6, -1, 0, 0]):
+        with pytest.raises(ValueError, match="features_batch_cnt and indices_batch_cnt"):
+            ops.grouping_operation(features, indices, torch.tensor(sizes), counts[1])
+
+
 def test_the_next_checked_call_raises():
     group(3)
     with pytest.raises(ValueError, match=r"group_points: .*an earlier call"):
