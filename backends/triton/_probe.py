@@ -11,6 +11,10 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "o
 OLDEST = (3, 7) if INTERPRETED else (3, 2)
 
 
+def triton_version() -> tuple[int, ...]:
+    return tuple(map(int, import_module("triton").__version__.split(".")[:2]))
+
+
 def probe() -> str | None:
     if not INTERPRETED:
         if torch.version.cuda is None:
@@ -20,7 +24,7 @@ def probe() -> str | None:
     if find_spec("triton") is None:
         return "triton is not installed"
     triton = import_module("triton")
-    if tuple(map(int, triton.__version__.split(".")[:2])) < OLDEST:
+    if triton_version() < OLDEST:
         return f"triton {triton.__version__} is older than {OLDEST[0]}.{OLDEST[1]}"
     # Triton's own functions were made for one mode or the other when it was imported.
     if isinstance(triton.language.cdiv, triton.JITFunction) == INTERPRETED:

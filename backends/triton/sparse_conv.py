@@ -15,7 +15,7 @@ from compat.backends._library import library_op
 from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import cannot_write
+from compat.backends.triton._limits import cannot_write, old_gpu
 from compat.backends.triton.sparse_sites import tile
 from compat.backends.triton.sparse_tables import (
     MAX_TAPS,
@@ -34,7 +34,7 @@ _WEIGHT_PROGRAMS = 512
 def _declines(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Iterator[str]:
-    yield from cannot_write(features)
+    yield from list(old_gpu(features)) or cannot_write(features)
     yield from geometry_is_too_large(geometry)
     if not (1 <= weight.shape[0] <= MAX_CHANNELS and 1 <= weight.shape[-1] <= MAX_CHANNELS):
         yield f"it takes 1 to {MAX_CHANNELS} channels"

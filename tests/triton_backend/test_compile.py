@@ -13,11 +13,13 @@ import pytest
 import torch
 
 from compat.backends.triton import _launch, _limits
+from compat.backends.triton._probe import triton_version
 
 pytestmark = pytest.mark.only_backend("triton")
 
-# The least that a block may have on any GPU that the backend takes.
+# The least that a block may have from compute capability 8.0 on.
 SHARED_MEMORY = 99 * 1024
+T4_SHARED_MEMORY = 64 * 1024
 
 
 def learning(dtype, *shape):
@@ -63,17 +65,31 @@ def recorded_launches(device):
     return json.dumps(launches)
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_every_kernel_compiles(device, capability):
+def compiled_for(capability, launches):
     process = subprocess.run(
         [sys.executable, Path(__file__).with_name("compile_launches.py"), str(capability)],
-        input=recorded_launches(device),
+        input=launches,
         env={**os.environ, "TRITON_INTERPRET": "0"},
         capture_output=True,
         text=True,
     )
     assert process.returncode == 0, process.stderr
-    report = json.loads(process.stdout)
+    return json.loads(process.stdout)
+
+
+@pytest.mark.skipif(triton_version() < (3, 6), reason="an older Triton does not serve a T4")
+def test_the_kernels_without_tensor_cores_compile_for_a_t4(device):
+    last = {name: (name, *rest) for name, *rest in json.loads(recorded_launches(device))}
+    served = [launch for name, launch in last.items() if not name.startswith("sparse_conv.")]
+    compiled = compiled_for(75, json.dumps(served))["compiled"]
+    assert len(compiled) == len(served)
+    for kernel in compiled:
+        assert kernel["shared"] <= T4_SHARED_MEMORY, kernel["name"]
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles(device, capability):
+    report = compiled_for(capability, recorded_launches(device))
     assert {kernel["name"] for kernel in report["compiled"]} == set(report["kernels"])
     for kernel in report["compiled"]:
         name, ptx = kernel["name"], kernel["ptx"]
