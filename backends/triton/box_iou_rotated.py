@@ -1,3 +1,8 @@
+"""Overlaps of rotated boxes and of 3D boxes, with their gradients.
+
+Two edges must round the corner that they share alike, so no multiply-add is fused.
+"""
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -6,11 +11,10 @@ from torch import Tensor
 from compat.backends._library import library_op
 from compat.backends.triton import backend
 from compat.backends.triton._launch import cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import cannot_read
+from compat.backends.triton._limits import UNFUSED, cannot_read
+from compat.backends.triton.box_iou import new_overlaps
 
 _TILE = 128
-# Two edges must round the corner that they share alike, which fused multiply-adds would not.
-_UNFUSED = {"enable_fp_fusion": False}
 
 
 def _declines(first: Tensor, second: Tensor, *_: object) -> Iterator[str]:
@@ -20,6 +24,11 @@ def _declines(first: Tensor, second: Tensor, *_: object) -> Iterator[str]:
 @backend.kernel("box_iou_rotated", declines=_declines)
 def box_iou_rotated(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
     return _overlaps(first.float(), second.float(), mode, aligned).to(first.dtype)
+
+
+@backend.kernel("box_iou_3d", declines=_declines)
+def box_iou_3d(first: Tensor, second: Tensor, aligned: bool) -> Tensor:
+    return box_iou_rotated(first, second, "iou_3d", aligned)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -35,20 +44,16 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *grads, None, None
 
 
-def _new_output(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
-    return first.new_empty(first.shape[:1] if aligned else (first.shape[0], second.shape[0]))
-
-
 def _new_gradient(grad: Tensor, side: int, first: Tensor, second: Tensor, *_: object) -> Tensor:
     return grad.new_empty((second if side else first).shape)
 
 
-@library_op("triton_box_iou_rotated", fake=_new_output, save=_save, backward=_backward)
+@library_op("triton_box_iou_rotated", fake=new_overlaps, save=_save, backward=_backward)
 def _overlaps(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
-    overlaps = _new_output(first, second, mode, aligned)
+    overlaps = new_overlaps(first, second, mode, aligned)
     pairs, block = overlaps.numel(), tile_rows(_TILE)
     args = *dense(first, second), overlaps, pairs, len(second), mode, aligned, block
-    launch("box_iou_rotated.forward", cdiv(pairs, block), *args, **_UNFUSED)
+    launch("box_iou_rotated.forward", cdiv(pairs, block), *args, **UNFUSED)
     return overlaps
 
 
@@ -60,5 +65,5 @@ def _overlaps_backward(
     others, group = (1, 1) if aligned else (len(first if side else second), 32)
     count, rows = len(by_boxes), tile_rows(_TILE // group)
     args = *dense(first, second, grad), by_boxes, count, others, mode, aligned, side, rows, group
-    launch("box_iou_rotated.backward", cdiv(count, rows), *args, **_UNFUSED)
+    launch("box_iou_rotated.backward", cdiv(count, rows), *args, **UNFUSED)
     return by_boxes

@@ -1,4 +1,8 @@
-"""Memory grows only with the number of boxes. The one wait is for the length of the result."""
+"""NMS in two launches for each chunk of boxes: all pairs at once, then the choice among them.
+
+A chunk's table has a bit for each pair, so it takes 10 MiB at most, for any number of boxes. The
+one wait is for the length of the result.
+"""
 
 from collections.abc import Iterator
 
@@ -9,11 +13,15 @@ from compat.backends._library import library_op
 from compat.backends._precision import widen
 from compat.backends._suppression import best_first
 from compat.backends.triton import backend
-from compat.backends.triton._launch import cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import cannot_read
+from compat.backends.triton._launch import cdiv, launch
+from compat.backends.triton._limits import UNFUSED, cannot_read
 
-_BLOCK = 512
-_GROUP = 32
+_CHUNK = 8192
+_WORD = 32
+# The boxes that earlier chunks kept are spread over this many words, and so programs.
+_EARLIER_WORDS = 64
+_ROWS, _ROW_WARPS = 128, 4
+_SETTLED_WORDS, _SETTLE_WARPS = 16, 16
 
 
 def _declines(boxes: Tensor, *_: object) -> Iterator[str]:
@@ -42,15 +50,21 @@ def _fake(boxes: Tensor, *_: object) -> Tensor:
 def _nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int | None
 ) -> Tensor:
-    order = best_first(scores)
-    keep = torch.ones_like(order, dtype=torch.int8)
-    tensors = *dense(boxes[order], None if labels is None else labels[order]), keep
-    count, rows, options = len(order), tile_rows(32), (threshold, offset, _BLOCK)
-    # A fused multiply-add could move a ratio over the threshold.
-    exact = {"enable_fp_fusion": False}
-    for start in range(0, count, _BLOCK):
-        end = min(start + _BLOCK, count)
-        launch("nms.settle", 1, *tensors, start, end, *options, **exact)
-        programs = cdiv(count - end, rows)
-        launch("nms.sweep", programs, *tensors, start, count, *options, rows, _GROUP, **exact)
-    return order[keep != 0]
+    order, count = best_first(scores), boxes.shape[0]
+    if count == 0:
+        return order
+    boxes, labels = boxes.contiguous(), None if labels is None else labels.contiguous()
+    own_words = cdiv(min(count, _CHUNK), _WORD)
+    words, stride = own_words + (_EARLIER_WORDS if count > _CHUNK else 0), own_words * _WORD
+    hits = boxes.new_empty(words, stride, dtype=torch.int32)
+    kept, kept_count = torch.empty_like(order), hits.new_empty(())
+    kept_words = hits.new_empty(words + _SETTLED_WORDS)
+    for start in range(0, count, _CHUNK):
+        size, earlier = min(count - start, _CHUNK), _EARLIER_WORDS if start else 0
+        lists, chunk = (order, kept, kept_count), (start, size, stride, earlier)
+        programs = (earlier + cdiv(size, _WORD)) * cdiv(size, _ROWS)
+        args = boxes, labels, *lists, hits, *chunk, threshold, offset, _ROWS
+        launch("nms.find_hits", programs, *args, num_warps=_ROW_WARPS, **UNFUSED)
+        tables = hits, kept_words
+        launch("nms.settle", 1, *tables, *lists, *chunk, _SETTLED_WORDS, num_warps=_SETTLE_WARPS)
+    return kept[: int(kept_count)]

@@ -47,7 +47,11 @@ _box_iou_3d = Op[Tensor]("box_iou_3d")
 _box_iou_quadri = Op[Tensor]("box_iou_quadri")
 
 
-@_box_iou.define(_samples(4, ("iou", False, 0), ("iof", True, 1)))
+def _fixed_sample(draw: Draw) -> tuple[Any, ...]:
+    return draw_boxes(draw, 7, 4, grad=False), draw_boxes(draw, 4, 4, grad=False), "iou", False, 1
+
+
+@_box_iou.define({**_samples(4, ("iou", False, 0), ("iof", True, 1)), "fixed": _fixed_sample})
 def box_iou(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
     """Of (x1, y1, x2, y2), with `offset` added to every width and height."""
     _check(first, second, 4, aligned, _NAMES)

@@ -1,7 +1,8 @@
 """Overlaps of rotated boxes, about the first box's centre and along the second's axes.
 
 The first box's outline, clamped to the second box, encloses what they share. So the area is a sum
-over four edges, with no list of corners and no special case for edges that coincide.
+over four edges, with no list of corners and no special case for edges that coincide. In the
+mode "iou_3d", a box is (x, y, z, dx, dy, dz, yaw).
 """
 
 import triton
@@ -9,13 +10,27 @@ import triton.language as tl
 
 
 @triton.jit
-def _box(boxes, row, live):
+def _box(boxes, row, live, MODE: tl.constexpr):
     """The centre, half of each side, the angle, and whether all are finite."""
-    box = boxes + 5 * row
-    x, y, angle = tl.load(box, live, 0), tl.load(box + 1, live, 0), tl.load(box + 4, live, 0)
-    w, h = tl.load(box + 2, live, 0), tl.load(box + 3, live, 0)
+    length, w_at = 7 if MODE == "iou_3d" else 5, 3 if MODE == "iou_3d" else 2
+    box = boxes + length * row
+    x, y, angle = (
+        tl.load(box, live, 0),
+        tl.load(box + 1, live, 0),
+        tl.load(box + length - 1, live, 0),
+    )
+    w, h = tl.load(box + w_at, live, 0), tl.load(box + w_at + 1, live, 0)
     finite = x * 0 + y * 0 + w * 0 + h * 0 + angle * 0 == 0
     return x, y, tl.maximum(w, 0.0) * 0.5, tl.maximum(h, 0.0) * 0.5, angle, finite
+
+
+@triton.jit
+def _may_meet(boxes, i, i_live, j, j_live):
+    """Whether the circles around two boxes meet, with room for rounding."""
+    ax, ay, aw, ah, _, _ = _box(boxes, i, i_live, "iou")
+    bx, by, bw, bh, _, _ = _box(boxes, j, j_live, "iou")
+    reach = tl.sqrt(aw * aw + ah * ah) * 1.001 + tl.sqrt(bw * bw + bh * bh) * 1.001
+    return (bx - ax) * (bx - ax) + (by - ay) * (by - ay) <= reach * reach
 
 
 @triton.jit
@@ -40,10 +55,30 @@ def _beside(step, enters, leaves, first, last):
 
 
 @triton.jit
+def _share_of_minimum(own, other):
+    """The slope of a minimum by `own`, which torch splits on a tie."""
+    return tl.where(own < other, 1.0, tl.where(own == other, 0.5, 0.0))
+
+
+@triton.jit
+def _heights(first, i, i_live, second, j, j_live, SIDE: tl.constexpr):
+    """Of 3D boxes: the shared height, each one's own, and the first's slopes by z and dz."""
+    az, a_tall = tl.load(first + 7 * i + 2, i_live, 0), tl.load(first + 7 * i + 5, i_live, 0)
+    bz, b_tall = tl.load(second + 7 * j + 2, j_live, 0), tl.load(second + 7 * j + 5, j_live, 0)
+    rise, a, b = bz - az, a_tall * 0.5, b_tall * 0.5
+    height = tl.maximum(tl.minimum(a, rise + b) + tl.minimum(a, b - rise), 0.0)
+    top, bottom = _share_of_minimum(a, rise + b), _share_of_minimum(a, b - rise)
+    if SIDE == 1:
+        top, bottom = 1 - top, 1 - bottom
+    finite = az * 0 + a_tall * 0 + bz * 0 + b_tall * 0 == 0
+    return height, a_tall, b_tall, finite, top - bottom, (top + bottom) * 0.5
+
+
+@triton.jit
 def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.constexpr):
     """The overlap, and its derivatives by box `SIDE`, which the compiler drops if unused."""
-    ax, ay, aw, ah, a_angle, a_finite = _box(first, i, i_live)
-    bx, by, bw, bh, b_angle, b_finite = _box(second, j, j_live)
+    ax, ay, aw, ah, a_angle, a_finite = _box(first, i, i_live, MODE)
+    bx, by, bw, bh, b_angle, b_finite = _box(second, j, j_live, MODE)
     b_cos, b_sin = tl.cos(b_angle), tl.sin(b_angle)
     cos, sin = tl.cos(a_angle - b_angle), tl.sin(a_angle - b_angle)
     cx, cy = (bx - ax) * b_cos + (by - ay) * b_sin, (by - ay) * b_cos - (bx - ax) * b_sin
@@ -87,30 +122,41 @@ def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.cons
     meet &= tl.abs(cx * cos + cy * sin) < aw + bw * along + bh * across
     meet &= tl.abs(cy * cos - cx * sin) < ah + bw * across + bh * along
     a_area, b_area, finite = 4 * aw * ah, 4 * bw * bh, a_finite & b_finite
-    shared = tl.minimum(shared, tl.minimum(a_area, b_area))
+    a_size, b_size, area = a_area, b_area, shared
+    height, own_height, by_z, by_dz = 1.0, 1.0, 0.0, 0.0
+    if MODE == "iou_3d":
+        height, a_tall, b_tall, upright, by_z, by_dz = _heights(
+            first, i, i_live, second, j, j_live, SIDE
+        )
+        a_size, b_size, shared = a_area * a_tall, b_area * b_tall, area * height
+        own_height = b_tall if SIDE else a_tall
+        finite &= upright
+    shared = tl.minimum(shared, tl.minimum(a_size, b_size))
     meet &= finite & (shared > 0)
-    if MODE == "iou":
-        whole = a_area + b_area - shared
+    OF_UNION: tl.constexpr = MODE == "iou" or MODE == "iou_3d"
+    if OF_UNION:
+        whole = a_size + b_size - shared
     elif MODE == "iof":
-        whole = a_area + tl.zeros(cx.shape, tl.float32)
+        whole = a_size + tl.zeros(cx.shape, tl.float32)
     else:
         whole = tl.full(cx.shape, 1.0, tl.float32)
     ratio = tl.div_rn(shared, whole)
-    by_shared = (1 + ratio) / whole if MODE == "iou" else 1 / whole
-    by_w, by_h = by_w * by_shared, by_h * by_shared
-    if MODE == "iou" or (MODE == "iof" and SIDE == 0):
-        by_w -= 2 * (bh if SIDE else ah) * ratio / whole
-        by_h -= 2 * (bw if SIDE else aw) * ratio / whole
-    by_push = -by_shared if SIDE else by_shared
+    by_shared = (1 + ratio) / whole if OF_UNION else 1 / whole
+    by_area, by_height = by_shared * height, by_shared * area
+    by_w, by_h, by_z, by_dz = by_w * by_area, by_h * by_area, by_z * by_height, by_dz * by_height
+    if OF_UNION or (MODE == "iof" and SIDE == 0):
+        by_w -= 2 * (bh if SIDE else ah) * own_height * ratio / whole
+        by_h -= 2 * (bw if SIDE else aw) * own_height * ratio / whole
+        by_dz -= (b_area if SIDE else a_area) * ratio / whole
+    by_push = -by_area if SIDE else by_area
     by_x, by_y = push_x * b_cos - push_y * b_sin, push_x * b_sin + push_y * b_cos
     overlap = tl.where(finite, tl.where(meet, ratio, 0.0), float("nan"))
-    return overlap, meet, by_x * by_push, by_y * by_push, by_w, by_h, turn * by_shared
+    return overlap, meet, by_x * by_push, by_y * by_push, by_z, by_w, by_h, by_dz, turn * by_area
 
 
 @triton.jit
 def _pair_overlap(first, i, i_live, second, j, j_live, MODE: tl.constexpr):
-    overlap, _, _, _, _, _, _ = _pair(first, i, i_live, second, j, j_live, MODE, 0)
-    return overlap
+    return _pair(first, i, i_live, second, j, j_live, MODE, 0)[0]
 
 
 @triton.jit(do_not_specialize=["pairs", "columns"])
@@ -147,7 +193,7 @@ def backward(
     """The gradient of one set. A program sums over its own boxes' partners, with no atomics."""
     own = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     by_x = tl.zeros((ROWS, GROUP), tl.float32)
-    by_y, by_w, by_h, by_angle = by_x, by_x, by_x, by_x
+    by_y, by_z, by_w, by_h, by_dz, by_angle = by_x, by_x, by_x, by_x, by_x, by_x
     done = tl.zeros((), tl.int64)
     while done < others:
         other = done + tl.arange(0, GROUP)[None, :]
@@ -158,17 +204,23 @@ def backward(
             i, j, pair = own + 0 * other, other + 0 * own, own * others + other
         else:
             i, j, pair = other + 0 * own, own + 0 * other, other * count + own
-        _, meet, x, y, w, h, angle = _pair(first, i, live, second, j, live, MODE, SIDE)
+        _, meet, x, y, z, w, h, dz, angle = _pair(first, i, live, second, j, live, MODE, SIDE)
         grad = tl.load(by_overlaps + pair, live, 0)
         by_x += tl.where(meet, grad * x, 0.0)
         by_y += tl.where(meet, grad * y, 0.0)
+        by_z += tl.where(meet, grad * z, 0.0)
         by_w += tl.where(meet, grad * w, 0.0)
         by_h += tl.where(meet, grad * h, 0.0)
+        by_dz += tl.where(meet, grad * dz, 0.0)
         by_angle += tl.where(meet, grad * angle, 0.0)
         done += GROUP
-    box = by_boxes + 5 * own
+    length, w_at = 7 if MODE == "iou_3d" else 5, 3 if MODE == "iou_3d" else 2
+    box = by_boxes + length * own
     tl.store(box, tl.sum(by_x, 1)[:, None], own < count)
     tl.store(box + 1, tl.sum(by_y, 1)[:, None], own < count)
-    tl.store(box + 2, tl.sum(by_w, 1)[:, None], own < count)
-    tl.store(box + 3, tl.sum(by_h, 1)[:, None], own < count)
-    tl.store(box + 4, tl.sum(by_angle, 1)[:, None], own < count)
+    tl.store(box + w_at, tl.sum(by_w, 1)[:, None], own < count)
+    tl.store(box + w_at + 1, tl.sum(by_h, 1)[:, None], own < count)
+    tl.store(box + length - 1, tl.sum(by_angle, 1)[:, None], own < count)
+    if MODE == "iou_3d":
+        tl.store(box + 2, tl.sum(by_z, 1)[:, None], own < count)
+        tl.store(box + 5, tl.sum(by_dz, 1)[:, None], own < count)

@@ -27,6 +27,7 @@ __all__ = [
 
 _Array = Any  # A tensor or a NumPy array; NumPy need not be installed.
 _Kept = tuple[Tensor, Tensor]  # Rows, and their scores.
+_takes_old_keyword = renamed_keywords(iou_thr="iou_threshold")
 
 
 def _as_tensor(name: str, value: _Array) -> Tensor:
@@ -38,7 +39,7 @@ def _as_tensor(name: str, value: _Array) -> Tensor:
 
 
 def _detections(boxes: Tensor, keep: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-    return join([boxes[keep], scores[:, None]], 1), keep
+    return join([boxes.index_select(0, keep), scores.unsqueeze(1)], 1), keep
 
 
 def _on_arrays(
@@ -62,7 +63,7 @@ def _upright(
 ) -> _Kept:
     keep = ops.nms(boxes, scores, labels, iou_threshold, offset, score_threshold)
     keep = keep[:max_num] if max_num > 0 else keep
-    return keep, scores[keep]
+    return keep, scores.index_select(0, keep)
 
 
 def _rotated(
@@ -73,15 +74,15 @@ def _rotated(
     clockwise: bool = True,
 ) -> _Kept:
     keep = ops.nms_rotated(dets, scores, labels, iou_threshold, clockwise, "dets")
-    return keep, scores[keep]
+    return keep, scores.index_select(0, keep)
 
 
 def _quadri(dets: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> _Kept:
     keep = ops.nms_quadri(dets, scores, labels, iou_threshold)
-    return keep, scores[keep]
+    return keep, scores.index_select(0, keep)
 
 
-@renamed_keywords(iou_thr="iou_threshold")
+@_takes_old_keyword
 def nms(
     boxes: _Array,
     scores: _Array,
@@ -94,7 +95,7 @@ def nms(
     return _on_arrays(_upright, boxes, scores, iou_threshold, offset, score_threshold, max_num)
 
 
-@renamed_keywords(iou_thr="iou_threshold")
+@_takes_old_keyword
 def soft_nms(
     boxes: _Array,
     scores: _Array,
@@ -127,10 +128,10 @@ def nms_quadri(
 
 
 _BY_TYPE: dict[str, Callable[..., _Kept]] = {
-    "nms": _upright,
-    "soft_nms": ops.soft_nms,
-    "nms_rotated": _rotated,
-    "nms_quadri": _quadri,
+    "nms": _takes_old_keyword(_upright),
+    "soft_nms": _takes_old_keyword(ops.soft_nms),
+    "nms_rotated": _takes_old_keyword(_rotated),
+    "nms_quadri": _takes_old_keyword(_quadri),
 }
 
 
@@ -180,12 +181,13 @@ def batched_nms(
     if callable(kind):
         suppress = _label_by_label(kind)
     elif kind in _BY_TYPE:
-        suppress = renamed_keywords(iou_thr="iou_threshold")(_BY_TYPE[kind])
+        suppress = _BY_TYPE[kind]
     else:
         raise ValueError(f"nms_cfg's type must be one of {list(_BY_TYPE)}, not {kind!r}")
     keep, scores = suppress(boxes, scores, labels, **options)
-    count = max_num if max_num > 0 else None
-    return _detections(boxes, keep[:count], scores[:count])
+    if max_num > 0:
+        keep, scores = keep[:max_num], scores[:max_num]
+    return _detections(boxes, keep, scores)
 
 
 def nms_match(dets: _Array, iou_threshold: float) -> list[_Array]:
