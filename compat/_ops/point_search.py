@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floats, check_same_device
-from compat._ops.joining import join
+from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import whole_number
 from compat._ops.limits import MAX_FURTHEST_POINTS, MAX_GROUP, check_pairs, check_values
 from compat._ops.point_checks import stacked_counts
+from compat.backends._deferred import defers
+from compat.backends._stacked import sample_by_sample
 from compat.dispatch import Draw, Op, Samples
+from compat.dispatch._registry import PLAIN_TORCH
 
 
 def _clouds(
@@ -32,8 +34,18 @@ def _check_clouds(axes: int, **clouds: Tensor) -> None:
 
 def _checked_group(name: str, size: int, centres: Tensor) -> int:
     size = whole_number(name, size, 1, MAX_GROUP)
-    check_values("the groups", *centres.shape[:2], size)
+    check_values("the groups", *centres.shape[:-1], size)
     return size
+
+
+def _checked_ball(
+    min_radius: float, max_radius: float, sample_num: int, centres: Tensor
+) -> tuple[float, float, int]:
+    if not 0 <= min_radius < max_radius:
+        raise ValueError(
+            f"min_radius must be 0 or more and below max_radius, not {min_radius} and {max_radius}"
+        )
+    return float(min_radius), float(max_radius), _checked_group("sample_num", sample_num, centres)
 
 
 _BALL_SAMPLES: Samples = {
@@ -53,13 +65,27 @@ def ball_query(
     A short row is padded with its first point, and one that has none with 0.
     """
     _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
-    if not 0 <= min_radius < max_radius:
-        raise ValueError(
-            f"min_radius must be 0 or more and below max_radius, not {min_radius} and {max_radius}"
-        )
-    count = _checked_group("sample_num", sample_num, center_xyz)
-    options = float(min_radius), float(max_radius), count
-    return _ball_query.dispatch(xyz.detach(), center_xyz.detach(), *options)
+    ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
+    return _ball_query.dispatch(xyz.detach(), center_xyz.detach(), *ball)
+
+
+def _stacked_sample(sizes: list[int], centre_sizes: list[int], draw: Draw) -> tuple[Any, ...]:
+    xyz, centres = _clouds(sum(sizes), sum(centre_sizes), draw)
+    counts = torch.tensor([sizes, centre_sizes], dtype=torch.int32, device=draw.device)
+    return xyz[0], centres[0], *counts, 0.0, 1.1, 5
+
+
+_stacked = Op[Tensor]("stacked_ball_query")
+
+
+@_stacked.define(
+    {
+        "uneven": partial(_stacked_sample, [40, 0, 7, 21], [6, 2, 0, 9]),
+        "empty": partial(_stacked_sample, [5], [0]),
+    }
+)
+def _all_samples_at_once(*args: Any) -> Tensor:
+    return _stacked.dispatch(*args)
 
 
 def stacked_ball_query(
@@ -71,26 +97,29 @@ def stacked_ball_query(
     max_radius: float,
     sample_num: int,
 ) -> Tensor:
-    """For samples of different sizes, one after another. An empty ball's row starts with -1."""
+    """For samples of different sizes, one after another. An empty ball's row starts with -1.
+
+    Where no kernel takes all samples at once, each goes to the best kernel of `ball_query`.
+    """
     check_floats("xyz", xyz, "points", 3)
     check_floats("center_xyz", center_xyz, "centres", 3)
-    sizes = stacked_counts("xyz_batch_cnt", xyz_counts, len(xyz), "batch")
-    centre_sizes = stacked_counts(
-        "center_xyz_batch_cnt", centre_counts, len(center_xyz), len(sizes)
-    )
-    # No ball holds this point. As point 0, it tells an empty ball from one with the true first.
-    nowhere = xyz.new_full((1, 3), torch.inf)
-    found = [
-        ball_query(join([nowhere, cloud])[None], centres[None], min_radius, max_radius, sample_num)[
-            0
-        ]
-        for cloud, centres in zip(
-            xyz.split(sizes or [0]), center_xyz.split(centre_sizes or [0]), strict=True
+    check_same_device(xyz=xyz, center_xyz=center_xyz)
+    check_integer("xyz_batch_cnt", xyz_counts)
+    check_shape("xyz_batch_cnt", xyz_counts, "batch")
+    check_integer("center_xyz_batch_cnt", centre_counts)
+    check_shape("center_xyz_batch_cnt", centre_counts, xyz_counts.shape[0])
+    ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
+    args = xyz.detach(), center_xyz.detach(), xyz_counts, centre_counts, *ball
+    at_once = _stacked.select(*args)[0] not in (None, *PLAIN_TORCH)
+    if not (at_once and defers(xyz)):
+        sizes = stacked_counts("xyz_batch_cnt", xyz_counts, len(xyz), "batch")
+        centre_sizes = stacked_counts(
+            "center_xyz_batch_cnt", centre_counts, len(center_xyz), len(sizes)
         )
-    ]
-    indices = torch.cat(found) - 1
-    indices[:, 1:].clamp_(min=0)
-    return indices
+        if not at_once:
+            return sample_by_sample(ball_query, xyz, center_xyz, sizes, centre_sizes, *ball)
+    check_pairs("the search", xyz.shape[0], center_xyz.shape[0] // max(xyz_counts.shape[0], 1))
+    return _all_samples_at_once(*args)
 
 
 _KNN_SAMPLES: Samples = {
@@ -119,7 +148,7 @@ _three_nn = Op[tuple[Tensor, Tensor]]("three_nn")
 _chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]]("chamfer_distance")
 
 
-@_three_nn.define(_pair_samples(3))
+@_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(_clouds(9, 14, draw))})
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Each target's distances to its three nearest sources, and their indices.
 

@@ -41,6 +41,7 @@ _MMCV = {
     "softmax_focal_loss": "SoftmaxFocalLoss",
     "sparse_conv": _CONVOLUTIONS,
     "sparse_max_pool": "SparseMaxPool?d",
+    "stacked_ball_query": "ball_query BallQuery",
     "sync_batch_norm": "SyncBatchNorm",
     "tin_shift": "TINShift",
     "upfirdn2d": "filter2d upsample2d",

@@ -8,13 +8,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import compat
+from compat._ops import point_search
 from compat._ops.activation import activation
-from compat._ops.box_overlaps import box_iou_rotated
+from compat._ops.box_overlaps import box_iou, box_iou_rotated
 from compat._ops.deformable_attention import deformable_attention
+from compat._ops.dynamic_voxels import voxel_cells
+from compat._ops.focal_loss import sigmoid_focal_loss
 from compat._ops.fp8.quantize import E4M3, Quantized, amax, dequantize, quantize, quantize_blocks
 from compat._ops.nms import nms
 from compat._ops.norm import rms_norm
 from compat._ops.point_gather import group_points
+from compat._ops.points_in_boxes import points_in_boxes_part
 from compat._ops.rotary import rotary
 from compat._ops.sampling.deform_conv import deform_conv
 from compat._ops.sampling.rois import roi_align
@@ -22,6 +26,7 @@ from compat._ops.sde.step import sde_step
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry
 from compat._ops.sparse.pool import sparse_max_pool
+from compat._ops.voxelize import make_voxel_grid, voxelize
 from compat.backends import Backend
 from compat.backends.triton import _probe
 from compat.backends.triton.fp8_matmul import _pad
@@ -50,6 +55,18 @@ def dense_chain(x):
     return activation(y, "silu", True)
 
 
+def call_the_point_ops(cloud):
+    grid = make_voxel_grid([0.5] * 3, [0, 0, 0, 1, 1, 1])
+    point_search.ball_query(cloud, cloud, 0, 1, 2)
+    point_search.knn(cloud, cloud, 2)
+    point_search.three_nn(cloud, cloud)
+    point_search.furthest_point_sample(cloud, 2)
+    point_search.furthest_point_sample_with_dist(cloud[..., :2], 2)
+    points_in_boxes_part(cloud, cloud.new_ones(1, 1, 7))
+    voxel_cells(cloud[0], grid)
+    voxelize(cloud[0], grid, 2, 2)
+
+
 def call_every_op(device):
     x = torch.rand(2, 4, device=device, requires_grad=True)
     fixed, shapes = x.detach(), torch.tensor([[1, 2]], device=device)
@@ -67,8 +84,11 @@ def call_every_op(device):
         deform_conv(maps, maps, None, maps[..., :1, :1], None, 1, 0, 1, 1, 1),
         group_points(x[None], indices[None]),
         box_iou_rotated(boxes, boxes, "iou", True),
+        sigmoid_focal_loss(x, indices[:, 1], 2, 0.25, None, "mean"),
     ]
     nms(x, x[:, 0], None, 0.5)
+    box_iou(fixed, fixed, "iou", False, 0)
+    call_the_point_ops(fixed[None, :, :3])
     sum(result.sum() for result in results).backward()
     _pad(quantize(x, amax(x), E4M3)[0], 16, 16)
     dequantize(Quantized(*quantize_blocks(x, E4M3, True), E4M3))

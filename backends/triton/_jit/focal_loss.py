@@ -1,0 +1,78 @@
+"""The sigmoid focal loss, in logarithms, because 1 - sigmoid(x) rounds to 0 from x = 17."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _log_one_plus(small):
+    """The quotient undoes the rounding of the sum."""
+    rounded = 1 + small
+    return tl.where(rounded == 1, small, tl.log(rounded) * (small / (rounded - 1)))
+
+
+@triton.jit
+def _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK: tl.constexpr):
+    """This program's places in the logits, their losses, and the slopes of those."""
+    start = tl.program_id(0).to(tl.int64) * BLOCK
+    place = start + tl.arange(0, BLOCK)
+    live = place < size
+    # From the start of the first row, each lane divides in 32 bits.
+    along = (start % classes).to(tl.uint32) + tl.arange(0, BLOCK).to(tl.uint32)
+    row_length = tl.full((), classes, tl.uint32)
+    label = tl.load(target + start // classes + (along // row_length).to(tl.int64), live, 0)
+    hit = label == (along % row_length).to(tl.int64)
+    x = tl.load(logits + place, live, 0).to(tl.float32)
+    right = tl.where(hit, x, -x)
+    odds = tl.exp(-tl.abs(right))
+    tail, larger = _log_one_plus(odds), 1 / (1 + odds)
+    surprise, log_wrong = tail + tl.maximum(-right, 0.0), -tail - tl.maximum(right, 0.0)
+    factor = tl.where(hit, alpha, 1 - alpha) * tl.where(gamma > 0, tl.exp(gamma * log_wrong), 1.0)
+    if weight is not None:
+        factor *= tl.load(weight + label, live & (label < classes), 1).to(tl.float32)
+    p_right = tl.where(right >= 0, larger, odds * larger)
+    p_wrong = tl.where(right >= 0, odds * larger, larger)
+    falls = factor * (p_wrong + tl.where(gamma > 0, gamma * p_right * surprise, 0.0))
+    return place, factor * surprise, tl.where(hit, -falls, falls)
+
+
+@triton.jit(do_not_specialize=["classes"])
+def forward(
+    logits,
+    target,
+    weight,
+    losses,
+    size,
+    classes,
+    gamma,
+    alpha,
+    scale,
+    SUMS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    """With `SUMS`, each program gives the sum of its losses, times `scale`."""
+    place, loss, _ = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
+    if SUMS:
+        tl.store(losses + tl.program_id(0), tl.sum(tl.where(place < size, loss, 0.0)) * scale)
+    else:
+        tl.store(losses + place, loss, place < size)
+
+
+@triton.jit(do_not_specialize=["classes"])
+def backward(
+    logits,
+    target,
+    weight,
+    by_losses,
+    by_logits,
+    size,
+    classes,
+    gamma,
+    alpha,
+    scale,
+    SUMS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    place, _, slope = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
+    grad = tl.load(by_losses) if SUMS else tl.load(by_losses + place, place < size, 0)
+    tl.store(by_logits + place, grad.to(tl.float32) * scale * slope, place < size)
