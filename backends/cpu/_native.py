@@ -1,29 +1,12 @@
-"""Loads the compiled module that fits this CPU."""
+"""What the C++ kernels' wrappers share."""
 
-import platform
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
 
 import torch
 
+from compat.backends._compiled import native
 
-def instruction_set() -> str:
-    """Torch's choice, which `ATEN_CPU_CAPABILITY` can lower."""
-    if platform.machine() == "aarch64":
-        return "neon"
-    capability = torch.backends.cpu.get_cpu_capability()
-    return {"AVX512": "avx512", "AVX2": "avx2"}.get(capability, "baseline")
-
-
-def _module_name() -> str:
-    return f"{__package__}._kernels_{instruction_set()}"
-
-
-@cache
-def native() -> Any:
-    return import_module(_module_name())
+__all__ = ["dense", "has_bfloat16_dot", "native"]
 
 
 @cache
@@ -34,13 +17,3 @@ def has_bfloat16_dot() -> bool:
 
 def dense(*tensors: torch.Tensor | None) -> list[torch.Tensor | None]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
-
-
-def probe() -> str | None:
-    if find_spec(_module_name()) is None:
-        return (
-            "the C++ kernels were not compiled when compat was installed; "
-            "install g++ and Python's headers, then install compat again"
-        )
-    native()
-    return None

@@ -10,7 +10,7 @@ from types import ModuleType
 
 import torch
 
-from compat.backends.cpu import _native
+from compat.backends import _compiled
 
 # In the order of `DType` in csrc/core/tensor.h.
 DTYPES = [torch.half, torch.bfloat16, torch.float, torch.double, torch.int, torch.long, torch.uint8]
@@ -30,10 +30,10 @@ def pytest_configure(config):
             raise AttributeError(name)
         return partial(call, driver, name)
 
-    module = ModuleType(_native._module_name())
+    module = ModuleType(_compiled.module_name())
     module.__spec__, module.__getattr__ = ModuleSpec(module.__name__, None), kernel
     sys.modules[module.__name__] = module
-    _native.native.cache_clear()
+    _compiled.native.cache_clear()
 
 
 def encoded(value):

@@ -8,6 +8,7 @@ import torch
 import compat
 from compat._ops import sparse
 from compat._ops.sparse.geometry import sample_indices
+from compat.backends import _compiled
 from compat.backends.cpu import _native, sparse_conv
 from compat.dispatch import Draw
 
@@ -20,7 +21,7 @@ def dtypes_multiplied(request, monkeypatch):
         if not _native.has_bfloat16_dot():
             pytest.skip("this CPU has no fast dot product for bfloat16")
         kernels = _native.native()
-    elif _native.instruction_set() == "neon":
+    elif _compiled.instruction_set() == "neon":
         pytest.skip("Arm has no baseline build")
     else:
         kernels = import_module("compat.backends.cpu._kernels_baseline")
