@@ -10,7 +10,7 @@ def transformed(*_: object) -> Iterator[str]:
     """Declines under `torch.func`, forward-mode AD and `torch.jit.trace`."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         yield "it does not work under torch.func or forward-mode AD"
-    if torch.jit.is_tracing():
+    if torch._C._is_tracing():
         yield "it does not work under torch.jit.trace"
 
 
