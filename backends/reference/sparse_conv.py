@@ -1,9 +1,9 @@
 from torch import Tensor
 
 from compat.backends._precision import widen
+from compat.backends._sparse_pairs import pairs_of
 from compat.backends.geometry import Geometry
 from compat.backends.reference import backend
-from compat.backends.reference.sparse_tables import pairs_of
 
 
 @backend.kernel("sparse_conv")

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from compat.backends._precision import widen
 from compat.backends._segments import raise_to_largest
+from compat.backends._sparse_pairs import pairs_of
 from compat.backends.geometry import Geometry
 from compat.backends.reference import backend
-from compat.backends.reference.sparse_tables import pairs_of
 
 
 class _WindowMax(torch.autograd.Function):

@@ -77,10 +77,10 @@ def test_sparse_layers_stay_on_the_vendors_kernel(
         (("subm", (6, 7, 8), 3), {"rows": 0}, "empty"),
     ],
 )
-def test_other_sparse_layers_go_to_the_reference(on_both, case, window, reason):
+def test_other_sparse_layers_go_to_plain_torch(on_both, case, window, reason):
     run, *args = convolution(*case, (3, 5), **window)
     (call,) = [call for call in on_both(run, *args) if call.op == "sparse_conv"]
-    assert call.backend == "reference"
+    assert call.backend == "portable"
     with compat.strict(), pytest.raises(compat.BackendError, match=reason):
         run(*[tensor.to("npu") for tensor in args])
 
@@ -88,7 +88,7 @@ def test_other_sparse_layers_go_to_the_reference(on_both, case, window, reason):
 def test_the_950_has_no_inverse_kernel(on_both):
     with simulator.chip(A5):
         calls = on_both(*convolution("inverse", (6, 6), 2, (8, 8), stride=2))
-    assert served(calls, "sparse_conv") == {"reference"}
+    assert served(calls, "sparse_conv") == {"portable"}
 
 
 def test_a_second_derivative_is_refused_and_not_dropped():

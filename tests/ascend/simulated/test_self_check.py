@@ -187,4 +187,4 @@ print(trace.calls[0].backend, *trace.calls[0].declined.values())
     assert "compat has imported mx_driving" in working.stderr
     (tmp_path / "mx_driving.py").write_text("raise OSError('no libcust_opapi.so')")
     broken = python("-c", code, PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}")
-    assert "reference mx_driving fails to import (OSError: no libcust" in broken.stdout
+    assert "portable mx_driving fails to import (OSError: no libcust" in broken.stdout
