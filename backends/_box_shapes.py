@@ -9,7 +9,16 @@ from torch import Tensor
 from compat.backends._polygons import clipped_area, signed_area, two_triangles
 
 PAIRS_AT_ONCE = 1 << 20
-_CLIPS_AT_ONCE = 1 << 14
+
+
+def pairs_at_once(device: torch.device) -> int:
+    """How many pairs of boxes one table may compare. An accelerator's calls cost more."""
+    return PAIRS_AT_ONCE if device.type == "cpu" else 16 * PAIRS_AT_ONCE
+
+
+def clips_at_once(device: torch.device) -> int:
+    """How many pairs of polygons to clip together. Each takes about a kilobyte."""
+    return 1 << 14 if device.type == "cpu" else 1 << 18
 
 
 @dataclass(frozen=True)
@@ -49,8 +58,8 @@ def bounds_meet(first: Tensor, second: Tensor) -> Tensor:
 
 def paired_overlaps(shape: Shape, first: Tensor, second: Tensor, mode: str) -> Tensor:
     """Row by row. NaN for a box that is not finite."""
-    parts = []
-    for a, b in zip(first.split(_CLIPS_AT_ONCE), second.split(_CLIPS_AT_ONCE), strict=True):
+    parts, step = [], clips_at_once(first.device)
+    for a, b in zip(first.split(step), second.split(step), strict=True):
         sizes = shape.size(a), shape.size(b)
         # Rounding must not take a ratio above 1. The gradient stays that of the intersection.
         shared = shape.shared(a, b)
@@ -68,9 +77,10 @@ def all_overlaps(
     broken = _broken(first)[:, None] | _broken(second)
     near = near & ~broken if wanted is None else near & ~broken & wanted
     rows, columns = near.nonzero().unbind(1)
+    step = clips_at_once(first.device)
     values = [
         paired_overlaps(shape, first.index_select(0, i), second.index_select(0, j), mode)
-        for i, j in zip(rows.split(_CLIPS_AT_ONCE), columns.split(_CLIPS_AT_ONCE), strict=True)
+        for i, j in zip(rows.split(step), columns.split(step), strict=True)
     ]
     table = first.new_zeros(near.shape).index_put((rows, columns), torch.cat(values))
     return table.masked_fill(broken, torch.nan)

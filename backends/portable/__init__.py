@@ -1,6 +1,7 @@
 """Plain torch for any device, arranged for few calls, few waits and bounded memory.
 
-An op has a kernel here only where that arrangement would spoil its definition in `reference`.
+An op has a kernel here only where that arrangement would spoil its definition in `reference`. A
+sequential sweep runs on the host, in our C++ where that is installed.
 """
 
 from compat.backends import Backend

@@ -10,7 +10,7 @@ from compat.backends.reference import backend
 
 
 def _in_parts(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
-    return tuple(first.split(max(1, shapes.PAIRS_AT_ONCE // max(1, len(second)))))
+    return tuple(first.split(max(1, shapes.pairs_at_once(first.device) // max(1, len(second)))))
 
 
 def _overlaps(

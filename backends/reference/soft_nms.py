@@ -7,11 +7,11 @@ elsewhere, and all such boxes can decay their neighbours at once.
 import torch
 from torch import Tensor
 
-from compat.backends._box_shapes import PAIRS_AT_ONCE, upright_overlaps
+from compat.backends._box_shapes import pairs_at_once, upright_overlaps
 from compat.backends._precision import widen
 from compat.backends.reference import backend
 
-_CANDIDATES = 64
+_CANDIDATES_ON_A_CPU, _CANDIDATES_ON_AN_ACCELERATOR = 64, 1024
 _ROUNDS_BETWEEN_WAITS = 8
 
 
@@ -38,10 +38,12 @@ def soft_nms(
             decay = decay.masked_fill(labels[first, None] != labels[second], 1)
         return decay.to(start.dtype)
 
+    on_a_cpu = boxes.device.type == "cpu"
+    candidates = _CANDIDATES_ON_A_CPU if on_a_cpu else _CANDIDATES_ON_AN_ACCELERATOR
     factors, kept = torch.ones_like(start), torch.zeros_like(start, dtype=torch.bool)
     rows = (start >= min_score).nonzero()[:, 0]
     while len(rows):
-        count = max(1, min(_CANDIDATES, PAIRS_AT_ONCE // len(rows)))
+        count = max(1, min(candidates, pairs_at_once(boxes.device) // len(rows)))
         initial, factor = start[rows], factors[rows]
         waiting, settled = torch.ones_like(kept[rows]), kept[rows]
         for _ in range(min(_ROUNDS_BETWEEN_WAITS, len(rows))):

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from compat.backends.portable import _host, _sweep
 from compat.backends.reference import nms as kernels
 from compat.mmcv.ops.iou3d import nms3d, nms3d_normal, nms_bev, nms_normal_bev
 from compat.mmcv.ops.nms import batched_nms, nms, nms_match, nms_quadri, nms_rotated, soft_nms
@@ -18,6 +19,10 @@ KINDS = [(nms, 4), (soft_nms, 4), (nms_rotated, 5), (nms_quadri, 8)]
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(kernels, "_BLOCK", 32)
     monkeypatch.setattr(kernels, "_STRIP", 24)
+    monkeypatch.setattr(_host, "why_no_compiled_kernels", lambda: "no compiler")
+    monkeypatch.setattr(_sweep, "_ON_A_CPU", _sweep._Budget(strip_pairs=900, round_pairs=2500))
+    monkeypatch.setattr(_sweep, "_BLOCK_ROWS", 5)
+    monkeypatch.setattr(_sweep, "clips_at_once", lambda device: 100)
 
 
 def scene(count=120):
