@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
+from compat.backends._attention_samples import split_location
 from compat.backends._precision import widen
 from compat.backends.reference import backend
 
@@ -20,8 +21,8 @@ def deformable_attention(
     sample = torch.arange(batch, device=value.device)[:, None, None, None, None]
     head = torch.arange(heads, device=value.device)[:, None, None]
     height, width = shapes.long()[:, :, None].unbind(1)
-    x, right = _split(locations[..., 0].to(rows.dtype), width)
-    y, down = _split(locations[..., 1].to(rows.dtype), height)
+    x, right = split_location(locations[..., 0].to(rows.dtype), width)
+    y, down = split_location(locations[..., 1].to(rows.dtype), height)
 
     weights = weights.to(rows.dtype)
     output = rows.new_zeros(batch, locations.shape[1], heads, depth)
@@ -34,11 +35,3 @@ def deformable_attention(
         neighbours = rows.index_select(0, row.flatten()).view(*row.shape, depth)
         output = output + (neighbours * share[..., None]).sum(3)
     return output.flatten(2).to(value.dtype)
-
-
-def _split(location: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
-    """The pixel before a location, and the distance from it. NaN lands outside."""
-    scaled = location * size
-    pixel = torch.where(scaled > -2, scaled, -2).clamp(max=2**25) - 0.5
-    whole = pixel.detach().floor()
-    return whole.long(), pixel - whole
