@@ -1,0 +1,23 @@
+"""The steps of correlation that its plain-torch kernels share."""
+
+from torch import Tensor
+from torch.nn import functional
+
+Pair = tuple[int, int]
+
+
+def surround(maps: Tensor, rows: int, columns: int) -> Tensor:
+    return functional.pad(maps, (columns, columns, rows, rows))
+
+
+def summed_windows(
+    costs: Tensor, size: Pair, stride: Pair, padding: Pair, dilation: Pair
+) -> Tensor:
+    """From the cost of each pixel, on the last two axes, that of each window."""
+    if padding != (0, 0):
+        costs = surround(costs, *padding)
+    for axis in (-2, -1):
+        if (size[axis], stride[axis]) != (1, 1):
+            span = dilation[axis] * (size[axis] - 1) + 1
+            costs = costs.unfold(axis, span, stride[axis])[..., :: dilation[axis]].sum(-1)
+    return costs
