@@ -26,6 +26,10 @@ def native() -> Any:
     return import_module(module_name())
 
 
+def dense(*tensors: torch.Tensor | None) -> list[torch.Tensor | None]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
 def probe() -> str | None:
     if find_spec(module_name()) is None:
         return (

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat.backends._compiled import native
+from compat.backends._compiled import dense, native
 from compat.backends._library import library_op
 from compat.backends._precision import widen, working_dtype
 
@@ -46,10 +46,6 @@ def soft_nms(
     return keep, (scores[keep] * factors).to(scores.dtype)
 
 
-def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
-    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
-
-
 def _fake(boxes: Tensor, *_: object) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
@@ -63,12 +59,12 @@ def _fake_soft(boxes: Tensor, *_: object) -> tuple[Tensor, Tensor]:
 def _nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
 ) -> Tensor:
-    return native().nms(*_dense(boxes, scores, labels), threshold, offset)
+    return native().nms(*dense(boxes, scores, labels), threshold, offset)
 
 
 @library_op("nms_rotated", fake=_fake)
 def _nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
-    return native().nms_rotated(*_dense(boxes, scores, labels), threshold)
+    return native().nms_rotated(*dense(boxes, scores, labels), threshold)
 
 
 @library_op("soft_nms", fake=_fake_soft)
@@ -82,5 +78,5 @@ def _soft_nms(
     method: int,
     offset: int,
 ) -> tuple[Tensor, Tensor]:
-    tensors = _dense(boxes, scores, labels)
+    tensors = dense(boxes, scores, labels)
     return native().soft_nms(*tensors, threshold, sigma, min_score, method, offset)
