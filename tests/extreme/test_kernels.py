@@ -1,4 +1,7 @@
-"""Every C++ kernel, through the public API, on extreme input. `tox -e sanitized` runs them too."""
+"""Every C++ kernel, and portable's, through the public API, on extreme input.
+
+`tox -e sanitized` runs the C++ ones too.
+"""
 
 import pytest
 import torch
@@ -7,14 +10,24 @@ from torch.func import functional_call
 import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
+from compat.backends.portable import _host
 from compat.mmcv import ops
+from compat.mmcv.ops.diff_iou_rotated import box2corners
 from compat.rotary import apply_rotary_pos_emb, npu_rotary_mul
 from compat.spconv.pytorch.utils import PointToVoxel
 from compat.transformer_engine.common import recipe
 
 pytestmark = pytest.mark.only_backend("cpu")
+also_portable = pytest.mark.only_backend("cpu", "portable")
+only_portable = pytest.mark.only_backend("portable")
 no_indices = pytest.mark.troubles("not finite", "huge", "setting")
 only_values = pytest.mark.troubles("not finite", "huge")
+
+
+@pytest.fixture
+def _portable_sweeps_a_table(monkeypatch):
+    """It would otherwise run the same C++ as `cpu`."""
+    monkeypatch.setattr(_host, "why_no_compiled_kernels", lambda: "no compiler")
 
 
 def upright(draw, count):
@@ -40,12 +53,16 @@ def cloud(draw, *shape):
 
 
 @no_indices
+@also_portable
+@pytest.mark.usefixtures("_portable_sweeps_a_table")
 def test_nms(draw, agree):
     count = draw.size(4097)
     options = draw.number(0, 0.3, 0.7), draw.count(0, 1), draw.number(0, 0.2)
     agree(ops.nms, upright(draw, count), cloud(draw, count), *options)
 
 
+@also_portable
+@pytest.mark.usefixtures("_portable_sweeps_a_table")
 def test_batched_nms(draw, agree):
     count, settings = draw.size(257), {"type": "nms", "iou_threshold": draw.number(0.3)}
     agree(
@@ -62,6 +79,8 @@ def test_soft_nms(draw, agree):
     agree(ops.soft_nms, upright(draw, count), scores, *numbers, method, draw.count(0, 1))
 
 
+@also_portable
+@pytest.mark.usefixtures("_portable_sweeps_a_table")
 def test_nms_rotated(draw, agree):
     count = draw.size(257)
     labels = draw.indices(3, count) if draw.flag() else None
@@ -73,6 +92,23 @@ def test_nms_rotated(draw, agree):
         labels,
         cancels=True,
     )
+
+
+@no_indices
+@only_portable
+def test_nms_quadri(draw, agree):
+    count = draw.size(257)
+    corners = draw.spoiled(box2corners(rotated(draw, count).double()[None])[0].flatten(1), False)
+    labels = draw.indices(3, count) if draw.flag() else None
+    agree(ops.nms_quadri, corners, cloud(draw, count), draw.number(0.3), labels, cancels=True)
+
+
+@no_indices
+@only_portable
+def test_nms_match(draw, agree):
+    count = draw.size(513)
+    detections = torch.cat([upright(draw, count), cloud(draw, count, 1)], 1)
+    agree(ops.nms_match, detections, draw.number(0, 0.3, 0.7))
 
 
 @only_values
@@ -108,6 +144,7 @@ def test_deform_conv(draw, agree):
 
 
 @pytest.mark.troubles("not finite", "huge", "index")
+@also_portable
 def test_deformable_attention(draw, agree):
     shapes = torch.tensor([[draw.size(9), draw.size(9)] for _ in range(draw.size(4, 1))])
     sizes = shapes.prod(1)
@@ -120,6 +157,17 @@ def test_deformable_attention(draw, agree):
     locations, weights = draw.floats(*each, 2, spread=0.5, mean=0.5), draw.floats(*each)
     attend = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply
     agree(attend, value, draw.laid_out(shapes, -1), starts, locations, weights, 64)
+
+
+@no_indices
+@only_portable
+def test_correlation(draw, agree):
+    shape = draw.size(3), draw.size(9), draw.size(9), draw.size(129)
+    # A NaN that the windows step over leaves the output finite, and still spoils the gradients.
+    steps = (1,) if draw.trouble == "not finite" else (1, 2)
+    window = draw.count(1, 1, 3), draw.count(0, 1, 4), draw.count(*steps), draw.count(0, 1, 2)
+    options = *window, draw.count(*steps), draw.count(1, 2, 8)
+    agree(lambda *maps: ops.Correlation(*options)(*maps), draw.floats(*shape), draw.floats(*shape))
 
 
 def test_sigmoid_focal_loss(draw, agree):
@@ -257,10 +305,12 @@ def sparse_layer(draw, agree, kinds, settings):
 WINDOW = {"stride": (1, 2, 3), "padding": (0, 1, 2), "dilation": (1, 1, 2)}
 
 
+@also_portable
 def test_submanifold_conv(draw, agree):
     sparse_layer(draw, agree, ["SubMConv"], {"dilation": (1, 2)})
 
 
+@also_portable
 def test_strided_and_transposed_conv(draw, agree):
     sparse_layer(draw, agree, ["SparseConv", "SparseConvTranspose"], WINDOW)
 
