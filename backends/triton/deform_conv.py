@@ -238,4 +238,4 @@ def _dense_images(maps: Tensor) -> Tensor:
 def _tiles(depth: int, dtype: torch.dtype, spreads: bool) -> tuple[int, int, int]:
     """A tile's sites and channels, and its warps."""
     block = block_for(depth, 64)
-    return tile_rows(min(1024 // block, 128)), block, 4
+    return tile_rows(min((512 if spreads else 2048) // block, 128)), block, 4

@@ -13,8 +13,6 @@ from compat.backends.triton._atomics import check_atomics, needs_atomics
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 from compat.backends.triton._limits import cannot_write
 
-_TILE = 2048
-
 
 def _declines(value: Tensor, *others: Tensor) -> Iterator[str]:
     narrow = [tensor.dtype for tensor in others[2:] if tensor.dtype != torch.float64]
@@ -100,4 +98,5 @@ def _run(kernel: str, inputs: tuple[Tensor, ...], *others: Tensor | None) -> Non
 def _tiles(kernel: str, value: Tensor, points: int) -> tuple[int, int, int, int]:
     """A tile's queries, points and channels, and its warps."""
     block, group = block_for(value.shape[3], 128), block_for(points, 4)
-    return tile_rows(min(_TILE // (block * group), 128)), group, block, 8
+    values = 2048 if kernel == "forward" else 512
+    return tile_rows(min(values // (block * group), 128)), group, block, 4

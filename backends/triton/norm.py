@@ -42,7 +42,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return *_rms_norm_backward(grad, *ctx.saved_tensors, ctx.eps), None, None
+    x, gamma = ctx.saved_tensors
+    return *_rms_norm_backward(grad, x, gamma, ctx.eps), None, None
 
 
 def _new_output(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
