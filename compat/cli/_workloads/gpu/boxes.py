@@ -36,6 +36,9 @@ def _jobs(scan: Scan) -> Iterator[Job]:
         yield mmcv_job("batched_nms", f"5,000 boxes of {classes} classes", inputs, peers)
     yield mmcv_job("nms_rotated", "2,000 boxes", lambda: (_rotated(2000), normal(2000), 0.1))
     yield mmcv_job("nms3d", "4,096 boxes", lambda: (cars(scan, 1, 4096)[0], normal(4096), 0.7))
+    yield mmcv_job(
+        "bbox_overlaps", "50 by 200,000", lambda: (image_boxes(50), image_boxes(200_000))
+    )
     yield mmcv_job("box_iou_rotated", "100 by 20,000", lambda: (_rotated(100), _rotated(20_000)))
     yield mmcv_job(
         "boxes_iou3d", "512 by 50", lambda: (cars(scan, 1, 512)[0], cars(scan, 1, 50)[0])

@@ -44,6 +44,11 @@ def _searches(scan: Scan) -> Iterator[Job]:
         lambda: (0.0, 0.5, 32, points(16384), points(4096)),
     )
     yield mmcv_job(
+        "ball_query",
+        "stacked, 16 of 4 by 16,384 points for 2,048 centres",
+        lambda: (0.0, 0.8, 16, *_stacked(points(16384), points(2048))),
+    )
+    yield mmcv_job(
         "knn",
         "16 of 4 by 4,096 points for 1,024 centres",
         lambda: (16, points(4096), points(1024)),
@@ -128,6 +133,12 @@ def _voxels(scan: Scan) -> Iterator[Job]:
         yield mmcv_job("voxelization", f"{kind}, {_SWEEP:,} points", partial(sweep, *limits))
     title, peers = f"{_SWEEP:,} points of 64 features", {"plain torch": plain(_scatter_max)}
     yield mmcv_job("dynamic_scatter", title, pillars, peers, trains=True)
+
+
+def _stacked(*clouds: Tensor) -> list[Tensor]:
+    """Each batch's samples one after another, and then each batch's counts."""
+    counts = [each.new_full(each.shape[:1], each.shape[1], dtype=torch.int32) for each in clouds]
+    return [*(each.flatten(0, 1) for each in clouds), *counts]
 
 
 def _distances(points: Tensor) -> Tensor:
