@@ -17,6 +17,7 @@ _Result = TypeVar("_Result")
 # `torch.library.custom_op` would import dynamo on the first call, which takes a second.
 _library = torch.library.Library("npu_compat", "FRAGMENT")
 _SETTINGS = frozenset({int, float, bool, str, type(None), torch.dtype})
+_PLAIN_TENSORS = Tensor, nn.Parameter
 
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -108,7 +109,7 @@ def _route(
         if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
             return transformable.apply(*args)
         # Torch's dispatcher takes several times as long as a small kernel does.
-        if _is_watched() or not all(map(_is_plain, args)):
+        if _is_watched() or not _are_plain(args):
             return op(*args)
         if torch.is_grad_enabled() and _any_requires_grad(*args):
             return eager.apply(*args)
@@ -133,16 +134,17 @@ def _is_watched() -> bool:
     )
 
 
-def _is_plain(argument: object) -> bool:
-    """False for a tensor whose memory does not simply hold its values."""
-    if type(argument) in _SETTINGS:  # Asking whether one of these is a tensor is slow.
-        return True
-    if not isinstance(argument, Tensor):
-        if not isinstance(argument, (list, tuple)) or not argument or type(argument[0]) is int:
-            return True
-        return all(map(_is_plain, argument))
-    return (
-        type(argument) in (Tensor, nn.Parameter)
-        and torch._C._has_storage(argument)
-        and not (argument.is_meta or argument.is_neg() or argument._is_zerotensor())
-    )
+def _are_plain(arguments: Sequence[object]) -> bool:
+    """False if there is a tensor whose memory does not simply hold its values."""
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _SETTINGS:  # Asking whether one of these is a tensor is slow.
+            continue
+        if isinstance(argument, Tensor):
+            if kind not in _PLAIN_TENSORS or not torch._C._has_storage(argument):
+                return False
+            if argument.is_meta or argument.is_neg() or argument._is_zerotensor():
+                return False
+        elif isinstance(argument, list | tuple) and not _are_plain(argument):
+            return False
+    return True
