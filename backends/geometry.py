@@ -8,6 +8,9 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
+from compat.backends._hints import Hints
+from compat.backends._sites import Sites
+
 __all__ = ["Geometry", "VoxelGrid", "Window"]
 
 _Tables = TypeVar("_Tables")
@@ -50,6 +53,9 @@ class Geometry:
     in_indices: Tensor
     find_out_indices: Callable[["Geometry"], Tensor] | None = field(default=None, repr=False)
     _tables: dict[tuple[str, bool], Any] = field(init=False, default_factory=dict, repr=False)
+    # Where the check of the sites did not wait, the `[rows, 1]` mask of those that failed it.
+    _outside: Tensor | None = field(init=False, default=None, repr=False)
+    _hints: Hints = field(init=False, default=Hints(), repr=False)
 
     @property
     def out_indices(self) -> Tensor:
@@ -64,6 +70,29 @@ class Geometry:
     @out_indices.setter
     def out_indices(self, sites: Tensor) -> None:
         vars(self)["out_indices"] = sites
+
+    @property
+    def _in_sites(self) -> Sites:
+        """The inputs, with what earlier layers learned of them."""
+        if "_in_sites" not in vars(self):
+            self._in_sites = Sites(self.in_indices, self.in_shape, self.batch_size)
+        sites: Sites = vars(self)["_in_sites"]
+        return sites
+
+    @_in_sites.setter
+    def _in_sites(self, sites: Sites) -> None:
+        vars(self)["_in_sites"] = sites
+
+    @property
+    def _out_sites(self) -> Sites:
+        """The outputs, for the next layer."""
+        if self.kind == "submanifold":
+            return self._in_sites
+        if "_out_sites" not in vars(self):
+            ordered = Sites(self.out_indices, self.out_shape, self.batch_size, ordered=True)
+            vars(self)["_out_sites"] = ordered
+        sites: Sites = vars(self)["_out_sites"]
+        return sites
 
     def to(self, device: torch.device | str) -> "Geometry":
         """A copy on that device, without tables."""
@@ -92,7 +121,10 @@ class Geometry:
     def __getstate__(self) -> dict[str, Any]:
         # Tables are a cache whose layout may change, so they are never stored.
         sites = self.out_indices
-        return {**vars(self), "out_indices": sites, "find_out_indices": None, "_tables": {}}
+        kept = {
+            key: part for key, part in vars(self).items() if not isinstance(part, Sites | Hints)
+        }
+        return {**kept, "out_indices": sites, "find_out_indices": None, "_tables": {}}
 
 
 @dataclass(frozen=True)
@@ -135,8 +167,12 @@ def distinct_sites(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tens
 
 def first_rows(geometry: Geometry) -> tuple[Tensor, Tensor] | None:
     """If input rows share a site: the first row at each site, and each row's place among those."""
-    keys = site_keys(geometry.in_indices.unbind(1), (geometry.batch_size, *geometry.in_shape))
-    keys, order = keys.sort(stable=True)
+    sites = geometry._in_sites
+    return None if sites.ordered else sites.kept("first rows", _first_rows)
+
+
+def _first_rows(sites: Sites) -> tuple[Tensor, Tensor] | None:
+    keys, order = site_keys(sites.indices.unbind(1), sites.limits).sort(stable=True)
     is_new = keys[1:] != keys[:-1]
     if is_new.all():
         return None

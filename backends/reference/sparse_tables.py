@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from compat.backends._sparse_pairs import pairs_of as pairs_of
+from compat.backends._sparse_pairs import pairs_of
 from compat.backends.geometry import Geometry
 from compat.backends.reference import backend
 

@@ -1,8 +1,8 @@
 """Sparse convolution. It is bilinear, so two ops give its derivatives of every order.
 
 Both end in the same arguments: the tiled table, the one that leads back, the links, the pairs,
-their taps' starts, and which of a pair is the source. They are not one list, because autograd
-takes much longer over an op with a list.
+their taps' starts, which of a pair is the source, whether the tables are one, and the precision.
+They are not one list, because autograd takes much longer over an op with a list.
 """
 
 from collections.abc import Iterator
@@ -16,19 +16,17 @@ from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
 from compat.backends.triton._limits import cannot_write, old_gpu
-from compat.backends.triton.sparse_sites import tile
+from compat.backends.triton._sparse_tiling import forward_tiling, weight_tiling, work_of_a_pair
 from compat.backends.triton.sparse_tables import (
     MAX_TAPS,
     geometry_is_too_large,
     links_of,
     pairs_of,
-    table_to_inputs,
-    table_to_outputs,
+    table_of,
+    worth_sorting,
 )
 
 MAX_CHANNELS = 2**15
-# Enough programs to fill a large GPU twice. It is fixed, so the sums are cut alike on every GPU.
-_WEIGHT_PROGRAMS = 512
 
 
 def _declines(
@@ -48,20 +46,24 @@ def sparse_conv(
 ) -> Tensor:
     trains = torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
     submanifold = geometry.kind == "submanifold"
-    table = (table_to_inputs if inverse else table_to_outputs)(geometry)
+    # Among distinct sites, a submanifold's table leads back too, with its taps in reverse.
+    symmetric = submanifold and geometry._in_sites.ordered
+    precision = _precision(features.dtype, geometry._hints.tf32)
+    by_taps = worth_sorting(geometry, work_of_a_pair(weight, precision))
+    table = table_of(geometry, inverse and not symmetric, by_taps)
     links = links_of(geometry) if trains or submanifold == inverse else None
     back = pairs = starts = None
     if trains:
-        back = (table_to_outputs if inverse else table_to_inputs)(geometry)
-        pairs, starts = pairs_of(geometry)
+        back = table if symmetric else table_of(geometry, not inverse, by_taps)
+        pairs, starts = pairs_of(geometry, by_taps)
     rows = (geometry.in_indices if inverse else geometry.out_indices).shape[0]
-    tables = table, back, links, pairs, starts, int(submanifold != inverse)
+    tables = table, back, links, pairs, starts, int(submanifold != inverse), symmetric, precision
     return _conv(features, weight.flatten(1, -2), bias, rows, *tables)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2], *inputs[-6:-1])
-    ctx.source_side = inputs[-1]
+    *tables, ctx.source_side, ctx.symmetric, ctx.precision = inputs[-8:]
+    ctx.save_for_backward(*inputs[:2], *tables)
 
 
 def _saved(ctx: Any) -> tuple[Tensor, Tensor, tuple[Any, ...], tuple[Any, ...]]:
@@ -71,8 +73,9 @@ def _saved(ctx: Any) -> tuple[Tensor, Tensor, tuple[Any, ...], tuple[Any, ...]]:
         raise RuntimeError(
             "this sparse convolution was traced without gradients; trace it with them"
         )
-    side = ctx.source_side
-    return first, second, (table, back, *shared, side), (back, table, *shared, 1 - side)
+    side, settings = ctx.source_side, (ctx.symmetric, ctx.precision)
+    ahead = table, back, *shared, side, *settings
+    return first, second, ahead, (back, table, *shared, 1 - side, *settings)
 
 
 def _conv_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
@@ -83,7 +86,7 @@ def _conv_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         _conv(grad, weight.transpose(0, 2), None, rows, *back) if wants_features else None,
         _weight_grad(features, grad, *ahead) if wants_weight else None,
         grad.sum(0, dtype=torch.float32).to(grad.dtype) if wants_bias else None,
-        *[None] * 7,
+        *[None] * 9,
     )
 
 
@@ -92,13 +95,15 @@ def _weight_grad_backward(ctx: Any, weight: Tensor) -> tuple[Any, ...]:
     return (
         _conv(grad, weight.transpose(0, 2), None, features.shape[0], *back),
         _conv(features, weight, None, grad.shape[0], *ahead),
-        *[None] * 6,
+        *[None] * 8,
     )
 
 
-def _precision(dtype: torch.dtype) -> str:
+def _precision(dtype: torch.dtype, spconv_allows_tf32: bool = False) -> str:
     if dtype != torch.float32:
         return "ieee"
+    if spconv_allows_tf32:
+        return "tf32"
     # Once the newer switch has been set, reading the older one raises.
     matmul = torch.backends.cuda.matmul
     chosen = getattr(matmul, "fp32_precision", None)
@@ -121,26 +126,30 @@ def _conv(
     pairs: Tensor | None,
     starts: Tensor | None,
     source_side: int,
+    symmetric: bool,
+    precision: str,
 ) -> Tensor:
-    output = _new_output(features, weight, bias, rows)
-    outs, taps, ins = weight.shape
-    short = features.element_size() == 2
-    block_in = block_for(ins, 64 if short else 16, 16)
-    block_out = block_for(outs, 128 if short else 64, 16)
-    # Only a table whose sources are first in the pairs can meet repeated sites.
-    tensors = weight, *dense(bias), output, table, None if source_side else links
+    (outs, taps, ins), (tiles, _, tile) = weight.shape, table.shape
+    tiling = forward_tiling(tiles, tile, weight, precision)
+    if tiling.splits == 1:
+        output = _new_output(features, weight, bias, rows)
+    else:
+        output = features.new_empty(tiling.splits, rows, outs, dtype=torch.float32)
+    out_stride, tap_stride, in_stride = weight.stride()
+    if symmetric and source_side == 0:
+        weight, tap_stride = weight[:, -1], -tap_stride
     launch(
         "sparse_conv.convolve",
-        table.shape[0] * cdiv(outs, block_out),
-        features.contiguous(),
-        *tensors,
-        table.shape[1],
-        *weight.stride(),
-        *(ins, outs, taps, tile(), block_in, block_out, _precision(features.dtype)),
-        num_warps=4 if short and block_out <= 32 else 8,
-        num_stages=5,
+        tiles * cdiv(outs, tiling.block_out) * tiling.splits,
+        *(features.contiguous(), weight, *dense(bias), output, table),
+        # Only a table whose sources are first in the pairs can meet repeated sites.
+        None if source_side else links,
+        *(rows, tiling.splits, table.stride(0), out_stride, tap_stride, in_stride),
+        *(ins, outs, taps, tile, tiling.block_in, tiling.block_out, precision),
+        num_warps=tiling.warps,
+        num_stages=tiling.stages,
     )
-    return output
+    return output if tiling.splits == 1 else output.sum(0).to(features.dtype)
 
 
 def _new_weight(features: Tensor, grad: Tensor, *tables: Any) -> Tensor:
@@ -155,28 +164,25 @@ def _weight_grad(
     grad: Tensor,
     table: Tensor,
     back: Tensor,
-    links: Tensor,
+    links: Tensor | None,
     pairs: Tensor,
     starts: Tensor,
     source_side: int,
+    symmetric: bool,
+    precision: str,
 ) -> Tensor:
     by_weight = _new_weight(features, grad, table, back, links, pairs, starts)
     outs, taps, ins = by_weight.shape
-    short = features.element_size() == 2
-    block_in, block_out = (block_for(size, 128 if short else 64, 16) for size in (ins, outs))
-    blocks = cdiv(ins, block_in) * cdiv(outs, block_out)
-    runs = max(min(_WEIGHT_PROGRAMS // blocks, pairs.shape[0] // 4096), 1)
-    step = tile_rows(64 if short else 16)
+    tiling = weight_tiling(pairs.shape[0], by_weight, precision)
+    runs, block_in, block_out = tiling.runs, tiling.block_in, tiling.block_out
     parts = features.new_empty(runs + taps, outs, ins, dtype=torch.float32)
     launch(
         "sparse_conv.weight_parts",
-        (runs + taps) * blocks,
-        features.contiguous(),
-        *(grad.contiguous(), pairs, starts, parts, runs, source_side),
-        *(ins, outs, taps, block_for(taps, MAX_TAPS), step, block_in, block_out),
-        _precision(features.dtype),
-        num_warps=8 if block_in * block_out > 4096 else 4,
-        num_stages=5,
+        (runs + taps) * cdiv(ins, block_in) * cdiv(outs, block_out),
+        *(features.contiguous(), grad.contiguous(), pairs, starts, parts, runs, source_side),
+        *(ins, outs, taps, block_for(taps, MAX_TAPS), tiling.pairs, block_in, block_out, precision),
+        num_warps=tiling.warps,
+        num_stages=tiling.stages,
     )
     block = block_for(outs * ins, tile_rows(1024))
     args = parts, starts, by_weight, runs, ins, outs, taps, block

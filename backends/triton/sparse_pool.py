@@ -8,12 +8,10 @@ from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, dense, launch
 from compat.backends.triton._limits import cannot_read
-from compat.backends.triton.sparse_sites import tile
 from compat.backends.triton.sparse_tables import (
     geometry_is_too_large,
     links_of,
-    table_to_inputs,
-    table_to_outputs,
+    table_of,
 )
 
 
@@ -35,7 +33,7 @@ def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
 
 def _over_windows(values: Tensor, largest: bool, geometry: Geometry) -> Tensor:
     trains = torch.is_grad_enabled() and values.requires_grad
-    tables = table_to_outputs(geometry), table_to_inputs(geometry) if trains else None
+    tables = table_of(geometry, False), table_of(geometry, True) if trains else None
     rows, taps = geometry.out_indices.shape[0], geometry.window.volume
     return _pool(values, rows, largest, None, None, *tables, links_of(geometry), taps)
 
@@ -52,9 +50,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if back is None:
         raise RuntimeError("this sparse pool was traced without gradients; trace it with them")
     marks = [mark if mark is None else mark.detach() for mark in (target_marks, source_marks)]
-    return _pool(grad, ctx.rows, False, marks[0], marks[1], back, table, links, ctx.taps), *[
-        None
-    ] * 8
+    by_values = _pool(grad, ctx.rows, False, marks[0], marks[1], back, table, links, ctx.taps)
+    return by_values, *[None] * 8
 
 
 def _new_output(values: Tensor, rows: int, *_: Any) -> Tensor:
@@ -70,12 +67,12 @@ def _pool(
     target_marks: Tensor | None,
     table: Tensor,
     back: Tensor | None,
-    links: Tensor,
+    links: Tensor | None,
     taps: int,
 ) -> Tensor:
     output, channels = _new_output(values, rows), values.shape[1]
     block = block_for(channels, 32)
     tensors = values.contiguous(), *dense(source_marks, target_marks), output, table, links
-    args = *tensors, table.shape[1], largest, channels, taps, tile(), block
+    args = *tensors, table.stride(0), largest, channels, taps, table.shape[2], block
     launch("sparse_pool.pool", table.shape[0] * cdiv(channels, block), *args, num_warps=8)
     return output

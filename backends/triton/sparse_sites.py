@@ -1,4 +1,4 @@
-"""Ops that sort sites, list the sites that a window reaches, and find each row's neighbours.
+"""Ops that sort sites, and that list the sites that a window reaches.
 
 `limits` is the batch size and then the grid of the sites that are sought. `window` holds size,
 stride, padding and dilation for each axis in turn. It is read `inward` from the fine grid to the
@@ -7,6 +7,7 @@ coarse one, or else outward.
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -17,33 +18,40 @@ from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 
 MAX_AXES = 4
 _RUN = 1024
-
-
-def tile() -> int:
-    return tile_rows(128)
+_REACH_ROWS = 32
+# A bitmap beats a sort while it has no more words than these, and so many for each row.
+_FREE_WORDS, _WORDS_FOR_A_ROW = 2**20, 64
 
 
 def tap_block(taps: int) -> int:
     return block_for(taps, 32, 2)
 
 
-def _key_dtype(limits: Sequence[int]) -> torch.dtype:
-    """Short keys sort in half the passes. The largest value is kept free, to stand for no site."""
-    return torch.int32 if math.prod(limits) < 2**31 else torch.int64
-
-
-def _grid(limits: Sequence[int]) -> tuple[int, ...]:
+def grid_arguments(limits: Sequence[int]) -> tuple[int, ...]:
+    """A kernel's `limit0` to `limit3`, and `AXES`."""
     axes = len(limits) - 1
     return *limits[1:], *[1] * (MAX_AXES - axes), axes
 
 
-def _window_constants(window: Sequence[int], inward: bool) -> tuple[int, ...]:
-    sizes, fields = window[::4], []
+def window_arguments(window: Sequence[int], inward: bool, rows: int) -> tuple[int, ...]:
+    """A kernel's `WINDOW`, `INWARD`, `TAPS`, `ROWS` and `BLOCK`."""
+    packed, taps, block = _packed(tuple(window))
+    return packed, inward, taps, rows, block
+
+
+@cache
+def _packed(window: tuple[int, ...]) -> tuple[int, int, int]:
+    sizes = window[::4]
+    fields: list[int] = []
     for axis in range(len(sizes)):
         fields += [*window[4 * axis : 4 * axis + 4], math.prod(sizes[axis + 1 :])]
-    packed = sum(field << 32 * place for place, field in enumerate(fields))
     taps = math.prod(sizes)
-    return packed, inward, taps, tile(), tap_block(taps)
+    return sum(field << 32 * place for place, field in enumerate(fields)), taps, tap_block(taps)
+
+
+def _key_dtype(limits: Sequence[int]) -> torch.dtype:
+    """Short keys sort in half the passes. The largest value is kept free, to stand for no site."""
+    return torch.int32 if math.prod(limits) < 2**31 else torch.int64
 
 
 def _most_reached(window: Sequence[int], inward: bool) -> int:
@@ -62,7 +70,8 @@ def sort_sites(indices: Tensor, limits: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The sorted keys, and the row that owns each."""
     rows = indices.shape[0]
     keys = indices.new_empty(rows, dtype=_key_dtype(limits))
-    launch("sites.pack", cdiv(rows, _RUN), indices.contiguous(), keys, rows, *_grid(limits), _RUN)
+    args = indices.contiguous(), keys, rows, *grid_arguments(limits), _RUN
+    launch("sites.pack", cdiv(rows, _RUN), *args)
     keys, owners = keys.sort(stable=True)
     return keys, owners
 
@@ -92,38 +101,42 @@ def reach_sites(
     rows, slots, dtype = indices.shape[0], _most_reached(window, inward), _key_dtype(limits)
     # One place more than is filled, so that the last distinct key is always the filler.
     reached = indices.new_full((rows * slots + 1,), torch.iinfo(dtype).max, dtype=dtype)
-    args = indices.contiguous(), reached, rows, *_grid(limits), *_window_constants(window, inward)
-    launch("sites.list_reached", cdiv(rows, tile()), *args, slots, num_warps=16)
+    grid, tile = grid_arguments(limits), tile_rows(_REACH_ROWS)
+    args = indices.contiguous(), reached, rows, *grid, *window_arguments(window, inward, tile)
+    launch("sites.list_reached", cdiv(rows, tile), *args, slots)
     keys = torch.unique(reached)[:-1]  # The only wait for the device.
     count = keys.shape[0]
     if count >= 2**31:
         raise ValueError(f"the layer reaches {count} sites, and the limit is {2**31 - 1}")
     sites = indices.new_empty(count, len(limits))
-    launch("sites.unpack", cdiv(count, _RUN), keys, sites, count, *_grid(limits), _RUN)
+    launch("sites.unpack", cdiv(count, _RUN), keys, sites, count, *grid, _RUN)
     return sites, keys
 
 
-def _new_neighbours(indices: Tensor, window: Sequence[int], *_: Any) -> tuple[Tensor, ...]:
-    rows, taps = indices.shape[0], math.prod(window[::4])
-    counts = indices.new_empty(taps * cdiv(rows, tile()))
-    return indices.new_empty(rows, taps), indices.new_empty(rows), counts
+def _words(limits: Sequence[int]) -> int:
+    return math.prod(limits) // 32 + 1
 
 
-@library_op("triton_find_neighbours", fake=_new_neighbours)
-def find_neighbours(
-    indices: Tensor,
-    window: Sequence[int],
-    inward: bool,
-    submanifold: bool,
-    limits: Sequence[int],
-    keys: Tensor,
-    owners: Tensor | None,
+def suits_a_bitmap(limits: Sequence[int], rows: int) -> bool:
+    return _words(limits) <= min(_FREE_WORDS + _WORDS_FOR_A_ROW * rows, 2**25)
+
+
+def _fake_marked(indices: Tensor, limits: Sequence[int], *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+    sites = indices.new_empty(torch.library.get_ctx().new_dynamic_size(), len(limits))
+    return sites, indices.new_empty(_words(limits)), indices.new_empty(_words(limits))
+
+
+@library_op("triton_mark_sites", fake=_fake_marked)
+def mark_sites(
+    indices: Tensor, limits: Sequence[int], window: Sequence[int], inward: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The `[rows, taps]` neighbours, a number to sort each row by, and each tile's counts."""
-    neighbours, masks, counts = _new_neighbours(indices, window)
-    rows, known = indices.shape[0], keys.shape[0]
-    tensors = indices.contiguous(), keys, owners, neighbours, masks, counts
-    sizes = known, 1 << known.bit_length() >> 1, rows, *_grid(limits)
-    constants = *_window_constants(window, inward), submanifold
-    launch("sites.find_neighbours", cdiv(rows, tile()), *tensors, *sizes, *constants, num_warps=16)
-    return neighbours, masks, counts
+    """The distinct sites that the rows reach, sorted, and their bitmap's `marks` and `ends`."""
+    rows, words = indices.shape[0], _words(limits)
+    marks, ends = indices.new_zeros(words), indices.new_zeros(words)
+    grid, tile = grid_arguments(limits), tile_rows(_REACH_ROWS)
+    args = indices.contiguous(), marks, ends, rows, *grid, *window_arguments(window, inward, tile)
+    launch("bitmap.mark_reached", cdiv(rows, tile), *args)
+    count = int(ends.cumsum_(0)[-1])  # The only wait for the device.
+    sites, run = indices.new_empty(count, len(limits)), tile_rows(256)
+    launch("bitmap.list_marked", cdiv(words, run), marks, ends, sites, words, *grid, run)
+    return sites, marks, ends

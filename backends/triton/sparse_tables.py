@@ -2,29 +2,38 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
-from compat.backends._library import library_op
+from compat.backends._sites import Sites
 from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
-from compat.backends.triton._launch import cdiv, launch
+from compat.backends.triton._launch import tile_rows
 from compat.backends.triton._limits import old_gpu
+from compat.backends.triton.sparse_neighbours import find_neighbours, list_pairs
 from compat.backends.triton.sparse_sites import (
     MAX_AXES,
-    find_neighbours,
     link_sites,
+    mark_sites,
     reach_sites,
     sort_sites,
-    tap_block,
-    tile,
+    suits_a_bitmap,
 )
 
 _Part = TypeVar("_Part")
 
 MAX_TAPS = 4096
+# Sorting rows by their taps costs about as long as this many multiply-adds on tensor cores.
+_WORTH_SORTING = 2**34
+
+
+class _Lookup(NamedTuple):
+    """Finds a site's first row: in sorted `keys`, or with `ends` in a bitmap."""
+
+    keys: Tensor
+    owners: Tensor | None = None
+    ends: Tensor | None = None
 
 
 def geometry_is_too_large(geometry: Geometry) -> Iterator[str]:
@@ -48,19 +57,26 @@ def _declines(indices: Tensor, geometry: Geometry) -> list[str]:
 
 @backend.kernel("sparse_output_sites", declines=_declines, limits="up to 4 axes and 4,096 taps")
 def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
-    return _outputs(geometry)[0]
+    return _outputs(geometry).indices
 
 
-def _kept(build: Callable[[Geometry], _Part]) -> Callable[[Geometry], _Part]:
-    """Build it once for each geometry, and keep it there."""
+def _kept(build: Callable[..., _Part]) -> Callable[..., _Part]:
+    """Builds it once for each geometry and set of further arguments, and keeps it there."""
 
-    def part(geometry: Geometry) -> _Part:
-        parts: dict[str, _Part] = geometry.tables(backend.name, lambda _: {})
-        if build.__name__ not in parts:
-            parts[build.__name__] = build(geometry)
-        return parts[build.__name__]
+    def part(geometry: Geometry, *options: Any) -> _Part:
+        parts: dict[Any, _Part] = geometry.tables(backend.name, _no_parts)
+        key = build.__name__, *options
+        if key not in parts:
+            parts[key] = build(geometry, *options)
+        return parts[key]
 
     return part
+
+
+def _no_parts(geometry: Geometry) -> dict[Any, Any]:
+    if geometry.kind == "submanifold":  # Layers on the same sites share them, even without a key.
+        return geometry._in_sites.kept((backend.name, geometry.window), lambda _: {})
+    return {}
 
 
 def _window(geometry: Geometry) -> list[int]:
@@ -69,101 +85,79 @@ def _window(geometry: Geometry) -> list[int]:
     return [number for axis in axes for number in axis]
 
 
-@_kept
-def _inputs(geometry: Geometry) -> tuple[Tensor, Tensor]:
-    return sort_sites(geometry.in_indices, [geometry.batch_size, *geometry.in_shape])
+def _sorted(sites: Sites) -> _Lookup:
+    return _Lookup(*sort_sites(sites.indices, sites.limits))
+
+
+def _lookup(sites: Sites) -> _Lookup:
+    return sites.kept("triton lookup", _sorted)
+
+
+def _chains(sites: Sites) -> Tensor:
+    lookup = _lookup(sites)
+    assert lookup.owners is not None
+    return link_sites(lookup.keys, lookup.owners)
+
+
+def links_of(geometry: Geometry) -> Tensor | None:
+    """The chains of input rows that share a site, unless the sites are known to be distinct."""
+    sites = geometry._in_sites
+    return None if sites.ordered else sites.kept("triton links", _chains)
 
 
 @_kept
-def _outputs(geometry: Geometry) -> tuple[Tensor, Tensor]:
-    limits = [geometry.batch_size, *geometry.out_shape]
-    found = reach_sites(geometry.in_indices, limits, _window(geometry), geometry.kind == "strided")
-    geometry.out_indices = found[0]  # Or a preferred backend would build its tables to find them.
-    return found
+def _outputs(geometry: Geometry) -> Sites:
+    indices, limits = geometry.in_indices, [geometry.batch_size, *geometry.out_shape]
+    where = indices, limits, _window(geometry), geometry.kind == "strided"
+    if suits_a_bitmap(limits, indices.shape[0]):
+        sites, marks, ends = mark_sites(*where)
+        lookup = _Lookup(marks, ends=ends)
+    else:
+        sites, keys = reach_sites(*where)
+        lookup = _Lookup(keys)
+    geometry.out_indices = sites  # Or a preferred backend would build its tables to find them.
+    geometry._out_sites.kept("triton lookup", lambda _: lookup)
+    return geometry._out_sites
+
+
+def _tile_for(rows: int) -> int:
+    """Small tiles, where large ones would leave most of a GPU idle."""
+    return tile_rows(128 if rows >= 2**16 else 64 if rows >= 2**13 else 32)
 
 
 @_kept
-def links_of(geometry: Geometry) -> Tensor:
-    """The chains of input rows that share a site."""
-    return link_sites(*_inputs(geometry))
-
-
-def _sorted_by_taps(neighbours: Tensor, masks: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
-    return neighbours, masks.argsort(stable=True), counts
-
-
-@_kept
-def _inputs_of_outputs(geometry: Geometry) -> tuple[Tensor, ...]:
-    submanifold = geometry.kind == "submanifold"
-    indices = geometry.in_indices if submanifold else _outputs(geometry)[0]
-    limits, inward = [geometry.batch_size, *geometry.in_shape], geometry.kind == "transposed"
-    window, (keys, owners) = _window(geometry), _inputs(geometry)
-    return _sorted_by_taps(
-        *find_neighbours(indices, window, inward, submanifold, limits, keys, owners)
-    )
-
-
-@_kept
-def _outputs_of_inputs(geometry: Geometry) -> tuple[Tensor, ...]:
-    limits, inward = [geometry.batch_size, *geometry.out_shape], geometry.kind == "strided"
-    window, keys = _window(geometry), _outputs(geometry)[1]
-    return _sorted_by_taps(
-        *find_neighbours(geometry.in_indices, window, inward, False, limits, keys, None)
-    )
-
-
-@_kept
-def table_to_outputs(geometry: Geometry) -> Tensor:
-    neighbours, order, _ = _inputs_of_outputs(geometry)
-    links = None if geometry.kind == "submanifold" else links_of(geometry)
-    return _arrange(neighbours, order, links, False)
-
-
-@_kept
-def table_to_inputs(geometry: Geometry) -> Tensor:
+def _table(geometry: Geometry, to_inputs: bool, by_taps: bool) -> tuple[Tensor, Tensor]:
+    inputs = geometry._in_sites
     if geometry.kind == "submanifold":
-        neighbours, order, _ = _inputs_of_outputs(geometry)
-        return _arrange(neighbours, order, links_of(geometry), True)
-    neighbours, order, _ = _outputs_of_inputs(geometry)
-    return _arrange(neighbours, order, None, False)
+        targets = sources = inputs
+        direction, chained = "mirror" if to_inputs else "submanifold", to_inputs
+    else:
+        outputs = _outputs(geometry)
+        targets, sources = (inputs, outputs) if to_inputs else (outputs, inputs)
+        inward = to_inputs == (geometry.kind == "strided")
+        direction, chained = "inward" if inward else "outward", not to_inputs
+    tile = _tile_for(targets.indices.shape[0])
+    links = links_of(geometry) if chained else None
+    keys, owners, ends = _lookup(sources)
+    search = sources.limits, keys, owners, ends, links
+    return find_neighbours(targets.indices, _window(geometry), tile, by_taps, direction, *search)
+
+
+def worth_sorting(geometry: Geometry, work_of_a_pair: int) -> bool:
+    """Whether skipping absent taps would save more than the sort of the rows costs."""
+    return geometry.in_indices.shape[0] * geometry.window.volume * work_of_a_pair >= _WORTH_SORTING
+
+
+def table_of(geometry: Geometry, to_inputs: bool, by_taps: bool = False) -> Tensor:
+    """The tiled table that leads from inputs to outputs, or back."""
+    return _table(geometry, to_inputs, by_taps)[0]
 
 
 @_kept
-def pairs_of(geometry: Geometry) -> tuple[Tensor, Tensor]:
+def pairs_of(geometry: Geometry, by_taps: bool) -> tuple[Tensor, Tensor]:
     """Every (input, output), or a submanifold's (output, input), and where each tap's begin.
 
     They come from the side on which a row has at most one neighbour for each tap.
     """
-    find = _inputs_of_outputs if geometry.kind == "submanifold" else _outputs_of_inputs
-    neighbours, _, counts = find(geometry)
-    return _list_pairs(neighbours, counts)
-
-
-def _new_table(neighbours: Tensor, *_: Any) -> Tensor:
-    rows, taps = neighbours.shape
-    lines = 1 + taps + cdiv(2 + 2 * taps, tile())
-    return neighbours.new_zeros(cdiv(rows, tile()), lines * tile())
-
-
-@library_op("triton_arrange_neighbours", fake=_new_table)
-def _arrange(neighbours: Tensor, order: Tensor, links: Tensor | None, mirror: bool) -> Tensor:
-    table, (rows, taps) = _new_table(neighbours), neighbours.shape
-    args = neighbours, order, links, table, table.shape[1], rows
-    launch("tables.arrange", len(table), *args, mirror, taps, tile(), tap_block(taps), num_warps=8)
-    return table
-
-
-def _new_pairs(neighbours: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    # Room for every pair that could exist, since learning their number would wait for the device.
-    starts = neighbours.new_zeros(neighbours.shape[1] + 1, dtype=torch.int64)
-    return neighbours.new_zeros(neighbours.numel(), 2), starts
-
-
-@library_op("triton_list_pairs", fake=_new_pairs)
-def _list_pairs(neighbours: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    (pairs, starts), (rows, taps) = _new_pairs(neighbours), neighbours.shape
-    args = neighbours, counts.cumsum(0), pairs, starts, rows
-    launch(
-        "tables.list_pairs", cdiv(rows, tile()), *args, taps, tile(), tap_block(taps), num_warps=8
-    )
-    return pairs, starts
+    table, pair_counts = _table(geometry, geometry.kind != "submanifold", by_taps)
+    return list_pairs(table, pair_counts, geometry.window.volume)

@@ -5,6 +5,7 @@ from torch import Tensor
 from compat._ops import sparse
 from compat._ops.checks import check_floating
 from compat._ops.sparse import Geometry, SiteSnapshot, Window
+from compat._ops.sparse.sites import Carried
 
 
 class Placement:
@@ -22,7 +23,12 @@ class Placement:
 
 
 def submanifold_placement(
-    known: object, indices: Tensor, shape: tuple[int, ...], batch_size: int, window: Window
+    known: object,
+    indices: Tensor,
+    shape: tuple[int, ...],
+    batch_size: int,
+    window: Window,
+    carried: Carried | None = None,
 ) -> Placement:
     """`known`, if it is right for this call. The vendor uses whatever it is given."""
     if isinstance(known, Placement):
@@ -31,8 +37,8 @@ def submanifold_placement(
         wanted = "submanifold", shape, batch_size, window.size, window.dilation
         if had == wanted and known.inputs.matches(indices):
             return known
-    sites = sparse.private_indices(indices)
-    return Placement(sparse.submanifold_geometry(sites, shape, batch_size, window), indices)
+    geometry = sparse.submanifold_geometry(indices, shape, batch_size, window, carried)
+    return Placement(geometry, indices)
 
 
 def convolve(

@@ -1,3 +1,4 @@
-"""Switches that downstream projects set. They change nothing here."""
+"""Switches that downstream projects set, which the GPU kernels follow."""
 
 SPCONV_USE_DIRECT_TABLE = True
+SPCONV_ALLOW_TF32 = False

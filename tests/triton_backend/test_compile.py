@@ -49,7 +49,7 @@ def recorded_launches(device):
         def __getitem__(self, grid):
             def record(*args, **options):
                 launches.append((self.name, [*map(describe, args)], options))
-                if self.name.startswith(("sites.", "tables.")):
+                if self.name.startswith(("sites.", "tables.", "bitmap.")):
                     find_kernel(self.name)[grid](*args, **options)
 
             return record

@@ -89,12 +89,13 @@ def call_every_op(device):
     nms(x, x[:, 0], None, 0.5)
     box_iou(fixed, fixed, "iou", False, 0)
     call_the_point_ops(fixed[None, :, :3])
+    assert len(strided_geometry(indices, (2**30,), 1, make_window(1, 2, 2)).out_indices) == 2
     sum(result.sum() for result in results).backward()
     _pad(quantize(x, amax(x), E4M3)[0], 16, 16)
     dequantize(Quantized(*quantize_blocks(x, E4M3, True), E4M3))
 
 
-def test_every_op_passes_opcheck(device):
+def test_every_op_passes_opcheck(device, monkeypatch):
     with FirstCalls() as calls:
         call_every_op(device)
     names = torch._C._dispatch_get_all_op_names()
@@ -106,7 +107,12 @@ def test_every_op_passes_opcheck(device):
         def leaf(tensor, learns=learns):
             return tensor.detach().clone().requires_grad_(learns and tensor.requires_grad)
 
-        torch.library.opcheck(function, tree_map_only(torch.Tensor, leaf, args), test_utils=CHECKS)
+        with monkeypatch.context() as patched:
+            # A table's unused room is never written, and opcheck would compare it.
+            if function.name().endswith(("find_neighbours", "list_pairs")):
+                patched.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)
+            leaves = tree_map_only(torch.Tensor, leaf, args)
+            torch.library.opcheck(function, leaves, test_utils=CHECKS)
 
 
 def test_compile_and_torch_func_take_the_kernels(device):

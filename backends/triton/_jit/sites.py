@@ -1,4 +1,4 @@
-"""Sites as sorted keys, and the search for each row's neighbours among them.
+"""Sites as keys, and the keys that a window reaches from them.
 
 A key is a site's place in a dense `[batch, *limits]` grid. `WINDOW` holds five 32-bit fields for
 each axis, since older releases of Triton take no tuples.
@@ -78,18 +78,23 @@ def pack(
     tl.store(keys + row, key, row < rows)
 
 
+@triton.jit
+def _store_site(indices, row, key, live, limit0, limit1, limit2, limit3, AXES: tl.constexpr):
+    site = indices + row.to(tl.int64) * (1 + AXES)
+    for done in tl.static_range(AXES):
+        limit = (limit0, limit1, limit2, limit3)[AXES - 1 - done]
+        tl.store(site + AXES - done, key % limit, live)
+        key //= limit
+    tl.store(site, key, live)
+
+
 @triton.jit(do_not_specialize=["rows", *LIMITS])
 def unpack(
     keys, indices, rows, limit0, limit1, limit2, limit3, AXES: tl.constexpr, ROWS: tl.constexpr
 ):
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    site = indices + row * (1 + AXES)
     key = tl.load(keys + row, row < rows, 0)
-    for done in tl.static_range(AXES):
-        limit = (limit0, limit1, limit2, limit3)[AXES - 1 - done]
-        tl.store(site + AXES - done, key % limit, row < rows)
-        key //= limit
-    tl.store(site, key, row < rows)
+    _store_site(indices, row, key, row < rows, limit0, limit1, limit2, limit3, AXES)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -146,64 +151,19 @@ def list_reached(
         used += tl.sum(inside.to(tl.int32), 1)[:, None]
 
 
-@triton.jit(do_not_specialize=["known", "first_step", "rows", *LIMITS])
-def find_neighbours(
-    indices,
-    keys,
-    owners,
-    neighbours,
-    masks,
-    counts,
-    known,
-    first_step,
-    rows,
-    limit0,
-    limit1,
-    limit2,
-    limit3,
-    AXES: tl.constexpr,
-    WINDOW: tl.constexpr,
-    INWARD: tl.constexpr,
-    TAPS: tl.constexpr,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    SUBMANIFOLD: tl.constexpr,
-):
-    """The first row at each tap's other end, or -1, by bisection of the `known` sorted keys.
-
-    It also gives each row a number to sort by, and counts the pairs of each tap in this tile.
-    """
-    tile = tl.program_id(0).to(tl.int64)
-    row = tile * ROWS + tl.arange(0, ROWS)[:, None]
-    live = row < rows
-    mask = tl.zeros((ROWS, 1), tl.int32)
-    for first in range(0, TAPS, BLOCK):
-        tap = first + tl.arange(0, BLOCK)[None, :]
-        key, inside = _reach(
-            indices, row, live, tap, limit0, limit1, limit2, limit3, AXES, WINDOW, INWARD, TAPS
-        )
-        key = key.to(keys.dtype.element_ty)
-        place = tl.zeros((ROWS, BLOCK), tl.int32)
-        step = first_step
-        while step > 0:
-            ahead = place + step
-            valid = inside & (ahead <= known)
-            place = tl.where(valid & (tl.load(keys - 1 + ahead, valid, 0) < key), ahead, place)
-            step >>= 1
-        inside &= place < known
-        inside &= tl.load(keys + place, inside, 0) == key
-        if owners is not None:
-            place = tl.load(owners + place, inside, 0).to(tl.int32)
-        if SUBMANIFOLD:
-            place = tl.where(tap == TAPS // 2, row.to(tl.int32), place)
-        tl.store(neighbours + row * TAPS + tap, tl.where(inside, place, -1), live & (tap < TAPS))
-        present = inside.to(tl.int32)
-        count = tl.sum(present, 0)[None, :]
-        tl.store(counts + tap.to(tl.int64) * tl.num_programs(0) + tile, count, tap < TAPS)
-        # A larger window is sorted by its 31 middle taps.
-        bit = tap - ((TAPS - 31) // 2 if TAPS > 31 else 0)
-        mask += tl.sum(tl.where((bit >= 0) & (bit < 31), present << (bit & 31), 0), 1)[:, None]
-    # Its rank as a Gray code, in whose order neighbours differ in fewer taps.
-    for level in tl.static_range(5):
-        mask ^= mask >> (1 << level)
-    tl.store(masks + row, mask, live)
+@triton.jit
+def _bisect(keys, owners, known, first_step, key, inside):
+    """The first row with each key, or -1, among the `known` sorted keys."""
+    key = key.to(keys.dtype.element_ty)
+    place = tl.zeros_like(inside.to(tl.int32))
+    step = first_step
+    while step > 0:
+        ahead = place + step
+        valid = inside & (ahead <= known)
+        place = tl.where(valid & (tl.load(keys - 1 + ahead, valid, 0) < key), ahead, place)
+        step >>= 1
+    inside &= place < known
+    inside &= tl.load(keys + place, inside, 0) == key
+    if owners is not None:
+        place = tl.load(owners + place, inside, 0).to(tl.int32)
+    return tl.where(inside, place, -1)

@@ -32,7 +32,7 @@ def _add_product(
     return tl.dot(_gather(features, source, channel, IN), weights, total, input_precision=PRECISION)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows", "splits"])
 def convolve(
     features,
     weight,
@@ -40,6 +40,8 @@ def convolve(
     output,
     table,
     links,
+    rows,
+    splits,
     stride,
     out_stride,
     tap_stride,
@@ -52,17 +54,20 @@ def convolve(
     BLOCK_OUT: tl.constexpr,
     PRECISION: tl.constexpr,
 ):
+    """Each of `splits` programs takes a share of a tile's steps, into an output of its own."""
     PARTS: tl.constexpr = (IN + BLOCK_IN - 1) // BLOCK_IN
     ACROSS: tl.constexpr = (OUT + BLOCK_OUT - 1) // BLOCK_OUT
     # Sorting leaves the tiles with most taps towards the end, and they should start first.
-    program = tl.num_programs(0) - 1 - tl.program_id(0)
+    program = (tl.num_programs(0) - 1 - tl.program_id(0)) // splits
+    split = tl.program_id(0) % splits
     targets, sources, counts, taps, chains = _record(table, program // ACROSS, stride, TAPS, ROWS)
     lane = tl.arange(0, ROWS)
     out = (program % ACROSS * BLOCK_OUT + tl.arange(0, BLOCK_OUT))[None, :]
     columns = weight + out.to(tl.int64) * out_stride
     total = tl.zeros((ROWS, BLOCK_OUT), tl.float32)
     # One flat loop with no branch, which the compiler can pipeline.
-    for turn in range(tl.load(counts) * PARTS):
+    steps = tl.load(counts)
+    for turn in range(steps * split // splits * PARTS, steps * (split + 1) // splits * PARTS):
         source = tl.load(sources + turn // PARTS * ROWS + lane)
         of_tap = columns + tl.load(taps + turn // PARTS).to(tl.int64) * tap_stride
         total = _add_product(
@@ -79,7 +84,7 @@ def convolve(
         )
     if links is not None:
         # Only repeated sites come here. Adding their rows first would round them once more.
-        for chain in range(tl.load(counts + 1) * PARTS):
+        for chain in range(split, tl.load(counts + 1) * PARTS, splits):
             step = tl.load(chains + chain // PARTS)
             of_step = columns + tl.load(taps + step).to(tl.int64) * tap_stride
             later = tl.load(sources + step * ROWS + lane)
@@ -99,9 +104,10 @@ def convolve(
                 )
                 later = tl.load(links + 2 * later.to(tl.int64), later >= 0, -1)
     if bias is not None:
-        total += tl.load(bias + out, out < OUT, 0).to(tl.float32)
+        total += tl.load(bias + out, (out < OUT) & (split == 0), 0).to(tl.float32)
     target = tl.load(targets).to(tl.int64)[:, None]
-    tl.store(output + target * OUT + out, total, (target >= 0) & (out < OUT))
+    address = output + (split.to(tl.int64) * rows + target) * OUT + out
+    tl.store(address, total, (target >= 0) & (out < OUT))
 
 
 @triton.jit

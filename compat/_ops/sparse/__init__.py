@@ -1,5 +1,6 @@
 """Sparse convolution and pooling. A layer builds a `Geometry`, then runs an op over it."""
 
+from compat._ops.sparse.carrier import SiteCarrier
 from compat._ops.sparse.combine import add_aligned, add_over_union, add_rows, join_aligned
 from compat._ops.sparse.conv import announce_sparse_conv, sparse_conv
 from compat._ops.sparse.dense import from_dense, to_dense
@@ -13,17 +14,21 @@ from compat._ops.sparse.geometry import (
     submanifold_geometry,
     transposed_geometry,
     transposed_shape,
+    window_of,
 )
 from compat._ops.sparse.global_pool import global_avg_pool, global_max_pool
 from compat._ops.sparse.points import gather_by_voxel, pad_with_mean, placed_points
 from compat._ops.sparse.pool import sparse_avg_pool, sparse_max_pool
 from compat._ops.sparse.sites import check_features, checked_indices
-from compat._ops.sparse.snapshot import SiteSnapshot, plain_indices, private_indices, same_sites
+from compat._ops.sparse.snapshot import SiteSnapshot, counted_copy, plain_indices, same_sites
+from compat.backends._hints import Hints
 from compat.backends.geometry import Geometry, Window
 
 __all__ = [
     "Geometry",
+    "Hints",
     "PerAxis",
+    "SiteCarrier",
     "SiteSnapshot",
     "Window",
     "add_aligned",
@@ -32,6 +37,7 @@ __all__ = [
     "announce_sparse_conv",
     "check_features",
     "checked_indices",
+    "counted_copy",
     "from_dense",
     "gather_by_voxel",
     "global_avg_pool",
@@ -43,7 +49,6 @@ __all__ = [
     "per_axis",
     "placed_points",
     "plain_indices",
-    "private_indices",
     "same_sites",
     "sparse_avg_pool",
     "sparse_conv",
@@ -54,4 +59,5 @@ __all__ = [
     "to_dense",
     "transposed_geometry",
     "transposed_shape",
+    "window_of",
 ]

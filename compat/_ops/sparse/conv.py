@@ -8,6 +8,7 @@ from torch import Tensor
 from compat._ops.checks import check_same_device
 from compat._ops.sparse.geometry import (
     make_window,
+    marked,
     sample_indices,
     strided_geometry,
     submanifold_geometry,
@@ -39,20 +40,23 @@ def _sample(
 
 
 _HALVE = make_window(3, 3, 2, 1)
+# No common layer has these channels. spconv tunes once for each pair of counts, so a real layer
+# would get the tiles that suit the self-check's tiny sample.
 _SAMPLES = {
-    "submanifold": _sample(submanifold_geometry, 700, (7, 13, 11), make_window(3, 3), (16, 32)),
+    "submanifold": _sample(submanifold_geometry, 700, (7, 13, 11), make_window(3, 3), (24, 40)),
     "submanifold_dilated": _sample(
         submanifold_geometry, 90, (13, 9), make_window(2, (5, 3), dilation=(1, 2)), (5, 7)
     ),
+    "submanifold_large": _sample(submanifold_geometry, 40, (9, 8), make_window(2, 7), (3, 2)),
     "pointwise": _sample(submanifold_geometry, 33, (4, 5, 6), make_window(3, 1), (3, 19)),
     "wide": _sample(submanifold_geometry, 60, (40,), make_window(1, 3), (131, 83), bias=False),
-    "strided": _sample(strided_geometry, 300, (9, 14, 11), _HALVE, (4, 48), bias=False),
+    "strided": _sample(strided_geometry, 300, (9, 14, 11), _HALVE, (6, 48), bias=False),
     "strided_uneven": _sample(
         strided_geometry, 90, (9, 5, 8), make_window(3, (3, 1, 2), (2, 1, 2)), (5, 9)
     ),
     "strided_four_axes": _sample(strided_geometry, 70, (4, 5, 3, 6), make_window(4, 2, 2), (3, 1)),
     "transposed": _sample(transposed_geometry, 40, (5, 6, 7), _HALVE, (17, 9)),
-    "inverse": _sample(strided_geometry, 150, (9, 8, 7), _HALVE, (32, 16), inverse=True),
+    "inverse": _sample(strided_geometry, 150, (9, 8, 7), _HALVE, (40, 24), inverse=True),
     "empty": _sample(strided_geometry, 0, (5, 5, 5), _HALVE, (4, 8)),
 }
 _conv = Op[Tensor]("sparse_conv")
@@ -93,4 +97,4 @@ def sparse_conv(
                 f"features has dtype {features.dtype}, but {name} has {parameter.dtype}; "
                 "cast one of them, or use torch.autocast"
             )
-    return _conv.dispatch(features, weight, bias, geometry, inverse)
+    return marked(_conv.dispatch(features, weight, bias, geometry, inverse), geometry)

@@ -7,15 +7,21 @@ from torch import Tensor
 
 from compat._ops.checks import check_same_device, check_tensor
 from compat._ops.limits import check_values
-from compat._ops.sparse.sites import checked_indices
+from compat._ops.sparse.sites import Carried, read_sites
+from compat.backends._sites import Sites
 from compat.backends.geometry import site_keys
 
 
 def to_dense(
-    features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int, channels_first: bool
+    features: Tensor,
+    indices: Tensor,
+    shape: Sequence[int],
+    batch_size: int,
+    channels_first: bool,
+    carried: Carried | None = None,
 ) -> Tensor:
     """Zeros with each row at its site, in any dtype. Of rows that share a site, the last stays."""
-    indices = checked_indices(indices, shape, batch_size)
+    sites, outside = read_sites(indices, shape, batch_size, carried)
     check_tensor("features", features)
     if features.dim() != 2 or len(features) != len(indices):
         raise ValueError(
@@ -24,19 +30,28 @@ def to_dense(
         )
     check_same_device(features=features, indices=indices)
     check_values("the dense tensor", batch_size, features.shape[1], *shape)
-    keys, order = site_keys(indices.unbind(1), (batch_size, *shape)).sort(stable=True)
-    is_last = torch.ones_like(keys, dtype=torch.bool)
-    is_last[:-1] = keys[:-1] != keys[1:]
-    rows = order[is_last]
-    samples, *axes = indices[rows].long().unbind(1)
+    if not sites.ordered:
+        features = _as_the_last_at_its_site(features, sites)
+    samples, *axes = sites.indices.long().unbind(1)
+    if outside is not None and features.is_floating_point():
+        features = features.masked_fill(outside.any(), torch.nan)
     if channels_first:
         dense = features.new_zeros(batch_size, features.shape[1], *shape)
         places: list[Tensor | slice] = [samples, slice(None), *axes]
-        dense[tuple(places)] = features.index_select(0, rows)
+        dense[tuple(places)] = features
     else:
         dense = features.new_zeros(batch_size, *shape, features.shape[1])
-        dense[(samples, *axes)] = features.index_select(0, rows)
+        dense[(samples, *axes)] = features
     return dense
+
+
+def _as_the_last_at_its_site(features: Tensor, sites: Sites) -> Tensor:
+    """Gives rows that share a site the last one's values, since dropping the others would wait."""
+    keys = site_keys(sites.indices.unbind(1), sites.limits)
+    ranked, order = keys.sort(stable=True)
+    last = order[torch.searchsorted(ranked, keys, right=True) - 1]
+    is_last = last == torch.arange(len(last), device=last.device)
+    return torch.where(is_last[:, None], features, features.detach().index_select(0, last))
 
 
 def from_dense(dense: Tensor) -> tuple[Tensor, Tensor]:

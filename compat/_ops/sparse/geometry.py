@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from compat._ops.limits import MAX_COUNT, MAX_TAPS, check_values
-from compat._ops.sparse.sites import checked_indices
+from compat._ops.sparse.sites import Carried, read_sites
+from compat.backends._deferred import poll
 from compat.backends.geometry import Geometry, Kind, Window
 from compat.dispatch import Draw, Op
 
 PerAxis = SupportsIndex | Iterable[SupportsIndex]
+
+_known_windows: dict[tuple[Any, ...], Window] = {}
 
 
 def per_axis(name: str, value: Any, axes: int, least: int) -> tuple[int, ...]:
@@ -46,6 +49,18 @@ def make_window(
     return window
 
 
+def window_of(layer: Any) -> Window:
+    """Returns the window that a layer's attributes describe now, since a model may change them."""
+    settings = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+    if set(map(type, settings)) != {list}:
+        return make_window(layer.ndim, *settings)
+    # Checking them on every call would take as long as a small layer runs.
+    key = layer.ndim, *map(tuple, settings)
+    if key not in _known_windows:
+        _known_windows[key] = make_window(layer.ndim, *settings)
+    return _known_windows[key]
+
+
 def strided_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
     axes = zip(shape, window.size, window.stride, window.padding, window.dilation, strict=True)
     return tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
@@ -64,24 +79,28 @@ def transposed_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
 
 
 def submanifold_geometry(
-    indices: Tensor, shape: Sequence[int], batch_size: int, window: Window
+    indices: Tensor,
+    shape: Sequence[int],
+    batch_size: int,
+    window: Window,
+    carried: Carried | None = None,
 ) -> Geometry:
     """The outputs are the inputs' sites. The window's stride and padding are ignored."""
     _check_axes(shape, window)
-    if any(size % 2 == 0 for size in window.size):
-        raise ValueError(f"a submanifold kernel_size must be odd, not {list(window.size)}")
-    reach = tuple(k // 2 * d for k, d in zip(window.size, window.dilation, strict=True))
-    centred = Window(window.size, (1,) * len(shape), reach, window.dilation)
-    indices = checked_indices(indices, shape, batch_size)
-    check_values("the neighbour table", len(indices), window.volume)
-    return Geometry("submanifold", centred, batch_size, tuple(shape), tuple(shape), indices)
+    where = indices, shape, batch_size, carried
+    return _geometry("submanifold", _centred(window), tuple(shape), *where)
 
 
 def strided_geometry(
-    indices: Tensor, shape: Sequence[int], batch_size: int, window: Window
+    indices: Tensor,
+    shape: Sequence[int],
+    batch_size: int,
+    window: Window,
+    carried: Carried | None = None,
 ) -> Geometry:
     _check_axes(shape, window)
-    return _resample("strided", indices, shape, strided_shape(shape, window), batch_size, window)
+    where = indices, shape, batch_size, carried
+    return _geometry("strided", window, strided_shape(shape, window), *where)
 
 
 def transposed_geometry(
@@ -90,11 +109,12 @@ def transposed_geometry(
     batch_size: int,
     window: Window,
     output_padding: PerAxis = 0,
+    carried: Carried | None = None,
 ) -> Geometry:
     _check_axes(shape, window)
     extra = per_axis("output_padding", output_padding, len(shape), 0)
     out_shape = tuple(map(operator.add, transposed_shape(shape, window), extra))
-    return _resample("transposed", indices, shape, out_shape, batch_size, window)
+    return _geometry("transposed", window, out_shape, indices, shape, batch_size, carried)
 
 
 def _check_axes(shape: Sequence[int], window: Window) -> None:
@@ -104,23 +124,46 @@ def _check_axes(shape: Sequence[int], window: Window) -> None:
         )
 
 
-def _resample(
+def _centred(window: Window) -> Window:
+    if any(size % 2 == 0 for size in window.size):
+        raise ValueError(f"a submanifold kernel_size must be odd, not {list(window.size)}")
+    reach = tuple(k // 2 * d for k, d in zip(window.size, window.dilation, strict=True))
+    return Window(window.size, (1,) * len(reach), reach, window.dilation)
+
+
+def _geometry(
     kind: Kind,
+    window: Window,
+    out_shape: tuple[int, ...],
     indices: Tensor,
     shape: Sequence[int],
-    out_shape: tuple[int, ...],
     batch_size: int,
-    window: Window,
+    carried: Carried | None,
 ) -> Geometry:
-    indices = checked_indices(indices, shape, batch_size)
-    check_values("the neighbour table", len(indices), window.volume)
+    sites, outside = read_sites(indices, shape, batch_size, carried)
+    check_values("the neighbour table", sites.indices.shape[0], window.volume)
     if not all(1 <= size <= MAX_COUNT for size in out_shape):
         raise ValueError(
             f"spatial_shape {list(shape)} gives the output shape {list(out_shape)} for kernel_size "
             f"{list(window.size)}, stride {list(window.stride)}, padding {list(window.padding)} "
             f"and dilation {list(window.dilation)}; each size must be from 1 to {MAX_COUNT}"
         )
-    return Geometry(kind, window, batch_size, tuple(shape), out_shape, indices, sparse_output_sites)
+    find = None if kind == "submanifold" else sparse_output_sites
+    geometry = Geometry(kind, window, batch_size, sites.shape, out_shape, sites.indices, find)
+    geometry._in_sites, geometry._outside = sites, outside
+    return geometry
+
+
+def marked(output: Tensor, geometry: Geometry) -> Tensor:
+    """Keeps a layer's output from hiding a bad site whose check did not wait.
+
+    A layer that finds new sites has waited for their number, so it can raise at once.
+    """
+    if geometry.kind != "submanifold":
+        poll(output.device)
+    elif geometry._outside is not None:
+        return output.masked_fill(geometry._outside, torch.nan)
+    return output
 
 
 def sample_indices(draw: Draw, rows: int, shape: Sequence[int], batch_size: int = 2) -> Tensor:

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_integer, check_same_device
 from compat.backends._precision import widen
+from compat.backends._sparse_pairs import pairs_of
 from compat.backends.geometry import Geometry
-from compat.backends.reference.sparse_tables import pairs_of
 
 
 def _far_rows(geometry: Geometry, from_outputs: bool) -> Tensor:

@@ -4,7 +4,7 @@ from functools import partial
 
 from torch import Tensor
 
-from compat._ops.sparse.geometry import make_window, sample_indices, strided_geometry
+from compat._ops.sparse.geometry import make_window, marked, sample_indices, strided_geometry
 from compat._ops.sparse.sites import check_features
 from compat.backends.geometry import Geometry, Window
 from compat.dispatch import Draw, Op, Samples
@@ -38,11 +38,11 @@ _avg_pool = Op[Tensor]("sparse_avg_pool")
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     """The largest of 0 and each window's rows. Every row equal to it gets the whole gradient."""
     check_features(features, geometry.in_indices)
-    return _max_pool.dispatch(features, geometry)
+    return marked(_max_pool.dispatch(features, geometry), geometry)
 
 
 @_avg_pool.define(_SAMPLES)
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     """The mean of the rows in each window."""
     check_features(features, geometry.in_indices)
-    return _avg_pool.dispatch(features, geometry)
+    return marked(_avg_pool.dispatch(features, geometry), geometry)

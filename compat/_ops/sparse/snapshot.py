@@ -17,10 +17,12 @@ def same_sites(left: Tensor, right: Tensor) -> bool:
     return torch.equal(left.to(dtype), right.to(dtype))
 
 
-def private_indices(indices: Tensor) -> Tensor:
-    """A copy to build a geometry on: models edit `indices` in place, even before backward."""
-    check_integer("indices", indices)
-    return indices.clone(memory_format=torch.contiguous_format)
+def counted_copy(indices: Tensor) -> Tensor:
+    """Returns a copy whose edits torch counts, as it does not for one made in inference mode."""
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return indices.clone()
+    return indices.clone()
 
 
 def plain_indices(indices: Tensor) -> Tensor:
@@ -50,10 +52,18 @@ class SiteSnapshot:
     def share(self) -> Tensor:
         """The sites, in a tensor that the caller may edit."""
         twin = self._unedited_twin()
-        shared = self._sites.clone() if twin is None else plain_indices(twin)
+        shared = counted_copy(self._sites) if twin is None else plain_indices(twin)
         if shared is not twin:
             self._remember(shared)
         return shared
+
+    def pass_on(self, indices: Tensor) -> Tensor:
+        """Returns matching `indices` for a layer's output: the same tensor, wherever it can be."""
+        plain = plain_indices(indices)
+        # Off the CPU, each later layer would wait to compare an inference tensor.
+        passed = counted_copy(plain) if plain.is_inference() and not plain.is_cpu else plain
+        self._remember(passed)
+        return passed
 
     def _remember(self, twin: Tensor) -> None:
         # An inference tensor has no version counter, so an edit would go unseen.

@@ -12,16 +12,18 @@ from compat._ops.checks import (
 )
 from compat._ops.layer_checks import whole_number
 from compat._ops.point_checks import check_indices
+from compat.backends._deferred import poll
 from compat.backends._precision import widen
 from compat.backends._segments import raise_to_largest
+from compat.backends._sparse_pairs import pairs_of
 from compat.backends.geometry import Geometry
-from compat.backends.reference.sparse_tables import pairs_of
 from compat.dispatch import autocast_dtype
 
 
 def tap_tables(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
     """The output sites, the pairs and their counts, all int32."""
     pairs, rows = pairs_of(geometry), len(geometry.in_indices)
+    poll(geometry.in_indices.device)  # The pairs' counts have waited for the sites' check.
     counts = pairs.in_rows.new_tensor(pairs.tap_counts)
     used = torch.arange(rows, device=counts.device) < counts[:, None]
     table = counts.new_full((len(counts), rows, 2), -1)

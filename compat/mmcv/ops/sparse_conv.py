@@ -39,10 +39,13 @@ class SparseConvolution(_shared.SparseConvolution):
         return output
 
     def _pointwise(self, x: SparseConvTensor) -> SparseConvTensor:
-        sites = sparse.private_indices(x.indices)
-        geometry = sparse.submanifold_geometry(sites, *x._extent(), self._window())
+        geometry = sparse.submanifold_geometry(
+            x.indices, *x._extent(), sparse.window_of(self), x._carried
+        )
         features = convolve(x.features, self.weight, self.bias, geometry)
-        return SparseConvTensor(features, x.indices, x.spatial_shape, x.batch_size)
+        output = SparseConvTensor(features, x.indices, x.spatial_shape, x.batch_size)
+        output._place(x.indices, geometry._in_sites)
+        return output
 
     def _warn_of_a_borrowed_key(self, known: object) -> None:
         if self.inverse or not isinstance(known, Placement):

@@ -27,14 +27,13 @@ class SparseMaxPool(SparseModule):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
-        window = sparse.make_window(
-            self.ndim, self.kernel_size, self.stride, self.padding, self.dilation
-        )
+        window = sparse.window_of(self)
         build = sparse.submanifold_geometry if self.subm else sparse.strided_geometry
-        geometry = build(sparse.private_indices(input.indices), *input._extent(), window)
+        geometry = build(input.indices, *input._extent(), window, input._carried)
         features = sparse.sparse_max_pool(input.features, geometry)
-        sites, shape = geometry.out_indices.clone(), list(geometry.out_shape)
+        sites, shape = sparse.counted_copy(geometry.out_indices), list(geometry.out_shape)
         output = SparseConvTensor(features, sites, shape, input.batch_size, input.grid)
+        output._place(sites, geometry._out_sites)
         output.indice_dict = input.indice_dict
         return output
 

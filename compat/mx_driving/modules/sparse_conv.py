@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops import sparse
-from compat._ops.sparse import PerAxis, Window
+from compat._ops.sparse import PerAxis
 from compat.mx_driving._sparse import Placement, convolve, submanifold_placement
 from compat.mx_driving.modules.sparse_modules import SparseModule
 from compat.mx_driving.modules.sparse_structure import SparseConvTensor
@@ -83,25 +83,22 @@ class SparseConvolution(SparseModule):
         if self.indice_key is not None:
             input_.indice_dict[self.indice_key] = placement
         output = SparseConvTensor(features, sites, list(shape), input_.batch_size)
+        output._place(sites, geometry._in_sites if at_inputs else geometry._out_sites)
         output.indice_dict = dict(input_.indice_dict)
         return output
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
 
-    def _window(self) -> Window:
-        return sparse.make_window(
-            self.ndim, self.kernel_size, self.stride, self.padding, self.dilation
-        )
-
     def _place(self, x: SparseConvTensor) -> Placement:
+        where = x.indices, *x._extent(), sparse.window_of(self)
         if self.subm:
-            known = x.find_indice_pair(self.indice_key)
-            return submanifold_placement(known, x.indices, *x._extent(), self._window())
-        where = sparse.private_indices(x.indices), *x._extent(), self._window()
+            return submanifold_placement(x.find_indice_pair(self.indice_key), *where, x._carried)
         if self.transposed:
-            return Placement(sparse.transposed_geometry(*where, self.output_padding), x.indices)
-        return Placement(sparse.strided_geometry(*where), x.indices)
+            geometry = sparse.transposed_geometry(*where, self.output_padding, x._carried)
+        else:
+            geometry = sparse.strided_geometry(*where, x._carried)
+        return Placement(geometry, x.indices)
 
     def _inverted(self, x: SparseConvTensor) -> Placement:
         known = x.find_indice_pair(self.indice_key)

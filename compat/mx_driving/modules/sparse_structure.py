@@ -23,7 +23,7 @@ class IndiceData:
     is_subm: bool
 
 
-class SparseConvTensor:
+class SparseConvTensor(sparse.SiteCarrier):
     """`features[row]` lies at `indices[row]`: the sample, then the axes of `spatial_shape`."""
 
     def __init__(
@@ -54,7 +54,8 @@ class SparseConvTensor:
         return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        return sparse.to_dense(self.features, self.indices, *self._extent(), channels_first)
+        where = self.indices, *self._extent()
+        return sparse.to_dense(self.features, *where, channels_first, self._carried)
 
     def _extent(self) -> tuple[tuple[int, ...], int]:
         return tuple(map(int, self.spatial_shape)), operator.index(self.batch_size)

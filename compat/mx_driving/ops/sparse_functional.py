@@ -69,7 +69,7 @@ def indice_conv(
     _check(weight, out_channels, groups)
     window = sparse.make_window(len(out_spatial_shape), kernel_size, stride, padding, dilation)
     shape = sparse.largest_input_shape(tuple(map(int, out_spatial_shape)), window)
-    geometry = sparse.strided_geometry(sparse.private_indices(indices), shape, batch_size, window)
+    geometry = sparse.strided_geometry(indices, shape, batch_size, window)
     output = convolve(features, weight, None, geometry)
     starts, order, cells = pair_tables.pair_tables(geometry)
     setattr(order, _PLACEMENT, Placement(geometry, indices))

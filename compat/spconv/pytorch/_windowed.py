@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, Window
+from compat.spconv import constants
 from compat.spconv.core import ConvAlgo
 from compat.spconv.pytorch._keys import IndiceData, serves_submanifold
 from compat.spconv.pytorch.core import SparseConvTensor
@@ -15,10 +16,13 @@ from compat.spconv.pytorch.modules import SparseModule
 
 _VOXEL_COUNT = "max_num_voxels_during_training"
 
-Build = Callable[[Tensor, tuple[int, ...], int, Window], Geometry]
+Build = Callable[..., Geometry]
 
 
 class WindowedModule(SparseModule):
+    # `algo` cannot tell a choice from its default, and old pickles lack this.
+    _chosen_algorithm: str | None = None
+
     def __init__(
         self,
         window: Window,
@@ -37,6 +41,7 @@ class WindowedModule(SparseModule):
         self.subm = subm
         self.indice_key = indice_key
         self.algo = ConvAlgo.Native if algo is None else algo
+        self._chosen_algorithm = getattr(algo, "name", None)
         self.record_voxel_count = record_voxel_count
 
     def get_max_num_voxels(self) -> Tensor | None:
@@ -60,16 +65,11 @@ class WindowedModule(SparseModule):
         if most is not None:
             most.clamp_(min=len(output.indices))
 
-    def _window(self) -> Window:
-        return sparse.make_window(
-            self.ndim, self.kernel_size, self.stride, self.padding, self.dilation
-        )
-
     def _run(
         self, input: SparseConvTensor, build: Build, compute: Callable[[Geometry], Tensor]
     ) -> SparseConvTensor:
         """The output's sites are read last, since a vendor's kernel finds them as it computes."""
-        key, window, extent = self.indice_key, self._window(), input._extent()
+        key, window, extent = self.indice_key, sparse.window_of(self), input._extent()
         stored = input.find_indice_pair(key)
         if stored is not None and not self.subm:
             raise ValueError(
@@ -77,10 +77,16 @@ class WindowedModule(SparseModule):
                 "and only submanifold and inverse layers can use a key again"
             )
         if stored is None or not serves_submanifold(key, stored, window, input.indices, *extent):
-            geometry = build(sparse.private_indices(input.indices), *extent, window)
+            geometry = build(input.indices, *extent, window, carried=input._carried)
+            geometry._hints = sparse.Hints(
+                self._chosen_algorithm,
+                bool(constants.SPCONV_USE_DIRECT_TABLE),
+                bool(constants.SPCONV_ALLOW_TF32),
+            )
             stored = IndiceData(geometry, input.indices)
         output = input.replace_feature(compute(stored._geometry))
-        output.indices = sparse.plain_indices(input.indices) if self.subm else stored.out_indices
+        indices = stored._inputs.pass_on(input.indices) if self.subm else stored.out_indices
+        output._place(indices, stored._geometry._out_sites)
         output.spatial_shape = stored.out_spatial_shape
         output.indice_dict = dict(input.indice_dict)
         if key is not None:

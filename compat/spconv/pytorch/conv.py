@@ -62,6 +62,8 @@ class SparseConvolution(WindowedModule):
         self.act_alpha = act_alpha
         self.act_beta = act_beta
         self.large_kernel_fast_algo = large_kernel_fast_algo
+        if large_kernel_fast_algo and algo is None:
+            self._chosen_algorithm = ConvAlgo.MaskImplicitGemm.name
         self._check_options()
 
         self.weight_shape = [out_channels, *window.size, in_channels]
@@ -129,11 +131,10 @@ class SparseConvolution(WindowedModule):
 
     def _place_pointwise(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
         """Whatever the layer's kind, it keeps its input's sites and ignores its key."""
-        indices = sparse.private_indices(input.indices)
-        window = sparse.make_window(self.ndim, 1)
-        geometry = sparse.submanifold_geometry(indices, *input._extent(), window)
+        where = input.indices, *input._extent(), sparse.make_window(self.ndim, 1)
+        geometry = sparse.submanifold_geometry(*where, input._carried)
         output = input.shadow_copy()
-        output.indices = sparse.plain_indices(input.indices)
+        output._place(sparse.plain_indices(input.indices), geometry._in_sites)
         if self.transposed:
             sizes = zip(geometry.in_shape, self.output_padding, strict=True)
             output.spatial_shape = [size + extra for size, extra in sizes]
@@ -146,9 +147,11 @@ class SparseConvolution(WindowedModule):
                 f"an inverse layer needs an earlier layer with indice_key {self.indice_key!r}, "
                 f"but its input has the keys {list(input.indice_dict)}"
             )
-        check_invertible(self.indice_key, stored, self._window(), input.indices, *input._extent())
+        check_invertible(
+            self.indice_key, stored, sparse.window_of(self), input.indices, *input._extent()
+        )
         output = input.shadow_copy()
-        output.indices = stored.indices
+        output._place(stored.indices, stored._geometry._in_sites)
         output.spatial_shape = stored.spatial_shape
         output.indice_dict = dict(input.indice_dict)
         return stored._geometry, output

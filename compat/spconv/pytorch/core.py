@@ -15,7 +15,7 @@ from compat.spconv.pytorch._keys import IndiceData
 __all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor"]
 
 
-class SparseConvTensor:
+class SparseConvTensor(sparse.SiteCarrier):
     """`features[row]` lies at `indices[row]`: the sample, then the axes of `spatial_shape`.
 
     Models change these parts one at a time, so they are checked when a layer runs.
@@ -76,7 +76,7 @@ class SparseConvTensor:
         """A new object that shares this one's tensors and its `indice_dict`."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
-        twin.spatial_shape = [int(size) for size in self.spatial_shape]
+        twin.spatial_shape = list(map(int, self.spatial_shape))
         return twin
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
@@ -96,7 +96,8 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[batch, channels, *axes]`, or channels last. The last row at a repeated site stays."""
-        return sparse.to_dense(self.features, self.indices, *self._extent(), channels_first)
+        where = self.indices, *self._extent()
+        return sparse.to_dense(self.features, *where, channels_first, self._carried)
 
     def minus(self) -> "SparseConvTensor":
         return self.replace_feature(-self.features)

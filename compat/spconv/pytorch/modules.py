@@ -70,8 +70,9 @@ def _on_features(module: nn.Module, run: Callable[[Tensor], Tensor], input: Any)
     """Run a plain module on a sparse tensor's features, or on any other input as it is."""
     if not isinstance(input, SparseConvTensor):
         return run(input)
-    if len(input.features):
-        return input.replace_feature(run(input.features))
+    features = input.features
+    if features.shape[0]:
+        return input.replace_feature(run(features))
     # Batch norm takes no statistics from an empty batch but counts it, which skews a cumulative
     # average (momentum=None). SyncBatchNorm is left alone: other processes may have rows.
     counts = [
@@ -79,7 +80,7 @@ def _on_features(module: nn.Module, run: Callable[[Tensor], Tensor], input: Any)
         for norm in module.modules()
         if isinstance(norm, nn.BatchNorm1d) and norm.num_batches_tracked is not None
     ]
-    output = input.replace_feature(run(input.features))
+    output = input.replace_feature(run(features))
     for count, before in counts:
         count.copy_(before)
     return output

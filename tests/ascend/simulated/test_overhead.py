@@ -61,8 +61,8 @@ def test_each_sparse_table_is_built_once():
     seen = watched(lambda: unet(x))
     calls = {"indice_subm_conv": 2, "subm_table": 1, "indice_conv": 1, "indice_inverse_conv": 1}
     assert seen.vendor == calls
-    # Each geometry's bounds are checked, and the submanifold's sites for repeats.
-    assert seen.waits == 3
+    # The input's sites are checked once against the grid, and once for repeats.
+    assert seen.waits == 2
     keyed = unet[0](x)
     again = watched(lambda: unet[3](keyed))
     assert (again.aten, again.waits) == ({"clone": 1}, 0)  # The weight, into the vendor's layout.

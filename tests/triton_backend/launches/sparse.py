@@ -1,10 +1,13 @@
 """Calls that launch every kernel of sparse convolution and pooling."""
 
+from unittest import mock
+
 import torch
 
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry, submanifold_geometry
 from compat._ops.sparse.pool import sparse_max_pool
+from compat.backends.triton import sparse_tables
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 
@@ -18,7 +21,10 @@ def work(learning, train):
         weight, bias = learning(dtype, outs, 3, 3, 3, ins), learning(dtype, outs)
         return sparse_conv(learning(dtype, 2, ins), weight, bias, geometry)
 
-    train(layer(HALF, 128, 128, same))
+    with mock.patch.object(sparse_tables, "_tile_for", return_value=128):  # As on a whole scan.
+        train(layer(HALF, 128, 128, same))
+    coarse = strided_geometry(indices, (41, 16, 14), 4, make_window(3, 3, 2, 1))
+    sparse_tables.table_of(coarse, to_inputs=True, by_taps=True)
     train(layer(SINGLE, 64, 64, halved))
     layer(BRAIN, 5, 16, halved)
     torch.backends.cuda.matmul.allow_tf32 = True

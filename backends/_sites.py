@@ -1,0 +1,37 @@
+"""A sparse tensor's checked sites, which one layer hands to the next."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+_Part = TypeVar("_Part")
+
+
+@dataclass(eq=False)
+class Sites:
+    """Contiguous int32 `[rows, 1 + axes]` indices that lie in their grid, and that no user holds.
+
+    They are `ordered` if known to be sorted and distinct, as a strided layer's outputs are.
+    """
+
+    indices: Tensor
+    shape: tuple[int, ...]
+    batch_size: int
+    ordered: bool = False
+    _parts: dict[Hashable, Any] = field(init=False, default_factory=dict, repr=False)
+
+    @property
+    def limits(self) -> list[int]:
+        return [self.batch_size, *self.shape]
+
+    def kept(self, name: Hashable, build: Callable[["Sites"], _Part]) -> _Part:
+        """Returns what `build` makes of these sites, such as their sorted keys, built only once."""
+        # Autograd cannot save what was made in inference mode.
+        key = name, torch.is_inference_mode_enabled()
+        if key not in self._parts:
+            self._parts[key] = build(self)
+        part: _Part = self._parts[key]
+        return part

@@ -1,0 +1,26 @@
+"""What the sparse tensors of every facade share."""
+
+from typing import Any
+
+from torch import Tensor
+
+from compat._ops.sparse.sites import Carried
+from compat.backends._sites import Sites
+
+
+class SiteCarrier:
+    """A sparse tensor that carries its checked sites from the layer that made it to the next."""
+
+    indices: Tensor
+    _carried: Carried | None = None
+
+    def _place(self, indices: Tensor, sites: Sites) -> None:
+        """Sets `indices`, which equal `sites` until the user edits or replaces them."""
+        self.indices = indices
+        self._carried = Carried(
+            sites, indices, None if indices.is_inference() else indices._version
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # It is a cache, and a copied tensor's count of edits starts again.
+        return {name: value for name, value in vars(self).items() if name != "_carried"}
