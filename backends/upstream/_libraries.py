@@ -29,7 +29,9 @@ class _Compiled(Library):
         return super()._import()
 
 
-spconv = _ForCuda("spconv", "core", "cppconstants", "pytorch.functional", "pytorch.ops")
+spconv = _ForCuda(
+    "spconv", "constants", "core", "cppconstants", "pytorch.functional", "pytorch.ops"
+)
 # Importing `mmcv.ops` would register its layers under the names that ours take.
 mmcv = _Compiled("mmcv", "_ext")
 transformer_engine = _ForCuda("transformer_engine", "pytorch.constants", "pytorch.cpp_extensions")

@@ -1,11 +1,12 @@
 """spconv's tables for a geometry. spconv sees each site once, and numbers its outputs at will."""
 
+import inspect
 import math
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 from unittest.mock import patch
 
@@ -35,7 +36,7 @@ class Tables:
         self.geometry: Geometry = weakref.proxy(geometry)
         self._pairs: dict[tuple[bool, bool], Pairs] = {}
 
-    @cached_property
+    @property
     def repeats(self) -> tuple[Tensor, Tensor] | None:
         return first_rows(self.geometry)
 
@@ -64,13 +65,12 @@ class Tables:
         if transposed:
             plain = ops.get_deconv_output_size(list(geometry.in_shape), *sizes, extra)
             extra = [have - made for have, made in zip(geometry.out_shape, plain, strict=True)]
-        algorithms = spconv["core"].ConvAlgo
-        algorithm = algorithms.MaskImplicitGemm if implicit else algorithms.Native
+        algorithm = spconv["core"].ConvAlgo[_algorithm(geometry) if implicit else "Native"]
         where = indices, geometry.batch_size, list(geometry.in_shape), algorithm
         with safely_on(indices.device):
             if implicit:
-                build = ops.get_indice_pairs_implicit_gemm
-                parts = build(*where, *sizes, extra, subm, transposed, not light)
+                build, options = ops.get_indice_pairs_implicit_gemm, _table_options(geometry)
+                parts = build(*where, *sizes, extra, subm, transposed, not light, **options)
             else:
                 parts = ops.get_indice_pairs(*where, *sizes, extra, subm, transposed)
         if subm:
@@ -85,8 +85,33 @@ def tables_of(geometry: Geometry) -> Tables:
 
 
 def prefers_implicit_gemm(geometry: Geometry) -> bool:
-    """spconv's own choice."""
-    return geometry.in_indices.device.type == "cuda" and geometry.window.volume <= 32
+    return geometry.in_indices.device.type == "cuda" and _algorithm(geometry) != "Native"
+
+
+def _algorithm(geometry: Geometry) -> str:
+    """The one that the layer asked for, if this spconv has it for the window, or spconv's own."""
+    asked, taps = geometry._hints.algorithm, geometry.window.volume
+    if taps <= 32:
+        return asked or "MaskImplicitGemm"
+    # Every release that has `do_sort` also has masks of more than 32 taps.
+    if asked == "MaskImplicitGemm" and taps <= 128 and "do_sort" in _table_parameters():
+        return asked
+    return "Native"
+
+
+@cache
+def _table_parameters() -> frozenset[str]:
+    build = spconv["pytorch.ops"].get_indice_pairs_implicit_gemm
+    return frozenset(inspect.signature(build).parameters)
+
+
+def _table_options(geometry: Geometry) -> dict[str, bool]:
+    """spconv sizes its direct table without regard to dilation, and hangs when it is full."""
+    window = geometry.window
+    fits = all(math.gcd(*pair) == 1 for pair in zip(window.stride, window.dilation, strict=True))
+    if (fits and geometry._hints.direct_table) or "direct_table" not in _table_parameters():
+        return {}
+    return {"direct_table": False}
 
 
 def unfit_geometry(geometry: Geometry) -> Iterator[str]:

@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from compat.backends.upstream._sparse_tables import (
 
 _DTYPES = (torch.float16, torch.float32)
 _LIMITS = "up to 4 axes; under 2^31 cells in a batch; no empty tensor"
+_tf32_passed_on = False
 
 
 def _unfit(features: Tensor, geometry: Geometry) -> Iterator[str]:
@@ -56,11 +57,13 @@ def sparse_conv(
     implicit = prefers_implicit_gemm(geometry)
     training = torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
     pairs, repeats, dtype = tables.pairs(implicit, training), tables.repeats, features.dtype
+    _pass_on_tf32(geometry._hints.tf32)
     if not implicit:  # The native algorithm rounds after every tap.
         features, weight = widen(features), widen(weight)
 
     def convolve(rows: Tensor, count: int) -> Tensor:
-        arguments = rows.contiguous(), weight.contiguous(), pairs, count, inverse, subm
+        filters = weight if implicit else _in_the_native_layout(weight)
+        arguments = rows.contiguous(), filters.contiguous(), pairs, count, inverse, subm
         if implicit:
             return guarded(_implicit_gemm(*arguments, training))
         output: Tensor = _NativeConvolution.apply(*arguments)  # type: ignore[no-untyped-call]
@@ -82,6 +85,21 @@ def sparse_conv(
     return (output if bias is None else output + bias).to(dtype)
 
 
+def _pass_on_tf32(allowed: bool) -> None:
+    """Follows changes of the facade's switch, and otherwise leaves the real one as it was set."""
+    global _tf32_passed_on
+    if allowed != _tf32_passed_on:
+        spconv["constants"].SPCONV_ALLOW_TF32 = _tf32_passed_on = allowed
+
+
+def _in_the_native_layout(weight: Tensor) -> Tensor:
+    """Before 2.2, spconv's native algorithm takes `[*kernel, out, in]`, or `[*kernel, in, out]`."""
+    constants = spconv["constants"]
+    if getattr(constants, "ALL_WEIGHT_IS_KRSC", False):
+        return weight
+    return weight.movedim(0, -1 if constants.FILTER_HWIO else -2)
+
+
 def _in_our_order(output: Tensor, pairs: Pairs) -> Tensor:
     return output if pairs.order is None else output.index_select(0, pairs.order)
 
@@ -98,12 +116,13 @@ def _implicit_gemm(
     _, _, *tables, masks = pairs.parts
     if inverse:  # Each table comes as its forward form, then its backward form.
         tables = [tables[place ^ 1] for place in range(len(tables))]
-    timer = spconv["pytorch.ops"].CUDAKernelTimer(False)
+    ops = spconv["pytorch.ops"]
+    settings = count, masks, training, subm, ops.CUDAKernelTimer(False), True
     with safely_on(features.device):
-        output: Tensor = spconv["pytorch.functional"].implicit_gemm(
-            features, weight, *tables, count, masks, training, subm, timer, True
-        )
-    return output
+        if training:
+            function = spconv["pytorch.functional"].implicit_gemm
+            return cast("Tensor", function(features, weight, *tables, *settings))
+        return cast("Tensor", ops.implicit_gemm(features, weight, *tables[::2], *settings)[0])
 
 
 class _NativeConvolution(torch.autograd.Function):

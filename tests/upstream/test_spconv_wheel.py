@@ -1,6 +1,7 @@
 """`upstream` over spconv's real CPU build."""
 
 import copy
+import functools
 import inspect
 from unittest.mock import patch
 
@@ -67,6 +68,9 @@ def test_the_gpu_path_passes_spconvs_tables_in_their_places(backend):
     from spconv.core import ConvAlgo
     from spconv.pytorch import functional, ops
 
+    real_tables = ops.get_indice_pairs_implicit_gemm
+
+    @functools.wraps(real_tables)
     def tables(*args):
         given = inspect.signature(real_tables).bind(*args).arguments
         assert given.pop("algo") == ConvAlgo.MaskImplicitGemm
@@ -94,7 +98,6 @@ def test_the_gpu_path_passes_spconvs_tables_in_their_places(backend):
         rows = torch.nn.functional.pad(given["features"], (0, 0, 0, 1))[given["pair_fwd"]]
         return torch.einsum("tri,oti->ro", rows, given["filters"].flatten(1, -2))
 
-    real_tables = ops.get_indice_pairs_implicit_gemm
     model = ours.SparseSequential(*list(unet())[:3], ours.SparseInverseConv3d(8, 5, 3, "down"))
     with (
         patch.object(ops, "get_indice_pairs_implicit_gemm", tables),
@@ -102,3 +105,76 @@ def test_the_gpu_path_passes_spconvs_tables_in_their_places(backend):
         patch("compat.backends.upstream.sparse.prefers_implicit_gemm", lambda _: True),
     ):
         assert_like_the_reference(model, rows=300)
+
+
+class Asked(Exception):
+    pass
+
+
+def asked_of_spconv(layer):
+    """The arguments with which a layer on a GPU would have spconv build its tables."""
+    from spconv.pytorch import ops
+
+    real = ops.get_indice_pairs_implicit_gemm
+
+    @functools.wraps(real)
+    def tables(*args, **options):
+        given = inspect.signature(real).bind(*args, **options)
+        given.apply_defaults()
+        raise Asked(given.arguments)
+
+    x = ours.SparseConvTensor(torch.ones(1, 1), torch.tensor([[0, 4, 4, 4]]), [9] * 3, 1)
+    with (
+        patch.object(ops, "get_indice_pairs_implicit_gemm", tables),
+        patch("compat.backends.upstream.sparse.prefers_implicit_gemm", lambda _: True),
+        pytest.raises(Asked) as asked,
+    ):
+        layer(x)
+    return asked.value.args[0]
+
+
+@pytest.mark.parametrize(
+    ("stride", "dilation", "direct"),
+    [(2, 1, True), (2, 3, True), (2, 2, False), (2, (1, 4, 1), False)],
+)
+def test_the_direct_table_is_used_only_where_it_has_room(backend, stride, dilation, direct):
+    layer = ours.SparseConv3d(1, 1, 3, stride, 2, dilation)
+    assert asked_of_spconv(layer)["direct_table"] is direct
+
+
+def test_a_programs_choices_reach_spconv(backend, monkeypatch):
+    import spconv.constants
+
+    split = ours.SubMConv3d(1, 1, 3, algo=ours.ConvAlgo.MaskSplitImplicitGemm)
+    assert asked_of_spconv(split)["algo"].name == "MaskSplitImplicitGemm"
+    assert asked_of_spconv(ours.SubMConv3d(1, 1, 5))["algo"].name == "Native"
+    large = ours.SubMConv3d(1, 1, 5, large_kernel_fast_algo=True)
+    assert asked_of_spconv(large)["algo"].name == "MaskImplicitGemm"
+    monkeypatch.setattr("compat.spconv.constants.SPCONV_USE_DIRECT_TABLE", False)
+    assert asked_of_spconv(ours.SparseConv3d(1, 1, 3, 2))["direct_table"] is False
+    for allowed in (True, False):
+        monkeypatch.setattr("compat.spconv.constants.SPCONV_ALLOW_TF32", allowed)
+        run(unet(), torch.zeros(1, 4, dtype=torch.int32))
+        assert spconv.constants.SPCONV_ALLOW_TF32 is allowed
+
+
+@pytest.mark.parametrize("in_first", [False, True])
+def test_the_weight_layouts_of_spconv_2_1(backend, monkeypatch, in_first):
+    """Its native algorithm takes `[*kernel, out, in]`, or `in` first under `FILTER_HWIO`."""
+    from spconv import constants
+    from spconv.pytorch import ops
+
+    forward, backward, out_axis = ops.indice_conv, ops.indice_conv_backward, -1 if in_first else -2
+
+    def old_forward(features, filters, *rest):
+        return forward(features, filters.movedim(out_axis, 0).contiguous(), *rest)
+
+    def old_backward(features, filters, *rest):
+        grads = backward(features, filters.movedim(out_axis, 0).contiguous(), *rest)
+        return grads[0], grads[1].movedim(0, out_axis)
+
+    monkeypatch.delattr(constants, "ALL_WEIGHT_IS_KRSC")
+    monkeypatch.setattr(constants, "FILTER_HWIO", in_first)
+    monkeypatch.setattr(ops, "indice_conv", old_forward)
+    monkeypatch.setattr(ops, "indice_conv_backward", old_backward)
+    assert_like_the_reference(ours.SparseSequential(ours.SubMConv3d(3, 4, 5)), rows=300)
