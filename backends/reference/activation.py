@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._precision import widen
+from compat.backends._recompute import recomputed_in_16_bits
 from compat.backends.reference import backend
 
 
@@ -25,6 +26,7 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @backend.kernel("activation")
+@recomputed_in_16_bits
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     if not gated:
         return _FUNCTIONS[function](widen(x)).to(dtype)

@@ -2,13 +2,15 @@ import torch
 from torch import Tensor
 
 from compat.backends._deform_conv import tap_places, weigh_columns
+from compat.backends._recompute import recomputed
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
 
-_VALUES = 2**24  # Sampled at a time.
+_VALUES = 2**24  # Sampled at a time on a CPU; an accelerator takes 4 times as many.
 
 
 @backend.kernel("deform_conv")
+@recomputed
 def deform_conv(
     x: Tensor,
     offset: Tensor,
@@ -28,7 +30,8 @@ def deform_conv(
     places = tap_places(offset.to(wide), mask, weight.shape[2:], stride, padding, dilation)
     images = torch.arange(batch * deform_groups, device=x.device).view(batch, 1, 1, deform_groups)
     images = images.expand(-1, places.shape[1], -1, -1)
-    length = max(1, _VALUES // (places.shape[2] * max(channels, 16 * deform_groups)))
+    at_once = _VALUES if x.device.type == "cpu" else 4 * _VALUES
+    length = max(1, at_once // (places.shape[2] * max(channels, 16 * deform_groups)))
     chunks = zip(*[values.flatten(0, 1).split(length) for values in (images, places)], strict=True)
     columns = (
         pixels.sample(image, at[..., 0], at[..., 1], False, at[..., 2]).flatten(2)

@@ -3,10 +3,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat.backends._precision import widen
+from compat.backends._recompute import recomputed
 from compat.backends.reference import backend
 
 
 @backend.kernel("sigmoid_focal_loss")
+@recomputed
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
@@ -25,6 +27,7 @@ def sigmoid_focal_loss(
 
 
 @backend.kernel("softmax_focal_loss")
+@recomputed
 def softmax_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:

@@ -2,10 +2,12 @@ import torch
 from torch import Tensor
 
 from compat.backends._precision import widen
+from compat.backends._recompute import recomputed_in_16_bits
 from compat.backends.reference import backend
 
 
 @backend.kernel("rms_norm")
+@recomputed_in_16_bits
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     wide = widen(x)
     unit = wide * torch.rsqrt(wide.square().mean(1, keepdim=True) + eps)
@@ -13,6 +15,7 @@ def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor
 
 
 @backend.kernel("layer_norm")
+@recomputed_in_16_bits
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     wide = widen(x)
     parameters = gamma.to(wide.dtype), bias.to(wide.dtype)

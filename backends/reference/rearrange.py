@@ -3,11 +3,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat.backends._precision import widen
+from compat.backends._recompute import recomputed
 from compat.backends._segments import raise_to_largest
 from compat.backends.reference import backend
 
 
 @backend.kernel("psa_mask")
+@recomputed
 def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
     batch, _, height, width = x.shape
     laid = x.reshape(batch, rows, columns, height, width)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat.backends._precision import widen
+from compat.backends._recompute import recomputed_in_16_bits
 from compat.backends.reference import backend
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -56,6 +57,7 @@ def _each_channel(x: Tensor, taps: Tensor, stride: tuple[int, int]) -> Tensor:
 
 
 @backend.kernel("bias_act")
+@recomputed_in_16_bits
 def bias_act(
     x: Tensor,
     bias: Tensor | None,

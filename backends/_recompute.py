@@ -1,0 +1,74 @@
+"""Keeps only a formula's inputs for backward, which then runs the formula again.
+
+Autograd would keep most of its intermediate results, each in float32. A fused kernel keeps none.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_Formula = TypeVar("_Formula", bound=Callable[..., Tensor])
+
+
+def recomputed(formula: _Formula) -> _Formula:
+    """Decorate a formula that takes its arguments by position, and draws no random numbers.
+
+    Its values, and its derivatives of any order, stay the same.
+    """
+
+    @wraps(formula)
+    def run(*args: Any) -> Tensor:
+        if not _is_plain_training([arg for arg in args if isinstance(arg, Tensor)]):
+            return formula(*args)
+        result: Tensor = _Recomputed.apply(formula, *args)  # type: ignore[no-untyped-call]
+        return result
+
+    return cast("_Formula", run)
+
+
+def recomputed_in_16_bits(formula: _Formula) -> _Formula:
+    """Decorate a formula that keeps about one float32 copy of its first argument."""
+    lean = recomputed(formula)
+
+    @wraps(formula)
+    def run(x: Tensor, *others: Any) -> Tensor:
+        return (lean if x.dtype.itemsize == 2 else formula)(x, *others)
+
+    return cast("_Formula", run)
+
+
+def _is_plain_training(tensors: list[Tensor]) -> bool:
+    """Compilers, tracers and `torch.func` get the formula itself."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or not torch.is_grad_enabled():
+        return False
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return False
+    can_be_saved = not any(tensor.is_inference() for tensor in tensors)
+    return can_be_saved and any(tensor.requires_grad for tensor in tensors)
+
+
+class _Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, formula: Callable[..., Tensor], *args: Any) -> Tensor:
+        ctx.formula = formula
+        ctx.settings = [None if isinstance(arg, Tensor) else arg for arg in args]
+        ctx.save_for_backward(*[arg if isinstance(arg, Tensor) else None for arg in args])
+        return formula(*args).detach()  # Autograd would refuse to change a view in place.
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        needs, higher_order = ctx.needs_input_grad[1:], torch.is_grad_enabled()
+        with torch.enable_grad(), torch._C._DisableAutocast():
+            # An alias gives each argument its own share, even if one was computed from another.
+            args = [
+                setting if tensor is None else tensor.view_as(tensor)
+                for tensor, setting in zip(ctx.saved_tensors, ctx.settings, strict=True)
+            ]
+            result = ctx.formula(*args)
+            learnt = [arg for arg, needed in zip(args, needs, strict=True) if needed]
+            found = iter(torch.autograd.grad(result, learnt, grads, create_graph=higher_order))
+        return None, *[next(found) if needed else None for needed in needs]
