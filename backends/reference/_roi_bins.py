@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from compat.backends._segments import raise_to_largest
+from compat.backends._segments import largest_in_runs, take_by_column
 from compat.backends.reference._bilinear import Pixels
 
 _CELLS = 2**20  # In one chunk.
@@ -35,6 +35,7 @@ class Cells(NamedTuple):
 
     first: int
     bins: int
+    counts: Tensor  # Of each bin's cells, on the host.
     bin: Tensor
     row: Tensor
     column: Tensor
@@ -70,42 +71,49 @@ def as_maps(chunks: list[Tensor], shape: tuple[int, ...]) -> Tensor:
     return bins.view(*shape, bins.shape[1]).permute(0, 3, 1, 2).contiguous()
 
 
-def cells_of(heights: Tensor, widths: Tensor, channels: int | None = None) -> Iterator[Cells]:
+def _cells_at_once(channels: int) -> int:
+    return min(_CELLS, _VALUES // max(1, channels))
+
+
+def cells_of(heights: Tensor, widths: Tensor, channels: int = 0) -> Iterator[Cells]:
     """The cells of grids of these sizes, in chunks, after one wait for the device.
 
     `channels` is the number of values that the caller holds for each cell.
     """
-    limit = _CELLS if channels is None else min(_CELLS, _VALUES // max(1, channels))
-    counts = heights * widths
-    ends = counts.cumsum(0)
-    starts, known_ends = ends - counts, ends.cpu()
+    counts = (heights * widths).cpu()
+    known_ends = counts.cumsum(0)
+    starts, ends = torch.stack([known_ends - counts, known_ends]).to(heights.device)
     first = done = 0
     while True:
-        last = int(torch.searchsorted(known_ends, done + limit, right=True))
+        last = int(torch.searchsorted(known_ends, done + _cells_at_once(channels), right=True))
         last = min(max(last, first + 1), len(ends))
         end = int(known_ends[last - 1]) if last else 0
+        bins = _bins_ended(ends[first:last] - done, end - done)
         cell = torch.arange(done, end, device=ends.device)
-        bins = torch.searchsorted(ends[first:last], cell, right=True)
         place = cell - starts[first:last].index_select(0, bins)
         width = widths[first:last].index_select(0, bins)
         row = place.div(width, rounding_mode="trunc")
-        yield Cells(first, last - first, bins, row, place - row * width)
+        yield Cells(first, last - first, counts[first:last], bins, row, place - row * width)
         if last == len(ends):
             return
         first, done = last, end
 
 
-def first_largest(values: Tensor, cells: Cells) -> Tensor:
-    """For each bin and channel, the first cell with the largest value. No bin may be empty."""
-    values = values.detach()
-    floor = values.new_full((cells.bins, values.shape[1]), -math.inf)
-    best = raise_to_largest(floor, values, cells.bin).index_select(0, cells.bin)
-    # Counted within a bin, a place stays exact as a float.
-    starts = torch.searchsorted(cells.bin, torch.arange(cells.bins, device=values.device))
-    places = torch.arange(len(values), device=values.device) - starts.index_select(0, cells.bin)
-    wins = (values == best) | values.isnan()
-    ranks = torch.where(wins, -places.to(values.dtype)[:, None], -math.inf)
-    return starts[:, None] - raise_to_largest(floor, ranks, cells.bin).long()
+def _bins_ended(ends: Tensor, cells: int) -> Tensor:
+    """How many bins end at or before each cell. An NPU is slow at `searchsorted`."""
+    ones = torch.ones_like(ends, dtype=torch.int32)
+    marks = ones.new_zeros(cells + 1).index_add_(0, ends, ones)
+    return marks[:cells].cumsum(0, dtype=torch.int32).long()
+
+
+def _square_cells(bins: int, side: int, channels: int, device: torch.device) -> Iterator[Cells]:
+    """The cells of grids that all have one known size, which takes no wait."""
+    length = max(1, _cells_at_once(channels) // side**2)
+    for first in range(0, max(bins, 1), length):
+        count = min(length, bins - first)
+        axes = [torch.arange(size, device=device) for size in (count, side, side)]
+        numbers = [grid.flatten() for grid in torch.meshgrid(axes, indexing="ij")]
+        yield Cells(first, count, torch.full((count,), side**2, device="cpu"), *numbers)
 
 
 class _Samples(NamedTuple):
@@ -174,18 +182,22 @@ def pool_samples(
         ys = _samples(down, ratio, dy * frame.cos + dx * frame.sin, reach)
         xs = _samples(across, ratio, dx * frame.cos - dy * frame.sin, reach)
 
-    chunks, channels, share = [], features.shape[1], 1 / (ys.grid * xs.grid)
-    for cells in cells_of(ys.taken, xs.taken, channels if largest else None):
+    held = features.shape[1] if largest else 0
+    if ratio > 0:
+        all_cells = _square_cells(len(images), ratio, held, features.device)
+    else:
+        all_cells = cells_of(ys.taken, xs.taken, held)
+    chunks, share = [], 1 / (ys.grid * xs.grid)
+    for cells in all_cells:
         y, x = ys.at(cells, cells.row), xs.at(cells, cells.column)
         if frame is not None:
             centre_y, centre_x, cos, sin = map(cells.of, frame)
             y, x = y * cos - x * sin + centre_y, y * sin + x * cos + centre_x
         if largest:
             values = pixels.sample(cells.of(images), y, x, clamp=True)
-            chosen = first_largest(values, cells) * channels
-            chosen = chosen + torch.arange(channels, device=chosen.device)
-            # `gather` would keep all the values for backward.
-            chunks.append(values.flatten().index_select(0, chosen.flatten()).view_as(chosen))
+            every = torch.arange(len(values), device=values.device)
+            chosen = largest_in_runs(values.detach(), every, cells.counts)
+            chunks.append(take_by_column(values, chosen))
         else:
             rows, weights = pixels.corners(cells.of(images), y, x, clamp=True)
             weights = weights * cells.of(share)[:, None]

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
+from compat.backends._segments import largest_in_runs, take_by_column
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
 from compat.backends.reference._roi_bins import (
     as_maps,
     cells_of,
     divided,
-    first_largest,
     per_roi,
     steps,
 )
@@ -45,13 +45,12 @@ def roi_pool(
     x, widths = _covered(left, right, pixels.width)
     images, filled = images[:, None, None].expand(shape).flatten(), heights * widths > 0
     chosen = []
-    for cells in cells_of(heights.clamp(min=1), widths.clamp(min=1), features.shape[1]):
+    for cells in cells_of(heights.clamp(min=1), widths.clamp(min=1)):
         rows = pixels.row_at(
             cells.of(images), cells.of(y) + cells.row, cells.of(x) + cells.column, cells.of(filled)
         )
-        best = first_largest(pixels.rows.detach().index_select(0, rows), cells)
-        chosen.append(rows.index_select(0, best.flatten()).view_as(best))
-    return as_maps([pixels.rows.gather(0, torch.cat(chosen))], shape).to(features.dtype)
+        chosen.append(largest_in_runs(pixels.rows.detach(), rows, cells.counts))
+    return as_maps([take_by_column(pixels.rows, torch.cat(chosen))], shape).to(features.dtype)
 
 
 def _mean_weight(pixel: Tensor, low: Tensor, high: Tensor) -> Tensor:
