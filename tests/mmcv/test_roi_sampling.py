@@ -2,14 +2,15 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
 from torch.nn.functional import grid_sample
 from torch.testing import assert_close
 
-from compat.backends import _segments
-from compat.backends.reference import _bilinear, _roi_bins
+from compat.backends import _row_sums, _segments
+from compat.backends.reference import _roi_bins, box_features
 from compat.mmcv.ops.bezier_align import BezierAlign, bezier_align
 from compat.mmcv.ops.border_align import BorderAlign, border_align
 from compat.mmcv.ops.deform_roi_pool import (
@@ -228,6 +229,13 @@ def test_border_align_matches_a_loop(backend):
     assert_same_with_gradient(BorderAlign(3)(maps, boxes), expected, maps)
 
 
+def test_border_align_in_chunks_changes_nothing(maps, backend, monkeypatch):
+    boxes = 7 * torch.rand(2, 5, 4, dtype=torch.float64) - 1
+    expected = border_align(maps, boxes, 3)
+    monkeypatch.setattr(box_features, "_VALUES", 1024)
+    assert_same_with_gradient(border_align(maps, boxes, 3), expected, maps)
+
+
 @pytest.mark.parametrize("points", [1, 5])
 def test_rotated_feature_align_matches_a_loop(points, backend):
     maps = torch.randn(2, 2, 2, 3, dtype=torch.float64, requires_grad=True)
@@ -305,10 +313,21 @@ def test_empty_inputs(maps, layer, rows, backend):
 def test_chunks_and_the_accelerators_path_change_nothing(maps, layer, rows, backend, monkeypatch):
     expected = layer(maps, double(rows))
     monkeypatch.setattr(_roi_bins, "_CELLS", 20)
-    monkeypatch.setattr(_bilinear, "_STEP", 64)
-    monkeypatch.setattr(_bilinear, "_WITH_FUSED_BAGS", None)
+    monkeypatch.setattr(_row_sums, "_STEP", 64)
+    monkeypatch.setattr(_row_sums, "_WITH_FUSED_BAGS", None)
     monkeypatch.setattr(_segments, "_WITHOUT_SCATTER_REDUCE", "cpu")
     assert_same_with_gradient(layer(maps, double(rows)), expected, maps)
+
+
+def test_roi_pool_under_vmap(maps, backend):
+    pool, stacked = partial(RoIPool(SIZE, 0.5), rois=double(UPRIGHT)), torch.stack([maps, -maps])
+    assert_close(torch.func.vmap(pool)(stacked), torch.stack([pool(maps), pool(-maps)]))
+
+
+def test_a_fixed_sampling_ratio_can_be_traced(maps):
+    layer, rois = RoIAlignRotated(SIZE, 0.5, 2), double(ROTATED)
+    traced = torch.jit.trace(layer, (maps, rois), check_trace=False)
+    assert_close(traced(-maps, rois), layer(-maps, rois))
 
 
 @every_layer

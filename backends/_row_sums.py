@@ -1,0 +1,83 @@
+"""Weighted sums of a table's rows, which never keep the gathered rows for backward."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_STEP = 2**18  # Gathered elements at a time on a CPU; an accelerator takes 64 times as many.
+_WITH_FUSED_BAGS = "cpu"
+# A GPU sums a bag in one thread. In backward, one pixel's bag may hold most of the samples.
+_WITH_FUSED_BAGS_FORWARD = "cuda"
+
+
+def weighted_row_sums(
+    table: Tensor, rows: Tensor, weights: Tensor, targets: Tensor, count: int
+) -> Tensor:
+    """`count` sums. Line i of `rows` and `weights` adds to `targets[i]`, and the targets rise."""
+    targets = targets[:, None].expand_as(rows).flatten()
+    return _product(table, weights.flatten(), rows.flatten(), targets, count, True)
+
+
+def _steps(table: Tensor, *lists: Tensor) -> "zip[tuple[Tensor, ...]]":
+    elements = _STEP if table.device.type == "cpu" else 64 * _STEP
+    length = max(1, elements // max(1, table.shape[1]))
+    return zip(*[entries.split(length) for entries in lists], strict=True)
+
+
+class _Product(torch.autograd.Function):
+    """`result[targets[i]] += weights[i] * table[sources[i]]`, with derivatives of any order."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(
+        table: Tensor, weights: Tensor, sources: Tensor, targets: Tensor, count: int, rising: bool
+    ) -> Tensor:
+        kind = table.device.type
+        fused = kind == _WITH_FUSED_BAGS or (rising and kind == _WITH_FUSED_BAGS_FORWARD)
+        if fused and table.numel() and len(sources):
+            if not rising:
+                targets, order = targets.sort(stable=True)
+                sources, weights = sources.index_select(0, order), weights.index_select(0, order)
+            starts = torch.searchsorted(
+                targets.contiguous(), torch.arange(count, device=table.device)
+            )
+            # Detached, the bags skip their own tables for backward. A batch of gradients cannot be.
+            table, weights = (
+                each.detach() if each.requires_grad else each for each in (table, weights)
+            )
+            return torch.nn.functional.embedding_bag(
+                sources, table.contiguous(), starts, mode="sum", per_sample_weights=weights
+            )
+        result = table.new_zeros(count, table.shape[1])
+        for weight, source, target in _steps(table, weights, sources, targets):
+            result.index_add_(0, target, table.index_select(0, source).mul_(weight[:, None]))
+        return result
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        table, weights, sources, targets = inputs[:4]
+        ctx.table_rows = len(table)
+        ctx.save_for_backward(table if ctx.needs_input_grad[1] else None, weights, sources, targets)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        table, weights, sources, targets = ctx.saved_tensors
+        grad = grads[0].contiguous()
+        by_table = by_weights = None
+        if ctx.needs_input_grad[0]:
+            by_table = _product(grad, weights, targets, sources, ctx.table_rows, False)
+        if ctx.needs_input_grad[1]:
+            by_weights = torch.cat(
+                [
+                    (table.index_select(0, source) * grad.index_select(0, target)).sum(1)
+                    for source, target in _steps(table, sources, targets)
+                ]
+            )
+        return by_table, by_weights, None, None, None, None
+
+
+def _product(*args: Tensor | int) -> Tensor:
+    result: Tensor = _Product.apply(*args)  # type: ignore[no-untyped-call]
+    return result
