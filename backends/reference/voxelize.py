@@ -10,26 +10,33 @@ from compat.backends.reference.dynamic_voxels import voxel_cells
 def voxelize(
     points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    rows, cells = _cells_inside(points, grid)
-    keys, by_cell = site_keys(cells.unbind(1), grid.cells).sort(stable=True)
-    _, run, run_lengths = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
-    run_starts = run_lengths.cumsum(0) - run_lengths
-    slot = torch.arange(len(keys), device=points.device) - run_starts[run]
-    first_points, by_appearance = by_cell[run_starts].sort()
-    voxel = by_appearance.argsort()[run]
-    rows = rows[by_cell]
+    cells = voxel_cells(points, grid)
+    # The points outside the grid, at -1, share one more cell, which never becomes a voxel.
+    keys = site_keys((cells + 1).unbind(1), [count + 1 for count in reversed(grid.cells)])
+    first, slot = _places_in_cells(keys)
+    opens = (slot == 0) & (cells[:, 0] >= 0)
+    voxel = opens.cumsum(0, dtype=torch.int32).index_select(0, first).long() - 1
+    has_voxel = opens.index_select(0, first) & (voxel < max_voxels)
+    count = min(int(opens.sum()), max_voxels)  # The only wait.
 
-    counts = run_lengths[by_appearance[:max_voxels]].clamp(max=max_points)
-    voxels = points.new_zeros(len(counts), max_points, points.shape[1])
-    (stored,) = ((voxel < max_voxels) & (slot < max_points)).nonzero(as_tuple=True)
-    voxels[voxel[stored], slot[stored]] = points[rows[stored]]
-    point_voxels = rows.new_full((len(points),), -1)
-    point_voxels[rows] = torch.where(voxel < max_voxels, voxel, -1)
-    return voxels, cells[first_points[:max_voxels]].flip(1).int(), counts.int(), point_voxels
+    # What is not stored goes to a spare voxel, so that no size depends on the values.
+    stored = has_voxel & (slot < max_points)
+    target = torch.where(stored, voxel, count)
+    voxels = points.new_zeros(count + 1, max_points, points.shape[1])
+    voxels[target, slot.clamp(max=max_points - 1)] = points
+    voxel_cell = cells.new_empty(count + 1, cells.shape[1]).index_copy_(0, target, cells)
+    counts = cells.new_zeros(count + 1).index_add_(0, target, stored.int())
+    return voxels[:count], voxel_cell[:count], counts[:count], torch.where(has_voxel, voxel, -1)
 
 
-def _cells_inside(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Tensor]:
-    """The rows of the points that lie in the grid, and their cells."""
-    cells = voxel_cells(points, grid).flip(1).long()
-    (rows,) = (cells[:, 0] >= 0).nonzero(as_tuple=True)
-    return rows, cells[rows]
+def _places_in_cells(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """For each point, the first point with its key, and how many with that key come before it."""
+    keys, by_cell = keys.sort(stable=True)
+    places = torch.arange(len(keys), device=keys.device)
+    is_new = (keys != keys.roll(1)) | (places == 0)
+    run = is_new.cumsum(0, dtype=torch.int32).long()
+    starts = places.new_zeros(len(keys) + 1).index_copy_(0, run * is_new, places)
+    start = starts.index_select(0, run)
+    sorted_places = torch.stack([by_cell.index_select(0, start), places - start])
+    first, slot = torch.empty_like(sorted_places).index_copy_(1, by_cell, sorted_places)
+    return first, slot
