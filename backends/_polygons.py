@@ -6,6 +6,8 @@ Corners run from +x towards +y and may repeat. Callers move each pair of polygon
 import torch
 from torch import Tensor
 
+from compat.backends._point_pairs import chunk_length
+
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
     return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
@@ -83,7 +85,7 @@ def convex_hull(points: Tensor) -> Tensor:
     # A point is on the lower chain unless it lies above a chord from an earlier to a later one.
     spans = (slots[None, :, None] < slots[:, None, None]) & (slots[:, None, None] < slots)
     lower, upper = [], []
-    for part in points.detach().split(2048):
+    for part in points.detach().split(chunk_length(count**3, points.device)):
         rays = part[:, None] - part[:, :, None]
         turns = torch.where(spans, cross(rays[:, :, :, None], rays[:, :, None]), 0)
         # A point on a side is no corner: as one, it would take the gradient of the side's ends.

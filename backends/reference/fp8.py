@@ -71,12 +71,13 @@ def _power_of_two(biased: Tensor) -> Tensor:
 
 def _encode(values: Tensor, fp8: torch.dtype) -> Tensor:
     fraction_bits, least, _, largest = FP8_FORMATS[fp8]
-    size = values.abs().nan_to_num().clamp(max=largest)
-    exponent = (size.view(torch.int32) // _UNIT - 127).clamp(min=least)
-    steps = (size * _power_of_two(127 + fraction_bits - exponent)).round().int()
-    code = (exponent - least) * (1 << fraction_bits) + steps
+    size = values.abs().nan_to_num_().clamp_(max=largest)
+    biased = (size.view(torch.int32) // _UNIT).clamp_(min=127 + least)
+    steps_in_one = (254 + fraction_bits - biased).mul_(_UNIT).view(torch.float32)
+    steps = size.mul_(steps_in_one).round_().int()
+    code = steps.add_(biased.sub_(127 + least), alpha=1 << fraction_bits).byte()
     signed = torch.where(values.view(torch.int32) < 0, code + 128, code)
-    return torch.where(values.isnan(), 127, signed).byte()
+    return signed.masked_fill_(values.isnan(), 127)
 
 
 def _decode(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:

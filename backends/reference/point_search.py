@@ -8,6 +8,8 @@ from compat.backends._point_results import nearest_both_ways, three_nearest
 from compat.backends._precision import widen
 from compat.backends.reference import backend
 
+_FEW = 4  # So many passes for the least value cost less than `topk` and the ties that it leaves.
+
 
 @backend.kernel("ball_query")
 def ball_query(
@@ -90,14 +92,17 @@ def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     indices = xyz.new_zeros(*centres.shape[:2], k, dtype=torch.int32)
     k = min(k, xyz.shape[1])
     for part, squares in _square_distances(xyz, centres):
-        indices[:, part, :k] = _smallest(torch.where(squares.isnan(), torch.inf, squares), k)
+        indices[:, part, :k] = _smallest(squares.nan_to_num_(torch.finfo(squares.dtype).max), k)
     return indices
 
 
 def _smallest(values: Tensor, k: int) -> Tensor:
-    """The first `k` places of a stable sort, without the cost of one."""
-    if k == 1:
-        return values.argmin(2, keepdim=True)
+    """The first `k` places of a stable sort, without the cost of one. It spoils finite `values`."""
+    if k <= _FEW:
+        found = [values.argmin(2, keepdim=True)]
+        while len(found) < k:
+            found.append(values.scatter_(2, found[-1], torch.inf).argmin(2, keepdim=True))
+        return torch.cat(found, 2)
     best, places = values.topk(k, largest=False)
     # `topk` takes any of the values that tie for the last place, and we want the first of them.
     tied = best == best[..., -1:]

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from compat.backends._box_shapes import PAIRS_AT_ONCE, corners_of
-from compat.backends._point_pairs import widen_both
+from compat.backends._box_shapes import corners_of
+from compat.backends._point_pairs import chunk_length, widen_both
 from compat.backends._polygons import anticlockwise, clip, convex_hull, cross, take
 from compat.backends._precision import widen
 from compat.backends.reference import backend
@@ -16,7 +16,7 @@ from compat.backends.reference import backend
 def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
     corners = corners_of(widen(polygons.detach()))
     parts = []
-    for part in widen(points.detach()).split(max(1, PAIRS_AT_ONCE // max(1, 4 * len(corners)))):
+    for part in widen(points.detach()).split(chunk_length(corners.numel(), points.device)):
         starts = corners - part[:, None, None]
         ends = starts.roll(-1, 2)
         sides, rises = cross(starts, ends), ends[..., 1] > 0
@@ -53,7 +53,8 @@ def _closed_ring(outline: Tensor) -> tuple[Tensor, Tensor]:
 
 @backend.kernel("min_area_polygons")
 def min_area_polygons(pointsets: Tensor) -> Tensor:
-    parts = [_smallest_rectangle(part) for part in corners_of(widen(pointsets)).split(1 << 14)]
+    length = chunk_length(pointsets.shape[1] ** 2, pointsets.device)
+    parts = [_smallest_rectangle(part) for part in corners_of(widen(pointsets)).split(length)]
     broken = ~pointsets.isfinite().all(1, keepdim=True)
     return torch.cat(parts).masked_fill(broken, torch.nan).to(pointsets.dtype)
 
