@@ -8,6 +8,7 @@ BAD_LEVELS = (
     "deformable_attention: spatial_shapes must hold sizes that add up to value's length, "
     "and level_start_index must keep each level inside it"
 )
+BAD_PLACES = "active_rotated_filter: indices must lie between 1 and a filter's size"
 
 
 def bad_image(op: str) -> str:
@@ -16,3 +17,7 @@ def bad_image(op: str) -> str:
 
 def bad_index(op: str) -> str:
     return f"{op}: an index lies outside the points"
+
+
+def bad_target(op: str) -> str:
+    return f"{op}: a target lies outside the classes"

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
-from compat._ops.layer_checks import check_choice, indices_between
+from compat._ops.layer_checks import check_choice, guarded_indices
+from compat.backends._faults import bad_target
 from compat.dispatch import Draw, Op, Samples
 
 
@@ -39,8 +41,9 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """A loss for each logit. The target one past the last class is background, of weight 1."""
     _check(x, target, gamma, weight, reduction)
-    target = indices_between(target, "target", 0, x.shape[1])
-    return _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+    target, strays = guarded_indices(target, "target", 0, x.shape[1], bad_target(_sigmoid.name))
+    loss = _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+    return _spoilt(loss, strays)
 
 
 @_softmax.define(_samples(background=False))
@@ -51,8 +54,18 @@ def softmax_focal_loss(
     _check(x, target, gamma, weight, reduction)
     if x.shape[1] == 0:
         raise ValueError("input must have at least one class")
-    target = indices_between(target.clamp(min=-1), "target", -1, x.shape[1] - 1)
-    return _softmax.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+    last, fault = x.shape[1] - 1, bad_target(_softmax.name)
+    target, strays = guarded_indices(target.clamp(min=-1), "target", -1, last, fault)
+    loss = _softmax.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+    return _spoilt(loss, strays)
+
+
+def _spoilt(loss: Tensor, strays: Tensor | None) -> Tensor:
+    """NaN, and no gradient, where a stray target reached."""
+    if strays is None:
+        return loss
+    reached = strays if loss.dim() else strays.any()
+    return torch.where(reached[:, None] if loss.dim() == 2 else reached, torch.nan, loss)
 
 
 def _check(x: Tensor, target: Tensor, gamma: float, weight: Tensor | None, reduction: str) -> None:

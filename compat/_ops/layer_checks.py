@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.limits import MAX_COUNT
+from compat.backends._deferred import defers, flag_invalid
 from compat.backends._library import library_op
 
 IntOrPair = int | Sequence[int]
@@ -53,3 +54,16 @@ def indices_between(indices: Tensor, name: str, low: int, high: int) -> Tensor:
             f"{name} must lie in [{low}, {high}], but holds {int(indices[outside][0])}"
         )
     return indices.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+
+
+def guarded_indices(
+    indices: Tensor, name: str, low: int, high: int, fault: str
+) -> tuple[Tensor, Tensor | None]:
+    """`indices_between`, except on a device that checks without a wait.
+
+    There the indices are clamped, a later call raises `fault`, and flags of the strays come second.
+    """
+    if not defers(indices) or high < low:
+        return indices_between(indices, name, low, high), None
+    clamped = indices.long().clamp(low, high).contiguous()
+    return clamped, flag_invalid(clamped == indices, fault)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
-from compat._ops.layer_checks import IntOrPair, indices_between, int_pair
+from compat._ops.layer_checks import IntOrPair, guarded_indices, int_pair
 from compat._ops.limits import check_values
+from compat.backends._faults import BAD_PLACES
 from compat.dispatch import Draw, Op, Samples
 
 _PSA_SAMPLES: Samples = {
@@ -71,5 +72,7 @@ def active_rotated_filter(x: Tensor, indices: Tensor) -> Tensor:
     check_integer("indices", indices)
     check_shape("indices", indices, *x.shape[2:], "rotations")
     check_same_device(input=x, indices=indices)
-    places = indices_between(indices.flatten(0, 2), "indices", 1, torch.Size(x.shape[2:]).numel())
-    return _rotated_filter.dispatch(x, places - 1)
+    entries = torch.Size(x.shape[2:]).numel()
+    places, strays = guarded_indices(indices.flatten(0, 2), "indices", 1, entries, BAD_PLACES)
+    filters = _rotated_filter.dispatch(x, places - 1)
+    return filters if strays is None else torch.where(strays.any(), torch.nan, filters)

@@ -129,6 +129,29 @@ def test_stacked_grouping_keeps_its_counts_on_the_device():
             ops.grouping_operation(features, indices, torch.tensor(sizes), counts[1])
 
 
+@pytest.mark.parametrize("loss", [ops.sigmoid_focal_loss, ops.softmax_focal_loss])
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_a_stray_target_spoils_its_loss(loss, reduction):
+    x, options = torch.randn(3, 4, dtype=torch.float16), (2.0, 0.25, None, reduction)
+    expected = at_once(loss, x, torch.tensor([2, 0, 1]), *options)
+    torch.testing.assert_close(loss(x, torch.tensor([2, 0, 1]), *options), expected)
+    spoilt = torch.zeros_like(expected, dtype=torch.bool)
+    spoilt[1 if reduction == "none" else ...] = True
+    actual = loss(x.requires_grad_(), torch.tensor([2, 5, 1]), *options)
+    assert_nan_only_at(spoilt, actual, expected)
+    assert not torch.autograd.grad(actual.sum(), x)[0][1].any()
+    raises_once("focal_loss: a target")
+
+
+@pytest.mark.parametrize("place", [0, 5])
+def test_a_stray_place_spoils_the_rotated_filters(place):
+    x, places = torch.randn(2, 3, 1, 2, 2), torch.tensor([3, 1, 4, 2]).view(1, 2, 2, 1)
+    expected = at_once(ops.active_rotated_filter, x, places)
+    torch.testing.assert_close(ops.active_rotated_filter(x, places), expected)
+    assert ops.active_rotated_filter(x, places.masked_fill(places == 4, place)).isnan().all()
+    raises_once("active_rotated_filter: indices")
+
+
 def test_the_next_checked_call_raises():
     group(3)
     with pytest.raises(ValueError, match=r"group_points: .*an earlier call"):
