@@ -1,0 +1,443 @@
+"""One call of each op, as a real model makes it.
+
+`Inputs(device, shrink)` divides each call's long axes by `shrink`, so 1 gives the model's size.
+Run as a script, this prints the rows of docs/plain-torch.md, for the ops named or for all.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from costs import measure
+
+from compat._ops import all_ops
+from compat._ops.fp8.quantize import E4M3, Quantized
+from compat._ops.voxelize import make_voxel_grid
+from compat.mmcv import ops
+
+BF16 = torch.bfloat16
+
+
+class Inputs:
+    """Seeded inputs, which are drawn on the host and so are the same on every device."""
+
+    def __init__(self, device, shrink=1):
+        self.device, self.shrink = device, shrink
+        self.generator = torch.Generator().manual_seed(0)
+
+    def long(self, size):
+        return max(1, size // self.shrink)
+
+    def put(self, tensor):
+        return tensor.to(self.device)
+
+    def uniform(self, *shape):
+        return torch.rand(shape, generator=self.generator)
+
+    def fixed(self, *shape, dtype=torch.float32):
+        return self.put((self.uniform(*shape) * 4 - 2).to(dtype))
+
+    def learnt(self, *shape, dtype=torch.float32):
+        return self.fixed(*shape, dtype=dtype).requires_grad_()
+
+    def indices(self, end, *shape):
+        return self.put(torch.randint(end, shape, generator=self.generator, dtype=torch.int32))
+
+    def maps(self, batch, channels, height, width):
+        return self.learnt(batch, self.long(channels), height, width)
+
+    def boxes(self, count, height, width, side):
+        """Upright boxes whose sides run from a quarter of `side` to `side`."""
+        sides = (0.25 + 0.75 * self.uniform(count, 2)) * side
+        corner = self.uniform(count, 2) * (torch.tensor([width, height]) - sides)
+        return torch.cat([corner, corner + sides], 1)
+
+    def on_two_images(self, boxes):
+        return self.put(torch.cat([torch.arange(len(boxes))[:, None] % 2, boxes], 1))
+
+    def rois(self, count, height, width, side):
+        return self.on_two_images(self.boxes(self.long(count), height, width, side))
+
+    def rotated_boxes(self, count, extent, side):
+        low, high = self.boxes(count, extent, extent, side).chunk(2, 1)
+        return torch.cat([(low + high) / 2, high - low, self.uniform(count, 1) * 3], 1)
+
+    def rotated_rois(self, count, extent, side):
+        return self.on_two_images(self.rotated_boxes(self.long(count), extent, side))
+
+    def curves(self, count, height, width, side):
+        left, top, right, bottom = self.boxes(self.long(count), height, width, side).unbind(1)
+        xs = [left.lerp(right, step / 3) for step in range(4)]
+        outline = [(x, top) for x in xs] + [(x, bottom) for x in reversed(xs)]
+        return self.on_two_images(torch.stack([value for point in outline for value in point], 1))
+
+    def quadrilaterals(self, count, extent, side):
+        left, top, right, bottom = self.boxes(count, extent, extent, side).unbind(1)
+        corners = torch.stack([left, top, right, top, right, bottom, left, bottom], 1)
+        return self.put(corners + self.uniform(count, 8) * side / 16)
+
+    def pointsets(self, count):
+        centres = self.uniform(self.long(count), 1, 2) * 1024
+        return self.put((centres + self.uniform(len(centres), 9, 2) * 64).flatten(1))
+
+    def cloud(self, batch, points, extent=(8, 8, 3)):
+        return self.put(self.uniform(batch, self.long(points), len(extent)) * torch.tensor(extent))
+
+    def sweep(self, points, columns):
+        """LiDAR points in KITTI's range, which crowd around the sensor."""
+        rows = self.uniform(self.long(points), columns)
+        reach, angle = 3 + 70 * rows[:, 0] ** 3, 3 * rows[:, 1] - 1.5
+        rows[:, 0], rows[:, 1], rows[:, 2] = reach * angle.cos(), reach * angle.sin(), -rows[:, 2]
+        return self.put(rows)
+
+    def cars(self, batch, count):
+        places = self.uniform(batch, count, 7) * torch.tensor([40, 40, 0, 1, 1, 1, 3])
+        return self.put(places + torch.tensor([0, -20, -1.5, 3.5, 1.5, 1.5, 0]))
+
+    def fp8(self, rows, columns):
+        data = self.indices(120, self.long(rows), self.long(columns)).byte()
+        return Quantized(data, self.put(torch.tensor(3.0)), E4M3)
+
+    def text(self):
+        """The mask of a page's 640 x 640 lines of text, and their kernels' labels."""
+        side = max(64, self.long(640))
+        y, x = torch.arange(side)[:, None], torch.arange(side)
+        mask = (y % 64 < 40) & (x % 160 < 150)
+        kernels = ((y % 64 - 20).abs() < 8) & ((x % 160 - 75).abs() < 63)
+        return self.put(mask), self.put((kernels * (1 + y // 64 * 4 + x // 160)).int())
+
+
+class Call(NamedTuple):
+    model: str
+    arguments: Callable[[Inputs], tuple]
+    facade: Callable | None = None  # Where it, and not the op, decides the costs.
+
+
+KITTI_VOXELS = make_voxel_grid([0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1])
+KITTI_PILLARS = make_voxel_grid([0.16, 0.16, 4], [0, -39.68, -3, 69.12, 39.68, 1])
+
+
+def _pillar_features(make):
+    cells = (make.sweep(120_000, 3) / 0.16).int()
+    cells[:, 1] += 248
+    cells[:, 2] = 0
+    return make.learnt(len(cells), 64), cells, "max"
+
+
+def _part_features(make):
+    points = make.sweep(16_384, 3)
+    return make.cars(1, 128)[0], points, make.learnt(len(points), 16), 14, 128, "max"
+
+
+def _point_features(make):
+    points = make.sweep(2 * 16_384, 3).view(2, -1, 3)
+    return points, make.fixed(*points.shape[:2], 130), make.cars(2, make.long(128)), 512
+
+
+def _text_kernels(make):
+    mask, labels = make.text()
+    return torch.stack([mask, labels > 0]), labels, 0, 40
+
+
+def _text_embeddings(make):
+    mask, labels = make.text()
+    score, embedding = make.fixed(*mask.shape), make.fixed(*mask.shape, 4)
+    return score, mask, embedding, labels, labels > 0, 41, 6.0
+
+
+def _latents(make):
+    x, noise = (make.fixed(8, make.long(16 * 128 * 128)) for _ in range(2))
+    return x, make.learnt(*x.shape, dtype=BF16), noise, *make.fixed(3, 8), None
+
+
+def _rotations(make):
+    places = make.uniform(9, 8).argsort(0).view(1, 3, 3, 8) + 1
+    return make.learnt(32, make.long(256), 1, 3, 3), make.put(places)
+
+
+def _rectangles(make):
+    first = make.quadrilaterals(make.long(2048), 1024, 128).view(1, -1, 4, 2)
+    return (first + 9).requires_grad_(), first
+
+
+def _matched_pointsets(make):
+    points = make.pointsets(2048)
+    return points, points[:, :2].repeat(1, 4) + make.put(
+        torch.tensor([0, 0, 1, 0, 1, 1, 0, 1]) * 30
+    )
+
+
+def _stacked_clouds(make):
+    points, centres = make.sweep(2 * 16_384, 3), make.sweep(2 * 2048, 3)
+    counts = [make.put(torch.tensor([len(rows) // 2] * 2)) for rows in (points, centres)]
+    return points, centres, *counts, 0.0, 0.8, 16
+
+
+CALLS = {
+    "roi_align": Call(
+        "Mask R-CNN: 1,024 RoIs on 2 x 256 x 200 x 336",
+        lambda m: (m.maps(2, 256, 200, 336), m.rois(1024, 800, 1344, 112), 7, 0.25, 0, "avg", True),
+    ),
+    "simple_roi_align": Call(
+        "PointRend: 256 RoIs of 14 x 14 on 2 x 256 x 200 x 336",
+        lambda m: (m.maps(2, 256, 200, 336), m.rois(256, 800, 1344, 400), 14, 0.25, True),
+    ),
+    "roi_pool": Call(
+        "Fast R-CNN: 256 RoIs on 2 x 512 x 38 x 63",
+        lambda m: (m.maps(2, 512, 38, 63), m.rois(256, 600, 1000, 400), 7, 1 / 16),
+    ),
+    "prroi_pool": Call(
+        "IoU-Net: 1,024 RoIs on 2 x 256 x 50 x 84",
+        lambda m: (
+            m.maps(2, 256, 50, 84),
+            m.rois(1024, 800, 1344, 448).requires_grad_(),
+            7,
+            1 / 16,
+        ),
+    ),
+    "deform_roi_pool": Call(
+        "Faster R-CNN with DCN: 1,024 RoIs on 2 x 256 x 200 x 336",
+        lambda m: (
+            *(m.maps(2, 256, 200, 336), m.rois(1024, 800, 1344, 112)),
+            *(m.learnt(m.long(1024), 2, 7, 7), 7, 0.25, 0, 0.1),
+        ),
+    ),
+    "roi_align_rotated": Call(
+        "Oriented R-CNN: 1,024 RoIs on 2 x 256 x 256 x 256",
+        lambda m: (
+            m.maps(2, 256, 256, 256),
+            m.rotated_rois(1024, 1024, 112),
+            7,
+            0.25,
+            2,
+            True,
+            True,
+        ),
+    ),
+    "riroi_align_rotated": Call(
+        "ReDet: 1,024 RoIs on 2 x 256 x 256 x 256",
+        lambda m: (m.maps(2, 256, 256, 256), m.rotated_rois(1024, 1024, 112), 7, 0.25, 2, 8, True),
+    ),
+    "bezier_align": Call(
+        "ABCNet: 128 curves of 8 x 32 on 2 x 256 x 200 x 336",
+        lambda m: (m.maps(2, 256, 200, 336), m.curves(128, 800, 1344, 200), (8, 32), 0.25, 0, True),
+    ),
+    "rotated_feature_align": Call(
+        "R3Det: 5 points on 2 x 256 x 128 x 128",
+        lambda m: (
+            m.maps(2, 256, m.long(128), 128),
+            *(m.put(m.rotated_boxes(2 * m.long(128) * 128, 1024, 64)), 1 / 8, 5),
+        ),
+    ),
+    "border_align": Call(
+        "BorderDet: 11 samples a side on 2 x 512 x 100 x 168",
+        lambda m: (
+            m.maps(2, 512, 100, 168),
+            *(m.put(m.boxes(2 * m.long(16_800), 100, 168, 24).view(2, -1, 4)), 10),
+        ),
+    ),
+    "deform_conv": Call(
+        "ResNet-50 with DCNv2: 2 x 128 x 100 x 168",
+        lambda m: (
+            *(m.maps(2, 128, m.long(100), 168), m.learnt(2, 18, m.long(100), 168)),
+            *(m.learnt(2, 9, m.long(100), 168), m.maps(128, 128, 3, 3), None, 1, 1, 1, 1, 1),
+        ),
+    ),
+    "masked_conv": Call(
+        "Guided Anchoring: 1 x 256 x 100 x 168",
+        lambda m: (
+            *(m.maps(1, 256, 100, 168), m.fixed(1, 100, 168)),
+            *(m.maps(80, 256, 1, 1), m.learnt(80), 0, 1, 1, 1),
+        ),
+    ),
+    "carafe": Call(
+        "FPN with CARAFE: 2 x 256 x 100 x 168, doubled",
+        lambda m: (
+            m.maps(2, 256, m.long(100), 168),
+            m.learnt(2, 25, 2 * m.long(100), 336),
+            5,
+            1,
+            2,
+        ),
+    ),
+    "furthest_point_sample": Call(
+        "VoteNet: 2,048 of 8 x 20,000 points", lambda m: (m.cloud(8, 20_000), m.long(2048))
+    ),
+    "furthest_point_sample_with_dist": Call(
+        "3DSSD: 512 of 4 x 4,096 points",
+        lambda m: (m.fixed(4, m.long(4096), m.long(4096)).abs(), m.long(512)),
+    ),
+    "ball_query": Call(
+        "VoteNet: 64 of 8 x 20,000 points for 2,048 centres",
+        lambda m: (m.cloud(8, 20_000), m.cloud(8, 2048), 0.0, 0.2, 64),
+    ),
+    "stacked_ball_query": Call(
+        "PV-RCNN: 16 of 2 x 16,384 points for 2,048 centres", _stacked_clouds
+    ),
+    "knn": Call(
+        "PAConv: 32 of 8 x 4,096 points for 1,024 centres",
+        lambda m: (m.cloud(8, 4096), m.cloud(8, 1024), 32),
+    ),
+    "three_nn": Call(
+        "PointRCNN: 2 x 16,384 targets and 4,096 sources",
+        lambda m: (m.cloud(2, 16_384), m.cloud(2, 4096)),
+    ),
+    "chamfer_distance": Call(
+        "Oriented RepPoints: 20,000 pairs of outlines of 40 points",
+        lambda m: (m.learnt(m.long(20_000), 40, 2), m.fixed(m.long(20_000), 40, 2)),
+    ),
+    "group_points": Call(
+        "VoteNet: 1,024 groups of 32 from 8 x 128 x 2,048",
+        lambda m: (m.learnt(8, m.long(128), 2048), m.indices(2048, 8, m.long(1024), 32)),
+    ),
+    "three_interpolate": Call(
+        "PointRCNN: 16,384 targets from 2 x 256 x 4,096",
+        lambda m: (
+            m.learnt(2, m.long(256), 4096),
+            *(m.indices(4096, 2, m.long(16_384), 3), m.fixed(2, m.long(16_384), 3)),
+        ),
+    ),
+    "assign_score_withk": Call(
+        "PAConv: 8 x 1,024 groups of 32, 16 kernels of 64 channels",
+        lambda m: (
+            m.learnt(8, m.long(1024), 32, 16),
+            *(m.learnt(8, m.long(4096), 16, 64), m.learnt(8, m.long(4096), 16, 64)),
+            m.indices(m.long(4096), 8, m.long(1024), 32),
+        ),
+    ),
+    "points_in_boxes_all": Call(
+        "VoteNet: 8 x 20,000 points and 256 boxes", lambda m: (m.cloud(8, 20_000), m.cars(8, 256))
+    ),
+    "points_in_boxes_part": Call(
+        "PV-RCNN: 120,000 points and 128 boxes",
+        lambda m: (m.sweep(120_000, 3)[None], m.cars(1, 128)),
+    ),
+    "roiaware_pool3d": Call("Part-A2: 128 boxes of 14³ voxels, 16,384 points", _part_features),
+    "roipoint_pool3d": Call("PointRCNN: 2 x 128 boxes of 512 from 16,384 points", _point_features),
+    "voxelize": Call(
+        "SECOND: 120,000 points", lambda m: (m.sweep(120_000, 4), KITTI_VOXELS, 40_000, 5)
+    ),
+    "voxel_cells": Call(
+        "dynamic PointPillars: 120,000 points", lambda m: (m.sweep(120_000, 4), KITTI_PILLARS)
+    ),
+    "dynamic_scatter": Call("dynamic PointPillars: the largest of 120,000 x 64", _pillar_features),
+    "points_in_polygons": Call(
+        "SASM: 21,824 points and 200 polygons",
+        lambda m: (m.cloud(1, 21_824, (1024, 1024))[0], m.quadrilaterals(200, 1024, 128)),
+    ),
+    "min_area_polygons": Call(
+        "Oriented RepPoints: 21,824 sets of 9 points", lambda m: (m.fixed(m.long(21_824), 18),)
+    ),
+    "convex_intersection": Call("the rotated IoU loss of FCOS: 2,048 pairs", _rectangles),
+    "convex_iou": Call(
+        "Oriented RepPoints: 21,824 sets of 9 points and 50 polygons",
+        lambda m: (m.pointsets(21_824), m.quadrilaterals(50, 1024, 128)),
+    ),
+    "convex_giou": Call("Oriented RepPoints: 2,048 pairs", _matched_pointsets),
+    "sigmoid_focal_loss": Call(
+        "RetinaNet: 302,400 anchors of 80 classes",
+        lambda m: (
+            *(m.learnt(m.long(302_400), 80), m.indices(81, m.long(302_400)).long()),
+            *(2.0, 0.25, None, "none"),
+        ),
+    ),
+    "softmax_focal_loss": Call(
+        "RetinaNet: 302,400 anchors of 81 classes",
+        lambda m: (
+            *(m.learnt(m.long(302_400), 81), m.indices(81, m.long(302_400)).long()),
+            *(2.0, 0.25, None, "none"),
+        ),
+    ),
+    "psa_mask": Call(
+        "PSANet: windows of 97 x 97 on 2 x 49 x 49",
+        lambda m: (m.learnt(2, 97 * 97, m.long(49), 49), 97, False),
+    ),
+    "tin_shift": Call(
+        "TIN: 6 clips of 8 x 64 x 56 x 56",
+        lambda m: (m.learnt(6, 8, 64, m.long(56 * 56)), m.indices(5, 6, 4) - 2),
+    ),
+    "active_rotated_filter": Call("S2ANet: 8 rotations of 32 x 256 filters", _rotations),
+    "upfirdn2d": Call(
+        "StyleGAN2: 4 x 128 x 128 x 128, doubled",
+        lambda m: (m.maps(4, 128, m.long(128), 128), m.fixed(4, 4), 2, 1, (2, 1, 2, 1), False, 4),
+    ),
+    "bias_act": Call(
+        "StyleGAN2: 4 x 128 x 256 x 256 in float16",
+        lambda m: (
+            m.learnt(4, 128, m.long(256), m.long(256), dtype=torch.float16),
+            *(m.learnt(128, dtype=torch.float16), 1, "lrelu", None, None, 256),
+        ),
+    ),
+    "filtered_lrelu": Call(
+        "StyleGAN3: 4 x 256 x 150 x 150 in float16, with 12 taps",
+        lambda m: (
+            m.learnt(4, m.long(256), 150, 150, dtype=torch.float16),
+            *(m.fixed(12) / 4, m.fixed(12) / 4, m.learnt(m.long(256), dtype=torch.float16)),
+            *(2, 2, (9, 8, 9, 8), 1.4, 0.2, 256, False),
+        ),
+    ),
+    "contour_expand": Call(
+        "PSENet: 40 lines of text on 640 x 640", _text_kernels, ops.contour_expand
+    ),
+    "pixel_group": Call("PAN: 40 lines of text on 640 x 640", _text_embeddings, ops.pixel_group),
+    "sync_batch_norm": Call(
+        "ResNet-50: 2 x 256 x 200 x 336",
+        lambda m: (m.learnt(2, 256, m.long(200), 336), *m.learnt(2, 256), 1e-5, None, False),
+    ),
+    "rms_norm": Call(
+        "Llama 3 8B: 4,096 tokens in bfloat16",
+        lambda m: (
+            *(m.learnt(m.long(4096), 4096, dtype=BF16), m.learnt(4096, dtype=BF16)),
+            *(1e-5, False),
+        ),
+    ),
+    "layer_norm": Call(
+        "GPT-3 6.7B: 4,096 tokens in bfloat16",
+        lambda m: (
+            *(m.learnt(m.long(4096), 4096, dtype=BF16), *m.learnt(2, 4096, dtype=BF16)),
+            *(1e-5, False),
+        ),
+    ),
+    "activation": Call(
+        "Llama 3 8B: SwiGLU of 4,096 tokens in bfloat16",
+        lambda m: (m.learnt(m.long(4096), m.long(2 * 14_336), dtype=BF16), "silu", True),
+    ),
+    "rotary": Call(
+        "Llama 3 8B: the queries of 4,096 tokens in bfloat16",
+        lambda m: (
+            m.learnt(1, m.long(4096), 32, 128, dtype=BF16),
+            *(*m.fixed(2, 1, m.long(4096), 1, 128), False),
+        ),
+    ),
+    "fp8_amax": Call(
+        "Llama 3 8B: 4,096 x 4,096", lambda m: (m.fixed(m.long(4096), 4096, dtype=BF16),)
+    ),
+    "fp8_quantize": Call(
+        "Llama 3 8B: 4,096 x 4,096",
+        lambda m: (m.fixed(m.long(4096), 4096, dtype=BF16), m.put(torch.tensor(3.0)), E4M3),
+    ),
+    "mxfp8_quantize": Call(
+        "Llama 3 8B: 4,096 x 4,096",
+        lambda m: (m.fixed(m.long(4096), 4096, dtype=BF16), E4M3, True),
+    ),
+    "fp8_dequantize": Call("Llama 3 8B: 4,096 x 4,096", lambda m: (m.fp8(4096, 4096),)),
+    "fp8_matmul": Call(
+        "Llama 3 8B: 4,096 x 4,096 x 4,096",
+        lambda m: (m.fp8(4096, 4096), m.fp8(4096, 4096), None, BF16),
+    ),
+    "sde_step": Call("Flow-GRPO on SD3.5: 8 latents of 16 x 128 x 128", _latents),
+}
+
+
+def costs_of(name, shrink):
+    call = CALLS[name]
+    function = call.facade or all_ops()[name].function
+    return measure(function, *call.arguments(Inputs("npu", shrink)), backward=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or CALLS:
+        costs = costs_of(name, shrink=1)
+        counts = (f"{count:,.0f}" for count in (costs.calls, costs.waits, costs.peak, costs.held))
+        print(f"| `{name}` | {CALLS[name].model} | {' | '.join(counts)} |", flush=True)

@@ -1,0 +1,88 @@
+"""Holds the calls, waits and memory of `model_calls`, forward and backward, under bounds."""
+
+from typing import NamedTuple
+
+import pytest
+from model_calls import CALLS, costs_of
+
+from compat.backends.portable import _host
+
+
+class Most(NamedTuple):
+    calls: int
+    waits: int
+    peak: int
+    held: int
+
+
+AT_FULL_SIZE = {
+    "masked_conv": Most(7, 0, 30, 1),
+    "furthest_point_sample": Most(4, 1, 2, 1),
+    "group_points": Most(9, 1, 150, 3),
+    "three_interpolate": Most(30, 1, 180, 1),
+    "roiaware_pool3d": Most(135, 4, 55, 2),
+    "roipoint_pool3d": Most(40, 0, 110, 1),
+    "voxelize": Most(95, 1, 13, 1),
+    "voxel_cells": Most(40, 0, 11, 1),
+    "dynamic_scatter": Most(125, 4, 120, 30),
+    "points_in_polygons": Most(90, 0, 320, 1),
+    "min_area_polygons": Most(110, 0, 280, 1),
+    "convex_intersection": Most(570, 0, 5, 4),
+    "convex_iou": Most(460, 1, 280, 1),
+    "convex_giou": Most(800, 0, 90, 1),
+    "active_rotated_filter": Most(65, 1, 6, 1),
+    "contour_expand": Most(3, 2, 1, 1),
+    "pixel_group": Most(6, 5, 1, 1),
+    "sde_step": Most(25, 0, 55, 9),
+}
+# At full size, the simulator takes up to half a minute for one of these.
+AT_AN_EIGHTH = {
+    "roi_align": Most(230, 2, 60, 5),
+    "simple_roi_align": Most(95, 1, 40, 1),
+    "roi_pool": Most(160, 2, 9, 1),
+    "prroi_pool": Most(290, 2, 65, 13),
+    "deform_roi_pool": Most(270, 2, 135, 25),
+    "roi_align_rotated": Most(180, 1, 40, 3),
+    "riroi_align_rotated": Most(210, 1, 40, 3),
+    "bezier_align": Most(300, 2, 40, 1),
+    "rotated_feature_align": Most(130, 0, 16, 2),
+    "border_align": Most(100, 0, 100, 18),
+    "deform_conv": Most(210, 0, 45, 1),
+    "carafe": Most(40, 0, 40, 2),
+    "furthest_point_sample_with_dist": Most(350, 0, 1, 1),
+    "ball_query": Most(25, 0, 50, 1),
+    "stacked_ball_query": Most(60, 2, 5, 1),
+    "knn": Most(30, 0, 6, 1),
+    "three_nn": Most(25, 0, 18, 1),
+    "chamfer_distance": Most(50, 0, 40, 3),
+    "assign_score_withk": Most(60, 1, 280, 9),
+    "points_in_boxes_all": Most(30, 0, 150, 1),
+    "points_in_boxes_part": Most(35, 0, 50, 1),
+    "sigmoid_focal_loss": Most(65, 1, 145, 1),
+    "softmax_focal_loss": Most(55, 1, 40, 1),
+    "psa_mask": Most(40, 0, 30, 1),
+    "tin_shift": Most(10, 0, 15, 1),
+    "upfirdn2d": Most(11, 0, 6, 1),
+    "bias_act": Most(30, 0, 12, 1),
+    "filtered_lrelu": Most(85, 0, 240, 1),
+    "sync_batch_norm": Most(60, 0, 110, 18),
+    "rms_norm": Most(40, 0, 65, 1),
+    "layer_norm": Most(18, 0, 35, 1),
+    "activation": Most(18, 0, 30, 1),
+    "rotary": Most(16, 0, 45, 1),
+    "fp8_amax": Most(4, 0, 5, 1),
+    "fp8_quantize": Most(25, 0, 55, 1),
+    "mxfp8_quantize": Most(50, 0, 65, 1),
+    "fp8_dequantize": Most(30, 0, 3, 1),
+    "fp8_matmul": Most(65, 0, 4, 1),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_costs_stay_within_their_bounds(name):
+    if name == "furthest_point_sample" and (reason := _host.why_no_compiled_kernels()):
+        pytest.skip(reason)
+    bounds, shrink = (AT_FULL_SIZE, 1) if name in AT_FULL_SIZE else (AT_AN_EIGHTH, 8)
+    costs = costs_of(name, shrink)
+    over = [kind for kind, bound in bounds[name]._asdict().items() if getattr(costs, kind) > bound]
+    assert over == [], costs
