@@ -73,6 +73,7 @@ _faults = [
     if entry.strip()
 ]
 _watches = []
+_deaths = []
 _thread = _Thread()
 
 
@@ -100,7 +101,16 @@ def fault(name, direction="forward"):
     return _added(_faults, _checked_fault(name, direction))
 
 
+def dead_queue():
+    """Drops every op in silence, as torch_npu's queue does after an error. Results hold zeros."""
+    return _added(_deaths, True)
+
+
 # The rest is for the stand-ins.
+
+
+def is_dead():
+    return bool(_deaths)
 
 
 def chip_name():

@@ -123,6 +123,8 @@ class _Op:
         positional = [lowered.pop(name) for name in self.names[: len(args)]]
         with random.drawing() if self.draws else nullcontext():
             result = self.op(*positional, **lowered)
+        if simulator.is_dead() and not self.written:
+            result = memory.mapped(torch.zeros_like, result)
         if self.written:
             for tensor, host in pairs.values():
                 memory.follow(tensor, host)

@@ -39,6 +39,7 @@ __all__ = [
 ]
 
 _MEMORY = 64 * 2**30
+_STREAM = object()
 _initialized = True
 autocast = amp.autocast
 conv = SimpleNamespace(allow_hf32=True)
@@ -111,6 +112,17 @@ def set_device(device):
 def device(device):
     _check_device(device)
     return nullcontext()
+
+
+def current_stream(device=None):
+    """There is only the default one."""
+    _check_device(device)
+    return _STREAM
+
+
+def set_stream(stream):
+    if stream is not _STREAM:
+        raise TypeError(f"{stream!r} is not a stream")
 
 
 def get_device_name(device_name=None):
