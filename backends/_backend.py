@@ -12,7 +12,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Kernel:
-    """One backend's implementation of one op. Both functions take the op's arguments."""
+    """One backend's implementation of one op. Its functions take the op's arguments."""
 
     run: Callable[..., Any]
     declines: Callable[..., Iterable[str]] | None
@@ -20,6 +20,7 @@ class Kernel:
     dtypes: tuple[torch.dtype, ...] | None = None
     limits: str = ""
     checks_indices: bool = False
+    uses_tf32: Callable[..., bool] | None = None
 
 
 class Backend:
@@ -60,20 +61,25 @@ class Backend:
         dtypes: Sequence[torch.dtype] | None = None,
         limits: str = "",
         checks_indices: bool = False,
+        uses_tf32: Callable[..., bool] | None = None,
     ) -> Callable[[_Function], _Function]:
         """Register the decorated function for `op`.
 
         `declines` gives its reasons to refuse a call, from devices, dtypes and shapes alone.
         Without the library that it `needs`, it refuses all. `dtypes`, where they are not the
         backend's, and `limits` are for the support table. One of ours that `checks_indices` itself,
-        as `_deferred` describes, may be given them as the user gave them.
+        as `_deferred` describes, may be given them as the user gave them. `uses_tf32` says
+        whether a call's float32 products keep only 10 bits of each factor, as with TF32 or hf32.
+        Checks then allow it a larger error.
         """
 
         def register(run: _Function) -> _Function:
             if op in self.kernels:
                 raise ValueError(f"backend {self.name!r} already has a kernel for {op!r}")
             taken = tuple(dtypes) if dtypes else self.dtypes
-            self.kernels[op] = Kernel(run, declines, needs, taken, limits, checks_indices)
+            self.kernels[op] = Kernel(
+                run, declines, needs, taken, limits, checks_indices, uses_tf32
+            )
             return run
 
         return register

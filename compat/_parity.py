@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -10,10 +11,10 @@ from torch import Tensor
 from compat._ops import all_ops
 from compat.dispatch import Draw, Op, backends, use_backend
 from compat.dispatch._compare import (
-    Tolerance,
     differences,
     outputs_and_gradients,
     results_of_two_calls,
+    tolerance_for,
 )
 
 
@@ -59,9 +60,11 @@ def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Te
 def mismatches(case: Case) -> Iterator[str]:
     """A line for each output or gradient that is outside the op's tolerance."""
     twice = case.device != "cpu"
-    actual = run(case, twice=twice)
+    # The tolerance follows the kernel's arguments, which the op's definition makes.
+    with patch.object(case.op, "select", wraps=case.op.select) as select:
+        actual = run(case, twice=twice)
     expected = run(
         Case(case.op, case.sample, "reference", case.dtype, seed=case.seed), widen=True, twice=twice
     )
-    ours = case.device == "cpu" and backends()[case.backend].kernels[case.op.name].needs is None
-    yield from differences(actual, expected, Tolerance(case.op.tolerance, for_vendor=not ours))
+    allowed = tolerance_for(case.op.name, case.backend, select.call_args.args, case.op.tolerance)
+    yield from differences(actual, expected, allowed)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat.backends import _tf32
 from compat.backends._layout import added, guarded, joined, padded_to
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
@@ -32,6 +33,7 @@ def _declines(
     declines=_declines,
     needs=mx_driving,
     limits="a 910 only; square kernels, and 3 by 3 with a mask; no empty tensor",
+    uses_tf32=_tf32.in_convolutions,
 )
 @on_its_device
 def deform_conv(

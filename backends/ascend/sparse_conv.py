@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat.backends import _tf32
 from compat.backends._devices import product_of
 from compat.backends._layout import (
     added,
@@ -98,12 +99,19 @@ def _grid_overflows(geometry: Geometry) -> bool:
     return columns > _MOST_CELLS or len(geometry.in_indices) * spanned[2] >= 2**31
 
 
+def _uses_hf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
+    # Only the submanifold kernel is handed the switch. The rest of the products are torch's.
+    in_the_kernel = geometry.kind == "submanifold" and not _is_pointwise(geometry)
+    return _tf32.in_matmuls(features) or (in_the_kernel and _tf32.in_convolutions(features))
+
+
 @backend.kernel(
     "sparse_conv",
     declines=_declines,
     needs=mx_driving,
     limits="up to 3 axes and kernel sides of 3; no dilation, transposed layer or empty tensor; "
     "2^30 output cells in a batch; inverse layers on a 910 only",
+    uses_tf32=_uses_hf32,
 )
 @on_its_device
 def sparse_conv(

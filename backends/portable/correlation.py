@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compat.backends import _tf32
 from compat.backends._cost_volume import Pair, summed_windows
 from compat.backends._precision import widen
 from compat.backends.portable import backend
@@ -35,7 +36,10 @@ def _declines(
 
 
 @backend.kernel(
-    "correlation", declines=_declines, limits=f"a dilation_patch of at most {_LONGEST_JUMP}"
+    "correlation",
+    declines=_declines,
+    limits=f"a dilation_patch of at most {_LONGEST_JUMP}",
+    uses_tf32=_tf32.in_matmuls,
 )
 def correlation(
     first: Tensor,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compat.backends import _tf32
 from compat.backends._attention_samples import split_location
 from compat.backends._layout import joined
 from compat.backends._precision import widen, working_dtype
@@ -21,7 +22,9 @@ _WITH_FUSED_BAGS = ("cpu", "cuda")
 _DY, _DX = 3, 4  # The axes of a sample's corners.
 
 
-@backend.kernel("deformable_attention", declines=transformed_or_compiled)
+@backend.kernel(
+    "deformable_attention", declines=transformed_or_compiled, uses_tf32=_tf32.in_matmuls
+)
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:

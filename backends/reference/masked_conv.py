@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 
+from compat.backends import _tf32
 from compat.backends._deform_conv import weigh_columns
 from compat.backends._precision import widen
 from compat.backends.reference import backend
@@ -12,7 +13,7 @@ _WITHOUT_WAITS = "cpu"
 _LARGEST_SHARE, _LEAST_PRODUCTS = 0.25, 256
 
 
-@backend.kernel("masked_conv")
+@backend.kernel("masked_conv", uses_tf32=_tf32.in_convolutions)
 def masked_conv(
     x: Tensor,
     mask: Tensor,

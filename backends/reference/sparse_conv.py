@@ -1,12 +1,13 @@
 from torch import Tensor
 
+from compat.backends import _tf32
 from compat.backends._precision import widen
 from compat.backends._sparse_pairs import pairs_of
 from compat.backends.geometry import Geometry
 from compat.backends.reference import backend
 
 
-@backend.kernel("sparse_conv")
+@backend.kernel("sparse_conv", uses_tf32=_tf32.in_matmuls)
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:

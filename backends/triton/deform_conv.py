@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat.backends import _tf32
 from compat.backends._deform_conv import product_dtype
 from compat.backends._layout import added, joined
 from compat.backends._library import library_op
@@ -36,7 +37,12 @@ def _declines(
         yield "the input has no channels"
 
 
-@backend.kernel("deform_conv", declines=_declines, limits="no deterministic gradient for the input")
+@backend.kernel(
+    "deform_conv",
+    declines=_declines,
+    limits="no deterministic gradient for the input",
+    uses_tf32=_tf32.in_matmuls,
+)
 def deform_conv(
     x: Tensor,
     offset: Tensor,

@@ -34,7 +34,13 @@ def _declines(
         yield "it has no float64 kernel"
 
 
-@backend.kernel("fp8_matmul", declines=_declines, limits="compute capability 8.9; no MXFP8")
+# The factors are exact, but FP8 tensor cores shorten their partial sums about as much as TF32.
+@backend.kernel(
+    "fp8_matmul",
+    declines=_declines,
+    limits="compute capability 8.9; no MXFP8",
+    uses_tf32=lambda *_: True,
+)
 def matmul(
     a: Tensor,
     a_scale: Tensor,

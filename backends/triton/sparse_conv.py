@@ -38,8 +38,15 @@ def _declines(
         yield f"it takes 1 to {MAX_CHANNELS} channels"
 
 
+def _uses_tf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
+    return _precision(features.dtype, geometry._hints.tf32) == "tf32"
+
+
 @backend.kernel(
-    "sparse_conv", declines=_declines, limits="up to 4 axes and 4,096 taps; 32,768 channels"
+    "sparse_conv",
+    declines=_declines,
+    limits="up to 4 axes and 4,096 taps; 32,768 channels",
+    uses_tf32=_uses_tf32,
 )
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool

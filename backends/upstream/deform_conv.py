@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat.backends import _tf32
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
@@ -25,7 +26,14 @@ def _declines(
     yield from unfit_atomic_sums()
 
 
-@backend.kernel("deform_conv", declines=_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS)
+@backend.kernel(
+    "deform_conv",
+    declines=_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=LIMITS,
+    uses_tf32=_tf32.in_matmuls,
+)
 def deform_conv(
     x: Tensor,
     offset: Tensor,

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from compat.backends import _tf32
 from compat.backends._layout import guarded
 from compat.backends._precision import widen
 from compat.backends.geometry import Geometry, over_first_rows
@@ -41,12 +42,19 @@ def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
     return geometry.out_indices
 
 
+def _uses_tf32(features: Tensor, weight: Tensor, bias: object, geometry: Geometry, _: bool) -> bool:
+    # The real switch may have been set directly, and the native algorithm calls torch's matmul.
+    real_switch = getattr(spconv["constants"], "SPCONV_ALLOW_TF32", False)
+    return bool(geometry._hints.tf32 or real_switch or _tf32.in_matmuls(features))
+
+
 @backend.kernel(
     "sparse_conv",
     declines=lambda features, _, __, geometry, ___: _unfit(features, geometry),
     needs=spconv,
     dtypes=_DTYPES,
     limits=_LIMITS,
+    uses_tf32=_uses_tf32,
 )
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool

@@ -8,30 +8,52 @@ import torch
 from torch import Tensor
 
 from compat.backends.geometry import Geometry
+from compat.dispatch._registry import REFERENCE, backends, is_plugin
 
-# TF32 and hf32 keep 10 bits of each factor.
+# Shares of the largest value. TF32 and hf32 keep 10 bits of each factor, which costs about 3e-4.
 _SHORT_FRACTION = 3e-3
+# Fast `exp` and `sin`, and atomics that add in any order, cost up to about 1e-5.
+_FAST_ARITHMETIC = 5e-5
 
 
 class Tolerance(NamedTuple):
-    """Our kernels may be off by one rounding, and `epsilons` of the working precision at the scale
-    of the largest value. A vendor's, and any on an accelerator, may also use TF32 and round twice.
+    """Our CPU kernels may be off by one rounding, and `epsilons` of the working precision at the
+    scale of the largest value. A vendor's, and any on an accelerator, may also use fast arithmetic
+    and round more than once.
     """
 
     epsilons: float
     for_vendor: bool
-    share: float | None = None  # Of the largest value, in place of both.
+    share: float | None = None  # Of the largest value, in place of all the rest.
     rounded_twice: bool = False  # The expected values were rounded to the same dtype.
+    uses_tf32: bool = False
+    coarsest_epsilon: float = 0  # Of the call's dtypes, any of which may hold a value on the way.
 
     def relative_and_floor(self, dtype: torch.dtype, largest: float) -> tuple[float, float]:
         rounding = torch.finfo(dtype)
         share = self.epsilons * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
         if self.for_vendor and dtype != torch.float64:
-            share = _SHORT_FRACTION + 1.5 * rounding.eps
+            share = _SHORT_FRACTION if self.uses_tf32 else share + _FAST_ARITHMETIC
+            share += 2 * max(rounding.eps, self.coarsest_epsilon)
         if self.share is not None:
             share = self.share
         relative = rounding.eps if self.rounded_twice else rounding.eps / 2
         return relative, share * largest + rounding.smallest_normal * rounding.eps
+
+
+def tolerance_for(op: str, backend: str, args: Sequence[Any], epsilons: float) -> Tolerance:
+    """What a kernel may be off by on these arguments, which lie on the device that it runs on."""
+    kernel = backends()[backend].kernels[op]
+    if args[0].device.type == "cpu" and kernel.needs is None:
+        return Tolerance(epsilons, for_vendor=False)
+    if kernel.uses_tf32 is not None:
+        uses_tf32 = kernel.uses_tf32(*args)
+    else:  # A plug-in may be older than the declaration, so it is trusted where an op has products.
+        uses_tf32 = is_plugin(backend) and backends()[REFERENCE].kernels[op].uses_tf32 is not None
+    dtypes = [arg.dtype if isinstance(arg, Tensor) else arg for arg in args]
+    halves = [each for each in dtypes if each is torch.float16 or each is torch.bfloat16]
+    coarsest = max((torch.finfo(each).eps for each in halves), default=0)
+    return Tolerance(epsilons, True, uses_tf32=uses_tf32, coarsest_epsilon=coarsest)
 
 
 class Difference(NamedTuple):

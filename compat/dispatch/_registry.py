@@ -61,6 +61,10 @@ def backends() -> dict[str, Backend]:
     return dict(sorted(by_name.items(), key=lambda item: (-item[1].priority, item[0])))
 
 
+def is_plugin(name: str) -> bool:
+    return all(backend.name != name for backend in _BUILT_IN)
+
+
 def find_backend(name: str) -> Backend:
     if name not in backends():
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(backends())}")

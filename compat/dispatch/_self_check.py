@@ -13,12 +13,12 @@ from torch import Tensor
 from compat.backends import Kernel
 from compat.dispatch import _aside
 from compat.dispatch._compare import (
-    Tolerance,
     copied_to,
     differences,
     new_sites,
     results_of_two_calls,
     tensors_among,
+    tolerance_for,
 )
 from compat.dispatch._errors import FallbackWarning
 from compat.dispatch._registry import REFERENCE, backends
@@ -71,7 +71,9 @@ def _check(
         expected = results_of_two_calls(reference.run, args) | new_sites(args)
         try:
             actual = results_of_two_calls(kernel.run, placed) | new_sites(placed)
-            faults = list(differences(actual, expected, Tolerance(op.tolerance, True)))
+            faults = list(
+                differences(actual, expected, tolerance_for(op.name, backend, placed, op.tolerance))
+            )
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # On a sample that is known to be good, this is a fault.

@@ -23,6 +23,7 @@ from compat.dispatch._compare import (
     new_sites,
     outputs_and_gradients,
     tensors_among,
+    tolerance_for,
 )
 from compat.dispatch._errors import BackendError
 from compat.dispatch._policy import Setting, require_available
@@ -129,7 +130,8 @@ def replay(file: str | os.PathLike[str]) -> Mismatch | None:
         if reasons := ", ".join(kernel.declines(*placed) if kernel.declines else ()):
             raise BackendError(f"{call.backend} declines this call: {reasons}")
         actual = outputs_and_gradients(kernel.run, placed) | new_sites(placed)
-        return _differences(call, actual, _on_reference(call))
+        allowed = tolerance_for(call.op, call.backend, placed, _EPSILONS)
+        return _differences(actual, _on_reference(call), allowed, call.tolerance)
 
     found = _aside.run(both, torch.device(call.device))
     return _mismatch(call, found, Path(file)) if found else None
@@ -151,6 +153,7 @@ def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
     call = StoredCall(op, backend, str(device), _call_site(), None, copies)
     results = named_outputs(result) | (new_sites(args) if op != "sparse_output_sites" else {})
     actual = {name: value.detach().cpu() for name, value in results.items()}
+    allowed = tolerance_for(op, backend, args, _EPSILONS)
 
     def compare() -> None:
         expected = _on_reference(call)
@@ -159,8 +162,7 @@ def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
         again = outputs_and_gradients(run, copied_to(device, copies)) if needed else {}
         expected = {name: expected[name] for name in expected if name in again | actual}
         for watch in watches:
-            own = call._replace(tolerance=watch.tolerance)
-            watch.add(call, _differences(own, again | actual, expected))
+            watch.add(call, _differences(again | actual, expected, allowed, watch.tolerance))
 
     _aside.run(compare, device)
     return result
@@ -203,10 +205,9 @@ def _on_reference(call: StoredCall) -> dict[str, Tensor]:
 
 
 def _differences(
-    call: StoredCall, actual: dict[str, Tensor], expected: dict[str, Tensor]
+    actual: dict[str, Tensor], expected: dict[str, Tensor], allowed: Tolerance, share: float | None
 ) -> list[Difference]:
-    ours = call.device == "cpu" and backends()[call.backend].kernels[call.op].needs is None
-    tolerance = Tolerance(_EPSILONS, not ours, call.tolerance, rounded_twice=True)
+    tolerance = allowed._replace(share=share, rounded_twice=True)
     return list(measured_differences(actual, expected, tolerance))
 
 
