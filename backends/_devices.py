@@ -1,8 +1,11 @@
 """Which chip an accelerator is."""
 
+import re
+
 import torch
 
-_PRODUCTS = {"Ascend910_95": "A5", "Ascend950": "A5", "Ascend910_93": "A3", "Ascend910B": "A2"}
+# A plain "Ascend910B" is of the first generation.
+_PRODUCTS = {"Ascend(910_95|950)": "A5", "Ascend910_93": "A3", r"Ascend910B\d": "A2"}
 
 
 def device_name(device: torch.device) -> str:
@@ -12,6 +15,6 @@ def device_name(device: torch.device) -> str:
 
 
 def product_of(device: torch.device) -> str | None:
-    """An NPU's Atlas generation, "A2", "A3" or "A5", or `None` for a chip that we do not know."""
+    """An NPU's Atlas generation, "A2", "A3" or "A5", or `None` for any other chip."""
     name = device_name(device)
-    return next((product for part, product in _PRODUCTS.items() if part in name), None)
+    return next((product for form, product in _PRODUCTS.items() if re.search(form, name)), None)

@@ -1,8 +1,11 @@
 """The vendor takes 8 heads of 256 channels and 64 samples, so a larger call is cut to fit."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
+from compat.backends._devices import device_name, product_of
 from compat.backends._layout import (
     added,
     guarded,
@@ -12,12 +15,33 @@ from compat.backends._layout import (
     trimmed_to,
 )
 from compat.backends.ascend import backend
+from compat.backends.ascend._driving import past_32_bits
 from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
 
 _HEADS, _DEPTH, _SAMPLES = 8, 256, 64
 
 
-@backend.kernel("deformable_attention", declines=unfit, needs=mx_driving, limits="no empty tensor")
+def _declines(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Iterator[str]:
+    yield from unfit(value, shapes, starts, locations, weights)
+    batch, rows, heads, depth = value.shape
+    values_in_a_row = min(heads, _HEADS) * min(depth + 7, _DEPTH)
+    yield from past_32_bits(batch * max(rows, weights.shape[1]) * values_in_a_row, weights.numel())
+    if product_of(value.device) is not None:
+        return
+    if "310P" not in device_name(value.device):
+        yield "mx_driving has no attention for this chip"
+    elif torch.is_grad_enabled() and any(t.requires_grad for t in (value, locations, weights)):
+        yield "mx_driving has no backward for the 310P"
+
+
+@backend.kernel(
+    "deformable_attention",
+    declines=_declines,
+    needs=mx_driving,
+    limits="no gradient on a 310P; under 2^31 values; no empty tensor",
+)
 @on_its_device
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor

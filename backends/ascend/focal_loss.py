@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -10,10 +11,12 @@ from compat.backends._corrections.focal_loss import (
     unfit_logits,
     weighted_and_reduced,
 )
-from compat.backends._layout import guarded
+from compat.backends._layout import guarded, joined
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
+
+_CLASSES = 4095  # The 950's kernel overruns its buffer with a row of about 4,700.
 
 
 def _declines(x: Tensor, *_: Any) -> Iterator[str]:
@@ -30,7 +33,21 @@ def _declines(x: Tensor, *_: Any) -> Iterator[str]:
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
+    target, classes = target.long().contiguous(), x.shape[1]
+    if classes <= _CLASSES:
+        loss = _losses(x, target, gamma, alpha)
+    else:
+        parts = []
+        for first in range(0, classes, _CLASSES):
+            logits, own = x[:, first : first + _CLASSES], target - first
+            own = torch.where(own < 0, logits.shape[1], own.clamp(max=logits.shape[1]))
+            parts.append(_losses(logits, own, gamma, alpha))
+        loss = joined(parts, 1)
+    return weighted_and_reduced(loss, target, weight, reduction).to(x.dtype)
+
+
+def _losses(x: Tensor, target: Tensor, gamma: float, alpha: float) -> Tensor:
     # The vendor makes the targets one-hot, so the background needs a column.
-    logits, target = pad(x.float(), (0, 1)).contiguous(), target.long().contiguous()
+    logits = pad(x.float(), (0, 1)).contiguous()
     loss = mx_driving[""].sigmoid_focal_loss(logits, target, gamma, alpha, None, "none")
-    return weighted_and_reduced(guarded(loss)[:, :-1], target, weight, reduction).to(x.dtype)
+    return guarded(loss)[:, :-1]

@@ -1,7 +1,6 @@
 """Grouping and interpolation of points' features, in pieces that the vendor takes."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,24 +10,30 @@ from torch.autograd.function import once_differentiable
 from compat.backends._corrections.point_gather import weights_gradient
 from compat.backends._layout import guarded, joined, pieces
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import first_order, unfit_for
+from compat.backends.ascend._driving import first_order, past_32_bits, unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 _CHANNELS, _LONGEST_AXIS, _VALUES = 1024, 9999, 2**24
 
 
+def _declines_to_group(features: Tensor, indices: Tensor) -> Iterator[str]:
+    yield from unfit_for("group_points", features, indices)
+    yield from past_32_bits(features.numel(), indices.numel())
+
+
 @backend.kernel(
     "group_points",
-    declines=partial(unfit_for, "group_points"),
+    declines=_declines_to_group,
     needs=mx_driving,
-    limits="a 910 only; no empty tensor",
+    limits="under 2^31 values; no empty tensor",
 )
 @on_its_device
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     indices = indices.int()
     parts = pieces(first_order(features.float()), _CHANNELS, 1)
     groups = [guarded(mx_driving[""].group_points(part, indices)) for part in parts]
-    return joined(groups, 1).to(features.dtype)
+    # The vendor's result is a permuted view, which autograd would forbid the caller to write to.
+    return joined(groups, 1).to(features.dtype, memory_format=torch.contiguous_format, copy=True)
 
 
 def _declines_to_interpolate(features: Tensor, *rest: Tensor) -> Iterator[str]:

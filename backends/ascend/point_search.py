@@ -15,7 +15,7 @@ from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 _POINTS = 383166 // 3  # In one call, over the whole batch.
 _NEIGHBOURS = 99
-_ANY_TIE = "a 910 only; of equally near points, any may come first; no empty tensor"
+_ANY_TIE = "of equally near points, any may come first; no empty tensor"
 
 
 def _declines(xyz: Tensor, count: int) -> Iterator[str]:
@@ -30,7 +30,7 @@ def _declines(xyz: Tensor, count: int) -> Iterator[str]:
     "furthest_point_sample",
     declines=_declines,
     needs=mx_driving,
-    limits=f"a 910 only; up to {_POINTS} points in a cloud; a count from 1 to the number of points",
+    limits=f"up to {_POINTS} points in a cloud; a count from 1 to the number of points",
 )
 @on_its_device
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
@@ -58,7 +58,7 @@ def _table_declines(table: Tensor, count: int) -> Iterator[str]:
     "furthest_point_sample_with_dist",
     declines=_table_declines,
     needs=mx_driving,
-    limits="a 910 only; a count above 0; under 2^31 values; a negative distance counts as 0",
+    limits="a count above 0; under 2^31 values; a negative distance counts as 0",
 )
 @on_its_device
 def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:

@@ -9,7 +9,7 @@ from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
-_LIMITS = "a 910 only; under 2^31 pairs; no empty tensor"
+_LIMITS = "under 2^31 pairs; no empty tensor"
 
 
 def _declines(points: Tensor, boxes: Tensor) -> Iterator[str]:

@@ -1,17 +1,18 @@
-"""RoIAlign: the upright one is torch_npu's, and the rotated one mx_driving's."""
+"""RoIAlign: the rotated one is mx_driving's, and the upright one torch_npu's except on a 950."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from compat.backends._corrections.rois import unfit_rois, with_images
-from compat.backends._layout import guarded
+from compat.backends._devices import product_of
 from compat.backends._paired import differentiable
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import first_order, unfit_for
 from compat.backends.ascend._libraries import lacking, mx_driving, on_its_device, torch_npu, unfit
+from compat.backends.ascend._rotated_rois import WIDEST, pool, unfit_maps
 
 
 def _upright_declines(
@@ -24,9 +25,12 @@ def _upright_declines(
     largest: bool,
     aligned: bool,
 ) -> Iterator[str]:
-    reasons = [*unfit(features, boxes), *lacking("npu_roi_align"), *lacking("npu_roi_alignbk")]
+    if product_of(features.device) == "A5":
+        reasons = [mx_driving.reason] if mx_driving.reason else [*unfit_maps(features, boxes)]
+    else:
+        reasons = [*unfit(features, boxes), *lacking("npu_roi_align"), *lacking("npu_roi_alignbk")]
     if largest:
-        reasons.append("torch_npu has the mean only")
+        reasons.append("the vendor has the mean only")
     yield from reasons or unfit_rois(features, boxes, (boxes[:, 2:] - boxes[:, :2]) * scale)
 
 
@@ -34,7 +38,8 @@ def _upright_declines(
     "roi_align",
     declines=_upright_declines,
     needs=torch_npu,
-    limits="the mean only; no reversed, huge or non-finite RoI; no empty tensor",
+    limits="the mean only; no reversed, huge or non-finite RoI; no empty tensor; "
+    "on a 950, needs mx_driving",
 )
 def roi_align(
     features: Tensor,
@@ -46,6 +51,8 @@ def roi_align(
     largest: bool,
     aligned: bool,
 ) -> Tensor:
+    if product_of(features.device) == "A5":  # torch_npu's manual lists no kernel for it.
+        return _unturned(features, images, boxes * scale, size, max(ratio, 0), aligned)
     vendor, rois, shape = torch_npu[""], with_images(images, boxes), list(features.shape)
     sampling = max(ratio, 0), 2 if aligned else 0
     pooled = differentiable(
@@ -54,6 +61,24 @@ def roi_align(
         lambda grad, _: [vendor.npu_roi_alignbk(grad, rois, shape, *size[::-1], scale, *sampling)],
         features.float(),
     )
+    return pooled.to(features.dtype)
+
+
+@on_its_device
+def _unturned(
+    features: Tensor,
+    images: Tensor,
+    corners: Tensor,
+    size: tuple[int, int],
+    ratio: int,
+    aligned: bool,
+) -> Tensor:
+    """Upright RoIs, in pixels of the map, as rotated ones with an angle of 0."""
+    low, high = (corners - 0.5 * aligned).chunk(2, 1)
+    sides = high - low if aligned else (high - low).clamp(min=1)
+    # Only the vendor's aligned mode leaves the sides as they are, and it takes off half a pixel.
+    turned = pad(torch.cat([low + sides / 2 + 0.5, sides], 1), (0, 1))
+    pooled = pool(features, with_images(images, turned), size, 1.0, ratio, True, False)
     return pooled.to(features.dtype)
 
 
@@ -66,7 +91,7 @@ def _rotated_declines(
     ratio: int,
     *rest: Any,
 ) -> Iterator[str]:
-    yield from unfit_for("roi_align_rotated", features, boxes)
+    yield from unfit_maps(features, boxes)
     if ratio <= 0:
         yield "without a sampling ratio, one huge RoI would keep mx_driving busy without bound"
 
@@ -75,7 +100,7 @@ def _rotated_declines(
     "roi_align_rotated",
     declines=_rotated_declines,
     needs=mx_driving,
-    limits="a 910 only; a sampling ratio above 0; no empty tensor",
+    limits=f"a sampling ratio above 0; maps up to {WIDEST} wide; no empty tensor",
 )
 @on_its_device
 def roi_align_rotated(
@@ -91,6 +116,5 @@ def roi_align_rotated(
     # The vendor would turn a NaN into an address.
     finite = boxes.isfinite().all(1, keepdim=True)
     rois = with_images(images, torch.where(finite, boxes, 0))
-    maps = first_order(features.float().contiguous())
-    pooled = mx_driving[""].roi_align_rotated(maps, rois, scale, ratio, *size, aligned, clockwise)
-    return torch.where(finite[..., None, None], guarded(pooled), 0).to(features.dtype)
+    pooled = pool(features, rois, size, scale, ratio, aligned, clockwise)
+    return torch.where(finite[..., None, None], pooled, 0).to(features.dtype)

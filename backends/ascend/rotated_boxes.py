@@ -18,7 +18,7 @@ from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend._shared_areas import CALL, area, shared_areas
 
 _BLOCK = 1024
-_LIMITS = "a 910 only; no empty tensor"
+_LIMITS = "no empty tensor"
 
 
 def _paired(first: Tensor, second: Tensor, mode: str) -> Tensor:

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 
 import compat
+from compat._ops import all_ops
 from compat.dispatch import _op, _self_check
 from compat.dispatch._compare import Tolerance, copied_to, differences, outputs_and_gradients
 
@@ -39,5 +40,15 @@ def on_both(monkeypatch):
         assert list(differences(actual, expected, Tolerance(200, for_vendor=not exact))) == []
         assert [t.dtype for t in actual.values()] == [t.dtype for t in expected.values()]
         return trace.calls
+
+    return check
+
+
+@pytest.fixture
+def agrees(on_both):
+    """Requires an op to give the CPU's results from the vendor's kernels."""
+
+    def check(op, *args):
+        assert {call.backend for call in on_both(all_ops()[op].function, *args)} == {"ascend"}
 
     return check

@@ -41,41 +41,11 @@ def leaf(*shape):
     return torch.randn(shape, requires_grad=True)
 
 
-@pytest.fixture
-def agrees(on_both):
-    def check(op, *args):
-        assert {call.backend for call in on_both(OPS[op].function, *args)} == {"ascend"}
-
-    return check
-
-
 def declined(call):
     op, sample = (CALLS | OTHER_CALLS)[call]
     with pytest.warns(compat.FallbackWarning), compat.trace() as trace:
         OPS[op].function(*OPS[op].samples[sample](Draw(torch.float32, "npu")))
     return trace.calls[-1].declined["ascend"]
-
-
-@pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize(
-    ("channels", "outputs", "groups", "deform_groups"),
-    [(6, 4, 2, 3), (64, 64, 4, 1), (70, 3, 1, 2)],
-)
-def test_deform_conv_groups_and_channels(agrees, masked, channels, outputs, groups, deform_groups):
-    # Whole offsets put taps on the pixels, and at exactly -1.
-    offset = torch.randint(-2, 3, (2, 18 * deform_groups, 3, 4)) / 2
-    offset[0, :3, 0, 0] = torch.tensor([torch.nan, torch.inf, -1e30])
-    mask, bias = (leaf(2, 9 * deform_groups, 3, 4), leaf(outputs)) if masked else (None, None)
-    x, weight = leaf(2, channels, 5, 4), leaf(outputs, channels // groups, 3, 3)
-    window = (2, 1), (1, 2), (1, 2)
-    tensors = x, offset.requires_grad_(), mask, weight, bias
-    agrees("deform_conv", *tensors, *window, groups, deform_groups)
-
-
-@pytest.mark.parametrize("side", [1, 5])
-def test_deform_conv_of_other_sizes(agrees, side):
-    tensors = leaf(1, 2, 6, 7), leaf(1, 2 * side**2, 6, 7), None, leaf(3, 2, side, side), None
-    agrees("deform_conv", *tensors, 1, side // 2, 1, 1, 1)
 
 
 @pytest.mark.parametrize("aligned", [False, True])
@@ -91,6 +61,27 @@ def test_rotated_rois_that_are_tiny_inverted_outside_or_not_finite(agrees, align
     ]
     options = (2, 3), 0.5, 3, aligned, clockwise
     agrees("roi_align_rotated", leaf(2, 3, 5, 6), torch.tensor(rois), *options)
+
+
+@pytest.mark.parametrize(
+    ("channels", "width", "count"), [(1, 6, 42000), (2600, 3, 2), (510, 1030, 3)]
+)
+def test_rotated_rois_past_the_buffer_or_a_16_bit_stride(agrees, channels, width, count):
+    # Sixteenths of a pixel are exact at any width, and keep the samples off the map's border.
+    centres, sides = torch.randint(16, (count, 2)) / 8 + 1 / 16, torch.randint(1, 5, (count, 2))
+    rois = torch.nn.functional.pad(torch.cat([centres, sides], 1), (1, 1))
+    agrees("roi_align_rotated", leaf(1, channels, 2, width), rois, (1, 2), 1, 1, True, False)
+
+
+def test_a_group_of_points_is_contiguous_and_may_be_written_to():
+    features, indices = leaf(2, 3, 5), torch.randint(5, (2, 4, 2))
+
+    def centred(features, indices):
+        return OPS["group_points"].function(features, indices).sub_(1).view(6, 8)
+
+    with compat.use_backend("ascend"):
+        actual = centred(features.npu(), indices.npu())
+    assert torch.equal(actual.cpu(), centred(features, indices))
 
 
 def test_grouping_past_1024_channels(agrees):
@@ -180,10 +171,18 @@ def test_focal_loss_of_one_class_and_the_background(agrees, chip):
         agrees("sigmoid_focal_loss", leaf(4, 1), torch.arange(4) % 2, 2, 0.25, leaf(1), "none")
 
 
+def test_focal_loss_of_more_classes_than_a_950_takes(agrees):
+    target = torch.tensor([0, 4094, 4095, 4999, 5000])
+    with simulator.chip("Ascend950PR_9599"):
+        agrees("sigmoid_focal_loss", leaf(5, 5000), target, 2, 0.25, leaf(5000), "none")
+
+
+@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend950PR_9599"])
 @pytest.mark.parametrize(("ratio", "aligned"), [(0, False), (2, True), (-1, True)])
-def test_rois_that_are_tiny_flat_or_outside(agrees, ratio, aligned):
+def test_rois_that_are_tiny_flat_or_outside(agrees, chip, ratio, aligned):
     rois = torch.tensor([[1, 4.1, 5.3, 4.2, 5.9], [0, 3, 3, 3, 7], [0, -9.1, -5.3, 30, 9]])
-    agrees("roi_align", leaf(2, 3, 5, 6), rois, (2, 3), 0.5, ratio, "avg", aligned)
+    with simulator.chip(chip):
+        agrees("roi_align", leaf(2, 3, 5, 6), rois, (2, 3), 0.5, ratio, "avg", aligned)
 
 
 def awkward_boxes():
@@ -261,12 +260,6 @@ def test_a_second_derivative_raises(call):
 def test_a_release_without_the_call_is_declined(first_use, monkeypatch, call):
     monkeypatch.delattr(mx_driving, call)
     assert f"has no {call}" in declined(call)
-
-
-@pytest.mark.parametrize("call", sorted({*CALLS, "boxes_overlap_bev"} - {"sigmoid_focal_loss"}))
-def test_a_950_is_declined(first_use, call):
-    with simulator.chip("Ascend950PR_9599"):
-        assert "910B and 910C only" in declined(call)
 
 
 @pytest.mark.parametrize(

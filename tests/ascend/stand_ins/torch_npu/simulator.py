@@ -4,6 +4,7 @@ Its state belongs to the process and not to a thread, because backward runs on t
 """
 
 import os
+import re
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -119,6 +120,10 @@ def chip_name():
 
 def is_950():
     return chip_name().startswith(("Ascend950", "Ascend910_95"))
+
+
+def is_a2_or_later():
+    return is_950() or re.match(r"Ascend910(B\d|_93)", chip_name()) is not None
 
 
 def is_faulty(name, direction="forward"):

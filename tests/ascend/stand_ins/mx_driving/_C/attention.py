@@ -1,11 +1,14 @@
 """Multi-scale deformable attention."""
 
 import torch
+from torch_npu import simulator
 from torch_npu._calls.kernel import gradients, on_device, require
 
 
 @on_device
 def multi_scale_deformable_attn(value, shapes, starts, locations, weights):
+    has_forward = simulator.is_a2_or_later() or "310P" in simulator.chip_name()
+    require(has_forward, "this chip has no such kernel")
     require(value.dtype in (torch.float32, torch.float16), f"value is {value.dtype}")
     require(locations.dtype == weights.dtype == value.dtype, "the three inputs differ in dtype")
     require(shapes.dtype == starts.dtype == torch.int32, "the tables must be int32")
@@ -28,6 +31,8 @@ def multi_scale_deformable_attn(value, shapes, starts, locations, weights):
 
 @on_device
 def multi_scale_deformable_attn_backward(value, shapes, starts, locations, weights, grad):
+    require(simulator.is_a2_or_later(), "this chip has no such kernel")
+
     def attend(value, locations, weights):
         return _attend(value, shapes.clone(), starts.clone(), locations, weights)
 
@@ -41,6 +46,8 @@ def _attend(value, shapes, starts, locations, weights):
     for level, (height, width) in enumerate(shapes.tolist()):
         x = locations[:, :, :, level, :, 0].float() * width - 0.5
         y = locations[:, :, :, level, :, 1].float() * height - 0.5
+        near = (x > -1) & (x < width) & (y > -1) & (y < height)
+        x, y = torch.where(near, x, -2), torch.where(near, y, -2)
         left, top = x.detach().floor(), y.detach().floor()
         for row, row_share in ((top, top + 1 - y), (top + 1, y - top)):
             for column, column_share in ((left, left + 1 - x), (left + 1, x - left)):

@@ -30,7 +30,7 @@ def _holds(boxes, points, margin):
 @on_device
 def npu_boxes_overlap_bev(a, b, layout, unit, clockwise, mode, aligned, margin):
     """The outline runs through strict crossings, and corners within `margin` of the other box."""
-    check_floats(a, b)
+    check_floats(a, b, on_950=True)
     require((layout, unit, clockwise, mode, aligned) == (1, 0, True, 0, True), "not simulated")
     require(a.shape == b.shape == (len(a), 5), "the boxes' layout")
     require(a.isfinite().all() and b.isfinite().all(), "a box is not finite")
@@ -56,7 +56,7 @@ def npu_boxes_overlap_bev(a, b, layout, unit, clockwise, mode, aligned, margin):
 @on_device
 def npu_points_in_box_all(boxes, points):
     """The top and bottom are rounded, since they are found from the box's middle."""
-    check_floats(boxes, points)
+    check_floats(boxes, points, on_950=True)
     require(boxes.shape[::2] == (len(points), 7) and points.shape[2] == 3, "the arguments' order")
     boxes, points = boxes[:, None], points[:, :, None]
     local = _turned(points[..., :2] - boxes[..., :2], 0, -boxes[..., 6])

@@ -1,6 +1,7 @@
 """The sigmoid focal loss. It knows no background, and takes logarithms of rounded sigmoids."""
 
 import torch
+from torch_npu import simulator
 from torch_npu._calls.kernel import gradients, on_device, require
 
 from ..ops._checks import check_floats
@@ -9,7 +10,9 @@ from ..ops._checks import check_floats
 def _loss(logit, target, weight, gamma, alpha):
     check_floats(logit, on_950=True)
     require(weight.numel() == 0, "weights are not simulated")
-    hit, p = torch.nn.functional.one_hot(target, logit.shape[1]) > 0, logit.sigmoid()
+    classes, p = logit.shape[1], logit.sigmoid()
+    require(classes <= 4760 or not simulator.is_950(), "a row overruns the buffer")
+    hit = target[:, None] == 0 if classes == 1 else torch.nn.functional.one_hot(target, classes) > 0
     right = torch.where(hit, p, 1 - p)
     return torch.where(hit, -alpha, alpha - 1) * (1 - right).pow(gamma) * right.log()
 

@@ -9,7 +9,7 @@ from ..ops._checks import check_floats
 @on_device
 def knn(xyz, centres, k, is_from_knn):
     """Squares stop at 1e10, where lanes past the cloud's end tie. The last of equals wins."""
-    check_floats(xyz, centres)
+    check_floats(xyz, centres, on_950=True)
     require(xyz.shape[1] == centres.shape[2] == 3, "the clouds' layout")
     require(xyz.isfinite().all() and centres.isfinite().all(), "the sort's order of NaN is unknown")
     squares = (xyz[:, None] - centres[..., None]).square().sum(2).clamp(max=1e10)
@@ -21,7 +21,7 @@ def knn(xyz, centres, k, is_from_knn):
 @on_device
 def furthest_point_sampling_with_dist(table, gaps, count):
     """The last point is taken again once no gap is above 0, and a NaN spreads."""
-    check_floats(table)
+    check_floats(table, on_950=True)
     chosen, batch = torch.zeros(len(table), count, dtype=torch.int64), torch.arange(len(table))
     for step in range(1, count):
         gaps = gaps.minimum(table[batch, chosen[:, step - 1]])

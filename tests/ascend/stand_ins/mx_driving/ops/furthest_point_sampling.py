@@ -19,7 +19,7 @@ def _sample(xyz, count):
 
 
 def furthest_point_sampling(point_xyz, num_points):
-    check_floats(point_xyz)
+    check_floats(point_xyz, on_950=True)
     require(num_points > 0, "num_points is 0")
     require(point_xyz.numel() <= 383166, f"the points are {point_xyz.shape}")
     with simulator.vendor_call("furthest_point_sampling"):

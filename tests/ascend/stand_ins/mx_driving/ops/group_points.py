@@ -7,7 +7,7 @@ from ._checks import check_floats
 
 
 def _take(features, indices):
-    check_floats(features)
+    check_floats(features, on_950=True)
     require(indices.dtype == torch.int32 and indices.numel(), "indices must be int32, not empty")
     require(((indices >= 0) & (indices < features.shape[2])).all(), "an index is past the points")
     return torch.stack([each[:, at.long()] for each, at in zip(features, indices, strict=True)])
@@ -38,7 +38,8 @@ class AdsGroupPoints(torch.autograd.Function):
     def forward(ctx, features, indices):
         require(features.shape[1] <= 1024, f"C is {features.shape[1]}")
         ctx.save_for_backward(features, indices)
-        return on_device(_take)(features, indices)
+        rows = on_device(lambda *args: _take(*args).permute(0, 2, 3, 1))(features, indices)
+        return rows.permute(0, 3, 1, 2)  # A view, with the channels last in memory.
 
     @staticmethod
     def backward(ctx, grad):

@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from .. import simulator
 from .define import define
 from .kernel import gradients, require
 
@@ -24,6 +25,7 @@ def _shares(low, high, bins, ratio, size, mode):
     "int sample_num, int roi_end_mode) -> Tensor"
 )
 def npu_roi_align(input, rois, scale, rows, columns, ratio, mode):
+    require(not simulator.is_950(), "the manual lists no 950")
     require(input.dtype == rois.dtype == torch.float32, "an input is not float32")
     require(mode in (0, 2) and ratio >= 0, "the mode or the ratio")
     pooled = []
