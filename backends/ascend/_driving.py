@@ -18,6 +18,7 @@ from compat.backends.ascend._libraries import mx_driving, unfit
 
 # Releases differ in which of these they build for the 950.
 _KERNELS = {
+    "assign_score_withk": "AssignScoreWithk",
     "deform_conv2d": "DeformableConv2d",
     "modulated_deform_conv2d": "DeformableConv2d",
     "furthest_point_sample_with_dist": "FurthestPointSamplingWithDist",

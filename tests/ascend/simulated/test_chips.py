@@ -15,6 +15,7 @@ from compat.dispatch import Draw
 OPS = all_ops()
 A5 = "Ascend950PR_9599"
 IN_LATER_RELEASES = [
+    ("assign_score_withk", "some"),
     ("box_iou_rotated", "table"),
     ("deform_conv", "masked"),
     ("deform_conv", "plain"),

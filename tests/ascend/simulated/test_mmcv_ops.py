@@ -11,7 +11,7 @@ from torch_npu import simulator
 import compat
 from compat._ops import all_ops
 from compat._ops.voxelize import make_voxel_grid
-from compat.dispatch import Draw
+from compat.dispatch import Draw, backends
 from compat.dispatch._compare import copied_to
 
 OPS = all_ops()
@@ -21,6 +21,7 @@ CALLS = {
     "dynamic_scatter": ("dynamic_scatter", "sum"),
     "group_points": ("group_points", "groups"),
     "three_interpolate": ("three_interpolate", "some"),
+    "assign_score_withk": ("assign_score_withk", "some"),
     "roi_align_rotated": ("roi_align_rotated", "strided"),
     "sigmoid_focal_loss": ("sigmoid_focal_loss", "mean"),
     "furthest_point_sampling": ("furthest_point_sample", "some"),
@@ -29,7 +30,7 @@ CALLS = {
     "points_in_boxes_all": ("points_in_boxes_part", "finite"),
     "voxelization": ("voxel_cells", "finite"),
 }
-WITH_GRADIENTS = list(CALLS)[:7]
+WITH_GRADIENTS = list(CALLS)[:8]
 OTHER_CALLS = {
     "boxes_overlap_bev": ("box_iou_rotated", "table"),
     "npu_roi_align": ("roi_align", "plain"),
@@ -86,6 +87,16 @@ def test_a_group_of_points_is_contiguous_and_may_be_written_to():
 
 def test_grouping_past_1024_channels(agrees):
     agrees("group_points", leaf(2, 1030, 5), torch.randint(5, (2, 3, 2)))
+
+
+@pytest.mark.parametrize(
+    ("points", "groups", "size", "kernels", "channels"),
+    [(3, 7, 2, 2, 5), (3, 2, 7, 1, 1), (5, 3, 2, 16, 515), (2, 1, 2, 625, 9)],
+)
+def test_scores_of_few_points_or_many_channels(agrees, points, groups, size, kernels, channels):
+    banks = [leaf(2, points, kernels, channels) for _ in range(2)]
+    indices = torch.randint(points, (2, groups, size), dtype=torch.int32)
+    agrees("assign_score_withk", leaf(2, groups, size, kernels), *banks, indices)
 
 
 def test_interpolation_past_10000_targets(agrees):
@@ -237,12 +248,36 @@ def test_rotated_nms_over_several_blocks(agrees, monkeypatch, labelled):
             (torch.ones(1, 1, 2, 2), torch.tensor([[0, 0, 0, 1e9, 1]]), 1, 1, 0, "avg", True),
             "huge",
         ),
+        (
+            "assign_score_withk",
+            (torch.ones(1, 1, 1, 626), *torch.ones(2, 1, 1, 626, 1), torch.zeros(1, 1, 1).long()),
+            "over 625",
+        ),
         ("nms_rotated", (torch.ones(1, 5), torch.ones(1), None, 0), "only touch"),
     ],
 )
 def test_calls_past_a_limit_are_declined(op, args, reason):
     with compat.use_backend("ascend"), pytest.raises(compat.BackendError, match=reason):
         OPS[op].function(*copied_to("npu", args))
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        ("assign_score_withk", [(1, 1, 1, 8), (1, 2**22, 8, 64), (1, 2**22, 8, 64), (1, 1, 1)]),
+        ("deform_conv", [(2**12, 64, 32, 32), (2**12, 18, 32, 32), None, (1, 64, 3, 3)]),
+        (
+            "deformable_attention",
+            [(8, 2**20, 8, 32), (1, 2), (1,), (8, 1, 8, 1, 1, 2), (8, 1, 8, 1, 1)],
+        ),
+        ("group_points", [(2, 2**10, 2**20), (2, 1, 1)]),
+        ("roi_align_rotated", [(8, 256, 1024, 1024), (1,), (1, 5), None, None, ()]),
+    ],
+)
+def test_what_32_bit_offsets_cannot_reach_is_declined(op, shapes):
+    args = [None if shape is None else torch.ones(()).npu().expand(shape) for shape in shapes]
+    reasons = backends()["ascend"].kernels[op].declines(*args)
+    assert list(reasons) == ["a tensor is too large for 32-bit offsets"]
 
 
 @pytest.mark.parametrize("call", [*WITH_GRADIENTS, *list(OTHER_CALLS)[:2]])

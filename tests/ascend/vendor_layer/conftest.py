@@ -24,6 +24,7 @@ EXPORTS = {
         "multi_scale_deformable_attn",
         "npu_multi_scale_deformable_attn_function",
     ],
+    "ops.assign_score_withk": ["assign_score_withk"],
     "ops.boxes_overlap_bev": ["boxes_overlap_bev"],
     "ops.furthest_point_sampling_with_dist": ["furthest_point_sample_with_dist"],
     "ops.knn": ["knn"],

@@ -3,6 +3,7 @@
 from torch_npu.contrib import transfer_to_npu  # noqa: F401
 
 from .ops import boxes_overlap_bev, sparse_functional  # noqa: F401
+from .ops.assign_score_withk import assign_score_withk
 from .ops.deform_conv2d import deform_conv2d, modulated_deform_conv2d
 from .ops.dynamic_scatter import dynamic_scatter
 from .ops.furthest_point_sampling import furthest_point_sampling
@@ -17,6 +18,7 @@ from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 
 __all__ = [
     "MultiScaleDeformableAttnFunction",
+    "assign_score_withk",
     "deform_conv2d",
     "dynamic_scatter",
     "furthest_point_sample_with_dist",

@@ -36,6 +36,7 @@ CALLS = (
     "group_points",
     "roi_align_rotated",
     "three_interpolate",
+    "assign_score_withk",
     "boxes_overlap_bev",
     "furthest_point_sample_with_dist",
     "knn",

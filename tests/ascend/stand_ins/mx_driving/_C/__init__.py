@@ -3,6 +3,7 @@
 Both the stand-in Python layer and the vendor's real one run over these.
 """
 
+from .assign_scores import assign_score_withk, assign_score_withk_grad
 from .attention import multi_scale_deformable_attn, multi_scale_deformable_attn_backward
 from .boxes import npu_boxes_overlap_bev, npu_points_in_box_all
 from .focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
@@ -22,6 +23,8 @@ sigmoid_focal_loss_cann = sigmoid_focal_loss
 sigmoid_focal_loss_backward_cann = sigmoid_focal_loss_backward
 
 __all__ = [
+    "assign_score_withk",
+    "assign_score_withk_grad",
     "dynamic_voxelization",
     "furthest_point_sampling_with_dist",
     "hard_voxelize",
