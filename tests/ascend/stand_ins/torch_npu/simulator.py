@@ -32,6 +32,7 @@ CALLS = (
     "deform_conv2d",
     "modulated_deform_conv2d",
     "dynamic_scatter",
+    "scatter_max",
     "furthest_point_sampling",
     "group_points",
     "roi_align_rotated",
@@ -48,11 +49,12 @@ CALLS = (
 
 @dataclass(eq=False)
 class Watch:
-    """What happened on the device. The last three leave out what vendor calls do inside."""
+    """What happened on the device. The last four leave out what vendor calls do inside."""
 
     vendor: Counter = field(default_factory=Counter)
     vendor_backward: Counter = field(default_factory=Counter)
     aten: Counter = field(default_factory=Counter)
+    ai_cpu: Counter = field(default_factory=Counter)  # Those of `aten` that run on the AI CPU.
     waits: int = 0
     uploads: int = 0
 
@@ -143,10 +145,11 @@ def count_vendor(name, direction="forward"):
         (each.vendor if direction == "forward" else each.vendor_backward)[name] += 1
 
 
-def count_aten(name, waits, uploads):
+def count_aten(name, waits, uploads, on_ai_cpu=False):
     if not _thread.in_vendor_call:
         for each in _watches:
             each.aten.update([name] if name else [])
+            each.ai_cpu.update([name] if on_ai_cpu else [])
             each.waits += waits
             each.uploads += uploads
 

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from .. import simulator
-from . import memory, random
+from . import ai_cpu, memory, random
 
 _library = torch.library.Library("aten", "IMPL")
 
@@ -128,7 +128,8 @@ class _Op:
         if self.written:
             for tensor, host in pairs.values():
                 memory.follow(tensor, host)
-        simulator.count_aten(self.name, self._waits(given, stays), self._uploads(given))
+        slow = ai_cpu.runs_there(self.name, given, result)
+        simulator.count_aten(self.name, self._waits(given, stays), self._uploads(given), slow)
         return given["self"] if self.name == "copy_" else memory.mapped(lift, result)
 
     def _check(self, given, stays):
