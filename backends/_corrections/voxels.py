@@ -3,15 +3,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from compat.backends._site_runs import first_at_site
 from compat.backends.geometry import VoxelGrid
 
 
 def _cells_inside(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Tensor]:
     """The rows of the points in a grid of three axes, and their cells (x, y, z) as floats."""
-    origin, size, counts = points.new_tensor([grid.origin, grid.cell_size, grid.cells])
+    # To upload these numbers would wait for the device.
+    numbers = [*grid.origin, *grid.cell_size, *grid.cells]
+    origin, size, counts = torch.stack([points.new_full((), n) for n in numbers]).view(3, 3)
     cells = ((points[:, :3] - origin) / size).floor()
     (rows,) = ((cells >= 0) & (cells < counts)).all(1).nonzero(as_tuple=True)
-    return rows, cells[rows]
+    return rows, cells.index_select(0, rows)
 
 
 def voxelized_by(
@@ -34,12 +37,9 @@ def voxelized_by(
             rows.int(),
             point_voxels,
         )
-    voxels, cells, counts = group(torch.cat([wanted + 0.5, wide[rows]], 1))
-    keys, sought = (
-        (z * grid.cells[1] + y) * grid.cells[0] + x
-        for z, y, x in (cells.unbind(1), wanted.int().flip(1).unbind(1))
-    )
-    keys, order = keys.sort()
-    places = torch.searchsorted(keys, sought).clamp(max=len(keys) - 1)
-    point_voxels[rows] = torch.where(keys[places] == sought, order[places], -1)
+    voxels, cells, counts = group(torch.cat([wanted + 0.5, wide.index_select(0, rows)], 1))
+    # With the voxels' cells listed before the points', a point's voxel is the first at its cell.
+    listed = torch.cat([cells, wanted.int().flip(1)])
+    firsts = first_at_site(listed, reversed(grid.cells))[len(cells) :]
+    point_voxels.index_copy_(0, rows, torch.where(firsts < len(cells), firsts, -1))
     return voxels[..., 3:].contiguous().to(points.dtype), cells, counts, point_voxels

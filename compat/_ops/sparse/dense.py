@@ -1,5 +1,6 @@
 """Conversions between rows of sites and dense tensors."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from compat._ops.checks import check_same_device, check_tensor
 from compat._ops.limits import check_values
 from compat._ops.sparse.sites import Carried, read_sites
+from compat.backends._site_runs import first_at_site, has_ai_cpu
 from compat.backends._sites import Sites
 from compat.backends.geometry import site_keys
 
@@ -32,9 +34,12 @@ def to_dense(
     check_values("the dense tensor", batch_size, features.shape[1], *shape)
     if not sites.ordered:
         features = _as_the_last_at_its_site(features, sites)
-    samples, *axes = sites.indices.long().unbind(1)
     if outside is not None and features.is_floating_point():
         features = features.masked_fill(outside.any(), torch.nan)
+    if has_ai_cpu(features.device):
+        dense = _by_whole_rows(features, sites)
+        return dense.movedim(-1, 1).contiguous() if channels_first else dense
+    samples, *axes = sites.indices.long().unbind(1)
     if channels_first:
         dense = features.new_zeros(batch_size, features.shape[1], *shape)
         places: list[Tensor | slice] = [samples, slice(None), *axes]
@@ -45,13 +50,26 @@ def to_dense(
     return dense
 
 
+def _by_whole_rows(features: Tensor, sites: Sites) -> Tensor:
+    """Channels last. A slice between the indices would send the work to an NPU's AI CPU."""
+    cells = features.new_zeros(math.prod(sites.limits), features.shape[1])
+    cells.index_copy_(0, site_keys(sites.indices.unbind(1), sites.limits), features)
+    return cells.view(*sites.limits, features.shape[1])
+
+
 def _as_the_last_at_its_site(features: Tensor, sites: Sites) -> Tensor:
     """Gives rows that share a site the last one's values, since dropping the others would wait."""
-    keys = site_keys(sites.indices.unbind(1), sites.limits)
-    ranked, order = keys.sort(stable=True)
-    last = order[torch.searchsorted(ranked, keys, right=True) - 1]
+    last = _last_at_site(sites)
     is_last = last == torch.arange(len(last), device=last.device)
     return torch.where(is_last[:, None], features, features.detach().index_select(0, last))
+
+
+def _last_at_site(sites: Sites) -> Tensor:
+    if has_ai_cpu(sites.indices.device):
+        return len(sites.indices) - 1 - first_at_site(sites.indices.flip(0), sites.limits).flip(0)
+    keys = site_keys(sites.indices.unbind(1), sites.limits)
+    ranked, order = keys.sort(stable=True)
+    return order[torch.searchsorted(ranked, keys, right=True) - 1]
 
 
 def from_dense(dense: Tensor) -> tuple[Tensor, Tensor]:
