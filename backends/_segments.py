@@ -8,9 +8,13 @@ from compat.backends._point_pairs import chunk_length
 _WITHOUT_SCATTER_REDUCE = "npu"  # torch_npu 2.7.1 would run it on the host.
 
 
+def has_scatter_reduce(device: torch.device) -> bool:
+    return device.type != _WITHOUT_SCATTER_REDUCE
+
+
 def raise_to_largest(floor: Tensor, rows: Tensor, groups: Tensor) -> Tensor:
     """Each row of `floor`, raised to the largest of the `rows` in its group. NaN wins."""
-    if rows.device.type != _WITHOUT_SCATTER_REDUCE:
+    if has_scatter_reduce(rows.device):
         return floor.scatter_reduce(0, groups[:, None].expand_as(rows), rows, "amax")
     groups, order = groups.sort(stable=True)
     rows, reach = rows.index_select(0, order), 1
@@ -31,7 +35,7 @@ def largest_in_groups(rows: Tensor, groups: Tensor, counts: Tensor) -> Tensor:
 
     `counts` has the groups' sizes, and none is 0.
     """
-    if rows.device.type == _WITHOUT_SCATTER_REDUCE:
+    if not has_scatter_reduce(rows.device):
         return largest_in_runs(rows, groups.sort(stable=True).indices, counts.cpu().long())
     shape = len(counts), rows.shape[1]
     largest = raise_to_largest(rows.new_full(shape, -torch.inf), rows, groups)

@@ -13,6 +13,7 @@ from compat.backends.geometry import VoxelGrid
 
 _PACKED = 2048, 2048, 256  # The vendor packs a hard voxel's cell into these, unchecked.
 _POINTS = 1000
+_VOXEL_VALUES = 40_000  # A core holds one voxel, with its rows padded to multiples of 8.
 
 
 def _unfit_grid(grid: VoxelGrid, most: tuple[int, ...]) -> Iterator[str]:
@@ -47,6 +48,8 @@ def _hard_declines(
     yield from _unfit_grid(grid, _PACKED)
     if max_points > _POINTS:
         yield f"a voxel may hold over {_POINTS} points"
+    elif (max_points + 2) * (points.shape[1] + 3 + 8) > _VOXEL_VALUES:
+        yield "one voxel's values may not fit a core's memory"
     room = min(max_voxels, len(points)) * max_points
     if len(points) > 2**24 or max(room, len(points)) * (points.shape[1] + 3) >= 2**31:
         yield "there are over 2^24 points, or too many values for 32-bit offsets"
@@ -56,7 +59,8 @@ def _hard_declines(
     "voxelize",
     declines=_hard_declines,
     needs=mx_driving,
-    limits=f"up to 2048 x 2048 x 256 cells, 2^24 points, and {_POINTS} in a voxel; no empty tensor",
+    limits=f"up to 2048 x 2048 x 256 cells, 2^24 points, and {_POINTS} points or about "
+    f"{_VOXEL_VALUES:,} values in a voxel; no empty tensor",
 )
 @on_its_device
 def voxelize(

@@ -1,40 +1,23 @@
-from typing import Any
-
-import torch
 from torch import Tensor
 
 from compat.backends._precision import widen
 from compat.backends._segments import raise_to_largest
 from compat.backends._sparse_pairs import pairs_of
+from compat.backends._window_max import window_max
 from compat.backends.geometry import Geometry
 from compat.backends.reference import backend
-
-
-class _WindowMax(torch.autograd.Function):
-    """Torch's own maximum shares the gradient between ties, and spconv's gives each all of it."""
-
-    @staticmethod
-    def forward(members: Tensor, windows: Tensor, rows: int) -> Tensor:
-        return raise_to_largest(members.new_zeros(rows, members.shape[1]), members, windows)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        members, windows, _ = inputs
-        ctx.save_for_backward(members == output[windows], windows)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        is_largest, windows = ctx.saved_tensors
-        return torch.where(is_largest, grad[windows], 0), None, None
 
 
 @backend.kernel("sparse_max_pool")
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     pairs = pairs_of(geometry)
     members = widen(features).index_select(0, pairs.in_rows)
-    rows = len(geometry.out_indices)
-    largest: Tensor = _WindowMax.apply(members, pairs.out_rows, rows)  # type: ignore[no-untyped-call]
-    return largest.to(features.dtype)
+    shape = len(geometry.out_indices), features.shape[1]
+
+    def largest_of(rows: Tensor) -> Tensor:
+        return raise_to_largest(rows.new_zeros(shape), rows, pairs.out_rows)
+
+    return window_max(members, pairs.out_rows, largest_of).to(features.dtype)
 
 
 @backend.kernel("sparse_avg_pool")

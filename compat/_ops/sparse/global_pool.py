@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._ops.dynamic_voxels import dynamic_scatter
 from compat._ops.sparse.sites import check_features, checked_indices
-from compat.backends._segments import raise_to_largest
+from compat.backends._segments import has_scatter_reduce, raise_to_largest
 
 
 def global_avg_pool(
@@ -16,7 +17,8 @@ def global_avg_pool(
     samples = _samples(features, indices, shape, batch_size)
     wide = features.to(torch.promote_types(features.dtype, torch.float32))
     sums = wide.new_zeros(batch_size, wide.shape[1]).index_add_(0, samples, wide)
-    counts = torch.bincount(samples, minlength=batch_size).clamp(min=1)
+    ones = torch.ones_like(samples, dtype=torch.int32)  # `bincount` would wait for the device.
+    counts = ones.new_zeros(batch_size).index_add_(0, samples, ones).clamp(min=1)
     return (sums / counts[:, None]).to(features.dtype)
 
 
@@ -26,6 +28,9 @@ def global_max_pool(
     """As in `torch.max`, NaN wins, and the first of equal rows gets the gradient."""
     samples = _samples(features, indices, shape, batch_size)
     values, (rows, channels) = features.detach(), features.shape
+    if features.numel() and not has_scatter_reduce(features.device):
+        largest, present, *_ = dynamic_scatter(features, samples[:, None], "max")
+        return features.new_zeros(batch_size, channels).index_copy(0, present[:, 0], largest)
     largest = raise_to_largest(values.new_full((batch_size, channels), -math.inf), values, samples)
     wins = (values == largest.index_select(0, samples)) | values.isnan()
     # The first winner is the one with the most rows from itself to the end.

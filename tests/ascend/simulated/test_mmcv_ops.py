@@ -18,7 +18,6 @@ OPS = all_ops()
 CALLS = {
     "deform_conv2d": ("deform_conv", "plain"),
     "modulated_deform_conv2d": ("deform_conv", "masked"),
-    "dynamic_scatter": ("dynamic_scatter", "sum"),
     "group_points": ("group_points", "groups"),
     "three_interpolate": ("three_interpolate", "some"),
     "assign_score_withk": ("assign_score_withk", "some"),
@@ -29,8 +28,10 @@ CALLS = {
     "knn": ("knn", "several"),
     "points_in_boxes_all": ("points_in_boxes_part", "finite"),
     "voxelization": ("voxel_cells", "finite"),
+    "dynamic_scatter": ("dynamic_scatter", "sum"),
+    "scatter_max": ("dynamic_scatter", "max"),
 }
-WITH_GRADIENTS = list(CALLS)[:8]
+WITH_GRADIENTS = list(CALLS)[:7]
 OTHER_CALLS = {
     "boxes_overlap_bev": ("box_iou_rotated", "table"),
     "npu_roi_align": ("roi_align", "plain"),

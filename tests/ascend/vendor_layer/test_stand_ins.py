@@ -136,6 +136,9 @@ def test_arguments_have_the_same_names_and_order(stand_in, name):
         (subm, {}),
         (subm, {"kernel": ONES}),
         (subm, {"kernel": [1, 3, 3]}),
+        (subm, {"kernel": [5, 5, 5]}),
+        (subm, {"shape": [5, 6, 20_000]}),
+        (subm, {"shape": [2000, 20_000, 11]}),
         (subm, {"dtype": torch.float16}),
         (subm, {"shape": [1000, 1000, 500]}),
         (strided, {}),
@@ -214,6 +217,24 @@ def test_a_submanifold_kernel_that_is_no_cube_is_wrong(vendor):
         subm(vendor, kernel=[3, 1, 3])
 
 
+@pytest.mark.parametrize("shape", [[5, 6, 16_385], [2000, 16_385, 11]])
+def test_a_long_line_of_the_map_gives_wrong_neighbours(vendor, shape):
+    def result(shape):
+        return outcome(subm, vendor, shape=shape)[0][0]
+
+    assert_close(result([min(size, 16_384) for size in shape]), result(SHAPE))
+    assert (result(shape) - result(SHAPE)).abs().max() > 1
+
+
+def test_strided_keeps_the_last_row_of_a_shared_site_and_backward_stops_there(vendor):
+    indices = torch.tensor([[0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 1]]).int().npu()
+    features, weight = leaf(3, 16), leaf(*CUBE, 16, 16)
+    out = call_strided(vendor, features, indices, weight)[0]
+    assert_close(out, call_strided(vendor, features[1:], indices[1:], weight)[0])
+    (grad,) = torch.autograd.grad(out[0].sum(), features)
+    assert grad.any(1).tolist() == [True, False, False]
+
+
 def test_a_table_holds_the_last_row_of_a_shared_site(vendor):
     indices = torch.tensor([[0, 1, 1, 1], [0, 1, 1, 2], [0, 1, 1, 1]]).int().npu()
     (_, _, table), _ = subm(vendor, indices=indices)
@@ -289,7 +310,7 @@ def test_there_is_no_second_derivative(vendor, case):
     ("case", "options"),
     [
         (subm, {"dtype": torch.bfloat16}),
-        (subm, {"kernel": [7, 7, 7]}),
+        (subm, {"kernel": [9, 9, 9]}),
         (subm, {"indices": torch.zeros(1, 4, dtype=torch.int32)}),
         (strided, {"dtype": torch.bfloat16}),
         (strided, {"channels": (16, 12)}),

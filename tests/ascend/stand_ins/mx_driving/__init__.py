@@ -2,10 +2,11 @@
 
 from torch_npu.contrib import transfer_to_npu  # noqa: F401
 
+from . import _C  # noqa: F401
 from .ops import boxes_overlap_bev, sparse_functional  # noqa: F401
 from .ops.assign_score_withk import assign_score_withk
 from .ops.deform_conv2d import deform_conv2d, modulated_deform_conv2d
-from .ops.dynamic_scatter import dynamic_scatter
+from .ops.dynamic_scatter import dynamic_scatter, scatter_max
 from .ops.furthest_point_sampling import furthest_point_sampling
 from .ops.group_points import group_points, three_interpolate
 from .ops.multi_scale_deformable_attn import (
@@ -29,6 +30,7 @@ __all__ = [
     "multi_scale_deformable_attn",
     "points_in_boxes_all",
     "roi_align_rotated",
+    "scatter_max",
     "sigmoid_focal_loss",
     "three_interpolate",
     "voxelization",

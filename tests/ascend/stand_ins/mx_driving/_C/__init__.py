@@ -7,6 +7,7 @@ from .assign_scores import assign_score_withk, assign_score_withk_grad
 from .attention import multi_scale_deformable_attn, multi_scale_deformable_attn_backward
 from .boxes import npu_boxes_overlap_bev, npu_points_in_box_all
 from .focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
+from .largest import scatter_max
 from .points import dynamic_voxelization, furthest_point_sampling_with_dist, hard_voxelize, knn
 from .strided import (
     npu_sparse_conv3d,
@@ -41,6 +42,7 @@ __all__ = [
     "npu_subm_sparse_conv3d_grad_arch35",
     "npu_subm_sparse_conv3d_grad_v2",
     "npu_subm_sparse_conv3d_v3",
+    "scatter_max",
     "sigmoid_focal_loss",
     "sigmoid_focal_loss_backward",
     "unique_voxel",

@@ -48,6 +48,8 @@ def hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels, layou
     """Multiplies by the sizes' reciprocals, and packs cells into 11, 11 and 8 bits."""
     check_floats(points, on_950=True)
     require(max_points <= 1000, "max_points is over 1000")
+    held = max_points * (-(-points.shape[1] // 8) * 32 + 4) + 8 * points.shape[1]
+    require(held < 177 * 1024, "a voxel does not fit the core's memory")
     size, (low, high) = torch.tensor(voxel_size), torch.tensor(coors_range).view(2, 3)
     cells = ((points[:, :3] - low) * (1 / size)).floor().nan_to_num(0)
     inside = ((cells >= 0) & (cells < ((high - low) / size).round())).all(1)

@@ -1,4 +1,6 @@
-"""Submanifold convolution. Its table has, for each row and kernel cell, a neighbour's row or -1."""
+"""Submanifold convolution. Its table has, for each kernel cell and row, a neighbour's row or -1."""
+
+import math
 
 import torch
 from torch_npu import simulator
@@ -6,7 +8,9 @@ from torch_npu._calls.kernel import on_device, require
 
 from . import sparse
 
-KERNEL_SIDES = (1, 3)  # The manual's. The vendor's own tests also use 5.
+KERNEL_SIDES = (1, 3, 5, 7)  # The manual has 1 and 3, and the vendor's own tests the rest.
+DENSE_GRID = 400_000_000  # A larger grid has a map of two levels.
+WORKSPACE_BYTES = 2**31  # Backward sizes each part of its workspace in int32.
 
 
 def npu_subm_sparse_conv3d_v3(
@@ -26,6 +30,7 @@ def npu_subm_sparse_conv3d_v3(
 ):
     sparse.check_sizes(kernel_size, padded_shape)
     require(set(kernel_size) <= set(KERNEL_SIDES), f"submanifold kernel {kernel_size}")
+    require(max(in_channels, out_channels) <= 1024, "the vendor's tests stop at 1,024 channels")
     require(weight.shape == (*kernel_size, in_channels, out_channels), f"weight {weight.shape}")
     # The tensors that a call does not need arrive empty, on the CPU.
     if not with_key:
@@ -36,6 +41,7 @@ def npu_subm_sparse_conv3d_v3(
 
 @on_device
 def npu_subm_sparse_conv3d_grad_v2(features, weight, grad, table, hf32):
+    require(max(features.nbytes, grad.nbytes) < WORKSPACE_BYTES, "the workspace's size overflows")
     features, weight, grad = (_rounded(each, hf32) for each in (features, weight, grad))
     return sparse.convolve_backward(features, weight, _pairs(table, len(features)), grad)
 
@@ -48,24 +54,52 @@ def _forward(features, weight, indices, table, hf32):
     fits = table.dtype == torch.int32 and table.shape == (len(indices) * weight.shape[:3].numel(),)
     require(fits, "the table was built for other indices or another kernel")
     features, weight = _rounded(features, hf32), _rounded(weight, hf32)
-    return sparse.convolve(features, weight, _pairs(table, len(features)), len(features))
+    # Forward reads the taps after the centre, and uses each of their pairs both ways.
+    sources, cells, targets = _pairs(table, len(features))
+    last = weight.shape[:3].numel() - 1
+    onward, back = cells >= last // 2, cells > last // 2
+    halves = (sources, targets), (cells, last - cells), (targets, sources)
+    pairs = [torch.cat([one[onward], other[back]]) for one, other in halves]
+    return sparse.convolve(features, weight, pairs, len(features))
+
+
+def cells_read(indices, kernel_size, padded_shape):
+    """[K, N]: where in the padded grid each row looks for its neighbours.
+
+    One copy steps over the map's lines, and the gap between them is cut to 16 bits of bytes.
+    """
+    sparse.check_indices(indices)
+    _, height, width = padded_shape
+    steps = [height * width, width, 1]
+    if math.prod(padded_shape) <= DENSE_GRID:
+        steps[1] = kernel_size[2] + (width - kernel_size[2]) % 2**14
+    else:
+        steps[0] = (kernel_size[1] + (height - kernel_size[1]) % 2**14) * width
+    shifts = (sparse.kernel_cells(kernel_size) * torch.tensor(steps)).sum(1, keepdim=True)
+    return numbered(indices, padded_shape) + shifts
+
+
+def numbered(indices, shape):
+    batch, z, y, x = indices.long().unbind(1)
+    return ((batch * shape[0] + z) * shape[1] + y) * shape[2] + x
 
 
 @on_device
 def _read_maps(indices, map1, map2, kernel_size, padded_shape):
     """map1 is a padded grid of rows; or, for a huge grid, of the lines of map2 along x."""
-    sparse.check_indices(indices)
-    z, y, x = (indices[:, None, 1:] + sparse.kernel_cells(kernel_size)).unbind(-1)
-    line = (indices[:, :1].long() * padded_shape[0] + z) * padded_shape[1] + y
+    cells = cells_read(indices, kernel_size, padded_shape)
     if map2 is None:
-        return map1[line * padded_shape[2] + x].flatten()
+        return map1[cells].flatten()
+    line, x = cells // padded_shape[2], cells % padded_shape[2]
     return torch.where(map1[line] < 0, -1, map2[map1[line], x]).flatten()
 
 
 def _pairs(table, count):
-    table = table.reshape(count, -1).long()
-    targets, cells = (table >= 0).nonzero().unbind(1)
-    return table[targets, cells], cells, targets
+    """The centre reads the row itself, whatever the table says."""
+    table = table.reshape(-1, count).long()
+    table[len(table) // 2] = torch.arange(count)
+    cells, targets = (table >= 0).nonzero().unbind(1)
+    return table[cells, targets], cells, targets
 
 
 def _rounded(tensor, hf32):

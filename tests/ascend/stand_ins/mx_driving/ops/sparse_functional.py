@@ -6,25 +6,21 @@ from torch_npu import simulator
 from torch_npu._calls.kernel import observed, on_device, require
 
 from .. import _C
-from .._C import sparse
+from .._C import sparse, submanifold
 
 
 @on_device
 def _neighbour_table(indices, padded_shape, batch_size, kernel_size):
     """What the vendor reads from its dense grid, found by search to spare the memory."""
     sparse.check_indices(indices)
-
-    def numbered(batch, sites):
-        z, y, x = sites.long().unbind(-1)
-        return ((batch.long() * padded_shape[0] + z) * padded_shape[1] + y) * padded_shape[2] + x
-
     # The trap for kernels that are no cube: the first axis's radius shifts all three.
     placed = indices[:, 1:] + kernel_size[0] // 2
     beyond = (placed >= torch.tensor(padded_shape)).any() or indices[:, 0].max() >= batch_size
     if beyond or indices.min() < 0:
         raise IndexError(f"an index is out of bounds for the grid {[batch_size, *padded_shape]}")
-    held, rows = numbered(indices[:, 0], placed).sort(stable=True)
-    wanted = numbered(indices[:, :1], indices[:, None, 1:] + sparse.kernel_cells(kernel_size))
+    held = submanifold.numbered(torch.cat([indices[:, :1], placed], 1), padded_shape)
+    held, rows = held.sort(stable=True)
+    wanted = submanifold.cells_read(indices, kernel_size, padded_shape)
     # Of the rows that share a site, the last one is found.
     found = torch.searchsorted(held, wanted.contiguous(), right=True) - 1
     return torch.where(held[found] == wanted, rows[found], -1).flatten().int()
