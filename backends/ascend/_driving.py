@@ -26,8 +26,11 @@ _KERNELS = {
     "group_points": "GroupPoints",
     "knn": "Knn",
     "ops.boxes_overlap_bev.BoxesOverlapBev": "BoxesOverlapBev",
+    "ops.sparse_functional.indice_inverse_conv": "SparseInverseConv3d",
     "points_in_boxes_all": "PointsInBoxAll",
     "roi_align_rotated": "RoiAlignRotatedV2",
+    "scatter_max": "ScatterMaxV1",
+    "voxelization": "DynamicVoxelization",
 }
 _LISTS_FOR_THE_950 = "packages/vendors/*/op_impl/ai_core/tbe/kernel/config/ascend950"
 

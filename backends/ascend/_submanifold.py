@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._devices import product_of
+from compat.backends._layout import padded_to, trimmed_to
 from compat.backends.ascend._sparse_calls import calls, channels_within, in_tiles
 from compat.backends.ascend._sparse_tables import Tables, in_3d, unfit_window
 from compat.backends.geometry import Geometry, over_first_rows
@@ -17,12 +18,11 @@ MOST_SIDE = 7  # The vendor's tests on a 910 go this far, and its manual to 3.
 _MOST_ROWS = 2**22  # A core holds a quarter of its rows' neighbours at once, unchecked.
 _DENSE_GRID = 400_000_000  # Up to this, the vendor finds neighbours in one dense grid.
 _LONGEST_LINE = 2**14  # The bytes from one line of its map to the next are cut to 16 bits.
-_WORKSPACE_VALUES = 2**29  # Backward counts the bytes of its float32 rows in int32.
+_WORKSPACE_VALUES = 2**28  # The bytes of up to two copies of the float32 rows are counted in int32.
 
 
 def unfit(geometry: Geometry) -> Iterator[str]:
-    is_910 = product_of(geometry.in_indices.device) in ("A2", "A3")
-    if reasons := list(unfit_window(geometry, MOST_SIDE if is_910 else 3)):
+    if reasons := list(unfit_window(geometry, 3 if _on_a_950(geometry) else MOST_SIDE)):
         yield from reasons
     elif len(geometry.in_indices) > _MOST_ROWS:
         yield "there are over 2^22 rows"
@@ -44,6 +44,9 @@ def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
     if axes != (0, 1, 2):
         indices = torch.stack([indices[:, 0], *(indices[:, 1 + axis] for axis in axes)], 1)
         taps = taps.permute(*axes, 3, 4)
+    channels = taps.shape[4]
+    if _on_a_950(geometry):  # It adds the wrong rows to an output of other counts.
+        taps = padded_to(8, taps)
     shape = [in_3d(geometry.in_shape)[axis] for axis in axes]
     window = [side] * 3, [1] * 3, [side // 2] * 3, [1] * 3
 
@@ -56,7 +59,12 @@ def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
         return output
 
     tiled = partial(in_tiles, call, taps=taps, most=most_channels(geometry))
-    return over_first_rows(tiled, features, taps[(side // 2,) * 3], tables.repeats)
+    output = over_first_rows(tiled, features, taps[(side // 2,) * 3], tables.repeats)
+    return trimmed_to(channels, output)
+
+
+def _on_a_950(geometry: Geometry) -> bool:
+    return product_of(geometry.in_indices.device) == "A5"
 
 
 def _axis_order(geometry: Geometry) -> tuple[int, ...] | None:

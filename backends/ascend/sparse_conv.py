@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from compat.backends import _tf32
-from compat.backends._devices import product_of
 from compat.backends.ascend import _strided, _submanifold, backend
+from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
 from compat.backends.ascend._sparse_calls import outdated
 from compat.backends.ascend._sparse_tables import (
@@ -23,12 +23,11 @@ from compat.backends.geometry import Geometry
 def _declines(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Iterator[str]:
-    yield from unfit(features, weight)
     if _is_pointwise(geometry):
+        yield from unfit(features, weight)
         return
-    yield from outdated()
-    if inverse and product_of(features.device) not in ("A2", "A3"):
-        yield "the inverse kernel needs a 910B or 910C"
+    call = "ops.sparse_functional." + ("indice_inverse_conv" if inverse else "indice_conv")
+    yield from outdated() or unfit_for(call, features, weight, on_950=not inverse)
     if geometry.kind == "submanifold":
         yield from _submanifold.unfit(geometry)
     else:
@@ -53,7 +52,7 @@ def _uses_hf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, 
     needs=mx_driving,
     limits=f"up to 3 axes and kernel sides of {MOST_STRIDED_SIDE}, or {_submanifold.MOST_SIDE} for "
     "a submanifold layer on a 910; no dilation, transposed layer or empty tensor; 2^22 submanifold "
-    "rows; 2^30 output cells in a batch; inverse layers on a 910 only; mx_driving 26.0 or later",
+    "rows; 2^30 output cells in a batch; mx_driving 26.0 or later",
     uses_tf32=_uses_hf32,
 )
 @on_its_device

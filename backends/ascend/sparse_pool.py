@@ -21,7 +21,7 @@ from compat.backends.ascend._sparse_tables import (
 from compat.backends.geometry import Geometry
 
 _LIMITS = (
-    f"a 910 only; strided windows of up to 3 axes and sides of {MOST_STRIDED_SIDE}; "
+    f"strided windows of up to 3 axes and sides of {MOST_STRIDED_SIDE}; "
     "no dilation or empty tensor; 2^30 output cells in a batch"
 )
 
@@ -35,7 +35,7 @@ class _Windows(NamedTuple):
 
 
 def _declines(rows: Tensor, geometry: Geometry) -> Iterator[str]:
-    yield from unfit_for("_C.npu_sparse_conv3d", rows)
+    yield from unfit_for("_C.npu_sparse_conv3d", rows, on_950=True)
     if geometry.kind == "submanifold":
         yield "the vendor's submanifold table comes only with a convolution"
     else:

@@ -30,7 +30,7 @@ def _cells_declines(points: Tensor, grid: VoxelGrid) -> Iterator[str]:
     "voxel_cells",
     declines=_cells_declines,
     needs=mx_driving,
-    limits="a 910 only; 3 axes of up to 2^24 cells; no empty tensor",
+    limits="3 axes of up to 2^24 cells; no empty tensor",
 )
 @on_its_device
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:

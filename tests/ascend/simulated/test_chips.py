@@ -19,6 +19,7 @@ IN_LATER_RELEASES = [
     ("box_iou_rotated", "table"),
     ("deform_conv", "masked"),
     ("deform_conv", "plain"),
+    ("dynamic_scatter", "max"),
     ("furthest_point_sample", "some"),
     ("furthest_point_sample_with_dist", "some"),
     ("group_points", "groups"),
@@ -26,6 +27,8 @@ IN_LATER_RELEASES = [
     ("points_in_boxes_part", "finite"),
     ("roi_align", "plain"),
     ("roi_align_rotated", "strided"),
+    ("sparse_conv", "inverse"),
+    ("voxel_cells", "finite"),
 ]
 
 
@@ -68,13 +71,9 @@ def test_a_950_runs_what_its_release_has_built(agrees, monkeypatch, tmp_path, op
         refused(op, name, "this mx_driving has no .* for the 950")
 
 
-@pytest.mark.parametrize(
-    ("op", "name"),
-    [("three_interpolate", "some"), ("dynamic_scatter", "sum"), ("voxel_cells", "finite")],
-)
-def test_what_a_950_is_not_given(op, name):
+def test_what_a_950_is_not_given():
     with simulator.chip(A5):
-        refused(op, name, "910B and 910C only")
+        refused("three_interpolate", "some", "910B and 910C only")
 
 
 @pytest.mark.parametrize("chip", ["Ascend910B", "Ascend310P3"])

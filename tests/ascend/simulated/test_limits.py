@@ -94,10 +94,11 @@ def test_other_sparse_layers_go_to_plain_torch(on_both, case, window, reason):
         run(*[tensor.to("npu") for tensor in args])
 
 
-def test_the_950_has_no_inverse_kernel(on_both):
+@pytest.mark.parametrize("kind", ["subm", "strided", "inverse"])
+def test_the_950_takes_odd_channels(on_both, kind):
     with simulator.chip(A5):
-        calls = on_both(*convolution("inverse", (6, 6), 2, (8, 8), stride=2))
-    assert served(calls, "sparse_conv") == {"portable"}
+        calls = on_both(*convolution(kind, (6, 6), 3, (3, 5), stride=2))
+    assert served(calls, "sparse_conv") == {"ascend"}
 
 
 def test_a_second_derivative_is_refused_and_not_dropped():

@@ -28,7 +28,6 @@ CALLS = {
     "knn": ("knn", "several"),
     "points_in_boxes_all": ("points_in_boxes_part", "finite"),
     "voxelization": ("voxel_cells", "finite"),
-    "dynamic_scatter": ("dynamic_scatter", "sum"),
     "scatter_max": ("dynamic_scatter", "max"),
 }
 WITH_GRADIENTS = list(CALLS)[:7]

@@ -160,6 +160,13 @@ def test_pools_of_ties_and_of_values_that_are_not_finite(name):
     assert seen.vendor["scatter_max"] == (2 if "max" in name else 0)
 
 
+@pytest.mark.parametrize("name", ["max", "average", "global max"])
+def test_pools_on_a_950(name):
+    sites = repeated_sites()
+    with simulator.chip("Ascend950PR_9599"):
+        compared(POOLS[name](), torch.randn(len(sites), 3), sites)
+
+
 def test_a_pool_of_more_windows_than_one_call_takes(monkeypatch):
     monkeypatch.setattr(largest, "MOST_GROUPS", 50)
     monkeypatch.setattr(_largest, "_MOST_GROUPS", 50)

@@ -4,6 +4,7 @@ The two share their kernels, so these are also held to torch's dense ops.
 """
 
 import inspect
+from functools import partial
 from types import SimpleNamespace
 
 import mx_driving
@@ -50,10 +51,10 @@ def call_strided(vendor, features, indices, weight, unread=(ONES, 1, None)):
     return vendor.ops.sparse_functional.indice_conv(features, indices, weight, *sizes, *unread)
 
 
-def subm(vendor, kernel=CUBE, dtype=torch.float32, indices=None, **options):
+def subm(vendor, kernel=CUBE, dtype=torch.float32, indices=None, channels=7, **options):
     """Like the three cases below, gives the call's results and the inputs that have gradients."""
     indices = sites() if indices is None else indices
-    inputs = leaf(len(indices), 5, dtype=dtype), leaf(*kernel, 5, 7, dtype=dtype)
+    inputs = leaf(len(indices), 5, dtype=dtype), leaf(*kernel, 5, channels, dtype=dtype)
     return call_subm(vendor, inputs[0], indices, inputs[1], **options), inputs
 
 
@@ -160,7 +161,7 @@ def test_results_tables_gradients_and_counts_agree(stand_in, chip, case, options
     assert vars(ours) == vars(real)
 
 
-@pytest.mark.parametrize("case", [subm, strided, attention])
+@pytest.mark.parametrize("case", [partial(subm, channels=8), strided, inverse, attention])
 def test_they_agree_on_a_950(stand_in, case):
     with simulator.chip("Ascend950PR"):
         assert_close(outcome(case, stand_in), outcome(case, mx_driving))
@@ -331,9 +332,9 @@ def test_input_past_a_limit_raises(vendor, case, options):
         case(vendor, **options)
 
 
-def test_a_950_has_no_inverse(vendor):
+def test_a_950_needs_submanifold_outputs_in_eights(vendor):
     with simulator.chip("Ascend950PR"), pytest.raises(RuntimeError, match="950"):
-        inverse(vendor)
+        subm(vendor)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from . import _C  # noqa: F401
 from .ops import boxes_overlap_bev, sparse_functional  # noqa: F401
 from .ops.assign_score_withk import assign_score_withk
 from .ops.deform_conv2d import deform_conv2d, modulated_deform_conv2d
-from .ops.dynamic_scatter import dynamic_scatter, scatter_max
 from .ops.furthest_point_sampling import furthest_point_sampling
 from .ops.group_points import group_points, three_interpolate
 from .ops.multi_scale_deformable_attn import (
@@ -15,13 +14,13 @@ from .ops.multi_scale_deformable_attn import (
 )
 from .ops.points import furthest_point_sample_with_dist, knn, points_in_boxes_all, voxelization
 from .ops.roi_align_rotated import roi_align_rotated
+from .ops.scatter_max import scatter_max
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 
 __all__ = [
     "MultiScaleDeformableAttnFunction",
     "assign_score_withk",
     "deform_conv2d",
-    "dynamic_scatter",
     "furthest_point_sample_with_dist",
     "furthest_point_sampling",
     "group_points",

@@ -31,7 +31,6 @@ CALLS = (
     "multi_scale_deformable_attn",
     "deform_conv2d",
     "modulated_deform_conv2d",
-    "dynamic_scatter",
     "scatter_max",
     "furthest_point_sampling",
     "group_points",

@@ -11,7 +11,7 @@ MOST_GROUPS = 491_520  # The manual's.
 @on_device
 def scatter_max(updates, indices, out):
     """A largest value of -inf becomes 0. The last of equal rows wins, numbered in float32."""
-    check_floats(updates)
+    check_floats(updates, on_950=True)
     require(out is None, "not simulated")
     require(updates.dim() == 2 and updates.shape[1] % 8 == 0, "rows must be of 32n bytes")
     require(indices.dtype == torch.int32 and indices.shape == (len(updates),), "indices' layout")

@@ -31,7 +31,7 @@ def furthest_point_sampling_with_dist(table, gaps, count):
 
 @on_device
 def _dynamic_cells(points, *grid):
-    check_floats(points)
+    check_floats(points, on_950=True)
     counts, size, low = torch.tensor(grid, dtype=torch.float32).view(3, 3)
     cells = ((points[:, :3] - low) / size).floor()
     outside = ((cells < 0) | (cells >= counts)).any(1, keepdim=True)

@@ -3,7 +3,6 @@
 import math
 
 import torch
-from torch_npu import simulator
 from torch_npu._calls.kernel import on_device, require
 
 from . import sparse
@@ -64,7 +63,6 @@ def npu_sparse_conv3d_grad(order, starts, features, weight, grad):
 @on_device
 def npu_sparse_inverse_conv3d(features, origin_indices, starts, order, kernel_size, in_channels):
     """[N, K * Cin]: for each original row and kernel cell, the features that it was sent to."""
-    require(not simulator.is_950(), "the 950 has no inverse convolution")
     sparse.check_indices(origin_indices)
     sparse.check_sizes(kernel_size)
     require(features.dtype == torch.float32, f"the inverse takes float32, not {features.dtype}")

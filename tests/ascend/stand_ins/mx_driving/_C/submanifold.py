@@ -60,21 +60,26 @@ def _forward(features, weight, indices, table, hf32):
     onward, back = cells >= last // 2, cells > last // 2
     halves = (sources, targets), (cells, last - cells), (targets, sources)
     pairs = [torch.cat([one[onward], other[back]]) for one, other in halves]
+    if simulator.is_950():
+        # Its scatter steps through rows of Cout values, which lie padded to multiples of 8.
+        require(weight.shape[4] % 8 == 0, "a 950 would add the wrong rows to the output")
+        require(2 * features.nbytes < WORKSPACE_BYTES, "an offset in the workspace overflows")
     return sparse.convolve(features, weight, pairs, len(features))
 
 
 def cells_read(indices, kernel_size, padded_shape):
     """[K, N]: where in the padded grid each row looks for its neighbours.
 
-    One copy steps over the map's lines, and the gap between them is cut to 16 bits of bytes.
+    On a 910 one copy steps over the map's lines, and the bytes between them are cut to 16 bits.
     """
     sparse.check_indices(indices)
     _, height, width = padded_shape
     steps = [height * width, width, 1]
+    longest = 2**31 if simulator.is_950() else 2**14
     if math.prod(padded_shape) <= DENSE_GRID:
-        steps[1] = kernel_size[2] + (width - kernel_size[2]) % 2**14
+        steps[1] = kernel_size[2] + (width - kernel_size[2]) % longest
     else:
-        steps[0] = (kernel_size[1] + (height - kernel_size[1]) % 2**14) * width
+        steps[0] = (kernel_size[1] + (height - kernel_size[1]) % longest) * width
     shifts = (sparse.kernel_cells(kernel_size) * torch.tensor(steps)).sum(1, keepdim=True)
     return numbered(indices, padded_shape) + shifts
 
