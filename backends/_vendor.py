@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import nullcontext
 from functools import cached_property
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -9,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from compat._aliases import real_modules
+from compat.backends._transfer_to_npu import mended
 
 _log = logging.getLogger("compat")
 
@@ -17,7 +19,7 @@ class Library:
     """The package `name`, imported on first use with its `submodules`. A failure is its `reason`.
 
     One that `loads_early` changes torch as it loads, so it is loaded when a layer that needs it is
-    built, and that is logged.
+    built, and that is logged. What `transfer_to_npu` breaks on the way is mended.
     """
 
     def __init__(self, name: str, *submodules: str, loads_early: bool = False) -> None:
@@ -44,7 +46,8 @@ class Library:
         if is_new and (self.name in sys.modules or find_spec(self.name) is None):
             return f"{self.name} is not installed"
         try:
-            package = import_module(self.name)
+            with mended() if self.loads_early else nullcontext():
+                package = import_module(self.name)
             parts = {part: import_module(f"{self.name}.{part}") for part in self._submodules}
         except Exception as error:  # A broken install can raise anything.
             return f"{self.name} fails to import ({type(error).__name__}: {error})"

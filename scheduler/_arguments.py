@@ -62,7 +62,8 @@ def checked_window(sde_window: object) -> tuple[int, int] | None:
 def checked_generator(
     generator: Generators, rows: int
 ) -> torch.Generator | list[torch.Generator] | None:
-    if generator is None or isinstance(generator, torch.Generator):
+    # torch_npu may put a subclass in `torch.Generator`'s place.
+    if generator is None or isinstance(generator, torch._C.Generator):
         return generator
     if not isinstance(generator, Sequence):
         raise TypeError(f"generator must be a torch.Generator or a list, not {generator!r}")

@@ -26,8 +26,7 @@ def prepare() -> None:
     libraries = _replace(settings.only)
     _extensions.supply(settings.unbuilt, without_cuda=settings.device in ("cpu", "npu"))
     if settings.device == "npu":
-        transfer = "torch_npu.contrib.transfer_to_npu"
-        after_import("torch", lambda: import_module(transfer), outside=["torch_npu"])
+        after_import("torch", _transfer_to_npu, outside=["torch_npu", "compat.backends"])
     elif device := settings.device:
         sys.meta_path.insert(0, _TorchNpu(is_installed=find_spec("torch_npu") is not None))
         after_import("torch", lambda: _redirect(device))
@@ -62,6 +61,12 @@ class _TorchNpu(MetaPathFinder):
             return None
         _aliases.replace(fullname, f"{_HERE}._torch_npu")
         return find_spec(fullname)
+
+
+def _transfer_to_npu() -> None:
+    transfer = import_module("compat.backends._transfer_to_npu")
+    with transfer.mended():
+        import_module(transfer.MODULE)
 
 
 def _redirect(device: str) -> None:

@@ -1,5 +1,7 @@
 """A stand-in for mx_driving. Like the real one, importing it patches torch."""
 
+import logging
+
 from torch_npu.contrib import transfer_to_npu  # noqa: F401
 
 from . import _C  # noqa: F401
@@ -34,3 +36,5 @@ __all__ = [
     "three_interpolate",
     "voxelization",
 ]
+
+logging.basicConfig(level=logging.INFO)
