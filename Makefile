@@ -25,6 +25,7 @@ test: .venv/tox.stamp
 # These install nothing: PYTHON must have pytest, and a torch that fits the hardware.
 # `verify` goes first, since it compiles the kernels of the self-checks that the others run.
 STEPS := verify bench test
+MODELS := all
 JOBS = $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)), 16))')
 # spconv-triton tunes for many minutes. `WITHOUT=` brings it in.
 WITHOUT := spconv_triton
@@ -37,7 +38,7 @@ npu: DEVICE := npu
 npu: TESTS := tests/accelerator/test_models.py
 npu: JOBS = 1
 
-verify.command = $(PYTHON) -m compat verify --jobs $(JOBS) --json > reports/$@-verify.json
+verify.command = $(PYTHON) -m compat verify --jobs $(JOBS) --models $(MODELS) --output reports/$@-verify.json
 bench.command = $(PYTHON) -m compat bench $(WORKLOADS) --jobs $(JOBS) --match="$$MATCH" \
 	$(WITHOUT:%=--without %) $${SCAN:+--scan="$$SCAN"} --output reports/$@-bench.json $(ARGS)
 test.command = $(PYTHON) -m pytest -q $(XDIST) --junitxml reports/$@-tests.xml $(TESTS)

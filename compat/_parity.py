@@ -1,6 +1,7 @@
 """Compares a backend's kernel with the float64 reference on one of its op's samples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -57,14 +58,20 @@ def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Te
         return measure(case.op.function, case.op.samples[case.sample](draw))
 
 
+@contextmanager
+def watching(op: Op[Any]) -> Iterator[Callable[[], tuple[Any, ...]]]:
+    """Gives a function that returns what the op's definition last had for a kernel."""
+    with patch.object(op, "select", wraps=op.select) as select:
+        yield lambda: select.call_args.args
+
+
 def mismatches(case: Case) -> Iterator[str]:
     """A line for each output or gradient that is outside the op's tolerance."""
     twice = case.device != "cpu"
-    # The tolerance follows the kernel's arguments, which the op's definition makes.
-    with patch.object(case.op, "select", wraps=case.op.select) as select:
+    with watching(case.op) as kernel_arguments:
         actual = run(case, twice=twice)
     expected = run(
         Case(case.op, case.sample, "reference", case.dtype, seed=case.seed), widen=True, twice=twice
     )
-    allowed = tolerance_for(case.op.name, case.backend, select.call_args.args, case.op.tolerance)
+    allowed = tolerance_for(case.op.name, case.backend, kernel_arguments(), case.op.tolerance)
     yield from differences(actual, expected, allowed)

@@ -30,6 +30,14 @@ def parser() -> ArgumentParser:
         verify.add_argument(
             f"--{part}", action="append", metavar="NAME", help=f"only this {part}; may be repeated"
         )
+    verify.add_argument(
+        "--models",
+        type=lambda text: [name.strip().lower() for name in text.split(",")],
+        action="extend",
+        metavar="NAME,...",
+        help="also run these models' layers at their real sizes, which takes minutes: second, "
+        "centerpoint, resnet-dcn, bevformer, llama, all or none (default: all on an accelerator)",
+    )
 
     demo = command("demo", "Run real models on every backend here, with their time and error.")
     demo.add_argument("scan", nargs="?", type=_path, metavar="SCAN", help=_SCAN)
@@ -87,9 +95,10 @@ def parser() -> ArgumentParser:
         metavar="NAME",
         help="leave out this peer, or this forced backend; may be repeated",
     )
-    bench.add_argument(
-        "--output", type=_path, metavar="FILE", help="write the JSON here after every result"
-    )
+    for keeper in (verify, bench):
+        keeper.add_argument(
+            "--output", type=_path, metavar="FILE", help="write the JSON here after every result"
+        )
     for compiler, job in ((verify, "share the ops"), (bench, "compile kernels beforehand")):
         compiler.add_argument(
             "--jobs",

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from compat.cli import _output
-from compat.cli._errors import FileError
 
 # Timings of the same work differ by about this much.
 _NOISE = 0.05
@@ -70,16 +69,7 @@ class Report:
         return asdict(self)
 
     def save(self, path: Path) -> None:
-        """Replace the file in one step, so that a run that is killed leaves whole JSON."""
-        if path.exists() and not path.is_file():
-            raise FileError(path, "cannot write the report: it is not a regular file")
-        target = path.resolve()
-        draft = target.with_name(f"{target.name}.partial")
-        try:
-            draft.write_text(_output.as_json(self.as_dict()) + "\n")
-            draft.replace(target)
-        except OSError as error:
-            raise FileError(path, f"cannot write the report: {error.strerror}") from error
+        _output.save_json(self.as_dict(), path)
 
 
 def show(result: Result) -> None:

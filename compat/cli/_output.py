@@ -7,7 +7,10 @@ import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from compat.cli._errors import FileError
 
 if (_HAS_RICH := find_spec("rich") is not None) or TYPE_CHECKING:
     from rich import box
@@ -53,8 +56,21 @@ def _plain_table(rows: Sequence[Sequence[str]], labels: int) -> str:
     return "".join(line.format(*row).rstrip() + "\n" for row in rows)
 
 
-def as_json(report: Mapping[str, Any]) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION, **report}, indent=2)
+def as_json(report: Mapping[str, Any], indent: int | None = 2) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **report}, indent=indent)
+
+
+def save_json(report: Mapping[str, Any], path: Path, indent: int | None = 2) -> None:
+    """Replace the file in one step, so that a run that is killed leaves whole JSON."""
+    if path.exists() and not path.is_file():
+        raise FileError(path, "cannot write the report: it is not a regular file")
+    target = path.resolve()
+    draft = target.with_name(f"{target.name}.partial")
+    try:
+        draft.write_text(as_json(report, indent) + "\n")
+        draft.replace(target)
+    except OSError as error:
+        raise FileError(path, f"cannot write the report: {error.strerror}") from error
 
 
 def print_json(report: Mapping[str, Any]) -> None:

@@ -1,8 +1,8 @@
 """Shares work among processes, since Triton compiles on one core."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from multiprocessing import get_context
 from typing import TypeVar
 
@@ -15,19 +15,33 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 
+class ProcessDied(CommandError):
+    pass
+
+
 def map_over(
     function: Callable[[_Task], _Result], tasks: Sequence[_Task], jobs: int, title: str
 ) -> list[_Result]:
-    """The function's result for each task, in order. A single job runs in this process."""
+    """The function's result for each task, in order."""
+    results = dict(as_they_end(function, tasks, jobs, title))
+    return [results[place] for place in range(len(tasks))]
+
+
+def as_they_end(
+    function: Callable[[_Task], _Result], tasks: Sequence[_Task], jobs: int, title: str
+) -> Generator[tuple[int, _Result], None, None]:
+    """Each task's place and its result. A single job runs in this process."""
     if jobs == 1:
-        return [function(task) for task in _output.progress(tasks, title)]
+        yield from enumerate(map(function, _output.progress(tasks, title)))
+        return
     # A forked process could not use the device.
     pool = ProcessPoolExecutor(jobs, get_context("spawn"), _set_up)
     try:
-        futures = [pool.submit(function, task) for task in tasks]
-        return [future.result() for future in _output.progress(futures, title)]
+        places = {pool.submit(function, task): place for place, task in enumerate(tasks)}
+        for _, future in zip(_output.progress(tasks, title), as_completed(places), strict=True):
+            yield places[future], future.result()
     except BrokenExecutor as error:
-        raise CommandError("one of the processes died; `--jobs 1` will show why") from error
+        raise ProcessDied("one of the processes died; `--jobs 1` will show why") from error
     finally:
         pool.shutdown(cancel_futures=True)
 

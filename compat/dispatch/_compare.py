@@ -14,6 +14,8 @@ from compat.dispatch._registry import REFERENCE, backends, is_plugin
 _SHORT_FRACTION = 3e-3
 # Fast `exp` and `sin`, and atomics that add in any order, cost up to about 1e-5.
 _FAST_ARITHMETIC = 5e-5
+# Real sums are longer than the parity samples', and both sides of their comparison round.
+REAL_CALL_EPSILONS = 800
 
 
 class Tolerance(NamedTuple):
@@ -149,13 +151,18 @@ def _difference(actual: Tensor, expected: Tensor, tolerance: Tolerance) -> Diffe
         return Difference(error, f"{int((actual != expected).sum())} of its integers differ")
     if expected.numel() == 0:
         return None
-    expected = expected.double()
-    largest = float(expected.nan_to_num(0, 0, 0).abs().max())
-    bounds = tolerance.relative_and_floor(actual.dtype, largest)
-    wrong = ~torch.isclose(actual.double(), expected, *bounds, equal_nan=True)
+    dtype = actual.dtype
+    wide = torch.float64 if torch.float64 in (dtype, expected.dtype) else torch.float32
+    actual, expected = actual.to(wide), expected.to(wide)
+    largest = float(expected.nan_to_num(0, 0, 0).abs_().max())
+    relative, floor = tolerance.relative_and_floor(dtype, largest)
+    errors = (actual - expected).abs_()
+    if float(errors.max()) <= floor:  # This spares most large results several passes.
+        return None
+    wrong = ~torch.isclose(actual, expected, relative, floor, equal_nan=True)
     if not wrong.any():
         return None
-    error = float((actual.double() - expected)[wrong].abs().nan_to_num(math.inf, math.inf).max())
+    error = float(errors[wrong].nan_to_num(math.inf, math.inf).max())
     detail = f"{int(wrong.sum())} values are off, by up to {error:.3g} at a scale of {largest:.3g}"
     return Difference(error, detail)
 

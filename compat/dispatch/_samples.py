@@ -32,9 +32,9 @@ class Draw:
         held = rounded.double() if self._widen else rounded
         return held.to(self.device).detach().requires_grad_(grad)
 
-    def raw_normal(self, *shape: int) -> Tensor:
-        """Float64 values on the CPU, to shape before they go through `floats`."""
-        return torch.randn(shape, generator=self._generator, dtype=torch.float64, device="cpu")
+    def raw_normal(self, *shape: int, dtype: torch.dtype = torch.float64) -> Tensor:
+        """Values on the CPU, to shape before they go through `floats`."""
+        return torch.randn(shape, generator=self._generator, dtype=dtype, device="cpu")
 
     def normal(self, *shape: int) -> Tensor:
         return self.floats(self.raw_normal(*shape))

@@ -15,6 +15,7 @@ from compat.backends._library import hidden_from_dynamo
 from compat.backends.geometry import Geometry
 from compat.dispatch import _aside, _stored_call
 from compat.dispatch._compare import (
+    REAL_CALL_EPSILONS,
     Difference,
     Tolerance,
     copied_to,
@@ -31,8 +32,6 @@ from compat.dispatch._registry import REFERENCE, backends
 from compat.dispatch._stored_call import StoredCall
 from compat.dispatch._table import as_table
 
-# Real sums are longer than the parity samples', and here both sides round.
-_EPSILONS = 800
 _MOST_FILES = 20
 
 
@@ -130,7 +129,7 @@ def replay(file: str | os.PathLike[str]) -> Mismatch | None:
         if reasons := ", ".join(kernel.declines(*placed) if kernel.declines else ()):
             raise BackendError(f"{call.backend} declines this call: {reasons}")
         actual = outputs_and_gradients(kernel.run, placed) | new_sites(placed)
-        allowed = tolerance_for(call.op, call.backend, placed, _EPSILONS)
+        allowed = tolerance_for(call.op, call.backend, placed, REAL_CALL_EPSILONS)
         return _differences(actual, _on_reference(call), allowed, call.tolerance)
 
     found = _aside.run(both, torch.device(call.device))
@@ -153,7 +152,7 @@ def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
     call = StoredCall(op, backend, str(device), _call_site(), None, copies)
     results = named_outputs(result) | (new_sites(args) if op != "sparse_output_sites" else {})
     actual = {name: value.detach().cpu() for name, value in results.items()}
-    allowed = tolerance_for(op, backend, args, _EPSILONS)
+    allowed = tolerance_for(op, backend, args, REAL_CALL_EPSILONS)
 
     def compare() -> None:
         expected = _on_reference(call)

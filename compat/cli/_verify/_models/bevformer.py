@@ -1,0 +1,42 @@
+"""BEVFormer-base: a plan of 200 by 200 cells, and six cameras of 928 by 1,600 pixels."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+
+from compat.cli._verify._layer import Layer
+from compat.cli._verify._models._inputs import count, normal, off_the_pixels, raw_normal, size
+from compat.dispatch import Draw
+
+_HEADS, _DEPTH = 8, 32
+_PLAN = [(200, 200)]
+_CAMERA = [(116, 200), (58, 100), (29, 50), (15, 25)]
+
+
+def _arguments(
+    levels: list[tuple[int, int]], batch: int, queries: int, points: int, draw: Draw
+) -> tuple[Any, ...]:
+    levels = [(size(height), size(width)) for height, width in levels]
+    shapes = torch.tensor(levels, device="cpu")
+    each = batch, count(queries), _HEADS, len(levels), points
+    sides = shapes.flip(1)[:, None]
+    # A query looks around one place, and some of its points fall outside the level.
+    centres = raw_normal(draw, *each[:2], 1, 1, 1, 2).mul(1.7).sigmoid() * sides
+    pixels = off_the_pixels(raw_normal(draw, *each, 2).mul_(2).add_(centres))
+    locations = draw.floats(pixels.add_(0.5).div_(sides), torch.float32)  # As under autocast.
+    weights = raw_normal(draw, *each).flatten(3).softmax(3).view(each)
+    value = normal(draw, batch, sum(map(math.prod, levels)), _HEADS, _DEPTH)
+    return value, shapes, None, locations, draw.floats(weights)
+
+
+def _attention(levels: list[tuple[int, int]], batch: int, queries: int, points: int) -> Layer:
+    return Layer("deformable_attention", partial(_arguments, levels, batch, queries, points))
+
+
+LAYERS = {
+    "temporal attention": _attention(_PLAN, batch=2, queries=40_000, points=4),
+    "camera attention": _attention(_CAMERA, batch=6, queries=9_600, points=8),
+    "decoder attention": _attention(_PLAN, batch=1, queries=900, points=4),
+}
