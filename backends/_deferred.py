@@ -28,6 +28,10 @@ _ROW, _STORED, _COPIED = 4, 0, 1
 _lock = threading.RLock()
 
 
+class DeferredError(ValueError):
+    """The fault of an earlier call, which must reach the user whoever comes upon it."""
+
+
 class _Board:
     """One device's words, and the flags on the device that plain torch gathers faults in."""
 
@@ -68,7 +72,7 @@ class _Board:
             self.wait()
             self.words.zero_()
         if found:
-            raise ValueError(
+            raise DeferredError(
                 f"{'; '.join(found)}. This comes from an earlier call on {self.device}, "
                 "whose results are NaN where the fault reached them"
             )

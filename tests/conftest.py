@@ -9,6 +9,7 @@ import compat
 from compat.backends import Backend
 from compat.dispatch import backends
 from compat.dispatch._op import _find_candidates
+from compat.dispatch._policy import self_checking
 
 if find_spec("hypothesis"):  # `make gpu` runs without it.
     from hypothesis import HealthCheck, settings
@@ -87,6 +88,13 @@ def _seeded_on_one_thread():
     """spconv's CPU build is right only on one thread, and tiny ops crawl on more under load."""
     torch.manual_seed(0)
     torch.set_num_threads(1)
+
+
+@pytest.fixture
+def unchecked():
+    """Turns the self-check off, whose own calls and waits would spoil a count or hide a fault."""
+    with self_checking.override(False):
+        yield
 
 
 @pytest.fixture

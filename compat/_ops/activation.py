@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from compat._ops.checks import check_floating
 from compat._ops.fp8 import CurrentScaling, Quantized, dequantize
 from compat.backends._transformer import ACTIVATIONS
-from compat.dispatch import Draw, Op, autocast_dtype
+from compat.dispatch import Draw, Form, Op, autocast_dtype
 
 
 def _sample(
@@ -28,7 +28,7 @@ _SAMPLES = {
     "empty": _sample("silu", True, 0),
     "strided": lambda draw: (draw.normal(6, 5).T, "silu", True),
 }
-_activation = Op[Tensor]("activation")
+_activation = Op[Tensor]("activation", Form("x[rows In] -> [rows Out]", cut="rows"))
 
 
 @_activation.define(_SAMPLES, variant=lambda x, function, gated, _: "gated " * gated + function)

@@ -11,7 +11,7 @@ from torch import Tensor
 from compat._ops.box_layouts import check_boxes, check_offset, draw_boxes, mirror_angles
 from compat._ops.checks import check_same_device
 from compat._ops.limits import check_values
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 _Names = tuple[str, str]
 _NAMES = ("bboxes1", "bboxes2")
@@ -41,10 +41,17 @@ def _check_mode(mode: str) -> None:
         raise ValueError(f"mode must be 'iou' or 'iof', not {mode!r}")
 
 
-_box_iou = Op[Tensor]("box_iou")
-_box_iou_rotated = Op[Tensor]("box_iou_rotated")
-_box_iou_3d = Op[Tensor]("box_iou_3d")
-_box_iou_quadri = Op[Tensor]("box_iou_quadri")
+_FORM = Form(
+    "first[rows Columns] second[others Columns] -> [rows others]",
+    cut="rows others",
+    pairs="rows others",
+    positions="first second",
+    picks=True,
+)
+_box_iou = Op[Tensor]("box_iou", _FORM)
+_box_iou_rotated = Op[Tensor]("box_iou_rotated", _FORM)
+_box_iou_3d = Op[Tensor]("box_iou_3d", _FORM)
+_box_iou_quadri = Op[Tensor]("box_iou_quadri", _FORM)
 
 
 def _fixed_sample(draw: Draw) -> tuple[Any, ...]:

@@ -4,14 +4,21 @@ from torch import Tensor
 
 from compat._ops.checks import check_floats, check_maps, check_same_device, check_shape
 from compat._ops.layer_checks import whole_number
-from compat.dispatch import Op, Samples
+from compat.dispatch import Form, Op, Samples
 
 _SAMPLES: Samples = {
     "plain": lambda draw: (draw.normal(2, 3, 3, 4), draw.normal(2, 9, 6, 8), 3, 1, 2),
     "empty": lambda draw: (draw.normal(0, 2, 2, 2), draw.normal(0, 1, 2, 2), 1, 1, 1),
     "groups": lambda draw: (draw.normal(1, 4, 3, 2).mT, draw.normal(1, 18, 9, 6).mT, 3, 2, 3),
 }
-_carafe = Op[Tensor]("carafe")
+_carafe = Op[Tensor](
+    "carafe",
+    Form(
+        "features[batch Channels height width] masks[batch Taps tall wide] "
+        "-> [batch Channels tall wide]",
+        cut="batch",
+    ),
+)
 
 
 @_carafe.define(_SAMPLES)

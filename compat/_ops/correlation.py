@@ -5,14 +5,22 @@ from torch import Tensor
 from compat._ops.checks import check_floats, check_maps, check_same_device
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat._ops.limits import MAX_DISPLACEMENT, check_values
-from compat.dispatch import Op, Samples
+from compat.dispatch import Form, Op, Samples
 
 _SAMPLES: Samples = {
     "plain": lambda draw: (draw.normal(2, 3, 4, 5), draw.normal(2, 3, 4, 5), 1, 1, 1, 0, 1, 1),
     "empty": lambda draw: (draw.normal(0, 3, 2, 2), draw.normal(0, 3, 2, 2), 1, 0, 1, 0, 1, 1),
     "windows": lambda draw: (draw.normal(1, 2, 5, 6).mT, draw.normal(1, 2, 6, 5), 2, 1, 2, 1, 2, 2),
 }
-_correlation = Op[Tensor]("correlation")
+_correlation = Op[Tensor](
+    "correlation",
+    Form(
+        "first[batch Channels height width] second[batch Channels height width] "
+        "-> [batch Down Across tall wide]",
+        cut="batch",
+        products="batch Channels Down Across tall wide",
+    ),
+)
 
 
 @_correlation.define(_SAMPLES)

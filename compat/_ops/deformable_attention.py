@@ -19,7 +19,7 @@ from compat.backends._deferred import defers, flag_invalid
 from compat.backends._faults import BAD_LEVELS
 from compat.backends._library import library_op
 from compat.backends._precision import widen
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 MAX_LENGTH = 2**31 - 2
 MAX_SIDE = 2**24
@@ -62,7 +62,15 @@ _SAMPLES = {
     "no_batch": _sample([(2, 3)], 0, 4, 2, 8, 2),
     "no_queries": _sample([(2, 3)], 2, 0, 2, 8, 2),
 }
-_attention = Op[Tensor]("deformable_attention")
+_attention = Op[Tensor](
+    "deformable_attention",
+    Form(
+        "value[batch length Heads Depth] locations[batch queries Heads Levels Points Axes] "
+        "weights[batch queries Heads Levels Points] -> [batch queries Channels]",
+        cut="batch queries",
+        positions="locations",
+    ),
+)
 announce_deformable_attention = _attention.announce
 
 

@@ -15,7 +15,7 @@ from compat._ops.checks import (
     check_shape,
 )
 from compat._ops.voxelize import VoxelGrid, make_voxel_grid
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 
 def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
@@ -26,7 +26,9 @@ def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
     return points.to(draw.device, draw.dtype), make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
 
 
-_voxel_cells = Op[Tensor]("voxel_cells")
+_voxel_cells = Op[Tensor](
+    "voxel_cells", Form("points[points Columns] -> [points Axes]", cut="points", positions="points")
+)
 
 
 @_voxel_cells.define(
@@ -58,7 +60,15 @@ _SCATTER_SAMPLES: Samples = {
     "sum": partial(_scatter_sample, 60, 3, "sum"),
     "empty": partial(_scatter_sample, 0, 3, "max"),
 }
-_scatter = Op[tuple[Tensor, Tensor, Tensor, Tensor]]("dynamic_scatter")
+_scatter = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
+    "dynamic_scatter",
+    Form(
+        "feats[points Channels] coors[points Axes] "
+        "-> [voxels Channels] [voxels Axes] [points] [voxels]",
+        cut="Channels",
+        picks=True,
+    ),
+)
 
 
 @_scatter.define(_SCATTER_SAMPLES, variant=lambda feats, coors, reduce_type: reduce_type)

@@ -8,7 +8,7 @@ from torch import Tensor
 from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import check_choice, guarded_indices
 from compat.backends._faults import bad_target
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 
 def _samples(background: bool) -> Samples:
@@ -31,8 +31,12 @@ def _samples(background: bool) -> Samples:
     }
 
 
-_sigmoid = Op[Tensor]("sigmoid_focal_loss")
-_softmax = Op[Tensor]("softmax_focal_loss")
+_sigmoid = Op[Tensor](
+    "sigmoid_focal_loss", Form("x[rows Classes] target[rows] -> [rows Classes]", cut="rows")
+)
+_softmax = Op[Tensor](
+    "softmax_focal_loss", Form("x[rows Classes] target[rows] -> [rows]", cut="rows")
+)
 
 
 @_sigmoid.define(_samples(background=True))

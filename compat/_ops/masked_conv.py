@@ -6,7 +6,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floats, check_same_device, check_shape
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
-from compat.dispatch import Draw, Op, autocast_dtype
+from compat.dispatch import Draw, Form, Op, autocast_dtype
 
 
 def _plain(draw: Draw) -> tuple[Any, ...]:
@@ -19,7 +19,7 @@ def _strided(draw: Draw) -> tuple[Any, ...]:
     return x, draw.integers(2, 2, 3, 3), weight, None, (2, 0), 2, 2, 2
 
 
-_masked_conv = Op[Tensor]("masked_conv")
+_masked_conv = Op[Tensor]("masked_conv", Form("x[batch In height width] mask[images tall wide]"))
 
 
 @_masked_conv.define({"plain": _plain, "strided": _strided})

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._ops import close_calls
 from compat._ops.box_layouts import check_boxes, check_offset, draw_boxes, mirror_angles
 from compat._ops.checks import check_floats, check_same_device, check_shape
 from compat._ops.limits import MAX_SUPPRESSED_BOXES, check_product
 from compat.backends._precision import widen
 from compat.backends._suppression import best_first as best_first
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 
 def _sample(
@@ -59,11 +60,36 @@ def _number(name: str, value: float) -> float:
     return number
 
 
-_nms = Op[Tensor]("nms")
-_nms_rotated = Op[Tensor]("nms_rotated")
-_nms_quadri = Op[Tensor]("nms_quadri")
-_nms_match = Op[tuple[Tensor, Tensor]]("nms_match")
-_soft_nms = Op[tuple[Tensor, Tensor]]("soft_nms")
+_nms = Op[Tensor](
+    "nms",
+    Form(
+        "boxes[rows Columns] scores[rows] labels[rows]",
+        positions="boxes",
+        close_call=close_calls.upright_nms,
+    ),
+)
+_nms_rotated = Op[Tensor](
+    "nms_rotated",
+    Form(
+        "boxes[rows Columns] scores[rows] labels[rows]",
+        positions="boxes",
+        close_call=close_calls.rotated_nms,
+    ),
+)
+_nms_quadri = Op[Tensor](
+    "nms_quadri",
+    Form(
+        "boxes[rows Columns] scores[rows] labels[rows]",
+        positions="boxes",
+        close_call=close_calls.quadrilateral_nms,
+    ),
+)
+_nms_match = Op[tuple[Tensor, Tensor]](
+    "nms_match", Form("boxes[rows Columns] scores[rows]", positions="boxes", picks=True)
+)
+_soft_nms = Op[tuple[Tensor, Tensor]](
+    "soft_nms", Form("boxes[rows Columns] scores[rows] labels[rows]", positions="boxes", picks=True)
+)
 
 
 @_nms.define({**_samples(4), "filtered": _sample(12, 4, False, 0.53, 1, 0.3)})

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floating, check_floats, check_same_device
 from compat.backends._precision import at_precision_of, widen, working_dtype
-from compat.dispatch import Draw, Op, Samples, autocast_dtype
+from compat.dispatch import Draw, Form, Op, Samples, autocast_dtype
 
 
 def _samples(biased: bool) -> Samples:
@@ -34,8 +34,8 @@ def _samples(biased: bool) -> Samples:
     }
 
 
-_rms_norm = Op[Tensor]("rms_norm")
-_layer_norm = Op[Tensor]("layer_norm")
+_rms_norm = Op[Tensor]("rms_norm", Form("x[rows Channels] -> [rows Channels]", cut="rows"))
+_layer_norm = Op[Tensor]("layer_norm", Form("x[rows Channels] -> [rows Channels]", cut="rows"))
 
 
 @_rms_norm.define(_samples(biased=False))

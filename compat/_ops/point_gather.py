@@ -14,14 +14,21 @@ from compat._ops.limits import check_values
 from compat._ops.point_checks import check_indices, stacked_counts
 from compat.backends._deferred import defers, flag_invalid
 from compat.backends._faults import BAD_COUNTS, bad_index
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 
 def _group_sample(groups: int, size: int, draw: Draw) -> tuple[Tensor, Tensor]:
     return draw.normal(2, 11, 5).transpose(1, 2), draw.integers(11, 2, groups, size).int()
 
 
-_group = Op[Tensor]("group_points")
+_group = Op[Tensor](
+    "group_points",
+    Form(
+        "features[batch Channels points] indices[batch groups Size] "
+        "-> [batch Channels groups Size]",
+        cut="groups batch Channels",
+    ),
+)
 
 
 @_group.define({"groups": partial(_group_sample, 7, 4), "empty": partial(_group_sample, 0, 2)})
@@ -94,7 +101,14 @@ def _interpolate_sample(targets: int, draw: Draw) -> tuple[Any, ...]:
     return *_group_sample(targets, 3, draw), draw.normal(2, targets, 3)
 
 
-_interpolate = Op[Tensor]("three_interpolate")
+_interpolate = Op[Tensor](
+    "three_interpolate",
+    Form(
+        "features[batch Channels points] indices[batch targets Three] "
+        "weight[batch targets Three] -> [batch Channels targets]",
+        cut="targets batch Channels",
+    ),
+)
 
 
 @_interpolate.define(
@@ -145,7 +159,14 @@ def _score_sample(groups: int, draw: Draw) -> tuple[Any, ...]:
     return draw.normal(2, groups, 4, 3), *banks, draw.integers(9, 2, groups, 4)
 
 
-_assign = Op[Tensor]("assign_score_withk")
+_assign = Op[Tensor](
+    "assign_score_withk",
+    Form(
+        "scores[batch groups K M] points[batch points M Out] centres[batch points M Out] "
+        "indices[batch groups K] -> [batch Out groups K]",
+        cut="batch groups",
+    ),
+)
 
 
 @_assign.define({"some": partial(_score_sample, 6), "empty": partial(_score_sample, 0)})

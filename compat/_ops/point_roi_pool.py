@@ -11,7 +11,7 @@ from compat._ops.layer_checks import whole_number
 from compat._ops.limits import MAX_BINS, MAX_GROUP, check_pairs, check_values
 from compat._ops.points_in_boxes import sample_scene
 from compat._ops.sparse import per_axis
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 
 def _aware_sample(
@@ -27,7 +27,16 @@ _AWARE_SAMPLES: Samples = {
     "capped_mean": partial(_aware_sample, 120, 3, "mean"),
     "empty": partial(_aware_sample, 0, 128, "max"),
 }
-_aware = Op[Tensor]("roiaware_pool3d")
+_aware = Op[Tensor](
+    "roiaware_pool3d",
+    Form(
+        "rois[rois Columns] points[points Axes] features[points Channels] -> [rois X Y Z Channels]",
+        cut="rois",
+        pairs="rois points",
+        positions="rois points",
+        picks=True,
+    ),
+)
 
 
 @_aware.define(_AWARE_SAMPLES)
@@ -67,7 +76,16 @@ _POINT_SAMPLES: Samples = {
     "scene": partial(_point_sample, 50, 5),
     "empty": partial(_point_sample, 0, 2),
 }
-_point = Op[tuple[Tensor, Tensor]]("roipoint_pool3d")
+_point = Op[tuple[Tensor, Tensor]](
+    "roipoint_pool3d",
+    Form(
+        "points[batch points Axes] features[batch points In] boxes[batch boxes Columns] "
+        "-> [batch boxes Count Out] [batch boxes]",
+        cut="boxes batch",
+        pairs="batch points boxes",
+        positions="points boxes",
+    ),
+)
 
 
 @_point.define(_POINT_SAMPLES)

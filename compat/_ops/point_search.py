@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._ops import close_calls
 from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.layer_checks import whole_number
 from compat._ops.limits import MAX_FURTHEST_POINTS, MAX_GROUP, check_pairs, check_values
 from compat._ops.point_checks import stacked_counts
 from compat.backends._deferred import defers
 from compat.backends._stacked import sample_by_sample
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 from compat.dispatch._registry import PLAIN_TORCH
 
 
@@ -53,7 +54,16 @@ _BALL_SAMPLES: Samples = {
     "shell": lambda draw: (*_clouds(37, 6, draw), 0.7, 1.3, 16),
     "empty": lambda draw: (*_clouds(5, 0, draw), 0.0, 1.0, 2),
 }
-_ball_query = Op[Tensor]("ball_query")
+_ball_query = Op[Tensor](
+    "ball_query",
+    Form(
+        "xyz[batch points Axes] centres[batch centres Axes] -> [batch centres Count]",
+        cut="centres batch",
+        pairs="batch points centres",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
 
 
 @_ball_query.define(_BALL_SAMPLES)
@@ -75,7 +85,14 @@ def _stacked_sample(sizes: list[int], centre_sizes: list[int], draw: Draw) -> tu
     return xyz[0], centres[0], *counts, 0.0, 1.1, 5
 
 
-_stacked = Op[Tensor]("stacked_ball_query")
+_stacked = Op[Tensor](
+    "stacked_ball_query",
+    Form(
+        "xyz[points Axes] centres[centres Axes] point_counts[batch] centre_counts[batch]",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
 
 
 @_stacked.define(
@@ -127,7 +144,16 @@ _KNN_SAMPLES: Samples = {
     "too_few": lambda draw: (*_clouds(3, 4, draw), 5),
     "empty": lambda draw: (*_clouds(5, 0, draw), 2),
 }
-_knn = Op[Tensor]("knn")
+_knn = Op[Tensor](
+    "knn",
+    Form(
+        "xyz[batch points Axes] centres[batch centres Axes] -> [batch K centres]",
+        cut="centres batch",
+        pairs="batch points centres",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
 
 
 @_knn.define(_KNN_SAMPLES)
@@ -144,8 +170,28 @@ def _pair_samples(axes: int) -> Samples:
     }
 
 
-_three_nn = Op[tuple[Tensor, Tensor]]("three_nn")
-_chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]]("chamfer_distance")
+_three_nn = Op[tuple[Tensor, Tensor]](
+    "three_nn",
+    Form(
+        "target[batch targets Axes] source[batch sources Axes] "
+        "-> [batch targets Three] [batch targets Three]",
+        cut="targets batch",
+        pairs="batch targets sources",
+        positions="target source",
+        picks=True,
+    ),
+)
+_chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
+    "chamfer_distance",
+    Form(
+        "xyz1[batch first Axes] xyz2[batch second Axes] "
+        "-> [batch first] [batch second] [batch first] [batch second]",
+        cut="batch",
+        pairs="batch first second",
+        positions="xyz1 xyz2",
+        picks=True,
+    ),
+)
 
 
 @_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(_clouds(9, 14, draw))})
@@ -174,8 +220,20 @@ def _table_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
     return draw.floats((cloud[:, None] - cloud[:, :, None]).square().sum(3), grad=False), count
 
 
-_furthest = Op[Tensor]("furthest_point_sample")
-_furthest_by_table = Op[Tensor]("furthest_point_sample_with_dist")
+_furthest = Op[Tensor](
+    "furthest_point_sample",
+    Form(
+        "xyz[batch points Axes] -> [batch Count]",
+        cut="batch",
+        pairs="batch points Count",
+        positions="xyz",
+        close_call=close_calls.furthest_points,
+    ),
+)
+_furthest_by_table = Op[Tensor](
+    "furthest_point_sample_with_dist",
+    Form("table[batch points points] -> [batch Count]", cut="batch", picks=True),
+)
 
 
 @_furthest.define(

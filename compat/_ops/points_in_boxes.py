@@ -11,7 +11,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_floats, check_same_device
 from compat._ops.limits import check_pairs, check_values
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 
 def sample_scene(
@@ -33,8 +33,26 @@ _SAMPLES: Samples = {
     "no_points": partial(sample_scene, 2, 0, 3),
     "no_boxes": partial(sample_scene, 1, 4, 0),
 }
-_all = Op[Tensor]("points_in_boxes_all")
-_part = Op[Tensor]("points_in_boxes_part")
+_all = Op[Tensor](
+    "points_in_boxes_all",
+    Form(
+        "points[batch points Axes] boxes[batch boxes Columns] -> [batch points boxes]",
+        cut="points batch",
+        pairs="batch points boxes",
+        positions="points boxes",
+        picks=True,
+    ),
+)
+_part = Op[Tensor](
+    "points_in_boxes_part",
+    Form(
+        "points[batch points Axes] boxes[batch boxes Columns] -> [batch points]",
+        cut="points batch",
+        pairs="batch points boxes",
+        positions="points boxes",
+        picks=True,
+    ),
+)
 
 
 @_all.define(_SAMPLES)

@@ -9,12 +9,38 @@ from compat._ops.box_layouts import check_boxes, draw_boxes
 from compat._ops.checks import check_floats, check_same_device
 from compat._ops.limits import check_values
 from compat.backends._precision import widen
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
-_convex_iou = Op[Tensor]("convex_iou")
-_convex_giou = Op[tuple[Tensor, Tensor]]("convex_giou")
-_min_area_polygons = Op[Tensor]("min_area_polygons")
-_points_in_polygons = Op[Tensor]("points_in_polygons")
+_convex_iou = Op[Tensor](
+    "convex_iou",
+    Form(
+        "pointsets[rows Points] polygons[others Corners] -> [rows others]",
+        cut="rows others",
+        pairs="rows others",
+        positions="pointsets polygons",
+    ),
+)
+_convex_giou = Op[tuple[Tensor, Tensor]](
+    "convex_giou",
+    Form(
+        "pointsets[rows Points] polygons[rows Corners] -> [rows] [rows Points]",
+        cut="rows",
+        positions="pointsets polygons",
+    ),
+)
+_min_area_polygons = Op[Tensor](
+    "min_area_polygons",
+    Form("pointsets[rows Points] -> [rows Corners]", cut="rows", positions="pointsets"),
+)
+_points_in_polygons = Op[Tensor](
+    "points_in_polygons",
+    Form(
+        "points[points Axes] polygons[polygons Corners] -> [points polygons]",
+        cut="points polygons",
+        pairs="points polygons",
+        positions="points polygons",
+    ),
+)
 
 
 @_convex_iou.define(
@@ -95,7 +121,9 @@ def _rectangles(count: int, draw: Draw) -> tuple[Tensor, ...]:
     )
 
 
-_convex_intersection = Op[tuple[Tensor, Tensor]]("convex_intersection")
+_convex_intersection = Op[tuple[Tensor, Tensor]](
+    "convex_intersection", Form("corners1[...] corners2[...]", positions="corners1 corners2")
+)
 
 
 @_convex_intersection.define({"rows": partial(_rectangles, 3), "empty": partial(_rectangles, 0)})

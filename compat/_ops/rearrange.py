@@ -9,14 +9,16 @@ from compat._ops.checks import check_floats, check_integer, check_same_device, c
 from compat._ops.layer_checks import IntOrPair, guarded_indices, int_pair
 from compat._ops.limits import check_values
 from compat.backends._faults import BAD_PLACES
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 _PSA_SAMPLES: Samples = {
     "collect": lambda draw: (draw.normal(2, 15, 2, 3), (3, 5), False),
     "empty": lambda draw: (draw.normal(0, 1, 2, 2), 1, False),
     "distribute": lambda draw: (draw.normal(1, 4, 3, 4).mT, 2, True),
 }
-_psa_mask = Op[Tensor]("psa_mask")
+_psa_mask = Op[Tensor](
+    "psa_mask", Form("x[batch In height width] -> [batch pixels height width]", cut="batch")
+)
 
 
 @_psa_mask.define(_PSA_SAMPLES)
@@ -36,7 +38,13 @@ _TIN_SAMPLES: Samples = {
     "empty": lambda draw: (draw.normal(0, 2, 2, 3), draw.integers(1, 0, 2)),
     "far": lambda draw: (draw.normal(3, 3, 5, 4).mT, draw.integers(9, 3, 4) - 4),
 }
-_tin_shift = Op[Tensor]("tin_shift")
+_tin_shift = Op[Tensor](
+    "tin_shift",
+    Form(
+        "x[batch Frames Channels pixels] shift[batch Groups] -> [batch Frames Channels pixels]",
+        cut="batch pixels",
+    ),
+)
 
 
 @_tin_shift.define(_TIN_SAMPLES)
@@ -62,7 +70,7 @@ def _colliding(draw: Draw) -> tuple[Any, ...]:
     return draw.normal(2, 2, 1, 3, 2).mT, draw.integers(6, 1, 2, 3, 2) + 1
 
 
-_rotated_filter = Op[Tensor]("active_rotated_filter")
+_rotated_filter = Op[Tensor]("active_rotated_filter", Form(""))
 
 
 @_rotated_filter.define({"turned": _turned, "colliding": _colliding})

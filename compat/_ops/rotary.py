@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compat._ops.checks import check_broadcasts, check_floating, check_same_device
 from compat.backends._precision import working_dtype
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 
 def _sample(
@@ -36,7 +36,22 @@ _SAMPLES = {
     "empty": _sample((0, 3, 2, 8), (1, 3, 1, 8), False),
     "partial": _sample((2, 3, 5, 37), (1, 1, 5, 18), True, strided=True),
 }
-_rotary = Op[Tensor]("rotary")
+
+
+def _heads(x: Tensor, cos: Tensor, *_: Any) -> tuple[int, ...]:
+    """The heads lie on whichever inner axis the tables do not vary over."""
+    return tuple(x.shape[axis] for axis in (1, 2) if cos.shape[axis] == 1)
+
+
+_rotary = Op[Tensor](
+    "rotary",
+    Form(
+        "x[first second third Depth] cos[first second third Width] "
+        "sin[first second third Width] -> [first second third Depth]",
+        cut="first second third",
+        other_sizes=_heads,
+    ),
+)
 
 
 @_rotary.define(_SAMPLES, variant=lambda *args: "interleaved" if args[3] else "half")

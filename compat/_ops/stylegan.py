@@ -10,7 +10,7 @@ from torch import Tensor
 from compat._ops.checks import check_floating, check_floats, check_maps, check_same_device
 from compat._ops.layer_checks import IntOrPair, check_choice, int_pair, whole_number
 from compat._ops.limits import check_values
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 Padding = int | Sequence[int]
 
@@ -31,7 +31,10 @@ _FIR_SAMPLES: Samples = {
         0.5,
     ),
 }
-_upfirdn = Op[Tensor]("upfirdn2d")
+_upfirdn = Op[Tensor](
+    "upfirdn2d",
+    Form("x[batch Channels height width] -> [batch Channels tall wide]", cut="batch Channels"),
+)
 
 
 @_upfirdn.define(_FIR_SAMPLES)
@@ -77,7 +80,7 @@ _ACT_SAMPLES: Samples = {
     "empty": lambda draw: (draw.normal(0, 3), None, 1, "linear", None, 2.0, None),
     "clamped": lambda draw: (draw.normal(4, 7).T, draw.normal(7), 0, "swish", None, 1.5, 0.9),
 }
-_bias_act = Op[Tensor]("bias_act")
+_bias_act = Op[Tensor]("bias_act", Form("x[...]"))
 
 
 @_bias_act.define(_ACT_SAMPLES)
@@ -113,7 +116,13 @@ def _unfiltered(draw: Draw) -> tuple[Any, ...]:
     return draw.normal(2, 2, 3, 3), None, None, None, 1, 1, 0, 1.0, 0.1, None, True
 
 
-_filtered_lrelu = Op[Tensor]("filtered_lrelu")
+_filtered_lrelu = Op[Tensor](
+    "filtered_lrelu",
+    Form(
+        "x[batch Channels height width] bias[Channels] -> [batch Channels tall wide]",
+        cut="batch Channels",
+    ),
+)
 
 
 @_filtered_lrelu.define(

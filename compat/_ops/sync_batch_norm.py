@@ -9,7 +9,7 @@ from torch import Tensor
 from compat._ops.checks import check_floating, check_floats, check_same_device, check_shape
 from compat._ops.collectives import Group, all_reduce, group_size, sum_gradient
 from compat.backends._precision import widen, working_dtype
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 
 def _sample(draw: Draw, x: Tensor, affine: bool) -> tuple[Any, ...]:
@@ -21,7 +21,14 @@ _SAMPLES = {
     "plain": lambda draw: _sample(draw, draw.normal(3, 4, 2, 5), True),
     "rows": lambda draw: _sample(draw, draw.normal(3, 9).T, False),
 }
-_batch_norm = Op[tuple[Tensor, Tensor, Tensor]]("sync_batch_norm")
+_batch_norm = Op[tuple[Tensor, Tensor, Tensor]](
+    "sync_batch_norm",
+    Form(
+        "x[batch Channels pixels] weight[Channels] bias[Channels] "
+        "-> [batch Channels pixels] [Channels] [Channels]",
+        cut="Channels",
+    ),
+)
 
 
 @_batch_norm.define(_SAMPLES)

@@ -9,7 +9,7 @@ from compat._ops.checks import check_floats, check_integer, check_same_device, c
 from compat._ops.layer_checks import indices_between, whole_number
 from compat._ops.limits import MAX_LABELS
 from compat.backends._precision import widen
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 
 def _seeds(draw: Draw, *shape: int) -> Tensor:
@@ -26,8 +26,15 @@ def _embedded(draw: Draw, *shape: int) -> tuple[Any, ...]:
     return mask, embedding, _seeds(draw, *shape), contour, 4, 1.7
 
 
-_expand = Op[Tensor]("contour_expand")
-_group = Op[Tensor]("pixel_group")
+_expand = Op[Tensor]("contour_expand", Form("masks[Kernels height width] labels[height width]"))
+_group = Op[Tensor](
+    "pixel_group",
+    Form(
+        "mask[height width] embedding[height width Depth] labels[height width] "
+        "contour[height width]",
+        picks=True,
+    ),
+)
 
 
 @_expand.define(

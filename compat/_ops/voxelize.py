@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._ops import close_calls
 from compat._ops.checks import check_floating
 from compat._ops.limits import MAX_COUNT, MAX_GROUP, check_values
 from compat.backends.geometry import VoxelGrid
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 __all__ = ["VoxelGrid", "make_voxel_grid", "voxelize"]
 
@@ -62,7 +63,10 @@ _SAMPLES = {
     "fine": partial(_sample, 150, make_voxel_grid([1e-4] * 3, [-5] * 3 + [5] * 3), 1000, 1),
     "empty": partial(_sample, 0, _CUBE, 10, 4),
 }
-_voxelize = Op[tuple[Tensor, Tensor, Tensor, Tensor]]("voxelize")
+_voxelize = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
+    "voxelize",
+    Form("points[points Columns]", positions="points", settle=close_calls.off_the_cells_edges),
+)
 
 
 @_voxelize.define(_SAMPLES)

@@ -37,12 +37,18 @@ def first_calls() -> dict[str, tuple[Any, ...]]:
 def run(job: Callable[[], _Result], device: torch.device) -> _Result:
     """An executor would refuse the job once the main thread has ended."""
     outcome: Future[_Result] = Future()
+    module: Any = getattr(torch, device.type, None)
+    # The caller's stream holds the work on its inputs. To wait for the whole device instead could
+    # hang on a transfer from another rank.
+    stream = module.current_stream(device) if hasattr(module, "set_stream") else None
 
     def work() -> None:
         _thread.calls = {}
         try:
             if device.index:
-                getattr(torch, device.type).set_device(device.index)
+                module.set_device(device.index)
+            if stream is not None:
+                module.set_stream(stream)
             # The caller may be autograd's own thread for this device, and it is waiting for us.
             with torch.autograd.set_multithreading_enabled(False):
                 outcome.set_result(job())

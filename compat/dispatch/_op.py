@@ -9,9 +9,11 @@ import torch
 from torch.autograd import profiler
 
 from compat.backends import Backend, Kernel
-from compat.backends._library import outside_the_graph
-from compat.dispatch import _aside, _self_check, _shadow
+from compat.backends._library import hidden_from_dynamo, outside_the_graph
+from compat.dispatch import _aside, _checking, _shadow
 from compat.dispatch._autocast import autocast_is_on
+from compat.dispatch._checking.form import Form
+from compat.dispatch._checking.samples import SampleKind, kind_of
 from compat.dispatch._errors import BackendError, FallbackWarning
 from compat.dispatch._policy import (
     forced_backend,
@@ -47,8 +49,8 @@ class Op(Generic[_Result]):
     tolerance: float
     variant: Callable[..., str]
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, form: Form) -> None:
+        self.name, self.form = name, form
         self._kernels: dict[str, Kernel] = {}
         _ops[name] = self
 
@@ -64,7 +66,7 @@ class Op(Generic[_Result]):
 
         Besides one rounding to its dtype, a result may be off by `tolerance` epsilons of the
         working precision (float32, or float64 for float64), relative to its largest value.
-        `variant` names, from a kernel's arguments, the kinds of call that are checked apart.
+        `variant` says, from a kernel's arguments, which samples can stand for the call.
         """
 
         def register(function: _Function) -> _Function:
@@ -137,14 +139,19 @@ class Op(Generic[_Result]):
                 and device.type not in ("cpu", "meta")
                 and self_checking.value
             ):
-                dtype = _self_check.dtype_of(args, self.dtypes)
-                reason = _fault(
-                    self.name, backend, device.type, device.index, dtype, self.variant(*args)
-                )
+                reason = self._fault(backend, args)
             if not reason:
                 return backend, declined
             declined[backend] = reason
         return None, declined
+
+    def _fault(self, backend: str, args: tuple[Any, ...]) -> str:
+        if not torch.compiler.is_compiling():
+            reason: str = _fault_on_this_call(self, backend, args)
+            return reason
+        device, dtype, variant, trains = kind_of(self, args)
+        kind = device.type, device.index, dtype, variant, trains
+        return _fault_on_samples(self.name, backend, _checking.faults_found.value, *kind)
 
 
 def _fall_back(op: str, backend: str, device_type: str, declined: dict[str, str]) -> None:
@@ -166,12 +173,16 @@ def _warn_once(op: str, device_type: str, message: str) -> None:
         warnings.warn(message, FallbackWarning, stacklevel=2)
 
 
+_fault_on_this_call = hidden_from_dynamo(_checking.fault)
+
+
 @outside_the_graph
-def _fault(
-    op: str, backend: str, device_type: str, index: int | None, dtype: torch.dtype, variant: str
+def _fault_on_samples(
+    op: str, backend: str, faults_found: int, device_type: str, index: int | None, *others: Any
 ) -> str:
+    """`faults_found` is only there to be read, so that compiled code depends on it."""
     device = torch.device(device_type if index is None else f"{device_type}:{index}")
-    return _self_check.fault(_ops[op], backend, device, dtype, variant)
+    return _checking.fault_on_samples(_ops[op], backend, SampleKind(device, *others))
 
 
 @outside_the_graph

@@ -12,6 +12,7 @@ import compat
 from compat._ops import all_ops
 from compat.backends.upstream._libraries import mmcv
 from compat.dispatch import Draw, backends
+from compat.dispatch._policy import self_checking
 
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available() or not mmcv.load(), reason="it needs a GPU and a compiled mmcv"
@@ -61,8 +62,8 @@ def step(name, args):
 
 
 def waits_in(function, *args):
-    function(*args)  # The self-check waits.
-    with warnings.catch_warnings(record=True) as caught:
+    function(*args)  # The first call sets the deferred checks up.
+    with warnings.catch_warnings(record=True) as caught, self_checking.override(False):
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:

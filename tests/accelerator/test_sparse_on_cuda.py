@@ -68,7 +68,7 @@ def count_waits(run):
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_only_a_layer_that_makes_new_sites_waits(forced, mode):
+def test_only_a_layer_that_makes_new_sites_waits(forced, unchecked, mode):
     network = two_stages(ours).cuda()
     with mode():
         network(cloud())

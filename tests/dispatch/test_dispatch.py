@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import compat
-from compat.dispatch import Op, _op, backends
+from compat.dispatch import Form, Op, _op, backends
 
 
 def odd_length(x):
@@ -27,7 +27,7 @@ def double(add_backend, monkeypatch):
     add_backend("elsewhere", devices=["npu"], priority=800).kernel("double")(abs)
     add_backend("idle")
     torch.compiler.reset()
-    return Op("double").dispatch
+    return Op("double", Form("x[...]")).dispatch
 
 
 EVEN, ODD = torch.ones(2), torch.ones(1)

@@ -19,7 +19,7 @@ def device(backend):
 
 
 @pytest.fixture(autouse=True)
-def _tiles_of_a_gpu(monkeypatch):
+def _tiles_of_a_gpu(monkeypatch, unchecked):
     monkeypatch.setattr(_launch, "ROW_FACTOR", 1)
 
 

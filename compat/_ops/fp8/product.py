@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, sample_quantized
 from compat.backends._transformer import has_blocks
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 from compat.dispatch._registry import PLAIN_TORCH
 
 
@@ -31,7 +31,15 @@ _SAMPLES = {
     "empty": _sample(3, 0, 5, True, backward=True),
     "odd_blocks_backward": _sample(7, 75, 19, True, backward=True),
 }
-_matmul = Op[Tensor]("fp8_matmul")
+_matmul = Op[Tensor](
+    "fp8_matmul",
+    Form(
+        "a[rows inner] a_scale[rows blocks] b[Out inner] b_scale[Out blocks] bias[Out] "
+        "-> [rows Out]",
+        cut="rows Out",
+        products="rows inner Out",
+    ),
+)
 
 
 @_matmul.define(_SAMPLES, variant=lambda a, scale, *_: "blocks" if has_blocks(scale) else "tensor")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compat.backends._precision import at_precision_of
 from compat.backends._transformer import BLOCK
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 _NAMES = {E4M3: "E4M3", E5M2: "E5M2"}
@@ -57,10 +57,16 @@ def sample_quantized(
     return Quantized(lay_out(data), lay_out(exponents), fp8)
 
 
-_amax = Op[Tensor]("fp8_amax")
-_quantize = Op[tuple[Tensor, Tensor]]("fp8_quantize")
-_quantize_blocks = Op[tuple[Tensor, Tensor]]("mxfp8_quantize")
-_dequantize = Op[Tensor]("fp8_dequantize")
+_amax = Op[Tensor]("fp8_amax", Form("x[...]"))
+_quantize = Op[tuple[Tensor, Tensor]](
+    "fp8_quantize", Form("x[rows columns] -> [rows columns] []", cut="rows")
+)
+_quantize_blocks = Op[tuple[Tensor, Tensor]](
+    "mxfp8_quantize", Form("x[rows columns] -> [rows columns] [rows blocks]", cut="rows")
+)
+_dequantize = Op[Tensor](
+    "fp8_dequantize", Form("data[rows columns] scale[rows blocks] -> [rows columns]", cut="rows")
+)
 
 
 @_amax.define(

@@ -15,10 +15,26 @@ from compat._ops.layer_checks import whole_number
 from compat._ops.limits import MAX_BIN_SAMPLES
 from compat._ops.sampling.inputs import sample_coordinates, sample_maps
 from compat.backends._precision import working_dtype
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
-_rotated_feature_align = Op[Tensor]("rotated_feature_align")
-_border_align = Op[Tensor]("border_align")
+_rotated_feature_align = Op[Tensor](
+    "rotated_feature_align",
+    Form(
+        "features[batch Channels height width] boxes[batch height width Columns] "
+        "-> [batch Channels height width]",
+        cut="batch Channels",
+        positions="boxes",
+    ),
+)
+_border_align = Op[Tensor](
+    "border_align",
+    Form(
+        "features[batch In height width] boxes[batch boxes Columns] -> [batch Out boxes Sides]",
+        cut="boxes batch",
+        positions="boxes",
+        picks=True,
+    ),
+)
 
 
 def _sample(draw: Draw, strided: bool, *shape: int) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from compat._ops.checks import (
     check_shape,
 )
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
-from compat.dispatch import Draw, Op, autocast_dtype
+from compat.dispatch import Draw, Form, Op, autocast_dtype
 
 
 def _sample(batch: int, masked: bool, unusual: bool = False) -> Callable[[Draw], tuple[Any, ...]]:
@@ -39,7 +39,17 @@ _SAMPLES = {
     "empty": _sample(0, masked=True),
     "grouped": _sample(2, masked=True, unusual=True),
 }
-_deform_conv = Op[Tensor]("deform_conv")
+_deform_conv = Op[Tensor](
+    "deform_conv",
+    Form(
+        "x[batch In height width] offset[batch Offsets tall wide] mask[batch Masks tall wide] "
+        "weight[Out Group Down Across] -> [batch Out tall wide]",
+        cut="batch",
+        products="batch tall wide Out Group Down Across",
+        positions="offset",
+        origin=256,
+    ),
+)
 
 
 @_deform_conv.define(_SAMPLES, variant=lambda *args: "plain" if args[2] is None else "masked")

@@ -15,7 +15,7 @@ from compat._ops.checks import check_floats, check_same_device, check_tensor
 from compat._ops.layer_checks import IntOrPair, int_pair, whole_number
 from compat._ops.limits import MAX_BIN_SAMPLES, MAX_BINS, MAX_COUNT, check_values
 from compat._ops.sampling.inputs import pool_rois, sample_coordinates, sample_maps, split_rois
-from compat.dispatch import Draw, Op, Samples
+from compat.dispatch import Draw, Form, Op, Samples
 
 _UPRIGHT = [[1, 1.3, 2.1, 14.2, 10.9], [0, -5.3, -3.4, 7.9, 19.1], [1, 6.7, 4.9, 8.2, 6.3]]
 _ROTATED = [[1, 8.3, 6.1, 13.1, 6.9, 0.4], [0, 2.2, 11.3, 9.3, 14.6, -2.1]]
@@ -50,14 +50,21 @@ def _ratio(ratio: int, name: str = "sampling_ratio") -> int:
     return whole_number(name, ratio, -MAX_COUNT, MAX_BIN_SAMPLES)
 
 
-_roi_align = Op[Tensor]("roi_align")
-_simple_roi_align = Op[Tensor]("simple_roi_align")
-_roi_pool = Op[Tensor]("roi_pool")
-_prroi_pool = Op[Tensor]("prroi_pool")
-_deform_roi_pool = Op[Tensor]("deform_roi_pool")
-_roi_align_rotated = Op[Tensor]("roi_align_rotated")
-_riroi_align_rotated = Op[Tensor]("riroi_align_rotated")
-_bezier_align = Op[Tensor]("bezier_align")
+def _form(
+    boxes: str = "boxes", others: str = "", cut: str = "rois Channels", picks: bool = False
+) -> Form:
+    given = f"features[batch Channels height width] images[rois] {boxes}[rois Columns] {others}"
+    return Form(f"{given} -> [rois Channels Down Across]", cut=cut, positions=boxes, picks=picks)
+
+
+_roi_align = Op[Tensor]("roi_align", _form(picks=True))
+_simple_roi_align = Op[Tensor]("simple_roi_align", _form())
+_roi_pool = Op[Tensor]("roi_pool", _form(picks=True))
+_prroi_pool = Op[Tensor]("prroi_pool", _form())
+_deform_roi_pool = Op[Tensor]("deform_roi_pool", _form(others="offset[rois Axes Down Across]"))
+_roi_align_rotated = Op[Tensor]("roi_align_rotated", _form())
+_riroi_align_rotated = Op[Tensor]("riroi_align_rotated", _form(cut="rois"))
+_bezier_align = Op[Tensor]("bezier_align", _form("curves"))
 
 
 @_roi_align.define(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compat._ops.sde.transition import Transition
 from compat.backends._precision import working_dtype
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 
 def _sample(rows: int, size: int, kind: str) -> Callable[[Draw], tuple[Any, ...]]:
@@ -39,7 +39,14 @@ _SAMPLES = {
     "no_values": _sample(2, 0, "given"),
     "replayed": _sample(5, 35, "given"),
 }
-_step = Op[tuple[Tensor | None, Tensor, Tensor]]("sde_step")
+_step = Op[tuple[Tensor | None, Tensor, Tensor]](
+    "sde_step",
+    Form(
+        "sample[rows length] output[rows length] other[rows length] sample_scale[rows] "
+        "output_scale[rows] noise_scale[rows] -> [rows length] [rows length] [rows]",
+        cut="rows",
+    ),
+)
 
 
 @_step.define(_SAMPLES, variant=lambda *args: "replayed" if args[5] is None else "drawn")

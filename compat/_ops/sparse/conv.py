@@ -16,7 +16,7 @@ from compat._ops.sparse.geometry import (
 )
 from compat._ops.sparse.sites import check_features
 from compat.backends.geometry import Geometry, Window
-from compat.dispatch import Draw, Op, autocast_inputs
+from compat.dispatch import Draw, Form, Op, autocast_inputs
 
 
 def _sample(
@@ -41,7 +41,7 @@ def _sample(
 
 _HALVE = make_window(3, 3, 2, 1)
 # No common layer has these channels. spconv tunes once for each pair of counts, so a real layer
-# would get the tiles that suit the self-check's tiny sample.
+# would get the tiles that suit a tiny sample.
 _SAMPLES = {
     "submanifold": _sample(submanifold_geometry, 700, (7, 13, 11), make_window(3, 3), (24, 40)),
     "submanifold_dilated": _sample(
@@ -59,7 +59,7 @@ _SAMPLES = {
     "inverse": _sample(strided_geometry, 150, (9, 8, 7), _HALVE, (40, 24), inverse=True),
     "empty": _sample(strided_geometry, 0, (5, 5, 5), _HALVE, (4, 8)),
 }
-_conv = Op[Tensor]("sparse_conv")
+_conv = Op[Tensor]("sparse_conv", Form("features[rows In]"))
 announce_sparse_conv = _conv.announce
 
 

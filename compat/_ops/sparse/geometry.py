@@ -12,7 +12,7 @@ from compat._ops.limits import MAX_COUNT, MAX_TAPS, check_values
 from compat._ops.sparse.sites import Carried, read_sites
 from compat.backends._deferred import poll
 from compat.backends.geometry import Geometry, Kind, Window
-from compat.dispatch import Draw, Op
+from compat.dispatch import Draw, Form, Op
 
 PerAxis = SupportsIndex | Iterable[SupportsIndex]
 
@@ -186,7 +186,7 @@ _SAMPLES = {
     "large_grid": partial(_sample, "strided", 50, (2**20, 2**20, 999), make_window(3, 3, 2, 1)),
     "empty": partial(_sample, "strided", 0, (8,), make_window(1, 3, 2)),
 }
-_output_sites = Op[Tensor]("sparse_output_sites")
+_output_sites = Op[Tensor]("sparse_output_sites", Form("indices[rows Axes]"))
 
 
 @_output_sites.define(_SAMPLES, dtypes=[torch.int32], variant=lambda _, geometry: geometry.kind)

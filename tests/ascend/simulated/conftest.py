@@ -9,7 +9,7 @@ import pytest
 
 import compat
 from compat._ops import all_ops
-from compat.dispatch import _op, _self_check
+from compat.dispatch import _checking, _op
 from compat.dispatch._compare import Tolerance, copied_to, differences, outputs_and_gradients
 
 sys.path.append(str(Path(__file__).parent))  # For `costs`.
@@ -22,7 +22,11 @@ def pytest_ignore_collect(config):
 @pytest.fixture
 def first_use():
     """Forgets the self-check's verdicts and the warnings given, for one test."""
-    with patch.dict(_self_check._faults, clear=True), patch.object(_op, "_warned", set()):
+    with (
+        patch.dict(_checking._records, clear=True),
+        patch.dict(_checking.samples._faults, clear=True),
+        patch.object(_op, "_warned", set()),
+    ):
         yield
 
 

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from torch_npu import simulator
 
 import compat
+from compat.dispatch._policy import self_checking
 
 MIB = 2**20
 
@@ -34,7 +35,7 @@ def measure(function, *args, backward=False, backend="portable"):
     gc.collect()
     before = torch.npu.memory_allocated()
     torch.npu.reset_peak_memory_stats()
-    with warnings.catch_warnings(), compat.use_backend(backend):
+    with warnings.catch_warnings(), compat.use_backend(backend), self_checking.override(False):
         warnings.simplefilter("ignore", compat.FallbackWarning)
         with simulator.watch() as seen:
             results = [leaf for leaf in tree_leaves(function(*args)) if _is_on_device(leaf)]

@@ -8,6 +8,7 @@ from torch_npu import simulator
 
 import compat
 from compat._ops import all_ops
+from compat.dispatch._policy import self_checking
 from compat.mmcv.ops import modulated_deform_conv2d
 
 
@@ -26,7 +27,7 @@ def layer(channels, outputs, size, window=(1, 1, 1), groups=1, masked=True, side
 
 def vendor_calls(*args):
     args = [arg.npu() if isinstance(arg, torch.Tensor) else arg for arg in args]
-    with compat.use_backend("ascend"), simulator.watch() as seen:
+    with compat.use_backend("ascend"), self_checking.override(False), simulator.watch() as seen:
         all_ops()["deform_conv"].function(*args)
     return seen.vendor.total()
 

@@ -1,4 +1,4 @@
-"""What compat adds around a vendor's call, counted after the self-check has run."""
+"""What compat adds around a vendor's call, counted on a second call."""
 
 import pytest
 import torch
@@ -8,6 +8,8 @@ import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat import rotary
 from compat.mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction
+
+pytestmark = pytest.mark.usefixtures("unchecked")
 
 
 def watched(run):

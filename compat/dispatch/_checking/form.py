@@ -1,0 +1,50 @@
+"""What an op's definition tells the checks: its axes, and where right answers may differ."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+Axes = tuple[str, ...]
+
+ANY_AXES = ("...",)
+_TENSOR = re.compile(r"(\w*)\[([^\]]*)\]")
+
+
+@dataclass(frozen=True)
+class Form:
+    """Names the axes of a kernel's tensors, as in `"x[rows Channels] -> [rows Channels]"`.
+
+    An axis with a small first letter varies from call to call, as do all of `[...]`. Every other
+    axis belongs to the layer, and so do those of a tensor that is left out or has another rank.
+    """
+
+    signature: str
+    _: KW_ONLY
+    # Axes whose places are independent, so that the host may repeat only some. The first go first.
+    cut: str = ""
+    # The axes whose product is the number of multiply-adds, or of pairs compared.
+    products: str = ""
+    pairs: str = ""
+    # Arguments that hold coordinates, and the size of the numbers that a kernel adds them to.
+    positions: str = ""
+    origin: float = 1
+    # Whether it picks a largest or a nearest, so that ties leave its indices and gradients open.
+    picks: bool = False
+    # From the arguments, ones on which no rounding can change the results.
+    settle: Callable[..., tuple[Any, ...]] | None = None
+    # From the two first outputs and the arguments, whether they part at a choice too close to call.
+    close_call: Callable[..., bool] | None = None
+    # From the arguments, sizes of the layer that have no fixed axis.
+    other_sizes: Callable[..., Hashable] | None = None
+
+    @cached_property
+    def inputs(self) -> dict[str, Axes]:
+        given = self.signature.partition("->")[0]
+        return {name: tuple(axes.split()) for name, axes in _TENSOR.findall(given)}
+
+    @cached_property
+    def outputs(self) -> list[Axes]:
+        returned = self.signature.partition("->")[2]
+        return [tuple(axes.split()) for _, axes in _TENSOR.findall(returned)]

@@ -1,0 +1,125 @@
+"""Chooses how much of a call the host repeats.
+
+The device always runs the whole call, since many faults need its size. Only the chosen outputs get
+an incoming gradient, so the device's gradients are those of the part too.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from compat.backends.geometry import Geometry
+from compat.dispatch._checking.form import Axes
+from compat.dispatch._checking.kinds import argument_axes
+from compat.dispatch._compare import named_outputs, new_sites, tensors_among
+
+if TYPE_CHECKING:
+    from compat.dispatch._op import Op
+
+# The budget of one run on the host. A call that cannot be cut to it may take `MOST_BUDGETS`.
+VALUES, PRODUCTS, PAIRS = 2**24, 2**34, 2**29
+MOST_BUDGETS = 4
+
+
+class Whole:
+    """All of a call. `budgets` is what the host needs to repeat it."""
+
+    def __init__(self, budgets: float) -> None:
+        self.budgets = budgets
+
+    def of_input(self, place: int, tensor: Tensor) -> Tensor:
+        """The chosen part of an argument, or of its gradient."""
+        return tensor
+
+    def of_geometry(self, geometry: Geometry) -> Geometry:
+        return geometry
+
+    def of_outputs(self, result: Any, args: Sequence[Any], is_whole: bool) -> dict[str, Tensor]:
+        """The outputs to compare, from the whole call's result or else from the part's."""
+        return named_outputs(result) | new_sites(args)
+
+
+class _Places(Whole):
+    """Some places along a few axes."""
+
+    def __init__(self, budgets: float, op: "Op[Any]", chosen: Mapping[str, Tensor]) -> None:
+        super().__init__(budgets)
+        self._inputs, self._outputs, self._chosen = argument_axes(op), op.form.outputs, chosen
+
+    def of_input(self, place: int, tensor: Tensor) -> Tensor:
+        return self._select(tensor, self._inputs[place])
+
+    def of_outputs(self, result: Any, args: Sequence[Any], is_whole: bool) -> dict[str, Tensor]:
+        # An output without one of the axes depends on all of its places.
+        return {
+            f"output {place}": self._select(output, self._outputs[place]) if is_whole else output
+            for place, output in _outputs(result).items()
+            if self._chosen.keys() <= set(self._outputs[place])
+        }
+
+    def _select(self, tensor: Tensor, axes: Axes) -> Tensor:
+        for axis, name in enumerate(_named(tensor, axes)):
+            if name in self._chosen and tensor.shape[axis] > 1:  # One place is for all of them.
+                tensor = tensor.index_select(axis, self._chosen[name].to(tensor.device))
+        return tensor
+
+
+def choose_places(op: "Op[Any]", args: Sequence[Any], result: Any, seed: int) -> Whole:
+    """Halves the axes that may be cut, one after another, until the call fits its budget."""
+    form, outputs = op.form, _outputs(result)
+    returned = [*form.outputs, *[()] * (max(outputs) + 1)]
+    tensors = [(arg, argument_axes(op)[place]) for place, arg in tensors_among(args).items()]
+    tensors += [(output, returned[place]) for place, output in outputs.items()]
+    lengths: dict[str, int] = {}
+    for tensor, axes in tensors:
+        for name, length in zip(_named(tensor, axes), tensor.shape, strict=False):
+            lengths[name] = max(lengths.get(name, 0), length)
+    kept = dict(lengths)
+
+    def budgets() -> float:
+        values = sum(_values_left(tensor, axes, kept) for tensor, axes in tensors)
+        products, pairs = (_product(names, kept) for names in (form.products, form.pairs))
+        return max(values / VALUES, products / PRODUCTS, pairs / PAIRS)
+
+    if all(_named(output, returned[place]) == returned[place] for place, output in outputs.items()):
+        for name in form.cut.split():
+            while budgets() > 1 and kept[name] > 1:
+                before = budgets()
+                kept[name] //= 2
+                if budgets() > 0.9 * before:  # What is left lies along other axes.
+                    break
+    generator = torch.Generator().manual_seed(seed)
+    cut = [name for name in lengths if kept[name] < lengths[name]]
+    chosen = {name: _spread(kept[name], lengths[name], generator) for name in cut}
+    return _Places(budgets(), op, chosen) if chosen else Whole(budgets())
+
+
+def _outputs(result: Any) -> dict[int, Tensor]:
+    return tensors_among(result if isinstance(result, tuple) else (result,))
+
+
+def _named(tensor: Tensor, axes: Axes) -> Axes:
+    return axes if len(axes) == tensor.dim() else ()
+
+
+def _values_left(tensor: Tensor, axes: Axes, kept: Mapping[str, int]) -> int:
+    if not _named(tensor, axes):
+        return tensor.numel()
+    return math.prod(min(kept[name], size) for name, size in zip(axes, tensor.shape, strict=True))
+
+
+def _product(names: str, lengths: Mapping[str, int]) -> int:
+    return math.prod(lengths[name] for name in names.split())
+
+
+def _spread(count: int, length: int, generator: torch.Generator) -> Tensor:
+    """Places at both ends, where loops go wrong, and one from each equal stretch between them."""
+    first, last = count // 4, max(count // 4, 1)
+    between = count - first - last
+    stretch = (length - first - last) // max(between, 1)
+    middle = first + stretch * torch.arange(between)
+    middle += torch.randint(max(stretch, 1), (between,), generator=generator)
+    return torch.cat([torch.arange(first), middle, torch.arange(length - last, length)])

@@ -1,0 +1,101 @@
+"""When a kind of call is checked again, and what the checks have found."""
+
+from collections.abc import Sequence
+from operator import gt
+
+import torch
+
+_GROWTH = 1.25
+_FIRST_INTERVAL, _INTERVAL_GROWTH, _RETRY_GROWTH = 64, 8, 4
+_MOST_REMEMBERED = 100
+
+
+def _in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def _is_recomputed() -> bool:
+    """Whether activation checkpointing is repeating a forward pass."""
+    return torch.is_grad_enabled() and _in_backward()
+
+
+def _outgrow(sizes: Sequence[int], limits: Sequence[float]) -> bool:
+    return not limits or any(map(gt, sizes, limits))
+
+
+def _raised(limits: Sequence[float], sizes: Sequence[int]) -> list[float]:
+    known = limits or [0] * len(sizes)
+    return [max(limit, _GROWTH * size) for limit, size in zip(known, sizes, strict=True)]
+
+
+class Record:
+    """One kernel's history with one kind of call."""
+
+    def __init__(self, variant: str) -> None:
+        self.variant = variant
+        self.fault = ""
+        self.checks = 0
+        self._calls = self._next_check = self._next_retry = 0
+        self._interval, self._retry = _FIRST_INTERVAL, 1
+        # The sizes up to which a check has passed, and up to which one has been tried.
+        self._passed: list[float] = []
+        self._tried: list[float] = []
+        self._set_aside_at: int | None = None
+        self._rerouted: set[tuple[int, ...]] | None = set()
+        self._has_recomputed = False
+
+    def count_call(self) -> None:
+        self._calls += 1
+
+    def is_due(self, sizes: Sequence[int]) -> bool:
+        if _outgrow(sizes, self._passed):
+            if _outgrow(sizes, self._tried):
+                return True
+            is_time = self._calls >= self._next_retry
+        else:
+            is_time = self._calls >= self._next_check
+        # A recomputed call must go where its first run went.
+        return is_time and not _is_recomputed()
+
+    def note_check(self, sizes: Sequence[int], decided: bool) -> None:
+        """Plans the next check, after one that found no fault."""
+        self.checks += 1
+        self._tried = _raised(self._tried, sizes)
+        if not decided:
+            self._next_retry = self._calls + self._retry
+            self._next_check = max(self._next_check, self._next_retry)
+            self._retry *= _RETRY_GROWTH
+            return
+        self._passed = _raised(self._passed, sizes)
+        if self._calls >= self._next_check:
+            self._next_check = self._calls + self._interval
+            self._interval *= _INTERVAL_GROWTH
+
+    def set_aside(self, fault: str) -> None:
+        self.fault = fault
+        self.checks += 1
+        if not _in_backward():
+            self._set_aside_at = torch._C._autograd._get_sequence_nr()
+
+    def reason_to_decline(self, sizes: Sequence[int]) -> str:
+        """Returns the fault, unless checkpointing repeats a call from before it was found.
+
+        Another kernel would save other tensors for backward, which checkpointing refuses.
+        """
+        if self._set_aside_at is None or _outgrow(sizes, self._tried):
+            return self.fault
+        if not _is_recomputed():
+            self._remember(tuple(sizes))
+            return self.fault
+        self._has_recomputed = True
+        node = torch._C._current_autograd_node()
+        ended_before = node is not None and node._sequence_nr() < self._set_aside_at
+        # In a block that the finding cut in two, only the sizes tell the earlier calls apart.
+        never_rerouted = self._rerouted is not None and tuple(sizes) not in self._rerouted
+        return "" if ended_before or never_rerouted else self.fault
+
+    def _remember(self, sizes: tuple[int, ...]) -> None:
+        if self._rerouted is not None:
+            self._rerouted.add(sizes)
+            if self._has_recomputed or len(self._rerouted) > _MOST_REMEMBERED:
+                self._rerouted = None  # The step of the finding is over.

@@ -1,0 +1,219 @@
+"""One check: runs a kernel on a call's own inputs, and a trusted kernel beside it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from compat.backends import Kernel
+from compat.backends._deferred import DeferredError, poll
+from compat.backends.geometry import Geometry
+from compat.dispatch._checking import host, judging, parts, slabs
+from compat.dispatch._checking.judging import Results
+from compat.dispatch._checking.shaking import shaken
+from compat.dispatch._compare import tensors_among, tolerance_for
+from compat.dispatch._health import require_alive
+from compat.dispatch._registry import backends
+
+if TYPE_CHECKING:
+    from compat.dispatch._op import Op
+
+_WILD = 2.0**60  # The square of a larger number is no float32.
+_ENOUGH_TO_UNTIE = 2**-10
+_MOST_ON_AN_EDGE = 0.01
+
+
+class Outcome(Enum):
+    PASSED = auto()
+    UNDECIDED = auto()
+    TOO_LARGE = auto()
+
+
+def _own_arguments(args: Sequence[Any], trains: bool) -> tuple[Any, ...]:
+    """The same memory and layouts, without the user's graph, hooks and neighbour tables."""
+
+    def own(arg: Any) -> Any:
+        if isinstance(arg, Geometry):
+            return _without_tables(arg)
+        if not isinstance(arg, Tensor):
+            # A function averages over other processes, which would not answer twice.
+            return Tensor.clone if callable(arg) else arg
+        values = arg.detach().clone() if trains and arg.is_inference() else arg.detach()
+        values = _tamed(values) if values.is_floating_point() and values.numel() else values
+        return values.requires_grad_() if trains and arg.requires_grad else values
+
+    return tuple(map(own, args))
+
+
+def _without_tables(geometry: Geometry) -> Geometry:
+    copy = geometry.to(geometry.in_indices.device)
+    copy.in_indices = copy.in_indices.clone()  # Autograd cannot save an inference tensor.
+    if "out_indices" in vars(copy):
+        copy.out_indices = copy.out_indices.clone()
+    copy._in_sites = replace(geometry._in_sites, indices=copy.in_indices)
+    copy._hints = geometry._hints
+    return copy
+
+
+def _tamed(values: Tensor) -> Tensor:
+    """Puts 0 for NaN and the like, since what becomes of those is a vendor's to choose."""
+    limit = min(_WILD, torch.finfo(values.dtype).max)
+    if float(values.amax()) <= limit and float(values.amin()) >= -limit:
+        return values
+    return torch.where(values.abs() <= limit, values, 0)
+
+
+def check(
+    op: "Op[Any]", backend: str, args: Sequence[Any], trains: bool, seed: int
+) -> Outcome | str:
+    """Returns what is wrong with the backend's kernel on these arguments, if anything is."""
+    device = args[0].device
+    try:
+        args = _own_arguments(args, trains)
+        with torch.set_grad_enabled(trains):
+            found = _judge(op, backend, args, seed, may_untie=True)
+    except DeferredError:
+        raise  # It is about the user's indices, and would not be raised again.
+    except _KernelError as failure:
+        error = failure.__cause__
+        require_alive(device, error)
+        if isinstance(error, torch.OutOfMemoryError) or _is_refused_on_the_host(op, args):
+            return Outcome.UNDECIDED
+        return f"{type(error).__name__}: {error}"
+    except (RuntimeError, MemoryError, ValueError, IndexError) as error:
+        # The host refuses the input, or the check's own copies find no memory.
+        require_alive(device, error)
+        return Outcome.UNDECIDED
+    if found is not Outcome.PASSED:
+        require_alive(device)
+    return found
+
+
+class _KernelError(Exception):
+    """Marks an error, its cause, as the checked kernel's own."""
+
+
+def _blaming_the_kernel(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except DeferredError:
+        raise
+    except Exception as error:
+        raise _KernelError from error
+
+
+def _is_refused_on_the_host(op: "Op[Any]", args: Sequence[Any]) -> bool:
+    """Then the input is at fault, and the user's own call will say so."""
+    if sum(tensor.numel() for tensor in tensors_among(args).values()) > parts.VALUES:
+        return False
+    try:
+        with torch.no_grad():
+            host.run_trusted(op.name, *host.arguments_on_host(args, parts.Whole(0)))
+    except (ValueError, IndexError):
+        return True
+    return False
+
+
+def _judge(
+    op: "Op[Any]", backend: str, args: Sequence[Any], seed: int, may_untie: bool
+) -> Outcome | str:
+    kernel = backends()[backend].kernels[op.name]
+    part, runs = _on_the_device(op, kernel, args, seed)
+    if not runs:
+        return Outcome.TOO_LARGE
+    on_host, form = host.arguments_on_host(args, part), op.form
+    expected = _on_the_host(op, part, on_host)
+    precision = judging.precision_of(args, tolerance_for(op.name, backend, args, 0).uses_tf32)
+    gaps: dict[str, judging.Gap] = {}
+    for actual in runs:
+        if missing := expected.keys() - actual.keys():
+            return f"it does not give {', '.join(sorted(missing))}"
+        shared = {name: actual[name] for name in expected}
+        gaps = judging.gaps_between(shared, expected, precision) | gaps
+    if not gaps:
+        # Any kernel can turn zeros into zeros.
+        says_something = any(value.any() for name, value in expected.items() if "output " in name)
+        return Outcome.PASSED if says_something else Outcome.UNDECIDED
+    if judging.may_overflow(actual, expected):
+        return Outcome.UNDECIDED
+    if form.close_call and form.close_call(actual["output 0"], expected["output 0"], *on_host):
+        return Outcome.UNDECIDED
+
+    def run_shaken(shake: int, sign: int) -> Results:
+        amounts = sign * precision.rounding, sign * precision.rounding_of_positions
+        return _on_the_host(op, part, shaken(op, on_host, *amounts, shake))
+
+    left = judging.left_after_shaking(gaps, run_shaken)
+    if not left:
+        is_rare = all(gap.share_of_values_off() <= _MOST_ON_AN_EDGE for gap in gaps.values())
+        return Outcome.PASSED if is_rare else Outcome.UNDECIDED
+    if may_untie and (untied := _untied(op, args, left, seed)):
+        if kernel.declines and list(kernel.declines(*untied)):
+            return Outcome.UNDECIDED
+        if isinstance(second := _judge(op, backend, untied, seed, may_untie=False), Outcome):
+            return second
+    name, gap = next(iter(left.items()))
+    return f"{name}: {gap.description()}"
+
+
+def _untied(
+    op: "Op[Any]", args: Sequence[Any], gaps: dict[str, judging.Gap], seed: int
+) -> tuple[Any, ...]:
+    """Arguments without ties, if ties could be the cause of these gaps."""
+    if op.form.settle is not None:
+        return op.form.settle(*args)
+    if op.form.picks and all("gradient" in name or not gap.is_float for name, gap in gaps.items()):
+        return shaken(op, args, _ENOUGH_TO_UNTIE, _ENOUGH_TO_UNTIE, seed)
+    return ()
+
+
+def _on_the_device(
+    op: "Op[Any]", kernel: Kernel, args: Sequence[Any], seed: int
+) -> tuple[parts.Whole, list[Results]]:
+    """Returns the part to compare, and its results in each run. A part too large has none."""
+    run = partial(_blaming_the_kernel, kernel.run, *args)
+    result, is_sparse = run(), any(isinstance(arg, Geometry) for arg in args)
+    if is_sparse and result.is_floating_point():
+        geometry = host.geometry_on_host(slabs.geometry_among(args))
+        part = slabs.choose_slab(args, geometry, result, seed)
+    else:
+        part = parts.choose_places(op, args, result, seed)
+    if part.budgets > parts.MOST_BUDGETS:
+        return part, []
+    runs = [_blaming_the_kernel(_results, result, args, part, True)]
+    if is_sparse:  # Later layers take another path, on the tables that the first has left.
+        del result
+        runs.append(_blaming_the_kernel(_results, run(), args, part, True))
+    poll(args[0].device)
+    return part, runs
+
+
+def _on_the_host(op: "Op[Any]", part: parts.Whole, args: Sequence[Any]) -> Results:
+    return _results(host.run_trusted(op.name, *args), args, part, False)
+
+
+def _results(result: Any, args: Sequence[Any], part: parts.Whole, is_whole: bool) -> Results:
+    """The part's outputs and gradients, on the host."""
+    outputs = part.of_outputs(result, args, is_whole)
+    results = {name: output.detach().cpu() for name, output in outputs.items()}
+    inputs = {place: arg for place, arg in tensors_among(args).items() if arg.requires_grad}
+    carriers = {name: output for name, output in outputs.items() if output.requires_grad}
+    if inputs and carriers:
+        incoming = [_incoming_gradient(name, output) for name, output in carriers.items()]
+        grads = torch.autograd.grad(
+            [*carriers.values()], [*inputs.values()], incoming, materialize_grads=True
+        )
+        for place, grad in zip(inputs, grads, strict=True):
+            results[f"gradient {place}"] = (part.of_input(place, grad) if is_whole else grad).cpu()
+    return results
+
+
+def _incoming_gradient(name: str, output: Tensor) -> Tensor:
+    """The same on both sides, and exact in every dtype. None of its values is 0."""
+    generator = torch.Generator().manual_seed(sum(name.encode()))
+    eighths = torch.randint(-8, 8, output.shape, generator=generator, dtype=torch.float32)
+    return eighths.add_(0.5).div_(8).to(output.dtype).to(output.device)
