@@ -2,7 +2,7 @@ from enum import Enum
 
 
 class ConvAlgo(Enum):
-    """A hint that layers accept and keep. The dispatcher chooses the kernel."""
+    """The algorithm that an installed spconv is asked for. Other backends have only one."""
 
     Native = 0
     MaskImplicitGemm = 1
