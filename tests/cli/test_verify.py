@@ -49,7 +49,7 @@ def test_our_cpp_is_right_on_every_layer_of_a_model(backend, monkeypatch, model)
 def test_a_cpu_runs_no_model_unless_asked(cli):
     assert not any(task.model for task in _plan.make(["rms_norm"], None, None).tasks)
     status, _, error = cli("verify", "--models", "llama,gpt")
-    assert (status, "unknown model 'gpt'; choose from second," in error) == (1, True)
+    assert (status, "unknown model 'gpt'; choose from bevformer," in error) == (1, True)
 
 
 def test_kernels_that_never_ran_are_listed_with_their_reason(cli, add_backend):

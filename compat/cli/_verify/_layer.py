@@ -26,11 +26,15 @@ _CPP = "cpu"
 
 @dataclass(frozen=True)
 class Layer:
-    """`make` draws the arguments on the CPU. They go to `function`, or else straight to the op."""
+    """`make` draws the arguments on the CPU. They go to `function`, or else straight to the op.
+
+    `in_parts` gives the same results, for a call whose whole the reference could not hold.
+    """
 
     op: str
     make: Callable[[Draw], tuple[Any, ...]]
     function: Callable[..., Any] | None = None
+    in_parts: Callable[..., Any] | None = None
 
 
 @dataclass(eq=False)
@@ -45,12 +49,12 @@ class LayerCheck:
     def mismatches(self, backend: str) -> Iterator[str]:
         args = copied_to(self.device, self._args)
         with use_backend(backend), watching(all_ops()[self.layer.op]) as kernel_arguments:
-            actual = self._results(args)
+            actual = self._results(args, backend)
         allowed = tolerance_for(self.layer.op, backend, kernel_arguments(), REAL_CALL_EPSILONS)
         trusted = REFERENCE if backend == _CPP else _best_on_the_host(self.layer.op)
         if trusted not in self._expected:
             with use_backend(trusted), may_decline.override(True):
-                self._expected[trusted] = self._results(self._args)
+                self._expected[trusted] = self._results(self._args, trusted)
         return differences(actual, self._expected[trusted], allowed._replace(rounded_twice=True))
 
     @cached_property
@@ -59,8 +63,11 @@ class LayerCheck:
         with use_backend(_best_on_the_host("sparse_output_sites")):
             return self.layer.make(Draw(self.dtype))
 
-    def _results(self, args: tuple[Any, ...]) -> dict[str, Tensor]:
-        return results_of_two_calls(self.layer.function or all_ops()[self.layer.op].function, args)
+    def _results(self, args: tuple[Any, ...], backend: str) -> dict[str, Tensor]:
+        function = self.layer.function or all_ops()[self.layer.op].function
+        if backend == REFERENCE and self.layer.in_parts:
+            function = self.layer.in_parts
+        return results_of_two_calls(function, args)
 
 
 def _best_on_the_host(op: str) -> str:

@@ -5,7 +5,10 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
+from compat._ops.deformable_attention import deformable_attention
 from compat.cli._verify._layer import Layer
 from compat.cli._verify._models._inputs import count, normal, off_the_pixels, raw_normal, size
 from compat.dispatch import Draw
@@ -31,8 +34,20 @@ def _arguments(
     return value, shapes, None, locations, draw.floats(weights)
 
 
+def _map_by_map(
+    value: Tensor, shapes: Tensor, starts: None, locations: Tensor, weights: Tensor
+) -> Tensor:
+    """For all six cameras at once, the reference would keep over 12 GiB for backward."""
+    parts = zip(value.split(1), locations.split(1), weights.split(1), strict=True)
+    attend = partial(
+        checkpoint, deformable_attention, use_reentrant=False, preserve_rng_state=False
+    )
+    return torch.cat([attend(part, shapes, starts, *samples) for part, *samples in parts])
+
+
 def _attention(levels: list[tuple[int, int]], batch: int, queries: int, points: int) -> Layer:
-    return Layer("deformable_attention", partial(_arguments, levels, batch, queries, points))
+    make = partial(_arguments, levels, batch, queries, points)
+    return Layer("deformable_attention", make, in_parts=_map_by_map)
 
 
 LAYERS = {
