@@ -23,7 +23,6 @@ test: .venv/tox.stamp
 	.venv/bin/tox run-parallel --parallel auto --parallel-no-spinner $(ARGS)
 
 # These install nothing: PYTHON must have pytest, and a torch that fits the hardware.
-# `verify` goes first, since it compiles the kernels of the self-checks that the others run.
 STEPS := verify bench test
 MODELS := all
 JOBS = $(shell $(PYTHON) -c 'import os; print(min(len(os.sched_getaffinity(0)), 16))')
