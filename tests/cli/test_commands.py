@@ -78,6 +78,9 @@ def test_demo_reports_a_real_error_for_each_backend(
 ):
     monkeypatch.setattr("compat.cli._workloads.attention.LEVELS", [(18, 14), (8, 6)])
     status, out, _ = cli("demo", small_scan, "--only", workload)
+    if backend == "portable" and workload in ("scheduler", "transformer"):
+        assert "Backend portable did not run: it has none of this model's ops" in out
+        return
     (error,) = re.findall(rf"^ +{backend} +cpu +[\d.,]+ [mu]s +(\S+)", out, re.MULTILINE)
     assert status == 0
     assert 0 < float(error) < 1e-4
