@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, sample_quantized
+from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, layer_width, sample_quantized
 from compat.backends._transformer import has_blocks
 from compat.dispatch import Draw, Form, Op
 from compat.dispatch._registry import PLAIN_TORCH
@@ -38,6 +38,7 @@ _matmul = Op[Tensor](
         "-> [rows Out]",
         cut="rows Out",
         products="rows inner Out",
+        other_sizes=layer_width,
     ),
 )
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._precision import at_precision_of
-from compat.backends._transformer import BLOCK
+from compat.backends._transformer import BLOCK, is_transposed
 from compat.dispatch import Draw, Form, Op
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -57,15 +57,28 @@ def sample_quantized(
     return Quantized(lay_out(data), lay_out(exponents), fp8)
 
 
+def layer_width(matrix: Tensor, *_: Any) -> tuple[bool, int]:
+    """The layout, and the axis that counts features. A weight's gradient takes them as rows."""
+    transposed = is_transposed(matrix)
+    return transposed, matrix.shape[0 if transposed else 1]
+
+
 _amax = Op[Tensor]("fp8_amax", Form("x[...]"))
 _quantize = Op[tuple[Tensor, Tensor]](
-    "fp8_quantize", Form("x[rows columns] -> [rows columns] []", cut="rows")
+    "fp8_quantize",
+    Form("x[rows columns] -> [rows columns] []", cut="rows", other_sizes=layer_width),
 )
 _quantize_blocks = Op[tuple[Tensor, Tensor]](
-    "mxfp8_quantize", Form("x[rows columns] -> [rows columns] [rows blocks]", cut="rows")
+    "mxfp8_quantize",
+    Form("x[rows columns] -> [rows columns] [rows blocks]", cut="rows", other_sizes=layer_width),
 )
 _dequantize = Op[Tensor](
-    "fp8_dequantize", Form("data[rows columns] scale[rows blocks] -> [rows columns]", cut="rows")
+    "fp8_dequantize",
+    Form(
+        "data[rows columns] scale[rows blocks] -> [rows columns]",
+        cut="rows",
+        other_sizes=layer_width,
+    ),
 )
 
 
