@@ -3,6 +3,8 @@
 import random
 
 import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
 
 from compat.dispatch._checking.schedule import Record
 
@@ -51,3 +53,18 @@ def test_a_check_that_cannot_decide_is_tried_again_soon():
 
 def test_a_size_whose_check_could_not_decide_is_checked_when_it_comes_again():
     assert checked_calls([[10], [20], [10], [10], [20], [20]], lambda call: call != 1) == [0, 1, 4]
+
+
+def test_a_kind_that_only_reentrant_checkpointing_makes_is_checked_again():
+    def block(x, step):
+        if torch.is_grad_enabled():
+            record.count_call()
+            if record.is_due([1]):
+                record.note_check([1], decided=step > 0)
+                checked.append(step)
+        return x * 2
+
+    record, checked = Record(""), []
+    for step in range(70):
+        checkpoint(block, torch.ones((), requires_grad=True), step, use_reentrant=True).backward()
+    assert checked == [0, 1, 65]

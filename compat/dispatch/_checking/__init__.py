@@ -75,12 +75,11 @@ def _check(
     found = _aside.run(
         lambda: trial.check(op, backend, args, trains, record.checks), args[0].device
     )
-    is_too_large = found is Outcome.TOO_LARGE
-    if is_too_large and (reason := samples.fault(op, backend, samples.kind_of(op, args))):
-        record.set_aside(reason)  # The samples have warned.
-        return
     if isinstance(found, Outcome):
         record.note_check(sizes, decided=found is not Outcome.UNDECIDED)
+        needs_samples = found is Outcome.TOO_LARGE or record.is_never_decided()
+        if needs_samples and (reason := samples.fault(op, backend, samples.kind_of(op, args))):
+            record.set_aside(reason)  # The samples have warned.
         return
     record.set_aside(f"it failed the self-check ({kinds.describe(op, args)}): {found}")
     faults_found.value += 1

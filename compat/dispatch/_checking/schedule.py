@@ -7,6 +7,7 @@ import torch
 
 _GROWTH = 1.25
 _FIRST_INTERVAL, _INTERVAL_GROWTH, _RETRY_GROWTH = 64, 8, 4
+_MOST_UNDECIDED = 3
 _MOST_REMEMBERED = 100
 
 
@@ -42,10 +43,14 @@ class Record:
         self._tried: list[float] = []
         self._set_aside_at: int | None = None
         self._rerouted: set[tuple[int, ...]] | None = set()
-        self._has_recomputed = False
+        self._has_recomputed = self._has_run_forward = False
 
     def count_call(self) -> None:
         self._calls += 1
+        self._has_run_forward = self._has_run_forward or not _is_recomputed()
+
+    def is_never_decided(self) -> bool:
+        return not self._passed and self.checks >= _MOST_UNDECIDED
 
     def is_due(self, sizes: Sequence[int]) -> bool:
         if _outgrow(sizes, self._passed):
@@ -54,8 +59,9 @@ class Record:
             is_time = self._calls >= self._next_retry
         else:
             is_time = self._calls >= self._next_check
-        # A recomputed call must go where its first run went.
-        return is_time and not _is_recomputed()
+        # A recomputed call must go where its first run went. Under reentrant checkpointing that
+        # run had no gradients, so it was of another kind, and saved nothing.
+        return is_time and not (self._has_run_forward and _is_recomputed())
 
     def note_check(self, sizes: Sequence[int], decided: bool) -> None:
         """Plans the next check, after one that found no fault."""

@@ -24,7 +24,7 @@ from compat.dispatch import Draw, _aside, _checking
 from compat.dispatch._checking import host, parts
 from compat.dispatch._policy import self_checking
 from compat.dispatch._registry import PLAIN_TORCH
-from compat.transformer_engine.common.recipe import DelayedScaling
+from compat.transformer_engine.common.recipe import DelayedScaling, MXFP8BlockScaling
 
 pytestmark = pytest.mark.usefixtures("first_use")
 WITH_GRADIENTS = {
@@ -314,6 +314,45 @@ def test_a_call_that_cannot_be_cut_is_checked_on_samples(monkeypatch):
     with simulator.fault("npu_rms_norm"), pytest.warns(compat.FallbackWarning) as caught:
         assert served_rightly(rows_of(3, 64)) == "reference"
     assert "on samples" in str(caught[0].message)
+
+
+def test_a_kind_that_no_check_decides_is_checked_on_samples(monkeypatch, wrong_norm, caplog):
+    def fails(*args):
+        raise RuntimeError("a fault of ours")
+
+    wrong_norm(lambda x: True)
+    monkeypatch.setattr(host, "run_trusted", fails)
+    norm, x = te.RMSNorm(8, device="npu"), rows_of(3, 8)
+    with pytest.warns(compat.FallbackWarning, match="on samples"), caplog.at_level("INFO"):
+        served = [backends_of(norm, x)[0] for _ in range(7)]
+    assert served == ["ascend"] * 5 + ["reference"] * 2
+    assert "a fault of ours" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "recipe", [DelayedScaling(), MXFP8BlockScaling()], ids=["tensor", "blocks"]
+)
+def test_an_fp8_layers_kinds_follow_its_features_and_not_its_tokens(monkeypatch, recipe):
+    def wrong(a, *others, **options):
+        y = right(a, *others, **options)
+        return 1.05 * y if a.shape == (96, 32) else y
+
+    def step(tokens, features):
+        with compat.trace() as trace:
+            with te.autocast(recipe=recipe):
+                y = te.Linear(features, 64).to("npu")(rows_of(tokens, features))
+            y.backward(torch.randn(y.shape).to("npu"))
+        return [call.backend == "ascend" for call in trace.calls if call.op == "fp8_matmul"]
+
+    right = torch_npu.npu_quant_matmul
+    monkeypatch.setattr(torch_npu, "npu_quant_matmul", wrong)
+    with simulator.chip("Ascend950PR_9599"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", compat.FallbackWarning)
+        assert step(160, 128) == [True] * 3
+        kinds = len(records())
+        assert step(96, 128) == [True] * 3
+        assert len(records()) == kinds
+        assert step(96, 32) == [False, True, True]
 
 
 @pytest.mark.parametrize("raises", [True, False])
