@@ -15,7 +15,7 @@ from compat.backends._precision import widen
 from compat.backends._suppression import best_first
 from compat.backends.geometry import VoxelGrid
 
-_OVERLAP_MARGIN, _DISTANCE_MARGIN = 1e-3, 1e-5
+_OVERLAP_MARGIN, _DISTANCE_MARGIN, _CELL_MARGIN = 1e-3, 1e-5, 1 / 32
 
 
 def _first_difference(actual: Tensor, expected: Tensor) -> int:
@@ -75,8 +75,10 @@ def furthest_points(actual: Tensor, expected: Tensor, xyz: Tensor, count: int) -
 
 
 def off_the_cells_edges(points: Tensor, grid: VoxelGrid, *limits: int) -> tuple[Any, ...]:
-    """Voxelization's arguments, with each point moved to the middle of its cell."""
+    """Voxelization's arguments, with each point that lies near an edge moved into its cell."""
     points, axes = widen(points), len(grid.cells)
     origin, size = points.new_tensor(grid.origin), points.new_tensor(grid.cell_size)
-    middles = origin + size * (((points[:, :axes] - origin) / size).floor() + 0.5)
-    return torch.cat([middles, points[:, axes:]], 1), grid, *limits
+    places = (points[:, :axes] - origin) / size
+    cells = places.floor()
+    inside = origin + size * (cells + (places - cells).clamp(_CELL_MARGIN, 1 - _CELL_MARGIN))
+    return torch.cat([inside, points[:, axes:]], 1), grid, *limits

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._ops import close_calls
 from compat._ops.checks import (
     check_floating,
     check_floats,
@@ -27,7 +28,13 @@ def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
 
 
 _voxel_cells = Op[Tensor](
-    "voxel_cells", Form("points[points Columns] -> [points Axes]", cut="points", positions="points")
+    "voxel_cells",
+    Form(
+        "points[points Columns] -> [points Axes]",
+        cut="points",
+        positions="points",
+        settle=close_calls.off_the_cells_edges,
+    ),
 )
 
 

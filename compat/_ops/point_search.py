@@ -89,6 +89,7 @@ _stacked = Op[Tensor](
     "stacked_ball_query",
     Form(
         "xyz[points Axes] centres[centres Axes] point_counts[batch] centre_counts[batch]",
+        pairs="points centres",
         positions="xyz centres",
         picks=True,
     ),

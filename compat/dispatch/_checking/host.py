@@ -30,6 +30,12 @@ def geometry_on_host(geometry: Geometry) -> Geometry:
     return copy
 
 
+def with_some_inputs(geometry: Geometry, rows: Tensor) -> Geometry:
+    """A geometry on the host, cut to these of its input rows."""
+    find = None if geometry.kind == "submanifold" else _output_sites
+    return replace(geometry, in_indices=geometry.in_indices[rows], find_out_indices=find)
+
+
 def _output_sites(geometry: Geometry) -> Tensor:
     sites: Tensor = run_trusted("sparse_output_sites", geometry.in_indices, geometry)
     return sites

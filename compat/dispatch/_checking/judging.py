@@ -26,9 +26,13 @@ class Precision(NamedTuple):
     rounding_of_positions: float
 
 
-def precision_of(args: Sequence[Any], uses_tf32: bool) -> Precision:
+def _float_dtypes(args: Sequence[Any]) -> set[torch.dtype]:
     dtypes = {arg if isinstance(arg, torch.dtype) else getattr(arg, "dtype", None) for arg in args}
-    floats = {dtype for dtype in dtypes if dtype is not None and dtype.is_floating_point}
+    return {dtype for dtype in dtypes if dtype is not None and dtype.is_floating_point}
+
+
+def precision_of(args: Sequence[Any], uses_tf32: bool) -> Precision:
+    floats = _float_dtypes(args)
     if floats == {torch.float64}:
         return Precision(1e-9, 2**-48, 2**-48)
     fine = 2**-19  # 16 steps of float32, in which every kernel places its samples.
@@ -56,6 +60,10 @@ class Gap:
     def share_of_values_off(self) -> float:
         """The share that only the movement accounts for."""
         return float((self._errors > self._share * self._scales[0]).float().mean())
+
+    def has_jumped(self) -> bool:
+        """Whether shaking has moved some value by about as much as a fault would, as a tie does."""
+        return float(self._movement.max()) > self._share * self._scales[0] / 2
 
     def description(self) -> str:
         """What is still unaccounted for, or ""."""
@@ -138,13 +146,28 @@ def _unexplained(gaps: dict[str, Gap]) -> dict[str, Gap]:
     return {name: gap for name, gap in gaps.items() if gap.description()}
 
 
-def may_overflow(actual: Results, expected: Results) -> bool:
-    """Whether a right kernel could pass its dtype's range, on the way or at the end."""
+def misfit(actual: Results, expected: Results, args: Sequence[Any]) -> str:
+    """Names a result that is missing or has another dtype, if there is one."""
+    if missing := expected.keys() - actual.keys():
+        return f"it does not give {', '.join(sorted(missing))}"
+    halves = {dtype for dtype in _float_dtypes(args) if dtype.itemsize == 2}
+    for name, value in expected.items():
+        # The host had float32 in place of these.
+        allowed = {value.dtype, *(halves if value.dtype == torch.float32 else ())}
+        if actual[name].dtype not in allowed:
+            right = " or ".join(sorted(map(str, allowed)))
+            return f"{name}: its dtype is {actual[name].dtype}, not {right}"
+    return ""
+
+
+def share_of_safe_range(actual: Results, expected: Results, prefix: str) -> float:
+    """Past 1, a right kernel could overflow on its way to the results whose names start so."""
     limits = [torch.finfo(value.dtype).max for value in _floats(actual.values())]
-    return any(
-        not bool((value.abs() < min(limits) / _OVERFLOW_MARGIN).all())
-        for value in _floats(expected.values())
-    )
+    chosen = _floats(value for name, value in expected.items() if name.startswith(prefix))
+    sizes = [float(value.abs().max()) for value in chosen if value.numel()]
+    if any(map(math.isnan, sizes)):
+        return math.inf
+    return max(sizes) / min(limits) * _OVERFLOW_MARGIN if sizes else 0
 
 
 def _floats(values: Iterable[Tensor]) -> list[Tensor]:

@@ -45,20 +45,34 @@ class Whole:
 class _Places(Whole):
     """Some places along a few axes."""
 
-    def __init__(self, budgets: float, op: "Op[Any]", chosen: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self,
+        budgets: float,
+        op: "Op[Any]",
+        chosen: Mapping[str, Tensor],
+        lengths: Mapping[str, int],
+    ) -> None:
         super().__init__(budgets)
+        self._lengths = lengths
         self._inputs, self._outputs, self._chosen = argument_axes(op), op.form.outputs, chosen
 
     def of_input(self, place: int, tensor: Tensor) -> Tensor:
         return self._select(tensor, self._inputs[place])
 
     def of_outputs(self, result: Any, args: Sequence[Any], is_whole: bool) -> dict[str, Tensor]:
-        # An output without one of the axes depends on all of its places.
+        # A scalar depends on all places.
         return {
-            f"output {place}": self._select(output, self._outputs[place]) if is_whole else output
+            f"output {place}": self._of_output(place, output) if is_whole else output
             for place, output in _outputs(result).items()
-            if self._chosen.keys() <= set(self._outputs[place])
+            if output.dim()
         }
+
+    def _of_output(self, place: int, output: Tensor) -> Tensor:
+        # To select past a tensor's end may kill the device.
+        for name, length in zip(self._outputs[place], output.shape, strict=True):
+            if name in self._chosen and length != self._lengths[name]:
+                raise ValueError(f"output {place} has {length} {name}, not {self._lengths[name]}")
+        return self._select(output, self._outputs[place])
 
     def _select(self, tensor: Tensor, axes: Axes) -> Tensor:
         for axis, name in enumerate(_named(tensor, axes)):
@@ -71,12 +85,9 @@ def choose_places(op: "Op[Any]", args: Sequence[Any], result: Any, seed: int) ->
     """Halves the axes that may be cut, one after another, until the call fits its budget."""
     form, outputs = op.form, _outputs(result)
     returned = [*form.outputs, *[()] * (max(outputs) + 1)]
-    tensors = [(arg, argument_axes(op)[place]) for place, arg in tensors_among(args).items()]
-    tensors += [(output, returned[place]) for place, output in outputs.items()]
-    lengths: dict[str, int] = {}
-    for tensor, axes in tensors:
-        for name, length in zip(_named(tensor, axes), tensor.shape, strict=False):
-            lengths[name] = max(lengths.get(name, 0), length)
+    given = [(arg, argument_axes(op)[place]) for place, arg in tensors_among(args).items()]
+    tensors = given + [(output, returned[place]) for place, output in outputs.items()]
+    lengths = _lengths(tensors) | _lengths(given)  # An output's may be wrong.
     kept = dict(lengths)
 
     def budgets() -> float:
@@ -94,7 +105,7 @@ def choose_places(op: "Op[Any]", args: Sequence[Any], result: Any, seed: int) ->
     generator = torch.Generator().manual_seed(seed)
     cut = [name for name in lengths if kept[name] < lengths[name]]
     chosen = {name: _spread(kept[name], lengths[name], generator) for name in cut}
-    return _Places(budgets(), op, chosen) if chosen else Whole(budgets())
+    return _Places(budgets(), op, chosen, lengths) if chosen else Whole(budgets())
 
 
 def _outputs(result: Any) -> dict[int, Tensor]:
@@ -103,6 +114,14 @@ def _outputs(result: Any) -> dict[int, Tensor]:
 
 def _named(tensor: Tensor, axes: Axes) -> Axes:
     return axes if len(axes) == tensor.dim() else ()
+
+
+def _lengths(tensors: Sequence[tuple[Tensor, Axes]]) -> dict[str, int]:
+    lengths: dict[str, int] = {}
+    for tensor, axes in tensors:
+        for name, length in zip(_named(tensor, axes), tensor.shape, strict=False):
+            lengths[name] = max(lengths.get(name, 0), length)
+    return lengths
 
 
 def _values_left(tensor: Tensor, axes: Axes, kept: Mapping[str, int]) -> int:

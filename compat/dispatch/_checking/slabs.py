@@ -1,14 +1,13 @@
 """Cuts a sparse layer's call to a slab of its grid, which runs through every sample."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from compat.backends.geometry import Geometry, site_keys
-from compat.dispatch._checking import parts
+from compat.dispatch._checking import host, parts
 from compat.dispatch._checking.parts import Whole
 
 
@@ -19,7 +18,7 @@ class _Slab(Whole):
         self._inverse, self._axis, self._span = inverse, axis, span
         reach = span if inverse else _inputs_that_reach(geometry, axis, *span)
         self._rows = _rows_within(geometry.in_indices, axis, reach)
-        self._geometry = replace(geometry, in_indices=geometry.in_indices[self._rows])
+        self._geometry = host.with_some_inputs(geometry, self._rows)
         if inverse:
             self._rows = _rows_among(geometry, self._geometry.out_indices)
         self.rows = len(self._rows)

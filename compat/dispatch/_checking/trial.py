@@ -1,5 +1,7 @@
 """One check: runs a kernel on a call's own inputs, and a trusted kernel beside it."""
 
+import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 _WILD = 2.0**60  # The square of a larger number is no float32.
 _ENOUGH_TO_UNTIE = 2**-10
 _MOST_ON_AN_EDGE = 0.01
+_LEAST_GAIN = 2**-10  # With less, the incoming gradients would be subnormal in float16.
+
+_log = logging.getLogger("compat")
 
 
 class Outcome(Enum):
@@ -75,18 +80,16 @@ def check(
     try:
         args = _own_arguments(args, trains)
         with torch.set_grad_enabled(trains):
-            found = _judge(op, backend, args, seed, may_untie=True)
+            found = _judge(op, backend, args, seed)
     except DeferredError:
         raise  # It is about the user's indices, and would not be raised again.
     except _KernelError as failure:
-        error = failure.__cause__
-        require_alive(device, error)
-        if isinstance(error, torch.OutOfMemoryError) or _is_refused_on_the_host(op, args):
-            return Outcome.UNDECIDED
-        return f"{type(error).__name__}: {error}"
+        # A variable here that held the cause would form a cycle, and keep the kernel's memory.
+        return _after_the_kernels_error(op, args, failure.__cause__)
     except (RuntimeError, MemoryError, ValueError, IndexError) as error:
         # The host refuses the input, or the check's own copies find no memory.
         require_alive(device, error)
+        _log.info("a check of %s could not finish: %s", op.name, repr(error))
         return Outcome.UNDECIDED
     if found is not Outcome.PASSED:
         require_alive(device)
@@ -106,6 +109,15 @@ def _blaming_the_kernel(function: Callable[..., Any], *args: Any) -> Any:
         raise _KernelError from error
 
 
+def _after_the_kernels_error(
+    op: "Op[Any]", args: Sequence[Any], error: BaseException | None
+) -> Outcome | str:
+    require_alive(args[0].device, error)
+    if isinstance(error, torch.OutOfMemoryError) or _is_refused_on_the_host(op, args):
+        return Outcome.UNDECIDED
+    return f"{type(error).__name__}: {error}"
+
+
 def _is_refused_on_the_host(op: "Op[Any]", args: Sequence[Any]) -> bool:
     """Then the input is at fault, and the user's own call will say so."""
     if sum(tensor.numel() for tensor in tensors_among(args).values()) > parts.VALUES:
@@ -119,33 +131,44 @@ def _is_refused_on_the_host(op: "Op[Any]", args: Sequence[Any]) -> bool:
 
 
 def _judge(
-    op: "Op[Any]", backend: str, args: Sequence[Any], seed: int, may_untie: bool
+    op: "Op[Any]",
+    backend: str,
+    args: Sequence[Any],
+    seed: int,
+    may_untie: bool = True,
+    gain: float = 1,
 ) -> Outcome | str:
+    """`gain` scales the incoming gradients."""
     kernel = backends()[backend].kernels[op.name]
-    part, runs = _on_the_device(op, kernel, args, seed)
+    part, runs = _on_the_device(op, kernel, args, seed, gain)
     if not runs:
         return Outcome.TOO_LARGE
     on_host, form = host.arguments_on_host(args, part), op.form
-    expected = _on_the_host(op, part, on_host)
+    expected = _on_the_host(op, part, on_host, gain)
     precision = judging.precision_of(args, tolerance_for(op.name, backend, args, 0).uses_tf32)
     gaps: dict[str, judging.Gap] = {}
     for actual in runs:
-        if missing := expected.keys() - actual.keys():
-            return f"it does not give {', '.join(sorted(missing))}"
+        if misfit := judging.misfit(actual, expected, args):
+            return misfit
         shared = {name: actual[name] for name in expected}
         gaps = judging.gaps_between(shared, expected, precision) | gaps
     if not gaps:
         # Any kernel can turn zeros into zeros.
         says_something = any(value.any() for name, value in expected.items() if "output " in name)
         return Outcome.PASSED if says_something else Outcome.UNDECIDED
-    if judging.may_overflow(actual, expected):
+    if judging.share_of_safe_range(actual, expected, "output") > 1:
         return Outcome.UNDECIDED
+    if (excess := judging.share_of_safe_range(actual, expected, "gradient")) > 1:
+        # A weight's gradient sums over all rows, so it may be this large in every call.
+        if gain < 1 or excess * _LEAST_GAIN > 1:
+            return Outcome.UNDECIDED
+        return _judge(op, backend, args, seed, may_untie, 2.0 ** -math.ceil(math.log2(excess)))
     if form.close_call and form.close_call(actual["output 0"], expected["output 0"], *on_host):
         return Outcome.UNDECIDED
 
     def run_shaken(shake: int, sign: int) -> Results:
         amounts = sign * precision.rounding, sign * precision.rounding_of_positions
-        return _on_the_host(op, part, shaken(op, on_host, *amounts, shake))
+        return _on_the_host(op, part, shaken(op, on_host, *amounts, shake), gain)
 
     left = judging.left_after_shaking(gaps, run_shaken)
     if not left:
@@ -166,13 +189,15 @@ def _untied(
     """Arguments without ties, if ties could be the cause of these gaps."""
     if op.form.settle is not None:
         return op.form.settle(*args)
-    if op.form.picks and all("gradient" in name or not gap.is_float for name, gap in gaps.items()):
+    are_open = all("gradient" in name or not gap.is_float for name, gap in gaps.items())
+    # The moved arguments are in float32, where a fault of 16 bits would not show.
+    if op.form.picks and are_open and any(gap.has_jumped() for gap in gaps.values()):
         return shaken(op, args, _ENOUGH_TO_UNTIE, _ENOUGH_TO_UNTIE, seed)
     return ()
 
 
 def _on_the_device(
-    op: "Op[Any]", kernel: Kernel, args: Sequence[Any], seed: int
+    op: "Op[Any]", kernel: Kernel, args: Sequence[Any], seed: int, gain: float
 ) -> tuple[parts.Whole, list[Results]]:
     """Returns the part to compare, and its results in each run. A part too large has none."""
     run = partial(_blaming_the_kernel, kernel.run, *args)
@@ -184,26 +209,28 @@ def _on_the_device(
         part = parts.choose_places(op, args, result, seed)
     if part.budgets > parts.MOST_BUDGETS:
         return part, []
-    runs = [_blaming_the_kernel(_results, result, args, part, True)]
+    runs = [_blaming_the_kernel(_results, result, args, part, gain, True)]
     if is_sparse:  # Later layers take another path, on the tables that the first has left.
         del result
-        runs.append(_blaming_the_kernel(_results, run(), args, part, True))
+        runs.append(_blaming_the_kernel(_results, run(), args, part, gain, True))
     poll(args[0].device)
     return part, runs
 
 
-def _on_the_host(op: "Op[Any]", part: parts.Whole, args: Sequence[Any]) -> Results:
-    return _results(host.run_trusted(op.name, *args), args, part, False)
+def _on_the_host(op: "Op[Any]", part: parts.Whole, args: Sequence[Any], gain: float) -> Results:
+    return _results(host.run_trusted(op.name, *args), args, part, gain, False)
 
 
-def _results(result: Any, args: Sequence[Any], part: parts.Whole, is_whole: bool) -> Results:
+def _results(
+    result: Any, args: Sequence[Any], part: parts.Whole, gain: float, is_whole: bool
+) -> Results:
     """The part's outputs and gradients, on the host."""
     outputs = part.of_outputs(result, args, is_whole)
     results = {name: output.detach().cpu() for name, output in outputs.items()}
     inputs = {place: arg for place, arg in tensors_among(args).items() if arg.requires_grad}
     carriers = {name: output for name, output in outputs.items() if output.requires_grad}
     if inputs and carriers:
-        incoming = [_incoming_gradient(name, output) for name, output in carriers.items()]
+        incoming = [_incoming_gradient(name, output, gain) for name, output in carriers.items()]
         grads = torch.autograd.grad(
             [*carriers.values()], [*inputs.values()], incoming, materialize_grads=True
         )
@@ -212,8 +239,8 @@ def _results(result: Any, args: Sequence[Any], part: parts.Whole, is_whole: bool
     return results
 
 
-def _incoming_gradient(name: str, output: Tensor) -> Tensor:
+def _incoming_gradient(name: str, output: Tensor, gain: float) -> Tensor:
     """The same on both sides, and exact in every dtype. None of its values is 0."""
     generator = torch.Generator().manual_seed(sum(name.encode()))
     eighths = torch.randint(-8, 8, output.shape, generator=generator, dtype=torch.float32)
-    return eighths.add_(0.5).div_(8).to(output.dtype).to(output.device)
+    return eighths.add_(0.5).mul_(gain / 8).to(output.dtype).to(output.device)
