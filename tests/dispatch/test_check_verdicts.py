@@ -149,3 +149,10 @@ def test_a_kernel_that_runs_out_of_memory_leaves_none_held(outcome):
         assert held[0]() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("pairs", "expected"), [(800, Outcome.PASSED), (100, Outcome.TOO_LARGE)])
+def test_a_stacked_search_keeps_to_the_budget_of_pairs(outcome, monkeypatch, pairs, expected):
+    monkeypatch.setattr(parts, "PAIRS", pairs)
+    args = torch.rand(40, 3), torch.rand(20, 3), torch.tensor([40]), torch.tensor([20]), 0.0, 0.5, 4
+    assert outcome("stacked_ball_query", unchanged, *args) is expected
