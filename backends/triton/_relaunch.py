@@ -47,8 +47,9 @@ class Relauncher:
                 traits.append(-1 if value == 1 else (value % 16 == 0, _is_short(value)))
             elif isinstance(value, Tensor):
                 address = value.data_ptr()
-                traits.append((value.dtype, value.is_cuda, address % 16 == 0))
-                value = address
+                traits.append((value.dtype, address % 16 == 0))
+                # For host memory, Triton asks the driver where the GPU sees it.
+                value = address if value.is_cuda else value
             else:
                 traits.append(type(value))
             values.append(value)
