@@ -29,6 +29,7 @@ def launch(name: str, programs: int, *args: Any, **constants: Any) -> None:
         return
     if programs > MAX_PROGRAMS:
         raise ValueError(f"{name} needs {programs} programs, and CUDA's limit is {MAX_PROGRAMS}")
+    constants.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left open.
     if INTERPRETED:
         # A GPU overflows in silence, and the kernels count on that.
         with import_module("numpy").errstate(all="ignore"):
