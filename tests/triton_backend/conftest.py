@@ -1,5 +1,6 @@
 """These tests run on a GPU, or on the CPU with TRITON_INTERPRET=1."""
 
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
@@ -21,6 +22,21 @@ def device(backend):
 @pytest.fixture(autouse=True)
 def _tiles_of_a_gpu(monkeypatch, unchecked):
     monkeypatch.setattr(_launch, "ROW_FACTOR", 1)
+
+
+@pytest.fixture(autouse=True)
+def _masks_as_triton_3_9_wants_them(monkeypatch):
+    """Older interpreters also take the int32 that they make of a scalar's comparison."""
+    if not INTERPRETED:
+        return
+    builder = import_module("triton.runtime.interpreter").InterpreterBuilder
+    load = builder.create_masked_load
+
+    def checked_load(self, pointers, mask, *others):
+        assert mask.data.dtype == bool, "join a scalar to a mask with `_only_if`"
+        return load(self, pointers, mask, *others)
+
+    monkeypatch.setattr(builder, "create_masked_load", checked_load)
 
 
 @pytest.fixture

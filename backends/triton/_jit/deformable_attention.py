@@ -6,6 +6,8 @@ A program takes one head of neighbouring queries, whose samples share cache line
 import triton
 import triton.language as tl
 
+from compat.backends.triton._jit.masks import _only_if
+
 _MAX_SIDE = tl.constexpr(2**24)
 
 
@@ -86,7 +88,7 @@ def forward(
             live = exists & (point < POINTS)
             weight = tl.load(weights + place, live, 0).to(tl.float32)
             pixel, width, dx, dy, left, right, top, bottom = _locate(
-                shapes, starts, level, locations + 2 * place, live & fit
+                shapes, starts, level, locations + 2 * place, _only_if(fit, live)
             )
             for i in tl.static_range(2):
                 for j in tl.static_range(2):
@@ -130,7 +132,7 @@ def backward(
             live = exists & (point < POINTS)
             weight = tl.load(weights + place, live, 0).to(tl.float32)
             pixel, width, dx, dy, left, right, top, bottom = _locate(
-                shapes, starts, level, locations + 2 * place, live & fit
+                shapes, starts, level, locations + 2 * place, _only_if(fit, live)
             )
             by_weight = tl.zeros((ROWS, GROUP, 1), tl.float32)
             by_dx, by_dy = by_weight, by_weight

@@ -6,6 +6,8 @@ A program takes `ROWS` targets and `BLOCK` channels. A target with a stray index
 import triton
 import triton.language as tl
 
+from compat.backends.triton._jit.masks import _only_if
+
 
 @triton.jit
 def _tile(targets, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
@@ -54,14 +56,14 @@ def forward(
     for step in tl.static_range(BLOCK):
         channel = first_channel + step
         plane = features + sample * sample_step + channel * channel_step
-        wanted = sound & (channel < CHANNELS)
+        wanted = _only_if(channel < CHANNELS, sound)
         result = tl.load(plane + first * point_step, wanted, 0).to(tl.float32)
         if weight is not None:
             result *= first_share
             result += second_share * tl.load(plane + second * point_step, wanted, 0).to(tl.float32)
             result += third_share * tl.load(plane + third * point_step, wanted, 0).to(tl.float32)
         own = output + (sample * CHANNELS + channel) * targets + target
-        tl.store(own, tl.where(sound, result, float("nan")), exists & (channel < CHANNELS))
+        tl.store(own, tl.where(sound, result, float("nan")), _only_if(channel < CHANNELS, exists))
     tl.store(fault + tl.zeros_like(target), 1, exists & (sound == 0))
 
 

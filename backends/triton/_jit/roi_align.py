@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from compat.backends.triton._jit.bilinear import _add_sample, _spread
+from compat.backends.triton._jit.masks import _only_if
 
 
 @triton.jit
@@ -99,7 +100,7 @@ def pool(
     image = tl.load(images + roi * image_step).to(tl.float64)
     image = tl.where((image >= 0) & (image < batch), image, -1).to(tl.int64)
     has_image = image >= 0
-    exists = has_cell & has_image
+    exists = _only_if(has_image, has_cell)
     if CHANNELS_LAST:
         plane = image * height * width * CHANNELS + channel
     else:

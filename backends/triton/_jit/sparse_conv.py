@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from compat.backends.triton._jit.masks import _only_if
 from compat.backends.triton._jit.tables import _record
 
 
@@ -104,7 +105,7 @@ def convolve(
                 )
                 later = tl.load(links + 2 * later.to(tl.int64), later >= 0, -1)
     if bias is not None:
-        total += tl.load(bias + out, (out < OUT) & (split == 0), 0).to(tl.float32)
+        total += tl.load(bias + out, _only_if(split == 0, out < OUT), 0).to(tl.float32)
     target = tl.load(targets).to(tl.int64)[:, None]
     address = output + (split.to(tl.int64) * rows + target) * OUT + out
     tl.store(address, total, (target >= 0) & (out < OUT))
