@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from compat.backends._corrections.rois import longest_side, unfit_rois, with_images
+from compat.backends._corrections.rois import unfit_rois, with_images
 from compat.backends._deferred import flag_invalid
-from compat.backends.upstream._mmcv import largest_magnitude, unfit, unfit_atomic_sums
-from compat.backends.upstream._mmcv_launch import is_captured, on_a_gpu
+from compat.backends.upstream._mmcv import unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_launch import on_a_gpu
 
 FAR = 2.0**60  # Off every map at any scale that is taken, and no sum of a few overflows.
-_TOO_LARGE = "in a CUDA graph, an RoI without a sampling ratio is too large for mmcv"
+# In pixels of the map. Beyond the second, a rounding of the corners could lengthen a side.
+_LONGEST_SIDE, _FARTHEST = 2**14, 2**24
+_TOO_LARGE = "an RoI without a sampling ratio is too large for mmcv, which would hang"
+
+Sides = Callable[[Tensor], Tensor]
 
 
 def unfit_scale(scale: float) -> Iterator[str]:
@@ -25,16 +29,14 @@ def unfit_to_sample(
     boxes: Tensor,
     size: tuple[int, int],
     scale: float,
-    ratio: int,
-    sides: Callable[[Tensor], Tensor],
+    sides: Sides,
     *,
     on_cpu: bool = False,
     on_npu: str = "",
 ) -> Iterator[str]:
     """Gives the reasons not to pool these boxes, whose widths and heights `sides` finds.
 
-    Without a `ratio`, mmcv's work grows with an RoI's area, on the map or off it. So that case
-    waits for a GPU to look at the boxes, as every case does on another device.
+    On a GPU it reads no values, and leaves them to `pool_safely`.
     """
     made = len(boxes) * features.shape[1] * math.prod(size)
     reasons = [
@@ -46,8 +48,6 @@ def unfit_to_sample(
         yield from reasons
     elif not on_a_gpu(boxes):
         yield from unfit_rois(features, boxes, sides(boxes * scale))
-    elif _is_looked_at(boxes, ratio) and not largest_magnitude(boxes) <= _reach(features, scale):
-        yield "an RoI is huge or not finite"
 
 
 def pool_safely(
@@ -57,22 +57,26 @@ def pool_safely(
     boxes: Tensor,
     scale: float,
     ratio: int,
+    sides: Sides,
 ) -> Tensor:
-    """Calls `pool` on mmcv's table of RoIs. Those that are not finite are moved off the map."""
-    if _is_looked_at(boxes, ratio):
+    """Calls `pool` on mmcv's table of RoIs. Those that are not finite are moved off the map.
+
+    Without a `ratio`, mmcv's work grows with an RoI's area, on the map or off it. So a huge RoI
+    then gives NaN, and a later call raises.
+    """
+    if not on_a_gpu(boxes):
         return pool(with_images(images, boxes))
-    largest = torch.linalg.vector_norm(boxes.detach(), torch.inf, dim=1, keepdim=True)
-    usable = largest <= (FAR if ratio > 0 else _reach(features, scale))
-    pooled = pool(with_images(images, torch.where(usable, boxes, -FAR)))
+    largest = _largest_in_rows(boxes.detach())
     if ratio > 0:
-        return pooled
-    too_large = flag_invalid(usable | ~largest.isfinite(), _TOO_LARGE)
+        return pool(with_images(images, torch.where(largest <= FAR, boxes, -FAR)))
+    longest = max(_LONGEST_SIDE, 2 * max(features.shape[2:]))
+    is_short = _largest_in_rows(sides(boxes.detach())) <= longest / scale
+    usable = is_short & (largest <= _FARTHEST / scale)
+    too_large = flag_invalid(usable == (largest < torch.inf), _TOO_LARGE)
+    pooled = pool(with_images(images, torch.where(usable, boxes, -FAR)))
     return torch.where(too_large[..., None, None], torch.nan, pooled)
 
 
-def _is_looked_at(boxes: Tensor, ratio: int) -> bool:
-    return not on_a_gpu(boxes) or (ratio <= 0 and not is_captured(boxes))
-
-
-def _reach(features: Tensor, scale: float) -> float:
-    return 2 * longest_side(features) / scale
+def _largest_in_rows(table: Tensor) -> Tensor:
+    largest: Tensor = torch.linalg.vector_norm(table, torch.inf, dim=1, keepdim=True)
+    return largest

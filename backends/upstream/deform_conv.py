@@ -12,18 +12,20 @@ from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_atomic_sums
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 _FAR = 2.0**30  # Off every map, and still an int32.
 
 
 def _declines(
-    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *_: Any
+    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *others: Any
 ) -> Iterator[str]:
     columns, outputs = x.shape[1] * math.prod(weight.shape[2:]), len(x) * len(weight)
     made = max(columns, outputs) * math.prod(offset.shape[2:])
     yield from unfit(x, offset, weight, made=made, on_cpu=True)
     yield from unfit_atomic_sums()
+    if on_a_gpu(x) and others[-1] in (torch.float16, torch.bfloat16):
+        yield "mmcv rounds its samples' places in 16 bits, and multiplies slowly in float32"
 
 
 @backend.kernel(
@@ -31,7 +33,7 @@ def _declines(
     declines=_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
-    limits=LIMITS,
+    limits=f"{LIMITS}; on a GPU, float32 without autocast",
     uses_tf32=_tf32.in_matmuls,
 )
 def deform_conv(

@@ -22,7 +22,7 @@ from compat.backends.upstream._mmcv import (
 from compat.backends.upstream._mmcv_launch import extension, is_captured
 from compat.backends.upstream._mmcv_rois import pool_safely, unfit_to_sample
 
-_ROI_LIMITS = f"{LIMITS}; no huge or non-finite RoI, unless on a GPU with a sampling ratio"
+_ROI_LIMITS = f"{LIMITS}; no huge RoI, unless on a GPU with a sampling ratio; finite RoIs off a GPU"
 _EVERY_PIXEL = 0  # The sampling ratio of a kernel whose work grows with an RoI's area.
 _Size = tuple[int, int]
 
@@ -68,7 +68,6 @@ def _align_declines(
             boxes,
             size,
             scale,
-            ratio,
             _upright_sides,
             on_cpu=True,
             on_npu="roi_align_backward_npu",
@@ -114,7 +113,7 @@ def roi_align(
         pair = partial(forward, rois), partial(backward, rois)
         return differentiable(*pair, features.float(), keeps_inputs=False).to(features.dtype)
 
-    return pool_safely(pool, features, images, boxes, scale, ratio)
+    return pool_safely(pool, features, images, boxes, scale, ratio, _upright_sides)
 
 
 def _pool_declines(
@@ -143,18 +142,18 @@ def roi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale
 
 
 def _rotated_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, ratio: int, *_: Any
+    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, *_: Any
 ) -> Iterator[str]:
     if is_captured(features):
         yield "mmcv launches it on the default stream, outside the CUDA graph"
     else:
-        yield from unfit_to_sample(features, boxes, size, scale, ratio, _rotated_sides, on_cpu=True)
+        yield from unfit_to_sample(features, boxes, size, scale, _rotated_sides, on_cpu=True)
 
 
 def _invariant_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, ratio: int, *_: Any
+    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, *_: Any
 ) -> Iterator[str]:
-    return unfit_to_sample(features, boxes, size, scale, ratio, _rotated_sides)
+    return unfit_to_sample(features, boxes, size, scale, _rotated_sides)
 
 
 @backend.kernel(
@@ -180,7 +179,7 @@ def roi_align_rotated(
         "clockwise": clockwise,
     }
     pool = partial(_pooled, "roi_align_rotated", features, size, options)
-    return pool_safely(pool, features, images, boxes, scale, ratio)
+    return pool_safely(pool, features, images, boxes, scale, ratio, _rotated_sides)
 
 
 @backend.kernel(
@@ -206,14 +205,14 @@ def riroi_align_rotated(
         "clockwise": clockwise,
     }
     pool = partial(_pooled, "riroi_align_rotated", features, size, options)
-    return pool_safely(pool, features, images, boxes, scale, ratio)
+    return pool_safely(pool, features, images, boxes, scale, ratio, _rotated_sides)
 
 
 def _bezier_declines(
-    features: Tensor, images: Tensor, curves: Tensor, size: _Size, scale: float, ratio: int, *_: Any
+    features: Tensor, images: Tensor, curves: Tensor, size: _Size, scale: float, *_: Any
 ) -> Iterator[str]:
     yield from list(lacking("bezier_align_forward")) or unfit_to_sample(
-        features, curves, size, scale, ratio, _curved_sides, on_cpu=True
+        features, curves, size, scale, _curved_sides, on_cpu=True
     )
 
 
@@ -231,13 +230,13 @@ def bezier_align(
 ) -> Tensor:
     options = _bins(size, scale, "aligned") | {"sampling_ratio": max(ratio, 0), "aligned": aligned}
     pool = partial(_pooled, "bezier_align", features, size, options)
-    return pool_safely(pool, features, images, curves, scale, ratio)
+    return pool_safely(pool, features, images, curves, scale, ratio, _curved_sides)
 
 
 def _precise_declines(
     features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float
 ) -> Iterator[str]:
-    return unfit_to_sample(features, boxes, size, scale, _EVERY_PIXEL, _upright_sides)
+    return unfit_to_sample(features, boxes, size, scale, _upright_sides)
 
 
 @backend.kernel(
@@ -245,7 +244,7 @@ def _precise_declines(
     declines=_precise_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; no huge or non-finite RoI",
+    limits=f"{LIMITS}; no huge RoI; finite RoIs off a GPU",
 )
 def prroi_pool(
     features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float
@@ -268,7 +267,7 @@ def prroi_pool(
     def pool(rois: Tensor) -> Tensor:
         return differentiable(forward, backward, features.float(), rois).to(features.dtype)
 
-    return pool_safely(pool, features, images, boxes, scale, _EVERY_PIXEL)
+    return pool_safely(pool, features, images, boxes, scale, _EVERY_PIXEL, _upright_sides)
 
 
 def _deformed_declines(
@@ -289,7 +288,6 @@ def _deformed_declines(
             boxes,
             size,
             scale,
-            ratio,
             _upright_sides,
             on_npu="deform_roi_pool_backward_npu",
         )
@@ -331,4 +329,4 @@ def deform_roi_pool(
         pooled = differentiable(partial(forward, rois), partial(backward, rois), features.float())
         return (pooled if offset is None else pooled.masked_fill_(lost, 0)).to(features.dtype)
 
-    return pool_safely(pool, features, images, boxes, scale, ratio)
+    return pool_safely(pool, features, images, boxes, scale, ratio, _upright_sides)

@@ -12,7 +12,6 @@ import compat
 from compat._ops import all_ops
 from compat.backends.upstream._libraries import mmcv
 from compat.dispatch import Draw, backends
-from compat.dispatch._policy import self_checking
 
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available() or not mmcv.load(), reason="it needs a GPU and a compiled mmcv"
@@ -26,23 +25,12 @@ SERVED = [
     if kernel.needs is mmcv and name != "voxelize"
 ]
 # The most waits of a call with its backward. Every other op has none.
-WAITS = {
-    "active_rotated_filter": 2,
-    "bezier_align": 1,
-    "border_align": 1,
-    "dynamic_scatter": 4,
-    "nms": 1,
-    "prroi_pool": 1,
-    "riroi_align_rotated": 1,
-    "roi_align": 1,
-    "roi_align_rotated": 1,
-    "sigmoid_focal_loss": 3,
-}
+WAITS = {"border_align": 1, "dynamic_scatter": 4, "nms": 1, "sigmoid_focal_loss": 2}
 SAMPLES = {"deform_roi_pool": "unmoved", "filtered_lrelu": "fixed_taps"}
 
 
 @pytest.fixture(autouse=True)
-def _on_upstream():
+def _on_upstream(unchecked):
     with compat.use_backend("upstream"):
         yield
 
@@ -63,7 +51,7 @@ def step(name, args):
 
 def waits_in(function, *args):
     function(*args)  # The first call sets the deferred checks up.
-    with warnings.catch_warnings(record=True) as caught, self_checking.override(False):
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
@@ -120,7 +108,7 @@ def captured(name, args):
     return graph, results
 
 
-@pytest.mark.parametrize("name", sorted({*SERVED} - {*WAITS} | {"roi_align", "prroi_pool"}))
+@pytest.mark.parametrize("name", sorted({*SERVED} - {*WAITS, "roi_align_rotated"}))
 def test_a_graph_replays_it(name):
     args = arguments(name)
     graph, results = captured(name, args)

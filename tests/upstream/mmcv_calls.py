@@ -94,6 +94,9 @@ def odd_rois():
     for aligned in (False, True):
         yield "roi_align", (maps, upright, 2, 0.9, 0, "avg", aligned)
     yield "prroi_pool", (maps, upright, 2, 0.9)
+    lost = torch.tensor([[0, nan, 1, 4, 4], [1, 1, 1, inf, 4], [0, 1e6, 1e6, 1e6 + 4, 1e6 + 4]])
+    yield "roi_align", (maps, torch.cat([upright, lost]), 2, 0.9, 0, "avg", True)
+    yield "prroi_pool", (maps, torch.cat([upright, lost]), 2, 0.9)
     wild = torch.tensor([[0, nan, 1, 4, 4], [1, 1, 1, inf, 4], [0, -1e9, 2, 3e9, 1e30]])
     yield "roi_align", (maps, torch.cat([upright, wild]), 2, 0.9, 2, "avg", True)
     offset = normal(6, 2, 2, 2)
@@ -142,6 +145,8 @@ def filters():
     ):
         taps = normal(*up_shape) / 4, normal(*down_shape) / 4
         yield "filtered_lrelu", (x, *taps, bias, up, down, (15, 14, 12, 17), 1.4, 0.2, 0.7, up == 4)
+    places = torch.tensor([[1, 4], [4, 4], [1, 2], [3, 4]]).view(1, 2, 2, 2)
+    yield "active_rotated_filter", (normal(2, 3, 1, 2, 2), places)
     yield "bias_act", (x, bias, 1, "lrelu", 0.1, 1.3, 0.7)
     for size in (3, 21):  # The masks of the second do not fit the tiled kernel.
         yield "carafe", (x, normal(2, size * size, 18, 22) / size, size, 1, 2)

@@ -538,6 +538,9 @@ class Extension:
 
     def active_rotated_filter_forward(self, input, indices, output):
         assert (indices.dtype, indices.shape[:3]) == (torch.int32, input.shape[2:])
+        places = indices.flatten(0, 2).sort(0).values
+        shared = places[1:][places.diff(dim=0) == 0]
+        assert (shared == len(places)).all(), "any entry may win, so only a spare place is shared"
         return output.copy_(right("active_rotated_filter", input, indices.flatten(0, 2).long() - 1))
 
     def active_rotated_filter_backward(self, grad_out, indices, grad_in):

@@ -26,12 +26,12 @@ Extension, Strict = STAND_IN["Extension"], STAND_IN["Strict"]
 KERNELS = backends()["upstream"].kernels
 OPS = [name for name in KERNELS if KERNELS[name].needs is mmcv and name != "deformable_attention"]
 DECLINED = {
-    "active_rotated_filter": {"colliding"},
     "bias_act": {"clamped"},
     "deform_roi_pool": {"plain"},
     "roi_align": {"strided"},
     "voxelize": set(all_ops()["voxelize"].samples),
 }
+READS = {"border_align": 1, "dynamic_scatter": 1, "nms": 1, "sigmoid_focal_loss": 1}
 
 
 @pytest.fixture
@@ -39,6 +39,7 @@ def kernels(backend, add_backend, monkeypatch):
     monkeypatch.setitem(vars(mmcv), "reason", None)
     monkeypatch.setattr(mmcv, "_modules", {"_ext": Strict()})
     monkeypatch.setattr(_mmcv_launch, "GPU_TYPES", {"cpu"})
+    monkeypatch.setattr(_deferred, "_boards", {})
     on_a_cpu = add_backend("on_a_cpu")
     for name in OPS:
         on_a_cpu.kernel(name, declines=KERNELS[name].declines)(KERNELS[name].run)
@@ -54,6 +55,8 @@ def test_values_and_gradients(kernels, name, dtype):
         except BackendError:
             declined.add(sample)
     beyond = DECLINED.get(name, set())
+    if name == "deform_conv" and dtype == torch.bfloat16:
+        beyond = set(op.samples)
     assert declined == beyond | (op.samples.keys() & {"empty", "no_points", "no_boxes"})
 
 
@@ -77,7 +80,6 @@ def test_a_stray_index_gives_nan_and_a_later_error(kernels, monkeypatch, name):
     features, indices, *rest = next(iter(op.samples.values()))(Draw(torch.float32))
     expected = KERNELS[name].run(features, indices, *rest).detach()
     monkeypatch.setattr(_deferred, "DEVICE_TYPES", {"cpu"})
-    monkeypatch.setattr(_deferred, "_boards", {})
     indices[1, 2], expected[1, :, 2] = features.shape[2], torch.nan
     indices[0, 1], expected[0, :, 1] = -1, torch.nan
     torch.testing.assert_close(
@@ -85,6 +87,57 @@ def test_a_stray_index_gives_nan_and_a_later_error(kernels, monkeypatch, name):
     )
     with pytest.raises(ValueError, match="outside the points"):
         compat.synchronize()
+
+
+@pytest.mark.parametrize(
+    ("name", "huge", "options"),
+    [
+        ("roi_align", [0, 0, 0, 1e9, 1e9], (0, "avg", True)),
+        ("prroi_pool", [0, 0, 0, 1, 1e5], ()),
+        ("roi_align_rotated", [0, 1, 1, 1e5, 1, 0], (0, True, False)),
+        ("bezier_align", [place * 1e4 for place in range(17)], (0, True)),
+    ],
+)
+def test_an_roi_that_would_hang_gives_nan_and_a_later_error(kernels, name, huge, options):
+    rois = torch.tensor([huge, huge])
+    rois[1].clamp_(max=1)
+    with use_backend("on_a_cpu"):
+        pooled = all_ops()[name].function(torch.ones(1, 1, 2, 2), rois, 1, 1, *options)
+    assert pooled.isnan().flatten().tolist() == [True, False]
+    with pytest.raises(ValueError, match="too large"):
+        compat.synchronize()
+
+
+def test_deformable_convolution_under_autocast_is_left_to_the_next_backend(kernels):
+    op = all_ops()["deform_conv"]
+    args = next(iter(op.samples.values()))(Draw(torch.float32))
+    with use_backend("on_a_cpu"), torch.autocast("cpu"), pytest.raises(BackendError, match="16"):
+        op.function(*args)
+
+
+@pytest.mark.parametrize("name", sorted({*OPS} - {"voxelize"}))
+def test_what_reads_values_around_mmcvs_kernels(kernels, monkeypatch, name):
+    """Each such read would wait for a GPU, and break a CUDA graph."""
+
+    def unobserved(*args, **options):
+        before = len(reads)
+        result = launch(*args, **options)
+        del reads[before:]
+        return result
+
+    def observed(method):
+        return lambda *args, **options: reads.append(method) or method(*args, **options)
+
+    op, reads, launch = all_ops()[name], [], _mmcv_launch._launch
+    sample = next(each for each in op.samples if each not in {"empty", *DECLINED.get(name, ())})
+    args = op.samples[sample](Draw(torch.float32))
+    monkeypatch.setattr(_deferred, "DEVICE_TYPES", {"cpu"})
+    monkeypatch.setattr(_mmcv_launch, "_launch", unobserved)
+    for method in ("__bool__", "__float__", "__int__", "item", "tolist", "nonzero"):
+        monkeypatch.setattr(torch.Tensor, method, observed(getattr(torch.Tensor, method)))
+    with use_backend("on_a_cpu"):
+        op.function(*args)
+    assert len(reads) <= READS.get(name, 0)
 
 
 @pytest.mark.parametrize("sample", ["filtered", "fixed_taps"])
@@ -159,11 +212,6 @@ def test_what_mmcv_1_lacks_is_declined(kernels, monkeypatch, name):
     ("name", "args", "reason"),
     [
         (
-            "roi_align",
-            (torch.ones(1, 1, 2, 2), torch.tensor([[0, 0, 0, 1e9, 1e9]]), 1, 1, 0, "avg", True),
-            "huge",
-        ),
-        (
             "sigmoid_focal_loss",
             (torch.tensor([[20.0]]), torch.tensor([1]), 2, 0.25, None, "sum"),
             "inexact",
@@ -172,11 +220,6 @@ def test_what_mmcv_1_lacks_is_declined(kernels, monkeypatch, name):
             "border_align",
             (torch.full((1, 4, 2, 2), torch.nan), torch.ones(1, 1, 4), 1),
             "skips NaN",
-        ),
-        (
-            "bezier_align",
-            (torch.ones(1, 1, 2, 2), torch.arange(17.0)[None] * 1e4, 1, 1, 0, True),
-            "huge",
         ),
         ("dynamic_scatter", (torch.tensor([[torch.nan]]), torch.tensor([[0]]), "max"), "skips NaN"),
         ("nms", (torch.ones(1, 4).double(), torch.ones(1), None, 0.5), "float32"),
