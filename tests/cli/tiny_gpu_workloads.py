@@ -18,6 +18,8 @@ SETTINGS = {
     "compat.cli._workloads.gpu._inputs.simulated_scan": _few_voxels,
     "compat.cli._workloads.attention.LEVELS": [(5, 4), (3, 2)],
     "compat.cli._lidar.backbones.NAMES": ["VoxelBackBone8x"],
+    # As on a GPU, a stacked search is then one op, and not a call for each sample.
+    "compat._ops.point_search.PLAIN_TORCH": (),
 }
 
 if __name__ == "__main__":
