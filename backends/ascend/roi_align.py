@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from compat.backends._corrections.rois import unfit_rois, with_images
 from compat.backends._devices import product_of
+from compat.backends._library import hidden_from_dynamo
 from compat.backends._paired import differentiable
 from compat.backends.ascend import backend
 from compat.backends.ascend._libraries import lacking, mx_driving, on_its_device, torch_npu, unfit
@@ -53,15 +54,22 @@ def roi_align(
 ) -> Tensor:
     if product_of(features.device) == "A5":  # torch_npu's manual lists no kernel for it.
         return _unturned(features, images, boxes * scale, size, max(ratio, 0), aligned)
-    vendor, rois, shape = torch_npu[""], with_images(images, boxes), list(features.shape)
     sampling = max(ratio, 0), 2 if aligned else 0
-    pooled = differentiable(
+    pooled: Tensor = _upright(features.float(), with_images(images, boxes), size, scale, *sampling)
+    return pooled.to(features.dtype)
+
+
+@hidden_from_dynamo  # Compiled code must not count on the vendor's calls having fake kernels.
+def _upright(
+    features: Tensor, rois: Tensor, size: tuple[int, int], scale: float, *sampling: int
+) -> Tensor:
+    vendor, shape = torch_npu[""], list(features.shape)
+    return differentiable(
         lambda maps: vendor.npu_roi_align(maps, rois, scale, *size, *sampling),
         # Backward takes the width first.
         lambda grad, _: [vendor.npu_roi_alignbk(grad, rois, shape, *size[::-1], scale, *sampling)],
-        features.float(),
+        features,
     )
-    return pooled.to(features.dtype)
 
 
 @on_its_device

@@ -138,3 +138,13 @@ def test_a_check_of_a_synchronised_norm_asks_no_other_rank(two_ranks, add_backen
         counts.append(len(collectives))
     assert [call.backend for call in trace.calls] == ["vendor"]
     assert counts[1] == 2 * counts[0] > 0
+
+
+def test_compiled_roi_align_stays_on_the_vendors_kernel():
+    def call(layer, maps, rois):
+        pool = ops.RoIAlign(2, 0.5, 2)
+        return (pool if maps.is_cpu else torch.compile(pool, backend="eager"))(layer(maps), rois)
+
+    maps, rois = torch.randn(2, 3, 7, 9), torch.tensor([[1, 1.3, 2.1, 14.2, 10.9]])
+    served = backends_of_a_right_step("roi_align", torch.nn.Conv2d(3, 4, 1), call, maps, rois)
+    assert served == ["ascend"]

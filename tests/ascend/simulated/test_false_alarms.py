@@ -184,6 +184,13 @@ def test_a_device_without_memory_for_the_check(outcome):
     assert outcome("rms_norm", runs_out, *args, differs=False) is Outcome.UNDECIDED
 
 
+def test_a_layer_norm_of_many_bfloat16_rows():
+    norm, x = te.LayerNorm(8, params_dtype=torch.bfloat16).to(NPU), torch.randn(2000, 8).bfloat16()
+    with compat.strict(), compat.trace() as trace:
+        norm(x.to(NPU))
+    assert [call.backend for call in trace.calls] == ["ascend"]
+
+
 class _Network(nn.Module):
     def __init__(self):
         super().__init__()

@@ -21,7 +21,7 @@ def scatter_max(updates, indices, out):
         indices.long()[:, None].expand_as(updates),
         (indices.max() + 1, updates.shape[1]),
     )
-    out = torch.full(shape, -torch.inf).scatter_reduce(0, groups, updates, "amax")
+    out = updates.new_full(shape, -torch.inf).scatter_reduce(0, groups, updates, "amax")
     out = out.masked_fill(out == -torch.inf, 0)
     rows = torch.arange(len(updates)).float().int()[:, None]
     claims = torch.where(updates == out.gather(0, groups), rows, -1)

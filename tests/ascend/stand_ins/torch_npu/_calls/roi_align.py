@@ -34,7 +34,7 @@ def npu_roi_align(input, rois, scale, rows, columns, ratio, mode):
     ):
         down = _shares(top, bottom, rows, ratio, input.shape[2], mode)
         across = _shares(left, right, columns, ratio, input.shape[3], mode)
-        pooled.append(down @ input[image] @ across.T)
+        pooled.append(down.float() @ input[image] @ across.T.float())
     return torch.stack(pooled)
 
 
@@ -44,4 +44,4 @@ def npu_roi_align(input, rois, scale, rows, columns, ratio, mode):
 )
 def npu_roi_alignbk(grad, rois, shape, columns, rows, scale, ratio, mode=None):
     options = scale, rows, columns, ratio, mode
-    return gradients(lambda x: npu_roi_align(x, rois, *options), [torch.zeros(shape)], grad)[0]
+    return gradients(lambda x: npu_roi_align(x, rois, *options), [grad.new_zeros(shape)], grad)[0]

@@ -23,6 +23,8 @@ _RESIZES = {"resize_", "resize_as_", "_resize_output_"}
 _INDEXING = {"index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_"}
 _INDEXING |= {"_unsafe_index_put"}
 _GELUS = {"gelu", "gelu_", "gelu_backward"}
+# The CPU's kernel adds the rows in 16 bits, which is a fault of its own and not the vendor's.
+_SUMMED_IN_FLOAT32 = {"native_layer_norm_backward"}
 _WAITING_TAGS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
@@ -122,7 +124,8 @@ class _Op:
             lowered["approximate"] = "tanh"
         positional = [lowered.pop(name) for name in self.names[: len(args)]]
         with random.drawing() if self.draws else nullcontext():
-            result = self.op(*positional, **lowered)
+            run = self._in_float32 if self.name in _SUMMED_IN_FLOAT32 else self.op
+            result = run(*positional, **lowered)
         if simulator.is_dead() and not self.written:
             result = memory.mapped(torch.zeros_like, result)
         if self.written:
@@ -131,6 +134,10 @@ class _Op:
         slow = ai_cpu.runs_there(self.name, given, result)
         simulator.count_aten(self.name, self._waits(given, stays), self._uploads(given), slow)
         return given["self"] if self.name == "copy_" else memory.mapped(lift, result)
+
+    def _in_float32(self, *args):
+        wide = memory.mapped(torch.Tensor.float, list(args))
+        return memory.mapped(lambda result: result.to(args[0].dtype), self.op(*wide))
 
     def _check(self, given, stays):
         device = given.get("device")
