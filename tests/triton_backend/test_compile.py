@@ -39,7 +39,7 @@ def describe(value):
 
 @cache
 def recorded_launches(device):
-    """Only the tables' kernels run, since the sizes of later launches depend on them."""
+    """Only the kernels of tables and voxels run, since later launches' sizes depend on them."""
     launches, find_kernel = [], _launch.find_kernel
 
     class Recorder:
@@ -49,7 +49,7 @@ def recorded_launches(device):
         def __getitem__(self, grid):
             def record(*args, **options):
                 launches.append((self.name, [*map(describe, args)], options))
-                if self.name.startswith(("sites.", "tables.", "bitmap.")):
+                if self.name.startswith(("sites.", "tables.", "bitmap.", "voxels.")):
                     find_kernel(self.name)[grid](*args, **options)
 
             return record
