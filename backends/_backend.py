@@ -21,6 +21,7 @@ class Kernel:
     limits: str = ""
     checks_indices: bool = False
     uses_tf32: Callable[..., bool] | None = None
+    gives_way: Callable[..., Iterable[str]] | None = None
 
 
 class Backend:
@@ -62,6 +63,7 @@ class Backend:
         limits: str = "",
         checks_indices: bool = False,
         uses_tf32: Callable[..., bool] | None = None,
+        gives_way: Callable[..., Iterable[str]] | None = None,
     ) -> Callable[[_Function], _Function]:
         """Register the decorated function for `op`.
 
@@ -70,7 +72,8 @@ class Backend:
         backend's, and `limits` are for the support table. One of ours that `checks_indices` itself,
         as `_deferred` describes, may be given them as the user gave them. `uses_tf32` says
         whether a call's float32 products keep only 10 bits of each factor, as with TF32 or hf32.
-        Checks then allow it a larger error.
+        Checks then allow it a larger error. `gives_way` says why a later backend is quicker for a
+        call, which the kernel then takes only under `use_backend`.
         """
 
         def register(run: _Function) -> _Function:
@@ -78,7 +81,7 @@ class Backend:
                 raise ValueError(f"backend {self.name!r} already has a kernel for {op!r}")
             taken = tuple(dtypes) if dtypes else self.dtypes
             self.kernels[op] = Kernel(
-                run, declines, needs, taken, limits, checks_indices, uses_tf32
+                run, declines, needs, taken, limits, checks_indices, uses_tf32, gives_way
             )
             return run
 

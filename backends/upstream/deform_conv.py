@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from compat.backends import _tf32
+from compat.backends._library import outside_the_graph
 from compat.backends._paired import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
@@ -18,13 +20,24 @@ _FAR = 2.0**30  # Off every map, and still an int32.
 
 
 def _declines(
-    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *others: Any
+    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *_: Any
 ) -> Iterator[str]:
     columns, outputs = x.shape[1] * math.prod(weight.shape[2:]), len(x) * len(weight)
     made = max(columns, outputs) * math.prod(offset.shape[2:])
     yield from unfit(x, offset, weight, made=made, on_cpu=True)
     yield from unfit_atomic_sums()
-    if on_a_gpu(x) and others[-1] in (torch.float16, torch.bfloat16):
+
+
+@outside_the_graph
+def _has_triton(gpu: int) -> bool:
+    # An older GPU would be left with plain torch, which is slower still.
+    is_recent = gpu < 0 or torch.cuda.get_device_capability(gpu) >= (8, 0)
+    return is_recent and find_spec("triton") is not None
+
+
+def _gives_way(x: Tensor, *others: Any) -> Iterator[str]:
+    is_half = others[-1] in (torch.float16, torch.bfloat16)
+    if is_half and on_a_gpu(x) and _has_triton(x.get_device()):
         yield "mmcv rounds its samples' places in 16 bits, and multiplies slowly in float32"
 
 
@@ -33,7 +46,8 @@ def _declines(
     declines=_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; on a GPU, float32 without autocast",
+    limits=f"{LIMITS}; leaves 16-bit calls on a GPU to Triton",
+    gives_way=_gives_way,
     uses_tf32=_tf32.in_matmuls,
 )
 def deform_conv(

@@ -1,6 +1,7 @@
 """Transformer Engine's norms and activations. Its rotary kernel takes angles, and ours tables."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ _GATED = {
     "srelu": "sreglu",
 }
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_LIMITS = "release 2; one dtype for the inputs and the result; under 2^31 values in a tensor"
+_LIMITS = "release 2; mixed dtypes only when forced; under 2^31 values in a tensor"
 
 
 def _extension() -> Any:
@@ -30,33 +31,40 @@ def _extension() -> Any:
 
 def _declines(x: Tensor, *others: Any) -> Iterator[str]:
     yield from unfit_for_cuda_kernel(x, *others)
-    *parameters, dtype = others
-    tensors = [x, *(each for each in parameters if isinstance(each, Tensor))]
     if x.dtype not in _DTYPES:
         yield f"Transformer Engine has no {x.dtype}"
-    elif any(tensor.dtype != dtype for tensor in tensors):
-        yield "with mixed dtypes, float32 copies would cost more than Transformer Engine's kernel"
     if not transformer_engine[""].__version__.startswith("2."):
         yield "only release 2 of Transformer Engine has these signatures"
     if is_replaced("transformer_engine"):
         yield "its kernels import their package by name, which compat.install() has replaced"
 
 
-@backend.kernel(
-    "rms_norm", declines=_declines, needs=transformer_engine, dtypes=_DTYPES, limits=_LIMITS
+def _gives_way(*args: Any) -> Iterator[str]:
+    if any(isinstance(arg, Tensor) and arg.dtype != args[-1] for arg in args):
+        yield "with mixed dtypes, float32 copies would cost more than Transformer Engine's kernel"
+
+
+def _in_one_dtype(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
+    common = dtype if all(tensor.dtype == dtype for tensor in tensors) else torch.float32
+    return [tensor.to(common).contiguous() for tensor in tensors]
+
+
+_kernel = partial(
+    backend.kernel, needs=transformer_engine, dtypes=_DTYPES, limits=_LIMITS, gives_way=_gives_way
 )
+
+
+@_kernel("rms_norm", declines=_declines)
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    y: Tensor = _Norm.apply(eps, x.contiguous(), gamma.contiguous())  # type: ignore[no-untyped-call]
-    return guarded(y)
+    y: Tensor = _Norm.apply(eps, *_in_one_dtype(dtype, x, gamma))  # type: ignore[no-untyped-call]
+    return guarded(y).to(dtype)
 
 
-@backend.kernel(
-    "layer_norm", declines=_declines, needs=transformer_engine, dtypes=_DTYPES, limits=_LIMITS
-)
+@_kernel("layer_norm", declines=_declines)
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    tensors = x.contiguous(), gamma.contiguous(), bias.contiguous()
+    tensors = _in_one_dtype(dtype, x, gamma, bias)
     y: Tensor = _Norm.apply(eps, *tensors)  # type: ignore[no-untyped-call]
-    return guarded(y)
+    return guarded(y).to(dtype)
 
 
 class _Norm(torch.autograd.Function):
@@ -85,17 +93,11 @@ def _activation_declines(
         yield "this Transformer Engine lacks that activation"
 
 
-@backend.kernel(
-    "activation",
-    declines=_activation_declines,
-    needs=transformer_engine,
-    dtypes=_DTYPES,
-    limits=_LIMITS,
-)
+@_kernel("activation", declines=_activation_declines)
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     name = _GATED[function] if gated else function
-    y: Tensor = _Activation.apply(name, x.contiguous())  # type: ignore[no-untyped-call]
-    return guarded(y)
+    y: Tensor = _Activation.apply(name, *_in_one_dtype(dtype, x))  # type: ignore[no-untyped-call]
+    return guarded(y).to(dtype)
 
 
 class _Activation(torch.autograd.Function):

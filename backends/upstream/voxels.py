@@ -47,12 +47,14 @@ def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
     return cells
 
 
+def _hard_gives_way(points: Tensor, *_: object) -> Iterator[str]:
+    if on_a_gpu(points):
+        yield "mmcv's ordered voxels take quadratic time on a GPU, so a sort is quicker"
+
+
 def _hard_declines(
     points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
 ) -> Iterator[str]:
-    if on_a_gpu(points):
-        yield "mmcv's ordered voxels take quadratic time on a GPU, so a sort is quicker"
-        return
     rows = max(min(max_voxels, len(points)) * max_points, len(points))
     yield from _unfit_grid(points, grid, rows * (points.shape[1] + 3), "hard_voxelize_forward_npu")
 
@@ -62,7 +64,8 @@ def _hard_declines(
     declines=_hard_declines,
     needs=mmcv,
     dtypes=UP_TO_FLOAT32,
-    limits=f"{_GRID_LIMITS}; not on a GPU",
+    limits=f"{_GRID_LIMITS}; on a GPU, only when forced",
+    gives_way=_hard_gives_way,
 )
 def voxelize(
     points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int

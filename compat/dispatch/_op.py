@@ -128,11 +128,13 @@ class Op(Generic[_Result]):
         declined: dict[str, str] = {}
         device = args[0].device
         for backend, reason in _candidates(self.name, device.type, forced_backend.value):
-            if unchecked and not reason and not self._kernels[backend].checks_indices:
+            kernel = self._kernels[backend]
+            if unchecked and not reason and not kernel.checks_indices:
                 break
-            declines = self._kernels[backend].declines
-            if not reason and declines is not None:
-                reason = ", ".join(list(declines(*args)))
+            if not reason and kernel.gives_way is not None and backend != forced_backend.value:
+                reason = ", ".join(list(kernel.gives_way(*args)))
+            if not reason and kernel.declines is not None:
+                reason = ", ".join(list(kernel.declines(*args)))
             if (
                 not reason
                 and backend not in PLAIN_TORCH

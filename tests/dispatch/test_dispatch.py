@@ -49,6 +49,15 @@ def test_the_first_kernel_without_a_reason_runs_and_the_trace_says_why(double):
     ]
 
 
+def test_a_kernel_that_gives_way_runs_only_when_forced(double, add_backend):
+    add_backend("slow", priority=600).kernel("double", gives_way=lambda x: ["it is slow"])(abs)
+    with compat.trace() as trace:
+        assert double(EVEN)[0] == 2.5
+    assert trace.calls[0].declined["slow"] == "it is slow"
+    with compat.use_backend("slow"):
+        assert double(EVEN)[0] == 1
+
+
 def test_traces_nest(double):
     with compat.trace() as outer:
         with compat.trace() as inner:

@@ -146,8 +146,7 @@ def test_values_and_gradients(backend, add_backend, monkeypatch, name):
     kernel, op = backends()["upstream"].kernels[name], all_ops()[name]
     add_backend("on_a_cpu").kernel(name)(kernel.run)
     for sample in op.samples.keys() - {"empty", "no_batch", "no_queries", "sigmoid"}:
-        is_mixed = name.endswith("norm") and sample in ("many_rows", "unusual")
-        for dtype in [torch.float32] if is_mixed else dtypes:
+        for dtype in dtypes:
             assert list(mismatches(Case(op, sample, "on_a_cpu", dtype))) == [], (sample, dtype)
 
 
@@ -159,13 +158,14 @@ def engine_declines(backend, monkeypatch):
 
     def reasons(of_x, of_gamma, of_result):
         tensors = torch.ones(2, 8, dtype=of_x), torch.ones(8, dtype=of_gamma)
-        found = backends()["upstream"].kernels["rms_norm"].declines(*tensors, 1e-5, of_result)
+        kernel, args = backends()["upstream"].kernels["rms_norm"], (*tensors, 1e-5, of_result)
+        found = *kernel.gives_way(*args), *kernel.declines(*args)
         return " ".join(reason for reason in found if "CUDA alone" not in reason)
 
     return reasons
 
 
-def test_the_engine_takes_one_dtype(engine_declines):
+def test_the_engine_gives_way_on_mixed_dtypes(engine_declines):
     narrow, wide = torch.bfloat16, torch.float32
     assert engine_declines(narrow, narrow, narrow) == ""
     assert "mixed dtypes" in engine_declines(narrow, wide, narrow)

@@ -14,7 +14,7 @@ import compat
 from compat._ops import all_ops
 from compat._parity import Case, mismatches, run
 from compat.backends import _deferred
-from compat.backends.upstream import _mmcv_launch
+from compat.backends.upstream import _mmcv_launch, deform_conv
 from compat.backends.upstream._libraries import mmcv
 from compat.dispatch import BackendError, Draw, backends, use_backend
 
@@ -29,7 +29,7 @@ DECLINED = {
     "bias_act": {"clamped"},
     "deform_roi_pool": {"plain"},
     "roi_align": {"strided"},
-    "voxelize": set(all_ops()["voxelize"].samples),
+    "voxelize": {"plane", "fine"},
 }
 READS = {"border_align": 1, "dynamic_scatter": 1, "nms": 1, "sigmoid_focal_loss": 1}
 
@@ -42,7 +42,8 @@ def kernels(backend, add_backend, monkeypatch):
     monkeypatch.setattr(_deferred, "_boards", {})
     on_a_cpu = add_backend("on_a_cpu")
     for name in OPS:
-        on_a_cpu.kernel(name, declines=KERNELS[name].declines)(KERNELS[name].run)
+        kernel = KERNELS[name]
+        on_a_cpu.kernel(name, declines=kernel.declines, gives_way=kernel.gives_way)(kernel.run)
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -55,8 +56,6 @@ def test_values_and_gradients(kernels, name, dtype):
         except BackendError:
             declined.add(sample)
     beyond = DECLINED.get(name, set())
-    if name == "deform_conv" and dtype == torch.bfloat16:
-        beyond = set(op.samples)
     assert declined == beyond | (op.samples.keys() & {"empty", "no_points", "no_boxes"})
 
 
@@ -108,11 +107,23 @@ def test_an_roi_that_would_hang_gives_nan_and_a_later_error(kernels, name, huge,
         compat.synchronize()
 
 
-def test_deformable_convolution_under_autocast_is_left_to_the_next_backend(kernels):
-    op = all_ops()["deform_conv"]
-    args = next(iter(op.samples.values()))(Draw(torch.float32))
-    with use_backend("on_a_cpu"), torch.autocast("cpu"), pytest.raises(BackendError, match="16"):
-        op.function(*args)
+def first_backend(name):
+    op = all_ops()[name]
+    with use_backend(None), compat.trace() as trace:
+        op.function(*next(iter(op.samples.values()))(Draw(torch.float32)))
+    return trace.calls[0].backend
+
+
+@pytest.mark.parametrize("has_triton", [True, False])
+def test_deformable_convolution_under_autocast_is_left_to_triton(kernels, monkeypatch, has_triton):
+    monkeypatch.setattr(deform_conv, "find_spec", lambda name: has_triton or None)
+    assert first_backend("deform_conv") == "on_a_cpu"
+    with torch.autocast("cpu"):
+        assert (first_backend("deform_conv") != "on_a_cpu") == has_triton
+
+
+def test_the_quadratic_voxels_are_passed_over(kernels):
+    assert first_backend("voxelize") != "on_a_cpu"
 
 
 @pytest.mark.parametrize("name", sorted({*OPS} - {"voxelize"}))
