@@ -232,6 +232,9 @@ def test_the_npu_agrees_with_the_cpu(name, op, monkeypatch):
     for layer in model.modules():  # The two devices draw different random numbers.
         if isinstance(layer, torch.nn.Dropout | torch.nn.MultiheadAttention):
             layer.eval()
+        # New layers sample exactly one pixel outside a level, where the gradient has two values.
+        if hasattr(layer, "sampling_offsets"):
+            layer.sampling_offsets.bias.data += 0.03
     losses, grads, result, calls = train_and_predict(copy.deepcopy(model).to("npu"), batch)
     cpu_losses, cpu_grads, cpu_result, _ = train_and_predict(model, batch)
 

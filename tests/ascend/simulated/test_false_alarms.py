@@ -191,6 +191,20 @@ def test_a_layer_norm_of_many_bfloat16_rows():
     assert [call.backend for call in trace.calls] == ["ascend"]
 
 
+def test_the_vendors_gradient_exactly_one_pixel_outside_a_level():
+    def gradient(device):
+        value = torch.ones(1, 4, 1, 8, device=device)
+        shapes, weights = torch.tensor([[2, 2]]).to(device), torch.ones(1, 1, 1, 1, 1).to(device)
+        location = torch.tensor([-0.25, 0.25]).to(device).requires_grad_()  # Pixel (-1, 0).
+        attend = all_ops()["deformable_attention"].function
+        attend(value, shapes, None, location.view(1, 1, 1, 1, 1, 2), weights).sum().backward()
+        return location.grad[0].item()
+
+    with compat.strict():
+        assert gradient(NPU) == 0
+    assert gradient("cpu") == 16  # Eight channels rise by 1 over half of the level.
+
+
 class _Network(nn.Module):
     def __init__(self):
         super().__init__()
