@@ -54,7 +54,7 @@ def sparse_arguments(sample):
     return _aside.run(intercept, CPU)
 
 
-@pytest.mark.parametrize("fault", [None, "output 0", "gradient 1"])
+@pytest.mark.parametrize("fault", [None, "output 0", "the gradient of weight"])
 def test_a_weights_gradient_near_the_end_of_float16_hides_no_fault(outcome, fault):
     """A LiDAR network's first layer sums raw coordinates over all rows."""
 
@@ -108,7 +108,7 @@ def test_a_fault_of_sixteen_bits_is_not_taken_for_ties(outcome):
 
     features, boxes = torch.randn(1, 4, 9, 9).half(), torch.tensor([[1.2, 0.7, 7.1, 6.4]])
     args = features.requires_grad_(), torch.zeros(1).long(), boxes, (2, 2), 1.0, 2, False, True
-    assert str(outcome("roi_align", kernel, *args)).startswith("gradient 0")
+    assert str(outcome("roi_align", kernel, *args)).startswith("the gradient of features")
 
 
 @pytest.mark.parametrize(("shift", "is_right"), [(1e-5, True), (0.02, False)])

@@ -16,6 +16,7 @@ from compat.backends._deferred import DeferredError, poll
 from compat.backends.geometry import Geometry
 from compat.dispatch._checking import host, judging, parts, slabs
 from compat.dispatch._checking.judging import Results
+from compat.dispatch._checking.kinds import argument_names
 from compat.dispatch._checking.shaking import shaken
 from compat.dispatch._compare import tensors_among, tolerance_for
 from compat.dispatch._health import require_alive
@@ -180,7 +181,12 @@ def _judge(
         if isinstance(second := _judge(op, backend, untied, seed, may_untie=False), Outcome):
             return second
     name, gap = next(iter(left.items()))
-    return f"{name}: {gap.description()}"
+    return f"{_for_a_person(op, name)}: {gap.description()}"
+
+
+def _for_a_person(op: "Op[Any]", result: str) -> str:
+    what, _, place = result.partition(" ")
+    return f"the gradient of {argument_names(op)[int(place)]}" if what == "gradient" else result
 
 
 def _untied(
