@@ -10,7 +10,8 @@ def transformed(*_: object) -> Iterator[str]:
     """Declines under `torch.func`, forward-mode AD and `torch.jit.trace`."""
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         yield "it does not work under torch.func or forward-mode AD"
-    if torch._C._is_tracing():
+    # Torch 2.6's dynamo cannot follow the second question.
+    if not torch.compiler.is_compiling() and torch._C._is_tracing():
         yield "it does not work under torch.jit.trace"
 
 
@@ -20,3 +21,9 @@ def transformed_or_compiled(*_: object) -> Iterator[str]:
         yield "it does not work under torch.compile or torch.export"
     else:
         yield from transformed()
+
+
+def without_channels(channels: int) -> Iterator[str]:
+    """Torch 2.6 refuses to pad a tensor whose last axis is empty."""
+    if channels == 0:
+        yield "there are no channels"

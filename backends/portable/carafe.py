@@ -7,12 +7,16 @@ from torch.nn import functional
 from compat.backends._precision import widen
 from compat.backends._recompute import recomputed
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed_or_compiled
+from compat.backends.portable._modes import transformed_or_compiled, without_channels
 
 _VALUES = 2**22  # Of windows, copied at a time on a CPU; an accelerator takes 8 times as many.
 
 
-@backend.kernel("carafe", declines=transformed_or_compiled)
+def _declines(features: Tensor, *_: object) -> list[str]:
+    return [*transformed_or_compiled(), *without_channels(features.shape[1])]
+
+
+@backend.kernel("carafe", declines=_declines)
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
     batch, channels, height, width = features.shape
     grouped = widen(features).reshape(batch, groups, channels // groups, height, width)

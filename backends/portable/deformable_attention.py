@@ -12,7 +12,7 @@ from compat.backends._attention_samples import split_location
 from compat.backends._layout import joined
 from compat.backends._precision import widen, working_dtype
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed_or_compiled
+from compat.backends.portable._modes import transformed_or_compiled, without_channels
 
 # The most gathered values at a time, unless one query of each sample needs more.
 _VALUES_ON_A_CPU, _VALUES_ON_AN_ACCELERATOR = 2**21, 2**26
@@ -22,9 +22,11 @@ _WITH_FUSED_BAGS = ("cpu", "cuda")
 _DY, _DX = 3, 4  # The axes of a sample's corners.
 
 
-@backend.kernel(
-    "deformable_attention", declines=transformed_or_compiled, uses_tf32=_tf32.in_matmuls
-)
+def _declines(value: Tensor, *_: object) -> list[str]:
+    return [*transformed_or_compiled(), *without_channels(value.shape[3])]
+
+
+@backend.kernel("deformable_attention", declines=_declines, uses_tf32=_tf32.in_matmuls)
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:
@@ -75,7 +77,7 @@ class _Levels:
 
     def weighted_sums(self, rows: Tensor, shares: Tensor) -> Tensor:
         """One for each line of the two matrices."""
-        if rows.device.type in _WITH_FUSED_BAGS and rows.numel() and self.depth:
+        if rows.device.type in _WITH_FUSED_BAGS and rows.numel():
             return functional.embedding_bag(rows, self.table, mode="sum", per_sample_weights=shares)
         return self.gather(rows).mul_(shares[..., None]).sum(1)
 

@@ -80,7 +80,8 @@ def test_carafe_a_few_channels_at_a_time(monkeypatch, values, shape, size, group
     monkeypatch.setattr(carafe_kernel, "_VALUES", values)
     draw, (batch, _, height, width) = Draw(torch.float64), shape
     masks = draw.normal(batch, groups * size**2, height * scale, width * scale)
-    assert_like_the_reference("carafe", draw.normal(*shape), masks, size, groups, scale)
+    args = draw.normal(*shape), masks, size, groups, scale
+    assert_like_the_reference("carafe", *args, served_by="portable" if shape[1] else "reference")
 
 
 @pytest.mark.parametrize("fused", ["cpu", None])
