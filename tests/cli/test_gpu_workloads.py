@@ -24,6 +24,10 @@ from compat.dispatch import backends
 
 ROOT = Path(__file__).parents[2]
 TINY = Path(__file__).with_name("tiny_gpu_workloads.py")
+needs_fp8_products = pytest.mark.skipif(
+    not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm", "CPU"),
+    reason="this torch multiplies FP8 only on a GPU",
+)
 
 
 def with_requirements(name):
@@ -73,6 +77,7 @@ def test_a_bare_machine_verifies_in_several_processes(bare_python, cli):
     assert report["results"] == json.loads(cli(*chosen).out)["results"]
 
 
+@needs_fp8_products
 def test_a_bare_machine_times_every_op_of_the_gpu_backends(bare_python, tmp_path):
     path = tmp_path / "report.json"
     printed = bare_python(TINY, "bench", "gpu", "--repeats", 1, "--output", path)
@@ -89,7 +94,16 @@ def test_a_bare_machine_times_every_op_of_the_gpu_backends(bare_python, tmp_path
 
 
 @pytest.mark.parametrize(
-    "part", ["boxes", "fp8", "images", "points", "sampling", "scheduler", "transformer"]
+    "part",
+    [
+        "boxes",
+        pytest.param("fp8", marks=needs_fp8_products),
+        "images",
+        "points",
+        "sampling",
+        "scheduler",
+        "transformer",
+    ],
 )
 def test_peers_in_plain_torch_give_compats_results(part, monkeypatch):
     for target, value in runpy.run_path(str(TINY))["SETTINGS"].items():

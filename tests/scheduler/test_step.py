@@ -28,7 +28,8 @@ def test_golden_values(backend, make, kind, index, mean, std_dev, log_prob, draw
     timestep = scheduler.timesteps[index]
     with compat.trace() as trace:
         output = scheduler.step(V, timestep, X, prev_sample=Y, sde_type=kind)
-    assert [(call.op, call.backend) for call in trace.calls] == [("sde_step", backend)]
+    served_by = "reference" if backend == "portable" else backend  # It has no step of its own.
+    assert [(call.op, call.backend) for call in trace.calls] == [("sde_step", served_by)]
     assert scheduler.step_index == index + 1
     assert torch.equal(output.prev_sample, Y)
     assert output.prev_sample_mean.flatten().tolist() == pytest.approx(mean, abs=1e-5)
