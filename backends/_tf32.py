@@ -25,10 +25,6 @@ def in_convolutions(first: Tensor, *_: Any) -> bool:
     return first.device.type == "cuda" and _is_on(getattr(cudnn, "conv", None), cudnn)
 
 
-def in_either(first: Tensor, *_: Any) -> bool:
-    return in_matmuls(first) or in_convolutions(first)
-
-
 def _is_on(newer: Any, older: Any) -> bool:
     # Once the newer switch has been set, reading the older one raises.
     chosen = getattr(newer, "fp32_precision", None)
