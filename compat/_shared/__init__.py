@@ -1,0 +1,1 @@
+"""What several facades share, so that no facade imports another."""
