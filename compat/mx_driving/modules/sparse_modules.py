@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._containers import ModuleSequence
+from compat._shared.containers import ModuleSequence
 from compat.mx_driving.modules.sparse_structure import SparseConvTensor
 
 __all__ = ["RemoveGrid", "SparseConvTensor", "SparseModule", "SparseSequential", "ToDense"]

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from compat._containers import ModuleSequence
+from compat._shared.containers import ModuleSequence
 from compat.spconv.pytorch.core import SparseConvTensor
 
 
