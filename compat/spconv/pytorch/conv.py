@@ -19,6 +19,7 @@ from compat.spconv.pytorch.core import SparseConvTensor
 class SparseConvolution(WindowedModule):
     """The base of every convolution. `weight` is `[out, *kernel, in]`."""
 
+    _is_convolution = True
     bias: nn.Parameter | None
 
     def __init__(

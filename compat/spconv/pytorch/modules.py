@@ -1,7 +1,7 @@
 """The base class, the sequential container, and torch layers that take sparse tensors."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -11,6 +11,9 @@ from compat.spconv.pytorch.core import SparseConvTensor
 
 class SparseModule(nn.Module):
     """`SparseSequential` gives a subclass the whole sparse tensor, not only its features."""
+
+    # `is_sparse_conv` reads this, because the convolutions' module imports this one.
+    _is_convolution: ClassVar[bool] = False
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -54,10 +57,7 @@ def is_spconv_module(module: object) -> bool:
 
 
 def is_sparse_conv(module: object) -> bool:
-    # That module imports this one.
-    from compat.spconv.pytorch.conv import SparseConvolution
-
-    return isinstance(module, SparseConvolution)
+    return isinstance(module, SparseModule) and module._is_convolution
 
 
 def assign_name_for_sparse_modules(module: nn.Module) -> None:
