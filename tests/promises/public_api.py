@@ -99,9 +99,18 @@ def is_ours(cls):
     return cls.__module__.startswith("compat.") and cls.__module__ != "compat.mmcv.ops._base"
 
 
+@cache
+def exported_shared_classes():
+    """The classes of `compat._shared` that a public module offers."""
+    modules = map(import_module, public_modules("compat"))
+    values = [getattr(module, name) for module in modules for name in exported(module)]
+    classes = filter(inspect.isclass, values)
+    return {cls for cls in classes if cls.__module__.startswith("compat._shared.")}
+
+
 def is_public_base(cls):
     if is_ours(cls):
-        return "._" not in f"{cls.__module__}.{cls.__name__}"
+        return "._" not in f"{cls.__module__}.{cls.__name__}" or cls in exported_shared_classes()
     homes = (builtins, torch.nn) if cls is not object else ()
     return any(getattr(home, cls.__name__, None) is cls for home in homes)
 

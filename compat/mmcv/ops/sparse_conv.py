@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
+from compat._shared.spconv1 import conv as _shared
+from compat._shared.spconv1.placement import Placement, convolve
 from compat.mmcv.ops.sparse_structure import SparseConvTensor
-from compat.mx_driving._sparse import Placement, convolve
-from compat.mx_driving.modules import sparse_conv as _shared
 
 __all__ = [
     "SparseConv2d",

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import nn
 
-from compat.mx_driving.modules import sparse_modules as _shared
-from compat.mx_driving.modules.sparse_conv import SparseConvolution
-from compat.mx_driving.modules.sparse_modules import RemoveGrid, SparseModule, ToDense
+from compat._shared.spconv1 import sequential as _shared
+from compat._shared.spconv1.conv import SparseConvolution
+from compat._shared.spconv1.modules import RemoveGrid, SparseModule, ToDense
 
 __all__ = [
     "RemoveGrid",

@@ -1,12 +1,9 @@
-import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
-from compat._ops import sparse
+from compat._shared.spconv1.tensor import SparseConvTensor
 
 __all__ = ["IndiceData", "SparseConvTensor"]
 
@@ -21,41 +18,3 @@ class IndiceData:
     sorted_idx_to_former_indices: Tensor
     outidx_pair: Tensor
     is_subm: bool
-
-
-class SparseConvTensor(sparse.SiteCarrier):
-    """`features[row]` lies at `indices[row]`: the sample, then the axes of `spatial_shape`."""
-
-    def __init__(
-        self,
-        features: Tensor,
-        indices: Tensor,
-        spatial_shape: Sequence[int],
-        batch_size: int,
-        grid: Tensor | None = None,
-    ) -> None:
-        self.features = features
-        self.indices = indices
-        self.spatial_shape = spatial_shape
-        self.batch_size = batch_size
-        self.indice_dict: dict[Any, Any] = {}
-        self.grid = grid
-
-    @property
-    def spatial_size(self) -> int:
-        return math.prod(self._extent()[0])
-
-    @property
-    def sparity(self) -> float:
-        """The share of the batch's cells that have a row."""
-        return len(self.indices) / max(self.spatial_size * self._extent()[1], 1)
-
-    def find_indice_pair(self, key: Any) -> Any:
-        return None if key is None else self.indice_dict.get(key)
-
-    def dense(self, channels_first: bool = True) -> Tensor:
-        where = self.indices, *self._extent()
-        return sparse.to_dense(self.features, *where, channels_first, self._carried)
-
-    def _extent(self) -> tuple[tuple[int, ...], int]:
-        return tuple(map(int, self.spatial_shape)), operator.index(self.batch_size)

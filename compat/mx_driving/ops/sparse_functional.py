@@ -7,7 +7,7 @@ from torch import Tensor
 
 from compat._ops import sparse
 from compat._ops.sparse import pair_tables
-from compat.mx_driving._sparse import Placement, convolve, submanifold_placement
+from compat._shared.spconv1.placement import Placement, convolve, submanifold_placement
 
 __all__ = [
     "SparseConvFunction",

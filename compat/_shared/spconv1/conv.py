@@ -1,0 +1,112 @@
+import math
+
+import torch
+from torch import Tensor, nn
+
+from compat._ops import sparse
+from compat._ops.sparse import PerAxis
+from compat._shared.spconv1.modules import SparseModule
+from compat._shared.spconv1.placement import Placement, convolve, submanifold_placement
+from compat._shared.spconv1.tensor import SparseConvTensor
+
+
+class SparseConvolution(SparseModule):
+    """The base of every convolution. `weight` is `[*kernel, in, out]`."""
+
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis = 3,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: PerAxis = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: str | None = None,
+        fused_bn: bool = False,
+        mode: str = "mmcv",
+    ) -> None:
+        super().__init__()
+        window = sparse.make_window(ndim, kernel_size, stride, padding, dilation)
+        if groups != 1:
+            raise RuntimeError(f"groups must be 1, not {groups}")
+        if any(min(steps) > 1 for steps in zip(window.stride, window.dilation, strict=True)):
+            raise RuntimeError(f"no axis may have both stride {stride} and dilation {dilation}")
+        if min(in_channels, out_channels) < 1:
+            raise ValueError(
+                f"the channels must be 1 or more, not {in_channels} and {out_channels}"
+            )
+        self.ndim, self.in_channels, self.out_channels = ndim, in_channels, out_channels
+        self.kernel_size, self.stride = list(window.size), list(window.stride)
+        self.padding, self.dilation = list(window.padding), list(window.dilation)
+        self.output_padding = list(sparse.per_axis("output_padding", output_padding, ndim, 0))
+        self.subm, self.transposed, self.inverse = subm, transposed, inverse
+        self.conv1x1, self.groups, self.indice_key = window.volume == 1, groups, indice_key
+        self.fused_bn, self.mode = fused_bn, mode
+        self.weight = nn.Parameter(torch.empty(*window.size, in_channels, out_channels))
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        self.reset_parameters()
+        sparse.announce_sparse_conv()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """One seed gives the vendor's values, in either mode."""
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[:-1]))
+        if self.mode == "mmcv":
+            nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
+        else:
+            by_output = self.weight.new_empty(self.weight.movedim(-1, 0).shape)
+            self.weight.copy_(by_output.uniform_(-bound, bound).movedim(0, -1))
+        if self.bias is not None:
+            self.bias.uniform_(-bound, bound)
+
+    def forward(self, input_: SparseConvTensor) -> SparseConvTensor:
+        if not isinstance(input_, SparseConvTensor):
+            raise RuntimeError(f"input_ must be a SparseConvTensor, not {type(input_).__name__}")
+        placement = self._inverted(input_) if self.inverse else self._place(input_)
+        geometry = placement.geometry
+        features = convolve(input_.features, self.weight, self.bias, geometry, self.inverse)
+        at_inputs = self.inverse or self.subm
+        sites: Tensor = (placement.inputs if at_inputs else placement.outputs).share()
+        shape = geometry.in_shape if at_inputs else geometry.out_shape
+        if self.indice_key is not None:
+            input_.indice_dict[self.indice_key] = placement
+        output = SparseConvTensor(features, sites, list(shape), input_.batch_size)
+        output._place(sites, geometry._in_sites if at_inputs else geometry._out_sites)
+        output.indice_dict = dict(input_.indice_dict)
+        return output
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
+
+    def _place(self, x: SparseConvTensor) -> Placement:
+        where = x.indices, *x._extent(), sparse.window_of(self)
+        if self.subm:
+            return submanifold_placement(x.find_indice_pair(self.indice_key), *where, x._carried)
+        if self.transposed:
+            geometry = sparse.transposed_geometry(*where, self.output_padding, x._carried)
+        else:
+            geometry = sparse.strided_geometry(*where, x._carried)
+        return Placement(geometry, x.indices)
+
+    def _inverted(self, x: SparseConvTensor) -> Placement:
+        known = x.find_indice_pair(self.indice_key)
+        if not isinstance(known, Placement) or known.geometry.kind == "submanifold":
+            raise ValueError(
+                f"an inverse layer needs an earlier strided layer with indice_key "
+                f"{self.indice_key!r}, but its input has the keys {list(x.indice_dict)}"
+            )
+        if not known.outputs.matches(x.indices):
+            raise ValueError(
+                f"an inverse layer needs the sites that the layer with indice_key "
+                f"{self.indice_key!r} gave, in their order, but the input's indices differ"
+            )
+        return known
