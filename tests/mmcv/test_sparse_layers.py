@@ -1,11 +1,14 @@
 """mmcv's sparse layers and calls, against dense convolution."""
 
+import pickle
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
-from compat.mmcv.ops import sparse_conv, sparse_functional, sparse_ops, sparse_pool
+from compat import mx_driving
+from compat.mmcv.ops import sparse_conv, sparse_functional, sparse_modules, sparse_ops, sparse_pool
 from compat.mmcv.ops.sparse_modules import SparseSequential, ToDense
 from compat.mmcv.ops.sparse_structure import SparseConvTensor, scatter_nd
 
@@ -111,6 +114,51 @@ def test_fusing_a_sequence_keeps_its_result(backend):
     fused = net.eval().fused()
     assert (type(fused), len(fused)) == (SparseSequential, 3)
     torch.testing.assert_close(fused(x), net(x))
+
+
+@pytest.mark.parametrize("container", [SparseSequential, mx_driving.SparseSequential])
+@pytest.mark.parametrize(
+    ("first", "second"), [(sparse_conv, mx_driving), (mx_driving, sparse_conv)]
+)
+def test_layers_keys_and_tensors_mix_with_those_of_mx_driving(container, first, second, backend):
+    down = first.SparseConv3d(3, 4, 3, 2, 1, indice_key="a")
+    up = second.SparseInverseConv3d(4, 2, 3, indice_key="a")
+    net = container(down, nn.BatchNorm1d(4), up, nn.BatchNorm1d(2)).double().eval()
+    x = cloud(3)
+    y = net(x)
+    assert type(y) is SparseConvTensor is mx_driving.SparseConvTensor
+    assert torch.equal(y.indices, x.indices)
+    fused = net.fused()
+    assert (type(fused), len(fused)) == (container, 2)
+    torch.testing.assert_close(fused(x).features, y.features)
+    torch.testing.assert_close(pickle.loads(pickle.dumps(net))(x).features, y.features)
+    for layer in (down, up):
+        assert sparse_modules.is_sparse_conv(layer)
+        assert sparse_modules.is_spconv_module(layer)
+        assert isinstance(layer, mx_driving.SparseConvolution)
+    assert isinstance(net, mx_driving.SparseSequential)
+
+
+def test_no_layer_derives_from_a_class_of_another_facade():
+    for layer in (sparse_conv.SubMConv3d, sparse_pool.SparseMaxPool3d, SparseSequential, ToDense):
+        assert not [base for base in layer.__mro__ if "mx_driving" in base.__module__]
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("mx_driving._sparse", "Placement"),
+        ("mx_driving.modules.sparse_conv", "SparseConvolution"),
+        ("mx_driving.modules.sparse_modules", "RemoveGrid"),
+        ("mx_driving.modules.sparse_modules", "SparseModule"),
+        ("mx_driving.modules.sparse_modules", "SparseSequential"),
+        ("mx_driving.modules.sparse_modules", "ToDense"),
+        ("mx_driving.modules.sparse_structure", "SparseConvTensor"),
+    ],
+)
+def test_a_pickle_finds_each_shared_class_by_its_first_path(path, name):
+    found = pickle.loads(f"ccompat.{path}\n{name}\n.".encode())
+    assert (found.__name__, found.__module__.rpartition(".")[0]) == (name, "compat._shared.spconv1")
 
 
 def test_scatter_nd_places_rows():
