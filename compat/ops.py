@@ -3,7 +3,7 @@
 import sys
 
 import compat.mmcv.ops
-from compat._aliases import alias_submodules, share_loaded
+from compat._base.aliases import alias_submodules, share_loaded
 from compat.mmcv.ops import *  # noqa: F403
 
 alias_submodules(__name__, lambda name: f"compat.mmcv.ops.{name}")

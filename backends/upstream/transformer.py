@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat._aliases import is_replaced
+from compat._base.aliases import is_replaced
 from compat.backends._layout import guarded
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import transformer_engine, unfit_for_cuda_kernel

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from compat.cli import _output
 from compat.cli._errors import FileError, as_text
 from compat.cli._project import counted, scanned
-from compat.migration._files import Project, Unreadable
+from compat.migration._install._extensions import SERVED
 from compat.migration._libraries import REPLACED, library_of
 from compat.migration._rewrite import Rewrite, rewrite
-from compat.migration._run._extensions import SERVED
 from compat.migration._scan import Finding
+from compat.migration._source.files import Project, Unreadable
 
 
 def run(arguments: Namespace) -> int:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from compat.cli import _output
 from compat.cli._errors import FileError
-from compat.migration._files import Project, find_project
 from compat.migration._scan import Finding, scan
+from compat.migration._source.files import Project, find_project
 
 
 def scanned(path: Path) -> tuple[Project, list[Finding]]:

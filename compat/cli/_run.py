@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from compat.cli._errors import CommandError, FileError
-from compat.migration._clash import ADVICE, modules_named_compat
 from compat.migration._run._settings import Settings
+from compat.migration._source.clash import ADVICE, modules_named_compat
 
 
 def run(arguments: Namespace) -> None:

@@ -5,8 +5,8 @@ from operator import attrgetter
 from compat.cli import _output
 from compat.cli._errors import as_text
 from compat.cli._project import counted, scanned
-from compat.migration._files import Project
 from compat.migration._scan import Finding
+from compat.migration._source.files import Project
 
 # In the order of need: each kind's heading, and its noun in the summary.
 _KINDS = {

@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from compat._aliases import alias_submodules
+from compat._base.aliases import alias_submodules
 
 
 def _install_hint(name: str) -> str:

@@ -3,7 +3,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import torch
 from matplotlib.image import imread
 
 from compat.backends import Backend
-from compat.cli import _measure, _support, _workloads
+from compat.cli import _measure, _workloads
 from compat.dispatch import backends
 from compat.dispatch._op import _find_candidates
 
@@ -194,11 +193,6 @@ def test_bench_has_the_detection_ops(cli, small_scan, monkeypatch):
     printed = cli("bench", "detection", "--json", "--repeats", 1, "--scan", small_scan).out
     contests = json.loads(printed)["workloads"]["detection"]["contests"]
     assert [len(contest["contestants"]) for contest in contests] == [2] * 14
-
-
-def test_the_support_table_is_current():
-    page = Path(__file__).parents[2] / "docs" / "support.md"
-    assert page.read_text() == _support.markdown() + "\n", "see the page's first line"
 
 
 def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from compat.migration._run._openpcdet import iou3d_nms_cuda, roiaware_pool3d_cuda
+from compat._extensions.openpcdet import iou3d_nms_cuda, roiaware_pool3d_cuda
 
 # 4 by 2 along x; the same turned upright; and 2 by 2, half over the first one's end.
 BOXES = torch.tensor(

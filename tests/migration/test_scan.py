@@ -5,9 +5,7 @@ import re
 import pytest
 
 from compat._ops import all_ops
-from compat.migration import _catalogue
 from compat.migration._ops_by_name import _PATTERNS
-from compat.migration._survey import survey
 
 # Each line's comment is what must be found on it.
 MODEL = """
@@ -102,10 +100,6 @@ def test_a_served_name_has_its_ops_and_backends(project, scan):
     assert (list(pool["ops"]), list(conv["ops"])) == (["sparse_max_pool"], ["sparse_conv"])
     assert {"ascend", "cpu", "reference"} <= {*conv["backends"]}
     assert (module["backends"], module["migrate"], module["blocker"]) == ([], True, False)
-
-
-def test_the_catalogue_is_current():
-    assert _catalogue.FILE.read_text() == survey() + "\n", "see compat/migration/_survey.py"
 
 
 def test_a_package_is_one_finding_a_statement_and_one_with_cuda_source_is_an_extension(

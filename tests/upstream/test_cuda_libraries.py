@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from compat import _aliases
+from compat._base import aliases
 from compat._ops import all_ops
 from compat._parity import Case, mismatches
 from compat.backends import Library
@@ -173,7 +173,7 @@ def test_the_engine_gives_way_on_mixed_dtypes(engine_declines):
 
 
 def test_the_engine_is_not_called_once_it_has_been_replaced(engine_declines, monkeypatch):
-    monkeypatch.setitem(_aliases._replacements, "transformer_engine", None)
+    monkeypatch.setitem(aliases._replacements, "transformer_engine", None)
     assert "compat.install()" in engine_declines(*[torch.float32] * 3)
 
 

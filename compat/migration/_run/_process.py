@@ -11,10 +11,15 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
-from compat import _aliases
-from compat.migration._after_import import after_import
-from compat.migration._install import announce_layers, needs_mx_driving, replace_libraries
-from compat.migration._run import _extensions, _settings
+from compat._base import aliases
+from compat.migration._install import (
+    _extensions,
+    announce_layers,
+    needs_mx_driving,
+    replace_libraries,
+)
+from compat.migration._install._after_import import after_import
+from compat.migration._run import _settings
 from compat.migration._run._own_code import caller_is_the_program
 
 _HERE = "compat.migration._run"
@@ -59,7 +64,7 @@ class _TorchNpu(MetaPathFinder):
     ) -> ModuleSpec | None:
         if fullname != "torch_npu" or not (self.is_installed or caller_is_the_program()):
             return None
-        _aliases.replace(fullname, f"{_HERE}._torch_npu")
+        aliases.replace(fullname, f"{_HERE}._torch_npu")
         return find_spec(fullname)
 
 

@@ -4,20 +4,20 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
 
-from compat.migration import _clash, _files
 from compat.migration._catalogue import look_up
+from compat.migration._install._extensions import SERVED
 from compat.migration._libraries import is_under, library_of
-from compat.migration._run._extensions import SERVED
 from compat.migration._scan._finding import Finding, Kind
 from compat.migration._scan._one_file import FileReport, Mention, read
 from compat.migration._scan._packages import CUDA_ONLY, DEPENDENCIES
+from compat.migration._source import clash, files
 
 __all__ = ["Finding", "scan"]
 
 
-def scan(project: _files.Project, files: Iterable[Path]) -> list[Finding]:
-    """`files` are the project's Python files, perhaps behind a progress bar."""
-    reports = [read(path, project.name_of(path)) for path in files]
+def scan(project: files.Project, paths: Iterable[Path]) -> list[Finding]:
+    """`paths` are the project's Python files, perhaps behind a progress bar."""
+    reports = [read(path, project.name_of(path)) for path in paths]
     own = _own_modules(project)
     extensions = [each for report in reports for each in report.extensions]
     findings = [each for report in reports for each in report.findings]
@@ -33,13 +33,13 @@ def scan(project: _files.Project, files: Iterable[Path]) -> list[Finding]:
         file, folders = project.name_of(path), path.parts
         if not any(name.removesuffix("_cuda") in folders for name in SERVED):
             findings.append(Finding(file, 1, "extension", path.name, "is CUDA source"))
-    for path in _clash.clashes(project.root, project.python):
-        findings.append(Finding(project.name_of(path), 1, "name_clash", "compat", _clash.ADVICE))
+    for path in clash.clashes(project.root, project.python):
+        findings.append(Finding(project.name_of(path), 1, "name_clash", "compat", clash.ADVICE))
     distinct = {(each.file, each.line, each.kind, each.name): each for each in findings}
     return [distinct[key] for key in sorted(distinct)]
 
 
-def _own_modules(project: _files.Project) -> set[str]:
+def _own_modules(project: files.Project) -> set[str]:
     """The names of the project's top-level packages, and of the modules at its root."""
     packages = {path.parent for path in project.python if path.name == "__init__.py"}
     tops = {folder.resolve().name for folder in packages if folder.parent not in packages}

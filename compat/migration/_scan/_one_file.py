@@ -9,12 +9,12 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from compat.migration import _files
 from compat.migration._libraries import REPLACED, is_under, library_of
-from compat.migration._moves import moves
-from compat.migration._names import Names, resolve
 from compat.migration._scan._finding import Finding, Kind
 from compat.migration._scan._packages import REGISTRY_KEYS
+from compat.migration._source import files
+from compat.migration._source.moves import moves
+from compat.migration._source.names import Names, resolve
 
 _DEVICE = re.compile(r"(cuda|npu)(:(\d*|\{.*\}|%.))?|(\w+:\w+,)*(\w+:)?[nh]ccl|torch\.cuda\.\w+")
 _DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch_npu")
@@ -50,9 +50,9 @@ class FileReport:
 def read(path: Path, file: str) -> FileReport:
     report = FileReport(file)
     try:
-        source, tree = _files.parse(path)
+        source, tree = files.parse(path)
         content = decode_source(source)
-    except (_files.Unreadable, UnicodeError) as error:
+    except (files.Unreadable, UnicodeError) as error:
         line = getattr(error, "line", 1)
         return FileReport(file, [Finding(file, line, "skipped", path.name, str(error))])
     names, lines = resolve(tree), content.split("\n")

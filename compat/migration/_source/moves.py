@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from compat.migration._catalogue import look_up
 from compat.migration._libraries import is_under, library_of
-from compat.migration._names import Import, Names
+from compat.migration._source.names import Import, Names
 
 
 def spelling(each: Import) -> str:

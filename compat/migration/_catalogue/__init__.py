@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from compat.migration._ops_by_name import ops_behind
 
-FILE = Path(__file__).with_suffix(".json")
+FILE = Path(__file__).parent.with_suffix(".json")
 _OF_EVERY_MODULE = (
     "__all__",
     "__dict__",

@@ -11,10 +11,10 @@ from pathlib import Path
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
-from compat.migration import _files
 from compat.migration._libraries import REPLACED
-from compat.migration._moves import moves, spelling
-from compat.migration._names import resolve
+from compat.migration._source import files
+from compat.migration._source.moves import moves, spelling
+from compat.migration._source.names import resolve
 
 _LOADED_WITH_THEIR_ROOT = (*REPLACED, "spconv.pytorch", "mmcv.ops", "transformer_engine.pytorch")
 
@@ -47,7 +47,7 @@ class Rewrite:
 
 
 def rewrite(path: Path, libraries: Collection[str]) -> Rewrite:
-    source, tree = _files.parse(path)
+    source, tree = files.parse(path)
     result = Rewrite(path, source, source)
     if moving := {spelling(each): unnamed for each, unnamed in moves(resolve(tree), libraries)}:
         try:
@@ -57,7 +57,7 @@ def rewrite(path: Path, libraries: Collection[str]) -> Rewrite:
         except (cst.ParserSyntaxError, RecursionError, UnicodeError):
             faithful = False
         if not faithful:
-            raise _files.Unreadable("its layout could not be kept, so edit it by hand")
+            raise files.Unreadable("its layout could not be kept, so edit it by hand")
         result.encoding = module.encoding
     return result
 

@@ -1,4 +1,4 @@
-"""Writes the manual's support table: `python -m compat.cli._support > docs/support.md`."""
+"""Writes the manual's support table: `python -m tools.support_table > docs/support.md`."""
 
 from compat._ops import all_ops
 from compat.dispatch import backends
@@ -8,7 +8,7 @@ from compat.mmcv import ops as mmcv_ops
 _HEAD = """\
 # Support table
 
-Generated from the registry by `python -m compat.cli._support`. Backends stand in order of
+Generated from the registry by `python -m tools.support_table`. Backends stand in order of
 preference. A call past a kernel's limits goes to the next one, and `reference` has none.
 """
 

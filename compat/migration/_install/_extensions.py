@@ -48,7 +48,7 @@ class _Supplier(MetaPathFinder, Loader):
         if name == _VERSION:
             vars(module)["__version__"] = "0.6.0"
         elif (last := name.rpartition(".")[2]) in SERVED:
-            ours = import_module(f"{__package__}._openpcdet.{last}")
+            ours = import_module(f"compat._extensions.openpcdet.{last}")
             vars(module).update({entry: getattr(ours, entry) for entry in ours.__all__})
         else:
             vars(module)["__getattr__"] = lambda entry: _unbuilt(name, entry)

@@ -6,8 +6,8 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 
-from compat import _aliases
-from compat.migration._after_import import after_import
+from compat._base import aliases
+from compat.migration._install._after_import import after_import
 from compat.migration._libraries import OFFERED_WHOLE, REPLACED, checked
 
 _OUR_OPS = "compat.mmcv.ops"
@@ -63,16 +63,18 @@ def _is_installed(package: str) -> bool:
 
 
 def _is_ours(name: str) -> bool:
-    return _aliases.is_replaced(name) or sys.modules[name].__name__.startswith("compat.")
+    return aliases.is_replaced(name) or sys.modules[name].__name__.startswith("compat.")
 
 
 def _replace(library: str) -> None:
     if library in REPLACED[library] or not _is_installed(library):
         if sys.modules.get(library, True) is None:
             del sys.modules[library]
-        _aliases.replace(library, "compat._absent" if library == "mmcv" else f"compat.{library}")
+        aliases.replace(
+            library, "compat._base.empty_package" if library == "mmcv" else f"compat.{library}"
+        )
     for name in REPLACED[library]:
-        _aliases.replace(name, f"compat.{name}")
+        aliases.replace(name, f"compat.{name}")
 
 
 @cache

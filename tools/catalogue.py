@@ -1,6 +1,6 @@
 """Writes the list of names that `scan` and `migrate` read, which spares them importing torch:
 
-python -m compat.migration._survey > compat/migration/_catalogue.json
+python -m tools.catalogue > compat/migration/_catalogue.json
 """
 
 import json

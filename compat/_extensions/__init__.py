@@ -1,0 +1,1 @@
+"""The facades of compiled extensions that projects build for themselves, one package a project."""

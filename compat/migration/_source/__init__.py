@@ -1,0 +1,1 @@
+"""Reads a codebase without importing it, for `scan` and `migrate` alike."""
