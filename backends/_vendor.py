@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from compat._base.aliases import real_modules
-from compat.backends._transfer_to_npu import mended
+from compat._base.transfer_to_npu import mended
 
 _log = logging.getLogger("compat")
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from compat.backends._hints import Hints
-from compat.backends._sites import Sites
+from compat.backends._shared.sparse.hints import Hints
+from compat.backends._shared.sparse.sites import Sites
 
 __all__ = ["Geometry", "VoxelGrid", "Window"]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from compat._ops.rotary import pair_up, rotary
+from compat._ops.transformer.rotary import pair_up, rotary
 
 __all__ = ["apply_rotary_emb", "apply_rotary_pos_emb", "npu_rotary_mul"]
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import keystr, tree_leaves_with_path, tree_map
 
 from compat.dispatch import backends, device, strict, use_backend
-from compat.dispatch._compare import Tolerance, differences, outputs_and_gradients
+from compat.dispatch._checking.compare import Tolerance, differences, outputs_and_gradients
 from compat.dispatch._policy import may_decline
 from compat.dispatch._registry import REFERENCE, find_backend
 

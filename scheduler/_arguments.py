@@ -7,7 +7,7 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_same_device, check_shape
+from compat._ops._checks.tensors import check_floating, check_same_device, check_shape
 from compat._ops.sde import SDE_TYPES
 
 Generators = torch.Generator | Sequence[torch.Generator] | None

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat.backends._devices import product_of
-from compat.backends._layout import guarded
-from compat.backends._library import outside_the_graph
+from compat._base.custom_ops import outside_the_graph
+from compat._base.devices import product_of
+from compat.backends._shared.layout import guarded
 from compat.backends.ascend._libraries import mx_driving, unfit
 
 # Releases differ in which of these they build for the 950.

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from compat._base.custom_ops import outside_the_graph
 from compat.backends import Library
-from compat.backends._library import outside_the_graph
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _Result = TypeVar("_Result")

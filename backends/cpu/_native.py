@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from compat.backends._compiled import dense, native
+from compat.backends._shared.compiled import dense, native
 
 __all__ = ["dense", "has_bfloat16_dot", "native"]
 

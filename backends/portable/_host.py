@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from compat._base.custom_ops import outside_the_graph
 from compat.backends import Library
-from compat.backends._compiled import probe
-from compat.backends._library import outside_the_graph
+from compat.backends._shared.compiled import probe
 
 _Result = TypeVar("_Result")
 

@@ -7,8 +7,8 @@ the matrix is kept for backward, and never the gathered pixels.
 import torch
 from torch import Tensor
 
-from compat.backends._precision import widen
-from compat.backends._row_sums import weighted_row_sums
+from compat._base.precision import widen
+from compat.backends._shared.scatter.row_sums import weighted_row_sums
 
 
 class Pixels:

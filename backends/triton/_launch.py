@@ -19,12 +19,12 @@ ROW_FACTOR = 16 if INTERPRETED else 1
 
 @cache
 def find_kernel(name: str) -> Any:
-    module, function = name.split(".")
+    module, _, function = name.rpartition(".")
     return getattr(import_module(f"{__package__}._jit.{module}"), function)
 
 
 def launch(name: str, programs: int, *args: Any, **constants: Any) -> None:
-    """Run the kernel `module.function` on its first argument's device, in the current stream."""
+    """Run the kernel `family.module.function` on its first argument's device and stream."""
     if programs == 0:
         return
     if programs > MAX_PROGRAMS:

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from compat.cli import _arguments, _errors
+from compat._base import user_errors as _errors
+from compat.cli import _arguments
 
 __all__ = ["main"]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import compat
-from compat.cli import _workloads
+from compat._bench import workloads as _workloads
 from compat.migration._libraries import REPLACED, checked
 
 MIN_COLUMNS, MAX_COLUMNS = 3, 16

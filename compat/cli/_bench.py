@@ -10,11 +10,14 @@ from pathlib import Path
 import torch
 
 import compat
-from compat.cli import _bench_report, _contest, _machine, _measure, _output, _processes, _workloads
+from compat._base.user_errors import CommandError, summarise
+from compat._bench import contest as _contest
+from compat._bench import measure as _measure
+from compat._bench import workloads as _workloads
+from compat._bench.cases import Contest, Options, Overhead, Plan
+from compat._bench.lidar.voxels import load_scan
+from compat.cli import _bench_report, _machine, _output, _processes
 from compat.cli._bench_report import Report, Result, WorkloadResults
-from compat.cli._cases import Contest, Options, Overhead, Plan
-from compat.cli._errors import CommandError, summarise
-from compat.cli._lidar.voxels import load_scan
 
 
 def run(arguments: Namespace) -> int:

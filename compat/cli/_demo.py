@@ -5,11 +5,13 @@ import torch
 from torch import Tensor
 
 import compat
+from compat._bench import measure as _measure
+from compat._bench import workloads as _workloads
+from compat._bench.cases import Demonstration, Options
+from compat._bench.lidar import plot
+from compat._bench.lidar.voxels import load_scan
 from compat.backends import Backend
-from compat.cli import _machine, _measure, _output, _workloads
-from compat.cli._cases import Demonstration, Options
-from compat.cli._lidar import plot
-from compat.cli._lidar.voxels import load_scan
+from compat.cli import _machine, _output
 from compat.dispatch import backends
 
 _REPEATS = 3

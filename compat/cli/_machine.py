@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import compat
-from compat.backends._devices import device_name
+from compat._base.devices import device_name
 from compat.cli._output import say
 from compat.dispatch import backends
 

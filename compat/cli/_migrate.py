@@ -4,8 +4,8 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
+from compat._base.user_errors import FileError, as_text
 from compat.cli import _output
-from compat.cli._errors import FileError, as_text
 from compat.cli._project import counted, scanned
 from compat.migration._install._extensions import SERVED
 from compat.migration._libraries import REPLACED, library_of

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from compat.cli._errors import FileError
+from compat._base.user_errors import FileError
 
 if (_HAS_RICH := find_spec("rich") is not None) or TYPE_CHECKING:
     from rich import box

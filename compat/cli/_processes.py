@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import torch
 
+from compat._base.user_errors import CommandError
 from compat.cli import _output
-from compat.cli._errors import CommandError
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")

@@ -4,8 +4,8 @@ import gc
 import os
 from pathlib import Path
 
+from compat._base.user_errors import FileError
 from compat.cli import _output
-from compat.cli._errors import FileError
 from compat.migration._scan import Finding, scan
 from compat.migration._source.files import Project, find_project
 

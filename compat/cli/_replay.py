@@ -1,8 +1,8 @@
 from argparse import Namespace
 
 import compat
+from compat._base.user_errors import FileError, as_text
 from compat.cli import _output
-from compat.cli._errors import FileError, as_text
 
 
 def run(arguments: Namespace) -> int:

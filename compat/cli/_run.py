@@ -5,7 +5,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
-from compat.cli._errors import CommandError, FileError
+from compat._base.user_errors import CommandError, FileError
 from compat.migration._run._settings import Settings
 from compat.migration._source.clash import ADVICE, modules_named_compat
 

@@ -2,8 +2,8 @@ from argparse import Namespace
 from collections import Counter
 from operator import attrgetter
 
+from compat._base.user_errors import as_text
 from compat.cli import _output
-from compat.cli._errors import as_text
 from compat.cli._project import counted, scanned
 from compat.migration._scan import Finding
 from compat.migration._source.files import Project

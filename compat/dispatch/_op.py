@@ -8,10 +8,11 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.autograd import profiler
 
+from compat._base.custom_ops import hidden_from_dynamo, outside_the_graph
 from compat.backends import Backend, Kernel
-from compat.backends._library import hidden_from_dynamo, outside_the_graph
-from compat.dispatch import _aside, _checking, _shadow
+from compat.dispatch import _checking, _shadow
 from compat.dispatch._autocast import autocast_is_on
+from compat.dispatch._checking import check_thread as _aside
 from compat.dispatch._checking.form import Form
 from compat.dispatch._checking.samples import SampleKind, kind_of
 from compat.dispatch._errors import BackendError, FallbackWarning

@@ -5,6 +5,7 @@ import warnings
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
+from types import ModuleType
 
 import compat.backends
 from compat.backends import Backend
@@ -16,11 +17,15 @@ PLAIN_TORCH = (PORTABLE, REFERENCE)  # A call that ends on either has fallen bac
 
 def _load_built_in(package_name: str) -> Backend:
     package = import_module(package_name)
-    for module in pkgutil.iter_modules(package.__path__):
-        if not module.name.startswith("_"):
-            import_module(f"{package_name}.{module.name}")
+    for family in _import_public_modules(package):
+        _import_public_modules(family)
     backend: Backend = package.backend
     return backend
+
+
+def _import_public_modules(package: ModuleType) -> list[ModuleType]:
+    names = [module.name for module in pkgutil.iter_modules(package.__path__)]
+    return [import_module(f"{package.__name__}.{name}") for name in names if name[0] != "_"]
 
 
 def _load_plugin(entry: EntryPoint) -> Backend:

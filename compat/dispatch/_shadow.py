@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends._library import hidden_from_dynamo
+from compat._base.custom_ops import hidden_from_dynamo
 from compat.backends.geometry import Geometry
-from compat.dispatch import _aside, _stored_call
-from compat.dispatch._compare import (
+from compat.dispatch._checking import check_thread as _aside
+from compat.dispatch._checking import stored_call as _stored_call
+from compat.dispatch._checking.compare import (
     REAL_CALL_EPSILONS,
     Difference,
     Tolerance,
@@ -26,10 +27,10 @@ from compat.dispatch._compare import (
     tensors_among,
     tolerance_for,
 )
+from compat.dispatch._checking.stored_call import StoredCall
 from compat.dispatch._errors import BackendError
 from compat.dispatch._policy import Setting, require_available
 from compat.dispatch._registry import REFERENCE, backends
-from compat.dispatch._stored_call import StoredCall
 from compat.dispatch._table import as_table
 
 _MOST_FILES = 20

@@ -1,4 +1,4 @@
-from compat.backends._deferred import wait_and_poll
+from compat._base.deferred_checks import wait_and_poll
 
 
 def synchronize() -> None:

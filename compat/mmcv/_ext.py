@@ -6,7 +6,7 @@ Unlike the ops, several of them write into their arguments.
 import torch
 from torch import Tensor
 
-from compat._ops.deformable_attention import deformable_attention
+from compat._ops.attention.deformable import deformable_attention
 from compat.mmcv._ext_voxels import (
     dynamic_point_to_voxel_backward,
     dynamic_point_to_voxel_forward,

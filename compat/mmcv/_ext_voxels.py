@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_shape, check_tensor
-from compat._ops.dynamic_voxels import dynamic_scatter, dynamic_scatter_gradient, voxel_cells
-from compat._ops.voxelize import VoxelGrid, make_voxel_grid, voxelize
+from compat._ops._checks.tensors import check_shape, check_tensor
+from compat._ops.scatter.dynamic import dynamic_scatter, dynamic_scatter_gradient, voxel_cells
+from compat._ops.voxels.voxelize import VoxelGrid, make_voxel_grid, voxelize
 
 __all__ = [
     "dynamic_point_to_voxel_backward",

@@ -5,8 +5,8 @@ from importlib import import_module
 
 from torch import Tensor
 
-from compat._ops import stylegan
-from compat._ops.layer_checks import IntOrPair
+from compat._ops._checks.settings import IntOrPair
+from compat._ops.image import stylegan
 
 
 def get_onnxruntime_op_path() -> str:

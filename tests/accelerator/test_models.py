@@ -6,7 +6,7 @@ import torch
 import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
-from compat.cli._lidar import backbones
+from compat._bench.lidar import backbones
 from compat.dispatch._registry import PLAIN_TORCH
 from compat.mmcv.ops import MultiScaleDeformableAttention
 

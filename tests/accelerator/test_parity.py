@@ -3,8 +3,8 @@
 import pytest
 
 import compat
-from compat._parity import all_cases, mismatches
 from compat.dispatch import backends
+from compat.dispatch._checking.parity import all_cases, mismatches
 from compat.dispatch._policy import self_checking
 
 CASES = [case for case in all_cases(compat.device()) if backends()[case.backend].available]

@@ -10,7 +10,7 @@ from types import ModuleType
 
 import torch
 
-from compat.backends import _compiled
+from compat.backends._shared import compiled as _compiled
 
 # In the order of `DType` in csrc/core/tensor.h.
 DTYPES = [torch.half, torch.bfloat16, torch.float, torch.double, torch.int, torch.long, torch.uint8]

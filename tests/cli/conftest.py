@@ -3,8 +3,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from compat._bench.lidar.street import simulate_street
 from compat.cli import main
-from compat.cli._lidar.street import simulate_street
 
 
 class Outcome(NamedTuple):

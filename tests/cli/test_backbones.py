@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 
 import compat.spconv.pytorch as ours
-from compat.cli._lidar import backbones
-from compat.cli._lidar.voxels import load_scan
-from compat.cli._workloads.sparse import make_step
+from compat._bench.lidar import backbones
+from compat._bench.lidar.voxels import load_scan
+from compat._bench.workloads.sparse import make_step
 
 
 def convolutions(network):

@@ -9,8 +9,9 @@ import pytest
 import torch
 from matplotlib.image import imread
 
+from compat._bench import measure as _measure
+from compat._bench import workloads as _workloads
 from compat.backends import Backend
-from compat.cli import _measure, _workloads
 from compat.dispatch import backends
 from compat.dispatch._op import _find_candidates
 
@@ -75,7 +76,7 @@ def test_info_gives_reasons_as_text(cli, add_backend):
 def test_demo_reports_a_real_error_for_each_backend(
     cli, small_scan, backend, workload, monkeypatch
 ):
-    monkeypatch.setattr("compat.cli._workloads.attention.LEVELS", [(18, 14), (8, 6)])
+    monkeypatch.setattr("compat._bench.workloads.attention.LEVELS", [(18, 14), (8, 6)])
     status, out, _ = cli("demo", small_scan, "--only", workload)
     if backend == "portable" and workload in ("scheduler", "transformer"):
         assert "Backend portable did not run: it has none of this model's ops" in out
@@ -145,7 +146,7 @@ def test_bench_reports_ratios_from_one_run(cli, small_scan):
 
 @pytest.mark.oracle("mmcv")
 def test_bench_sets_attention_beside_mmcv(cli, monkeypatch):
-    monkeypatch.setattr("compat.cli._workloads.attention.LEVELS", [(9, 7), (4, 3)])
+    monkeypatch.setattr("compat._bench.workloads.attention.LEVELS", [(9, 7), (4, 3)])
     report = json.loads(cli("bench", "attention", "--json", "--repeats", 1).out)
     contests = report["workloads"]["attention"]["contests"]
     assert [[c["name"] for c in contest["contestants"]] for contest in contests] == [
@@ -155,7 +156,7 @@ def test_bench_sets_attention_beside_mmcv(cli, monkeypatch):
 
 @pytest.mark.oracle("diffusers")
 def test_bench_sets_the_scheduler_beside_eager_torch(cli, monkeypatch):
-    monkeypatch.setattr("compat.cli._workloads.scheduler.SHAPE", (2, 5, 3))
+    monkeypatch.setattr("compat._bench.workloads.scheduler.SHAPE", (2, 5, 3))
     report = json.loads(cli("bench", "scheduler", "--json", "--repeats", 1).out)
     contests = report["workloads"]["scheduler"]["contests"]
     assert [contest["contestants"][1]["name"] for contest in contests] == ["eager torch"] * 2
@@ -168,7 +169,7 @@ def test_bench_sets_the_transformer_ops_beside_eager_torch(cli, monkeypatch):
         "FEED_FORWARD": 8,
         "PEERS": {"eager": lambda f: f},
     }.items():
-        monkeypatch.setattr(f"compat.cli._workloads.transformer.{name}", value)
+        monkeypatch.setattr(f"compat._bench.workloads.transformer.{name}", value)
     report = json.loads(cli("bench", "transformer", "--json", "--repeats", 1).out)
     contests = report["workloads"]["transformer"]["contests"]
     assert [len(contest["contestants"]) for contest in contests] == [2] * 4 + [3] * 3
@@ -189,7 +190,7 @@ def test_verify_passes_here_and_fails_on_a_wrong_kernel(cli, backend, add_backen
 
 
 def test_bench_has_the_detection_ops(cli, small_scan, monkeypatch):
-    monkeypatch.setattr("compat.cli._workloads.detection.SHRINK", 128)
+    monkeypatch.setattr("compat._bench.workloads.detection.SHRINK", 128)
     printed = cli("bench", "detection", "--json", "--repeats", 1, "--scan", small_scan).out
     contests = json.loads(printed)["workloads"]["detection"]["contests"]
     assert [len(contest["contestants"]) for contest in contests] == [2] * 14

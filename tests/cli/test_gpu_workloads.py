@@ -17,9 +17,9 @@ from packaging.requirements import Requirement
 from torch.utils._pytree import tree_leaves
 
 import compat
+from compat._bench import workloads as _workloads
+from compat._bench.cases import Options
 from compat._ops import all_ops
-from compat.cli import _workloads
-from compat.cli._cases import Options
 from compat.dispatch import backends
 
 ROOT = Path(__file__).parents[2]

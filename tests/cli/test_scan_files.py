@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from compat.cli._lidar import files, voxels
-from compat.cli._lidar.voxels import densify, load_scan, simulated_scan
+from compat._bench.lidar import files, voxels
+from compat._bench.lidar.voxels import densify, load_scan, simulated_scan
 
 
 def npy(array):

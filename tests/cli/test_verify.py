@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
+from compat._bench.models import MODELS
 from compat.cli._verify import _plan, _trials
-from compat.cli._verify._models import MODELS
 from compat.dispatch import backends
 from compat.dispatch._op import _find_candidates
 
@@ -39,7 +39,7 @@ def rms_norm(*args):
 @pytest.mark.only_backend("cpu")
 @pytest.mark.parametrize("model", MODELS)
 def test_our_cpp_is_right_on_every_layer_of_a_model(backend, monkeypatch, model):
-    monkeypatch.setattr("compat.cli._verify._models._inputs.SHRINK", 40)
+    monkeypatch.setattr("compat._bench.models._inputs.SHRINK", 40)
     tasks = [task for task in _plan.make(None, ["cpu"], [model]).tasks if task.model]
     results = [result for task in tasks for result in _trials.run(task).results]
     assert [result for result in results if result.status != "passed"] == []

@@ -3,8 +3,8 @@
 import sys
 from dataclasses import replace
 
+from compat._bench.lidar.voxels import simulated_scan
 from compat.cli import main
-from compat.cli._lidar.voxels import simulated_scan
 
 
 def _few_voxels():
@@ -13,13 +13,13 @@ def _few_voxels():
 
 
 SETTINGS = {
-    "compat.cli._workloads.gpu._jobs.DEVICE": "cpu",
-    "compat.cli._workloads.gpu._inputs.LONGEST": 32,
-    "compat.cli._workloads.gpu._inputs.simulated_scan": _few_voxels,
-    "compat.cli._workloads.attention.LEVELS": [(5, 4), (3, 2)],
-    "compat.cli._lidar.backbones.NAMES": ["VoxelBackBone8x"],
+    "compat._bench.workloads.gpu._jobs.DEVICE": "cpu",
+    "compat._bench.workloads.gpu._inputs.LONGEST": 32,
+    "compat._bench.workloads.gpu._inputs.simulated_scan": _few_voxels,
+    "compat._bench.workloads.attention.LEVELS": [(5, 4), (3, 2)],
+    "compat._bench.lidar.backbones.NAMES": ["VoxelBackBone8x"],
     # As on a GPU, a stacked search is then one op, and not a call for each sample.
-    "compat._ops.point_search.PLAIN_TORCH": (),
+    "compat._ops.points.search.PLAIN_TORCH": (),
 }
 
 if __name__ == "__main__":

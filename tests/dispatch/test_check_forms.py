@@ -7,7 +7,8 @@ import torch
 
 from compat._ops import all_ops
 from compat.backends import Backend
-from compat.dispatch import Draw, _aside, backends
+from compat.dispatch import Draw, backends
+from compat.dispatch._checking import check_thread as _aside
 from compat.dispatch._checking import kinds, parts, trial
 from compat.dispatch._checking.trial import Outcome
 

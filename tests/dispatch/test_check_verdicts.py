@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from compat._ops import all_ops
-from compat._ops.voxelize import make_voxel_grid
+from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.backends import Backend
 from compat.backends.geometry import Geometry
-from compat.dispatch import Draw, _aside, backends
+from compat.dispatch import Draw, backends
+from compat.dispatch._checking import check_thread as _aside
 from compat.dispatch._checking import parts, trial
 from compat.dispatch._checking.trial import Outcome
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from compat._ops.activation import activation
+from compat._ops.transformer.activation import activation
 
 pytestmark = pytest.mark.only_backend("cpu")
 X = torch.linspace(-3, 3, 12).view(3, 4)

@@ -6,7 +6,7 @@ from torch.utils.checkpoint import checkpoint
 
 import compat
 from compat._ops import all_ops
-from compat._ops.norm import rms_norm
+from compat._ops.transformer.norm import rms_norm
 from compat.cli import main
 from compat.dispatch import Draw, backends
 

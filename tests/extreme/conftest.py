@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import compat
-from compat.dispatch._compare import outputs_and_gradients
+from compat.dispatch._checking.compare import outputs_and_gradients
 
 SEEDS = range(*map(int, os.environ.get("EXTREME_SEEDS", "0:20").split(":")))
 TROUBLES = ["none", "not finite", "huge", "index", "setting"]

@@ -9,7 +9,7 @@ import torch
 import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
-from compat.cli._measure import peak_extra_bytes
+from compat._bench.measure import peak_extra_bytes
 from compat.mmcv import ops
 from compat.mmcv.ops.diff_iou_rotated import box2corners
 from compat.rotary import npu_rotary_mul

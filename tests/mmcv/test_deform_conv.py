@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from compat.backends.reference import deform_conv as reference
+from compat.backends.reference.conv import deformable as reference
 from compat.mmcv.ops.deform_conv import DeformConv2d, DeformConv2dPack, deform_conv2d
 from compat.mmcv.ops.modulated_deform_conv import ModulatedDeformConv2dPack, modulated_deform_conv2d
 from compat.mmcv.ops.saconv import SAConv2d

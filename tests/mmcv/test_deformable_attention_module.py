@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import compat
-from compat.cli._mmcv_peer import mmcv_attention
+from compat._bench.mmcv_peer import mmcv_attention
 from compat.mmcv.ops import MultiScaleDeformableAttention, multi_scale_deform_attn
 
 against_mmcv = pytest.mark.oracle("mmcv")

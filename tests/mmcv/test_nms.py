@@ -5,8 +5,9 @@ import math
 import pytest
 import torch
 
-from compat.backends.portable import _host, _sweep
-from compat.backends.reference import nms as kernels
+from compat.backends.portable import _host
+from compat.backends.portable.boxes import _sweep
+from compat.backends.reference.boxes import nms as kernels
 from compat.mmcv.ops.iou3d import nms3d, nms3d_normal, nms_bev, nms_normal_bev
 from compat.mmcv.ops.nms import batched_nms, nms, nms_match, nms_quadri, nms_rotated, soft_nms
 

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from compat.backends import _point_pairs
+from compat.backends._shared.points import pairs as _point_pairs
 from compat.mmcv.ops.assign_score_withk import assign_score_withk
 from compat.mmcv.ops.ball_query import ball_query
 from compat.mmcv.ops.chamfer_distance import chamfer_distance

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from compat.backends import _point_pairs
+from compat.backends._shared.points import pairs as _point_pairs
 from compat.mmcv.ops.points_in_boxes import (
     points_in_boxes_all,
     points_in_boxes_cpu,

@@ -9,8 +9,10 @@ import torch
 from torch.nn.functional import grid_sample
 from torch.testing import assert_close
 
-from compat.backends import _row_sums, _segments
-from compat.backends.reference import _roi_bins, box_features
+from compat.backends._shared.scatter import row_sums as _row_sums
+from compat.backends._shared.scatter import segments as _segments
+from compat.backends.reference.rois import _bins as _roi_bins
+from compat.backends.reference.rois import box_features
 from compat.mmcv.ops.bezier_align import BezierAlign, bezier_align
 from compat.mmcv.ops.border_align import BorderAlign, border_align
 from compat.mmcv.ops.deform_roi_pool import (

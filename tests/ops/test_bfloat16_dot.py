@@ -8,8 +8,9 @@ import torch
 import compat
 from compat._ops import sparse
 from compat._ops.sparse.geometry import sample_indices
-from compat.backends import _compiled
-from compat.backends.cpu import _native, sparse_conv
+from compat.backends._shared import compiled as _compiled
+from compat.backends.cpu import _native
+from compat.backends.cpu.sparse import conv as sparse_conv
 from compat.dispatch import Draw
 
 pytestmark = pytest.mark.only_backend("cpu")

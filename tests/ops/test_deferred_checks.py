@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import compat
-from compat.backends import _deferred
+from compat._base import deferred_checks as _deferred
 from compat.mmcv import ops
 from compat.mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction
 

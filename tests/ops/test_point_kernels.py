@@ -4,8 +4,12 @@ import pytest
 import torch
 
 import compat
-from compat._ops import dynamic_voxels, point_gather, point_roi_pool, point_search, points_in_boxes
-from compat._ops.voxelize import make_voxel_grid
+from compat._ops.points import box_pool as point_roi_pool
+from compat._ops.points import gather as point_gather
+from compat._ops.points import in_boxes as points_in_boxes
+from compat._ops.points import search as point_search
+from compat._ops.scatter import dynamic as dynamic_voxels
+from compat._ops.voxels.voxelize import make_voxel_grid
 
 pytestmark = pytest.mark.only_backend("cpu")
 

@@ -10,16 +10,19 @@ from torch.autograd.functional import jacobian
 from torch.testing import assert_close
 
 import compat
-from compat._ops import all_ops, nms, sparse
-from compat._ops.correlation import correlation
-from compat._ops.deformable_attention import deformable_attention
+from compat._ops import all_ops, sparse
+from compat._ops.attention.deformable import deformable_attention
+from compat._ops.boxes import nms
+from compat._ops.image.correlation import correlation
 from compat._ops.sparse.geometry import sample_indices
-from compat._parity import Case, mismatches
-from compat.backends.portable import _host, _sparse_bands, _sweep
-from compat.backends.portable import deformable_attention as attention_kernel
-from compat.backends.portable import sparse_conv as conv_kernel
+from compat.backends.portable import _host
+from compat.backends.portable.attention import deformable as attention_kernel
+from compat.backends.portable.boxes import _sweep
+from compat.backends.portable.sparse import _bands as _sparse_bands
+from compat.backends.portable.sparse import conv as conv_kernel
 from compat.dispatch import Draw
-from compat.dispatch._compare import outputs_and_gradients
+from compat.dispatch._checking.compare import outputs_and_gradients
+from compat.dispatch._checking.parity import Case, mismatches
 
 pytestmark = [pytest.mark.only_backend("portable"), pytest.mark.usefixtures("backend")]
 

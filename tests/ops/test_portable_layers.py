@@ -10,11 +10,12 @@ from torch.testing import assert_close
 
 import compat
 from compat._ops import all_ops
-from compat.backends import _point_pairs, _row_sums
+from compat.backends._shared.points import pairs as _point_pairs
+from compat.backends._shared.scatter import row_sums as _row_sums
 from compat.backends.portable import _host
-from compat.backends.portable import carafe as carafe_kernel
+from compat.backends.portable.image import carafe as carafe_kernel
 from compat.dispatch import Draw
-from compat.dispatch._compare import outputs_and_gradients
+from compat.dispatch._checking.compare import outputs_and_gradients
 
 pytestmark = [pytest.mark.only_backend("portable"), pytest.mark.usefixtures("backend")]
 

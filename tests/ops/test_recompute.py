@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from compat.backends._recompute import recomputed, recomputed_in_16_bits
+from compat.backends._shared.recompute import recomputed, recomputed_in_16_bits
 
 
 def formula(x, absent, power, weight):

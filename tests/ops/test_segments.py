@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 
-from compat.backends import _point_pairs, _segments
+from compat.backends._shared.points import pairs as _point_pairs
+from compat.backends._shared.scatter import segments as _segments
 
 
 def first_largest(values):

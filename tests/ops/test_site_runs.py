@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from compat.backends._site_runs import first_at_site, group_sites
+from compat.backends._shared.sparse.site_runs import first_at_site, group_sites
 
 LIMITS = [(5,), (2, 3, 4), (3, 41, 1600, 1408), (2**16, 2**15 - 256), (2**31 - 1,) * 2, (2**62, 3)]
 

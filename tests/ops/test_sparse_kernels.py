@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import compat
 from compat._ops import sparse
 from compat._ops.sparse.geometry import sample_indices
-from compat.backends.cpu.sparse_tables import tables_of
+from compat.backends.cpu.sparse.geometry import tables_of
 from compat.dispatch import Draw
 
 on_cpu = pytest.mark.only_backend("cpu")

@@ -22,8 +22,9 @@ from pathlib import Path
 import torch
 
 import compat
+from compat._bench import workloads as _workloads
 from compat._ops import all_ops
-from compat.cli import _arguments, _workloads
+from compat.cli import _arguments
 from compat.dispatch import backends
 from compat.spconv.pytorch.core import IndiceData
 

@@ -5,10 +5,15 @@ from math import inf, nan, pi
 import pytest
 import torch
 
-from compat._ops.box_overlaps import box_iou, box_iou_3d, box_iou_rotated, rotated_intersections
-from compat._ops.nms import nms, nms_rotated
-from compat.backends.triton import nms as nms_kernel
+from compat._ops.boxes.iou_rotated import (
+    box_iou,
+    box_iou_3d,
+    box_iou_rotated,
+    rotated_intersections,
+)
+from compat._ops.boxes.nms import nms, nms_rotated
 from compat.backends.triton._probe import INTERPRETED
+from compat.backends.triton.boxes import nms as nms_kernel
 
 pytestmark = pytest.mark.only_backend("triton")
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import compat
-from compat._ops.deformable_attention import deformable_attention
-from compat._ops.point_gather import group_points, three_interpolate
-from compat._ops.sampling.rois import roi_align
-from compat.backends import _deferred
+from compat._base import deferred_checks as _deferred
+from compat._ops.attention.deformable import deformable_attention
+from compat._ops.points.gather import group_points, three_interpolate
+from compat._ops.rois.align import roi_align
 
 pytestmark = pytest.mark.only_backend("triton")
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

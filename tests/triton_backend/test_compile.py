@@ -96,7 +96,7 @@ def test_every_kernel_compiles(device, capability):
         assert kernel["shared"] <= SHARED_MEMORY, name
         if name.startswith("sde_step."):
             assert "fma.rn" not in ptx, "replay could round differently from sampling"
-    for name in ("sparse_conv.convolve", "sparse_conv.weight_parts"):
+    for name in ("sparse.conv.convolve", "sparse.conv.weight_parts"):
         in_float16 = next(kernel["ptx"] for kernel in report["compiled"] if kernel["name"] == name)
         assert ("wgmma.mma_async" if capability == 90 else "mma.sync") in in_float16, name
         assert "cp.async" in in_float16, f"{name} does not overlap its reads with its products"

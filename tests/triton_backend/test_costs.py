@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import compat.spconv.pytorch as spconv
-from compat.backends import _deferred
+from compat._base import deferred_checks as _deferred
+from compat._bench.lidar import backbones
+from compat._bench.lidar.voxels import simulated_scan
 from compat.backends.triton import _launch
 from compat.backends.triton._probe import INTERPRETED
-from compat.cli._lidar import backbones
-from compat.cli._lidar.voxels import simulated_scan
 from compat.mmcv import ops
 
 pytestmark = [

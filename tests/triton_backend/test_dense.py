@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import compat
-from compat._ops.deformable_attention import deformable_attention
-from compat._ops.fp8.product import matmul
+from compat._ops.attention.deformable import deformable_attention
+from compat._ops.fp8.matmul import matmul
 from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, dequantize, quantize, quantize_blocks
-from compat._ops.norm import rms_norm
-from compat._ops.rotary import rotary
 from compat._ops.sde.step import sde_step
+from compat._ops.transformer.norm import rms_norm
+from compat._ops.transformer.rotary import rotary
 from compat.backends.triton import _limits
 from compat.backends.triton._probe import INTERPRETED
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import compat
-from compat._ops.point_gather import group_points, three_interpolate
-from compat._ops.sampling.deform_conv import deform_conv, offset_and_mask
-from compat._ops.sampling.rois import roi_align
+from compat._ops.conv.deformable import deform_conv, offset_and_mask
+from compat._ops.points.gather import group_points, three_interpolate
+from compat._ops.rois.align import roi_align
 
 pytestmark = pytest.mark.only_backend("triton")
 
@@ -73,7 +73,7 @@ def test_roi_align_in_each_layout_on_small_and_large_maps(agrees, mode, layout, 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("groups", [1, 3])
 def test_deform_conv_an_image_at_a_time(agrees, monkeypatch, layout, groups):
-    monkeypatch.setattr("compat.backends.triton.deform_conv._VALUES", 1)
+    monkeypatch.setattr("compat.backends.triton.conv.deformable._VALUES", 1)
 
     def layer(x, predicted, weight, bias):
         return deform_conv(x, *offset_and_mask(predicted), weight, bias, 1, 0, (2, 1), groups, 2)

@@ -8,28 +8,28 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import compat
-from compat._ops import point_search
-from compat._ops.activation import activation
-from compat._ops.box_overlaps import box_iou, box_iou_rotated
-from compat._ops.deformable_attention import deformable_attention
-from compat._ops.dynamic_voxels import voxel_cells
-from compat._ops.focal_loss import sigmoid_focal_loss
+from compat._ops.attention.deformable import deformable_attention
+from compat._ops.boxes.iou_rotated import box_iou, box_iou_rotated
+from compat._ops.boxes.nms import nms
+from compat._ops.conv.deformable import deform_conv
 from compat._ops.fp8.quantize import E4M3, Quantized, amax, dequantize, quantize, quantize_blocks
-from compat._ops.nms import nms
-from compat._ops.norm import rms_norm
-from compat._ops.point_gather import group_points
-from compat._ops.points_in_boxes import points_in_boxes_part
-from compat._ops.rotary import rotary
-from compat._ops.sampling.deform_conv import deform_conv
-from compat._ops.sampling.rois import roi_align
+from compat._ops.losses.focal import sigmoid_focal_loss
+from compat._ops.points import search as point_search
+from compat._ops.points.gather import group_points
+from compat._ops.points.in_boxes import points_in_boxes_part
+from compat._ops.rois.align import roi_align
+from compat._ops.scatter.dynamic import voxel_cells
 from compat._ops.sde.step import sde_step
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry
 from compat._ops.sparse.pool import sparse_max_pool
-from compat._ops.voxelize import make_voxel_grid, voxelize
+from compat._ops.transformer.activation import activation
+from compat._ops.transformer.norm import rms_norm
+from compat._ops.transformer.rotary import rotary
+from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
 from compat.backends import Backend
 from compat.backends.triton import _probe
-from compat.backends.triton.fp8_matmul import _pad
+from compat.backends.triton.fp8.matmul import _pad
 
 pytestmark = pytest.mark.only_backend("triton")
 

@@ -5,7 +5,7 @@ from math import nan
 import pytest
 import torch
 
-from compat._ops.focal_loss import sigmoid_focal_loss
+from compat._ops.losses.focal import sigmoid_focal_loss
 
 pytestmark = pytest.mark.only_backend("triton")
 

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from compat.backends.triton import _limits, sparse_conv
+from compat.backends.triton import _limits
+from compat.backends.triton.sparse import conv as sparse_conv
 
 pytestmark = pytest.mark.only_backend("triton")
 

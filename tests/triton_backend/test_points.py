@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import compat
-from compat._ops import point_search
-from compat._ops.dynamic_voxels import voxel_cells
-from compat._ops.points_in_boxes import points_in_boxes_all, points_in_boxes_part
-from compat._ops.voxelize import make_voxel_grid, voxelize
-from compat.backends import _deferred
-from compat.backends.triton import furthest_points
+from compat._base import deferred_checks as _deferred
+from compat._ops.points import search as point_search
+from compat._ops.points.in_boxes import points_in_boxes_all, points_in_boxes_part
+from compat._ops.scatter.dynamic import voxel_cells
+from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
 from compat.backends.triton._probe import INTERPRETED
+from compat.backends.triton.points import furthest as furthest_points
 
 pytestmark = pytest.mark.only_backend("triton")
 

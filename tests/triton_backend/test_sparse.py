@@ -3,6 +3,7 @@ import torch
 
 import compat
 import compat.spconv.pytorch as spconv
+from compat._base import deferred_checks as _deferred
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import (
     make_window,
@@ -11,11 +12,10 @@ from compat._ops.sparse.geometry import (
     transposed_geometry,
 )
 from compat._ops.sparse.pool import sparse_max_pool
-from compat.backends import _deferred
-from compat.backends.triton import sparse_conv as kernels
-from compat.backends.triton import sparse_tables
-from compat.backends.triton.sparse_conv import _precision
-from compat.backends.triton.sparse_tables import table_of
+from compat.backends.triton.sparse import conv as kernels
+from compat.backends.triton.sparse import geometry as sparse_tables
+from compat.backends.triton.sparse.conv import _precision
+from compat.backends.triton.sparse.geometry import table_of
 
 pytestmark = pytest.mark.only_backend("triton")
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch.nn.functional import leaky_relu, pad
 
-from compat._ops.voxelize import make_voxel_grid
+from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.dispatch import backends
 
 

@@ -12,10 +12,10 @@ from torch.nn import functional as F
 
 from compat._base import aliases
 from compat._ops import all_ops
-from compat._parity import Case, mismatches
 from compat.backends import Library
 from compat.backends.upstream._libraries import mmcv, transformer_engine
 from compat.dispatch import backends
+from compat.dispatch._checking.parity import Case, mismatches
 
 pytestmark = pytest.mark.only_backend("upstream")
 

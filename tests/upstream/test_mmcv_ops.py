@@ -11,12 +11,13 @@ import pytest
 import torch
 
 import compat
+from compat._base import deferred_checks as _deferred
 from compat._ops import all_ops
-from compat._parity import Case, mismatches, run
-from compat.backends import _deferred
-from compat.backends.upstream import _mmcv_launch, deform_conv
+from compat.backends.upstream import _mmcv_launch
 from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream.conv import deformable as deform_conv
 from compat.dispatch import BackendError, Draw, backends, use_backend
+from compat.dispatch._checking.parity import Case, mismatches, run
 
 pytestmark = pytest.mark.only_backend("upstream")
 

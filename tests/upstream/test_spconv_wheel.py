@@ -102,7 +102,7 @@ def test_the_gpu_path_passes_spconvs_tables_in_their_places(backend):
     with (
         patch.object(ops, "get_indice_pairs_implicit_gemm", tables),
         patch.object(functional, "implicit_gemm", gemm),
-        patch("compat.backends.upstream.sparse.prefers_implicit_gemm", lambda _: True),
+        patch("compat.backends.upstream.sparse.conv.prefers_implicit_gemm", lambda _: True),
     ):
         assert_like_the_reference(model, rows=300)
 
@@ -126,7 +126,7 @@ def asked_of_spconv(layer):
     x = ours.SparseConvTensor(torch.ones(1, 1), torch.tensor([[0, 4, 4, 4]]), [9] * 3, 1)
     with (
         patch.object(ops, "get_indice_pairs_implicit_gemm", tables),
-        patch("compat.backends.upstream.sparse.prefers_implicit_gemm", lambda _: True),
+        patch("compat.backends.upstream.sparse.conv.prefers_implicit_gemm", lambda _: True),
         pytest.raises(Asked) as asked,
     ):
         layer(x)

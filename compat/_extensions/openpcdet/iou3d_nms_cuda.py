@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from compat._ops import nms
-from compat._ops.box_layouts import footprints, upright_footprints
-from compat._ops.box_overlaps import box_iou_rotated, rotated_intersections
+from compat._ops.boxes import nms
+from compat._ops.boxes.iou_rotated import box_iou_rotated, rotated_intersections
+from compat._ops.boxes.layouts import footprints, upright_footprints
 
 __all__ = [
     "boxes_aligned_iou_bev_cpu",

@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from compat._ops.point_roi_pool import roiaware_pool3d
-from compat._ops.points_in_boxes import points_in_boxes_all, points_in_boxes_part
+from compat._ops.points.box_pool import roiaware_pool3d
+from compat._ops.points.in_boxes import points_in_boxes_all, points_in_boxes_part
 
 __all__ = ["backward", "forward", "points_in_boxes_cpu", "points_in_boxes_gpu"]
 

@@ -1,7 +1,7 @@
 """FP8: quantising, the scaled matmul, and the ways of choosing scales."""
 
 from compat._ops.fp8.delayed import DelayedRule, DelayedScaling, History, UpdateQueue
-from compat._ops.fp8.product import matmul, why_not_native
+from compat._ops.fp8.matmul import matmul, why_not_native
 from compat._ops.fp8.quantize import Quantized, amax, dequantize
 from compat._ops.fp8.scaling import BlockScaling, CurrentScaling, Scaling
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.collectives import maximum_over
 from compat._ops.fp8.quantize import Quantized, quantize
 from compat._ops.fp8.scaling import FixedScaling, Scaling, fitted_scale
-from compat.backends._transformer import FP8_FORMATS
+from compat._ops.transformer.collectives import maximum_over
+from compat.backends._shared.fp8.formats import FP8_FORMATS
 
 
 def _floats(values: Any) -> Tensor:

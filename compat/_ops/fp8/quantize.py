@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from compat.backends._precision import at_precision_of
-from compat.backends._transformer import BLOCK, is_transposed
+from compat._base.precision import at_precision_of
+from compat.backends._shared.fp8.formats import BLOCK, is_transposed
 from compat.dispatch import Draw, Form, Op
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2

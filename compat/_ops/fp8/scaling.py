@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._ops.fp8.quantize import Quantized, amax, quantize, quantize_blocks
-from compat.backends._transformer import FP8_FORMATS
+from compat.backends._shared.fp8.formats import FP8_FORMATS
 
 
 class Scaling(ABC):

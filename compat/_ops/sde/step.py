@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.precision import working_dtype
 from compat._ops.sde.transition import Transition
-from compat.backends._precision import working_dtype
 from compat.dispatch import Draw, Form, Op
 
 

@@ -21,7 +21,7 @@ from compat._ops.sparse.points import gather_by_voxel, pad_with_mean, placed_poi
 from compat._ops.sparse.pool import sparse_avg_pool, sparse_max_pool
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import SiteSnapshot, counted_copy, plain_indices, same_sites
-from compat.backends._hints import Hints
+from compat.backends._shared.sparse.hints import Hints
 from compat.backends.geometry import Geometry, Window
 
 __all__ = [

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.sparse.sites import Carried
-from compat.backends._sites import Sites
+from compat.backends._shared.sparse.sites import Sites
 
 
 class SiteCarrier:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_same_device
+from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import same_sites
 from compat.backends.geometry import distinct_sites

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.checks import check_same_device
+from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse.geometry import (
     make_window,
     marked,

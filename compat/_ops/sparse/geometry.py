@@ -8,9 +8,9 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
-from compat._ops.limits import MAX_COUNT, MAX_TAPS, check_values
+from compat._base.deferred_checks import poll
+from compat._ops._checks.limits import MAX_COUNT, MAX_TAPS, check_values
 from compat._ops.sparse.sites import Carried, read_sites
-from compat.backends._deferred import poll
 from compat.backends.geometry import Geometry, Kind, Window
 from compat.dispatch import Draw, Form, Op
 

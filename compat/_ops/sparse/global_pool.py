@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from compat._ops.dynamic_voxels import dynamic_scatter
+from compat._ops.scatter.dynamic import dynamic_scatter
 from compat._ops.sparse.sites import check_features, checked_indices
-from compat.backends._segments import has_scatter_reduce, raise_to_largest
+from compat.backends._shared.scatter.segments import has_scatter_reduce, raise_to_largest
 
 
 def global_avg_pool(

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device
-from compat.backends._precision import widen
-from compat.backends._sparse_pairs import pairs_of
+from compat._base.precision import widen
+from compat._ops._checks.tensors import check_floating, check_integer, check_same_device
+from compat.backends._shared.sparse.pairs import pairs_of
 from compat.backends.geometry import Geometry
 
 

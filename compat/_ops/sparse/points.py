@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_tensor
+from compat._ops._checks.tensors import check_floating, check_integer, check_tensor
 
 
 def placed_points(points: Tensor, columns: int, device: torch.device | str) -> Tensor:

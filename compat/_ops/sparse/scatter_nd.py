@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from compat._ops.checks import check_integer, check_tensor
+from compat._ops._checks.tensors import check_integer, check_tensor
 from compat._ops.sparse.dense import to_dense
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_floating, check_integer, check_same_device
-from compat._ops.limits import MAX_COUNT
-from compat.backends._deferred import defers, flag_invalid
-from compat.backends._sites import Sites
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._ops._checks.limits import MAX_COUNT
+from compat._ops._checks.tensors import check_floating, check_integer, check_same_device
+from compat.backends._shared.sparse.sites import Sites
 
 _OUTSIDE = "a row of a sparse tensor's indices is outside its batch_size or its spatial_shape"
 

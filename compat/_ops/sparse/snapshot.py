@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_integer
+from compat._ops._checks.tensors import check_integer
 
 
 def same_sites(left: Tensor, right: Tensor) -> bool:

@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor
 
-from compat._ops.checks import (
+from compat._base.deferred_checks import poll
+from compat._base.precision import widen
+from compat._ops._checks.points import check_indices
+from compat._ops._checks.settings import whole_number
+from compat._ops._checks.tensors import (
     check_floating,
     check_floats,
     check_integer,
     check_same_device,
     check_shape,
 )
-from compat._ops.layer_checks import whole_number
-from compat._ops.point_checks import check_indices
-from compat.backends._deferred import poll
-from compat.backends._precision import widen
-from compat.backends._segments import raise_to_largest
-from compat.backends._sparse_pairs import pairs_of
+from compat.backends._shared.scatter.segments import raise_to_largest
+from compat.backends._shared.sparse.pairs import pairs_of
 from compat.backends.geometry import Geometry
 from compat.dispatch import autocast_dtype
 

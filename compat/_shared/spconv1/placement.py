@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from compat._ops import sparse
-from compat._ops.checks import check_floating
+from compat._ops._checks.tensors import check_floating
 from compat._ops.sparse import Geometry, SiteSnapshot, Window
 from compat._ops.sparse.sites import Carried
 

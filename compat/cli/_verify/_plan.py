@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 
 import compat
+from compat._base.user_errors import CommandError
+from compat._bench.models import MODELS
 from compat._ops import all_ops
-from compat._parity import all_cases
-from compat.cli._errors import CommandError
-from compat.cli._verify._models import MODELS
 from compat.dispatch import backends
+from compat.dispatch._checking.parity import all_cases
 from compat.dispatch._registry import PLAIN_TORCH, REFERENCE
 
 

@@ -8,13 +8,13 @@ from functools import partial
 import torch
 
 import compat
+from compat._base.user_errors import summarise
+from compat._bench.models import MODELS
+from compat._bench.models.layer import LayerCheck
 from compat._ops import all_ops
-from compat._parity import Case, mismatches
-from compat.cli._errors import summarise
-from compat.cli._verify._layer import LayerCheck
-from compat.cli._verify._models import MODELS
 from compat.cli._verify._plan import Task
-from compat.dispatch._health import require_alive
+from compat.dispatch._checking.health import require_alive
+from compat.dispatch._checking.parity import Case, mismatches
 from compat.dispatch._policy import self_checking
 
 

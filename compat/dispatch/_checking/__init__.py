@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from compat.dispatch import _aside
+from compat.dispatch._checking import check_thread as _aside
 from compat.dispatch._checking import kinds, samples, trial
 from compat.dispatch._checking.schedule import Record
 from compat.dispatch._checking.trial import Outcome

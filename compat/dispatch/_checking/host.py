@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends._precision import widen
+from compat._base.precision import widen
 from compat.backends.geometry import Geometry
 from compat.dispatch._checking.parts import Whole
 from compat.dispatch._registry import PORTABLE, REFERENCE, backends

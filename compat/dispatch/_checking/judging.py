@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from compat.backends._precision import widen
+from compat._base.precision import widen
 
 Results = dict[str, Tensor]
 

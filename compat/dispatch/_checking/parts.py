@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from compat.backends.geometry import Geometry
+from compat.dispatch._checking.compare import named_outputs, new_sites, tensors_among
 from compat.dispatch._checking.form import Axes
 from compat.dispatch._checking.kinds import argument_axes
-from compat.dispatch._compare import named_outputs, new_sites, tensors_among
 
 if TYPE_CHECKING:
     from compat.dispatch._op import Op

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from compat._base.deferred_checks import DeferredError
 from compat.backends import Kernel
-from compat.backends._deferred import DeferredError
-from compat.dispatch import _aside
-from compat.dispatch._compare import (
+from compat.dispatch._checking import check_thread as _aside
+from compat.dispatch._checking.compare import (
     copied_to,
     differences,
     new_sites,
@@ -20,8 +20,8 @@ from compat.dispatch._compare import (
     tensors_among,
     tolerance_for,
 )
+from compat.dispatch._checking.health import require_alive
 from compat.dispatch._errors import FallbackWarning
-from compat.dispatch._health import require_alive
 from compat.dispatch._registry import REFERENCE, backends
 from compat.dispatch._samples import Draw
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from compat.backends._precision import widen
+from compat._base.precision import widen
 from compat.dispatch._checking.kinds import argument_names
 
 if TYPE_CHECKING:

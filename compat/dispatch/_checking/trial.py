@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from compat._base.deferred_checks import DeferredError, poll
 from compat.backends import Kernel
-from compat.backends._deferred import DeferredError, poll
 from compat.backends.geometry import Geometry
 from compat.dispatch._checking import host, judging, parts, slabs
+from compat.dispatch._checking.compare import tensors_among, tolerance_for
+from compat.dispatch._checking.health import require_alive
 from compat.dispatch._checking.judging import Results
 from compat.dispatch._checking.kinds import argument_names
 from compat.dispatch._checking.shaking import shaken
-from compat.dispatch._compare import tensors_among, tolerance_for
-from compat.dispatch._health import require_alive
 from compat.dispatch._registry import backends
 
 if TYPE_CHECKING:

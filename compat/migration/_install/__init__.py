@@ -47,7 +47,7 @@ def needs_mx_driving(libraries: list[str]) -> bool:
 def announce_layers() -> None:
     """mx_driving patches torch as it loads, which must not happen in the middle of a model."""
     import_module("compat._ops.sparse").announce_sparse_conv()
-    import_module("compat._ops.deformable_attention").announce_deformable_attention()
+    import_module("compat._ops.attention.deformable").announce_deformable_attention()
 
 
 def _choose(libraries: Iterable[str] | str | None) -> list[str]:

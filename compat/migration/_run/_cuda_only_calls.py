@@ -19,7 +19,11 @@ def synchronised(norm: Any, input: Tensor) -> Tensor:
     """`nn.SyncBatchNorm.forward`."""
     if not (norm.training and torch.distributed.is_initialized()):
         return _unsynchronised(norm, input)
-    from compat._ops.sync_batch_norm import cumulative_momentum, sync_batch_norm, track_statistic
+    from compat._ops.image.sync_batch_norm import (
+        cumulative_momentum,
+        sync_batch_norm,
+        track_statistic,
+    )
 
     norm._check_input_dim(input)
     last = input.movedim(1, -1)  # As rows, every value weighs the same, whatever a rank's shape.

@@ -69,7 +69,7 @@ class _TorchNpu(MetaPathFinder):
 
 
 def _transfer_to_npu() -> None:
-    transfer = import_module("compat.backends._transfer_to_npu")
+    transfer = import_module("compat._base.transfer_to_npu")
     with transfer.mended():
         import_module(transfer.MODULE)
 

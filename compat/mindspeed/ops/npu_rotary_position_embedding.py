@@ -1,7 +1,7 @@
 from torch import Tensor
 
-from compat._ops.checks import check_shape
-from compat._ops.rotary import rotary
+from compat._ops._checks.tensors import check_shape
+from compat._ops.transformer.rotary import rotary
 
 __all__ = ["npu_rotary_position_embedding"]
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from compat._ops.layer_checks import IntOrPair, int_pair
-from compat._ops.sampling.deform_conv import dividing
+from compat._ops._checks.settings import IntOrPair, int_pair
+from compat._ops.conv.deformable import dividing
 
 
 class Described(nn.Module):

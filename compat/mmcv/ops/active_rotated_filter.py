@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops import rearrange
+from compat._ops.image import rearrange
 from compat.mmcv.ops._function import Function
 
 __all__ = ["ActiveRotatedFilterFunction", "active_rotated_filter"]

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops import stylegan
+from compat._ops.image import stylegan
 
 __all__ = ["bias_act"]
 

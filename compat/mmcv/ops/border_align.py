@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.sampling import box_features
+from compat._ops.rois import box_features
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import Described
 

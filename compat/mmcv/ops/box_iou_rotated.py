@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops import box_overlaps
+from compat._ops.boxes import iou_rotated as box_overlaps
 
 __all__ = ["box_iou_rotated"]
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from compat._ops import carafe as ops
+from compat._ops.image import carafe as ops
 from compat.mmcv.ops._function import Function
 
 __all__ = [

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from compat._ops.checks import check_shape
-from compat._ops.feature_maps import criss_cross_attention
-from compat._ops.layer_checks import whole_number
+from compat._ops._checks.settings import whole_number
+from compat._ops._checks.tensors import check_shape
+from compat._ops.image.feature_maps import criss_cross_attention
 
 __all__ = ["CrissCrossAttention"]
 

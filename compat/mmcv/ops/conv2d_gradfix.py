@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from compat._ops.layer_checks import IntOrPair
+from compat._ops._checks.settings import IntOrPair
 
 __all__ = ["conv2d", "conv_transpose2d", "no_weight_gradients"]
 

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from compat._ops.feature_maps import running_maximum
-from compat._ops.layer_checks import check_choice
+from compat._ops._checks.settings import check_choice
+from compat._ops.image.feature_maps import running_maximum
 
 __all__ = ["CornerPool"]
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from compat._ops.correlation import correlation
-from compat._ops.layer_checks import IntOrPair
+from compat._ops._checks.settings import IntOrPair
+from compat._ops.image.correlation import correlation
 from compat.mmcv.ops._function import Function
 
 __all__ = ["Correlation", "CorrelationFunction"]

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._ops.layer_checks import IntOrPair
-from compat._ops.sampling.deform_conv import deform_conv
+from compat._ops._checks.settings import IntOrPair
+from compat._ops.conv.deformable import deform_conv
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, zero

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from compat._ops import polygons
-from compat._ops.box_overlaps import box_iou_3d, box_iou_rotated
-from compat._ops.checks import check_shape
+from compat._ops._checks.tensors import check_shape
+from compat._ops.boxes import polygons
+from compat._ops.boxes.iou_rotated import box_iou_3d, box_iou_rotated
 
 __all__ = [
     "box2corners",

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from compat._ops import focal_loss as ops
+from compat._ops.losses import focal as ops
 from compat.mmcv.ops._function import Function
 
 __all__ = [

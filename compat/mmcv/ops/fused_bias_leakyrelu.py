@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from compat._ops.stylegan import bias_act
+from compat._ops.image.stylegan import bias_act
 from compat.mmcv.ops._function import Function
 
 __all__ = [

@@ -2,8 +2,10 @@
 
 from torch import Tensor, nn
 
-from compat._ops import point_gather, point_groups, point_search
-from compat._ops.joining import join
+from compat._ops._joining import join
+from compat._ops.points import gather as point_gather
+from compat._ops.points import groups as point_groups
+from compat._ops.points import search as point_search
 from compat.mmcv.ops._function import Function
 
 __all__ = ["GroupAll", "GroupingOperation", "QueryAndGroup", "grouping_operation"]

@@ -4,8 +4,9 @@ import warnings
 
 from torch import Tensor
 
-from compat._ops import box_overlaps, nms
-from compat._ops.box_layouts import centred, check_boxes, footprints, upright_footprints
+from compat._ops.boxes import iou_rotated as box_overlaps
+from compat._ops.boxes import nms
+from compat._ops.boxes.layouts import centred, check_boxes, footprints, upright_footprints
 
 __all__ = [
     "boxes_iou3d",

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from compat._ops import point_search
-from compat._ops.checks import check_shape
+from compat._ops._checks.tensors import check_shape
+from compat._ops.points import search as point_search
 from compat.mmcv.ops._function import Function
 
 __all__ = ["KNN", "knn"]

@@ -4,8 +4,8 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from compat._ops.layer_checks import IntOrPair
-from compat._ops.masked_conv import masked_conv
+from compat._ops._checks.settings import IntOrPair
+from compat._ops.conv.masked import masked_conv
 from compat.mmcv.ops._function import Function
 
 __all__ = ["MaskedConv2d", "MaskedConv2dFunction", "masked_conv2d"]

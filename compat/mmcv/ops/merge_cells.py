@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._ops.checks import check_shape
-from compat._ops.feature_maps import resize_map
-from compat._ops.joining import join
-from compat._ops.layer_checks import check_choice, int_pair
+from compat._ops._checks.settings import check_choice, int_pair
+from compat._ops._checks.tensors import check_shape
+from compat._ops._joining import join
+from compat._ops.image.feature_maps import resize_map
 
 __all__ = ["BaseMergeCell", "ConcatCell", "GlobalPoolingCell", "SumCell"]
 

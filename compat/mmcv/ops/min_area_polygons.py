@@ -1,5 +1,5 @@
 """The smallest rectangle around nine points."""
 
-from compat._ops.polygons import min_area_polygons
+from compat._ops.boxes.polygons import min_area_polygons
 
 __all__ = ["min_area_polygons"]

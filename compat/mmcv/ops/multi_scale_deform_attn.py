@@ -7,8 +7,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from compat._ops.checks import check_broadcasts, check_shape
-from compat._ops.deformable_attention import (
+from compat._ops._checks.tensors import check_broadcasts, check_shape
+from compat._ops.attention.deformable import (
     announce_deformable_attention,
     deformable_attention,
     sampling_locations,

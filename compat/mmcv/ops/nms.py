@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops import nms as ops
-from compat._ops.box_layouts import check_boxes
-from compat._ops.checks import check_shape, check_tensor
-from compat._ops.joining import join
-from compat._ops.layer_checks import check_choice
+from compat._ops._checks.settings import check_choice
+from compat._ops._checks.tensors import check_shape, check_tensor
+from compat._ops._joining import join
+from compat._ops.boxes import nms as ops
+from compat._ops.boxes.layouts import check_boxes
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 

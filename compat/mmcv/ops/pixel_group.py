@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compat._ops import text_regions
+from compat._ops.image import text_regions
 from compat.mmcv.ops._text_maps import as_tensors
 
 __all__ = ["pixel_group"]

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.checks import check_maps
-from compat._ops.layer_checks import IntOrPair
-from compat._ops.sampling import points as point_ops
-from compat._ops.sampling import rois as ops
+from compat._ops._checks.settings import IntOrPair
+from compat._ops._checks.tensors import check_maps
+from compat._ops.image import point_sample as point_ops
+from compat._ops.rois import align as ops
 from compat.mmcv.ops._sampling_layers import RoILayer
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops import points_in_boxes as _ops
+from compat._ops.points import in_boxes as _ops
 
 __all__ = ["points_in_boxes_all", "points_in_boxes_cpu", "points_in_boxes_part"]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from compat._ops.checks import check_shape
-from compat._ops.point_groups import feature_distances, with_coordinates
-from compat._ops.point_search import furthest_point_sample, furthest_point_sample_with_dist
+from compat._ops._checks.tensors import check_shape
+from compat._ops.points.groups import feature_distances, with_coordinates
+from compat._ops.points.search import furthest_point_sample, furthest_point_sample_with_dist
 
 __all__ = [
     "DFPSSampler",

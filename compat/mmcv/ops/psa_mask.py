@@ -4,8 +4,8 @@ from typing import cast
 
 from torch import Tensor, nn
 
-from compat._ops import rearrange
-from compat._ops.layer_checks import IntOrPair, check_choice
+from compat._ops._checks.settings import IntOrPair, check_choice
+from compat._ops.image import rearrange
 from compat.mmcv.ops._function import Function
 
 __all__ = ["PSAMask", "PSAMaskFunction", "psa_mask"]

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from compat._ops.layer_checks import IntOrPair
-from compat._ops.sampling import rois as ops
+from compat._ops._checks.settings import IntOrPair
+from compat._ops.rois import align as ops
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import RoILayer

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from compat._ops.point_roi_pool import roiaware_pool3d
+from compat._ops.points.box_pool import roiaware_pool3d
 from compat.mmcv.ops._function import Function
 
 __all__ = ["RoIAwarePool3d", "RoIAwarePool3dFunction"]

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from compat._ops.point_roi_pool import roipoint_pool3d
+from compat._ops.points.box_pool import roipoint_pool3d
 from compat.mmcv.ops._function import Function
 
 __all__ = ["RoIPointPool3d", "RoIPointPool3dFunction"]

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.sampling import box_features
+from compat._ops.rois import box_features
 from compat.mmcv.ops._function import Function
 
 __all__ = ["RotatedFeatureAlignFunction", "rotated_feature_align"]

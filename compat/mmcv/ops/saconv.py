@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._ops.checks import check_maps
-from compat._ops.layer_checks import IntOrPair, int_pair
-from compat._ops.sampling import switchable_conv
-from compat._ops.sampling.deform_conv import deform_conv
+from compat._ops._checks.settings import IntOrPair, int_pair
+from compat._ops._checks.tensors import check_maps
+from compat._ops.conv import switchable as switchable_conv
+from compat._ops.conv.deformable import deform_conv
 from compat.mmcv.ops._sampling_layers import zero
 
 __all__ = ["SAConv2d"]

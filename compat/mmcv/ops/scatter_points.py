@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from compat._ops import dynamic_voxels
+from compat._ops.scatter import dynamic as dynamic_voxels
 from compat.mmcv.ops._function import Function
 
 __all__ = ["DynamicScatter", "dynamic_scatter"]

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from compat._ops.checks import check_shape
-from compat._ops.collectives import Group, group_size
-from compat._ops.layer_checks import check_choice
-from compat._ops.sync_batch_norm import cumulative_momentum, sync_batch_norm, track_statistic
+from compat._ops._checks.settings import check_choice
+from compat._ops._checks.tensors import check_shape
+from compat._ops.image.sync_batch_norm import cumulative_momentum, sync_batch_norm, track_statistic
+from compat._ops.transformer.collectives import Group, group_size
 from compat.mmcv.ops._function import Function
 
 __all__ = ["SyncBatchNorm", "SyncBatchNormFunction"]

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops import point_gather
+from compat._ops.points import gather as point_gather
 from compat.mmcv.ops._function import Function
 
 __all__ = ["ThreeInterpolate", "three_interpolate"]

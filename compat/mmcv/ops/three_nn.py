@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops import point_search
+from compat._ops.points import search as point_search
 from compat.mmcv.ops._function import Function
 
 __all__ = ["ThreeNN", "three_nn"]

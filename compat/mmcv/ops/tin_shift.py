@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from compat._ops import rearrange
+from compat._ops.image import rearrange
 from compat.mmcv.ops._function import Function
 
 __all__ = ["TINShift", "TINShiftFunction", "tin_shift"]

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from compat._ops import stylegan
-from compat._ops.layer_checks import IntOrPair
-from compat._ops.stylegan import Padding
+from compat._ops._checks.settings import IntOrPair
+from compat._ops.image import stylegan
+from compat._ops.image.stylegan import Padding
 
 __all__ = ["downsample2d", "filter2d", "upfirdn2d", "upsample2d"]
 

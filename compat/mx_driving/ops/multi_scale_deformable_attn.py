@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from compat._ops.deformable_attention import deformable_attention
+from compat._ops.attention.deformable import deformable_attention
 
 __all__ = [
     "MultiScaleDeformableAttnFunction",

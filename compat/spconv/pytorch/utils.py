@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from compat._ops import sparse
-from compat._ops.voxelize import make_voxel_grid, voxelize
+from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
 
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
 

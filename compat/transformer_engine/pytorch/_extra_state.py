@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops.fp8 import History
-from compat._ops.linear import Fp8Plan
+from compat._ops.transformer.linear import Fp8Plan
 from compat.transformer_engine.pytorch._state import plan_for
 
 # Transformer Engine skips a pickle that has neither globals nor its own key names.

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from compat._ops import fp8
-from compat._ops.linear import Fp8Plan
+from compat._ops.transformer.linear import Fp8Plan
 from compat.transformer_engine.common.recipe import (
     DelayedScaling,
     Float8CurrentScaling,

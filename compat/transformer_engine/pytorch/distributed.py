@@ -8,7 +8,7 @@ from typing import Any
 import torch.utils.checkpoint
 
 from compat._ops.fp8 import History
-from compat._ops.linear import Fp8Plan
+from compat._ops.transformer.linear import Fp8Plan
 from compat.transformer_engine._missing import missing_names, refuse
 from compat.transformer_engine.pytorch._state import Context, Planner, plan_from_autocast, state
 

@@ -1,6 +1,6 @@
 """From Ascend's port of Transformer Engine."""
 
-from compat.backends._devices import product_of
+from compat._base.devices import product_of
 from compat.dispatch import device
 from compat.transformer_engine.pytorch.constants import NPUVersion
 

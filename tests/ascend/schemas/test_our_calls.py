@@ -6,10 +6,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import compat
 from compat._ops import all_ops
-from compat._parity import Case, run
 from compat.backends.ascend._libraries import torch_npu as library
 from compat.dispatch import Draw, backends
-from compat.dispatch._compare import copied_to, tensors_among
+from compat.dispatch._checking.compare import copied_to, tensors_among
+from compat.dispatch._checking.parity import Case, run
 from compat.dispatch._registry import PLAIN_TORCH
 
 OPS, KERNELS = all_ops(), backends()["ascend"].kernels
@@ -25,7 +25,7 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
-    monkeypatch.setattr("compat.backends.ascend.fp8.product_of", lambda device: "A5")
+    monkeypatch.setattr("compat.backends.ascend.fp8.quantize.product_of", lambda device: "A5")
     calls, kernel = [], KERNELS[case.op.name]
     monkeypatch.setattr(case.op, "_run", lambda _, __, args: calls.append(args) or reference(*args))
     reference = backends()["reference"].kernels[case.op.name].run
@@ -81,7 +81,7 @@ def stays_on_the_npu(function):
 )
 def test_torch_npu_has_every_op_that_plain_torch_uses(plain, name, monkeypatch):
     op = OPS[name]
-    monkeypatch.setattr("compat.backends._segments._WITHOUT_SCATTER_REDUCE", "cpu")
+    monkeypatch.setattr("compat.backends._shared.scatter.segments._WITHOUT_SCATTER_REDUCE", "cpu")
     with Called() as called, compat.use_backend(plain):
         for sample in op.samples:
             run(Case(op, sample, plain, torch.float32))

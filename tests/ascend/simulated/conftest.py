@@ -10,7 +10,12 @@ import pytest
 import compat
 from compat._ops import all_ops
 from compat.dispatch import _checking, _op
-from compat.dispatch._compare import Tolerance, copied_to, differences, outputs_and_gradients
+from compat.dispatch._checking.compare import (
+    Tolerance,
+    copied_to,
+    differences,
+    outputs_and_gradients,
+)
 
 sys.path.append(str(Path(__file__).parent))  # For `costs`.
 

@@ -13,7 +13,7 @@ from costs import measure
 
 from compat._ops import all_ops
 from compat._ops.fp8.quantize import E4M3, Quantized
-from compat._ops.voxelize import make_voxel_grid
+from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.mmcv import ops
 
 BF16 = torch.bfloat16

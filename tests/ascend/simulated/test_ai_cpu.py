@@ -6,7 +6,7 @@ from torch_npu import simulator
 
 import compat
 import compat.spconv.pytorch as spconv
-from compat.cli._lidar import backbones
+from compat._bench.lidar import backbones
 from compat.dispatch._policy import self_checking
 from compat.mmcv import ops
 from compat.spconv.pytorch.utils import PointToVoxel

@@ -8,8 +8,8 @@ import torch
 from torch_npu import simulator
 
 import compat
+from compat._base.devices import product_of
 from compat._ops import all_ops
-from compat.backends._devices import product_of
 from compat.dispatch import Draw
 
 OPS = all_ops()

@@ -11,8 +11,8 @@ import torch
 from costs import measure
 
 import compat.spconv.pytorch as spconv
+from compat._bench.lidar.voxels import simulated_scan
 from compat.backends.portable import _host
-from compat.cli._lidar.voxels import simulated_scan
 from compat.mmcv import ops
 from compat.mmcv.ops.diff_iou_rotated import box2corners
 from compat.mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch

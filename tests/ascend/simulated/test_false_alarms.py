@@ -15,9 +15,10 @@ import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat._ops import all_ops
-from compat._ops.voxelize import make_voxel_grid
+from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.backends import Backend
-from compat.dispatch import _aside, _checking, backends
+from compat.dispatch import _checking, backends
+from compat.dispatch._checking import check_thread as _aside
 from compat.dispatch._checking import trial
 from compat.dispatch._checking.trial import Outcome
 from compat.mmcv import ops

@@ -9,9 +9,9 @@ from torch_npu._calls.kernel import on_device, require
 
 import compat
 from compat._ops import all_ops
-from compat._parity import Case, mismatches
 from compat.backends.upstream._libraries import mmcv, spconv
 from compat.dispatch import Draw, _op, backends
+from compat.dispatch._checking.parity import Case, mismatches
 
 STAND_IN = runpy.run_path(str(Path(__file__).parents[2] / "upstream" / "mmcv_stand_in.py"))
 OPS, right = all_ops(), STAND_IN["right"]

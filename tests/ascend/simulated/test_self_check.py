@@ -19,9 +19,10 @@ import compat
 import compat.transformer_engine.pytorch as te
 from compat import rotary
 from compat._ops import all_ops
-from compat._parity import Case, mismatches
-from compat.dispatch import Draw, _aside, _checking
+from compat.dispatch import Draw, _checking
+from compat.dispatch._checking import check_thread as _aside
 from compat.dispatch._checking import host, parts
+from compat.dispatch._checking.parity import Case, mismatches
 from compat.dispatch._policy import self_checking
 from compat.dispatch._registry import PLAIN_TORCH
 from compat.transformer_engine.common.recipe import DelayedScaling, MXFP8BlockScaling

@@ -13,9 +13,10 @@ from torch_npu import simulator
 import compat
 import compat.spconv.pytorch as spconv
 from compat._ops import sparse
-from compat._ops.dynamic_voxels import dynamic_scatter
-from compat._ops.voxelize import make_voxel_grid, voxelize
-from compat.backends.ascend import _largest, _strided, _submanifold
+from compat._ops.scatter.dynamic import dynamic_scatter
+from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
+from compat.backends.ascend.scatter import _largest
+from compat.backends.ascend.sparse import _strided, _submanifold
 from compat.dispatch._policy import self_checking
 
 SHAPE = [7, 8, 9]

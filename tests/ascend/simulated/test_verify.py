@@ -8,9 +8,9 @@ import torch
 from torch_npu import simulator
 
 import compat
+from compat._bench.models import MODELS
 from compat.cli import main
 from compat.cli._verify import _plan, _trials
-from compat.cli._verify._models import MODELS
 from compat.dispatch import backends
 from compat.dispatch._policy import self_checking
 
@@ -19,7 +19,7 @@ REFERENCE = backends()["reference"].kernels
 
 @pytest.fixture(autouse=True)
 def _small_models(monkeypatch):
-    monkeypatch.setattr("compat.cli._verify._models._inputs.SHRINK", 40)
+    monkeypatch.setattr("compat._bench.models._inputs.SHRINK", 40)
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 import compat
-from compat._parity import all_cases, mismatches
 from compat.dispatch import backends
+from compat.dispatch._checking.parity import all_cases, mismatches
 
 KERNELS = backends()["ascend"].kernels
 CASES = [

@@ -2,8 +2,8 @@
 
 import torch
 
-from compat._ops.box_overlaps import box_iou, box_iou_3d, box_iou_rotated
-from compat._ops.nms import nms, nms_rotated
+from compat._ops.boxes.iou_rotated import box_iou, box_iou_3d, box_iou_rotated
+from compat._ops.boxes.nms import nms, nms_rotated
 
 SINGLE = torch.float32
 

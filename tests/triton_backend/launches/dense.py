@@ -2,7 +2,6 @@
 
 import torch
 
-from compat._ops.activation import activation
 from compat._ops.fp8.quantize import (
     E4M3,
     E5M2,
@@ -12,10 +11,11 @@ from compat._ops.fp8.quantize import (
     quantize,
     quantize_blocks,
 )
-from compat._ops.norm import rms_norm
-from compat._ops.rotary import rotary
 from compat._ops.sde.step import sde_step
-from compat.backends.triton.fp8_matmul import _pad
+from compat._ops.transformer.activation import activation
+from compat._ops.transformer.norm import rms_norm
+from compat._ops.transformer.rotary import rotary
+from compat.backends.triton.fp8.matmul import _pad
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from compat._ops.focal_loss import sigmoid_focal_loss
+from compat._ops.losses.focal import sigmoid_focal_loss
 
 
 def work(learning, train):

@@ -2,10 +2,10 @@
 
 import torch
 
-from compat._ops import point_search
-from compat._ops.dynamic_voxels import voxel_cells
-from compat._ops.points_in_boxes import points_in_boxes_all, points_in_boxes_part
-from compat._ops.voxelize import make_voxel_grid, voxelize
+from compat._ops.points import search as point_search
+from compat._ops.points.in_boxes import points_in_boxes_all, points_in_boxes_part
+from compat._ops.scatter.dynamic import voxel_cells
+from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
 
 
 def work(learning, train):

@@ -2,10 +2,10 @@
 
 import torch
 
-from compat._ops.deformable_attention import deformable_attention
-from compat._ops.point_gather import group_points, three_interpolate
-from compat._ops.sampling.deform_conv import deform_conv
-from compat._ops.sampling.rois import roi_align
+from compat._ops.attention.deformable import deformable_attention
+from compat._ops.conv.deformable import deform_conv
+from compat._ops.points.gather import group_points, three_interpolate
+from compat._ops.rois.align import roi_align
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 

@@ -7,7 +7,7 @@ import torch
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry, submanifold_geometry
 from compat._ops.sparse.pool import sparse_max_pool
-from compat.backends.triton import sparse_tables
+from compat.backends.triton.sparse import geometry as sparse_tables
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 

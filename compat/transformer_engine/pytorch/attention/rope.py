@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._ops import rotary
-from compat._ops.checks import check_floats, check_integer, check_same_device, check_shape
+from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat._ops.transformer import rotary
 from compat.dispatch import device
 
 __all__ = ["RotaryPositionEmbedding", "apply_rotary_pos_emb"]

@@ -2,8 +2,8 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
-from compat._ops.collectives import share_of
-from compat._ops.linear import Parallel
+from compat._ops.transformer.collectives import share_of
+from compat._ops.transformer.linear import Parallel
 from compat.transformer_engine._missing import refuse
 from compat.transformer_engine.pytorch._parameters import Initializer
 from compat.transformer_engine.pytorch.module.base import TransformerEngineBaseModule, joined

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._ops.collectives import all_gather, group_size
-from compat._ops.joining import join
-from compat._ops.linear import MainGrad, Parallel, linear
-from compat._ops.norm import layer_norm, rms_norm
+from compat._ops._joining import join
+from compat._ops.transformer.collectives import all_gather, group_size
+from compat._ops.transformer.linear import MainGrad, Parallel, linear
+from compat._ops.transformer.norm import layer_norm, rms_norm
 from compat.transformer_engine.pytorch._extra_state import ExtraStateModule
 from compat.transformer_engine.pytorch._parameters import (
     Device,

@@ -4,8 +4,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.activation import activation as activate
-from compat._ops.collectives import share_of
+from compat._ops.transformer.activation import activation as activate
+from compat._ops.transformer.collectives import share_of
 from compat.transformer_engine._missing import refuse
 from compat.transformer_engine.pytorch._parameters import Device, Initializer
 from compat.transformer_engine.pytorch.module.base import TransformerEngineBaseModule

@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops import collectives
+from compat._ops.transformer import collectives
 from compat.transformer_engine.pytorch.ops.op import BasicOperation
 
 

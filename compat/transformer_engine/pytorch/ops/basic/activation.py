@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from compat._ops.activation import activation, with_quantized_input
+from compat._ops.transformer.activation import activation, with_quantized_input
 from compat.transformer_engine.pytorch.ops.op import BasicOperation
 
 __all__ = [

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._ops.collectives import group_size, share_of
-from compat._ops.linear import MainGrad, Parallel, linear
+from compat._ops.transformer.collectives import group_size, share_of
+from compat._ops.transformer.linear import MainGrad, Parallel, linear
 from compat.transformer_engine.pytorch._parameters import Device, initialize, new_parameter
 from compat.transformer_engine.pytorch.ops.op import BasicOperation
 

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from compat._ops.norm import rms_norm
+from compat._ops.transformer.norm import rms_norm
 from compat.transformer_engine.pytorch.ops.basic._norm import Norm
 
 __all__ = ["RMSNorm"]

@@ -1,0 +1,1 @@
+"""Algorithms that several backends use, since no backend imports another."""

@@ -1,0 +1,23 @@
+"""The steps of greedy suppression that backends share."""
+
+import torch
+from torch import Tensor
+
+from compat._base.precision import widen
+
+
+def best_first(scores: Tensor) -> Tensor:
+    """The rows by falling score; of equal scores, the lower row first."""
+    return widen(scores.detach()).sort(descending=True, stable=True).indices
+
+
+def survivors(hits: Tensor) -> Tensor:
+    """A box stays unless one that stays hits it. Each round settles at least one more box."""
+    table = hits.float()
+    keep, rounds = table.new_ones(len(table)), 4
+    while True:
+        for _ in range(rounds):
+            before, keep = keep, (keep @ table == 0).float()
+        if torch.equal(before, keep):
+            return keep > 0
+        rounds *= 2  # Each comparison waits for the device.

@@ -1,0 +1,53 @@
+"""What kernels that test every point against every centre or box share."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compat._base.precision import working_dtype
+
+_PAIRS_ON_A_CPU, _PAIRS_ON_AN_ACCELERATOR = 2**21, 2**24
+
+
+def chunk_length(pairs_a_row: int, device: torch.device) -> int:
+    """How many rows have a bounded number of pairs, or of values, between them."""
+    budget = _PAIRS_ON_A_CPU if device.type == "cpu" else _PAIRS_ON_AN_ACCELERATOR
+    return max(budget // max(pairs_a_row, 1), 1)
+
+
+def chunks(rows: int, pairs_a_row: int, device: torch.device) -> Iterator[slice]:
+    """Slices of `rows`, each with a bounded number of pairs."""
+    step = chunk_length(pairs_a_row, device)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def widen_both(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = working_dtype(torch.promote_types(left.dtype, right.dtype))
+    return left.to(dtype), right.to(dtype)
+
+
+def nth_true(totals: Tensor, ranks: Tensor) -> Tensor:
+    """Where running `totals` of flags first reach `ranks`; the row's length if they never do."""
+    ranks = ranks.to(totals.dtype).expand(*totals.shape[:-1], -1)
+    return torch.searchsorted(totals.contiguous(), ranks.contiguous())
+
+
+def take_rows(rows: Tensor, indices: Tensor) -> Tensor:
+    """`[batch, rows, columns]` at `[batch, ...]` gives `[batch, ..., columns]`."""
+    flat = indices.flatten(1).long()[..., None].expand(-1, -1, rows.shape[2])
+    return rows.gather(1, flat).view(*indices.shape, rows.shape[2])
+
+
+def in_box_frame(points: Tensor, boxes: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
+    """Whether each point is in its box, and its place from the middle of that box's bottom.
+
+    `[..., 3]` broadcasts against `[..., 7]`. Side faces are outside; top and bottom are inside.
+    """
+    x, y, z = points.unbind(-1)
+    middle_x, middle_y, bottom, length, width, height, yaw = boxes.unbind(-1)
+    x, y, cos, sin = x - middle_x, y - middle_y, yaw.cos(), yaw.sin()
+    along, across = x * cos + y * sin, y * cos - x * sin
+    level = (z >= bottom) & (z <= bottom + height)
+    inside = level & (along.abs() < length / 2) & (across.abs() < width / 2)
+    return inside, (along, across, z - bottom)

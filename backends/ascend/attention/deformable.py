@@ -1,0 +1,68 @@
+"""The vendor takes 8 heads of 256 channels and 64 samples, so a larger call is cut to fit."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compat._base.devices import device_name, product_of
+from compat.backends._shared.layout import added, guarded, joined, padded_to, pieces, trimmed_to
+from compat.backends.ascend import backend
+from compat.backends.ascend._driving import past_32_bits
+from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
+
+_HEADS, _DEPTH, _SAMPLES = 8, 256, 64
+
+
+def _declines(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Iterator[str]:
+    yield from unfit(value, shapes, starts, locations, weights)
+    batch, rows, heads, depth = value.shape
+    values_in_a_row = min(heads, _HEADS) * min(depth + 7, _DEPTH)
+    yield from past_32_bits(batch * max(rows, weights.shape[1]) * values_in_a_row, weights.numel())
+    if product_of(value.device) is not None:
+        return
+    if "310P" not in device_name(value.device):
+        yield "mx_driving has no attention for this chip"
+    elif torch.is_grad_enabled() and any(t.requires_grad for t in (value, locations, weights)):
+        yield "mx_driving has no backward for the 310P"
+
+
+@backend.kernel(
+    "deformable_attention",
+    declines=_declines,
+    needs=mx_driving,
+    limits="no gradient on a 310P; under 2^31 values; no empty tensor",
+)
+@on_its_device
+def deformable_attention(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    dtype, depth = value.dtype, value.shape[3]
+    # The vendor would round the locations to the value's dtype.
+    all_half = dtype == locations.dtype == weights.dtype == torch.float16
+    if not (all_half and weights.shape[3] * weights.shape[4] <= _SAMPLES):
+        value, locations, weights = value.float(), locations.float(), weights.float()
+    locations = locations.nan_to_num(-2, -2, -2)  # Outside every level.
+    by_heads = [pieces(tensor, _HEADS, 2) for tensor in (padded_to(8, value), locations, weights)]
+    outputs = [
+        joined([_attend(part, shapes, starts, *samples) for part in pieces(heads, _DEPTH, 3)], 3)
+        for heads, *samples in zip(*by_heads, strict=True)
+    ]
+    return trimmed_to(depth, joined(outputs, 2)).flatten(2).to(dtype)
+
+
+def _attend(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    value, outputs = value.contiguous(), []
+    tables = [pieces(table, _SAMPLES, 0) for table in (shapes, starts)]
+    by_levels = [pieces(tensor, _SAMPLES, 3) for tensor in (locations, weights)]
+    for sizes, firsts, *samples in zip(*tables, *by_levels, strict=True):
+        by_points = [pieces(tensor, _SAMPLES // len(sizes), 4) for tensor in samples]
+        for part in zip(*by_points, strict=True):
+            arguments = [tensor.contiguous() for tensor in (sizes, firsts, *part)]
+            output = mx_driving[""].multi_scale_deformable_attn(value, *arguments)
+            outputs.append(guarded(output))
+    return added(outputs).reshape(*weights.shape[:3], value.shape[3])

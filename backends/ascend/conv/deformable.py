@@ -1,0 +1,118 @@
+"""The vendor takes one deformable group, so a call is cut into runs of channels that lie in one."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base import tf32 as _tf32
+from compat.backends._shared.layout import added, joined, pieces
+from compat.backends.ascend import backend
+from compat.backends.ascend._driving import past_32_bits, unfit_for
+from compat.backends.ascend._libraries import mx_driving, on_its_device
+from compat.backends.ascend.conv._calls import (
+    CHANNELS,
+    Pair,
+    Window,
+    convolve,
+    convolve_groups,
+    most_channels,
+)
+
+
+def _declines(
+    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *rest: Any
+) -> Iterator[str]:
+    call = "deform_conv2d" if mask is None else "modulated_deform_conv2d"
+    yield from unfit_for(call, x, offset, mask, weight, *rest)
+    if mask is not None and weight.shape[2:] != (3, 3):
+        yield "with a mask, the kernel must be 3 by 3"
+    if x.numel() == 0:
+        return
+    channels = min(most_channels(x, weight), x.shape[1] + CHANNELS)
+    if channels == 0:
+        yield "the map is too wide, or the kernel has too many taps"
+    samples = prod(offset.shape[2:]) * prod(weight.shape[2:])
+    yield from past_32_bits(len(x) * channels * max(prod(x.shape[2:]), samples))
+
+
+@backend.kernel(
+    "deform_conv",
+    declines=_declines,
+    needs=mx_driving,
+    limits="3 by 3 with a mask, and up to 180 taps without; maps up to 8191 wide; no empty tensor",
+    uses_tf32=_tf32.in_convolutions,
+)
+@on_its_device
+def deform_conv(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    x, weight, window = x.float(), weight.float(), (stride, padding, dilation)
+    offset = _clear_of_the_edge(offset.float(), x.shape[2:], weight.shape[2:], window)
+    offsets = offset.chunk(deform_groups, 1)
+    masks = [None] * deform_groups if mask is None else mask.float().chunk(deform_groups, 1)
+    together, shared = (
+        _groups_in_a_call(x, weight, groups, deform_groups),
+        x.shape[1] // deform_groups,
+    )
+    depth, outputs = together * weight.shape[1], []
+    bundles = pieces(weight, together * len(weight) // groups, 0)
+    for first, filters in zip(range(0, x.shape[1], depth), bundles, strict=True):
+        if together > 1:
+            maps, at = x[:, first : first + depth], first // shared
+            outputs.append(convolve_groups(maps, offsets[at], masks[at], filters, window, together))
+            continue
+        # Each run of channels lies in one group and in one deformable group.
+        cuts = [first, *range((first // shared + 1) * shared, first + depth, shared)]
+        parts = []
+        for low, high in pairwise([*cuts, first + depth]):
+            maps, taps, at = x[:, low:high], filters[:, low - first : high - first], low // shared
+            parts.append(convolve(maps, offsets[at], masks[at], taps, window))
+        outputs.append(added(parts))
+    result = joined(outputs, 1)
+    if bias is not None:  # The vendor accepts one, and drops it.
+        result = result + bias.float()[:, None, None]
+    return result.contiguous().to(dtype)
+
+
+def _groups_in_a_call(x: Tensor, weight: Tensor, groups: int, deform_groups: int) -> int:
+    """The most that need no padding, and share their offsets."""
+    depth, outputs, shared = weight.shape[1], len(weight) // groups, x.shape[1] // deform_groups
+    if depth % 8:  # The kernel copies a group's channels in blocks of 8.
+        return 1
+    for count in range(min(groups, most_channels(x, weight) // depth), 1, -1):
+        aligned = count * depth % CHANNELS == count * outputs % CHANNELS == 0
+        if aligned and shared % (count * depth) == 0:
+            return count
+    return 1
+
+
+def _clear_of_the_edge(
+    offset: Tensor, size: Sequence[int], sides: Sequence[int], window: Window
+) -> Tensor:
+    """Moves each tap that is off the map, or not finite, to -2, where it touches no pixel.
+
+    A tap at exactly -1, as zero offsets give, then has no gradient, though the vendor gives it one.
+    """
+    (stride, padding, dilation), moved = window, []
+    for axis, shift in enumerate(offset.unflatten(1, (-1, *sides, 2)).unbind(4)):
+        taps = torch.arange(sides[axis], device=offset.device) * dilation[axis] - padding[axis]
+        sites = torch.arange(offset.shape[2 + axis], device=offset.device) * stride[axis]
+        start = (taps[:, None] + sites).float()
+        start = start[:, None] if axis else start[:, None, :, None]
+        place = shift.detach() + start
+        moved.append(torch.where((place > -1) & (place < size[axis]), shift, -2 - start))
+    return torch.stack(moved, 4).flatten(1, 4)

@@ -1,0 +1,124 @@
+"""A geometry as mx_driving takes it: on three axes, and with the tables that its calls build."""
+
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.sparse.site_runs import group_sites
+from compat.backends._shared.sparse.sites import Sites
+from compat.backends.ascend._libraries import mx_driving
+from compat.backends.geometry import Geometry, reaches_any_output
+
+MOST_STRIDED_SIDE = 3
+_MOST_CELLS = 2**30  # The vendor sorts the cells' numbers as float32 bit patterns.
+
+
+class Pairs(NamedTuple):
+    """Pair p joins input row p // taps and tap p % taps. The vendor's inverse reads these names."""
+
+    origin_indices: Tensor
+    unique_indices_offset: Tensor  # Where each output's pairs start in the next, and their end.
+    sorted_idx_to_former_indices: Tensor  # The pairs by output, those without one first.
+    outidx_pair: Tensor  # Each pair's output site.
+
+
+@dataclass(eq=False)
+class Tables:
+    geometry: Geometry
+    neighbours: Tensor | None = None
+    pairs: Pairs | None = None  # Those of the `distinct` sites.
+
+    def __post_init__(self) -> None:
+        self.geometry = weakref.proxy(self.geometry)
+
+    @cached_property
+    def indices(self) -> Tensor:
+        given = self.geometry.in_indices
+        missing = 4 - given.shape[1]
+        if not missing:
+            return given
+        return torch.cat([given[:, :1], given.new_zeros(len(given), missing), given[:, 1:]], 1)
+
+    @cached_property
+    def repeats(self) -> tuple[Tensor, Tensor] | None:
+        """If rows share a site: the first row at each site, and each row's place among those."""
+        sites = self.geometry._in_sites
+        return None if sites.ordered else sites.kept("ascend repeats", _repeats)
+
+    @cached_property
+    def distinct(self) -> Tensor:
+        """The sites for a convolution, since each of the vendor's is wrong for repeated ones."""
+        repeats = self.repeats
+        return self.indices if repeats is None else self.indices.index_select(0, repeats[0])
+
+    @cached_property
+    def has_outputs(self) -> bool:
+        return reaches_any_output(self.geometry)
+
+    def find_pairs(self, indices: Tensor) -> tuple[Pairs, Tensor]:
+        """The pairs and the output sites, by the two calls that start a strided layer."""
+        geometry, kernels = self.geometry, mx_driving[""]._C
+        unread_channels, shape = 8, in_3d(geometry.out_shape)
+        cells, numbers = kernels.npu_sparse_conv3d(
+            indices, *placement(geometry), unread_channels, shape, geometry.batch_size
+        )
+        _, _, starts, order, firsts = kernels.unique_voxel(numbers)
+        offsets = torch.cat([starts, starts.new_full((1,), len(order))])
+        return Pairs(indices, offsets, order, cells), cells.index_select(0, firsts)
+
+    def on_own_axes(self, sites: Tensor) -> Tensor:
+        if missing := 3 - len(self.geometry.in_shape):
+            sites = torch.cat([sites[:, :1], sites[:, 1 + missing :]], 1)
+        return sites.contiguous()
+
+
+def tables_of(geometry: Geometry) -> Tables:
+    return geometry.tables("ascend", Tables)
+
+
+def _repeats(sites: Sites) -> tuple[Tensor, Tensor] | None:
+    firsts, places = group_sites(sites.indices, sites.limits)
+    return None if len(firsts) == len(places) else (firsts, places)
+
+
+def in_3d(values: Sequence[int], filler: int = 1) -> list[int]:
+    return [filler] * (3 - len(values)) + list(values)
+
+
+def placement(geometry: Geometry) -> tuple[list[int], list[int], list[int]]:
+    window = geometry.window
+    return in_3d(window.size), in_3d(window.stride), in_3d(window.padding, 0)
+
+
+def most_pairs(geometry: Geometry) -> int:
+    """A bound on a strided geometry's pairs that have an output, and so on its outputs."""
+    axes = zip(geometry.window.size, geometry.window.stride, strict=True)
+    return len(geometry.in_indices) * math.prod(-(-size // stride) for size, stride in axes)
+
+
+def unfit_window(geometry: Geometry, most_side: int) -> Iterator[str]:
+    window = geometry.window
+    if geometry.kind == "transposed":
+        yield "mx_driving has no transposed convolution"
+    if len(window.size) > 3:
+        yield "it takes at most three axes"
+    if any(step > 1 and side > 1 for step, side in zip(window.dilation, window.size, strict=True)):
+        yield "mx_driving ignores dilation"
+    if max(window.size) > most_side:
+        yield f"a side of the kernel is over {most_side}"
+
+
+def unfit_strided(geometry: Geometry) -> Iterator[str]:
+    reasons = list(unfit_window(geometry, MOST_STRIDED_SIDE))
+    rows, cells = len(geometry.in_indices), geometry.batch_size * math.prod(geometry.out_shape)
+    if cells > _MOST_CELLS or rows * geometry.window.volume >= 2**31:
+        reasons.append("the batch's grid or table is too large for the vendor's 32-bit keys")
+    if rows and not reasons and not tables_of(geometry).has_outputs:
+        reasons.append("the output has no rows")
+    yield from reasons

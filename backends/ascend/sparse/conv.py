@@ -1,0 +1,71 @@
+"""The vendor's calls ignore `bias`, `groups` and `dilation`, and take three axes alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base import tf32 as _tf32
+from compat.backends.ascend import backend
+from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
+from compat.backends.ascend.sparse import _strided, _submanifold
+from compat.backends.ascend.sparse._calls import outdated
+from compat.backends.ascend.sparse._tables import MOST_STRIDED_SIDE, in_3d, tables_of, unfit_strided
+from compat.backends.geometry import Geometry
+
+
+def _declines(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> Iterator[str]:
+    if _is_pointwise(geometry):
+        yield from unfit(features, weight)
+        return
+    call = "ops.sparse_functional." + ("indice_inverse_conv" if inverse else "indice_conv")
+    yield from outdated() or unfit_for(call, features, weight, on_950=not inverse)
+    if geometry.kind == "submanifold":
+        yield from _submanifold.unfit(geometry)
+    else:
+        yield from unfit_strided(geometry)
+        if not _strided.most_channels(geometry):
+            yield "there are too many rows for the vendor's 32-bit offsets"
+
+
+def _is_pointwise(geometry: Geometry) -> bool:
+    return geometry.kind == "submanifold" and geometry.window.volume == 1
+
+
+def _uses_hf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
+    # Only the submanifold kernel is handed the switch. The rest of the products are torch's.
+    in_the_kernel = geometry.kind == "submanifold" and not _is_pointwise(geometry)
+    return _tf32.in_matmuls(features) or (in_the_kernel and _tf32.in_convolutions(features))
+
+
+@backend.kernel(
+    "sparse_conv",
+    declines=_declines,
+    needs=mx_driving,
+    limits=f"up to 3 axes and kernel sides of {MOST_STRIDED_SIDE}, or {_submanifold.MOST_SIDE} for "
+    "a submanifold layer on a 910; no dilation, transposed layer or empty tensor; 2^22 submanifold "
+    "rows; 2^30 output cells in a batch; mx_driving 26.0 or later",
+    uses_tf32=_uses_hf32,
+)
+@on_its_device
+def sparse_conv(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> Tensor:
+    if _is_pointwise(geometry):  # It needs no table.
+        return torch.nn.functional.linear(features, weight.flatten(1), bias)
+    dtype, tables = features.dtype, tables_of(geometry)
+    if geometry.kind == "submanifold":
+        run, most = _submanifold.convolve, _submanifold.most_channels(geometry)
+    else:
+        run = _strided.invert if inverse else _strided.convolve
+        most = _strided.most_channels(geometry)
+    # A sum of ours, over channels or over the rows at a site, could overflow in float16.
+    adds_parts = features.shape[1] > most or tables.repeats is not None
+    served = dtype if dtype == torch.float16 and not (inverse or adds_parts) else torch.float32
+    taps = weight.reshape(len(weight), *in_3d(geometry.window.size), -1).permute(1, 2, 3, 4, 0)
+    output = run(features.to(served), taps.to(served), tables)
+    return (output if bias is None else output + bias).to(dtype)

@@ -1,0 +1,101 @@
+"""Strided pools and their sites. The vendor has no pool, but its convolution's tables serve."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.scatter.segments import take_by_column
+from compat.backends._shared.sparse.window_max import window_max
+from compat.backends.ascend import backend
+from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._libraries import mx_driving, on_its_device
+from compat.backends.ascend.scatter._largest import MOST_ROWS, first_largest
+from compat.backends.ascend.sparse._tables import (
+    MOST_STRIDED_SIDE,
+    most_pairs,
+    tables_of,
+    unfit_strided,
+)
+from compat.backends.geometry import Geometry
+
+_LIMITS = (
+    f"strided windows of up to 3 axes and sides of {MOST_STRIDED_SIDE}; "
+    "no dilation or empty tensor; 2^30 output cells in a batch"
+)
+
+
+class _Windows(NamedTuple):
+    """The input row and the output row of each pair, and each output's number of pairs."""
+
+    in_rows: Tensor
+    out_rows: Tensor
+    sizes: Tensor
+
+
+def _declines(rows: Tensor, geometry: Geometry) -> Iterator[str]:
+    yield from unfit_for("_C.npu_sparse_conv3d", rows, on_950=True)
+    if geometry.kind == "submanifold":
+        yield "the vendor's submanifold table comes only with a convolution"
+    else:
+        yield from unfit_strided(geometry)
+
+
+def _max_declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
+    yield from list(_declines(features, geometry)) or unfit_for("scatter_max", features)
+    if most_pairs(geometry) > MOST_ROWS:
+        yield "the windows may hold over 2^24 rows in all"
+
+
+@backend.kernel(
+    "sparse_output_sites",
+    declines=_declines,
+    needs=mx_driving,
+    dtypes=[torch.int32],
+    limits=_LIMITS,
+)
+@on_its_device
+def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
+    tables = tables_of(geometry)
+    return tables.on_own_axes(tables.find_pairs(tables.indices)[1])
+
+
+@backend.kernel(
+    "sparse_max_pool",
+    declines=_max_declines,
+    needs=mx_driving,
+    limits=f"{_LIMITS}; 2^24 rows in all windows",
+)
+@on_its_device
+def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
+    in_rows, out_rows, sizes = geometry.tables("ascend windows", _windows)
+
+    def largest_of(members: Tensor) -> Tensor:
+        return take_by_column(members, first_largest(members, out_rows, len(sizes))).clamp(min=0)
+
+    members = features.float().index_select(0, in_rows)
+    return window_max(members, out_rows, largest_of).to(features.dtype)
+
+
+@backend.kernel("sparse_avg_pool", declines=_declines, needs=mx_driving, limits=_LIMITS)
+@on_its_device
+def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
+    in_rows, out_rows, sizes = geometry.tables("ascend windows", _windows)
+    members = features.float().index_select(0, in_rows)
+    sums = members.new_zeros(len(sizes), features.shape[1]).index_add_(0, out_rows, members)
+    return (sums / sizes[:, None]).to(features.dtype)
+
+
+def _windows(geometry: Geometry) -> _Windows:
+    tables = tables_of(geometry)
+    (indices, offsets, order, _), sites = tables.find_pairs(tables.indices)
+    geometry.out_indices = tables.on_own_axes(sites)
+    unused = int(offsets[0])
+    # A table of each pair's row, since an integer division on an NPU may go through float32.
+    rows = torch.arange(len(indices), dtype=torch.int32, device=indices.device)
+    rows = rows[:, None].expand(-1, geometry.window.volume).flatten()
+    later_starts = offsets[1:-1]
+    is_start = torch.zeros_like(order).index_add_(0, later_starts, torch.ones_like(later_starts))
+    out_rows = is_start[unused:].cumsum(0, dtype=torch.int32)
+    return _Windows(rows.index_select(0, order[unused:]), out_rows, offsets.diff())

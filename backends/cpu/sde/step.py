@@ -1,0 +1,52 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat.backends._shared.sde import step as shared
+from compat.backends.cpu import backend
+from compat.backends.cpu._native import dense, native
+
+
+@backend.kernel("sde_step", declines=shared.declines, limits=shared.LIMITS)
+def sde_step(*args: Any) -> tuple[Tensor | None, Tensor, Tensor]:
+    return shared.run(_step, *args)
+
+
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_step_backward, ctx, *grads)
+
+
+@library_op("sde_step", fake=shared.new_outputs, save=shared.save, backward=_backward)
+def _step(
+    sample: Tensor,
+    output: Tensor,
+    other: Tensor,
+    sample_scale: Tensor,
+    output_scale: Tensor,
+    noise_scale: Tensor | None,
+    dtype: torch.dtype,
+    training: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    tensors = dense(sample, output, other, sample_scale, output_scale, noise_scale)
+    return native().sde_step(*tensors, dtype, training)
+
+
+@library_op("sde_step_backward", fake=shared.new_gradients)
+def _step_backward(
+    by_drawn: Tensor | None,
+    by_mean: Tensor | None,
+    by_error: Tensor | None,
+    residual: Tensor,
+    sample_scale: Tensor,
+    output_scale: Tensor,
+    sample_dtype: torch.dtype,
+    output_dtype: torch.dtype,
+    wants_sample: bool,
+    wants_output: bool,
+) -> tuple[Tensor, Tensor]:
+    tensors = dense(by_drawn, by_mean, by_error, residual, sample_scale, output_scale)
+    return native().sde_step_backward(
+        *tensors, sample_dtype, output_dtype, wants_sample, wants_output
+    )

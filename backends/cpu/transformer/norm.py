@@ -1,0 +1,54 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat._base.precision import working_dtype
+from compat.backends.cpu import backend
+from compat.backends.cpu._native import dense, native
+
+
+@backend.kernel("rms_norm")
+def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    return _norm(x, gamma.to(working_dtype(x.dtype)), None, eps, dtype)[0]
+
+
+@backend.kernel("layer_norm")
+def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    wide = working_dtype(x.dtype)
+    return _norm(x, gamma.to(wide), bias.to(wide), eps, dtype)[0]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    x, gamma, bias, *_ = inputs
+    ctx.centred = bias is not None
+    ctx.save_for_backward(x, gamma, output[1])
+
+
+def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    x, gamma, statistics = ctx.saved_tensors
+    by_x, by_gamma, by_bias = _norm_backward(grad, x, gamma, statistics, ctx.centred)
+    return by_x, by_gamma, by_bias if ctx.centred else None, None, None
+
+
+def _fake(x: Tensor, gamma: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape, dtype=others[-1]), gamma.new_empty(x.shape[0], 2)
+
+
+def _fake_backward(grad: Tensor, x: Tensor, gamma: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return tuple(tensor.new_empty(tensor.shape) for tensor in (x, gamma, gamma))
+
+
+@library_op("norm", fake=_fake, save=_save, backward=_backward)
+def _norm(
+    x: Tensor, gamma: Tensor, bias: Tensor | None, eps: float, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    return native().norm(*dense(x, gamma, bias), eps, dtype)
+
+
+@library_op("norm_backward", fake=_fake_backward)
+def _norm_backward(
+    grad: Tensor, x: Tensor, gamma: Tensor, statistics: Tensor, centred: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    return native().norm_backward(*dense(grad, x, gamma, statistics), centred)

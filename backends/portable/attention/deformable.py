@@ -1,0 +1,152 @@
+"""Deformable attention that keeps only its inputs for backward, and gathers a part at a time."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from compat._base import tf32 as _tf32
+from compat._base.precision import widen, working_dtype
+from compat.backends._shared.attention.locations import split_location
+from compat.backends._shared.layout import joined
+from compat.backends.portable import backend
+from compat.backends.portable._modes import transformed_or_compiled, without_channels
+
+# The most gathered values at a time, unless one query of each sample needs more.
+_VALUES_ON_A_CPU, _VALUES_ON_AN_ACCELERATOR = 2**21, 2**26
+# Rows of zeros stand for the places outside a level. With only one, its gradients would queue up.
+_OUTSIDE_ROWS = 256
+_WITH_FUSED_BAGS = ("cpu", "cuda")
+_DY, _DX = 3, 4  # The axes of a sample's corners.
+
+
+def _declines(value: Tensor, *_: object) -> list[str]:
+    return [*transformed_or_compiled(), *without_channels(value.shape[3])]
+
+
+@backend.kernel("deformable_attention", declines=_declines, uses_tf32=_tf32.in_matmuls)
+def deformable_attention(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    output: Tensor = _Attend.apply(value, locations, weights, shapes, starts)  # type: ignore[no-untyped-call]
+    return output
+
+
+class _Corners(NamedTuple):
+    """The pixels around the samples, over `[batch, queries, heads, dy, dx, levels, points]`."""
+
+    rows: Tensor
+    inside: Tensor
+    y_weights: Tensor
+    x_weights: Tensor
+
+    def masked(self, values: Tensor) -> Tensor:
+        """A product with 0 would keep a NaN."""
+        return values.masked_fill(~self.inside, 0)
+
+
+class _Levels:
+    """`value` as a row for each pixel and head, and the way from a location to its rows."""
+
+    def __init__(self, value: Tensor, shapes: Tensor, starts: Tensor, queries: int) -> None:
+        batch, length, self.heads, self.depth = value.shape
+        self.table = functional.pad(widen(value).flatten(0, 2), (0, 0, 0, _OUTSIDE_ROWS))
+        self.sizes = shapes.long().flip(1)[:, None]
+        sample = torch.arange(batch, device=value.device).view(-1, 1, 1, 1, 1, 1)
+        head = torch.arange(self.heads, device=value.device).view(-1, 1, 1, 1)
+        query = torch.arange(queries, device=value.device).view(-1, 1, 1, 1, 1, 1)
+        self._first_rows = (sample * length + starts[:, None]) * self.heads + head
+        self._outside_rows = query % _OUTSIDE_ROWS + batch * length * self.heads
+        self._sides = torch.arange(2, device=value.device).view(2, 1, 1, 1)
+
+    def corners(self, locations: Tensor) -> _Corners:
+        before, beyond = split_location(locations.unsqueeze(_DY), self.sizes)
+        pixels = before + self._sides
+        x_inside, y_inside = ((pixels >= 0) & (pixels < self.sizes)).unbind(-1)
+        x_weights, y_weights = torch.cat([1 - beyond, beyond], _DY).unbind(-1)
+        x, y = (pixels * self.heads).unbind(-1)
+        inside = y_inside.unsqueeze(_DX) & x_inside.unsqueeze(_DY)
+        rows = (self._first_rows + y * self.sizes[..., 0]).unsqueeze(_DX) + x.unsqueeze(_DY)
+        rows = torch.where(inside, rows, self._outside_rows[: rows.shape[1]])
+        return _Corners(rows, inside, y_weights.unsqueeze(_DX), x_weights.unsqueeze(_DY))
+
+    def gather(self, rows: Tensor) -> Tensor:
+        return self.table.index_select(0, rows.flatten()).view(*rows.shape, self.depth)
+
+    def weighted_sums(self, rows: Tensor, shares: Tensor) -> Tensor:
+        """One for each line of the two matrices."""
+        if rows.device.type in _WITH_FUSED_BAGS and rows.numel():
+            return functional.embedding_bag(rows, self.table, mode="sum", per_sample_weights=shares)
+        return self.gather(rows).mul_(shares[..., None]).sum(1)
+
+
+def _parts(value: Tensor, weights: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Runs of queries of the weights and the others, in the working dtype."""
+    budget = _VALUES_ON_A_CPU if value.device.type == "cpu" else _VALUES_ON_AN_ACCELERATOR
+    # A corner's row number and weights take about as much room as 16 values.
+    a_query = 4 * weights[:, :1].numel() * max(value.shape[3], 16)
+    queries = max(1, budget // max(1, a_query))
+    tensors = weights[:, :, :, None, None], *others
+    for part in zip(*[tensor.split(queries, 1) for tensor in tensors], strict=True):
+        yield tuple(tensor.to(working_dtype(value.dtype)) for tensor in part)
+
+
+def _by_head(corners: Tensor) -> Tensor:
+    """As a matrix with a line for each head of each query."""
+    return corners.flatten(_DY).flatten(0, 2)
+
+
+class _Attend(torch.autograd.Function):
+    """Backward is differentiable torch, for higher derivatives."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*inputs)
+        value, all_locations, all_weights, shapes, starts = inputs
+        levels, outputs = _Levels(value, shapes, starts, all_weights.shape[1]), []
+        for weights, locations in _parts(value, all_weights, all_locations):
+            corners = levels.corners(locations)
+            shares = corners.masked(corners.y_weights * weights * corners.x_weights)
+            sums = levels.weighted_sums(_by_head(corners.rows), _by_head(shares))
+            outputs.append(sums.view(*weights.shape[:2], levels.heads * levels.depth))
+        return joined(outputs, 1).to(value.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, all_grads: Tensor) -> tuple[Tensor | None, ...]:
+        value, all_locations, all_weights, shapes, starts = ctx.saved_tensors
+        needs_value, needs_locations, needs_weights = ctx.needs_input_grad[:3]
+        levels = _Levels(value, shapes, starts, all_weights.shape[1])
+        by_table = all_grads.new_zeros(levels.table.shape, dtype=levels.table.dtype)
+        by_locations, by_weights = [], []
+        for weights, locations, grads in _parts(value, all_weights, all_locations, all_grads):
+            corners = levels.corners(locations)
+            rows, bilinear = _by_head(corners.rows), corners.y_weights * corners.x_weights
+            grads = grads.reshape(len(rows), 1, levels.depth)
+            if needs_value:
+                shares = _by_head(corners.masked(bilinear * weights))
+                _add_to_rows(by_table, rows, shares[..., None] * grads)
+            if needs_locations or needs_weights:
+                with torch.autocast(value.device.type, enabled=False):
+                    by_shares = grads.bmm(levels.gather(rows).mT).view(bilinear.shape)
+                by_weights.append(corners.masked(by_shares * bilinear).sum((_DY, _DX)))
+                by_locations.append(_slopes(corners, corners.masked(by_shares * weights)))
+        return (
+            by_table[:-_OUTSIDE_ROWS].view(value.shape) if needs_value else None,
+            joined(by_locations, 1) * levels.sizes if needs_locations else None,
+            joined(by_weights, 1) if needs_weights else None,
+            None,
+            None,
+        )
+
+
+def _add_to_rows(table: Tensor, rows: Tensor, values: Tensor) -> None:
+    table.index_add_(0, rows.flatten(), values.reshape(rows.numel(), table.shape[1]))
+
+
+def _slopes(corners: _Corners, by_bilinear: Tensor) -> Tensor:
+    """The gradient of each sample's (x, y) in pixels, from those of its corners' weights."""
+    across = by_bilinear.diff(dim=_DX) * corners.y_weights
+    down = by_bilinear.diff(dim=_DY) * corners.x_weights
+    return torch.stack([across.sum((_DY, _DX)), down.sum((_DY, _DX))], -1)

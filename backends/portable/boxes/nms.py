@@ -1,0 +1,133 @@
+"""Every kind of NMS, with the sweep on the host.
+
+Our C++ needs only the boxes, and skips the pairs that are far apart. A table of all pairs, which
+the device fills, serves the kinds that the C++ lacks, and an installation without it.
+"""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import hidden_from_dynamo
+from compat._base.precision import widen
+from compat.backends._shared.boxes import compiled_nms as _compiled_nms
+from compat.backends._shared.boxes import shapes
+from compat.backends._shared.boxes.suppression import best_first
+from compat.backends.portable import _host, backend
+from compat.backends.portable._modes import transformed
+
+_Test = Callable[[Tensor, Tensor], Tensor]
+
+
+def _table_declines(*_: object) -> Iterator[str]:
+    yield from transformed()
+    if reason := _host.why_no_numpy():
+        yield reason
+
+
+def _polygon_table_declines(
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
+) -> Iterator[str]:
+    yield from _table_declines()
+    if threshold < 0:
+        yield "with a negative threshold, boxes that are apart suppress each other"
+
+
+def _upright_declines(*_: object) -> Iterator[str]:
+    yield from _table_declines() if _host.why_no_compiled_kernels() else transformed()
+
+
+def _rotated_declines(
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
+) -> Iterator[str]:
+    if _host.why_no_compiled_kernels():
+        yield from _polygon_table_declines(boxes, scores, labels, threshold)
+    else:
+        yield from transformed()
+
+
+def _soft_declines(*_: object) -> Iterator[str]:
+    yield from transformed()
+    if reason := _host.why_no_compiled_kernels():
+        yield reason
+
+
+@backend.kernel("nms", declines=_upright_declines)
+@hidden_from_dynamo
+def nms(
+    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
+) -> Tensor:
+    if not _host.why_no_compiled_kernels():
+        return _host.on_the_host(_compiled_nms.nms, boxes, scores, labels, threshold, offset)
+
+    def suppresses(first: Tensor, second: Tensor) -> Tensor:
+        return shapes.upright_overlaps(first, second, "iou", offset) > threshold
+
+    return _kept(*_leaders(boxes, scores, labels, suppresses))
+
+
+@backend.kernel("nms_rotated", declines=_rotated_declines)
+@hidden_from_dynamo
+def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
+    if not _host.why_no_compiled_kernels():
+        return _host.on_the_host(_compiled_nms.nms_rotated, boxes, scores, labels, threshold)
+    return _polygon_nms(shapes.ROTATED, boxes, scores, labels, threshold)
+
+
+@backend.kernel("nms_quadri", declines=_polygon_table_declines, limits="a threshold of 0 or more")
+@hidden_from_dynamo
+def nms_quadri(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
+    return _polygon_nms(shapes.QUADRILATERAL, boxes, scores, labels, threshold)
+
+
+@backend.kernel("nms_match", declines=_table_declines)
+@hidden_from_dynamo
+def nms_match(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    def suppresses(first: Tensor, second: Tensor) -> Tensor:
+        return shapes.upright_overlaps(first, second, "iou", 0) >= threshold
+
+    order, leaders = _leaders(boxes, scores, None, suppresses)
+    members, sizes = leaders.sort(stable=True).indices, leaders.bincount()
+    return order[_host.upload(members, order.device)], _host.upload(sizes[sizes > 0], order.device)
+
+
+@backend.kernel("soft_nms", declines=_soft_declines, limits="needs the C++ kernels")
+@hidden_from_dynamo
+def soft_nms(*args: object) -> tuple[Tensor, Tensor]:
+    return _host.on_the_host(_compiled_nms.soft_nms, *args)
+
+
+def _polygon_nms(
+    shape: shapes.Shape, boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
+) -> Tensor:
+    def suppresses(first: Tensor, second: Tensor) -> Tensor:
+        return shapes.paired_overlaps(shape, first, second, "iou") > threshold
+
+    return _kept(*_leaders(boxes, scores, labels, suppresses, shape.bounds))
+
+
+def _leaders(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    suppresses: _Test,
+    bounds: Callable[[Tensor], Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The rows, best first, and on the host the rank of the box that each one gives way to.
+
+    With `bounds`, only the boxes whose bounds meet are put to the test.
+    """
+    from compat.backends.portable.boxes._sweep import Exact, find_leaders  # It imports NumPy.
+
+    order = best_first(scores)
+    boxes = widen(boxes.detach())[order]
+    labels = None if labels is None else labels[order]
+    if bounds is None:
+        return order, find_leaders(boxes, labels, suppresses)
+    return order, find_leaders(bounds(boxes), labels, shapes.bounds_meet, Exact(boxes, suppresses))
+
+
+def _kept(order: Tensor, leaders: Tensor) -> Tensor:
+    (ranks,) = (leaders == torch.arange(len(leaders), device="cpu")).nonzero(as_tuple=True)
+    return order.index_select(0, _host.upload(ranks, order.device))

@@ -1,0 +1,47 @@
+"""Furthest-point sampling in our C++ on the host: one wait, in place of 8 calls a point."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op, outside_the_graph
+from compat._base.precision import widen
+from compat.backends._shared.compiled import native
+from compat.backends.portable import _host, backend
+
+# The device takes a step for all clouds at once, and a thread of the host for one at a time.
+_CLOUDS_A_THREAD = 128
+
+
+@outside_the_graph
+def _most_clouds() -> int:
+    return _CLOUDS_A_THREAD * torch.get_num_threads()
+
+
+def _declines(xyz: Tensor, count: int) -> Iterator[str]:
+    if reason := _host.why_no_compiled_kernels():
+        yield reason
+    if xyz.is_cuda and (torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing()):
+        yield "a CUDA graph, which torch.compile may record too, cannot hold work on the host"
+    if xyz.shape[0] > _most_clouds():
+        yield f"there are over {_CLOUDS_A_THREAD} clouds for each of the host's threads"
+
+
+@backend.kernel(
+    "furthest_point_sample",
+    declines=_declines,
+    limits=f"needs the C++ kernels; {_CLOUDS_A_THREAD} clouds for each of the host's threads",
+)
+def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    return _on_the_host(xyz, count)
+
+
+def _fake_choices(xyz: Tensor, count: int) -> Tensor:
+    return xyz.new_empty(xyz.shape[0], count, dtype=torch.int32)
+
+
+@library_op("furthest_points_on_the_host", fake=_fake_choices)
+def _on_the_host(xyz: Tensor, count: int) -> Tensor:
+    columns = widen(xyz).transpose(1, 2).contiguous().cpu()
+    return _host.upload(native().furthest_points(columns, False, count), xyz.device)

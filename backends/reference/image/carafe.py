@@ -1,0 +1,22 @@
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from compat._base.precision import widen
+from compat.backends.reference import backend
+
+
+@backend.kernel("carafe")
+def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
+    batch, channels, height, width = features.shape
+    padded = functional.pad(widen(features).contiguous(), (size // 2,) * 4)
+    padded = torch.unflatten(padded, 1, (groups, channels // groups))[:, :, :, None, None]
+    # Each of the scale x scale phases is a map of the input's size, so a tap needs only views.
+    taps = masks.to(padded.dtype).reshape(batch, groups, 1, size**2, height, scale, width, scale)
+    taps = taps.permute(3, 0, 1, 2, 5, 7, 4, 6).contiguous()
+    total = padded.new_zeros(())
+    for tap, weights in enumerate(taps.unbind()):
+        row, column = divmod(tap, size)
+        total = total.addcmul(padded[..., row : row + height, column : column + width], weights)
+    shuffled = total.to(features.dtype).permute(0, 1, 2, 5, 3, 6, 4)
+    return shuffled.reshape(batch, channels, height * scale, width * scale)

@@ -1,0 +1,50 @@
+import torch
+from torch import Tensor
+
+from compat.backends._shared.points.pairs import chunks, in_box_frame, nth_true, widen_both
+from compat.backends._shared.points.results import pool_box_voxels, take_box_points
+from compat.backends._shared.scatter.row_groups import reduce_groups
+from compat.backends.reference import backend
+
+
+@backend.kernel("roiaware_pool3d")
+def roiaware_pool3d(
+    rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
+) -> Tensor:
+    members = _members(*widen_both(rois, points), size, limit - 1)
+    return pool_box_voxels(reduce_groups, features, members, (len(rois), *size), mode)
+
+
+def _members(
+    rois: Tensor, points: Tensor, size: tuple[int, ...], most: int
+) -> tuple[Tensor, Tensor]:
+    """Pairs of a voxel and one of its first `most` points, sorted by voxel and then by point."""
+    found = [points.new_zeros(2, 0, dtype=torch.int64)]
+    for part in chunks(len(rois), len(points), points.device):
+        inside, places = in_box_frame(points, rois[part, None])
+        boxes, rows = inside.nonzero(as_tuple=True)
+        voxels = boxes + part.start
+        for axis, (place, cells) in enumerate(zip(places, size, strict=True)):
+            side = rois[part][boxes, 3 + axis]
+            from_face = place[boxes, rows] + (side / 2 if axis < 2 else 0)
+            cell = (from_face / (side / cells)).nan_to_num(0).clamp(0, cells - 1)
+            voxels = voxels * cells + cell.long()
+        voxels, order = voxels.sort(stable=True)
+        slots = torch.arange(len(voxels), device=points.device) - torch.searchsorted(voxels, voxels)
+        found.append(torch.stack([voxels, rows[order]])[:, slots < most])
+    voxels, rows = torch.cat(found, 1)
+    return voxels, rows
+
+
+@backend.kernel("roipoint_pool3d")
+def roipoint_pool3d(
+    points: Tensor, features: Tensor, boxes: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    batch, absent = points.shape[:2]
+    cloud, boxes = widen_both(points.detach(), boxes)
+    indices = points.new_zeros(*boxes.shape[:2], count, dtype=torch.int64)
+    slots = torch.arange(count, dtype=torch.int32, device=points.device)
+    for part in chunks(boxes.shape[1] if absent else 0, batch * absent, points.device):
+        totals = in_box_frame(cloud[:, None], boxes[:, part, None])[0].cumsum(2, dtype=torch.int32)
+        indices[:, part] = nth_true(totals, slots % totals[..., -1:].clamp(min=1) + 1)
+    return take_box_points(points, features, indices)

@@ -1,0 +1,111 @@
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from compat._base.precision import widen
+from compat.backends._shared.points.pairs import chunks, nth_true, take_rows, widen_both
+from compat.backends._shared.points.results import nearest_both_ways, three_nearest
+from compat.backends.reference import backend
+
+_FEW = 4  # So many passes for the least value cost less than `topk` and the ties that it leaves.
+
+
+@backend.kernel("ball_query")
+def ball_query(
+    xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
+) -> Tensor:
+    indices = xyz.new_zeros(*centres.shape[:2], count, dtype=torch.int32)
+    ranks, points = torch.arange(1, count + 1, device=xyz.device), xyz.shape[1]
+    xyz, centres = widen_both(xyz, centres)
+    # The radii are rounded before they are squared, as in mmcv.
+    radii = torch.tensor([min_radius, max_radius], dtype=xyz.dtype, device="cpu")
+    low, high = map(float, radii.square())
+    for part, squares in _square_distances(xyz, centres):
+        inside = squares < high
+        if low > 0:
+            inside &= (squares >= low) | (squares == 0)
+        found = nth_true(inside.cumsum(2, dtype=torch.int32), ranks)
+        found = torch.where(found < points, found, found[..., :1])
+        indices[:, part] = torch.where(found < points, found, 0)
+    return indices
+
+
+@backend.kernel("knn")
+def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    return _nearest(xyz, centres, k).transpose(1, 2).contiguous()
+
+
+@backend.kernel("three_nn")
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    return three_nearest(_nearest, target, source)
+
+
+@backend.kernel("chamfer_distance")
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return nearest_both_ways(_nearest, xyz1, xyz2)
+
+
+@backend.kernel("furthest_point_sample")
+def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    columns = widen(xyz).transpose(1, 2).contiguous()
+
+    def distances_from(last: Tensor) -> Tensor:
+        return (columns - columns.gather(2, last[:, None].expand(-1, 3, 1))).square_().sum(1)
+
+    return _furthest(distances_from, columns.isfinite().all(1), count, columns.dtype)
+
+
+@backend.kernel("furthest_point_sample_with_dist")
+def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
+    usable = table.diagonal(dim1=1, dim2=2).isfinite()
+    return _furthest(lambda last: take_rows(table, last)[:, 0], usable, count, table.dtype)
+
+
+def _furthest(
+    distances_from: Callable[[Tensor], Tensor], usable: Tensor, count: int, dtype: torch.dtype
+) -> Tensor:
+    """The last choice stays a tensor, so the loop never waits for the device."""
+    chosen = usable.new_zeros(len(usable), count, dtype=torch.int64)
+    gaps = torch.where(usable, torch.inf, -torch.inf).to(dtype)
+    for step in range(1, count if len(usable) else 0):
+        distances = distances_from(chosen[:, step - 1 : step])
+        gaps = torch.where(distances < gaps, distances, gaps)  # `minimum` would spread a NaN.
+        chosen[:, step] = gaps.argmax(1)
+    return chosen.int()
+
+
+def _square_distances(xyz: Tensor, centres: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """From differences: a matrix product would lose the small distances far from the origin."""
+    if xyz.numel() == 0:
+        return
+    xyz, centres = widen_both(xyz, centres)
+    columns = xyz.transpose(1, 2).contiguous()
+    for part in chunks(centres.shape[1], len(xyz) * xyz.shape[1], xyz.device):
+        squares = (columns[:, :1] - centres[:, part, :1]).square_()
+        for axis in range(1, xyz.shape[2]):
+            squares += (columns[:, axis, None] - centres[:, part, axis, None]).square_()
+        yield part, squares
+
+
+def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    indices = xyz.new_zeros(*centres.shape[:2], k, dtype=torch.int32)
+    k = min(k, xyz.shape[1])
+    for part, squares in _square_distances(xyz, centres):
+        indices[:, part, :k] = _smallest(squares.nan_to_num_(torch.finfo(squares.dtype).max), k)
+    return indices
+
+
+def _smallest(values: Tensor, k: int) -> Tensor:
+    """The first `k` places of a stable sort, without the cost of one. It spoils finite `values`."""
+    if k <= _FEW:
+        found = [values.argmin(2, keepdim=True)]
+        while len(found) < k:
+            found.append(values.scatter_(2, found[-1], torch.inf).argmin(2, keepdim=True))
+        return torch.cat(found, 2)
+    best, places = values.topk(k, largest=False)
+    # `topk` takes any of the values that tie for the last place, and we want the first of them.
+    tied = best == best[..., -1:]
+    ties = (values == best[..., -1:]).cumsum(2, dtype=torch.int32)
+    places = torch.where(tied, nth_true(ties, tied.cumsum(2)), places).sort().values
+    return places.gather(2, values.gather(2, places).sort(stable=True).indices)

@@ -1,0 +1,165 @@
+"""The ops that pool bilinear samples of RoIs."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from compat.backends.reference import backend
+from compat.backends.reference._bilinear import Pixels
+from compat.backends.reference.rois._bins import (
+    Frame,
+    Span,
+    divided,
+    per_roi,
+    pool_samples,
+    split,
+    steps,
+)
+
+
+def _sides(height: Tensor, width: Tensor, aligned: bool) -> tuple[Tensor, Tensor]:
+    return (height, width) if aligned else (height.clamp(min=1), width.clamp(min=1))
+
+
+@backend.kernel("roi_align")
+def roi_align(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    largest: bool,
+    aligned: bool,
+) -> Tensor:
+    left, top, right, bottom = per_roi(boxes * scale - 0.5 * aligned)
+    height, width = _sides(bottom - top, right - left, aligned)
+    down, across = split(top, height, size[0], 0), split(left, width, size[1], 1)
+    return pool_samples(features, images, down, across, ratio, largest=largest).to(features.dtype)
+
+
+@backend.kernel("simple_roi_align")
+def simple_roi_align(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    aligned: bool,
+) -> Tensor:
+    left, top, right, bottom = per_roi(boxes * scale)
+    centres = []
+    for axis, (low, high) in enumerate([(top, bottom), (left, right)]):
+        bins, side = split(low, high - low, size[axis], axis), max(1, features.shape[2 + axis])
+        centre = bins.start + bins.size / 2
+        centres.append(centre - 0.5 if aligned else centre * ((side - 1) / side))
+    values = Pixels(features).sample(images[:, None, None], centres[0], centres[1], clamp=False)
+    return values.permute(0, 3, 1, 2).contiguous().to(features.dtype)
+
+
+@backend.kernel("deform_roi_pool")
+def deform_roi_pool(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    offset: Tensor | None,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    gamma: float,
+) -> Tensor:
+    left, top, right, bottom = per_roi(boxes * scale - 0.5)
+    height, width = bottom - top, right - left
+    if offset is not None:
+        x, y = offset.to(boxes.dtype).unbind(1)
+        # An RoI that is not finite has no samples, and must not make the offset's gradient NaN.
+        top = top + gamma * height.nan_to_num(0, 0, 0) * y
+        left = left + gamma * width.nan_to_num(0, 0, 0) * x
+    down, across = split(top, height, size[0], 0), split(left, width, size[1], 1)
+    return pool_samples(features, images, down, across, ratio).to(features.dtype)
+
+
+def _pool_rotated(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> Tensor:
+    x, y, width, height, angle = per_roi(boxes)
+    height, width = _sides(height * scale, width * scale, aligned)
+    angle = -angle if clockwise else angle
+    frame = Frame(y * scale - 0.5 * aligned, x * scale - 0.5 * aligned, angle.cos(), angle.sin())
+    down, across = split(-height / 2, height, size[0], 0), split(-width / 2, width, size[1], 1)
+    return pool_samples(features, images, down, across, ratio, frame=frame)
+
+
+@backend.kernel("roi_align_rotated")
+def roi_align_rotated(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> Tensor:
+    pooled = _pool_rotated(features, images, boxes, size, scale, ratio, aligned, clockwise)
+    return pooled.to(features.dtype)
+
+
+@backend.kernel("riroi_align_rotated")
+def riroi_align_rotated(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    orientations: int,
+    clockwise: bool,
+) -> Tensor:
+    pooled = _pool_rotated(features, images, boxes, size, scale, ratio, False, clockwise)
+    pooled = pooled.unflatten(1, (features.shape[1] // orientations, orientations))
+    turn = (boxes[:, 4] * orientations / math.tau).nan_to_num(0, 0, 0).view(-1, 1, 1, 1, 1)
+    whole = turn.floor()
+    each = torch.arange(orientations, device=boxes.device)[:, None, None]
+    source = each - whole.remainder(orientations).long()
+    this, following = (
+        pooled.gather(2, (source + step).remainder(orientations).expand_as(pooled))
+        for step in (0, 1)
+    )
+    part = turn - whole
+    return torch.lerp(this, following, part).flatten(1, 2).to(features.dtype)
+
+
+@backend.kernel("bezier_align")
+def bezier_align(
+    features: Tensor,
+    images: Tensor,
+    curves: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    aligned: bool,
+) -> Tensor:
+    v, u = (divided(steps(curves, size[axis], axis), size[axis]) for axis in (0, 1))
+
+    def along(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+        rest = 1 - u
+        return rest.pow(3) * a + 3 * u * rest * (rest * b + u * c) + u.pow(3) * d
+
+    spans = []
+    for axis in (0, 1):
+        points = per_roi(curves[:, 1 - axis :: 2] * scale)
+        upper, lower = points[:4], points[:3:-1]
+        centre = along(*lower) * v + along(*upper) * (1 - v) - 0.5 * aligned
+        extent = (upper[0] - upper[3]).abs().maximum((lower[0] - lower[3]).abs())
+        side = divided(extent if aligned else extent.clamp(min=1), size[axis])
+        spans.append(Span(centre - side / 2, side))
+    return pool_samples(features, images, spans[0], spans[1], ratio).to(features.dtype)

@@ -1,0 +1,23 @@
+import torch
+from torch import Tensor
+
+from compat._base.precision import widen
+from compat.backends.reference import backend
+
+
+@backend.kernel("sde_step")
+def sde_step(
+    sample: Tensor,
+    output: Tensor,
+    other: Tensor,
+    sample_scale: Tensor,
+    output_scale: Tensor,
+    noise_scale: Tensor | None,
+    dtype: torch.dtype,
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    # Replay must repeat these bits. `addcmul` fuses at some places of a tensor and not at others,
+    # and the order of a sum follows the strides.
+    mean = sample_scale[:, None] * widen(sample) + output_scale[:, None] * widen(output)
+    drawn = None if noise_scale is None else (mean + noise_scale[:, None] * other).to(dtype)
+    difference = ((other if drawn is None else drawn).detach() - mean).contiguous()
+    return drawn, mean, difference.square().sum(1) / max(sample.shape[1], 1)

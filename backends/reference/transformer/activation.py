@@ -1,0 +1,34 @@
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from compat._base.precision import widen
+from compat.backends._shared.recompute import recomputed_in_16_bits
+from compat.backends.reference import backend
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """The tanh form. An NPU's `F.gelu` ignores which form is asked for."""
+    bounded = x.clamp(-30, 30)  # Past this the sigmoid is flat, and the cube could overflow.
+    return x * torch.sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3))
+
+
+_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": _gelu,
+    "qgelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "silu": torch.nn.functional.silu,
+    "sigmoid": torch.sigmoid,
+    "relu": torch.relu,
+    "srelu": lambda x: torch.relu(x).square(),
+}
+
+
+@backend.kernel("activation")
+@recomputed_in_16_bits
+def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
+    if not gated:
+        return _FUNCTIONS[function](widen(x)).to(dtype)
+    a, b = widen(x).tensor_split(2, 1)
+    return (_FUNCTIONS[function](a) * b).to(dtype)

@@ -1,0 +1,42 @@
+import torch
+from torch import Tensor
+
+from compat.backends.geometry import VoxelGrid, site_keys
+from compat.backends.reference import backend
+from compat.backends.reference.scatter.dynamic import voxel_cells
+
+
+@backend.kernel("voxelize")
+def voxelize(
+    points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    cells = voxel_cells(points, grid)
+    # The points outside the grid, at -1, share one more cell, which never becomes a voxel.
+    keys = site_keys((cells + 1).unbind(1), [count + 1 for count in reversed(grid.cells)])
+    first, slot = _places_in_cells(keys)
+    opens = (slot == 0) & (cells[:, 0] >= 0)
+    voxel = opens.cumsum(0, dtype=torch.int32).index_select(0, first).long() - 1
+    has_voxel = opens.index_select(0, first) & (voxel < max_voxels)
+    count = min(int(opens.sum()), max_voxels)  # The only wait.
+
+    # What is not stored goes to a spare voxel, so that no size depends on the values.
+    stored = has_voxel & (slot < max_points)
+    target = torch.where(stored, voxel, count)
+    voxels = points.new_zeros(count + 1, max_points, points.shape[1])
+    voxels[target, slot.clamp(max=max_points - 1)] = points
+    voxel_cell = cells.new_empty(count + 1, cells.shape[1]).index_copy_(0, target, cells)
+    counts = cells.new_zeros(count + 1).index_add_(0, target, stored.int())
+    return voxels[:count], voxel_cell[:count], counts[:count], torch.where(has_voxel, voxel, -1)
+
+
+def _places_in_cells(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """For each point, the first point with its key, and how many with that key come before it."""
+    keys, by_cell = keys.sort(stable=True)
+    places = torch.arange(len(keys), device=keys.device)
+    is_new = (keys != keys.roll(1)) | (places == 0)
+    run = is_new.cumsum(0, dtype=torch.int32).long()
+    starts = places.new_zeros(len(keys) + 1).index_copy_(0, run * is_new, places)
+    start = starts.index_select(0, run)
+    sorted_places = torch.stack([by_cell.index_select(0, start), places - start])
+    first, slot = torch.empty_like(sorted_places).index_copy_(1, by_cell, sorted_places)
+    return first, slot

@@ -1,0 +1,1 @@
+"""The Triton programs for the SDE step."""

@@ -1,0 +1,1 @@
+"""The Triton programs for a transformer's layers."""

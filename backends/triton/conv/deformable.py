@@ -1,0 +1,247 @@
+"""Deformable convolution: a kernel samples the columns, and torch multiplies them.
+
+The columns are several times the size of the input, so backward samples them again.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base import tf32 as _tf32
+from compat._base.custom_ops import library_op
+from compat._base.precision import at_precision_of
+from compat.backends._shared.conv.columns import product_dtype
+from compat.backends._shared.layout import added, joined
+from compat.backends.triton import backend
+from compat.backends.triton._atomics import check_atomics, needs_atomics
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
+from compat.backends.triton._limits import cannot_write
+from compat.backends.triton._transpose import (
+    from_channels_last,
+    is_channels_last,
+    to_channels_last,
+)
+
+_VALUES = 2**27  # Sampled at a time, unless one image has more.
+
+
+def _declines(
+    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *others: Any
+) -> Iterator[str]:
+    written = offset.dtype, weight.dtype, (offset if mask is None else mask).dtype, others[-1]
+    yield from cannot_write(x, *[dtype for dtype in written if dtype != torch.float64])
+    yield from needs_atomics("input", x)
+    if x.shape[1] == 0:
+        yield "the input has no channels"
+
+
+@backend.kernel(
+    "deform_conv",
+    declines=_declines,
+    limits="no deterministic gradient for the input",
+    uses_tf32=_tf32.in_matmuls,
+)
+def deform_conv(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    offset, weight = at_precision_of(offset, x.dtype), at_precision_of(weight, x.dtype)
+    mask = None if mask is None else at_precision_of(mask, x.dtype)
+    bias = None if bias is None else at_precision_of(bias, x.dtype)
+    window = [*stride, *padding, *dilation]
+    return _convolve(x, offset, mask, weight, bias, window, groups, deform_groups, dtype)
+
+
+def _new_output(x: Tensor, offset: Tensor, mask: object, weight: Tensor, *others: Any) -> Tensor:
+    return x.new_empty((x.shape[0], weight.shape[0], *offset.shape[2:]), dtype=others[-1])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, offset, mask, weight, _, window, groups, deform_groups, _ = inputs
+    ctx.save_for_backward(x, offset, mask, weight)
+    ctx.options = window, groups, deform_groups
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    wants_x, _, _, wants_weight, wants_bias = ctx.needs_input_grad[:5]
+    args = *ctx.saved_tensors, *ctx.options, wants_x, wants_weight
+    grads = _convolve_backward(grad, *args)
+    by_bias = grad.sum((0, 2, 3), dtype=torch.float32) if wants_bias else None
+    wanted = zip(grads, ctx.needs_input_grad, strict=False)
+    return *[found if wants else None for found, wants in wanted], by_bias, *[None] * 4
+
+
+@library_op("triton_deform_conv", fake=_new_output, save=_save, backward=_backward)
+def _convolve(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    window: Sequence[int],
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    """`window` is the stride, the padding and the dilation, each down and across."""
+    layer = _Layer(x, offset, weight, window, groups, deform_groups, dtype)
+    products = []
+    for inputs in layer.chunks(to_channels_last(x, layer.dtype), offset, mask):
+        columns = layer.new_columns(inputs[0])
+        layer.sample(*inputs, columns, None, None, None, None)
+        products.append(layer.outputs(columns))
+    shape = x.shape[0], weight.shape[0], *offset.shape[2:]
+    bias = None if bias is None else bias.contiguous()
+    return from_channels_last(joined(products, 0), shape, dtype, bias)
+
+
+def _fake_backward(
+    grad: Tensor, x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *options: Any
+) -> tuple[Tensor, ...]:
+    *_, wants_x, wants_weight = options
+    by_x = x.new_empty(x.shape if wants_x else 0)
+    if wants_x and is_channels_last(x):
+        by_x = torch.empty_like(x, memory_format=torch.channels_last)
+    by_mask = x.new_empty(0) if mask is None else mask.new_empty(mask.shape)
+    by_weight = weight.new_empty(weight.shape if wants_weight else 0)
+    return by_x, offset.new_empty(offset.shape), by_mask, by_weight
+
+
+@library_op("triton_deform_conv_backward", fake=_fake_backward)
+def _convolve_backward(
+    grad: Tensor,
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    window: Sequence[int],
+    groups: int,
+    deform_groups: int,
+    wants_x: bool,
+    wants_weight: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of x, the offset, the mask and the weight. One that is not wanted is empty."""
+    if wants_x:
+        check_atomics("deform_conv", "input")
+    layer = _Layer(x, offset, weight, window, groups, deform_groups, grad.dtype)
+    maps, rows = to_channels_last(x, layer.dtype), to_channels_last(grad, layer.dtype)
+    by_maps = maps.new_zeros(maps.shape, dtype=torch.float32) if wants_x else None
+    by_offset = offset.new_empty(offset.shape)
+    by_mask = None if mask is None else mask.new_empty(mask.shape)
+    by_matrices = []
+    for by_outputs, *tensors in layer.chunks(rows, maps, offset, mask, by_maps, by_offset, by_mask):
+        inputs, gradients = tensors[:3], tensors[3:]
+        columns = layer.new_columns(by_outputs) if wants_weight else None
+        layer.sample(*inputs, columns, layer.columns_gradient(by_outputs), *gradients)
+        if columns is not None:
+            by_matrices.append(layer.matrices_gradient(by_outputs, columns))
+
+    if by_maps is None:
+        by_x = x.new_empty(0)
+    elif is_channels_last(x):
+        by_x = by_maps.permute(0, 3, 1, 2).to(x.dtype)
+    else:
+        by_x = from_channels_last(by_maps, x.shape, x.dtype)
+    if wants_weight:
+        parts = by_matrices if len(by_matrices) == 1 else [part.float() for part in by_matrices]
+        by_weight = from_channels_last(added(parts), weight.shape, weight.dtype)
+    else:
+        by_weight = weight.new_empty(0)
+    return by_x, by_offset, x.new_empty(0) if by_mask is None else by_mask, by_weight
+
+
+class _Layer:
+    """One call's sizes and weight. Columns and outputs are matrices with a row for each site."""
+
+    def __init__(
+        self,
+        x: Tensor,
+        offset: Tensor,
+        weight: Tensor,
+        window: Sequence[int],
+        groups: int,
+        deform_groups: int,
+        dtype: torch.dtype,
+    ) -> None:
+        _, channels, height, width = x.shape
+        outputs, group_depth, taps_down, taps_across = weight.shape
+        _, _, sites_down, sites_across = offset.shape
+        self.dtype, self.groups = product_dtype(x, dtype), groups
+        self.sites, self.depth = sites_down * sites_across, channels // deform_groups
+        self.points = deform_groups * taps_down * taps_across
+        self.row_length = self.points * self.depth
+        self.sizes = height, width, self.sites, sites_across
+        self.constants = taps_down, taps_across, *window, channels, group_depth, self.depth
+        self.matrix = to_channels_last(weight, self.dtype).view(outputs, self.row_length // groups)
+
+    def chunks(self, *tensors: Any) -> list[Sequence[Any]]:
+        """Cuts tensors, or `None`, into runs of images whose columns are small enough."""
+        batch, length = tensors[0].shape[0], max(1, _VALUES // (self.sites * self.row_length))
+        if batch <= length:
+            return [tensors]
+        return [
+            [None if tensor is None else tensor[first : first + length] for tensor in tensors]
+            for first in range(0, batch, length)
+        ]
+
+    def new_columns(self, images: Tensor) -> Tensor:
+        return images.new_empty((images.shape[0] * self.sites, self.row_length))
+
+    def sample(self, maps: Tensor, offset: Tensor, mask: Tensor | None, *others: Any) -> None:
+        """`others` are the kernel's columns and gradients."""
+        offset, mask = _dense_images(offset), None if mask is None else _dense_images(mask)
+        rows, block, warps = _tiles(self.depth, self.dtype, others[1] is not None)
+        programs = maps.shape[0] * cdiv(self.sites, rows) * self.points
+        steps = offset.stride(0), 0 if mask is None else mask.stride(0)
+        args = maps, offset, mask, *others, *self.sizes, *steps, *self.constants, rows, block
+        launch("conv.deformable.sample", programs, *args, num_warps=warps)
+
+    def outputs(self, columns: Tensor) -> Tensor:
+        if self.groups == 1:
+            return torch.nn.functional.linear(columns, self.matrix)
+        outputs = columns.new_empty((columns.shape[0], self.matrix.shape[0]))
+        torch.bmm(self._by_group(columns), self._matrices().mT, out=self._by_group(outputs))
+        return outputs
+
+    def columns_gradient(self, by_outputs: Tensor) -> Tensor:
+        rows = by_outputs.flatten(0, 2)
+        if self.groups == 1:
+            return torch.mm(rows, self.matrix)
+        by_columns = self.new_columns(by_outputs)
+        torch.bmm(self._by_group(rows), self._matrices(), out=self._by_group(by_columns))
+        return by_columns
+
+    def matrices_gradient(self, by_outputs: Tensor, columns: Tensor) -> Tensor:
+        rows = by_outputs.flatten(0, 2)
+        if self.groups == 1:
+            return torch.mm(rows.t(), columns)
+        return torch.bmm(self._by_group(rows).mT, self._by_group(columns))
+
+    def _matrices(self) -> Tensor:
+        return torch.unflatten(self.matrix, 0, (self.groups, self.matrix.shape[0] // self.groups))
+
+    def _by_group(self, rows: Tensor) -> Tensor:
+        return torch.unflatten(rows, 1, (self.groups, rows.shape[1] // self.groups)).transpose(0, 1)
+
+
+def _dense_images(maps: Tensor) -> Tensor:
+    """A slice of channels, as a layer's offsets are, needs no copy."""
+    _, _, height, width = maps.shape
+    return maps if maps.stride()[1:] == (height * width, width, 1) else maps.contiguous()
+
+
+def _tiles(depth: int, dtype: torch.dtype, spreads: bool) -> tuple[int, int, int]:
+    """A tile's sites and channels, and its warps."""
+    block = block_for(depth, 64)
+    return tile_rows(min((512 if spreads else 2048) // block, 128)), block, 4

@@ -1,0 +1,150 @@
+"""Ball query and nearest neighbours, each in one launch and with no wait."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat._base.deferred_checks import fault_word
+from compat.backends._shared.points.results import nearest_both_ways, three_nearest
+from compat.backends._shared.points.stacked import BAD_COUNTS
+from compat.backends.triton import backend
+from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
+from compat.backends.triton._limits import UNFUSED, cannot_read, too_many_points, wants_gradient
+
+# Centres and points in a tile, and warps.
+_BALL_TILE = 4, 128, 1
+_NEAREST_TILE = 4, 256, 1
+_MOST_NEIGHBOURS = 256
+
+
+def _declines(xyz: Tensor, centres: Tensor, *_: object) -> Iterator[str]:
+    yield from cannot_read(xyz, centres.dtype)
+    yield from too_many_points(xyz.shape[-2], centres.shape[-2])
+
+
+@backend.kernel("ball_query", declines=_declines)
+def ball_query(
+    xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
+) -> Tensor:
+    return _ball_query(xyz.float(), centres.float(), count, min_radius, max_radius, None, None)
+
+
+def _stacked_declines(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, *_: object
+) -> Iterator[str]:
+    yield from _declines(xyz, centres)
+    if not xyz.device == point_counts.device == centre_counts.device:
+        yield "the counts are on another device"
+
+
+@backend.kernel("stacked_ball_query", declines=_stacked_declines)
+def stacked_ball_query(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    min_radius: float,
+    max_radius: float,
+    count: int,
+) -> Tensor:
+    ball = count, min_radius, max_radius
+    return _ball_query(xyz.float(), centres.float(), *ball, point_counts, centre_counts)
+
+
+def _knn_declines(xyz: Tensor, centres: Tensor, k: int) -> Iterator[str]:
+    yield from _declines(xyz, centres)
+    if k > _MOST_NEIGHBOURS:
+        yield f"k is over {_MOST_NEIGHBOURS}"
+
+
+@backend.kernel("knn", declines=_knn_declines, limits=f"k up to {_MOST_NEIGHBOURS}")
+def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    return _knn(xyz.float(), centres.float(), k)
+
+
+def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    return _knn(xyz, centres, k).transpose(1, 2).contiguous()
+
+
+@backend.kernel("three_nn", declines=_declines)
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    if wants_gradient(target, source):
+        return three_nearest(_nearest, target, source)
+    distances, indices = _three_nn(target.float(), source.float())
+    return distances.to(target.dtype), indices
+
+
+@backend.kernel("chamfer_distance", declines=_declines)
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return nearest_both_ways(_nearest, xyz1, xyz2)
+
+
+def _new_groups(xyz: Tensor, centres: Tensor, count: int, *_: object) -> Tensor:
+    return xyz.new_empty(*centres.shape[:-1], count, dtype=torch.int32)
+
+
+@library_op("triton_ball_query", fake=_new_groups)
+def _ball_query(
+    xyz: Tensor,
+    centres: Tensor,
+    count: int,
+    min_radius: float,
+    max_radius: float,
+    point_counts: Tensor | None,
+    centre_counts: Tensor | None,
+) -> Tensor:
+    indices, centre_count = _new_groups(xyz, centres, count), centres.shape[-2]
+    if point_counts is None:
+        batch, samples, fault = xyz.shape[0], 0, None
+    else:
+        batch, samples, fault = 1, point_counts.shape[0], fault_word(BAD_COUNTS, xyz.device)
+    rows, points, warps = _BALL_TILE
+    rows = tile_rows(rows)
+    tensors = *dense(xyz, centres, indices, point_counts, centre_counts), fault
+    sizes = samples, xyz.shape[-2], centre_count, count
+    args = *tensors, *sizes, min_radius, max_radius, min_radius > 0, rows, points
+    programs = batch * cdiv(centre_count, rows)
+    launch("points.search.ball_query", programs, *args, num_warps=warps, **UNFUSED)
+    return indices
+
+
+def _new_neighbours(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    return xyz.new_empty(centres.shape[0], k, centres.shape[1], dtype=torch.int32)
+
+
+@library_op("triton_knn", fake=_new_neighbours)
+def _knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    indices = _new_neighbours(xyz, centres, k)
+    _find_nearest(xyz, centres, indices, None, k, strides=(1, centres.shape[1]))
+    return indices
+
+
+def _new_three(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    return target.new_empty(target.shape), target.new_empty(target.shape, dtype=torch.int32)
+
+
+@library_op("triton_three_nn", fake=_new_three)
+def _three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    distances, indices = _new_three(target, source)
+    _find_nearest(source, target, indices, distances, 3, strides=(3, 1))
+    return distances, indices
+
+
+def _find_nearest(
+    xyz: Tensor,
+    centres: Tensor,
+    indices: Tensor,
+    distances: Tensor | None,
+    k: int,
+    strides: tuple[int, int],
+) -> None:
+    """`strides` are those of a centre and of a rank, in both results."""
+    batch, centre_count, axes = centres.shape
+    rows, points, warps = _NEAREST_TILE
+    rows, slots = tile_rows(rows), block_for(k, _MOST_NEIGHBOURS, 32)
+    tensors = xyz.contiguous(), centres.contiguous(), indices, distances
+    args = *tensors, xyz.shape[1], centre_count, k, *strides, axes, slots, rows, points
+    programs = batch * cdiv(centre_count, rows)
+    launch("points.search.nearest", programs, *args, num_warps=warps, **UNFUSED)

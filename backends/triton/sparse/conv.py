@@ -1,0 +1,197 @@
+"""Sparse convolution. It is bilinear, so two ops give its derivatives of every order.
+
+Both end in the same arguments: the tiled table, the one that leads back, the links, the pairs,
+their taps' starts, which of a pair is the source, whether the tables are one, and the precision.
+They are not one list, because autograd takes much longer over an op with a list.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat.backends.geometry import Geometry
+from compat.backends.triton import backend
+from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
+from compat.backends.triton._limits import cannot_write, old_gpu
+from compat.backends.triton.sparse._tiling import forward_tiling, weight_tiling, work_of_a_pair
+from compat.backends.triton.sparse.geometry import (
+    MAX_TAPS,
+    geometry_is_too_large,
+    links_of,
+    pairs_of,
+    table_of,
+    worth_sorting,
+)
+
+MAX_CHANNELS = 2**15
+
+
+def _declines(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> Iterator[str]:
+    yield from list(old_gpu(features)) or cannot_write(features)
+    yield from geometry_is_too_large(geometry)
+    if not (1 <= weight.shape[0] <= MAX_CHANNELS and 1 <= weight.shape[-1] <= MAX_CHANNELS):
+        yield f"it takes 1 to {MAX_CHANNELS} channels"
+
+
+def _uses_tf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
+    return _precision(features.dtype, geometry._hints.tf32) == "tf32"
+
+
+@backend.kernel(
+    "sparse_conv",
+    declines=_declines,
+    limits="up to 4 axes and 4,096 taps; 32,768 channels",
+    uses_tf32=_uses_tf32,
+)
+def sparse_conv(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> Tensor:
+    trains = torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
+    submanifold = geometry.kind == "submanifold"
+    # Among distinct sites, a submanifold's table leads back too, with its taps in reverse.
+    symmetric = submanifold and geometry._in_sites.ordered
+    precision = _precision(features.dtype, geometry._hints.tf32)
+    by_taps = worth_sorting(geometry, work_of_a_pair(weight, precision))
+    table = table_of(geometry, inverse and not symmetric, by_taps)
+    links = links_of(geometry) if trains or submanifold == inverse else None
+    back = pairs = starts = None
+    if trains:
+        back = table if symmetric else table_of(geometry, not inverse, by_taps)
+        pairs, starts = pairs_of(geometry, by_taps)
+    rows = (geometry.in_indices if inverse else geometry.out_indices).shape[0]
+    tables = table, back, links, pairs, starts, int(submanifold != inverse), symmetric, precision
+    return _conv(features, weight.flatten(1, -2), bias, rows, *tables)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    *tables, ctx.source_side, ctx.symmetric, ctx.precision = inputs[-8:]
+    ctx.save_for_backward(*inputs[:2], *tables)
+
+
+def _saved(ctx: Any) -> tuple[Tensor, Tensor, tuple[Any, ...], tuple[Any, ...]]:
+    """The two operands, then the tables as they were given, and reversed."""
+    first, second, table, back, *shared = ctx.saved_tensors
+    if back is None and any(ctx.needs_input_grad[:2]):
+        raise RuntimeError(
+            "this sparse convolution was traced without gradients; trace it with them"
+        )
+    side, settings = ctx.source_side, (ctx.symmetric, ctx.precision)
+    ahead = table, back, *shared, side, *settings
+    return first, second, ahead, (back, table, *shared, 1 - side, *settings)
+
+
+def _conv_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    features, weight, ahead, back = _saved(ctx)
+    wants_features, wants_weight, wants_bias = ctx.needs_input_grad[:3]
+    grad, rows = grad.contiguous(), features.shape[0]
+    return (
+        _conv(grad, weight.transpose(0, 2), None, rows, *back) if wants_features else None,
+        _weight_grad(features, grad, *ahead) if wants_weight else None,
+        grad.sum(0, dtype=torch.float32).to(grad.dtype) if wants_bias else None,
+        *[None] * 9,
+    )
+
+
+def _weight_grad_backward(ctx: Any, weight: Tensor) -> tuple[Any, ...]:
+    features, grad, ahead, back = _saved(ctx)
+    return (
+        _conv(grad, weight.transpose(0, 2), None, features.shape[0], *back),
+        _conv(features, weight, None, grad.shape[0], *ahead),
+        *[None] * 8,
+    )
+
+
+def _precision(dtype: torch.dtype, spconv_allows_tf32: bool = False) -> str:
+    if dtype != torch.float32:
+        return "ieee"
+    if spconv_allows_tf32:
+        return "tf32"
+    # Once the newer switch has been set, reading the older one raises.
+    matmul = torch.backends.cuda.matmul
+    chosen = getattr(matmul, "fp32_precision", None)
+    return "tf32" if (matmul.allow_tf32 if chosen is None else chosen == "tf32") else "ieee"
+
+
+def _new_output(features: Tensor, weight: Tensor, bias: object, rows: int, *_: Any) -> Tensor:
+    return features.new_empty(rows, weight.shape[0])
+
+
+@library_op("triton_sparse_conv", fake=_new_output, save=_save, backward=_conv_backward)
+def _conv(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    rows: int,
+    table: Tensor,
+    back: Tensor | None,
+    links: Tensor | None,
+    pairs: Tensor | None,
+    starts: Tensor | None,
+    source_side: int,
+    symmetric: bool,
+    precision: str,
+) -> Tensor:
+    (outs, taps, ins), (tiles, _, tile) = weight.shape, table.shape
+    tiling = forward_tiling(tiles, tile, weight, precision)
+    if tiling.splits == 1:
+        output = _new_output(features, weight, bias, rows)
+    else:
+        output = features.new_empty(tiling.splits, rows, outs, dtype=torch.float32)
+    out_stride, tap_stride, in_stride = weight.stride()
+    if symmetric and source_side == 0:
+        weight, tap_stride = weight[:, -1], -tap_stride
+    launch(
+        "sparse.conv.convolve",
+        tiles * cdiv(outs, tiling.block_out) * tiling.splits,
+        *(features.contiguous(), weight, *dense(bias), output, table),
+        # Only a table whose sources are first in the pairs can meet repeated sites.
+        None if source_side else links,
+        *(rows, tiling.splits, table.stride(0), out_stride, tap_stride, in_stride),
+        *(ins, outs, taps, tile, tiling.block_in, tiling.block_out, precision),
+        num_warps=tiling.warps,
+        num_stages=tiling.stages,
+    )
+    return output if tiling.splits == 1 else output.sum(0).to(features.dtype)
+
+
+def _new_weight(features: Tensor, grad: Tensor, *tables: Any) -> Tensor:
+    return features.new_empty(grad.shape[1], tables[4].shape[0] - 1, features.shape[1])
+
+
+@library_op(
+    "triton_sparse_conv_weight_grad", fake=_new_weight, save=_save, backward=_weight_grad_backward
+)
+def _weight_grad(
+    features: Tensor,
+    grad: Tensor,
+    table: Tensor,
+    back: Tensor,
+    links: Tensor | None,
+    pairs: Tensor,
+    starts: Tensor,
+    source_side: int,
+    symmetric: bool,
+    precision: str,
+) -> Tensor:
+    by_weight = _new_weight(features, grad, table, back, links, pairs, starts)
+    outs, taps, ins = by_weight.shape
+    tiling = weight_tiling(pairs.shape[0], by_weight, precision)
+    runs, block_in, block_out = tiling.runs, tiling.block_in, tiling.block_out
+    parts = features.new_empty(runs + taps, outs, ins, dtype=torch.float32)
+    launch(
+        "sparse.conv.weight_parts",
+        (runs + taps) * cdiv(ins, block_in) * cdiv(outs, block_out),
+        *(features.contiguous(), grad.contiguous(), pairs, starts, parts, runs, source_side),
+        *(ins, outs, taps, block_for(taps, MAX_TAPS), tiling.pairs, block_in, block_out, precision),
+        num_warps=tiling.warps,
+        num_stages=tiling.stages,
+    )
+    block = block_for(outs * ins, tile_rows(1024))
+    args = parts, starts, by_weight, runs, ins, outs, taps, block
+    launch("sparse.conv.add_weight_parts", taps * cdiv(outs * ins, block), *args)
+    return by_weight

@@ -1,0 +1,42 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat.backends._shared.transformer import activation as shared
+from compat.backends.triton import backend
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
+from compat.backends.triton._limits import cannot_write
+
+_TILE, _GATED_BLOCK, _WARPS = 2048, 512, 8
+
+
+def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    return shared.backward(_activation_backward, ctx, *grads)
+
+
+@backend.kernel("activation", declines=lambda x, _, __, dtype: cannot_write(x, dtype))
+@library_op("triton_activation", fake=shared.new_output, save=shared.save, backward=_backward)
+def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
+    y = shared.new_output(x, function, gated, dtype)
+    _run("transformer.activation.forward", function, gated, x.contiguous(), y)
+    return y
+
+
+@library_op("triton_activation_backward", fake=shared.new_gradient)
+def _activation_backward(grad: Tensor, x: Tensor, function: str, gated: bool) -> Tensor:
+    by_x = x.new_empty(x.shape)
+    _run(
+        "transformer.activation.backward", function, gated, x.contiguous(), grad.contiguous(), by_x
+    )
+    return by_x
+
+
+def _run(kernel: str, function: str, gated: bool, x: Tensor, *others: Tensor) -> None:
+    rows, size = (x.shape[0], x.shape[1] // 2) if gated else (1, x.numel())
+    block = block_for(size, _GATED_BLOCK) if gated else _TILE
+    height = tile_rows(_TILE // block) if gated else 1
+    programs = cdiv(rows, height) * cdiv(size, block)
+    args = x, *others, rows, size, function, gated, height, block
+    launch(kernel, programs, *args, num_warps=_WARPS)

@@ -1,0 +1,92 @@
+"""Both versions run on mmcv's modulated kernel, which takes any batch and any size of map."""
+
+import math
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base import tf32 as _tf32
+from compat._base.custom_ops import outside_the_graph
+from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+
+_FAR = 2.0**30  # Off every map, and still an int32.
+
+
+def _declines(
+    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *_: Any
+) -> Iterator[str]:
+    columns, outputs = x.shape[1] * math.prod(weight.shape[2:]), len(x) * len(weight)
+    made = max(columns, outputs) * math.prod(offset.shape[2:])
+    yield from unfit(x, offset, weight, made=made, on_cpu=True)
+    yield from unfit_atomic_sums()
+
+
+@outside_the_graph
+def _has_triton(gpu: int) -> bool:
+    # An older GPU would be left with plain torch, which is slower still.
+    is_recent = gpu < 0 or torch.cuda.get_device_capability(gpu) >= (8, 0)
+    return is_recent and find_spec("triton") is not None
+
+
+def _gives_way(x: Tensor, *others: Any) -> Iterator[str]:
+    is_half = others[-1] in (torch.float16, torch.bfloat16)
+    if is_half and on_a_gpu(x) and _has_triton(x.get_device()):
+        yield "mmcv rounds its samples' places in 16 bits, and multiplies slowly in float32"
+
+
+@backend.kernel(
+    "deform_conv",
+    declines=_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{LIMITS}; leaves 16-bit calls on a GPU to Triton",
+    gives_way=_gives_way,
+    uses_tf32=_tf32.in_matmuls,
+)
+def deform_conv(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    options = {"group": groups, "deformable_group": deform_groups, "with_bias": False}
+    pairs = {"kernel": weight.shape[2:], "stride": stride, "pad": padding, "dilation": dilation}
+    for name, (down, across) in pairs.items():
+        options |= {f"{name}_h": down, f"{name}_w": across}
+
+    def forward(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
+        output = x.new_empty(len(x), len(weight), *offset.shape[2:])
+        no_bias, ones, columns = (x.new_empty(0) for _ in range(3))
+        extension.modulated_deform_conv_forward(
+            x, weight, no_bias, ones, offset, mask, output, columns, **options
+        )
+        return output
+
+    def backward(grad: Tensor, *inputs: Tensor) -> list[Tensor]:
+        grads = [torch.zeros_like(tensor) for tensor in inputs]
+        no_bias, ones, columns = (grad.new_empty(0) for _ in range(3))
+        given = *inputs[:2], no_bias, ones, *inputs[2:], columns
+        extension.modulated_deform_conv_backward(
+            *given, *grads[:2], no_bias, *grads[2:], grad, **options
+        )
+        return grads
+
+    # mmcv's backward would turn a NaN into an index.
+    offset = offset.float().nan_to_num(_FAR).clamp(-_FAR, _FAR)
+    mask = torch.ones_like(offset[:, ::2]) if mask is None else mask.float()
+    output = differentiable(forward, backward, x.float(), weight.float(), offset, mask)
+    return (output if bias is None else output + bias.float()[:, None, None]).to(dtype)

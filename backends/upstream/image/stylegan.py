@@ -1,0 +1,214 @@
+"""StyleGAN's filters and leaky ReLU. Its regularisers need their second derivatives."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, lacking, unfit
+from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream.image._fused_filter import FusedFilter
+
+_LEAKY_RELU = 3  # In mmcv's list of activations.
+_NO_CLAMP = -1.0
+
+
+def _unfit(*tensors: Tensor | None, made: int = 0) -> Iterator[str]:
+    yield from unfit(*tensors, made=made)
+    yield from lacking("bias_act")  # Before it came, `upfirdn2d` was another function too.
+
+
+def _readable(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """These kernels read float16 and work in float32, but take the bias in the input's dtype."""
+    is_half = x.dtype == torch.float16 and (bias is None or bias.dtype == x.dtype)
+    return x if is_half else x.float()
+
+
+def _unfit_to_filter(
+    x: Tensor, up: int, pads: Sequence[int], *others: Tensor | None
+) -> Iterator[str]:
+    more = 2 * max(*pads, 0)
+    made = math.prod(x.shape[:2]) * math.prod(side * up + more for side in x.shape[2:])
+    return _unfit(x, *others, made=made)
+
+
+@backend.kernel(
+    "upfirdn2d",
+    declines=lambda x, taps, up, down, pads, *_: _unfit_to_filter(x, max(up), pads, taps),
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=LIMITS,
+)
+def upfirdn2d(
+    x: Tensor,
+    taps: Tensor | None,
+    up: Sequence[int],
+    down: Sequence[int],
+    pads: Sequence[int],
+    flip: bool,
+    gain: float,
+) -> Tensor:
+    y, taps = _readable(x), _taps_or_one(taps, x)
+    if taps.dim() == 1:
+        y = _filter(y, taps[None], (up[0], 1), (down[0], 1), (*pads[:2], 0, 0), flip, 1.0)
+        taps, up, down, pads = taps[:, None], (1, up[1]), (1, down[1]), (0, 0, *pads[2:])
+    return _filter(y, taps, up, down, pads, flip, gain).to(x.dtype)
+
+
+def _taps_or_one(taps: Tensor | None, x: Tensor) -> Tensor:
+    return x.new_ones(1, 1, dtype=torch.float32) if taps is None else taps.float()
+
+
+def _filter(*args: Any) -> Tensor:
+    result: Tensor = _Filter.apply(*args)  # type: ignore[no-untyped-call]
+    return result
+
+
+class _Filter(torch.autograd.Function):
+    """Its transpose is another such filter, so it has derivatives of any order."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, taps: Tensor, *options: Any) -> Any:
+        ctx.options, ctx.size = options, x.shape
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, taps)
+        up, down, pads, flip, gain = options
+        return extension.upfirdn2d(x.contiguous(), taps.contiguous(), *up, *down, *pads, flip, gain)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, taps), (up, down, pads, flip, gain) = ctx.saved_tensors, ctx.options
+        back, by_x, by_taps = [], None, None
+        for axis in range(2):
+            spare = ctx.size[3 - axis] * up[axis] - grad.shape[3 - axis] * down[axis]
+            before = pads[2 * axis]
+            back += [taps.shape[1 - axis] - before - 1, spare + before - up[axis] + 1]
+        if ctx.needs_input_grad[0]:
+            by_x = _filter(grad, taps, down, up, back, not flip, gain)
+        if ctx.needs_input_grad[1]:  # mmcv has none. Filters are rarely learned, and are small.
+            units = torch.eye(taps.numel(), dtype=taps.dtype, device=taps.device)
+            filtered = (_filter(x.float(), unit.view_as(taps), *ctx.options) for unit in units)
+            sums = [(grad * each).sum() for each in filtered]
+            by_taps = torch.stack(sums).view_as(taps)
+        return by_x, by_taps, None, None, None, None, None
+
+
+def _act_declines(
+    x: Tensor, bias: Tensor | None, dim: int, act: str, alpha: float, gain: float, _: object
+) -> Iterator[str]:
+    yield from _unfit(x, bias)
+    if act != "lrelu" or alpha < 0 or gain <= 0:
+        yield "only a leaky ReLU with a positive gain and no negative slope is taken from mmcv"
+
+
+@backend.kernel(
+    "bias_act",
+    declines=_act_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{LIMITS}; the leaky ReLU only",
+)
+def bias_act(
+    x: Tensor,
+    bias: Tensor | None,
+    dim: int,
+    act: str,
+    alpha: float,
+    gain: float,
+    clamp: float | None,
+) -> Tensor:
+    given = _readable(x, bias)
+    bias = given.new_empty(0) if bias is None else bias.to(given.dtype)
+    options = _Leak(dim, alpha, gain, clamp)
+    is_learned = torch.is_grad_enabled() and (given.requires_grad or bias.requires_grad)
+    y: Tensor = _LeakyRelu.apply(given, bias, options, is_learned)  # type: ignore[no-untyped-call]
+    return y.to(x.dtype)
+
+
+class _Leak(NamedTuple):
+    dim: int
+    slope: float
+    gain: float
+    clamp: float | None
+
+
+class _LeakyRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bias: Tensor, leak: _Leak, is_learned: bool) -> Any:
+        none = x.new_empty(0)
+        given = x.contiguous(), bias.contiguous(), none, none, none
+        y = extension.bias_act(*given, 0, leak.dim, _LEAKY_RELU, leak.slope, leak.gain, _NO_CLAMP)
+        ctx.leak = leak
+        ctx.save_for_backward(y)
+        if leak.clamp is not None:  # mmcv's clamp would hide a NaN.
+            return y.clamp(-leak.clamp, leak.clamp)
+        # Backward reads `y`, and the caller may write to its result.
+        return y.clone() if is_learned else y
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        by_x = _Slopes.apply(grad, *ctx.saved_tensors, ctx.leak)  # type: ignore[no-untyped-call]
+        by_bias = None
+        if ctx.needs_input_grad[1]:
+            others = [axis for axis in range(grad.dim()) if axis != ctx.leak.dim]
+            by_bias = by_x.sum(others) if others else by_x
+        return by_x, by_bias, None, None
+
+
+class _Slopes(torch.autograd.Function):
+    """Multiplies by the slopes at the unclamped result `y`, which makes it its own backward."""
+
+    @staticmethod
+    def forward(ctx: Any, grad: Tensor, y: Tensor, leak: _Leak) -> Any:
+        ctx.leak = leak
+        ctx.save_for_backward(y)
+        none, clamp = grad.new_empty(0), _NO_CLAMP if leak.clamp is None else leak.clamp
+        given = grad.contiguous(), none, none, y, none
+        return extension.bias_act(*given, 1, leak.dim, _LEAKY_RELU, leak.slope, leak.gain, clamp)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _Slopes.apply(grad, *ctx.saved_tensors, ctx.leak), None, None  # type: ignore[no-untyped-call]
+
+
+def _filtered_declines(
+    x: Tensor,
+    up_taps: Tensor | None,
+    down_taps: Tensor | None,
+    bias: Tensor | None,
+    up: int,
+    down: int,
+    pads: Sequence[int],
+    *_: Any,
+) -> Iterator[str]:
+    return _unfit_to_filter(x, up, pads, up_taps, down_taps, bias)
+
+
+@backend.kernel(
+    "filtered_lrelu", declines=_filtered_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS
+)
+def filtered_lrelu(
+    x: Tensor,
+    up_taps: Tensor | None,
+    down_taps: Tensor | None,
+    bias: Tensor | None,
+    up: int,
+    down: int,
+    pads: Sequence[int],
+    gain: float,
+    slope: float,
+    clamp: float | None,
+    flip: bool,
+) -> Tensor:
+    taps = _taps_or_one(up_taps, x), _taps_or_one(down_taps, x)
+    fused = FusedFilter(*taps, up, down, tuple(pads), gain, slope, clamp, flip)
+    if fused.has_kernel():
+        given = _readable(x, bias)
+        return fused(given, None if bias is None else bias.to(given.dtype)).to(x.dtype)
+    y = x.float() if bias is None else x.float() + bias.float()[:, None, None]
+    y = upfirdn2d(y, up_taps, (up, up), (1, 1), pads, flip, float(up * up))
+    y = bias_act(y, None, 1, "lrelu", slope, gain, clamp)
+    return upfirdn2d(y, down_taps, (1, 1), (down, down), (0, 0, 0, 0), flip, 1.0).to(x.dtype)

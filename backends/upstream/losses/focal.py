@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.losses.corrections import (
+    HIGHEST_LOGIT,
+    INEXACT,
+    LOWEST_LOGIT,
+    unfit_logits,
+    weighted_and_reduced,
+)
+from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unwritten
+from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+
+
+def _declines(x: Tensor, *_: Any) -> Iterator[str]:
+    reasons = list(unfit(x, made=x.numel() + len(x), on_npu="sigmoid_focal_loss_backward_npu"))
+    if reasons or not on_a_gpu(x):
+        yield from reasons or unfit_logits(x)
+        return
+    # mmcv's own kernel waits next. One pass finds that nearly every call is in range.
+    lowest, highest = torch.stack([*x.detach().aminmax()]).tolist()
+    if not LOWEST_LOGIT <= lowest <= highest <= HIGHEST_LOGIT:
+        yield INEXACT
+
+
+@backend.kernel(
+    "sigmoid_focal_loss",
+    declines=_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{LIMITS}; logits from {LOWEST_LOGIT} to {HIGHEST_LOGIT}",
+)
+def sigmoid_focal_loss(
+    x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
+) -> Tensor:
+    target = target.long().contiguous()
+
+    def filled_by(entry: Any, logits: Tensor) -> Tensor:
+        result = unwritten(logits, logits.shape)
+        entry(logits, target, logits.new_empty(0), result, gamma=gamma, alpha=alpha)
+        return result
+
+    def forward(logits: Tensor) -> Tensor:
+        loss = filled_by(extension.sigmoid_focal_loss_forward, logits)
+        return weighted_and_reduced(loss, target, None, reduction) if reduces_at_once else loss
+
+    def backward(grad: Tensor, logits: Tensor) -> list[Tensor]:
+        if reduces_at_once and reduction == "mean":
+            grad = grad / len(logits)
+        return [filled_by(extension.sigmoid_focal_loss_backward, logits).mul_(grad)]
+
+    # Then a scalar's gradient is not spread over a tensor of the logits' size.
+    reduces_at_once = weight is None and x.device.type != "npu"
+    if reduces_at_once:
+        return differentiable(forward, backward, x.float()).to(x.dtype)
+    # On an NPU the targets become one-hot, so the background needs a column.
+    logits = torch.nn.functional.pad(x.float(), (0, 1)) if x.device.type == "npu" else x.float()
+    loss = differentiable(forward, backward, logits)
+    return weighted_and_reduced(loss[:, : x.shape[1]], target, weight, reduction).to(x.dtype)

@@ -1,0 +1,104 @@
+"""The pools over 3D boxes."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from compat.backends._shared.points.results import take_box_points
+from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import (
+    LIMITS,
+    UP_TO_FLOAT32,
+    packed,
+    unfit,
+    unfit_atomic_sums,
+    unfit_launch,
+)
+from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream.points._heights import with_whole_heights
+
+_LIMITS = f"{LIMITS}; 65,535 boxes and 2^20 points"
+_TALLEST = 2.0**16  # It stands for an infinite height, whose box would have no middle.
+
+
+def _without_nan(rois: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """mmcv takes a height of NaN for inside, so each NaN becomes a number that holds no point."""
+    rois = packed(rois.detach()).nan_to_num(-torch.inf, torch.inf, -torch.inf)
+    rois[:, 5].nan_to_num_(posinf=_TALLEST)
+    return rois, packed(points.detach()).nan_to_num(torch.inf)
+
+
+def _aware_declines(
+    rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
+) -> Iterator[str]:
+    made = len(rois) * max(len(points), math.prod(size) * max(limit, features.shape[1]))
+    yield from unfit(rois, points, features, made=made)
+    yield from unfit_launch(max(len(rois), features.shape[1]), max(len(points), math.prod(size)))
+    yield from unfit_atomic_sums()
+    if max(size) > 255:
+        yield "mmcv holds a voxel's place along a side in one byte"
+
+
+@backend.kernel(
+    "roiaware_pool3d",
+    declines=_aware_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{_LIMITS}; 255 voxels a side; "
+    "a point within a rounding of a box's top or bottom may fall on either side",
+)
+def roiaware_pool3d(
+    rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
+) -> Tensor:
+    shape, given_shape = (len(rois), *size, features.shape[1]), features.shape
+    winners = features.new_empty(shape, dtype=torch.int32)
+    members = winners.new_zeros(*shape[:4], limit)
+    method = {"max": 0, "mean": 1}[mode]
+
+    def pooled(values: Tensor, output: Tensor) -> Tensor:
+        given = *_without_nan(rois, points), values
+        extension.roiaware_pool3d_forward(*given, winners, members, output, pool_method=method)
+        return output
+
+    def forward(values: Tensor) -> Tensor:
+        if mode == "mean":
+            return pooled(values, values.new_zeros(shape))
+        # mmcv finds the winners. They are read here, because its maximum skips NaN and -inf.
+        pooled(values.nan_to_num(torch.inf, None, -3.4e38), values.new_empty(shape))
+        channels = torch.arange(shape[-1], dtype=torch.int32, device=values.device)
+        return pad(values, (0, 0, 0, 1))[winners, channels]  # An empty voxel's -1 reads zeros.
+
+    def backward(grad: Tensor) -> list[Tensor]:
+        total = grad.new_zeros(given_shape)
+        extension.roiaware_pool3d_backward(members, winners, grad, total, pool_method=method)
+        return [total]
+
+    return differentiable(forward, backward, features.float(), keeps_inputs=False).to(
+        features.dtype
+    )
+
+
+def _point_declines(points: Tensor, features: Tensor, boxes: Tensor, count: int) -> Iterator[str]:
+    made = math.prod(boxes.shape[:2]) * max(points.shape[1], 4 * count)
+    yield from unfit(points, boxes, made=made)
+    yield from unfit_launch(max(boxes.shape[:2]), points.shape[1])
+
+
+@backend.kernel(
+    "roipoint_pool3d", declines=_point_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
+)
+def roipoint_pool3d(
+    points: Tensor, features: Tensor, boxes: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    """mmcv has no gradient, so it pools each point's number, and the points are read here."""
+    batch, absent = points.shape[:2]
+    numbers = packed(torch.arange(absent, device=points.device).expand(batch, -1)[..., None])
+    pooled = numbers.new_full((*boxes.shape[:2], count, 4), absent)
+    empty = numbers.new_zeros(boxes.shape[:2], dtype=torch.int32)
+    extension.roipoint_pool3d_forward(*with_whole_heights(points, boxes), numbers, pooled, empty)
+    return take_box_points(points, features, pooled[..., 3].long())

@@ -1,0 +1,128 @@
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.fault_messages import bad_index
+from compat.backends._shared.points.gather_corrections import weights_gradient
+from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import (
+    LIMITS,
+    UP_TO_FLOAT32,
+    unfit,
+    unfit_atomic_sums,
+    unfit_launch,
+    unwritten,
+)
+from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+
+
+def _declines(name: str, features: Tensor, indices: Tensor, *weight: Tensor) -> Iterator[str]:
+    made = features.shape[1] * max(indices.numel(), len(features) * (features.shape[2] + 1))
+    yield from unfit(features, indices, *weight, made=made, on_npu=f"{name}_backward_npu")
+    yield from unfit_launch(max(features.shape[:2]), math.prod(indices.shape[1:]))
+    yield from unfit_atomic_sums()
+
+
+_LIMITS = f"{LIMITS}; 65,535 samples or channels; 2^20 indices in a sample"
+
+
+def _readable(op: str, features: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the device checks the indices, a stray one is sent to a new last point of NaN."""
+    if defers(indices):
+        points = features.shape[2]
+        stray = flag_invalid(indices.clamp(0, points - 1) == indices, bad_index(op))
+        features, indices = (
+            pad(features, (0, 1), value=torch.nan),
+            indices.masked_fill(stray, points),
+        )
+    return features, indices.int().contiguous()
+
+
+@backend.kernel(
+    "group_points",
+    declines=partial(_declines, "group_points"),
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=_LIMITS,
+    checks_indices=True,
+)
+def group_points(features: Tensor, indices: Tensor) -> Tensor:
+    features, indices = _readable("group_points", features, indices)
+    (batch, channels, points), (_, groups, size) = features.shape, indices.shape
+    sizes = {"b": batch, "c": channels, "n": points, "npoints": groups, "nsample": size}
+
+    def forward(rows: Tensor) -> Tensor:
+        output = unwritten(rows, (batch, channels, groups, size))
+        # It only moves values, so mmcv's float16 kernel serves for bfloat16 too.
+        moved_as = torch.float16 if rows.dtype.itemsize == 2 else rows.dtype
+        extension.group_points_forward(rows.view(moved_as), indices, output.view(moved_as), **sizes)
+        return output
+
+    def backward(grad: Tensor) -> list[Tensor]:
+        total = grad.new_zeros(batch, channels, points, dtype=torch.float32)
+        extension.group_points_backward(grad.float(), indices, total, **sizes)
+        return [total.to(grad.dtype)]
+
+    rows = features if on_a_gpu(features) else features.float()
+    return differentiable(forward, backward, rows, keeps_inputs=False).to(features.dtype)
+
+
+@backend.kernel(
+    "three_interpolate",
+    declines=partial(_declines, "three_interpolate"),
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=_LIMITS,
+    checks_indices=True,
+)
+def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    features, indices = _readable("three_interpolate", features, indices)
+    learns_weight = weight.requires_grad
+    sizes = dict(zip("bcmn", (*features.shape, indices.shape[1]), strict=True))
+
+    def forward(rows: Tensor, shares: Tensor) -> Tensor:
+        output = rows.new_empty(*rows.shape[:2], indices.shape[1])
+        extension.three_interpolate_forward(rows, indices, shares, output, **sizes)
+        return output
+
+    def backward(grad: Tensor, rows: Tensor, shares: Tensor) -> list[Tensor | None]:
+        total = torch.zeros_like(rows)
+        extension.three_interpolate_backward(grad, indices, shares, total, **sizes)
+        return [total, weights_gradient(grad, rows, indices) if learns_weight else None]
+
+    return differentiable(forward, backward, features.float(), weight.float()).to(features.dtype)
+
+
+def _assign_declines(
+    scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
+) -> Iterator[str]:
+    return unfit(scores, points, centres, made=indices.numel() * points.shape[3])
+
+
+@backend.kernel(
+    "assign_score_withk", declines=_assign_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS
+)
+def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:
+    (batch, count, kernels, channels), (_, groups, size) = points.shape, indices.shape
+    sizes = {"B": batch, "N0": count, "N1": groups, "M": kernels, "K": size, "O": channels}
+    indices = indices.long().contiguous()
+
+    def forward(*inputs: Tensor) -> Tensor:
+        output = inputs[0].new_zeros(batch, channels, groups, size)
+        extension.assign_score_withk_forward(*inputs, indices, output, **sizes, aggregate=0)
+        return output
+
+    def backward(grad: Tensor, *inputs: Tensor) -> list[Tensor]:
+        grads = [torch.zeros_like(tensor) for tensor in inputs]
+        extension.assign_score_withk_backward(grad, *inputs, indices, *grads, **sizes, aggregate=0)
+        return grads
+
+    inputs = points.float(), centres.float(), scores.float()
+    return differentiable(forward, backward, *inputs).to(points.dtype)

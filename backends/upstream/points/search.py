@@ -1,0 +1,184 @@
+"""Searches among points."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.points.results import nearest_both_ways, three_nearest
+from compat.backends._shared.points.search_corrections import nearest_by, within_reach
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, packed, unfit, unfit_launch
+from compat.backends.upstream._mmcv_launch import extension
+
+_LIMITS = f"{LIMITS}; 65,535 samples of 2^20 centres"
+_NEIGHBOURS = 100
+_BLOCK_BITS = 10  # Furthest-point sampling runs in one block of up to 1,024 threads.
+
+
+def _ball_declines(xyz: Tensor, centres: Tensor, _: float, __: float, count: int) -> Iterator[str]:
+    yield from unfit(
+        xyz, centres, made=math.prod(centres.shape[:2]) * count, on_npu="ball_query_forward_npu"
+    )
+    yield from unfit_launch(*centres.shape[:2])
+
+
+@backend.kernel(
+    "ball_query", declines=_ball_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
+)
+def ball_query(
+    xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
+) -> Tensor:
+    indices = xyz.new_zeros(*centres.shape[:2], count, dtype=torch.int32)
+    extension.ball_query_forward(
+        packed(centres),
+        packed(xyz),
+        indices,
+        b=len(xyz),
+        n=xyz.shape[1],
+        m=centres.shape[1],
+        min_radius=min_radius,
+        max_radius=max_radius,
+        nsample=count,
+    )
+    return indices
+
+
+def _knn_declines(xyz: Tensor, centres: Tensor, k: int) -> Iterator[str]:
+    yield from unfit(xyz, centres, made=math.prod(centres.shape[:2]) * k)
+    yield from unfit_launch(*centres.shape[:2])
+    if min(k, xyz.shape[1]) > _NEIGHBOURS:
+        yield f"k is over {_NEIGHBOURS}"
+
+
+@backend.kernel(
+    "knn",
+    declines=_knn_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=f"{_LIMITS}; k up to {_NEIGHBOURS}; of equally near points, any may come first",
+)
+def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    return nearest_by(_heap_search, xyz, centres, k).transpose(1, 2).contiguous()
+
+
+def _heap_search(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    squares = centres.new_zeros(*centres.shape[:2], k)
+    indices = torch.zeros_like(squares, dtype=torch.int32)
+    sizes = {"b": len(xyz), "n": xyz.shape[1], "m": centres.shape[1], "nsample": k}
+    extension.knn_forward(xyz, centres, indices, squares, **sizes)
+    return indices
+
+
+@backend.kernel(
+    "chamfer_distance",
+    declines=partial(unfit, on_npu="chamfer_distance_forward_npu"),
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=LIMITS,
+)
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    clouds, usable = zip(*within_reach(xyz1.detach(), xyz2.detach()), strict=True)
+    # mmcv reads points four at a time, past the end too. Copies of point 0 fill that room.
+    filled = [torch.cat([c, c[:, :1].expand(-1, -c.shape[1] % 4, 2)], 1) for c in clouds]
+    squares = [cloud.new_zeros(cloud.shape[:2]) for cloud in filled]
+    indices = [torch.zeros_like(each, dtype=torch.int32) for each in squares]
+    extension.chamfer_distance_forward(*filled, *squares, *indices)
+    found = [at[:, : ok.shape[1], None] * ok for at, ok in zip(indices, usable, strict=True)]
+    nearest = [at * (at < other.shape[1]) for at, other in zip(found, clouds[::-1], strict=True)]
+    return nearest_both_ways(lambda *_: nearest.pop(0), xyz1, xyz2)
+
+
+def _three_declines(target: Tensor, source: Tensor) -> Iterator[str]:
+    yield from unfit(target, source)
+    yield from unfit_launch(*target.shape[:2])
+
+
+@backend.kernel(
+    "three_nn", declines=_three_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
+)
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    return three_nearest(_three_nearest, target, source)
+
+
+def _three_nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    squares = centres.new_empty(centres.shape)
+    indices = torch.empty_like(squares, dtype=torch.int32)
+    extension.three_nn_forward(
+        packed(centres),
+        packed(xyz),
+        squares,
+        indices,
+        b=len(xyz),
+        n=centres.shape[1],
+        m=xyz.shape[1],
+    )
+    # mmcv names point 0 for each neighbour that is infinitely far, and we the lowest not yet named.
+    for place in range(1, min(k, xyz.shape[1])):
+        lowest = torch.zeros_like(indices[..., :1])
+        for _ in range(place):
+            lowest += (indices[..., :place] == lowest).any(2, keepdim=True)
+        indices[..., place] = torch.where(
+            squares[..., place].isinf(), lowest[..., 0], indices[..., place]
+        )
+    return indices
+
+
+def _furthest_declines(points: Tensor, count: int) -> Iterator[str]:
+    yield from unfit(points, made=len(points) * count)
+    if count == 0:
+        yield "no point is asked for"
+
+
+@backend.kernel(
+    "furthest_point_sample",
+    declines=_furthest_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=LIMITS,
+)
+def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    seats = _seating(xyz)
+    xyz = xyz.index_select(1, seats)
+    return _furthest(
+        extension.furthest_point_sampling_forward, xyz, xyz.isfinite().all(2), seats, count
+    )
+
+
+@backend.kernel(
+    "furthest_point_sample_with_dist",
+    declines=_furthest_declines,
+    needs=mmcv,
+    dtypes=UP_TO_FLOAT32,
+    limits=LIMITS,
+)
+def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
+    seats = _seating(table)
+    table = table[:, seats[:, None], seats]
+    usable = table.diagonal(dim1=1, dim2=2).isfinite()
+    return _furthest(
+        extension.furthest_point_sampling_with_dist_forward, table, usable, seats, count
+    )
+
+
+def _seating(points: Tensor) -> Tensor:
+    """The point to put at each place, so that the lower of two equally far points wins.
+
+    In mmcv's tree of comparisons, a tie goes to the thread whose number is lower with its bits
+    reversed, and within a thread to the earlier place.
+    """
+    places = torch.arange(points.shape[1], device=points.device)
+    bits = torch.arange(_BLOCK_BITS, device=points.device)
+    turned = (((places[:, None] >> bits) & 1) << bits.flip(0)).sum(1)
+    return turned.sort(stable=True).indices.argsort()
+
+
+def _furthest(entry: Any, points: Tensor, usable: Tensor, seats: Tensor, count: int) -> Tensor:
+    gaps = packed(torch.where(usable, torch.inf, -torch.inf))
+    chosen = points.new_zeros(len(points), count, dtype=torch.int32)
+    entry(packed(points), gaps, chosen, b=len(points), n=points.shape[1], m=count)
+    return seats[chosen.long()].int()

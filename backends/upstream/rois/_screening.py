@@ -1,0 +1,82 @@
+"""Keeps from mmcv the RoIs that it would get wrong, or never finish."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from compat._base.deferred_checks import flag_invalid
+from compat.backends._shared.rois.corrections import unfit_rois, with_images
+from compat.backends.upstream._mmcv import unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_launch import on_a_gpu
+
+FAR = 2.0**60  # Off every map at any scale that is taken, and no sum of a few overflows.
+# In pixels of the map. Beyond the second, a rounding of the corners could lengthen a side.
+_LONGEST_SIDE, _FARTHEST = 2**14, 2**24
+_TOO_LARGE = "an RoI without a sampling ratio is too large for mmcv, which would hang"
+
+Sides = Callable[[Tensor], Tensor]
+
+
+def unfit_scale(scale: float) -> Iterator[str]:
+    if not 2**-20 <= scale <= 2**20:
+        yield "the spatial scale is outside [2^-20, 2^20]"
+
+
+def unfit_to_sample(
+    features: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    sides: Sides,
+    *,
+    on_cpu: bool = False,
+    on_npu: str = "",
+) -> Iterator[str]:
+    """Gives the reasons not to pool these boxes, whose widths and heights `sides` finds.
+
+    On a GPU it reads no values, and leaves them to `pool_safely`.
+    """
+    made = len(boxes) * features.shape[1] * math.prod(size)
+    reasons = [
+        *unfit(features, boxes, made=made, on_cpu=on_cpu, on_npu=on_npu),
+        *unfit_atomic_sums(),
+        *unfit_scale(scale),
+    ]
+    if reasons:
+        yield from reasons
+    elif not on_a_gpu(boxes):
+        yield from unfit_rois(features, boxes, sides(boxes * scale))
+
+
+def pool_safely(
+    pool: Callable[[Tensor], Tensor],
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    scale: float,
+    ratio: int,
+    sides: Sides,
+) -> Tensor:
+    """Calls `pool` on mmcv's table of RoIs. Those that are not finite are moved off the map.
+
+    Without a `ratio`, mmcv's work grows with an RoI's area, on the map or off it. So a huge RoI
+    then gives NaN, and a later call raises.
+    """
+    if not on_a_gpu(boxes):
+        return pool(with_images(images, boxes))
+    largest = _largest_in_rows(boxes.detach())
+    if ratio > 0:
+        return pool(with_images(images, torch.where(largest <= FAR, boxes, -FAR)))
+    longest = max(_LONGEST_SIDE, 2 * max(features.shape[2:]))
+    is_short = _largest_in_rows(sides(boxes.detach())) <= longest / scale
+    usable = is_short & (largest <= _FARTHEST / scale)
+    too_large = flag_invalid(usable == (largest < torch.inf), _TOO_LARGE)
+    pooled = pool(with_images(images, torch.where(usable, boxes, -FAR)))
+    return torch.where(too_large[..., None, None], torch.nan, pooled)
+
+
+def _largest_in_rows(table: Tensor) -> Tensor:
+    largest: Tensor = torch.linalg.vector_norm(table, torch.inf, dim=1, keepdim=True)
+    return largest

@@ -1,0 +1,192 @@
+from collections.abc import Iterator
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from compat._base import tf32 as _tf32
+from compat._base.precision import widen
+from compat.backends._shared.layout import guarded
+from compat.backends.geometry import Geometry, over_first_rows
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import spconv
+from compat.backends.upstream.sparse._tables import (
+    Pairs,
+    prefers_implicit_gemm,
+    safely_on,
+    tables_of,
+    unfit_geometry,
+)
+
+_DTYPES = (torch.float16, torch.float32)
+_LIMITS = "up to 4 axes; under 2^31 cells in a batch; no empty tensor"
+_tf32_passed_on = False
+
+
+def _unfit(features: Tensor, geometry: Geometry) -> Iterator[str]:
+    if features.dtype not in _DTYPES or features.shape[1] == 0:
+        yield f"spconv has no kernel for {features.shape[1]} channels of {features.dtype}"
+    else:
+        yield from unfit_geometry(geometry)
+
+
+@backend.kernel(
+    "sparse_output_sites",
+    declines=lambda _, geometry: unfit_geometry(geometry),
+    needs=spconv,
+    limits=_LIMITS,
+)
+def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
+    tables_of(geometry).pairs(prefers_implicit_gemm(geometry))
+    return geometry.out_indices
+
+
+def _uses_tf32(features: Tensor, weight: Tensor, bias: object, geometry: Geometry, _: bool) -> bool:
+    # The real switch may have been set directly, and the native algorithm calls torch's matmul.
+    real_switch = getattr(spconv["constants"], "SPCONV_ALLOW_TF32", False)
+    return bool(geometry._hints.tf32 or real_switch or _tf32.in_matmuls(features))
+
+
+@backend.kernel(
+    "sparse_conv",
+    declines=lambda features, _, __, geometry, ___: _unfit(features, geometry),
+    needs=spconv,
+    dtypes=_DTYPES,
+    limits=_LIMITS,
+    uses_tf32=_uses_tf32,
+)
+def sparse_conv(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> Tensor:
+    subm, tables = geometry.kind == "submanifold", tables_of(geometry)
+    if subm and geometry.window.volume == 1:
+        return torch.nn.functional.linear(features, weight.flatten(1), bias)
+    implicit = prefers_implicit_gemm(geometry)
+    training = torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
+    pairs, repeats, dtype = tables.pairs(implicit, training), tables.repeats, features.dtype
+    _pass_on_tf32(geometry._hints.tf32)
+    if not implicit:  # The native algorithm rounds after every tap.
+        features, weight = widen(features), widen(weight)
+
+    def convolve(rows: Tensor, count: int) -> Tensor:
+        filters = weight if implicit else _in_the_native_layout(weight)
+        arguments = rows.contiguous(), filters.contiguous(), pairs, count, inverse, subm
+        if implicit:
+            return guarded(_implicit_gemm(*arguments, training))
+        output: Tensor = _NativeConvolution.apply(*arguments)  # type: ignore[no-untyped-call]
+        return guarded(output)
+
+    sites = len(geometry.in_indices if repeats is None else repeats[0])
+    if subm:
+        centre = weight.flatten(1, -2)[:, geometry.window.volume // 2].T
+        output = over_first_rows(lambda rows: convolve(rows, sites), features, centre, repeats)
+    elif inverse:
+        output = convolve(features.index_select(0, pairs.rank), sites)
+        output = output if repeats is None else output.index_select(0, repeats[1])
+    else:
+        if repeats is not None:
+            features = features.new_zeros(sites, features.shape[1]).index_add(
+                0, repeats[1], features
+            )
+        output = _in_our_order(convolve(features, len(pairs.parts[0])), pairs)
+    return (output if bias is None else output + bias).to(dtype)
+
+
+def _pass_on_tf32(allowed: bool) -> None:
+    """Follows changes of the facade's switch, and otherwise leaves the real one as it was set."""
+    global _tf32_passed_on
+    if allowed != _tf32_passed_on:
+        spconv["constants"].SPCONV_ALLOW_TF32 = _tf32_passed_on = allowed
+
+
+def _in_the_native_layout(weight: Tensor) -> Tensor:
+    """Before 2.2, spconv's native algorithm takes `[*kernel, out, in]`, or `[*kernel, in, out]`."""
+    constants = spconv["constants"]
+    if getattr(constants, "ALL_WEIGHT_IS_KRSC", False):
+        return weight
+    return weight.movedim(0, -1 if constants.FILTER_HWIO else -2)
+
+
+def _in_our_order(output: Tensor, pairs: Pairs) -> Tensor:
+    return output if pairs.order is None else output.index_select(0, pairs.order)
+
+
+def _implicit_gemm(
+    features: Tensor,
+    weight: Tensor,
+    pairs: Pairs,
+    count: int,
+    inverse: bool,
+    subm: bool,
+    training: bool,
+) -> Tensor:
+    _, _, *tables, masks = pairs.parts
+    if inverse:  # Each table comes as its forward form, then its backward form.
+        tables = [tables[place ^ 1] for place in range(len(tables))]
+    ops = spconv["pytorch.ops"]
+    settings = count, masks, training, subm, ops.CUDAKernelTimer(False), True
+    with safely_on(features.device):
+        if training:
+            function = spconv["pytorch.functional"].implicit_gemm
+            return cast("Tensor", function(features, weight, *tables, *settings))
+        return cast("Tensor", ops.implicit_gemm(features, weight, *tables[::2], *settings)[0])
+
+
+class _NativeConvolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, pairs: Pairs, count: int, *kind: bool
+    ) -> Any:
+        ctx.save_for_backward(features, weight)
+        ctx.tables, ctx.kind = pairs.parts[1:], kind
+        with safely_on(features.device):
+            return spconv["pytorch.ops"].indice_conv(features, weight, *ctx.tables, count, *kind)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        with safely_on(grad.device):
+            grads = spconv["pytorch.ops"].indice_conv_backward(
+                *ctx.saved_tensors, grad.contiguous(), *ctx.tables, *ctx.kind
+            )
+        return *grads, None, None, None, None
+
+
+def _pool_declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
+    reasons = list(_unfit(features, geometry))
+    if not reasons and geometry.kind == "submanifold":
+        reasons.append("spconv's table leaves out half of a submanifold's taps")
+    if not reasons and tables_of(geometry).repeats is not None:
+        reasons.append("rows share a site")
+    yield from reasons
+
+
+@backend.kernel(
+    "sparse_max_pool",
+    declines=_pool_declines,
+    needs=spconv,
+    dtypes=_DTYPES,
+    limits=f"{_LIMITS}; strided, with no repeated site",
+)
+def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
+    pairs = tables_of(geometry).pairs(implicit=False)
+    output = _MaxPool.apply(widen(features).contiguous(), pairs)  # type: ignore[no-untyped-call]
+    return _in_our_order(guarded(output), pairs).to(features.dtype)
+
+
+class _MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, pairs: Pairs) -> Any:
+        sites, *ctx.tables = pairs.parts
+        with safely_on(features.device):
+            output = spconv["pytorch.ops"].indice_maxpool(features, *ctx.tables, len(sites))
+        ctx.save_for_backward(features, output)
+        return guarded(output)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        with safely_on(grad.device):
+            arguments = *ctx.saved_tensors, grad.contiguous(), *ctx.tables
+            return spconv["pytorch.ops"].indice_maxpool_backward(*arguments), None

@@ -1,0 +1,1 @@
+"""The workloads, models and timing behind `compat demo`, `bench` and `verify`."""

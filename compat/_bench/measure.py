@@ -1,0 +1,116 @@
+"""Time and memory of any run."""
+
+import ctypes
+import gc
+import math
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from compat._bench.cases import Run
+from compat.backends import cpu
+from compat.backends.cpu._native import native
+from compat.cli import _output
+
+_Step = TypeVar("_Step")
+
+_TIMING, _LONG_CALL, _MOST_CALLS = 0.005, 0.02, 200
+
+
+@contextmanager
+def threads(count: int | None) -> Iterator[int]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield count or before
+    finally:
+        torch.set_num_threads(before)
+
+
+def seconds(run: Run, device: torch.device) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    run()
+    synchronize()
+    return time.perf_counter() - start
+
+
+def calls_per_timing(run: Run, device: torch.device) -> int:
+    """How many calls in a row hide the cost of one wait for an accelerator."""
+    once = seconds(run, device)
+    if once > _LONG_CALL:
+        return 1
+    once = min(once, seconds(run, device))
+    return min(max(math.ceil(_TIMING / once), 2), _MOST_CALLS)
+
+
+def with_old_objects_frozen(steps: Iterable[_Step]) -> Iterator[_Step]:
+    """Before each step, hide all that lives from the collector, whose full pass takes 0.1 s."""
+    try:
+        for step in steps:
+            gc.collect()
+            gc.freeze()
+            yield step
+    finally:
+        gc.unfreeze()
+
+
+def interleaved_seconds(
+    title: str,
+    runs: Mapping[str, Run],
+    repeats: int,
+    device: torch.device,
+    allowance: float = math.inf,
+) -> dict[str, list[float]]:
+    """Take turns, so that a busy spell slows all alike. Each round starts one place later.
+
+    A run gets no more turns once as many seconds as `allowance` would go by at its best time.
+    """
+    names = list(runs)
+    turns = [names[(lap + i) % len(names)] for lap in range(repeats) for i in range(len(names))]
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for name in _output.progress(turns, title):
+        if len(times[name]) * min(times[name], default=0) < allowance:
+            times[name].append(seconds(runs[name], device))
+    return times
+
+
+def peak_gflop_per_second(device: torch.device) -> float | None:
+    """The CPU's best rate of float32 multiply-adds in registers, on torch's threads."""
+    if device.type != "cpu" or not cpu.backend.available:
+        return None
+    spin = partial(native().spin_multiply_adds, 2_000_000, 0.5)
+    flop = int(spin()[0])
+    return flop / min(seconds(spin, device) for _ in range(10)) / 1e9
+
+
+def peak_extra_bytes(run: Run, device: torch.device) -> int | None:
+    """How far one run raises the memory in use, or `None` where the system cannot tell."""
+    gc.collect()
+    if device.type != "cpu":
+        accelerator = torch.get_device_module(device)
+        accelerator.reset_peak_memory_stats()
+        before = accelerator.memory_allocated()
+        run()
+        return int(accelerator.max_memory_allocated() - before)
+    try:
+        # Free pages that malloc keeps would serve the run unseen, so hand them back first.
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
+        before = _resident_bytes("VmRSS")
+    except (AttributeError, OSError):
+        return None
+    run()
+    return max(0, _resident_bytes("VmHWM") - before)
+
+
+def _resident_bytes(field: str) -> int:
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024

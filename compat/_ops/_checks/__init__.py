@@ -1,0 +1,1 @@
+"""The input checks that the definitions share."""

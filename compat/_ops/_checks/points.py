@@ -1,0 +1,25 @@
+"""Input checks that the point cloud ops share."""
+
+import torch
+from torch import Tensor
+
+from compat._ops._checks.tensors import check_integer, check_shape
+
+
+def check_indices(name: str, indices: Tensor, rows: int) -> None:
+    """It waits for the device once, since a stray index would end an accelerator's process."""
+    check_integer(name, indices)
+    if indices.numel():
+        low, high = map(int, torch.stack([indices.amin(), indices.amax()]).cpu())
+        if low < 0 or high >= rows:
+            raise ValueError(f"{name} holds {low if low < 0 else high}, outside {rows} points")
+
+
+def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> list[int]:
+    """How many of a stacked tensor's `rows` each sample has."""
+    check_integer(name, counts)
+    check_shape(name, counts, samples)
+    sizes = [int(size) for size in counts.cpu()]
+    if sum(sizes) != rows or any(size < 0 for size in sizes):
+        raise ValueError(f"{name} must hold counts that add up to {rows}, not {sizes}")
+    return sizes

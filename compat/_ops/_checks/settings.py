@@ -1,0 +1,69 @@
+"""Checks of the settings and index tensors that mmcv's layers take."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._ops._checks.limits import MAX_COUNT
+
+IntOrPair = int | Sequence[int]
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
+    try:
+        number = value if isinstance(value, int) else operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if number > most:
+        raise ValueError(f"{name} is {number:,}, and the limit is {most:,}")
+    return number
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")
+
+
+def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT) -> tuple[int, int]:
+    if isinstance(value, tuple):  # Layers pass these, and asking `Sequence` is slow.
+        values = value
+    elif isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1:
+        values = tuple(cast("Sequence[int]", value))
+    else:
+        values = (value, value)
+    if len(values) != 2:
+        raise ValueError(f"{name} must be one integer or two, not {value!r}")
+    return whole_number(name, values[0], least, most), whole_number(name, values[1], least, most)
+
+
+@library_op(
+    "indices_between", fake=lambda indices, *_: indices.new_empty(indices.shape, dtype=torch.int64)
+)
+def indices_between(indices: Tensor, name: str, low: int, high: int) -> Tensor:
+    """An int64 copy. It reads values, so it is an op: compiled programs keep the check."""
+    outside = (indices < low) | (indices > high)
+    if outside.any():
+        raise ValueError(
+            f"{name} must lie in [{low}, {high}], but holds {int(indices[outside][0])}"
+        )
+    return indices.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+
+
+def guarded_indices(
+    indices: Tensor, name: str, low: int, high: int, fault: str
+) -> tuple[Tensor, Tensor | None]:
+    """`indices_between`, except on a device that checks without a wait.
+
+    There the indices are clamped, a later call raises `fault`, and flags of the strays come second.
+    """
+    if not defers(indices) or high < low:
+        return indices_between(indices, name, low, high), None
+    clamped = indices.long().clamp(low, high).contiguous()
+    return clamped, flag_invalid(clamped == indices, fault)

@@ -1,0 +1,58 @@
+"""Conversions between the layouts of boxes, and seeded boxes of each layout for samples."""
+
+import torch
+from torch import Tensor
+
+from compat._base.precision import widen
+from compat._ops._checks.tensors import check_floats
+from compat._ops._joining import join
+from compat.dispatch import Draw
+
+
+def check_boxes(name: str, boxes: Tensor, columns: int, rows: int | str = "boxes") -> None:
+    check_floats(name, boxes, rows, columns)
+
+
+def check_offset(offset: int) -> None:
+    if offset not in (0, 1):
+        raise ValueError(f"offset must be 0 or 1, not {offset!r}")
+
+
+def mirror_angles(boxes: Tensor) -> Tensor:
+    return join([boxes[:, :4], -boxes[:, 4:]], 1)
+
+
+def footprints(name: str, boxes: Tensor) -> Tensor:
+    """(x, y, z, dx, dy, dz, yaw) as rotated boxes."""
+    check_boxes(name, boxes, 7)
+    return join([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
+
+
+def upright_footprints(name: str, boxes: Tensor) -> Tensor:
+    """(x, y, z, dx, dy, dz, yaw) as upright boxes, without the yaw and without rounding."""
+    flat = widen(footprints(name, boxes))
+    return torch.cat([flat[:, :2] - flat[:, 2:4] / 2, flat[:, :2] + flat[:, 2:4] / 2], 1)
+
+
+def centred(name: str, boxes: Tensor) -> Tensor:
+    """(x1, y1, x2, y2, angle) as rotated boxes, without rounding."""
+    check_boxes(name, boxes, 5)
+    low, high, angle = widen(boxes).split(2, 1)
+    return torch.cat([(low + high) / 2, high - low, angle], 1)
+
+
+def draw_boxes(draw: Draw, count: int, columns: int, grad: bool = True) -> Tensor:
+    """Strided boxes that often overlap. The number of columns tells the layout."""
+    centres, sizes = draw.raw_normal(count, 3), 3 + draw.raw_normal(count, 3).abs()
+    angles = draw.raw_normal(count, 1)
+    if columns == 4:
+        values = torch.cat([(centres - sizes / 2)[:, :2], (centres + sizes / 2)[:, :2]], 1)
+    elif columns in (5, 7):
+        values = torch.cat([centres[:, : columns // 2], sizes[:, : columns // 2], angles], 1)
+    else:
+        corners = columns // 2
+        turns = angles + torch.arange(corners, device="cpu") * (2 * torch.pi / corners)
+        radii = 2 + draw.raw_normal(count, corners, 1).abs()
+        spokes = radii * torch.stack([turns.cos(), turns.sin()], 2)
+        values = (centres[:, None, :2] + spokes).flatten(1)
+    return draw.floats(values.T.contiguous().T, grad=grad)

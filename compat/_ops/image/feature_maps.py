@@ -1,0 +1,39 @@
+"""Layers that mmcv also writes in torch's own ops, so they have no kernel to choose."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from compat._base.precision import widen
+from compat._ops._checks.tensors import check_shape
+
+
+def running_maximum(x: Tensor, axis: int, backwards: bool) -> Tensor:
+    check_shape("x", x, "batch", "channels", "height", "width")
+    return x.flip(axis).cummax(axis).values.flip(axis) if backwards else x.cummax(axis).values
+
+
+def resize_map(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
+    """Interpolate up, or max-pool down after padding evenly with zeros. The height decides."""
+    have = tuple(x.shape[-2:])
+    if have == size:
+        return x
+    if have < size:
+        larger: Tensor = functional.interpolate(x, size=size, mode=mode)
+        return larger
+    rows, columns = -have[0] % size[0], -have[1] % size[1]
+    if rows or columns:
+        x = functional.pad(x, (columns // 2, (columns + 1) // 2, rows // 2, (rows + 1) // 2))
+    return functional.max_pool2d(x, (x.shape[-2] // size[0], x.shape[-1] // size[1]))
+
+
+def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Each pixel attends to its column and its row, and to itself only once."""
+    height, width = query.shape[2:]
+    itself = torch.eye(height, dtype=torch.bool, device=query.device)[:, None]
+    column = torch.einsum("ncyx,ncvx->nyxv", query, key).masked_fill(itself, -torch.inf)
+    row = torch.einsum("ncyx,ncyu->nyxu", query, key)
+    shares = widen(torch.cat([column, row], 3)).softmax(3).to(value.dtype)
+    column, row = shares.split([height, width], 3)
+    down = torch.einsum("nyxv,ncvx->ncyx", column, value)
+    return down + torch.einsum("nyxu,ncyu->ncyx", row, value)

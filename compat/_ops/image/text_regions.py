@@ -1,0 +1,97 @@
+"""Growing text instances from their kernels, breadth first, as PSENet and PAN do."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.precision import widen
+from compat._ops._checks.limits import MAX_LABELS
+from compat._ops._checks.settings import indices_between, whole_number
+from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat.dispatch import Draw, Form, Op
+
+
+def _seeds(draw: Draw, *shape: int) -> Tensor:
+    return (draw.integers(16, *shape) - 12).clamp(min=0).int()
+
+
+def _kernels(draw: Draw, *shape: int) -> tuple[Any, ...]:
+    return draw.integers(3, 3, *shape).to(torch.uint8), _seeds(draw, *shape), 2, 3
+
+
+def _embedded(draw: Draw, *shape: int) -> tuple[Any, ...]:
+    embedding = draw.floats(draw.raw_normal(*shape, 2), grad=False)
+    mask, contour = draw.integers(4, *shape) > 0, draw.integers(3, *shape).to(torch.uint8)
+    return mask, embedding, _seeds(draw, *shape), contour, 4, 1.7
+
+
+_expand = Op[Tensor]("contour_expand", Form("masks[Kernels height width] labels[height width]"))
+_group = Op[Tensor](
+    "pixel_group",
+    Form(
+        "mask[height width] embedding[height width Depth] labels[height width] "
+        "contour[height width]",
+        picks=True,
+    ),
+)
+
+
+@_expand.define(
+    {"plain": lambda draw: _kernels(draw, 6, 7), "empty": lambda draw: _kernels(draw, 0, 3)},
+    dtypes=[torch.float32],
+)
+def contour_expand(masks: Tensor, labels: Tensor, min_area: int, last_label: int) -> Tensor:
+    """Each pixel's label, once the seeds have grown through the first, largest mask.
+
+    As in mmcv, the last mask stands for the seeds, and those between are not consulted.
+    A pixel goes to the first neighbour to reach it. Seeds of under `min_area` pixels are dropped.
+    """
+    check_shape("kernel_mask", masks, "kernels", "height", "width")
+    check_integer("internal_kernel_label", labels)
+    check_shape("internal_kernel_label", labels, *masks.shape[1:])
+    whole_number("min_kernel_area", min_area, 0)
+    whole_number("kernel_num", last_label, 0, MAX_LABELS)
+    check_same_device(kernel_mask=masks, internal_kernel_label=labels)
+    labels = indices_between(labels, "internal_kernel_label", 0, last_label)
+    return _expand.dispatch(masks != 0, labels, min_area, last_label + 1)
+
+
+@_group.define(
+    {"plain": lambda draw: _embedded(draw, 6, 7), "empty": lambda draw: _embedded(draw, 0, 3)}
+)
+def pixel_group(
+    mask: Tensor, embedding: Tensor, labels: Tensor, contour: Tensor, count: int, distance: float
+) -> Tensor:
+    """Each pixel's label, once the kernels have grown from their contours through the mask.
+
+    A kernel takes only pixels whose embedding is nearer than `distance` to its own mean.
+    """
+    check_shape("mask", mask, "height", "width")
+    check_floats("embedding", embedding, *mask.shape, "channels")
+    check_integer("kernel_label", labels)
+    check_shape("kernel_label", labels, *mask.shape)
+    check_shape("kernel_contour", contour, *mask.shape)
+    whole_number("kernel_region_num", count, 0, MAX_LABELS)
+    check_same_device(mask=mask, embedding=embedding, kernel_label=labels, kernel_contour=contour)
+    count = max(count, 1)
+    labels = indices_between(labels, "kernel_label", 0, count - 1)
+    return _group.dispatch(
+        mask != 0, embedding.detach(), labels, contour != 0, count, float(distance)
+    )
+
+
+def list_regions(score: Tensor, labels: Tensor, count: int) -> list[list[float]]:
+    """For each label its mean score, its area, and x and y of its pixels. Label 0 has none."""
+    check_floats("score", score, *labels.shape)
+    score, labels = widen(score.detach().cpu()), labels.cpu()
+    owners, order = labels[labels > 0].sort(stable=True)
+    pixels = labels.nonzero()[order]
+    areas = owners.bincount(minlength=count)
+    sums = score.new_zeros(count).index_add(0, owners, score[pixels[:, 0], pixels[:, 1]])
+    means = (sums / areas.clamp(min=1)).tolist()
+    runs = pixels.flip(1).float().split(areas.tolist()) if count else ()
+    return [
+        [mean, float(len(run)), *run.flatten().tolist()]
+        for mean, run in zip(means, runs, strict=True)
+    ]

@@ -1,0 +1,84 @@
+"""Focal loss, over a sigmoid for each class or one softmax."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.fault_messages import bad_target
+from compat._ops._checks.settings import check_choice, guarded_indices
+from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat.dispatch import Draw, Form, Op, Samples
+
+
+def _samples(background: bool) -> Samples:
+    def weighted(draw: Draw) -> tuple[Any, ...]:
+        logits = draw.floats(4 * draw.raw_normal(5, 9)).T
+        weight = draw.floats(draw.raw_normal(5).abs())
+        return logits, draw.integers(5 + background, 9), 1.5, 0.4, weight, "none"
+
+    return {
+        "mean": lambda draw: (
+            draw.normal(7, 37),
+            draw.integers(37 + background, 7),
+            2.0,
+            0.25,
+            None,
+            "mean",
+        ),
+        "empty": lambda draw: (draw.normal(0, 5), draw.integers(5, 0), 2.0, 0.25, None, "sum"),
+        "weighted": weighted,
+    }
+
+
+_sigmoid = Op[Tensor](
+    "sigmoid_focal_loss", Form("x[rows Classes] target[rows] -> [rows Classes]", cut="rows")
+)
+_softmax = Op[Tensor](
+    "softmax_focal_loss", Form("x[rows Classes] target[rows] -> [rows]", cut="rows")
+)
+
+
+@_sigmoid.define(_samples(background=True))
+def sigmoid_focal_loss(
+    x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
+) -> Tensor:
+    """A loss for each logit. The target one past the last class is background, of weight 1."""
+    _check(x, target, gamma, weight, reduction)
+    target, strays = guarded_indices(target, "target", 0, x.shape[1], bad_target(_sigmoid.name))
+    loss = _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+    return _spoilt(loss, strays)
+
+
+@_softmax.define(_samples(background=False))
+def softmax_focal_loss(
+    x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
+) -> Tensor:
+    """A loss for each row, which is 0 where the target is negative."""
+    _check(x, target, gamma, weight, reduction)
+    if x.shape[1] == 0:
+        raise ValueError("input must have at least one class")
+    last, fault = x.shape[1] - 1, bad_target(_softmax.name)
+    target, strays = guarded_indices(target.clamp(min=-1), "target", -1, last, fault)
+    loss = _softmax.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
+    return _spoilt(loss, strays)
+
+
+def _spoilt(loss: Tensor, strays: Tensor | None) -> Tensor:
+    """NaN, and no gradient, where a stray target reached."""
+    if strays is None:
+        return loss
+    reached = strays if loss.dim() else strays.any()
+    return torch.where(reached[:, None] if loss.dim() == 2 else reached, torch.nan, loss)
+
+
+def _check(x: Tensor, target: Tensor, gamma: float, weight: Tensor | None, reduction: str) -> None:
+    check_floats("input", x, "rows", "classes")
+    check_integer("target", target)
+    check_shape("target", target, x.shape[0])
+    if weight is not None:
+        check_floats("weight", weight, x.shape[1])
+    if not gamma >= 0:
+        raise ValueError(f"gamma must be 0 or more, not {gamma}")
+    check_choice("reduction", reduction, ("none", "mean", "sum"))
+    check_same_device(input=x, target=target, weight=weight)

@@ -1,0 +1,200 @@
+"""Reads points' features at given indices."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.fault_messages import BAD_COUNTS, bad_index
+from compat._ops._checks.limits import check_values
+from compat._ops._checks.points import check_indices, stacked_counts
+from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat._ops._joining import join
+from compat.dispatch import Draw, Form, Op
+
+
+def _group_sample(groups: int, size: int, draw: Draw) -> tuple[Tensor, Tensor]:
+    return draw.normal(2, 11, 5).transpose(1, 2), draw.integers(11, 2, groups, size).int()
+
+
+_group = Op[Tensor](
+    "group_points",
+    Form(
+        "features[batch Channels points] indices[batch groups Size] "
+        "-> [batch Channels groups Size]",
+        cut="groups batch Channels",
+    ),
+)
+
+
+@_group.define({"groups": partial(_group_sample, 7, 4), "empty": partial(_group_sample, 0, 2)})
+def group_points(features: Tensor, indices: Tensor) -> Tensor:
+    """`[batch, channels, points]` at `[batch, groups, size]`: `[batch, channels, groups, size]`."""
+    _check(features, indices, "groups", "size")
+    checked = _check_now("indices", indices, features, features.shape[2])
+    return _group.dispatch(features, indices, guard=None if checked else _guard_groups)
+
+
+def _guard_groups(run: Callable[..., Tensor], features: Tensor, indices: Tensor) -> Tensor:
+    indices, stray = _clamped(_group.name, indices, features.shape[2])
+    return torch.where(stray[:, None], torch.nan, run(features, indices))
+
+
+def gather_points(features: Tensor, indices: Tensor) -> Tensor:
+    check_shape("indices", indices, "batch", "samples")
+    return group_points(features, indices[..., None]).squeeze(3)
+
+
+def stacked_group_points(
+    features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
+) -> Tensor:
+    """`[points, channels]` at `[groups, size]`, where an index counts from its sample's start."""
+    check_floats("features", features, "points", "channels")
+    check_integer("indices", indices)
+    check_shape("indices", indices, "groups", "size")
+    if defers(features) and features.numel() > 0 and indices.numel() > 0:
+        return _group_stack_at_once(features, indices, feature_counts, index_counts)
+    sizes = stacked_counts("features_batch_cnt", feature_counts, len(features), "batch")
+    groups = stacked_counts("indices_batch_cnt", index_counts, len(indices), len(sizes))
+    # Callers point an empty ball at point 0, so a sample without points gets one of zeros.
+    clouds = [
+        rows if len(rows) else pad(rows, (0, 0, 0, 1)) for rows in features.split(sizes or [0])
+    ]
+    samples = zip(clouds, indices.split(groups or [0]), strict=True)
+    return join(
+        [group_points(rows.t()[None], places[None])[0].transpose(0, 1) for rows, places in samples]
+    )
+
+
+def _group_stack_at_once(
+    features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
+) -> Tensor:
+    """Groups all the samples as one cloud, so that the counts stay on the device."""
+    check_integer("features_batch_cnt", feature_counts)
+    check_shape("features_batch_cnt", feature_counts, "batch")
+    check_integer("indices_batch_cnt", index_counts)
+    check_shape("indices_batch_cnt", index_counts, len(feature_counts))
+    if len(feature_counts) == 0:
+        raise ValueError(f"features_batch_cnt must hold counts that add up to {len(features)}")
+    points, groups = len(features), len(indices)
+    counts = torch.stack([feature_counts.to(indices.device), index_counts.to(indices.device)])
+    ends = counts.cumsum(1)
+    adds_up = ((counts >= 0) & (ends >= 0)).all() & (ends[0, -1] == points)
+    bad_counts = flag_invalid(adds_up & (ends[1, -1] == groups), BAD_COUNTS)
+
+    group = torch.arange(groups, device=indices.device)
+    sample = torch.searchsorted(ends[1, :-1], group, right=True)[:, None]
+    size = counts[0][sample]
+    # A sample without points reads a row of zeros, which goes after all the others.
+    start = torch.where(size > 0, ends[0][sample] - size, points)
+    stray = bad_counts | (indices < 0) | (indices >= size.clamp(min=1))
+    rows = torch.where(stray, -1, start + indices)
+    grouped = group_points(pad(features, (0, 0, 0, 1)).t()[None], rows[None])
+    return grouped.squeeze(0).transpose(0, 1).contiguous()
+
+
+def _interpolate_sample(targets: int, draw: Draw) -> tuple[Any, ...]:
+    return *_group_sample(targets, 3, draw), draw.normal(2, targets, 3)
+
+
+_interpolate = Op[Tensor](
+    "three_interpolate",
+    Form(
+        "features[batch Channels points] indices[batch targets Three] "
+        "weight[batch targets Three] -> [batch Channels targets]",
+        cut="targets batch Channels",
+    ),
+)
+
+
+@_interpolate.define(
+    {"some": partial(_interpolate_sample, 13), "empty": partial(_interpolate_sample, 0)}
+)
+def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    """The weighted sum of three points' features for each target, in the features' dtype."""
+    _check(features, indices, "targets", 3)
+    check_floats("weight", weight, *indices.shape)
+    check_same_device(features=features, weight=weight)
+    checked = _check_now("indices", indices, features, features.shape[2])
+    guard = None if checked else _guard_interpolation
+    return _interpolate.dispatch(features, indices, weight, guard=guard)
+
+
+def _guard_interpolation(
+    run: Callable[..., Tensor], features: Tensor, indices: Tensor, weight: Tensor
+) -> Tensor:
+    indices, stray = _clamped(_interpolate.name, indices, features.shape[2])
+    return torch.where(stray.any(2)[:, None], torch.nan, run(features, indices, weight))
+
+
+def _check(features: Tensor, indices: Tensor, *sizes: int | str) -> None:
+    check_floats("features", features, "batch", "channels", "points")
+    check_shape("indices", indices, features.shape[0], *sizes)
+    check_same_device(features=features, indices=indices)
+    check_values("the gathered features", features.shape[1], *indices.shape)
+
+
+def _check_now(name: str, indices: Tensor, features: Tensor, points: int) -> bool:
+    """Checks the indices, unless the device will. Returns whether it did."""
+    # Empty features have no point to stand in for a stray one, or no result to show it in.
+    if defers(indices) and features.numel() > 0:
+        check_integer(name, indices)
+        return False
+    check_indices(name, indices, points)
+    return True
+
+
+def _clamped(op: str, indices: Tensor, points: int) -> tuple[Tensor, Tensor]:
+    """Indices that are safe to read at, and which of the given ones were not."""
+    safe = indices.clamp(0, points - 1)
+    return safe, flag_invalid(safe == indices, bad_index(op))
+
+
+def _score_sample(groups: int, draw: Draw) -> tuple[Any, ...]:
+    banks = draw.normal(2, 9, 3, 5), draw.normal(2, 9, 5, 3).transpose(2, 3)
+    return draw.normal(2, groups, 4, 3), *banks, draw.integers(9, 2, groups, 4)
+
+
+_assign = Op[Tensor](
+    "assign_score_withk",
+    Form(
+        "scores[batch groups K M] points[batch points M Out] centres[batch points M Out] "
+        "indices[batch groups K] -> [batch Out groups K]",
+        cut="batch groups",
+    ),
+)
+
+
+@_assign.define({"some": partial(_score_sample, 6), "empty": partial(_score_sample, 0)})
+def assign_score_withk(
+    scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor
+) -> Tensor:
+    """The sum over kernels of score * (neighbour - centre): `[batch, channels, groups, size]`.
+
+    A group's first neighbour is its centre.
+    """
+    check_floats("point_features", point_features, "batch", "points", "kernels", "channels")
+    batch, points, kernels, _ = point_features.shape
+    check_floats("center_features", center_features, *point_features.shape)
+    check_floats("scores", scores, batch, "groups", "size", kernels)
+    check_shape("knn_idx", knn_idx, *scores.shape[:3])
+    check_same_device(
+        scores=scores,
+        point_features=point_features,
+        center_features=center_features,
+        knn_idx=knn_idx,
+    )
+    guard = None if _check_now("knn_idx", knn_idx, point_features, points) else _guard_scores
+    return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
+
+
+def _guard_scores(
+    run: Callable[..., Tensor], scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
+) -> Tensor:
+    indices, stray = _clamped(_assign.name, indices, points.shape[1])
+    spoilt = stray | stray[..., :1]  # A stray centre spoils its whole group.
+    return torch.where(spoilt[:, None], torch.nan, run(scores, points, centres, indices))

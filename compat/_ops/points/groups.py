@@ -1,0 +1,44 @@
+"""The steps of PointNet++'s sampling and grouping layers that need no kernel of their own."""
+
+import torch
+from torch import Tensor
+
+from compat._ops._checks.tensors import check_floats, check_same_device
+from compat._ops._joining import join
+from compat.backends._shared.points.pairs import nth_true, widen_both
+
+
+def feature_distances(left: Tensor, right: Tensor, per_channel: bool) -> Tensor:
+    """All pairs' squared distances; or their plain distances, divided by the channels."""
+    check_floats("point_feat_a", left, "batch", "points", "channels")
+    check_floats("point_feat_b", right, len(left), "points", left.shape[2])
+    distances = torch.cdist(*widen_both(left, right))
+    return distances / left.shape[2] if per_channel else distances.square()
+
+
+def with_coordinates(points: Tensor, features: Tensor) -> Tensor:
+    """`[batch, 3 + channels, points]`, in a dtype that rounds neither."""
+    check_floats("xyz", points, "batch", "points", 3)
+    check_floats("features", features, len(points), "channels", points.shape[1])
+    check_same_device(xyz=points, features=features)
+    return join([points.transpose(1, 2), features], 1)
+
+
+def offsets_from_centres(grouped: Tensor, centres: Tensor, unit: float | None) -> Tensor:
+    """`[batch, 3, centres, size]` from `[batch, centres, 3]`, in `unit`s if there is one."""
+    dtype = torch.promote_types(grouped.dtype, centres.dtype)
+    grouped, centres = widen_both(grouped, centres)
+    offsets = grouped - centres.transpose(1, 2)[..., None]
+    return (offsets if unit is None else offsets / unit).to(dtype)
+
+
+def resample_evenly(indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Each group's distinct indices, sorted, then random ones of them; and their float32 count."""
+    ordered = indices.sort().values
+    is_new = torch.ones_like(ordered, dtype=torch.bool)
+    is_new[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    totals = is_new.cumsum(-1)
+    counts, slots = totals[..., -1:], torch.arange(indices.shape[-1], device=indices.device)
+    drawn = torch.randint_like(totals, 2**31 - 1) % counts
+    ranks = torch.where(slots < counts, slots, drawn) + 1
+    return ordered.gather(-1, nth_true(totals, ranks)), counts[..., 0].float()

@@ -1,0 +1,77 @@
+"""Which 3D boxes hold which points.
+
+A box is (x, y, z of its bottom, dx, dy, dz, yaw). Side faces are outside, and top and bottom are
+inside. No gradient flows.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from compat._ops._checks.limits import check_pairs, check_values
+from compat._ops._checks.tensors import check_floats, check_same_device
+from compat.dispatch import Draw, Form, Op, Samples
+
+
+def sample_scene(
+    batch: int, points: int, boxes: int, draw: Draw, wild: bool = True
+) -> tuple[Tensor, Tensor]:
+    values = draw.raw_normal(batch, boxes, 7)
+    values[..., 2] -= 1
+    values[..., 3:6] = values[..., 3:6].abs() + 1.5
+    values[:, 3:4, 0] = 50  # This box is empty.
+    cloud = draw.raw_normal(batch, 3, points).transpose(1, 2)
+    if wild:
+        cloud[:, 5::23, 2], cloud[:, 7::29, 0] = torch.nan, torch.inf
+    return draw.floats(cloud, grad=False), draw.floats(values, grad=False)
+
+
+_SAMPLES: Samples = {
+    "finite": partial(sample_scene, 1, 40, 3, wild=False),
+    "scene": partial(sample_scene, 2, 70, 5),
+    "no_points": partial(sample_scene, 2, 0, 3),
+    "no_boxes": partial(sample_scene, 1, 4, 0),
+}
+_all = Op[Tensor](
+    "points_in_boxes_all",
+    Form(
+        "points[batch points Axes] boxes[batch boxes Columns] -> [batch points boxes]",
+        cut="points batch",
+        pairs="batch points boxes",
+        positions="points boxes",
+        picks=True,
+    ),
+)
+_part = Op[Tensor](
+    "points_in_boxes_part",
+    Form(
+        "points[batch points Axes] boxes[batch boxes Columns] -> [batch points]",
+        cut="points batch",
+        pairs="batch points boxes",
+        positions="points boxes",
+        picks=True,
+    ),
+)
+
+
+@_all.define(_SAMPLES)
+def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
+    """Int32 flags, `[batch, points, boxes]`."""
+    _check(points, boxes)
+    check_values("the table of flags", *points.shape[:2], boxes.shape[1])
+    return _all.dispatch(points.detach(), boxes.detach())
+
+
+@_part.define(_SAMPLES)
+def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
+    """The first box that holds each point, or -1: int32 `[batch, points]`."""
+    _check(points, boxes)
+    return _part.dispatch(points.detach(), boxes.detach())
+
+
+def _check(points: Tensor, boxes: Tensor) -> None:
+    check_floats("points", points, "batch", "points", 3)
+    check_floats("boxes", boxes, len(points), "boxes", 7)
+    check_same_device(points=points, boxes=boxes)
+    check_pairs("the search", *points.shape[:2], boxes.shape[1])

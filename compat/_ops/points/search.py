@@ -1,0 +1,266 @@
+"""Searches among points `[batch, points, 3]`. Indices are int32, and of equals the lower wins."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.deferred_checks import defers
+from compat._ops import _close_calls as close_calls
+from compat._ops._checks.limits import MAX_FURTHEST_POINTS, MAX_GROUP, check_pairs, check_values
+from compat._ops._checks.points import stacked_counts
+from compat._ops._checks.settings import whole_number
+from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat.backends._shared.points.stacked import sample_by_sample
+from compat.dispatch import Draw, Form, Op, Samples
+from compat.dispatch._registry import PLAIN_TORCH
+
+
+def _clouds(
+    points: int, centres: int, draw: Draw, axes: int = 3, grad: bool = False
+) -> list[Tensor]:
+    values = draw.raw_normal(2, axes, points).transpose(1, 2), draw.raw_normal(2, centres, axes)
+    return [draw.floats(cloud, grad=grad) for cloud in values]
+
+
+def _check_clouds(axes: int, **clouds: Tensor) -> None:
+    sizes: list[int] = []
+    for name, cloud in clouds.items():
+        check_floats(name, cloud, sizes[0] if sizes else "batch", "points", axes)
+        sizes += cloud.shape[1:2] if sizes else cloud.shape[:2]
+    check_same_device(**clouds)
+    check_pairs("the search", *sizes)
+
+
+def _checked_group(name: str, size: int, centres: Tensor) -> int:
+    size = whole_number(name, size, 1, MAX_GROUP)
+    check_values("the groups", *centres.shape[:-1], size)
+    return size
+
+
+def _checked_ball(
+    min_radius: float, max_radius: float, sample_num: int, centres: Tensor
+) -> tuple[float, float, int]:
+    if not 0 <= min_radius < max_radius:
+        raise ValueError(
+            f"min_radius must be 0 or more and below max_radius, not {min_radius} and {max_radius}"
+        )
+    return float(min_radius), float(max_radius), _checked_group("sample_num", sample_num, centres)
+
+
+_BALL_SAMPLES: Samples = {
+    "ball": lambda draw: (*_clouds(60, 9, draw), 0.0, 1.1, 5),
+    "shell": lambda draw: (*_clouds(37, 6, draw), 0.7, 1.3, 16),
+    "empty": lambda draw: (*_clouds(5, 0, draw), 0.0, 1.0, 2),
+}
+_ball_query = Op[Tensor](
+    "ball_query",
+    Form(
+        "xyz[batch points Axes] centres[batch centres Axes] -> [batch centres Count]",
+        cut="centres batch",
+        pairs="batch points centres",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
+
+
+@_ball_query.define(_BALL_SAMPLES)
+def ball_query(
+    xyz: Tensor, center_xyz: Tensor, min_radius: float, max_radius: float, sample_num: int
+) -> Tensor:
+    """Each centre's first points with min <= distance < max, or at 0: `[batch, centres, samples]`.
+
+    A short row is padded with its first point, and one that has none with 0.
+    """
+    _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
+    ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
+    return _ball_query.dispatch(xyz.detach(), center_xyz.detach(), *ball)
+
+
+def _stacked_sample(sizes: list[int], centre_sizes: list[int], draw: Draw) -> tuple[Any, ...]:
+    xyz, centres = _clouds(sum(sizes), sum(centre_sizes), draw)
+    counts = torch.tensor([sizes, centre_sizes], dtype=torch.int32, device=draw.device)
+    return xyz[0], centres[0], *counts, 0.0, 1.1, 5
+
+
+_stacked = Op[Tensor](
+    "stacked_ball_query",
+    Form(
+        "xyz[points Axes] centres[centres Axes] point_counts[batch] centre_counts[batch]",
+        pairs="points centres",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
+
+
+@_stacked.define(
+    {
+        "uneven": partial(_stacked_sample, [40, 0, 7, 21], [6, 2, 0, 9]),
+        "empty": partial(_stacked_sample, [5], [0]),
+    }
+)
+def _all_samples_at_once(*args: Any) -> Tensor:
+    return _stacked.dispatch(*args)
+
+
+def stacked_ball_query(
+    xyz: Tensor,
+    center_xyz: Tensor,
+    xyz_counts: Tensor,
+    centre_counts: Tensor,
+    min_radius: float,
+    max_radius: float,
+    sample_num: int,
+) -> Tensor:
+    """For samples of different sizes, one after another. An empty ball's row starts with -1.
+
+    Where no kernel takes all samples at once, each goes to the best kernel of `ball_query`.
+    """
+    check_floats("xyz", xyz, "points", 3)
+    check_floats("center_xyz", center_xyz, "centres", 3)
+    check_same_device(xyz=xyz, center_xyz=center_xyz)
+    check_integer("xyz_batch_cnt", xyz_counts)
+    check_shape("xyz_batch_cnt", xyz_counts, "batch")
+    check_integer("center_xyz_batch_cnt", centre_counts)
+    check_shape("center_xyz_batch_cnt", centre_counts, xyz_counts.shape[0])
+    ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
+    args = xyz.detach(), center_xyz.detach(), xyz_counts, centre_counts, *ball
+    at_once = _stacked.select(*args)[0] not in (None, *PLAIN_TORCH)
+    if not (at_once and defers(xyz)):
+        sizes = stacked_counts("xyz_batch_cnt", xyz_counts, len(xyz), "batch")
+        centre_sizes = stacked_counts(
+            "center_xyz_batch_cnt", centre_counts, len(center_xyz), len(sizes)
+        )
+        if not at_once:
+            return sample_by_sample(ball_query, xyz, center_xyz, sizes, centre_sizes, *ball)
+    check_pairs("the search", xyz.shape[0], center_xyz.shape[0] // max(xyz_counts.shape[0], 1))
+    return _all_samples_at_once(*args)
+
+
+_KNN_SAMPLES: Samples = {
+    "several": lambda draw: (*_clouds(41, 7, draw), 5),
+    "too_few": lambda draw: (*_clouds(3, 4, draw), 5),
+    "empty": lambda draw: (*_clouds(5, 0, draw), 2),
+}
+_knn = Op[Tensor](
+    "knn",
+    Form(
+        "xyz[batch points Axes] centres[batch centres Axes] -> [batch K centres]",
+        cut="centres batch",
+        pairs="batch points centres",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
+
+
+@_knn.define(_KNN_SAMPLES)
+def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
+    """`[batch, k, centres]`, nearest first, and padded with 0. A NaN distance is infinite."""
+    _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
+    return _knn.dispatch(xyz.detach(), center_xyz.detach(), _checked_group("k", k, center_xyz))
+
+
+def _pair_samples(axes: int) -> Samples:
+    return {
+        "clouds": lambda draw: tuple(_clouds(19, 23, draw, axes, grad=True)),
+        "empty": lambda draw: tuple(_clouds(0, 0, draw, axes)),
+    }
+
+
+_three_nn = Op[tuple[Tensor, Tensor]](
+    "three_nn",
+    Form(
+        "target[batch targets Axes] source[batch sources Axes] "
+        "-> [batch targets Three] [batch targets Three]",
+        cut="targets batch",
+        pairs="batch targets sources",
+        positions="target source",
+        picks=True,
+    ),
+)
+_chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
+    "chamfer_distance",
+    Form(
+        "xyz1[batch first Axes] xyz2[batch second Axes] "
+        "-> [batch first] [batch second] [batch first] [batch second]",
+        cut="batch",
+        pairs="batch first second",
+        positions="xyz1 xyz2",
+        picks=True,
+    ),
+)
+
+
+@_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(_clouds(9, 14, draw))})
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Each target's distances to its three nearest sources, and their indices.
+
+    A neighbour that does not exist is point 0, infinitely far.
+    """
+    _check_clouds(3, target=target, source=source)
+    return _three_nn.dispatch(target, source)
+
+
+@_chamfer.define(_pair_samples(2))
+def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each 2D point's squared distance to the other set, both ways, then the nearest's indices."""
+    _check_clouds(2, xyz1=xyz1, xyz2=xyz2)
+    return _chamfer.dispatch(xyz1, xyz2)
+
+
+def _furthest_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
+    return _clouds(points, 0, draw)[0], count
+
+
+def _table_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
+    cloud = draw.raw_normal(2, points, 4)
+    return draw.floats((cloud[:, None] - cloud[:, :, None]).square().sum(3), grad=False), count
+
+
+_furthest = Op[Tensor](
+    "furthest_point_sample",
+    Form(
+        "xyz[batch points Axes] -> [batch Count]",
+        cut="batch",
+        pairs="batch points Count",
+        positions="xyz",
+        close_call=close_calls.furthest_points,
+    ),
+)
+_furthest_by_table = Op[Tensor](
+    "furthest_point_sample_with_dist",
+    Form("table[batch points points] -> [batch Count]", cut="batch", picks=True),
+)
+
+
+@_furthest.define(
+    {"some": partial(_furthest_sample, 45, 9), "empty": partial(_furthest_sample, 3, 0)}
+)
+def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
+    """Point 0, then always the point furthest from those chosen, but none that is not finite."""
+    _check_clouds(3, points_xyz=points_xyz)
+    count = _checked_sample_count("points_xyz", points_xyz, num_points)
+    return _furthest.dispatch(points_xyz.detach(), count)
+
+
+@_furthest_by_table.define(
+    {"some": partial(_table_sample, 21, 7), "empty": partial(_table_sample, 3, 0)}
+)
+def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
+    """The same, from a table of distances `[batch, points, points]`."""
+    check_floats("points_dist", points_dist, "batch", "points", "points")
+    check_floats("points_dist", points_dist, "batch", "points", points_dist.shape[1])
+    count = _checked_sample_count("points_dist", points_dist, num_points)
+    return _furthest_by_table.dispatch(points_dist.detach(), count)
+
+
+def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
+    count = whole_number("num_points", num_points, 0, MAX_FURTHEST_POINTS)
+    check_pairs("the search", *points.shape[:2], count)
+    if count and len(points) and not points.shape[1]:
+        raise ValueError(f"num_points is {count}, but {name} has no points")
+    return count

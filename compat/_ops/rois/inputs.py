@@ -1,0 +1,73 @@
+"""The checks and the sample inputs that the sampling ops share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.fault_messages import bad_image
+from compat._base.precision import widen, working_dtype
+from compat._ops._checks.tensors import check_floats, check_maps, check_same_device
+from compat.dispatch import Draw, Op
+
+
+def split_rois(
+    features: Tensor, rois: Tensor, columns: int, names: tuple[str, str] = ("input", "rois")
+) -> tuple[Tensor, Tensor]:
+    """Each RoI's image and its other columns in the features' working dtype, for `pool_rois`.
+
+    The images are checked and int64; or, where the device will check them, still floats.
+    """
+    check_maps(names[0], features)
+    check_floats(names[1], rois, "count", columns)
+    check_same_device(**{names[0]: features, names[1]: rois})
+    images = rois.detach()[:, 0]
+    # Empty maps have no image to stand in for a bad one, or no result to show the fault in.
+    if not defers(rois) or (features.numel() == 0 and rois.shape[0] > 0):
+        images = _checked_images(images, features.shape[0], names[1])
+    return images, rois[:, 1:].to(working_dtype(features.dtype))
+
+
+def pool_rois(op: Op[Tensor], features: Tensor, images: Tensor, *others: Any) -> Tensor:
+    """Dispatches an op on what `split_rois` gave."""
+    guard = partial(_guard_images, op.name) if images.is_floating_point() else None
+    return op.dispatch(features, images, *others, guard=guard)
+
+
+def _guard_images(
+    op: str, run: Callable[..., Tensor], features: Tensor, images: Tensor, *others: Any
+) -> Tensor:
+    """Pools an RoI without an image from the first one, and then makes its result NaN."""
+    images = widen(images)
+    lost = flag_invalid((images >= 0) & (images < features.shape[0]), bad_image(op))
+    pooled = run(features, torch.where(lost, 0, images).long(), *others)
+    return torch.where(lost.view(-1, 1, 1, 1), torch.nan, pooled)
+
+
+@library_op(
+    "checked_roi_images", fake=lambda images, *_: images.new_empty(images.shape, dtype=torch.int64)
+)
+def _checked_images(images: Tensor, batch: int, name: str) -> Tensor:
+    """It reads values, so it is an op: compiled and exported programs check their RoIs too."""
+    wide = images.to(working_dtype(images.dtype))
+    exists = (wide >= 0) & (wide < batch)
+    if not exists.all():
+        row = exists.tolist().index(False)
+        raise ValueError(f"{name}[{row}] names image {images[row].item():g} of a batch of {batch}")
+    return images.to(torch.int64, memory_format=torch.contiguous_format)
+
+
+def sample_maps(draw: Draw, channels: int = 4, strided: bool = False) -> Tensor:
+    if strided:
+        return draw.normal(2, 7, 9, channels).permute(0, 3, 1, 2)
+    return draw.normal(2, channels, 7, 9)
+
+
+def sample_coordinates(draw: Draw, values: Any, grad: bool = False) -> Tensor:
+    """At least float32, as beside 16-bit features under autocast."""
+    values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+    return draw.floats(values, working_dtype(draw.dtype), grad)

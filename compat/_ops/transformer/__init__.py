@@ -1,0 +1,1 @@
+"""The definitions of the ops for a transformer's layers."""

@@ -1,0 +1,103 @@
+"""Collectives with the gradients that tensor parallelism needs. Shards lie along axis 0."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from compat.dispatch._checking import check_thread as _aside
+
+Group = Any
+_Collective = Callable[[Tensor, Group], Tensor]
+
+
+def group_size(group: Group) -> int:
+    """`None` is the default group, and without `torch.distributed` this process alone."""
+    if _aside.running.value and _aside.owns_this_thread():  # No other rank takes part in a check.
+        return 1
+    return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
+
+
+def share_of(name: str, count: int, size: int) -> int:
+    if count % size:
+        raise ValueError(f"{name} is {count}, which does not divide among {size} processes")
+    return count // size
+
+
+def maximum_over(values: Tensor, group: Group) -> Tensor:
+    if group_size(group) == 1:
+        return values
+    values = values.clone()
+    dist.all_reduce(values, dist.ReduceOp.MAX, group)
+    return values
+
+
+def all_reduce(x: Tensor, group: Group) -> Tensor:
+    """The sum, which every rank then uses alike, so its gradient passes through."""
+    return _apply(x, group, _sum, _same)
+
+
+def sum_gradient(x: Tensor, group: Group) -> Tensor:
+    """x, of which each rank computes a part of the gradient."""
+    return _apply(x, group, _same, _sum)
+
+
+def all_gather(x: Tensor, group: Group) -> Tensor:
+    return _apply(x, group, _gather, _scatter)
+
+
+def reduce_scatter(x: Tensor, group: Group) -> Tensor:
+    return _apply(x, group, _scatter, _gather)
+
+
+def _apply(x: Tensor, group: Group, forward: _Collective, backward: _Collective) -> Tensor:
+    if group_size(group) == 1:
+        return x
+    y: Tensor = _Exchange.apply(x, group, forward, backward)  # type: ignore[no-untyped-call]
+    return y
+
+
+class _Exchange(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, group: Group, forward: _Collective, backward: _Collective
+    ) -> Tensor:
+        ctx.reverse = group, backward, forward
+        return forward(x, group)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _apply(grad, *ctx.reverse), None, None, None
+
+
+def _same(x: Tensor, group: Group) -> Tensor:
+    return x
+
+
+def _sum(x: Tensor, group: Group) -> Tensor:
+    total = x.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total, group=group)
+    return total
+
+
+def _gather(x: Tensor, group: Group) -> Tensor:
+    whole = x.new_empty(len(x) * group_size(group), *x.shape[1:])
+    if whole.numel():
+        _newest("all_gather_single", "all_gather_into_tensor")(whole, x.contiguous(), group=group)
+    return whole
+
+
+def _scatter(x: Tensor, group: Group) -> Tensor:
+    length = share_of("the sequence axis, 0,", len(x), group_size(group))
+    shard = x.new_empty(length, *x.shape[1:])
+    if shard.numel():
+        _newest("reduce_scatter_single", "reduce_scatter_tensor")(
+            shard, x.contiguous(), group=group
+        )
+    return shard
+
+
+def _newest(name: str, old_name: str) -> Any:
+    return getattr(dist, name, None) or getattr(dist, old_name)

@@ -1,0 +1,96 @@
+"""Groups points by the cell that holds them."""
+
+import math
+from array import array
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops import _close_calls as close_calls
+from compat._ops._checks.limits import MAX_COUNT, MAX_GROUP, check_values
+from compat._ops._checks.tensors import check_floating
+from compat.backends.geometry import VoxelGrid
+from compat.dispatch import Draw, Form, Op
+
+__all__ = ["VoxelGrid", "make_voxel_grid", "voxelize"]
+
+
+def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> VoxelGrid:
+    """The grid over `bounds` (the minima, then the maxima), in float32 with halves rounded up."""
+    axes = len(cell_size)
+    if axes == 0 or len(bounds) != 2 * axes:
+        raise ValueError(
+            f"the range needs a minimum and a maximum for each of the voxel size's {axes} axes, "
+            f"but has {len(bounds)} values"
+        )
+    size, low, high = _in_float32(cell_size), _in_float32(bounds[:axes]), _in_float32(bounds[axes:])
+    if not all(0 < value < math.inf for value in size):
+        raise ValueError(f"the voxel size must be positive and finite, not {list(cell_size)}")
+    spans = _in_float32(end - start for start, end in zip(low, high, strict=True))
+    ratios = _in_float32(span / step for span, step in zip(spans, size, strict=True))
+    cells = [(ratio + 0.5) // 1 if math.isfinite(ratio) else ratio for ratio in ratios]
+    if not all(1 <= count <= MAX_COUNT for count in cells):
+        raise ValueError(
+            f"the range {list(bounds)} holds {cells} voxels of size {list(cell_size)}; "
+            f"each axis needs from 1 to {MAX_COUNT}"
+        )
+    return VoxelGrid(low, size, tuple(map(int, cells)))
+
+
+def _in_float32(values: Iterable[float]) -> tuple[float, ...]:
+    return tuple(array("f", map(float, values)))
+
+
+def _sample(
+    rows: int, grid: VoxelGrid, max_voxels: int, max_points: int, draw: Draw, wild: bool = True
+) -> tuple[Any, ...]:
+    points = draw.raw_normal(5, rows).t() * 2
+    if wild:
+        points[::17, 0], points[5::29, 1], points[7::31, 0] = math.nan, math.inf, -1e30
+    # The dtype decides a cell on an edge, so the reference gets the same one.
+    return points.to(draw.device, draw.dtype), grid, max_voxels, max_points
+
+
+_CUBE = make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
+_SAMPLES = {
+    "finite": partial(_sample, 200, _CUBE, 60, 3, wild=False),
+    "roomy": partial(_sample, 400, _CUBE, 1000, 30),
+    "capped": partial(_sample, 400, _CUBE, 37, 2),
+    "plane": partial(_sample, 150, make_voxel_grid([0.1, 0.3], [-2, -2, 2, 2]), 1000, 3),
+    "fine": partial(_sample, 150, make_voxel_grid([1e-4] * 3, [-5] * 3 + [5] * 3), 1000, 1),
+    "empty": partial(_sample, 0, _CUBE, 10, 4),
+}
+_voxelize = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
+    "voxelize",
+    Form("points[points Columns]", positions="points", settle=close_calls.off_the_cells_edges),
+)
+
+
+@_voxelize.define(_SAMPLES)
+def voxelize(
+    points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the voxels, their cells, their counts, and each point's voxel.
+
+    A point's cell is `floor((point - origin) / cell_size)` in float32, or in float64 for float64
+    points. Voxels come in order of first appearance and keep their first points: `[voxels,
+    max_points, columns]`, padded with zeros. Cells (z, y, x) and counts are int32. A point's voxel
+    is int64, and -1 if it has none. No gradient flows.
+    """
+    check_floating("points", points)
+    if points.dim() != 2 or points.shape[1] < len(grid.cells):
+        raise ValueError(
+            f"points must have shape [rows, {len(grid.cells)} or more], not {list(points.shape)}"
+        )
+    if points.shape[0] > MAX_COUNT:
+        raise ValueError(f"points has {points.shape[0]} rows, and the limit is {MAX_COUNT}")
+    counts = ("voxels", max_voxels, MAX_COUNT), ("points in a voxel", max_points, MAX_GROUP)
+    for name, count, limit in counts:
+        if not 1 <= count <= limit:
+            raise ValueError(f"the most {name} must be from 1 to {limit}, not {count}")
+    voxels = torch.sym_min(points.shape[0], min(max_voxels, math.prod(grid.cells)))
+    check_values("the voxels", voxels, max_points, points.shape[1])
+    return _voxelize.dispatch(points.detach(), grid, max_voxels, max_points)

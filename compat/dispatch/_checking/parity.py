@@ -1,0 +1,77 @@
+"""Compares a backend's kernel with the float64 reference on one of its op's samples."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from compat._ops import all_ops
+from compat.dispatch import Draw, Op, backends, use_backend
+from compat.dispatch._checking.compare import (
+    differences,
+    outputs_and_gradients,
+    results_of_two_calls,
+    tolerance_for,
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    op: Op[Any]
+    sample: str
+    backend: str
+    dtype: torch.dtype
+    device: str = "cpu"
+    seed: int = 0
+
+    def __str__(self) -> str:
+        dtype = str(self.dtype).removeprefix("torch.")
+        return f"{self.op.name}-{self.sample}-{self.backend}-{dtype}"
+
+
+def all_cases(device: torch.device, forced: bool = False) -> list[Case]:
+    """Every op, backend, dtype and sample that may run on this device.
+
+    Samples named "special" hold the FP8 bytes of NaN and infinity, which are a vendor's to choose.
+    """
+    return [
+        Case(op, sample, name, dtype, str(device))
+        for op in all_ops().values()
+        for name, backend in backends().items()
+        if op.name in backend.kernels and backend.serves(device.type, forced)
+        for dtype in op.dtypes
+        if dtype != torch.float64 or device.type != "npu"
+        for sample in op.samples
+        if not (sample.startswith("special") and backend.kernels[op.name].needs)
+    ]
+
+
+def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Tensor]:
+    """The sample's outputs and input gradients, by name."""
+    draw = Draw(case.dtype, case.device, seed=case.seed, widen=widen)
+    with use_backend(case.backend):
+        measure = results_of_two_calls if twice else outputs_and_gradients
+        return measure(case.op.function, case.op.samples[case.sample](draw))
+
+
+@contextmanager
+def watching(op: Op[Any]) -> Iterator[Callable[[], tuple[Any, ...]]]:
+    """Gives a function that returns what the op's definition last had for a kernel."""
+    with patch.object(op, "select", wraps=op.select) as select:
+        yield lambda: select.call_args.args
+
+
+def mismatches(case: Case) -> Iterator[str]:
+    """A line for each output or gradient that is outside the op's tolerance."""
+    twice = case.device != "cpu"
+    with watching(case.op) as kernel_arguments:
+        actual = run(case, twice=twice)
+    expected = run(
+        Case(case.op, case.sample, "reference", case.dtype, seed=case.seed), widen=True, twice=twice
+    )
+    allowed = tolerance_for(case.op.name, case.backend, kernel_arguments(), case.op.tolerance)
+    yield from differences(actual, expected, allowed)
