@@ -1,6 +1,5 @@
 """Faults that the user can put right. Each ends the command with one line."""
 
-import os
 from pathlib import Path
 
 
@@ -28,13 +27,3 @@ def as_text(line: str, keep: str = "\t") -> str:
 def summarise(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}"
-
-
-def check_environment() -> None:
-    try:
-        from compat.dispatch import backends
-    except ValueError as error:  # The dispatcher reads COMPAT_STRICT as it loads.
-        raise CommandError(error) from error
-    forced = os.environ.get("COMPAT_BACKEND", "").strip()
-    if forced and forced not in backends():
-        raise CommandError(f"COMPAT_BACKEND is {forced!r}; choose from {', '.join(backends())}")

@@ -10,11 +10,11 @@ import torch
 
 import compat
 from compat._base.user_errors import summarise
-from compat._bench import measure as _measure
+from compat._bench import measure
 from compat._bench.cases import Contest, Overhead, Run
+from compat._bench.progress import progress
+from compat._bench.results import Contestant, ContestResult, OverheadResult
 from compat._bench.workloads import Unavailable
-from compat.cli import _output
-from compat.cli._bench_report import Contestant, ContestResult, OverheadResult
 from compat.dispatch import backends
 
 # The seconds that one contestant's turns may take on an accelerator.
@@ -53,7 +53,7 @@ def warm_up(contest: Contest, without: Collection[str]) -> Field:
     for backend in _backends_with(ops) if contest.each_backend else ():
         if backend not in without:
             rivals[f"compat on {backend}"] = _Runner(contest.compat, backend)
-    for name, rival in _output.progress(list(rivals.items()), f"{contest.title}: warm-up"):
+    for name, rival in progress(list(rivals.items()), f"{contest.title}: warm-up"):
         try:
             rival()
         except Unavailable as error:
@@ -77,11 +77,11 @@ def hold(contest: Contest, ready: Field, repeats: int) -> ContestResult:
     device, runners = compat.device(), ready.runners
     if device.type == "cpu":
         calls = dict.fromkeys(runners, 1)
-        totals = _measure.interleaved_seconds(contest.title, runners, repeats, device)
+        totals = measure.interleaved_seconds(contest.title, runners, repeats, device)
     else:
-        calls = {name: _measure.calls_per_timing(run, device) for name, run in runners.items()}
+        calls = {name: measure.calls_per_timing(run, device) for name, run in runners.items()}
         loops = {name: partial(run, calls[name]) for name, run in runners.items()}
-        totals = _measure.interleaved_seconds(contest.title, loops, repeats, device, _ALLOWANCE)
+        totals = measure.interleaved_seconds(contest.title, loops, repeats, device, _ALLOWANCE)
     times = {name: [total / calls[name] for total in totals[name]] for name in runners}
     contestants = [
         Contestant(
@@ -91,11 +91,11 @@ def hold(contest: Contest, ready: Field, repeats: int) -> ContestResult:
             calls_per_timing=calls[name],
             time_over_compat=median(times[name]) / median(times["compat"]),
             gflop_per_second=contest.flop / median(times[name]) / 1e9 if contest.flop else None,
-            peak_extra_bytes=_measure.peak_extra_bytes(runners[name], device),
+            peak_extra_bytes=measure.peak_extra_bytes(runners[name], device),
         )
-        for name in _output.progress(list(runners), f"{contest.title}: memory")
+        for name in progress(list(runners), f"{contest.title}: memory")
     ]
-    peak = _measure.peak_gflop_per_second(device) if contest.flop else None
+    peak = measure.peak_gflop_per_second(device) if contest.flop else None
     threads = torch.get_num_threads()
     return ContestResult(
         contest.title, ready.ops, ready.backends, threads, contest.flop, peak, contestants
@@ -105,6 +105,6 @@ def hold(contest: Contest, ready: Field, repeats: int) -> ContestResult:
 def measure_overhead(overhead: Overhead, repeats: int) -> OverheadResult:
     runs = {"wrapped": overhead.wrapped, "bare": overhead.bare}
     loops = {name: partial(_Runner(run), overhead.calls) for name, run in runs.items()}
-    times = _measure.interleaved_seconds(overhead.title, loops, repeats, compat.device())
+    times = measure.interleaved_seconds(overhead.title, loops, repeats, compat.device())
     extra = median(times["wrapped"]) - median(times["bare"])
     return OverheadResult(overhead.title, extra / overhead.calls * 1e6)

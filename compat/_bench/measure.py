@@ -14,9 +14,9 @@ from typing import TypeVar
 import torch
 
 from compat._bench.cases import Run
+from compat._bench.progress import progress
 from compat.backends import cpu
-from compat.backends.cpu._native import native
-from compat.cli import _output
+from compat.backends._shared.compiled import native
 
 _Step = TypeVar("_Step")
 
@@ -76,7 +76,7 @@ def interleaved_seconds(
     names = list(runs)
     turns = [names[(lap + i) % len(names)] for lap in range(repeats) for i in range(len(names))]
     times: dict[str, list[float]] = {name: [] for name in names}
-    for name in _output.progress(turns, title):
+    for name in progress(turns, title):
         if len(times[name]) * min(times[name], default=0) < allowance:
             times[name].append(seconds(runs[name], device))
     return times

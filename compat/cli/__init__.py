@@ -6,8 +6,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from compat._base import user_errors as _errors
+from compat._base.user_errors import CommandError
 from compat.cli import _arguments
+from compat.cli._environment import check_environment
 
 __all__ = ["main"]
 
@@ -21,9 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if arguments.command not in _WITHOUT_TORCH:
-            _errors.check_environment()
+            check_environment()
         return int(import_module(f"compat.cli._{arguments.command}").run(arguments) or 0)
-    except _errors.CommandError as error:
+    except CommandError as error:
         print(f"compat {arguments.command}: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # As after `| head`. Python would flush again as it ends.

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import compat
-from compat._bench import workloads as _workloads
+from compat._bench import workloads
+from compat._bench.lidar import MAX_COLUMNS, MIN_COLUMNS
 from compat.migration._libraries import REPLACED, checked
-
-MIN_COLUMNS, MAX_COLUMNS = 3, 16
 
 _SCAN = "a KITTI .bin, nuScenes .pcd.bin or .npy file (default: a simulated street scan)"
 
@@ -49,7 +48,7 @@ def parser() -> ArgumentParser:
         type=_workload,
         action="append",
         metavar="WORKLOAD",
-        help=f"run just this one of {', '.join(_workloads.names())}; may be repeated",
+        help=f"run just this one of {', '.join(workloads.names())}; may be repeated",
     )
 
     bench = command("bench", "Time compat beside the libraries that it replaces.")
@@ -194,7 +193,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 
 def _workloads_and_parts() -> list[str]:
-    return [each for name in _workloads.names() for each in (name, *_workloads.parts(name))]
+    return [each for name in workloads.names() for each in (name, *workloads.parts(name))]
 
 
 def _workload(name: str) -> str:

@@ -12,8 +12,7 @@ import torch
 import compat
 from compat._base.user_errors import CommandError, summarise
 from compat._bench import contest as _contest
-from compat._bench import measure as _measure
-from compat._bench import workloads as _workloads
+from compat._bench import measure, workloads
 from compat._bench.cases import Contest, Options, Overhead, Plan
 from compat._bench.lidar.voxels import load_scan
 from compat.cli import _bench_report, _machine, _output, _processes
@@ -57,7 +56,7 @@ def _save(report: Report, path: Path | None) -> None:
 
 def _fill(report: Report, arguments: Namespace, options: Options) -> Iterator[Result]:
     """Add each result to the report, and then yield it. A note comes once for a workload."""
-    for name in dict.fromkeys(arguments.workloads or _workloads.names()):
+    for name in dict.fromkeys(arguments.workloads or workloads.names()):
         results = report.workloads[name] = WorkloadResults()
         for item in _chosen(name, arguments, options):
             for result in [item] if isinstance(item, str) else _time(item, arguments, report):
@@ -71,7 +70,7 @@ def _chosen(
 ) -> Iterator[str | Overhead | Contest | Plan]:
     """The workload's chosen items. Plans come last, once their kernels have been compiled."""
     plans = []
-    for item in _workloads.items(name, "bench", options):
+    for item in workloads.items(name, "bench", options):
         if isinstance(item, str) or arguments.match.search(item.title):
             if isinstance(item, Plan):
                 plans.append(item)
@@ -80,7 +79,7 @@ def _chosen(
     if plans and arguments.jobs > 1:
         titles = [plan.title for plan in plans]
         _processes.map_over(partial(_compile, name, arguments), titles, arguments.jobs, "Compiling")
-    yield from _measure.with_old_objects_frozen(plans)
+    yield from measure.with_old_objects_frozen(plans)
 
 
 def _time(item: Overhead | Contest | Plan, arguments: Namespace, report: Report) -> list[Result]:
@@ -96,7 +95,7 @@ def _time(item: Overhead | Contest | Plan, arguments: Namespace, report: Report)
 
 
 def _hold(contest: Contest, arguments: Namespace) -> list[Result]:
-    with _measure.threads(arguments.threads or contest.threads):
+    with measure.threads(arguments.threads or contest.threads):
         ready = _contest.warm_up(contest, arguments.without)
         return [*ready.notes, _contest.hold(contest, ready, arguments.repeats)]
 
@@ -111,5 +110,5 @@ def _compile(workload: str, arguments: Namespace, title: str) -> None:
 
 @cache
 def _plans(workload: str, scan: Path | None, columns: int | None, scale: int) -> dict[str, Plan]:
-    items = _workloads.items(workload, "bench", Options(load_scan(scan, columns), scale))
+    items = workloads.items(workload, "bench", Options(load_scan(scan, columns), scale))
     return {item.title: item for item in items if isinstance(item, Plan)}

@@ -5,39 +5,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from compat._bench.results import Contestant, ContestResult, OverheadResult
 from compat.cli import _output
 
 # Timings of the same work differ by about this much.
 _NOISE = 0.05
-
-
-# The fields of these classes are the JSON format.
-@dataclass
-class Contestant:
-    name: str
-    seconds: float
-    all_seconds: list[float]
-    calls_per_timing: int
-    time_over_compat: float
-    gflop_per_second: float | None
-    peak_extra_bytes: int | None
-
-
-@dataclass
-class ContestResult:
-    title: str
-    ops: list[str]
-    backends: list[str]
-    threads: int
-    flop: int | None
-    peak_gflop_per_second: float | None
-    contestants: list[Contestant]
-
-
-@dataclass
-class OverheadResult:
-    title: str
-    microseconds_per_call: float
 
 
 Result = str | OverheadResult | ContestResult

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 import compat
-from compat._bench import measure as _measure
-from compat._bench import workloads as _workloads
+from compat._bench import measure, workloads
 from compat._bench.cases import Demonstration, Options
 from compat._bench.lidar import plot
 from compat._bench.lidar.voxels import load_scan
+from compat._bench.progress import progress
 from compat.backends import Backend
 from compat.cli import _machine, _output
 from compat.dispatch import backends
@@ -29,8 +29,8 @@ def run(arguments: Namespace) -> None:
     with compat.use_backend(None), compat.strict(False), torch.no_grad():
         options = Options(load_scan(arguments.scan, arguments.columns), plot=arguments.plot)
         _machine.say_machine()
-        for workload in dict.fromkeys(arguments.only or _workloads.names()):
-            for item in _workloads.items(workload, "demo", options):
+        for workload in dict.fromkeys(arguments.only or workloads.names()):
+            for item in workloads.items(workload, "demo", options):
                 if isinstance(item, str):
                     _output.say(item)
                 else:
@@ -47,7 +47,7 @@ def _demonstrate(model: Demonstration) -> None:
         expected = model.prepare(_CPU, torch.float64)()
     rows, absences = [], []
     available = [backend for backend in backends().values() if backend.available]
-    for backend in _output.progress(available, model.title):
+    for backend in progress(available, model.title):
         try:
             rows.append(_row(model, backend, expected))
         except (_CannotRun, compat.BackendError) as error:
@@ -68,7 +68,7 @@ def _row(model: Demonstration, backend: Backend, expected: Tensor) -> tuple[str,
             actual = forward()
         if all(call.backend != backend.name for call in trace.calls):
             raise _CannotRun("it has none of this model's ops")
-        seconds = median(_measure.seconds(forward, device) for _ in range(_REPEATS))
+        seconds = median(measure.seconds(forward, device) for _ in range(_REPEATS))
     return backend.name, device.type, _output.duration(seconds), _error(actual.cpu(), expected)
 
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from compat._base.user_errors import FileError, as_text
-from compat.cli import _output
+from compat._bench.progress import progress
 from compat.cli._project import counted, scanned
 from compat.migration._install._extensions import SERVED
 from compat.migration._libraries import REPLACED, library_of
@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> int:
     changed, failed, notes = 0, False, [*_notes(project, findings, libraries)]
     moving = {each.file for each in findings if each.migrate}
     paths = [path for path in project.python if project.name_of(path) in moving]
-    for path in _output.progress(paths, "Rewriting") if arguments.write else paths:
+    for path in progress(paths, "Rewriting") if arguments.write else paths:
         try:
             result = rewrite(path, libraries)
             if result.after != result.before:

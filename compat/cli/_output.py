@@ -1,31 +1,27 @@
-"""Results go to stdout and progress to stderr. Nothing printed is read as markup.
+"""Prints results to stdout. Nothing printed is read as markup.
 
-`make gpu` installs nothing, so without rich the tables are plain and no progress is shown.
+`make gpu` installs nothing, so without rich the tables are plain.
 """
 
 import json
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from compat._base.user_errors import FileError
 
 if (_HAS_RICH := find_spec("rich") is not None) or TYPE_CHECKING:
     from rich import box
     from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import track
     from rich.table import Column, Table
 
-_Step = TypeVar("_Step")
 
 FORMAT_VERSION = 1
 
 
-def _console(stderr: bool = False) -> "Console":
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+def _console() -> "Console":
+    return Console(markup=False, emoji=False, highlight=False)
 
 
 def say(line: str) -> None:
@@ -75,15 +71,6 @@ def save_json(report: Mapping[str, Any], path: Path, indent: int | None = 2) -> 
 
 def print_json(report: Mapping[str, Any]) -> None:
     print(as_json(report))
-
-
-def progress(steps: Sequence[_Step], title: str) -> Iterable[_Step]:
-    if not (_HAS_RICH and sys.stderr.isatty()):
-        return steps
-    # A thread that redraws the bar would take time from the runs.
-    return track(
-        steps, escape(title), console=_console(stderr=True), auto_refresh=False, transient=True
-    )
 
 
 def duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 
 from compat._base.user_errors import CommandError
-from compat.cli import _output
+from compat._bench.progress import progress
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -32,13 +32,13 @@ def as_they_end(
 ) -> Generator[tuple[int, _Result], None, None]:
     """Each task's place and its result. A single job runs in this process."""
     if jobs == 1:
-        yield from enumerate(map(function, _output.progress(tasks, title)))
+        yield from enumerate(map(function, progress(tasks, title)))
         return
     # A forked process could not use the device.
     pool = ProcessPoolExecutor(jobs, get_context("spawn"), _set_up)
     try:
         places = {pool.submit(function, task): place for place, task in enumerate(tasks)}
-        for _, future in zip(_output.progress(tasks, title), as_completed(places), strict=True):
+        for _, future in zip(progress(tasks, title), as_completed(places), strict=True):
             yield places[future], future.result()
     except BrokenExecutor as error:
         raise ProcessDied("one of the processes died; `--jobs 1` will show why") from error

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from compat._base.user_errors import FileError
-from compat.cli import _output
+from compat._bench.progress import progress
 from compat.migration._scan import Finding, scan
 from compat.migration._source.files import Project, find_project
 
@@ -16,7 +16,7 @@ def scanned(path: Path) -> tuple[Project, list[Finding]]:
     project = find_project(path)
     gc.disable()  # Syntax trees have no cycles, and looking for some takes a third of the time.
     try:
-        return project, scan(project, _output.progress(project.python, "Reading"))
+        return project, scan(project, progress(project.python, "Reading"))
     finally:
         gc.enable()
 

@@ -12,7 +12,7 @@ from compat._base.custom_ops import hidden_from_dynamo, outside_the_graph
 from compat.backends import Backend, Kernel
 from compat.dispatch import _checking, _shadow
 from compat.dispatch._autocast import autocast_is_on
-from compat.dispatch._checking import check_thread as _aside
+from compat.dispatch._checking import check_thread
 from compat.dispatch._checking.form import Form
 from compat.dispatch._checking.samples import SampleKind, kind_of
 from compat.dispatch._errors import BackendError, FallbackWarning
@@ -92,10 +92,10 @@ class Op(Generic[_Result]):
         With a `guard`, the indices are unchecked. Unless the best kernel checks them itself,
         `guard(dispatch, *args)` makes them safe and dispatches again.
         """
-        if guard is not None and (_aside.running.value or _shadow.shadowing.value):
+        if guard is not None and (check_thread.running.value or _shadow.shadowing.value):
             return guard(self.dispatch, *args)
-        if _aside.running.value and _aside.owns_this_thread():
-            result: _Result = _aside.intercept(self.name, args)
+        if check_thread.running.value and check_thread.owns_this_thread():
+            result: _Result = check_thread.intercept(self.name, args)
             return result
         device_type = args[0].device.type
         backend, declined = self.select(*args, unchecked=guard is not None)

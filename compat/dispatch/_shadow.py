@@ -13,8 +13,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import hidden_from_dynamo
 from compat.backends.geometry import Geometry
-from compat.dispatch._checking import check_thread as _aside
-from compat.dispatch._checking import stored_call as _stored_call
+from compat.dispatch._checking import check_thread, stored_call
 from compat.dispatch._checking.compare import (
     REAL_CALL_EPSILONS,
     Difference,
@@ -84,7 +83,7 @@ class _Watch:
             key, file = (call.op, call.backend, call.call_site), None
             if self.folder and key not in self.saved and len(self.saved) < _MOST_FILES:
                 self.saved.add(key)
-                file = _stored_call.save(call._replace(tolerance=self.tolerance), self.folder)
+                file = stored_call.save(call._replace(tolerance=self.tolerance), self.folder)
             self.report.mismatches.append(_mismatch(call, found, file))
 
 
@@ -116,7 +115,7 @@ def shadow(
 
 def replay(file: str | os.PathLike[str]) -> Mismatch | None:
     """Run a call that `shadow` saved on its backend again, and return what still differs."""
-    call = _stored_call.load(file)
+    call = stored_call.load(file)
     require_available(call.backend)
     kernel = backends()[call.backend].kernels.get(call.op)
     if kernel is None:
@@ -133,7 +132,7 @@ def replay(file: str | os.PathLike[str]) -> Mismatch | None:
         allowed = tolerance_for(call.op, call.backend, placed, REAL_CALL_EPSILONS)
         return _differences(actual, _on_reference(call), allowed, call.tolerance)
 
-    found = _aside.run(both, torch.device(call.device))
+    found = check_thread.run(both, torch.device(call.device))
     return _mismatch(call, found, Path(file)) if found else None
 
 
@@ -164,7 +163,7 @@ def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
         for watch in watches:
             watch.add(call, _differences(again | actual, expected, allowed, watch.tolerance))
 
-    _aside.run(compare, device)
+    check_thread.run(compare, device)
     return result
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from compat._ops._checks.tensors import check_shape, check_tensor
-from compat._ops.scatter.dynamic import dynamic_scatter, dynamic_scatter_gradient, voxel_cells
-from compat._ops.voxels.voxelize import VoxelGrid, make_voxel_grid, voxelize
+from compat._ops.scatter.dynamic import dynamic_scatter, dynamic_scatter_gradient
+from compat._ops.voxels.voxelize import VoxelGrid, make_voxel_grid, voxel_cells, voxelize
 
 __all__ = [
     "dynamic_point_to_voxel_backward",

@@ -1,4 +1,4 @@
-// Voxels with no limit on their points.
+// Groups rows by their cells, with no limit on the rows of a cell.
 #include <cmath>
 
 #include "core/call.h"
@@ -7,42 +7,6 @@
 
 namespace compat {
 namespace {
-
-// Outputs each point's cell in reverse axis order, or -1s. Like `voxelize`, it uses one thread.
-void voxel_cells(Call& call, const Tensor& positions, const Floats& origin, const Floats& cell_size,
-                 const Ints& cells) {
-  const int64_t count = positions.sizes(2)[0], axes = cells.size();
-  require(origin.size() == cells.size() && cell_size.size() == cells.size(), "the grid is invalid");
-  for (int64_t size : cells) require(0 < size && size <= INT32_MAX, "the grid is invalid");
-  require(positions.shape[1] == axes, "the positions have the wrong shape");
-  with_wide_float(positions.dtype, [&](auto type) {
-    using T = decltype(type);
-    constexpr int64_t kBlock = 256;
-    const int64_t step = positions.strides[0];
-    int32_t* output = call.output<int32_t>({count, axes});
-    for (int64_t begin = 0; begin < count; begin += kBlock) {
-      const int64_t length = std::min(kBlock, count - begin);
-      int32_t *rows = output + begin * axes, outside[kBlock] = {}, found[kBlock];
-      T values[kBlock];
-      for (int64_t axis = 0; axis < axes; ++axis) {
-        const T* column = positions.strided<T>() + begin * step + axis * positions.strides[1];
-        const T low = origin[axis], size = cell_size[axis];
-        T end = cells[axis];  // Rounded up, so that it bounds the same values as the count does.
-        if (double(end) < double(cells[axis])) end = std::nextafter(end, 2 * end);
-        for (int64_t n = 0; n < length; ++n) values[n] = column[n * step];
-        for (int64_t n = 0; n < length; ++n) {
-          const T cell = (values[n] - low) / size;
-          values[n] = (cell >= 0) & (cell < end) ? cell : T(-1);
-        }
-        for (int64_t n = 0; n < length; ++n) outside[n] |= (found[n] = int32_t(values[n])) >> 31;
-        for (int64_t n = 0; n < length; ++n) rows[n * axes + axes - 1 - axis] = found[n];
-      }
-      for (int64_t axis = 0; axis < axes; ++axis)
-        for (int64_t n = 0; n < length; ++n) rows[n * axes + axis] |= outside[n];
-    }
-  });
-}
-EXPORT(voxel_cells);
 
 // Outputs the sorted distinct rows that have no negative entry, each row's place among them or -1,
 // and their counts.

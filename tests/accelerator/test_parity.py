@@ -3,8 +3,9 @@
 import pytest
 
 import compat
+from compat._ops._parity_cases import all_cases
 from compat.dispatch import backends
-from compat.dispatch._checking.parity import all_cases, mismatches
+from compat.dispatch._checking.parity import mismatches
 from compat.dispatch._policy import self_checking
 
 CASES = [case for case in all_cases(compat.device()) if backends()[case.backend].available]

@@ -9,7 +9,7 @@ import pytest
 import torch
 from matplotlib.image import imread
 
-from compat._bench import measure as _measure
+from compat._bench import measure
 from compat._bench import workloads as _workloads
 from compat.backends import Backend
 from compat.dispatch import backends
@@ -264,21 +264,21 @@ def test_an_unwritable_report_fails_before_the_work(cli, tmp_path, name):
 )
 def test_short_calls_are_timed_many_at_once(monkeypatch, times, calls):
     remaining = iter(times)
-    monkeypatch.setattr(_measure, "seconds", lambda *_: next(remaining))
-    assert _measure.calls_per_timing(int, torch.device("cpu")) == calls
+    monkeypatch.setattr(measure, "seconds", lambda *_: next(remaining))
+    assert measure.calls_per_timing(int, torch.device("cpu")) == calls
 
 
 def test_a_slow_contestant_gets_fewer_turns(monkeypatch):
-    monkeypatch.setattr(_measure, "seconds", lambda run, _: run())
+    monkeypatch.setattr(measure, "seconds", lambda run, _: run())
     runs = {"quick": lambda: 1, "slow": lambda: 4, "slowest": lambda: 50}
-    times = _measure.interleaved_seconds("", runs, 5, torch.device("cpu"), allowance=10)
+    times = measure.interleaved_seconds("", runs, 5, torch.device("cpu"), allowance=10)
     assert times == {"quick": [1] * 5, "slow": [4] * 3, "slowest": [50]}
 
 
 def test_contestants_take_turns():
     order = []
     runs = {name: lambda name=name: order.append(name) for name in "abc"}
-    _measure.interleaved_seconds("", runs, 3, torch.device("cpu"))
+    measure.interleaved_seconds("", runs, 3, torch.device("cpu"))
     assert "".join(order) == "abcbcacab"
 
 
@@ -295,5 +295,5 @@ def test_peak_memory_sees_malloc_despite_reuse_and_earlier_peaks():
             libc.free(block)
 
     use(200)
-    peak = _measure.peak_extra_bytes(lambda: use(40), torch.device("cpu"))
+    peak = measure.peak_extra_bytes(lambda: use(40), torch.device("cpu"))
     assert peak == pytest.approx(40 * 2**20, rel=0.15)

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from torch.utils._pytree import tree_leaves
 
 import compat
-from compat._bench import workloads as _workloads
+from compat._bench import workloads
 from compat._bench.cases import Options
 from compat._ops import all_ops
 from compat.dispatch import backends
@@ -109,7 +109,7 @@ def test_peers_in_plain_torch_give_compats_results(part, monkeypatch):
     for target, value in runpy.run_path(str(TINY))["SETTINGS"].items():
         monkeypatch.setattr(target, value)
     compared = 0
-    for plan in _workloads.items(f"gpu.{part}", "bench", Options()):
+    for plan in workloads.items(f"gpu.{part}", "bench", Options()):
         if ", float16" in plan.title:  # `grid_sample` would round the locations themselves.
             continue
         contest = plan.build()

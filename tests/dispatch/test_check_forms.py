@@ -8,8 +8,7 @@ import torch
 from compat._ops import all_ops
 from compat.backends import Backend
 from compat.dispatch import Draw, backends
-from compat.dispatch._checking import check_thread as _aside
-from compat.dispatch._checking import kinds, parts, trial
+from compat.dispatch._checking import check_thread, kinds, parts, trial
 from compat.dispatch._checking.trial import Outcome
 
 CPU = torch.device("cpu")
@@ -21,14 +20,16 @@ def calls_of(op, dtype=torch.float32):
 
     def intercept(make):
         op.function(*make(Draw(dtype if dtype in op.dtypes else op.dtypes[0])))
-        return _aside.first_calls().get(op.name)
+        return check_thread.first_calls().get(op.name)
 
-    calls = [_aside.run(lambda make=make: intercept(make), CPU) for make in op.samples.values()]
+    calls = [
+        check_thread.run(lambda make=make: intercept(make), CPU) for make in op.samples.values()
+    ]
     return [args for args in calls if args and args[0].numel()]
 
 
 def check(op, args):
-    return _aside.run(lambda: trial.check(op, "vendor", args, True, 0), CPU)
+    return check_thread.run(lambda: trial.check(op, "vendor", args, True, 0), CPU)
 
 
 @pytest.fixture

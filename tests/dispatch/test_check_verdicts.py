@@ -13,8 +13,7 @@ from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.backends import Backend
 from compat.backends.geometry import Geometry
 from compat.dispatch import Draw, backends
-from compat.dispatch._checking import check_thread as _aside
-from compat.dispatch._checking import parts, trial
+from compat.dispatch._checking import check_thread, parts, trial
 from compat.dispatch._checking.trial import Outcome
 
 CPU = torch.device("cpu")
@@ -29,7 +28,7 @@ def outcome(monkeypatch):
         reference, vendor = backends()["reference"].kernels[name], Backend("vendor", devices=None)
         vendor.kernels[name] = replace(reference, run=lambda *args: kernel(reference.run, *args))
         monkeypatch.setitem(backends(), "vendor", vendor)
-        return _aside.run(lambda: trial.check(all_ops()[name], "vendor", args, True, 0), CPU)
+        return check_thread.run(lambda: trial.check(all_ops()[name], "vendor", args, True, 0), CPU)
 
     return check
 
@@ -50,9 +49,9 @@ def sparse_arguments(sample):
     def intercept():
         op = all_ops()["sparse_conv"]
         op.function(*op.samples[sample](Draw(torch.float32)))
-        return _aside.first_calls()[op.name]
+        return check_thread.first_calls()[op.name]
 
-    return _aside.run(intercept, CPU)
+    return check_thread.run(intercept, CPU)
 
 
 @pytest.mark.parametrize("fault", [None, "output 0", "the gradient of weight"])

@@ -11,8 +11,9 @@ from torch.utils._pytree import tree_map_only
 
 import compat
 from compat._ops import all_ops
+from compat._ops._parity_cases import all_cases
 from compat.dispatch import Draw, backends
-from compat.dispatch._checking.parity import Case, all_cases, mismatches, run
+from compat.dispatch._checking.parity import Case, mismatches, run
 
 OPS = all_ops()
 CASES = all_cases(torch.device("cpu"), forced=True)

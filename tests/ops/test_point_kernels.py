@@ -5,11 +5,12 @@ import torch
 
 import compat
 from compat._ops.points import box_pool as point_roi_pool
+from compat._ops.points import furthest
 from compat._ops.points import gather as point_gather
 from compat._ops.points import in_boxes as points_in_boxes
 from compat._ops.points import search as point_search
 from compat._ops.scatter import dynamic as dynamic_voxels
-from compat._ops.voxels.voxelize import make_voxel_grid
+from compat._ops.voxels.voxelize import make_voxel_grid, voxel_cells
 
 pytestmark = pytest.mark.only_backend("cpu")
 
@@ -22,7 +23,7 @@ def results():
     points[:, 3::131, 1], points[:, 9::257, 2] = torch.nan, torch.inf
     features = torch.randint(5, (2, 700, 70)).float()
     table = (points[:, None, :300] - points[:, :300, None]).square().sum(3)
-    cells = dynamic_voxels.voxel_cells(points[0], make_voxel_grid([1, 2, 1], [1, 0, 0, 9, 8, 11]))
+    cells = voxel_cells(points[0], make_voxel_grid([1, 2, 1], [1, 0, 0, 9, 8, 11]))
     balls = point_search.ball_query(points, centres, 1, 3, 40)
     return [
         cells,
@@ -34,8 +35,8 @@ def results():
         point_search.knn(points, centres, 5),
         point_search.knn(points, centres[:, :3], 699),
         point_search.chamfer_distance(points[..., :2], centres[..., :2]),
-        point_search.furthest_point_sample(points, 40),
-        point_search.furthest_point_sample_with_dist(table, 40),
+        furthest.furthest_point_sample(points, 40),
+        furthest.furthest_point_sample_with_dist(table, 40),
         point_gather.group_points(features.mT, balls),
         point_gather.three_interpolate(features.mT, balls[..., :3], centres),
         point_roi_pool.roiaware_pool3d(boxes[0], points[0], features[0], 2, 5, "max"),

@@ -22,7 +22,7 @@ from pathlib import Path
 import torch
 
 import compat
-from compat._bench import workloads as _workloads
+from compat._bench import workloads
 from compat._ops import all_ops
 from compat.cli import _arguments
 from compat.dispatch import backends
@@ -163,7 +163,7 @@ def commands():
     root = _arguments.parser()
     (parsers,) = [a.choices for a in root._actions if isinstance(a, argparse._SubParsersAction)]
     names = {f"$ compat {name}": set(flags(parser)) for name, parser in parsers.items()}
-    names["$ compat bench"] |= {f"workload {name}" for name in _workloads.names()}
+    names["$ compat bench"] |= {f"workload {name}" for name in workloads.names()}
     return names | {"$ compat --version": set()}
 
 

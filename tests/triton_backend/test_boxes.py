@@ -5,12 +5,8 @@ from math import inf, nan, pi
 import pytest
 import torch
 
-from compat._ops.boxes.iou_rotated import (
-    box_iou,
-    box_iou_3d,
-    box_iou_rotated,
-    rotated_intersections,
-)
+from compat._ops.boxes.iou import box_iou
+from compat._ops.boxes.iou_rotated import box_iou_3d, box_iou_rotated, rotated_intersections
 from compat._ops.boxes.nms import nms, nms_rotated
 from compat.backends.triton._probe import INTERPRETED
 from compat.backends.triton.boxes import nms as nms_kernel

@@ -9,16 +9,17 @@ from torch.utils._pytree import tree_map_only
 
 import compat
 from compat._ops.attention.deformable import deformable_attention
-from compat._ops.boxes.iou_rotated import box_iou, box_iou_rotated
+from compat._ops.boxes.iou import box_iou
+from compat._ops.boxes.iou_rotated import box_iou_rotated
 from compat._ops.boxes.nms import nms
 from compat._ops.conv.deformable import deform_conv
 from compat._ops.fp8.quantize import E4M3, Quantized, amax, dequantize, quantize, quantize_blocks
 from compat._ops.losses.focal import sigmoid_focal_loss
+from compat._ops.points import furthest
 from compat._ops.points import search as point_search
 from compat._ops.points.gather import group_points
 from compat._ops.points.in_boxes import points_in_boxes_part
 from compat._ops.rois.align import roi_align
-from compat._ops.scatter.dynamic import voxel_cells
 from compat._ops.sde.step import sde_step
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry
@@ -26,7 +27,7 @@ from compat._ops.sparse.pool import sparse_max_pool
 from compat._ops.transformer.activation import activation
 from compat._ops.transformer.norm import rms_norm
 from compat._ops.transformer.rotary import rotary
-from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
+from compat._ops.voxels.voxelize import make_voxel_grid, voxel_cells, voxelize
 from compat.backends import Backend
 from compat.backends.triton import _probe
 from compat.backends.triton.fp8.matmul import _pad
@@ -60,8 +61,8 @@ def call_the_point_ops(cloud):
     point_search.ball_query(cloud, cloud, 0, 1, 2)
     point_search.knn(cloud, cloud, 2)
     point_search.three_nn(cloud, cloud)
-    point_search.furthest_point_sample(cloud, 2)
-    point_search.furthest_point_sample_with_dist(cloud[..., :2], 2)
+    furthest.furthest_point_sample(cloud, 2)
+    furthest.furthest_point_sample_with_dist(cloud[..., :2], 2)
     points_in_boxes_part(cloud, cloud.new_ones(1, 1, 7))
     voxel_cells(cloud[0], grid)
     voxelize(cloud[0], grid, 2, 2)

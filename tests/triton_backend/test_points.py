@@ -7,10 +7,10 @@ import torch
 
 import compat
 from compat._base import deferred_checks as _deferred
+from compat._ops.points import furthest
 from compat._ops.points import search as point_search
 from compat._ops.points.in_boxes import points_in_boxes_all, points_in_boxes_part
-from compat._ops.scatter.dynamic import voxel_cells
-from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
+from compat._ops.voxels.voxelize import make_voxel_grid, voxel_cells, voxelize
 from compat.backends.triton._probe import INTERPRETED
 from compat.backends.triton.points import furthest as furthest_points
 
@@ -34,7 +34,7 @@ def test_furthest_points_in_registers_and_beyond(agrees, monkeypatch, points, co
     monkeypatch.setattr(furthest_points, "_TILE", 256)
     cloud = lattice(2, points)
     cloud[0, -1] = 9
-    agrees(lambda xyz: point_search.furthest_point_sample(xyz, count), cloud)
+    agrees(lambda xyz: furthest.furthest_point_sample(xyz, count), cloud)
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def _small_buckets(monkeypatch):
 
 @pytest.mark.usefixtures("_small_buckets")
 def test_furthest_points_by_buckets(agrees):
-    agrees(lambda xyz: point_search.furthest_point_sample(xyz, 14), lattice(2, 150))
+    agrees(lambda xyz: furthest.furthest_point_sample(xyz, 14), lattice(2, 150))
 
 
 @pytest.mark.parametrize("by_buckets", [False, True])
@@ -59,14 +59,14 @@ def test_furthest_points_after_a_broken_first(agrees, request, by_buckets):
         request.getfixturevalue("_small_buckets")
     cloud = lattice(2, 9)
     cloud[0], cloud[1, 0, 2] = nan, nan
-    agrees(lambda xyz: point_search.furthest_point_sample(xyz, 5), cloud)
+    agrees(lambda xyz: furthest.furthest_point_sample(xyz, 5), cloud)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_furthest_points_from_a_signed_table(agrees, dtype):
     table = torch.randint(-9, 9, (2, 261, 261)).to(dtype)
     table[0, :, 5], table[1, 3, 3], table[1, 0, 7::2] = nan, inf, nan
-    agrees(lambda t: point_search.furthest_point_sample_with_dist(t.mT, 9), table)
+    agrees(lambda t: furthest.furthest_point_sample_with_dist(t.mT, 9), table)
 
 
 @pytest.mark.parametrize("ball", [(0, 0.5, 4), (0, 1.5, 70), (1, 1.5, 33), (0, inf, 700)])
@@ -129,7 +129,7 @@ def test_voxels_of_points_that_all_lie_outside(agrees):
 def test_a_whole_scan(agrees, points):
     cloud = torch.randn(2, points, 3).half().float()
     centres = cloud[:, :301]
-    agrees(lambda xyz: point_search.furthest_point_sample(xyz, 300), cloud)
+    agrees(lambda xyz: furthest.furthest_point_sample(xyz, 300), cloud)
     agrees(lambda *a: point_search.ball_query(*a, 0, 0.2, 64), cloud, centres)
     agrees(lambda *a: point_search.knn(*a, 16), cloud, centres)
     grid = make_voxel_grid([0.1, 0.1, 0.2], [-2, -2, -2, 2, 2, 2])

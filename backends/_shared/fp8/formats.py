@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-ACTIVATIONS = ("gelu", "qgelu", "silu", "sigmoid", "relu", "srelu")
 BLOCK = 32
 
 

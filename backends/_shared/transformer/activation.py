@@ -21,3 +21,6 @@ def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def backward(gradient: Callable[..., Tensor], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (x,) = ctx.saved_tensors
     return gradient(grad, x, ctx.function, ctx.gated), None, None, None
+
+
+ACTIVATIONS = ("gelu", "qgelu", "silu", "sigmoid", "relu", "srelu")

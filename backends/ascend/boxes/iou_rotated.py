@@ -3,13 +3,11 @@
 Its `box_iou_rotated` is a port of mmcv's, and as wrong where two sides lie on one line.
 """
 
-from collections.abc import Iterator
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from compat.backends._shared.boxes.suppression import best_first, survivors
 from compat.backends._shared.layout import joined
 from compat.backends._shared.points.pairs import chunks
 from compat.backends.ascend import backend
@@ -17,8 +15,7 @@ from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.boxes._shared_areas import CALL, area, shared_areas
 
-_BLOCK = 1024
-_LIMITS = "no empty tensor"
+LIMITS = "no empty tensor"
 
 
 def _paired(first: Tensor, second: Tensor, mode: str) -> Tensor:
@@ -40,7 +37,7 @@ def _footprints(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :2], sides.clamp(min=0), boxes[:, -1:]], 1)
 
 
-def _table(first: Tensor, second: Tensor, mode: str, wanted: Tensor) -> Tensor:
+def overlap_table(first: Tensor, second: Tensor, mode: str, wanted: Tensor) -> Tensor:
     """The `wanted` pairs of finite boxes, and 0 for the rest."""
     a, b = _footprints(first.detach()), _footprints(second.detach())
     reach = a[:, 2:4].norm(dim=1)[:, None] + b[:, 2:4].norm(dim=1)
@@ -51,62 +48,27 @@ def _table(first: Tensor, second: Tensor, mode: str, wanted: Tensor) -> Tensor:
     return torch.zeros_like(squares).index_put((rows, columns), values)
 
 
-def _finite(boxes: Tensor) -> tuple[Tensor, Tensor]:
+def zero_the_broken(boxes: Tensor) -> tuple[Tensor, Tensor]:
     """The boxes with zeros for those that are not finite, and flags of the others."""
     finite = boxes.isfinite().all(1)
     return torch.where(finite[:, None], boxes.float(), 0), finite
 
 
 @backend.kernel(
-    "box_iou_rotated", declines=partial(unfit_for, CALL), needs=mx_driving, limits=_LIMITS
+    "box_iou_rotated", declines=partial(unfit_for, CALL), needs=mx_driving, limits=LIMITS
 )
 @on_its_device
 def box_iou_rotated(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
-    (a, a_finite), (b, b_finite) = _finite(first), _finite(second)
+    (a, a_finite), (b, b_finite) = zero_the_broken(first), zero_the_broken(second)
     finite = (a_finite if aligned else a_finite[:, None]) & b_finite
     if aligned:
         overlaps = _paired(a, b, mode)
     else:
         parts = chunks(len(a), len(b), a.device)
-        overlaps = joined([_table(a[part], b, mode, finite[part]) for part in parts], 0)
+        overlaps = joined([overlap_table(a[part], b, mode, finite[part]) for part in parts], 0)
     return torch.where(finite, overlaps, torch.nan).to(first.dtype)
 
 
-@backend.kernel("box_iou_3d", declines=partial(unfit_for, CALL), needs=mx_driving, limits=_LIMITS)
+@backend.kernel("box_iou_3d", declines=partial(unfit_for, CALL), needs=mx_driving, limits=LIMITS)
 def box_iou_3d(first: Tensor, second: Tensor, aligned: bool) -> Tensor:
     return box_iou_rotated(first, second, "iou", aligned)
-
-
-def _nms_declines(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
-) -> Iterator[str]:
-    yield from unfit_for(CALL, boxes, scores)
-    if threshold < 2**-12:
-        yield "the threshold is so low that boxes which only touch could exceed it"
-
-
-@backend.kernel(
-    "nms_rotated",
-    declines=_nms_declines,
-    needs=mx_driving,
-    limits=f"{_LIMITS}; a threshold of 2^-12 or more",
-)
-@on_its_device
-def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
-    boxes, _ = _finite(boxes.detach())
-    waiting = best_first(scores)
-    kept = []
-
-    def hits(rows: Tensor, columns: Tensor, wanted: Tensor) -> Tensor:
-        if labels is not None:
-            wanted = wanted & (labels[rows, None] == labels[columns])
-        return _table(boxes[rows], boxes[columns], "iou", wanted) > threshold
-
-    while len(waiting):
-        block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
-        ranks = torch.arange(len(block), device=block.device)
-        kept.append(block[survivors(hits(block, block, ranks[:, None] < ranks))])
-        strips = [waiting[part] for part in chunks(len(waiting), _BLOCK, waiting.device)]
-        left = [strip[~hits(kept[-1], strip, strip >= 0).any(0)] for strip in strips]
-        waiting = joined(left, 0) if left else waiting
-    return joined(kept, 0)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat.backends._shared.layout import added, joined, pieces
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import past_32_bits, unfit_for
@@ -44,7 +44,7 @@ def _declines(
     declines=_declines,
     needs=mx_driving,
     limits="3 by 3 with a mask, and up to 180 taps without; maps up to 8191 wide; no empty tensor",
-    uses_tf32=_tf32.in_convolutions,
+    uses_tf32=tf32.in_convolutions,
 )
 @on_its_device
 def deform_conv(

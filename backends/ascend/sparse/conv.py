@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
@@ -39,7 +39,7 @@ def _is_pointwise(geometry: Geometry) -> bool:
 def _uses_hf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
     # Only the submanifold kernel is handed the switch. The rest of the products are torch's.
     in_the_kernel = geometry.kind == "submanifold" and not _is_pointwise(geometry)
-    return _tf32.in_matmuls(features) or (in_the_kernel and _tf32.in_convolutions(features))
+    return tf32.in_matmuls(features) or (in_the_kernel and tf32.in_convolutions(features))
 
 
 @backend.kernel(

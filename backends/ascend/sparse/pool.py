@@ -13,17 +13,11 @@ from compat.backends.ascend._driving import unfit_for
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.scatter._largest import MOST_ROWS, first_largest
 from compat.backends.ascend.sparse._tables import (
-    MOST_STRIDED_SIDE,
     most_pairs,
     tables_of,
-    unfit_strided,
 )
+from compat.backends.ascend.sparse._windows import LIMITS, window_declines
 from compat.backends.geometry import Geometry
-
-_LIMITS = (
-    f"strided windows of up to 3 axes and sides of {MOST_STRIDED_SIDE}; "
-    "no dilation or empty tensor; 2^30 output cells in a batch"
-)
 
 
 class _Windows(NamedTuple):
@@ -34,42 +28,21 @@ class _Windows(NamedTuple):
     sizes: Tensor
 
 
-def _declines(rows: Tensor, geometry: Geometry) -> Iterator[str]:
-    yield from unfit_for("_C.npu_sparse_conv3d", rows, on_950=True)
-    if geometry.kind == "submanifold":
-        yield "the vendor's submanifold table comes only with a convolution"
-    else:
-        yield from unfit_strided(geometry)
-
-
 def _max_declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
-    yield from list(_declines(features, geometry)) or unfit_for("scatter_max", features)
+    yield from list(window_declines(features, geometry)) or unfit_for("scatter_max", features)
     if most_pairs(geometry) > MOST_ROWS:
         yield "the windows may hold over 2^24 rows in all"
-
-
-@backend.kernel(
-    "sparse_output_sites",
-    declines=_declines,
-    needs=mx_driving,
-    dtypes=[torch.int32],
-    limits=_LIMITS,
-)
-@on_its_device
-def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
-    tables = tables_of(geometry)
-    return tables.on_own_axes(tables.find_pairs(tables.indices)[1])
 
 
 @backend.kernel(
     "sparse_max_pool",
     declines=_max_declines,
     needs=mx_driving,
-    limits=f"{_LIMITS}; 2^24 rows in all windows",
+    limits=f"{LIMITS}; 2^24 rows in all windows",
 )
 @on_its_device
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
-    in_rows, out_rows, sizes = geometry.tables("ascend windows", _windows)
+    in_rows, out_rows, sizes = geometry.tables("ascend windows", windows_of)
 
     def largest_of(members: Tensor) -> Tensor:
         return take_by_column(members, first_largest(members, out_rows, len(sizes))).clamp(min=0)
@@ -78,16 +51,16 @@ def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     return window_max(members, out_rows, largest_of).to(features.dtype)
 
 
-@backend.kernel("sparse_avg_pool", declines=_declines, needs=mx_driving, limits=_LIMITS)
+@backend.kernel("sparse_avg_pool", declines=window_declines, needs=mx_driving, limits=LIMITS)
 @on_its_device
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
-    in_rows, out_rows, sizes = geometry.tables("ascend windows", _windows)
+    in_rows, out_rows, sizes = geometry.tables("ascend windows", windows_of)
     members = features.float().index_select(0, in_rows)
     sums = members.new_zeros(len(sizes), features.shape[1]).index_add_(0, out_rows, members)
     return (sums / sizes[:, None]).to(features.dtype)
 
 
-def _windows(geometry: Geometry) -> _Windows:
+def windows_of(geometry: Geometry) -> _Windows:
     tables = tables_of(geometry)
     (indices, offsets, order, _), sites = tables.find_pairs(tables.indices)
     geometry.out_indices = tables.on_own_axes(sites)

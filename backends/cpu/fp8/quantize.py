@@ -11,7 +11,6 @@ from compat.backends._shared.fp8.formats import (
     FP8_FORMATS,
     has_blocks,
     is_transposed,
-    scaled_product,
 )
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
@@ -53,26 +52,11 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
 
 @backend.kernel("fp8_dequantize")
 def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
-    values = _values(data, scale, fp8)
+    values = decoded(data, scale, fp8)
     return values if has_blocks(scale) else values.div_(scale)
 
 
-@backend.kernel("fp8_matmul")
-def matmul(
-    a: Tensor,
-    a_scale: Tensor,
-    a_format: torch.dtype,
-    b: Tensor,
-    b_scale: Tensor,
-    b_format: torch.dtype,
-    bias: Tensor | None,
-    dtype: torch.dtype,
-) -> Tensor:
-    left, right = _values(a, a_scale, a_format), _values(b, b_scale, b_format)
-    return scaled_product(left, a_scale, right, b_scale, bias, dtype)
-
-
-def _values(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
+def decoded(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
     if is_transposed(data):
         return _decode(data.T, scale.T if has_blocks(scale) else None, True, fp8).T
     return _decode(data, scale if has_blocks(scale) else None, False, fp8)

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
-from compat._base.precision import widen
 from compat.backends._shared.points.pairs import widen_both
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
 from compat.backends.cpu import backend
@@ -33,17 +32,7 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
     return nearest_both_ways(_nearest, xyz1, xyz2)
 
 
-@backend.kernel("furthest_point_sample")
-def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
-    return _furthest(xyz.transpose(1, 2), False, count)
-
-
-@backend.kernel("furthest_point_sample_with_dist")
-def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
-    return _furthest(table, True, count)
-
-
-def _clouds(xyz: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+def as_columns(xyz: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     xyz, centres = widen_both(xyz, centres)
     return xyz.transpose(1, 2).contiguous(), centres.contiguous()
 
@@ -54,18 +43,9 @@ def _fake_rows(xyz: Tensor, centres: Tensor, *options: Any) -> Tensor:
 
 @library_op("ball_query", fake=_fake_rows)
 def _ball_query(xyz: Tensor, centres: Tensor, low: float, high: float, count: int) -> Tensor:
-    return native().ball_query(*_clouds(xyz, centres), low, high, count)
+    return native().ball_query(*as_columns(xyz, centres), low, high, count)
 
 
 @library_op("nearest_points", fake=_fake_rows)
 def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
-    return native().nearest_points(*_clouds(xyz, centres), k)
-
-
-def _fake_choices(values: Tensor, is_table: bool, count: int) -> Tensor:
-    return values.new_empty(values.shape[0], count, dtype=torch.int32)
-
-
-@library_op("furthest_points", fake=_fake_choices)
-def _furthest(values: Tensor, is_table: bool, count: int) -> Tensor:
-    return native().furthest_points(widen(values).contiguous(), is_table, count)
+    return native().nearest_points(*as_columns(xyz, centres), k)

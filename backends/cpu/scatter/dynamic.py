@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -7,12 +5,6 @@ from compat._base.custom_ops import library_op
 from compat._base.precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
-from compat.backends.geometry import VoxelGrid
-
-
-@backend.kernel("voxel_cells")
-def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
-    return _cells(widen(points[:, : len(grid.cells)]), grid.origin, grid.cell_size, grid.cells)
 
 
 @backend.kernel("dynamic_scatter")
@@ -30,15 +22,6 @@ def reduce_groups(rows: Tensor, groups: Tensor, counts: Tensor, reduction: str) 
         return rows.gather(0, _first_largest(rows.detach(), groups, counts.shape[0]))
     sums = rows.new_zeros(counts.shape[0] + 1, rows.shape[1]).index_add_(0, groups + 1, rows)[1:]
     return sums / counts[:, None] if reduction == "mean" else sums
-
-
-@library_op(
-    "voxel_cells", fake=lambda points, *_: points.new_empty(points.shape, dtype=torch.int32)
-)
-def _cells(
-    positions: Tensor, origin: Sequence[float], cell_size: Sequence[float], cells: Sequence[int]
-) -> Tensor:
-    return native().voxel_cells(positions, origin, cell_size, cells)
 
 
 def _fake_distinct(coors: Tensor) -> tuple[Tensor, ...]:

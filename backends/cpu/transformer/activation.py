@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
-from compat.backends._shared.fp8.formats import ACTIVATIONS
 from compat.backends._shared.transformer import activation as shared
+from compat.backends._shared.transformer.activation import ACTIVATIONS
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
 

@@ -50,3 +50,17 @@ def _voxelize(
         points.contiguous(), positions, origin, cell_size, cells, max_voxels, max_points
     )
     return voxels, sites, counts, point_voxels
+
+
+@backend.kernel("voxel_cells")
+def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
+    return _cells(widen(points[:, : len(grid.cells)]), grid.origin, grid.cell_size, grid.cells)
+
+
+@library_op(
+    "voxel_cells", fake=lambda points, *_: points.new_empty(points.shape, dtype=torch.int32)
+)
+def _cells(
+    positions: Tensor, origin: Sequence[float], cell_size: Sequence[float], cells: Sequence[int]
+) -> Tensor:
+    return native().voxel_cells(positions, origin, cell_size, cells)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.precision import widen, working_dtype
 from compat.backends._shared.attention.locations import split_location
 from compat.backends._shared.layout import joined
@@ -26,7 +26,7 @@ def _declines(value: Tensor, *_: object) -> list[str]:
     return [*transformed_or_compiled(), *without_channels(value.shape[3])]
 
 
-@backend.kernel("deformable_attention", declines=_declines, uses_tf32=_tf32.in_matmuls)
+@backend.kernel("deformable_attention", declines=_declines, uses_tf32=tf32.in_matmuls)
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import hidden_from_dynamo
 from compat._base.precision import widen
-from compat.backends._shared.boxes import compiled_nms as _compiled_nms
-from compat.backends._shared.boxes import shapes
+from compat.backends._shared.boxes import compiled_nms, shapes
 from compat.backends._shared.boxes.suppression import best_first
 from compat.backends.portable import _host, backend
 from compat.backends.portable._modes import transformed
@@ -59,7 +58,7 @@ def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
 ) -> Tensor:
     if not _host.why_no_compiled_kernels():
-        return _host.on_the_host(_compiled_nms.nms, boxes, scores, labels, threshold, offset)
+        return _host.on_the_host(compiled_nms.nms, boxes, scores, labels, threshold, offset)
 
     def suppresses(first: Tensor, second: Tensor) -> Tensor:
         return shapes.upright_overlaps(first, second, "iou", offset) > threshold
@@ -71,7 +70,7 @@ def nms(
 @hidden_from_dynamo
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
     if not _host.why_no_compiled_kernels():
-        return _host.on_the_host(_compiled_nms.nms_rotated, boxes, scores, labels, threshold)
+        return _host.on_the_host(compiled_nms.nms_rotated, boxes, scores, labels, threshold)
     return _polygon_nms(shapes.ROTATED, boxes, scores, labels, threshold)
 
 
@@ -95,7 +94,7 @@ def nms_match(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, 
 @backend.kernel("soft_nms", declines=_soft_declines, limits="needs the C++ kernels")
 @hidden_from_dynamo
 def soft_nms(*args: object) -> tuple[Tensor, Tensor]:
-    return _host.on_the_host(_compiled_nms.soft_nms, *args)
+    return _host.on_the_host(compiled_nms.soft_nms, *args)
 
 
 def _polygon_nms(

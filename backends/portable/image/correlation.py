@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.precision import widen
 from compat.backends._shared.image.cost_volume import Pair, summed_windows
 from compat.backends.portable import backend
@@ -39,7 +39,7 @@ def _declines(
     "correlation",
     declines=_declines,
     limits=f"a dilation_patch of at most {_LONGEST_JUMP}",
-    uses_tf32=_tf32.in_matmuls,
+    uses_tf32=tf32.in_matmuls,
 )
 def correlation(
     first: Tensor,

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.custom_ops import hidden_from_dynamo
 from compat._base.precision import widen
 from compat.backends.geometry import Geometry
@@ -25,7 +25,7 @@ from compat.backends.portable.sparse._bands import SPARE_ROWS, TILE, bands_of
 _VALUES_ON_A_CPU, _VALUES_ON_AN_ACCELERATOR = 2**18, 2**26
 
 
-@backend.kernel("sparse_conv", declines=transformed, uses_tf32=_tf32.in_matmuls)
+@backend.kernel("sparse_conv", declines=transformed, uses_tf32=tf32.in_matmuls)
 @hidden_from_dynamo
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool

@@ -6,10 +6,19 @@ import torch
 from torch import Tensor
 
 from compat._base.precision import widen
-from compat.backends._shared.boxes.polygons import anticlockwise, clip, convex_hull, cross, take
+from compat.backends._shared.boxes import shapes
+from compat.backends._shared.boxes.polygons import (
+    anticlockwise,
+    clip,
+    convex_hull,
+    cross,
+    signed_area,
+    take,
+)
 from compat.backends._shared.boxes.shapes import corners_of
 from compat.backends._shared.points.pairs import chunk_length, widen_both
 from compat.backends.reference import backend
+from compat.backends.reference.boxes._overlaps import overlaps
 
 
 @backend.kernel("points_in_polygons")
@@ -79,3 +88,36 @@ def _smallest_rectangle(points: Tensor) -> Tensor:
     (cos, sin), (x1, y1), (x2, y2) = (take(each, best).unbind(2) for each in (axes, low, high))
     x, y = torch.cat([x2, x1, x1, x2], 1), torch.cat([y1, y1, y2, y2], 1)
     return (origin + torch.stack([x * cos - y * sin, x * sin + y * cos], 2)).flatten(1)
+
+
+def _hulls(pointsets: Tensor) -> Tensor:
+    hulls = convex_hull(shapes.corners_of(pointsets)).flatten(1)
+    return hulls.masked_fill(~pointsets.isfinite().all(1, keepdim=True), torch.nan)
+
+
+@backend.kernel("convex_iou")
+def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
+    points, corners = widen_both(pointsets, polygons)
+    return overlaps(shapes.HULL, _hulls(points), corners, "iou", False).to(pointsets.dtype)
+
+
+def _giou(pointsets: Tensor, polygons: Tensor) -> Tensor:
+    hulls = _hulls(pointsets)
+    shared = shapes.paired_overlaps(shapes.HULL, hulls, polygons, "intersection")
+    union = shapes.HULL.size(hulls) + shapes.HULL.size(polygons) - shared
+    around = signed_area(convex_hull(shapes.corners_of(torch.cat([pointsets, polygons], 1))))
+    iou = shared / union.masked_fill(union <= 0, 1)
+    return iou - (around - union) / around.masked_fill(around <= 0, 1)
+
+
+@backend.kernel("convex_giou")
+def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
+    points, corners = widen_both(pointsets, polygons)
+    # The gradient is a result, so it is needed even where the caller has turned autograd off.
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = points.detach().clone().requires_grad_()
+        giou = _giou(leaf, corners.detach().clone())
+        (gradient,) = torch.autograd.grad(giou.sum(), leaf)
+    tracked = torch.is_grad_enabled() and (points.requires_grad or corners.requires_grad)
+    giou = _giou(points, corners) if tracked else giou.detach()
+    return giou.to(pointsets.dtype), gradient.to(pointsets.dtype)

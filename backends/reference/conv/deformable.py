@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat.backends._shared.conv.columns import tap_places, weigh_columns
 from compat.backends._shared.recompute import recomputed
 from compat.backends.reference import backend
@@ -10,7 +10,7 @@ from compat.backends.reference._bilinear import Pixels
 _VALUES = 2**24  # Sampled at a time on a CPU; an accelerator takes 4 times as many.
 
 
-@backend.kernel("deform_conv", uses_tf32=_tf32.in_matmuls)
+@backend.kernel("deform_conv", uses_tf32=tf32.in_matmuls)
 @recomputed
 def deform_conv(
     x: Tensor,

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.precision import widen
 from compat.backends._shared.conv.columns import weigh_columns
 from compat.backends.reference import backend
@@ -13,7 +13,7 @@ _WITHOUT_WAITS = "cpu"
 _LARGEST_SHARE, _LEAST_PRODUCTS = 0.25, 256
 
 
-@backend.kernel("masked_conv", uses_tf32=_tf32.in_convolutions)
+@backend.kernel("masked_conv", uses_tf32=tf32.in_convolutions)
 def masked_conv(
     x: Tensor,
     mask: Tensor,

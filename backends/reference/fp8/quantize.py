@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, has_blocks, scaled_product
+from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, has_blocks
 from compat.backends.reference import backend
 
 _UNIT = 1 << 23  # One step of a float32's exponent, in its bits.
@@ -40,23 +40,8 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
 
 @backend.kernel("fp8_dequantize")
 def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
-    values = _decode(data, scale, fp8)
+    values = decode(data, scale, fp8)
     return values if has_blocks(scale) else values / scale
-
-
-@backend.kernel("fp8_matmul")
-def matmul(
-    a: Tensor,
-    a_scale: Tensor,
-    a_format: torch.dtype,
-    b: Tensor,
-    b_scale: Tensor,
-    b_format: torch.dtype,
-    bias: Tensor | None,
-    dtype: torch.dtype,
-) -> Tensor:
-    left, right = _decode(a, a_scale, a_format), _decode(b, b_scale, b_format)
-    return scaled_product(left, a_scale, right, b_scale, bias, dtype)
 
 
 def _in_blocks(x: Tensor) -> Tensor:
@@ -80,7 +65,7 @@ def _encode(values: Tensor, fp8: torch.dtype) -> Tensor:
     return signed.masked_fill_(values.isnan(), 127)
 
 
-def _decode(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
+def decode(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
     fraction_bits, least, _, largest = FP8_FORMATS[fp8]
     codes = torch.arange(256, dtype=torch.int32, device=data.device)
     level = (codes % 128 // 2**fraction_bits - 1).clamp(min=0)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.precision import widen
 from compat.backends._shared.recompute import recomputed_in_16_bits
 from compat.backends.reference import backend
@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@backend.kernel("upfirdn2d", uses_tf32=_tf32.in_convolutions)
+@backend.kernel("upfirdn2d", uses_tf32=tf32.in_convolutions)
 def upfirdn2d(
     x: Tensor,
     taps: Tensor | None,
@@ -77,7 +77,7 @@ def bias_act(
     return (y if clamp is None else y.clamp(-clamp, clamp)).to(x.dtype)
 
 
-@backend.kernel("filtered_lrelu", uses_tf32=_tf32.in_convolutions)
+@backend.kernel("filtered_lrelu", uses_tf32=tf32.in_convolutions)
 def filtered_lrelu(
     x: Tensor,
     up_taps: Tensor | None,

@@ -1,11 +1,11 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from compat._base.precision import widen
-from compat.backends._shared.points.pairs import chunks, nth_true, take_rows, widen_both
+from compat.backends._shared.points.pairs import chunks, nth_true, widen_both
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
+from compat.backends._shared.points.stacked import sample_by_sample
 from compat.backends.reference import backend
 
 _FEW = 4  # So many passes for the least value cost less than `topk` and the ties that it leaves.
@@ -46,35 +46,6 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
     return nearest_both_ways(_nearest, xyz1, xyz2)
 
 
-@backend.kernel("furthest_point_sample")
-def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
-    columns = widen(xyz).transpose(1, 2).contiguous()
-
-    def distances_from(last: Tensor) -> Tensor:
-        return (columns - columns.gather(2, last[:, None].expand(-1, 3, 1))).square_().sum(1)
-
-    return _furthest(distances_from, columns.isfinite().all(1), count, columns.dtype)
-
-
-@backend.kernel("furthest_point_sample_with_dist")
-def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
-    usable = table.diagonal(dim1=1, dim2=2).isfinite()
-    return _furthest(lambda last: take_rows(table, last)[:, 0], usable, count, table.dtype)
-
-
-def _furthest(
-    distances_from: Callable[[Tensor], Tensor], usable: Tensor, count: int, dtype: torch.dtype
-) -> Tensor:
-    """The last choice stays a tensor, so the loop never waits for the device."""
-    chosen = usable.new_zeros(len(usable), count, dtype=torch.int64)
-    gaps = torch.where(usable, torch.inf, -torch.inf).to(dtype)
-    for step in range(1, count if len(usable) else 0):
-        distances = distances_from(chosen[:, step - 1 : step])
-        gaps = torch.where(distances < gaps, distances, gaps)  # `minimum` would spread a NaN.
-        chosen[:, step] = gaps.argmax(1)
-    return chosen.int()
-
-
 def _square_distances(xyz: Tensor, centres: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """From differences: a matrix product would lose the small distances far from the origin."""
     if xyz.numel() == 0:
@@ -109,3 +80,17 @@ def _smallest(values: Tensor, k: int) -> Tensor:
     ties = (values == best[..., -1:]).cumsum(2, dtype=torch.int32)
     places = torch.where(tied, nth_true(ties, tied.cumsum(2)), places).sort().values
     return places.gather(2, values.gather(2, places).sort(stable=True).indices)
+
+
+@backend.kernel("stacked_ball_query")
+def stacked_ball_query(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    min_radius: float,
+    max_radius: float,
+    count: int,
+) -> Tensor:
+    sizes = point_counts.tolist(), centre_counts.tolist()
+    return sample_by_sample(ball_query, xyz, centres, *sizes, min_radius, max_radius, count)

@@ -1,13 +1,13 @@
 from torch import Tensor
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.precision import widen
 from compat.backends._shared.sparse.pairs import pairs_of
 from compat.backends.geometry import Geometry
 from compat.backends.reference import backend
 
 
-@backend.kernel("sparse_conv", uses_tf32=_tf32.in_matmuls)
+@backend.kernel("sparse_conv", uses_tf32=tf32.in_matmuls)
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:

@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
+from compat._base.precision import widen
 from compat.backends.geometry import VoxelGrid, site_keys
 from compat.backends.reference import backend
-from compat.backends.reference.scatter.dynamic import voxel_cells
 
 
 @backend.kernel("voxelize")
@@ -40,3 +40,19 @@ def _places_in_cells(keys: Tensor) -> tuple[Tensor, Tensor]:
     sorted_places = torch.stack([by_cell.index_select(0, start), places - start])
     first, slot = torch.empty_like(sorted_places).index_copy_(1, by_cell, sorted_places)
     return first, slot
+
+
+@backend.kernel("voxel_cells")
+def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
+    cells = [_cells_along(axis, points, grid) for axis in reversed(range(len(grid.cells)))]
+    table = torch.stack(cells, 1)
+    return torch.where((table >= 0).all(1, keepdim=True), table, -1).int()
+
+
+def _cells_along(axis: int, points: Tensor, grid: VoxelGrid) -> Tensor:
+    """-1 outside the grid. One axis at a time, because to upload the grid a GPU would wait."""
+    position = widen(points[:, axis])
+    # A GPU multiplies by the reciprocal of a Python number, which can move a point off its cell.
+    scaled = (position - grid.origin[axis]) / position.new_full((), grid.cell_size[axis])
+    cells = scaled.nan_to_num(-1).floor().clamp(-1, 2**31).long()
+    return torch.where(cells < grid.cells[axis], cells, -1)

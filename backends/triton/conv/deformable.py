@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.custom_ops import library_op
 from compat._base.precision import at_precision_of
 from compat.backends._shared.conv.columns import product_dtype
@@ -41,7 +41,7 @@ def _declines(
     "deform_conv",
     declines=_declines,
     limits="no deterministic gradient for the input",
-    uses_tf32=_tf32.in_matmuls,
+    uses_tf32=tf32.in_matmuls,
 )
 def deform_conv(
     x: Tensor,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.custom_ops import outside_the_graph
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream import backend
@@ -48,7 +48,7 @@ def _gives_way(x: Tensor, *others: Any) -> Iterator[str]:
     dtypes=UP_TO_FLOAT32,
     limits=f"{LIMITS}; leaves 16-bit calls on a GPU to Triton",
     gives_way=_gives_way,
-    uses_tf32=_tf32.in_matmuls,
+    uses_tf32=tf32.in_matmuls,
 )
 def deform_conv(
     x: Tensor,

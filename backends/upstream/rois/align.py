@@ -1,4 +1,3 @@
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -6,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends._shared.rois.corrections import with_images
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
@@ -16,19 +14,13 @@ from compat.backends.upstream._mmcv import (
     lacking,
     linear,
     packed,
-    unfit,
     unwritten,
 )
 from compat.backends.upstream._mmcv_launch import extension, is_captured
+from compat.backends.upstream.rois._pooling import Size, bins, upright_sides
 from compat.backends.upstream.rois._screening import pool_safely, unfit_to_sample
 
 _ROI_LIMITS = f"{LIMITS}; no huge RoI, unless on a GPU with a sampling ratio; finite RoIs off a GPU"
-_EVERY_PIXEL = 0  # The sampling ratio of a kernel whose work grows with an RoI's area.
-_Size = tuple[int, int]
-
-
-def _upright_sides(boxes: Tensor) -> Tensor:
-    return boxes[:, 2:] - boxes[:, :2]
 
 
 def _rotated_sides(boxes: Tensor) -> Tensor:
@@ -41,20 +33,16 @@ def _curved_sides(curves: Tensor) -> Tensor:
 
 
 def _pooled(
-    name: str, features: Tensor, size: _Size, options: dict[str, Any], rois: Tensor
+    name: str, features: Tensor, size: Size, options: dict[str, Any], rois: Tensor
 ) -> Tensor:
     return linear(name, features, [rois], (len(rois), features.shape[1], *size), **options)
-
-
-def _bins(size: _Size, scale: float, prefix: str = "pooled") -> dict[str, Any]:
-    return {f"{prefix}_height": size[0], f"{prefix}_width": size[1], "spatial_scale": scale}
 
 
 def _align_declines(
     features: Tensor,
     images: Tensor,
     boxes: Tensor,
-    size: _Size,
+    size: Size,
     scale: float,
     ratio: int,
     largest: bool,
@@ -68,7 +56,7 @@ def _align_declines(
             boxes,
             size,
             scale,
-            _upright_sides,
+            upright_sides,
             on_cpu=True,
             on_npu="roi_align_backward_npu",
         )
@@ -85,7 +73,7 @@ def roi_align(
     features: Tensor,
     images: Tensor,
     boxes: Tensor,
-    size: _Size,
+    size: Size,
     scale: float,
     ratio: int,
     largest: bool,
@@ -93,7 +81,7 @@ def roi_align(
 ) -> Tensor:
     shape, unused = features.shape, boxes.new_empty(0)
     options = {
-        **_bins(size, scale, "aligned"),
+        **bins(size, scale, "aligned"),
         "sampling_ratio": max(ratio, 0),
         "pool_mode": 1,
         "aligned": aligned,
@@ -113,36 +101,11 @@ def roi_align(
         pair = partial(forward, rois), partial(backward, rois)
         return differentiable(*pair, features.float(), keeps_inputs=False).to(features.dtype)
 
-    return pool_safely(pool, features, images, boxes, scale, ratio, _upright_sides)
-
-
-def _pool_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float
-) -> Iterator[str]:
-    made = len(boxes) * features.shape[1] * math.prod(size)
-    return unfit(features, boxes, made=made, on_npu="roi_pool_forward_npu")
-
-
-@backend.kernel(
-    "roi_pool", declines=_pool_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS
-)
-def roi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float) -> Tensor:
-    """mmcv finds the pixels. They are read here, because its maximum skips NaN and -inf."""
-    maps, (channels, height, width) = packed(features), features.shape[1:]
-    finite = (boxes * scale).isfinite().all(1, keepdim=True)
-    rois = with_images(images, torch.where(finite, boxes, 0))
-    output = maps.new_zeros(len(rois), channels, *size)
-    pixels = torch.full_like(output, -1, dtype=torch.int32)
-    ordered = maps.detach().nan_to_num(torch.inf, None, -3.4e38)
-    extension.roi_pool_forward(ordered, rois, output, pixels, **_bins(size, scale))
-    planes = images[:, None] * channels + torch.arange(channels, device=images.device)
-    places = planes[:, :, None, None] * (height * width) + pixels.clamp(0, height * width - 1)
-    values = maps.flatten().index_select(0, places.flatten()).view_as(output)
-    return torch.where((pixels >= 0) & finite[:, :, None, None], values, 0).to(features.dtype)
+    return pool_safely(pool, features, images, boxes, scale, ratio, upright_sides)
 
 
 def _rotated_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, *_: Any
+    features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float, *_: Any
 ) -> Iterator[str]:
     if is_captured(features):
         yield "mmcv launches it on the default stream, outside the CUDA graph"
@@ -151,7 +114,7 @@ def _rotated_declines(
 
 
 def _invariant_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float, *_: Any
+    features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float, *_: Any
 ) -> Iterator[str]:
     return unfit_to_sample(features, boxes, size, scale, _rotated_sides)
 
@@ -167,13 +130,13 @@ def roi_align_rotated(
     features: Tensor,
     images: Tensor,
     boxes: Tensor,
-    size: _Size,
+    size: Size,
     scale: float,
     ratio: int,
     aligned: bool,
     clockwise: bool,
 ) -> Tensor:
-    options = _bins(size, scale) | {
+    options = bins(size, scale) | {
         "sampling_ratio": max(ratio, 0),
         "aligned": aligned,
         "clockwise": clockwise,
@@ -193,13 +156,13 @@ def riroi_align_rotated(
     features: Tensor,
     images: Tensor,
     boxes: Tensor,
-    size: _Size,
+    size: Size,
     scale: float,
     ratio: int,
     orientations: int,
     clockwise: bool,
 ) -> Tensor:
-    options = _bins(size, scale) | {
+    options = bins(size, scale) | {
         "num_samples": max(ratio, 0),
         "num_orientations": orientations,
         "clockwise": clockwise,
@@ -209,7 +172,7 @@ def riroi_align_rotated(
 
 
 def _bezier_declines(
-    features: Tensor, images: Tensor, curves: Tensor, size: _Size, scale: float, *_: Any
+    features: Tensor, images: Tensor, curves: Tensor, size: Size, scale: float, *_: Any
 ) -> Iterator[str]:
     yield from list(lacking("bezier_align_forward")) or unfit_to_sample(
         features, curves, size, scale, _curved_sides, on_cpu=True
@@ -223,51 +186,14 @@ def bezier_align(
     features: Tensor,
     images: Tensor,
     curves: Tensor,
-    size: _Size,
+    size: Size,
     scale: float,
     ratio: int,
     aligned: bool,
 ) -> Tensor:
-    options = _bins(size, scale, "aligned") | {"sampling_ratio": max(ratio, 0), "aligned": aligned}
+    options = bins(size, scale, "aligned") | {"sampling_ratio": max(ratio, 0), "aligned": aligned}
     pool = partial(_pooled, "bezier_align", features, size, options)
     return pool_safely(pool, features, images, curves, scale, ratio, _curved_sides)
-
-
-def _precise_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float
-) -> Iterator[str]:
-    return unfit_to_sample(features, boxes, size, scale, _upright_sides)
-
-
-@backend.kernel(
-    "prroi_pool",
-    declines=_precise_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; no huge RoI; finite RoIs off a GPU",
-)
-def prroi_pool(
-    features: Tensor, images: Tensor, boxes: Tensor, size: _Size, scale: float
-) -> Tensor:
-    options, learns_boxes = _bins(size, scale), boxes.requires_grad
-
-    def forward(maps: Tensor, rois: Tensor) -> Tensor:
-        output = unwritten(maps, (len(rois), maps.shape[1], *size))
-        extension.prroi_pool_forward(maps, rois, output, **options)
-        return output
-
-    def backward(grad: Tensor, maps: Tensor, rois: Tensor) -> list[Tensor]:
-        grads = [torch.zeros_like(maps), torch.zeros_like(rois)]
-        extension.prroi_pool_backward(grad, rois, grads[0], **options)
-        if learns_boxes:
-            given = forward(maps, rois), grad, maps, rois
-            extension.prroi_pool_coor_backward(*given, grads[1], **options)
-        return grads
-
-    def pool(rois: Tensor) -> Tensor:
-        return differentiable(forward, backward, features.float(), rois).to(features.dtype)
-
-    return pool_safely(pool, features, images, boxes, scale, _EVERY_PIXEL, _upright_sides)
 
 
 def _deformed_declines(
@@ -275,7 +201,7 @@ def _deformed_declines(
     images: Tensor,
     boxes: Tensor,
     offset: Tensor | None,
-    size: _Size,
+    size: Size,
     scale: float,
     ratio: int,
     gamma: float,
@@ -288,7 +214,7 @@ def _deformed_declines(
             boxes,
             size,
             scale,
-            _upright_sides,
+            upright_sides,
             on_npu="deform_roi_pool_backward_npu",
         )
 
@@ -305,7 +231,7 @@ def deform_roi_pool(
     images: Tensor,
     boxes: Tensor,
     offset: Tensor | None,
-    size: _Size,
+    size: Size,
     scale: float,
     ratio: int,
     gamma: float,
@@ -313,7 +239,7 @@ def deform_roi_pool(
     shifts = boxes.new_zeros(len(boxes), 2, *size) if offset is None else packed(offset.detach())
     lost = ~shifts.isfinite().all(1, keepdim=True)  # mmcv would turn a NaN into an index.
     shifts = shifts.masked_fill(lost, 0)
-    options = _bins(size, scale) | {"sampling_ratio": max(ratio, 0), "gamma": gamma}
+    options = bins(size, scale) | {"sampling_ratio": max(ratio, 0), "gamma": gamma}
 
     def forward(rois: Tensor, maps: Tensor) -> Tensor:
         output = unwritten(maps, (len(rois), maps.shape[1], *size))
@@ -329,4 +255,4 @@ def deform_roi_pool(
         pooled = differentiable(partial(forward, rois), partial(backward, rois), features.float())
         return (pooled if offset is None else pooled.masked_fill_(lost, 0)).to(features.dtype)
 
-    return pool_safely(pool, features, images, boxes, scale, ratio, _upright_sides)
+    return pool_safely(pool, features, images, boxes, scale, ratio, upright_sides)

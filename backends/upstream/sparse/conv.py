@@ -1,59 +1,38 @@
-from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat._base import tf32 as _tf32
+from compat._base import tf32
 from compat._base.precision import widen
 from compat.backends._shared.layout import guarded
 from compat.backends.geometry import Geometry, over_first_rows
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import spconv
+from compat.backends.upstream.sparse._spconv import DTYPES, LIMITS, in_our_order, spconv_declines
 from compat.backends.upstream.sparse._tables import (
     Pairs,
     prefers_implicit_gemm,
     safely_on,
     tables_of,
-    unfit_geometry,
 )
 
-_DTYPES = (torch.float16, torch.float32)
-_LIMITS = "up to 4 axes; under 2^31 cells in a batch; no empty tensor"
 _tf32_passed_on = False
-
-
-def _unfit(features: Tensor, geometry: Geometry) -> Iterator[str]:
-    if features.dtype not in _DTYPES or features.shape[1] == 0:
-        yield f"spconv has no kernel for {features.shape[1]} channels of {features.dtype}"
-    else:
-        yield from unfit_geometry(geometry)
-
-
-@backend.kernel(
-    "sparse_output_sites",
-    declines=lambda _, geometry: unfit_geometry(geometry),
-    needs=spconv,
-    limits=_LIMITS,
-)
-def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
-    tables_of(geometry).pairs(prefers_implicit_gemm(geometry))
-    return geometry.out_indices
 
 
 def _uses_tf32(features: Tensor, weight: Tensor, bias: object, geometry: Geometry, _: bool) -> bool:
     # The real switch may have been set directly, and the native algorithm calls torch's matmul.
     real_switch = getattr(spconv["constants"], "SPCONV_ALLOW_TF32", False)
-    return bool(geometry._hints.tf32 or real_switch or _tf32.in_matmuls(features))
+    return bool(geometry._hints.tf32 or real_switch or tf32.in_matmuls(features))
 
 
 @backend.kernel(
     "sparse_conv",
-    declines=lambda features, _, __, geometry, ___: _unfit(features, geometry),
+    declines=lambda features, _, __, geometry, ___: spconv_declines(features, geometry),
     needs=spconv,
-    dtypes=_DTYPES,
-    limits=_LIMITS,
+    dtypes=DTYPES,
+    limits=LIMITS,
     uses_tf32=_uses_tf32,
 )
 def sparse_conv(
@@ -89,7 +68,7 @@ def sparse_conv(
             features = features.new_zeros(sites, features.shape[1]).index_add(
                 0, repeats[1], features
             )
-        output = _in_our_order(convolve(features, len(pairs.parts[0])), pairs)
+        output = in_our_order(convolve(features, len(pairs.parts[0])), pairs)
     return (output if bias is None else output + bias).to(dtype)
 
 
@@ -106,10 +85,6 @@ def _in_the_native_layout(weight: Tensor) -> Tensor:
     if getattr(constants, "ALL_WEIGHT_IS_KRSC", False):
         return weight
     return weight.movedim(0, -1 if constants.FILTER_HWIO else -2)
-
-
-def _in_our_order(output: Tensor, pairs: Pairs) -> Tensor:
-    return output if pairs.order is None else output.index_select(0, pairs.order)
 
 
 def _implicit_gemm(
@@ -151,42 +126,3 @@ class _NativeConvolution(torch.autograd.Function):
                 *ctx.saved_tensors, grad.contiguous(), *ctx.tables, *ctx.kind
             )
         return *grads, None, None, None, None
-
-
-def _pool_declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
-    reasons = list(_unfit(features, geometry))
-    if not reasons and geometry.kind == "submanifold":
-        reasons.append("spconv's table leaves out half of a submanifold's taps")
-    if not reasons and tables_of(geometry).repeats is not None:
-        reasons.append("rows share a site")
-    yield from reasons
-
-
-@backend.kernel(
-    "sparse_max_pool",
-    declines=_pool_declines,
-    needs=spconv,
-    dtypes=_DTYPES,
-    limits=f"{_LIMITS}; strided, with no repeated site",
-)
-def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
-    pairs = tables_of(geometry).pairs(implicit=False)
-    output = _MaxPool.apply(widen(features).contiguous(), pairs)  # type: ignore[no-untyped-call]
-    return _in_our_order(guarded(output), pairs).to(features.dtype)
-
-
-class _MaxPool(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, features: Tensor, pairs: Pairs) -> Any:
-        sites, *ctx.tables = pairs.parts
-        with safely_on(features.device):
-            output = spconv["pytorch.ops"].indice_maxpool(features, *ctx.tables, len(sites))
-        ctx.save_for_backward(features, output)
-        return guarded(output)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        with safely_on(grad.device):
-            arguments = *ctx.saved_tensors, grad.contiguous(), *ctx.tables
-            return spconv["pytorch.ops"].indice_maxpool_backward(*arguments), None

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from compat._base.user_errors import FileError
-from compat.cli._arguments import MAX_COLUMNS, MIN_COLUMNS
+from compat._bench.lidar import MAX_COLUMNS, MIN_COLUMNS
 
 Points = NDArray[np.float32]
 

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from compat._base.deferred_checks import defers, flag_invalid
-from compat._base.fault_messages import BAD_COUNTS, bad_index
+from compat._base.fault_messages import BAD_COUNTS
 from compat._ops._checks.limits import check_values
-from compat._ops._checks.points import check_indices, stacked_counts
+from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops._joining import join
+from compat._ops.points._indices import check_now, clamped
 from compat.dispatch import Draw, Form, Op
 
 
@@ -35,12 +36,12 @@ _group = Op[Tensor](
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     """`[batch, channels, points]` at `[batch, groups, size]`: `[batch, channels, groups, size]`."""
     _check(features, indices, "groups", "size")
-    checked = _check_now("indices", indices, features, features.shape[2])
+    checked = check_now("indices", indices, features, features.shape[2])
     return _group.dispatch(features, indices, guard=None if checked else _guard_groups)
 
 
 def _guard_groups(run: Callable[..., Tensor], features: Tensor, indices: Tensor) -> Tensor:
-    indices, stray = _clamped(_group.name, indices, features.shape[2])
+    indices, stray = clamped(_group.name, indices, features.shape[2])
     return torch.where(stray[:, None], torch.nan, run(features, indices))
 
 
@@ -119,7 +120,7 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
     _check(features, indices, "targets", 3)
     check_floats("weight", weight, *indices.shape)
     check_same_device(features=features, weight=weight)
-    checked = _check_now("indices", indices, features, features.shape[2])
+    checked = check_now("indices", indices, features, features.shape[2])
     guard = None if checked else _guard_interpolation
     return _interpolate.dispatch(features, indices, weight, guard=guard)
 
@@ -127,7 +128,7 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 def _guard_interpolation(
     run: Callable[..., Tensor], features: Tensor, indices: Tensor, weight: Tensor
 ) -> Tensor:
-    indices, stray = _clamped(_interpolate.name, indices, features.shape[2])
+    indices, stray = clamped(_interpolate.name, indices, features.shape[2])
     return torch.where(stray.any(2)[:, None], torch.nan, run(features, indices, weight))
 
 
@@ -136,65 +137,3 @@ def _check(features: Tensor, indices: Tensor, *sizes: int | str) -> None:
     check_shape("indices", indices, features.shape[0], *sizes)
     check_same_device(features=features, indices=indices)
     check_values("the gathered features", features.shape[1], *indices.shape)
-
-
-def _check_now(name: str, indices: Tensor, features: Tensor, points: int) -> bool:
-    """Checks the indices, unless the device will. Returns whether it did."""
-    # Empty features have no point to stand in for a stray one, or no result to show it in.
-    if defers(indices) and features.numel() > 0:
-        check_integer(name, indices)
-        return False
-    check_indices(name, indices, points)
-    return True
-
-
-def _clamped(op: str, indices: Tensor, points: int) -> tuple[Tensor, Tensor]:
-    """Indices that are safe to read at, and which of the given ones were not."""
-    safe = indices.clamp(0, points - 1)
-    return safe, flag_invalid(safe == indices, bad_index(op))
-
-
-def _score_sample(groups: int, draw: Draw) -> tuple[Any, ...]:
-    banks = draw.normal(2, 9, 3, 5), draw.normal(2, 9, 5, 3).transpose(2, 3)
-    return draw.normal(2, groups, 4, 3), *banks, draw.integers(9, 2, groups, 4)
-
-
-_assign = Op[Tensor](
-    "assign_score_withk",
-    Form(
-        "scores[batch groups K M] points[batch points M Out] centres[batch points M Out] "
-        "indices[batch groups K] -> [batch Out groups K]",
-        cut="batch groups",
-    ),
-)
-
-
-@_assign.define({"some": partial(_score_sample, 6), "empty": partial(_score_sample, 0)})
-def assign_score_withk(
-    scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor
-) -> Tensor:
-    """The sum over kernels of score * (neighbour - centre): `[batch, channels, groups, size]`.
-
-    A group's first neighbour is its centre.
-    """
-    check_floats("point_features", point_features, "batch", "points", "kernels", "channels")
-    batch, points, kernels, _ = point_features.shape
-    check_floats("center_features", center_features, *point_features.shape)
-    check_floats("scores", scores, batch, "groups", "size", kernels)
-    check_shape("knn_idx", knn_idx, *scores.shape[:3])
-    check_same_device(
-        scores=scores,
-        point_features=point_features,
-        center_features=center_features,
-        knn_idx=knn_idx,
-    )
-    guard = None if _check_now("knn_idx", knn_idx, point_features, points) else _guard_scores
-    return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
-
-
-def _guard_scores(
-    run: Callable[..., Tensor], scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
-) -> Tensor:
-    indices, stray = _clamped(_assign.name, indices, points.shape[1])
-    spoilt = stray | stray[..., :1]  # A stray centre spoils its whole group.
-    return torch.where(spoilt[:, None], torch.nan, run(scores, points, centres, indices))

@@ -7,30 +7,14 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers
-from compat._ops import _close_calls as close_calls
-from compat._ops._checks.limits import MAX_FURTHEST_POINTS, MAX_GROUP, check_pairs, check_values
+from compat._ops._checks.limits import MAX_GROUP, check_pairs, check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat._ops.points._clouds import check_clouds, clouds
 from compat.backends._shared.points.stacked import sample_by_sample
 from compat.dispatch import Draw, Form, Op, Samples
 from compat.dispatch._registry import PLAIN_TORCH
-
-
-def _clouds(
-    points: int, centres: int, draw: Draw, axes: int = 3, grad: bool = False
-) -> list[Tensor]:
-    values = draw.raw_normal(2, axes, points).transpose(1, 2), draw.raw_normal(2, centres, axes)
-    return [draw.floats(cloud, grad=grad) for cloud in values]
-
-
-def _check_clouds(axes: int, **clouds: Tensor) -> None:
-    sizes: list[int] = []
-    for name, cloud in clouds.items():
-        check_floats(name, cloud, sizes[0] if sizes else "batch", "points", axes)
-        sizes += cloud.shape[1:2] if sizes else cloud.shape[:2]
-    check_same_device(**clouds)
-    check_pairs("the search", *sizes)
 
 
 def _checked_group(name: str, size: int, centres: Tensor) -> int:
@@ -50,9 +34,9 @@ def _checked_ball(
 
 
 _BALL_SAMPLES: Samples = {
-    "ball": lambda draw: (*_clouds(60, 9, draw), 0.0, 1.1, 5),
-    "shell": lambda draw: (*_clouds(37, 6, draw), 0.7, 1.3, 16),
-    "empty": lambda draw: (*_clouds(5, 0, draw), 0.0, 1.0, 2),
+    "ball": lambda draw: (*clouds(60, 9, draw), 0.0, 1.1, 5),
+    "shell": lambda draw: (*clouds(37, 6, draw), 0.7, 1.3, 16),
+    "empty": lambda draw: (*clouds(5, 0, draw), 0.0, 1.0, 2),
 }
 _ball_query = Op[Tensor](
     "ball_query",
@@ -74,13 +58,13 @@ def ball_query(
 
     A short row is padded with its first point, and one that has none with 0.
     """
-    _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
+    check_clouds(3, xyz=xyz, center_xyz=center_xyz)
     ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
     return _ball_query.dispatch(xyz.detach(), center_xyz.detach(), *ball)
 
 
 def _stacked_sample(sizes: list[int], centre_sizes: list[int], draw: Draw) -> tuple[Any, ...]:
-    xyz, centres = _clouds(sum(sizes), sum(centre_sizes), draw)
+    xyz, centres = clouds(sum(sizes), sum(centre_sizes), draw)
     counts = torch.tensor([sizes, centre_sizes], dtype=torch.int32, device=draw.device)
     return xyz[0], centres[0], *counts, 0.0, 1.1, 5
 
@@ -141,9 +125,9 @@ def stacked_ball_query(
 
 
 _KNN_SAMPLES: Samples = {
-    "several": lambda draw: (*_clouds(41, 7, draw), 5),
-    "too_few": lambda draw: (*_clouds(3, 4, draw), 5),
-    "empty": lambda draw: (*_clouds(5, 0, draw), 2),
+    "several": lambda draw: (*clouds(41, 7, draw), 5),
+    "too_few": lambda draw: (*clouds(3, 4, draw), 5),
+    "empty": lambda draw: (*clouds(5, 0, draw), 2),
 }
 _knn = Op[Tensor](
     "knn",
@@ -160,14 +144,14 @@ _knn = Op[Tensor](
 @_knn.define(_KNN_SAMPLES)
 def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
     """`[batch, k, centres]`, nearest first, and padded with 0. A NaN distance is infinite."""
-    _check_clouds(3, xyz=xyz, center_xyz=center_xyz)
+    check_clouds(3, xyz=xyz, center_xyz=center_xyz)
     return _knn.dispatch(xyz.detach(), center_xyz.detach(), _checked_group("k", k, center_xyz))
 
 
 def _pair_samples(axes: int) -> Samples:
     return {
-        "clouds": lambda draw: tuple(_clouds(19, 23, draw, axes, grad=True)),
-        "empty": lambda draw: tuple(_clouds(0, 0, draw, axes)),
+        "clouds": lambda draw: tuple(clouds(19, 23, draw, axes, grad=True)),
+        "empty": lambda draw: tuple(clouds(0, 0, draw, axes)),
     }
 
 
@@ -195,72 +179,18 @@ _chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
 )
 
 
-@_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(_clouds(9, 14, draw))})
+@_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(clouds(9, 14, draw))})
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Each target's distances to its three nearest sources, and their indices.
 
     A neighbour that does not exist is point 0, infinitely far.
     """
-    _check_clouds(3, target=target, source=source)
+    check_clouds(3, target=target, source=source)
     return _three_nn.dispatch(target, source)
 
 
 @_chamfer.define(_pair_samples(2))
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each 2D point's squared distance to the other set, both ways, then the nearest's indices."""
-    _check_clouds(2, xyz1=xyz1, xyz2=xyz2)
+    check_clouds(2, xyz1=xyz1, xyz2=xyz2)
     return _chamfer.dispatch(xyz1, xyz2)
-
-
-def _furthest_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
-    return _clouds(points, 0, draw)[0], count
-
-
-def _table_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
-    cloud = draw.raw_normal(2, points, 4)
-    return draw.floats((cloud[:, None] - cloud[:, :, None]).square().sum(3), grad=False), count
-
-
-_furthest = Op[Tensor](
-    "furthest_point_sample",
-    Form(
-        "xyz[batch points Axes] -> [batch Count]",
-        cut="batch",
-        pairs="batch points Count",
-        positions="xyz",
-        close_call=close_calls.furthest_points,
-    ),
-)
-_furthest_by_table = Op[Tensor](
-    "furthest_point_sample_with_dist",
-    Form("table[batch points points] -> [batch Count]", cut="batch", picks=True),
-)
-
-
-@_furthest.define(
-    {"some": partial(_furthest_sample, 45, 9), "empty": partial(_furthest_sample, 3, 0)}
-)
-def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
-    """Point 0, then always the point furthest from those chosen, but none that is not finite."""
-    _check_clouds(3, points_xyz=points_xyz)
-    count = _checked_sample_count("points_xyz", points_xyz, num_points)
-    return _furthest.dispatch(points_xyz.detach(), count)
-
-
-@_furthest_by_table.define(
-    {"some": partial(_table_sample, 21, 7), "empty": partial(_table_sample, 3, 0)}
-)
-def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
-    """The same, from a table of distances `[batch, points, points]`."""
-    check_floats("points_dist", points_dist, "batch", "points", "points")
-    check_floats("points_dist", points_dist, "batch", "points", points_dist.shape[1])
-    count = _checked_sample_count("points_dist", points_dist, num_points)
-    return _furthest_by_table.dispatch(points_dist.detach(), count)
-
-
-def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
-    count = whole_number("num_points", num_points, 0, MAX_FURTHEST_POINTS)
-    check_pairs("the search", *points.shape[:2], count)
-    if count and len(points) and not points.shape[1]:
-        raise ValueError(f"num_points is {count}, but {name} has no points")
-    return count

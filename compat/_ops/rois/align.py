@@ -8,68 +8,34 @@ A `ratio` is the number of samples along a bin's side; 0 or less means that side
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from compat._ops._checks.limits import MAX_BIN_SAMPLES, MAX_BINS, MAX_COUNT, check_values
-from compat._ops._checks.settings import IntOrPair, int_pair, whole_number
+from compat._ops._checks.limits import MAX_BIN_SAMPLES, MAX_COUNT
+from compat._ops._checks.settings import IntOrPair, whole_number
 from compat._ops._checks.tensors import check_floats, check_same_device, check_tensor
+from compat._ops.rois._samples import TOLERANCE, UPRIGHT, checked_bins, roi_form, roi_samples
 from compat._ops.rois.inputs import pool_rois, sample_coordinates, sample_maps, split_rois
-from compat.dispatch import Draw, Form, Op, Samples
+from compat.dispatch import Draw, Op
 
-_UPRIGHT = [[1, 1.3, 2.1, 14.2, 10.9], [0, -5.3, -3.4, 7.9, 19.1], [1, 6.7, 4.9, 8.2, 6.3]]
 _ROTATED = [[1, 8.3, 6.1, 13.1, 6.9, 0.4], [0, 2.2, 11.3, 9.3, 14.6, -2.1]]
 _CURVED = [[1, 1.3, 2.1, 5.2, 0.7, 9.1, 1.6, 14.4, 4.3, 15.1, 11.2, 9.9, 8.3, 5.4, 7.7, 0.6, 9.8]]
-# A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
-_TOLERANCE = 32
-
-
-def _samples(
-    rois: list[list[float]], plain: tuple[Any, ...], other: tuple[Any, ...], grad: bool = False
-) -> Samples:
-    def make(draw: Draw, count: int, strided: bool) -> tuple[Any, ...]:
-        boxes = torch.tensor(rois, dtype=torch.float64, device="cpu")[:count]
-        return sample_maps(draw, strided=strided), sample_coordinates(draw, boxes, grad)
-
-    return {
-        "plain": lambda draw: (*make(draw, len(rois), False), (2, 3), 0.5, *plain),
-        "empty": lambda draw: (*make(draw, 0, False), (2, 3), 0.5, *plain),
-        "strided": lambda draw: (*make(draw, len(rois), True), (3, 2), 0.5, *other),
-    }
-
-
-def _bins(
-    features: Tensor, rois: Tensor, size: IntOrPair, scale: float, name: str = "output_size"
-) -> tuple[tuple[int, int], float]:
-    size = int_pair(name, size, 1, MAX_BINS)
-    check_values("the pooled features", rois.shape[0], features.shape[1], *size)
-    return size, float(scale)
 
 
 def _ratio(ratio: int, name: str = "sampling_ratio") -> int:
     return whole_number(name, ratio, -MAX_COUNT, MAX_BIN_SAMPLES)
 
 
-def _form(
-    boxes: str = "boxes", others: str = "", cut: str = "rois Channels", picks: bool = False
-) -> Form:
-    given = f"features[batch Channels height width] images[rois] {boxes}[rois Columns] {others}"
-    return Form(f"{given} -> [rois Channels Down Across]", cut=cut, positions=boxes, picks=picks)
-
-
-_roi_align = Op[Tensor]("roi_align", _form(picks=True))
-_simple_roi_align = Op[Tensor]("simple_roi_align", _form())
-_roi_pool = Op[Tensor]("roi_pool", _form(picks=True))
-_prroi_pool = Op[Tensor]("prroi_pool", _form())
-_deform_roi_pool = Op[Tensor]("deform_roi_pool", _form(others="offset[rois Axes Down Across]"))
-_roi_align_rotated = Op[Tensor]("roi_align_rotated", _form())
-_riroi_align_rotated = Op[Tensor]("riroi_align_rotated", _form(cut="rois"))
-_bezier_align = Op[Tensor]("bezier_align", _form("curves"))
+_roi_align = Op[Tensor]("roi_align", roi_form(picks=True))
+_simple_roi_align = Op[Tensor]("simple_roi_align", roi_form())
+_deform_roi_pool = Op[Tensor]("deform_roi_pool", roi_form(others="offset[rois Axes Down Across]"))
+_roi_align_rotated = Op[Tensor]("roi_align_rotated", roi_form())
+_riroi_align_rotated = Op[Tensor]("riroi_align_rotated", roi_form(cut="rois"))
+_bezier_align = Op[Tensor]("bezier_align", roi_form("curves"))
 
 
 @_roi_align.define(
-    _samples(_UPRIGHT, (0, "avg", True), (2, "max", False)),
-    tolerance=_TOLERANCE,
+    roi_samples(UPRIGHT, (0, "avg", True), (2, "max", False)),
+    tolerance=TOLERANCE,
     variant=lambda *args: "max" if args[6] else "avg",
 )
 def roi_align(
@@ -85,13 +51,13 @@ def roi_align(
     if mode not in ("avg", "max"):
         raise ValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
     images, boxes = split_rois(features, rois, 5)
-    options = *_bins(features, rois, size, scale), _ratio(ratio)
+    options = *checked_bins(features, rois, size, scale), _ratio(ratio)
     return pool_rois(
         _roi_align, features, images, boxes.detach(), *options, mode == "max", bool(aligned)
     )
 
 
-@_simple_roi_align.define(_samples(_UPRIGHT, (True,), (False,)), tolerance=_TOLERANCE)
+@_simple_roi_align.define(roi_samples(UPRIGHT, (True,), (False,)), tolerance=TOLERANCE)
 def simple_roi_align(
     features: Tensor, rois: Tensor, size: IntOrPair, scale: float, aligned: bool
 ) -> Tensor:
@@ -102,29 +68,13 @@ def simple_roi_align(
         features,
         images,
         boxes.detach(),
-        *_bins(features, rois, size, scale),
+        *checked_bins(features, rois, size, scale),
         bool(aligned),
     )
 
 
-@_roi_pool.define(_samples(_UPRIGHT, (), ()))
-def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
-    """The largest pixel that each bin touches, or 0. An RoI includes the pixel at (x2, y2)."""
-    images, boxes = split_rois(features, rois, 5)
-    return pool_rois(
-        _roi_pool, features, images, boxes.detach(), *_bins(features, rois, size, scale)
-    )
-
-
-@_prroi_pool.define(_samples(_UPRIGHT, (), (), grad=True), tolerance=_TOLERANCE)
-def prroi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
-    """The exact mean over each bin of the interpolated map, which zeros surround."""
-    images, boxes = split_rois(features, rois, 5, ("features", "rois"))
-    return pool_rois(_prroi_pool, features, images, boxes, *_bins(features, rois, size, scale))
-
-
 def _deformed(draw: Draw, count: int, ratio: int, moved: bool) -> tuple[Any, ...]:
-    rois = sample_coordinates(draw, _UPRIGHT)[:count]
+    rois = sample_coordinates(draw, UPRIGHT)[:count]
     offset = draw.normal(count, 2, 2, 3) if moved else None
     return sample_maps(draw, strided=not moved), rois, offset, (2, 3), 0.5, ratio, 0.1
 
@@ -135,7 +85,7 @@ def _deformed(draw: Draw, count: int, ratio: int, moved: bool) -> tuple[Any, ...
         "empty": lambda draw: _deformed(draw, 0, 0, True),
         "unmoved": lambda draw: _deformed(draw, 3, 2, False),
     },
-    tolerance=_TOLERANCE,
+    tolerance=TOLERANCE,
 )
 def deform_roi_pool(
     features: Tensor,
@@ -148,7 +98,7 @@ def deform_roi_pool(
 ) -> Tensor:
     """`roi_align`, with each bin moved by its offset (x, y) times `gamma` times the RoI's sides."""
     images, boxes = split_rois(features, rois, 5)
-    (size, scale), ratio = _bins(features, rois, size, scale), _ratio(ratio)
+    (size, scale), ratio = checked_bins(features, rois, size, scale), _ratio(ratio)
     if offset is not None:
         check_tensor("offset", offset)
         if offset.shape == (0,):  # mmcv's other way to say that there is none.
@@ -167,7 +117,7 @@ def modulate(pooled: Tensor, mask: Tensor) -> Tensor:
 
 
 @_roi_align_rotated.define(
-    _samples(_ROTATED, (0, True, False), (2, False, True)), tolerance=_TOLERANCE
+    roi_samples(_ROTATED, (0, True, False), (2, False, True)), tolerance=TOLERANCE
 )
 def roi_align_rotated(
     features: Tensor,
@@ -180,7 +130,7 @@ def roi_align_rotated(
 ) -> Tensor:
     """RoIs are (image, cx, cy, w, h, radians). `clockwise` turns the w axis from +x towards +y."""
     images, boxes = split_rois(features, rois, 6)
-    options = *_bins(features, rois, size, scale), _ratio(ratio)
+    options = *checked_bins(features, rois, size, scale), _ratio(ratio)
     return pool_rois(
         _roi_align_rotated,
         features,
@@ -192,7 +142,9 @@ def roi_align_rotated(
     )
 
 
-@_riroi_align_rotated.define(_samples(_ROTATED, (0, 4, False), (2, 2, True)), tolerance=_TOLERANCE)
+@_riroi_align_rotated.define(
+    roi_samples(_ROTATED, (0, 4, False), (2, 2, True)), tolerance=TOLERANCE
+)
 def riroi_align_rotated(
     features: Tensor,
     rois: Tensor,
@@ -209,7 +161,7 @@ def riroi_align_rotated(
         raise ValueError(
             f"num_orientations must divide the {features.shape[1]} channels, but is {orientations}"
         )
-    options = *_bins(features, rois, size, scale, "out_size"), _ratio(ratio, "num_samples")
+    options = *checked_bins(features, rois, size, scale, "out_size"), _ratio(ratio, "num_samples")
     return pool_rois(
         _riroi_align_rotated,
         features,
@@ -221,11 +173,11 @@ def riroi_align_rotated(
     )
 
 
-@_bezier_align.define(_samples(_CURVED, (0, True), (2, False)), tolerance=_TOLERANCE)
+@_bezier_align.define(roi_samples(_CURVED, (0, True), (2, False)), tolerance=TOLERANCE)
 def bezier_align(
     features: Tensor, beziers: Tensor, size: IntOrPair, scale: float, ratio: int, aligned: bool
 ) -> Tensor:
     """An RoI is its image, four control points (x, y) along the top, and four back underneath."""
     images, curves = split_rois(features, beziers, 17, ("input", "beziers"))
-    options = *_bins(features, beziers, size, scale), _ratio(ratio)
+    options = *checked_bins(features, beziers, size, scale), _ratio(ratio)
     return pool_rois(_bezier_align, features, images, curves.detach(), *options, bool(aligned))

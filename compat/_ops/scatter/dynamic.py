@@ -1,58 +1,18 @@
-"""Voxels with no limit on their points: each point's cell, and a reduction over each cell."""
+"""Reduces the rows that share a cell, with no limit on how many do."""
 
-import math
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat._ops import _close_calls as close_calls
 from compat._ops._checks.tensors import (
-    check_floating,
     check_floats,
     check_integer,
     check_same_device,
     check_shape,
 )
-from compat._ops.voxels.voxelize import VoxelGrid, make_voxel_grid
 from compat.dispatch import Draw, Form, Op, Samples
-
-
-def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
-    points = draw.raw_normal(5, rows).t() * 2
-    if wild:
-        points[::17, 0], points[5::29, 1], points[7::31, 2] = math.nan, math.inf, -1e30
-    # The dtype decides a cell on an edge, so the reference gets the same one.
-    return points.to(draw.device, draw.dtype), make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
-
-
-_voxel_cells = Op[Tensor](
-    "voxel_cells",
-    Form(
-        "points[points Columns] -> [points Axes]",
-        cut="points",
-        positions="points",
-        settle=close_calls.off_the_cells_edges,
-    ),
-)
-
-
-@_voxel_cells.define(
-    {
-        "finite": partial(_cells_sample, 40, False),
-        "cube": partial(_cells_sample, 90, True),
-        "empty": partial(_cells_sample, 0, False),
-    }
-)
-def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
-    """Each point's cell as `voxelize` finds it: int32 (z, y, x), all -1 outside the grid."""
-    check_floating("points", points)
-    if points.dim() != 2 or points.shape[1] < len(grid.cells):
-        raise ValueError(
-            f"points must have shape [rows, {len(grid.cells)} or more], not {list(points.shape)}"
-        )
-    return _voxel_cells.dispatch(points.detach(), grid)
 
 
 def _scatter_sample(rows: int, axes: int, reduction: str, draw: Draw) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from compat._ops._checks.tensors import check_floating
 from compat._ops.fp8 import CurrentScaling, Quantized, dequantize
-from compat.backends._shared.fp8.formats import ACTIVATIONS
+from compat.backends._shared.transformer.activation import ACTIVATIONS
 from compat.dispatch import Draw, Form, Op, autocast_dtype
 
 

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from compat.dispatch._checking import check_thread as _aside
+from compat.dispatch._checking import check_thread
 
 Group = Any
 _Collective = Callable[[Tensor, Group], Tensor]
@@ -15,7 +15,9 @@ _Collective = Callable[[Tensor, Group], Tensor]
 
 def group_size(group: Group) -> int:
     """`None` is the default group, and without `torch.distributed` this process alone."""
-    if _aside.running.value and _aside.owns_this_thread():  # No other rank takes part in a check.
+    if (
+        check_thread.running.value and check_thread.owns_this_thread()
+    ):  # No other rank takes part in a check.
         return 1
     return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
 

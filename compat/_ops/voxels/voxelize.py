@@ -11,7 +11,9 @@ from torch import Tensor
 
 from compat._ops import _close_calls as close_calls
 from compat._ops._checks.limits import MAX_COUNT, MAX_GROUP, check_values
-from compat._ops._checks.tensors import check_floating
+from compat._ops._checks.tensors import (
+    check_floating,
+)
 from compat.backends.geometry import VoxelGrid
 from compat.dispatch import Draw, Form, Op
 
@@ -94,3 +96,39 @@ def voxelize(
     voxels = torch.sym_min(points.shape[0], min(max_voxels, math.prod(grid.cells)))
     check_values("the voxels", voxels, max_points, points.shape[1])
     return _voxelize.dispatch(points.detach(), grid, max_voxels, max_points)
+
+
+def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
+    points = draw.raw_normal(5, rows).t() * 2
+    if wild:
+        points[::17, 0], points[5::29, 1], points[7::31, 2] = math.nan, math.inf, -1e30
+    # The dtype decides a cell on an edge, so the reference gets the same one.
+    return points.to(draw.device, draw.dtype), make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
+
+
+_voxel_cells = Op[Tensor](
+    "voxel_cells",
+    Form(
+        "points[points Columns] -> [points Axes]",
+        cut="points",
+        positions="points",
+        settle=close_calls.off_the_cells_edges,
+    ),
+)
+
+
+@_voxel_cells.define(
+    {
+        "finite": partial(_cells_sample, 40, False),
+        "cube": partial(_cells_sample, 90, True),
+        "empty": partial(_cells_sample, 0, False),
+    }
+)
+def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
+    """Each point's cell as `voxelize` finds it: int32 (z, y, x), all -1 outside the grid."""
+    check_floating("points", points)
+    if points.dim() != 2 or points.shape[1] < len(grid.cells):
+        raise ValueError(
+            f"points must have shape [rows, {len(grid.cells)} or more], not {list(points.shape)}"
+        )
+    return _voxel_cells.dispatch(points.detach(), grid)

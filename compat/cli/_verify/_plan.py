@@ -9,8 +9,8 @@ import compat
 from compat._base.user_errors import CommandError
 from compat._bench.models import MODELS
 from compat._ops import all_ops
+from compat._ops._parity_cases import all_cases
 from compat.dispatch import backends
-from compat.dispatch._checking.parity import all_cases
 from compat.dispatch._registry import PLAIN_TORCH, REFERENCE
 
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from compat.dispatch._checking import check_thread as _aside
-from compat.dispatch._checking import kinds, samples, trial
+from compat.dispatch._checking import check_thread, kinds, samples, trial
 from compat.dispatch._checking.schedule import Record
 from compat.dispatch._checking.trial import Outcome
 from compat.dispatch._errors import FallbackWarning
@@ -72,7 +71,7 @@ def _check(
     sizes: Sequence[int],
 ) -> None:
     trains = torch.is_grad_enabled()
-    found = _aside.run(
+    found = check_thread.run(
         lambda: trial.check(op, backend, args, trains, record.checks), args[0].device
     )
     if isinstance(found, Outcome):

@@ -9,8 +9,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from compat._ops import all_ops
-from compat.dispatch import Draw, Op, backends, use_backend
+from compat.dispatch import Draw, Op, use_backend
 from compat.dispatch._checking.compare import (
     differences,
     outputs_and_gradients,
@@ -31,23 +30,6 @@ class Case:
     def __str__(self) -> str:
         dtype = str(self.dtype).removeprefix("torch.")
         return f"{self.op.name}-{self.sample}-{self.backend}-{dtype}"
-
-
-def all_cases(device: torch.device, forced: bool = False) -> list[Case]:
-    """Every op, backend, dtype and sample that may run on this device.
-
-    Samples named "special" hold the FP8 bytes of NaN and infinity, which are a vendor's to choose.
-    """
-    return [
-        Case(op, sample, name, dtype, str(device))
-        for op in all_ops().values()
-        for name, backend in backends().items()
-        if op.name in backend.kernels and backend.serves(device.type, forced)
-        for dtype in op.dtypes
-        if dtype != torch.float64 or device.type != "npu"
-        for sample in op.samples
-        if not (sample.startswith("special") and backend.kernels[op.name].needs)
-    ]
 
 
 def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from compat._base.deferred_checks import DeferredError
 from compat.backends import Kernel
-from compat.dispatch._checking import check_thread as _aside
+from compat.dispatch._checking import check_thread
 from compat.dispatch._checking.compare import (
     copied_to,
     differences,
@@ -65,7 +65,7 @@ def fault(op: "Op[Any]", backend: str, kind: SampleKind) -> str:
     if kind.dtype.itemsize == 2 and (found := fault(op, backend, wide)):
         _faults[key] = found
     if key not in _faults:
-        found = _aside.run(partial(_check, op, backend, kind), kind.device)
+        found = check_thread.run(partial(_check, op, backend, kind), kind.device)
         name = ", ".join(filter(None, [kind.variant, str(kind.dtype).removeprefix("torch.")]))
         _faults[key] = found and f"it failed the self-check on samples ({name}): {found}"
         if found:
@@ -99,9 +99,9 @@ def trials(
     """The kernel's arguments, on the CPU and on the device, for each ordinary sample of a kind."""
     for make in op.samples.values():
         given = make(Draw(kind.dtype))
-        _aside.first_calls().clear()
+        check_thread.first_calls().clear()
         op.function(*given)
-        args = copied_to("cpu", _aside.first_calls()[op.name])
+        args = copied_to("cpu", check_thread.first_calls()[op.name])
         tensors = tensors_among(args).values()
         if op.variant(*args) == kind.variant and all(map(_is_ordinary, tensors)):
             for tensor in tensors:

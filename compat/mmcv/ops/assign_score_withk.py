@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.points import gather as point_gather
+from compat._ops.points import assign_scores
 from compat.mmcv.ops._function import Function
 
 __all__ = ["AssignScoreWithK", "assign_score_withk"]
@@ -18,7 +18,7 @@ def assign_score_withk(
     """As in mmcv, every `aggregate` gives the same result: neighbours are not reduced."""
     if aggregate not in ("sum", "avg", "max"):
         raise ValueError(f"aggregate must be 'sum', 'avg' or 'max', not {aggregate!r}")
-    return point_gather.assign_score_withk(scores, point_features, center_features, knn_idx)
+    return assign_scores.assign_score_withk(scores, point_features, center_features, knn_idx)
 
 
 class AssignScoreWithK(Function):

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.boxes.iou_rotated import box_iou
+from compat._ops.boxes.iou import box_iou
 
 __all__ = ["bbox_overlaps"]
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.boxes import iou_rotated as box_overlaps
+from compat._ops.boxes import iou_rotated
 
 __all__ = ["box_iou_quadri"]
 
@@ -11,4 +11,4 @@ def box_iou_quadri(
     bboxes1: Tensor, bboxes2: Tensor, mode: str = "iou", aligned: bool = False
 ) -> Tensor:
     """Of (x1, y1, ..., x4, y4): every pair, or matching rows. "iof" divides by the first's area."""
-    return box_overlaps.box_iou_quadri(bboxes1, bboxes2, mode, aligned)
+    return iou_rotated.box_iou_quadri(bboxes1, bboxes2, mode, aligned)

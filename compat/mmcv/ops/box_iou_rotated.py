@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._ops.boxes import iou_rotated as box_overlaps
+from compat._ops.boxes import iou_rotated
 
 __all__ = ["box_iou_rotated"]
 
@@ -15,4 +15,4 @@ def box_iou_rotated(
     clockwise: bool = True,
 ) -> Tensor:
     """Of (cx, cy, w, h, radians). A `clockwise` angle turns the w axis from +x towards +y."""
-    return box_overlaps.box_iou_rotated(bboxes1, bboxes2, mode, aligned, clockwise)
+    return iou_rotated.box_iou_rotated(bboxes1, bboxes2, mode, aligned, clockwise)

@@ -1,6 +1,6 @@
 """Points that lie far apart, starting from point 0."""
 
-from compat._ops.points.search import furthest_point_sample, furthest_point_sample_with_dist
+from compat._ops.points.furthest import furthest_point_sample, furthest_point_sample_with_dist
 from compat.mmcv.ops._function import Function
 
 __all__ = [

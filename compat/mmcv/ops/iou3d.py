@@ -4,8 +4,7 @@ import warnings
 
 from torch import Tensor
 
-from compat._ops.boxes import iou_rotated as box_overlaps
-from compat._ops.boxes import nms
+from compat._ops.boxes import iou_rotated, nms
 from compat._ops.boxes.layouts import centred, check_boxes, footprints, upright_footprints
 
 __all__ = [
@@ -24,12 +23,12 @@ _NAMES = ("boxes_a", "boxes_b")
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """The area that each pair shares, seen from above."""
     first, second = footprints("boxes_a", boxes_a), footprints("boxes_b", boxes_b)
-    return box_overlaps.rotated_intersections(first, second, _NAMES)
+    return iou_rotated.rotated_intersections(first, second, _NAMES)
 
 
 def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """The IoU of each pair's volumes. z is the centre."""
-    return box_overlaps.box_iou_3d(boxes_a, boxes_b, False, _NAMES)
+    return iou_rotated.box_iou_3d(boxes_a, boxes_b, False, _NAMES)
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -50,7 +49,7 @@ def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """The IoU of each pair of (x1, y1, x2, y2, angle)."""
     _deprecated("boxes_iou_bev", "box_iou_rotated")
     first, second = centred("boxes_a", boxes_a), centred("boxes_b", boxes_b)
-    return box_overlaps.box_iou_rotated(first, second, "iou", False, names=_NAMES).to(boxes_a.dtype)
+    return iou_rotated.box_iou_rotated(first, second, "iou", False, names=_NAMES).to(boxes_a.dtype)
 
 
 def nms_bev(

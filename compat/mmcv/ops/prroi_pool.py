@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
-from compat._ops.rois import align as ops
+from compat._ops.rois import pool as ops
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._sampling_layers import RoILayer
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from compat._ops._checks.settings import IntOrPair, int_pair
 from compat._ops._checks.tensors import check_maps
-from compat._ops.conv import switchable as switchable_conv
+from compat._ops.conv import switchable
 from compat._ops.conv.deformable import deform_conv
 from compat.mmcv.ops._sampling_layers import zero
 
@@ -60,20 +60,20 @@ class SAConv2d(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         check_maps("x", x)
-        x = switchable_conv.with_context(x, self.pre_context)
-        smooth = switchable_conv.local_mean(x)
-        near, far = switchable_conv.near_and_far_weights(
+        x = switchable.with_context(x, self.pre_context)
+        smooth = switchable.local_mean(x)
+        near, far = switchable.near_and_far_weights(
             self.weight, self.weight_gamma, self.weight_beta, self.weight_diff
         )
         offsets = (
             (self.offset_s(smooth), self.offset_l(smooth)) if self.use_deform else (None, None)
         )
-        blended = switchable_conv.blend(
+        blended = switchable.blend(
             self.switch(smooth),
             self._convolve(x, offsets[0], near, 1),
             self._convolve(x, offsets[1], far, 3),
         )
-        return switchable_conv.with_context(blended, self.post_context)
+        return switchable.with_context(blended, self.post_context)
 
     def _convolve(self, x: Tensor, offset: Tensor | None, weight: Tensor, spread: int) -> Tensor:
         padding = [spread * int(side) for side in self.padding]
@@ -89,7 +89,7 @@ class SAConv2d(nn.Conv2d):
         # A plain convolution's filters keep their effect if their own statistics are put back.
         if f"{prefix}weight_gamma" not in state_dict:
             weight = state_dict.get(f"{prefix}weight", self.weight).detach()
-            mean, deviation = switchable_conv.filter_statistics(weight)
+            mean, deviation = switchable.filter_statistics(weight)
             state_dict[f"{prefix}weight_beta"] = mean.to(weight.dtype)
             state_dict[f"{prefix}weight_gamma"] = deviation.to(weight.dtype)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

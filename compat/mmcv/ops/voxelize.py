@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from compat._ops.scatter.dynamic import voxel_cells
-from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
+from compat._ops.voxels.voxelize import make_voxel_grid, voxel_cells, voxelize
 from compat.mmcv.ops._function import Function
 
 __all__ = ["Voxelization", "voxelization"]

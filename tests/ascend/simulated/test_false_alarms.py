@@ -18,8 +18,7 @@ from compat._ops import all_ops
 from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.backends import Backend
 from compat.dispatch import _checking, backends
-from compat.dispatch._checking import check_thread as _aside
-from compat.dispatch._checking import trial
+from compat.dispatch._checking import check_thread, trial
 from compat.dispatch._checking.trial import Outcome
 from compat.mmcv import ops
 
@@ -40,7 +39,9 @@ def outcome(monkeypatch):
         monkeypatch.setattr(
             trial.judging, "gaps_between", lambda *args: gaps.append(between(*args)) or gaps[-1]
         )
-        found = _aside.run(lambda: trial.check(all_ops()[name], "vendor", placed, True, 0), NPU)
+        found = check_thread.run(
+            lambda: trial.check(all_ops()[name], "vendor", placed, True, 0), NPU
+        )
         assert any(gaps) == differs
         return found
 

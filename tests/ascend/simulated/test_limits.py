@@ -11,10 +11,11 @@ import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat._ops import sparse
+from compat._ops._parity_cases import all_cases
 from compat._ops.attention.deformable import deformable_attention
 from compat._ops.transformer.norm import rms_norm
 from compat._ops.transformer.rotary import rotary
-from compat.dispatch._checking.parity import all_cases, mismatches
+from compat.dispatch._checking.parity import mismatches
 from compat.transformer_engine.common import recipe
 
 A5 = "Ascend950PR_9599"

@@ -218,7 +218,7 @@ def test_boxes_that_are_all_apart_have_a_gradient_of_0(agrees):
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_rotated_nms_over_several_blocks(agrees, monkeypatch, labelled):
-    monkeypatch.setattr("compat.backends.ascend.boxes.iou_rotated._BLOCK", 16)
+    monkeypatch.setattr("compat.backends.ascend.boxes.nms._BLOCK", 16)
     boxes = torch.cat([awkward_boxes(), torch.rand(30, 5) * 4])
     labels = torch.arange(len(boxes)) % 2 if labelled else None
     agrees("nms_rotated", boxes, torch.randint(5, boxes.shape[:1]).float(), labels, 0.23)

@@ -20,8 +20,7 @@ import compat.transformer_engine.pytorch as te
 from compat import rotary
 from compat._ops import all_ops
 from compat.dispatch import Draw, _checking
-from compat.dispatch._checking import check_thread as _aside
-from compat.dispatch._checking import host, parts
+from compat.dispatch._checking import check_thread, host, parts
 from compat.dispatch._checking.parity import Case, mismatches
 from compat.dispatch._policy import self_checking
 from compat.dispatch._registry import PLAIN_TORCH
@@ -162,10 +161,10 @@ def test_compiled_code_has_samples_for_every_call_that_the_vendor_takes():
 def has_trials(op, kernel, make):
     def find():
         op.function(*make(Draw(op.dtypes[0], "npu")))
-        kind = _checking.samples.kind_of(op, _aside.first_calls()[op.name])
+        kind = _checking.samples.kind_of(op, check_thread.first_calls()[op.name])
         return next(_checking.samples.trials(op, kernel, kind), None) is not None
 
-    return _aside.run(find, torch.device("npu"))
+    return check_thread.run(find, torch.device("npu"))
 
 
 def test_compiled_code_follows_a_later_finding(wrong_norm):

@@ -8,8 +8,9 @@ import torch
 from torch.testing import assert_close
 
 import compat
+from compat._ops._parity_cases import all_cases
 from compat.dispatch import backends
-from compat.dispatch._checking.parity import all_cases, mismatches
+from compat.dispatch._checking.parity import mismatches
 
 KERNELS = backends()["ascend"].kernels
 CASES = [

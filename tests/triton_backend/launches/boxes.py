@@ -2,7 +2,8 @@
 
 import torch
 
-from compat._ops.boxes.iou_rotated import box_iou, box_iou_3d, box_iou_rotated
+from compat._ops.boxes.iou import box_iou
+from compat._ops.boxes.iou_rotated import box_iou_3d, box_iou_rotated
 from compat._ops.boxes.nms import nms, nms_rotated
 
 SINGLE = torch.float32

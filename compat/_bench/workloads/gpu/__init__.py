@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from importlib import import_module
 
-from compat._bench import workloads as _workloads
+from compat._bench import workloads
 from compat._bench.cases import Options, Plan
 
 
 def bench(options: Options) -> Iterator[Plan]:
-    for part in _workloads.parts("gpu"):
-        yield from import_module(f"{_workloads.__name__}.{part}").bench(options)
+    for part in workloads.parts("gpu"):
+        yield from import_module(f"{workloads.__name__}.{part}").bench(options)

@@ -1,0 +1,65 @@
+"""FP8 on the 950. The vendor keeps block exponents in pairs, and multiplies by inverse scales."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.fp8.formats import BLOCK, has_blocks, is_transposed
+from compat.backends._shared.layout import padded_to
+from compat.backends.ascend import backend
+from compat.backends.ascend._libraries import torch_npu
+from compat.backends.ascend.fp8.quantize import LIMITS, unfit_for_fp8
+
+_LONGEST_AXIS = 65535
+
+
+def _matmul_declines(*args: Any) -> Iterator[str]:
+    a, b, dtype = args[0], args[3], args[-1]
+    yield from unfit_for_fp8(args, "npu_quant_matmul", "pertoken_scale_dtype", "group_sizes")
+    if dtype == torch.float64:
+        yield "an NPU has no float64"
+    if max(*b.shape, len(a) if is_transposed(a) else 0) > _LONGEST_AXIS:
+        yield f"a last axis is over {_LONGEST_AXIS}"
+
+
+@backend.kernel(
+    "fp8_matmul", declines=_matmul_declines, needs=torch_npu, limits=f"{LIMITS}; 65,535 columns"
+)
+def matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_format: torch.dtype,
+    b: Tensor,
+    b_scale: Tensor,
+    b_format: torch.dtype,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    options: dict[str, Any] = {}
+    if has_blocks(a_scale):
+        a_scale, b_scale = _in_pairs(a_scale, a), _in_pairs(b_scale, b).transpose(0, 1)
+        exponent = torch_npu[""].float8_e8m0fnu
+        options = {"pertoken_scale_dtype": exponent, "scale_dtype": exponent}
+        options["group_sizes"] = [1, 1, BLOCK]
+    else:
+        a_scale, b_scale = a_scale.reciprocal().view(1), b_scale.reciprocal().view(1)
+    product: Tensor = torch_npu[""].npu_quant_matmul(
+        a.view(a_format),
+        b.view(b_format).T,
+        b_scale,
+        pertoken_scale=a_scale,
+        bias=None if bias is None else bias.float(),
+        output_dtype=dtype,  # The default is int8.
+        **options,
+    )
+    return product
+
+
+def _in_pairs(exponents: Tensor, data: Tensor) -> Tensor:
+    """`[rows, blocks / 2, 2]`, laid out in memory as the data is."""
+    pairs: Tensor = padded_to(2, exponents).unflatten(1, (-1, 2))
+    if is_transposed(data):
+        return pairs.transpose(0, 1).contiguous().transpose(0, 1)
+    return pairs.contiguous()

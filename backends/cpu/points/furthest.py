@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat._base.precision import widen
+from compat.backends.cpu import backend
+from compat.backends.cpu._native import native
+
+
+@backend.kernel("furthest_point_sample")
+def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    return _furthest(xyz.transpose(1, 2), False, count)
+
+
+@backend.kernel("furthest_point_sample_with_dist")
+def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
+    return _furthest(table, True, count)
+
+
+def _fake_choices(values: Tensor, is_table: bool, count: int) -> Tensor:
+    return values.new_empty(values.shape[0], count, dtype=torch.int32)
+
+
+@library_op("furthest_points", fake=_fake_choices)
+def _furthest(values: Tensor, is_table: bool, count: int) -> Tensor:
+    return native().furthest_points(widen(values).contiguous(), is_table, count)

@@ -1,0 +1,21 @@
+"""Computes a table of overlaps in parts, so that memory stays bounded."""
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.boxes import shapes
+from compat.backends._shared.points.pairs import widen_both
+
+
+def in_parts(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+    return tuple(first.split(max(1, shapes.pairs_at_once(first.device) // max(1, len(second)))))
+
+
+def overlaps(
+    shape: shapes.Shape, first: Tensor, second: Tensor, mode: str, aligned: bool
+) -> Tensor:
+    a, b = widen_both(first, second)
+    if aligned:
+        return shapes.paired_overlaps(shape, a, b, mode).to(first.dtype)
+    parts = [shapes.all_overlaps(shape, part, b, mode).to(first.dtype) for part in in_parts(a, b)]
+    return torch.cat(parts)

@@ -1,0 +1,16 @@
+"""Overlaps of upright, rotated and 3D boxes, of quadrilaterals, and of convex hulls."""
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.boxes import shapes
+from compat.backends._shared.points.pairs import widen_both
+from compat.backends.reference import backend
+from compat.backends.reference.boxes._overlaps import in_parts
+
+
+@backend.kernel("box_iou")
+def box_iou(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
+    a, b = widen_both(first, second)
+    parts = (a,) if aligned else in_parts(a[:, None], b)
+    return torch.cat([shapes.upright_overlaps(p, b, mode, offset).to(first.dtype) for p in parts])

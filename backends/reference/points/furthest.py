@@ -1,0 +1,37 @@
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from compat._base.precision import widen
+from compat.backends._shared.points.pairs import take_rows
+from compat.backends.reference import backend
+
+
+@backend.kernel("furthest_point_sample")
+def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    columns = widen(xyz).transpose(1, 2).contiguous()
+
+    def distances_from(last: Tensor) -> Tensor:
+        return (columns - columns.gather(2, last[:, None].expand(-1, 3, 1))).square_().sum(1)
+
+    return _furthest(distances_from, columns.isfinite().all(1), count, columns.dtype)
+
+
+@backend.kernel("furthest_point_sample_with_dist")
+def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
+    usable = table.diagonal(dim1=1, dim2=2).isfinite()
+    return _furthest(lambda last: take_rows(table, last)[:, 0], usable, count, table.dtype)
+
+
+def _furthest(
+    distances_from: Callable[[Tensor], Tensor], usable: Tensor, count: int, dtype: torch.dtype
+) -> Tensor:
+    """The last choice stays a tensor, so the loop never waits for the device."""
+    chosen = usable.new_zeros(len(usable), count, dtype=torch.int64)
+    gaps = torch.where(usable, torch.inf, -torch.inf).to(dtype)
+    for step in range(1, count if len(usable) else 0):
+        distances = distances_from(chosen[:, step - 1 : step])
+        gaps = torch.where(distances < gaps, distances, gaps)  # `minimum` would spread a NaN.
+        chosen[:, step] = gaps.argmax(1)
+    return chosen.int()

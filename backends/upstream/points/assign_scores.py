@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import mmcv
+from compat.backends.upstream._mmcv import (
+    LIMITS,
+    UP_TO_FLOAT32,
+    unfit,
+)
+from compat.backends.upstream._mmcv_launch import extension
+
+
+def _assign_declines(
+    scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
+) -> Iterator[str]:
+    return unfit(scores, points, centres, made=indices.numel() * points.shape[3])
+
+
+@backend.kernel(
+    "assign_score_withk", declines=_assign_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS
+)
+def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:
+    (batch, count, kernels, channels), (_, groups, size) = points.shape, indices.shape
+    sizes = {"B": batch, "N0": count, "N1": groups, "M": kernels, "K": size, "O": channels}
+    indices = indices.long().contiguous()
+
+    def forward(*inputs: Tensor) -> Tensor:
+        output = inputs[0].new_zeros(batch, channels, groups, size)
+        extension.assign_score_withk_forward(*inputs, indices, output, **sizes, aggregate=0)
+        return output
+
+    def backward(grad: Tensor, *inputs: Tensor) -> list[Tensor]:
+        grads = [torch.zeros_like(tensor) for tensor in inputs]
+        extension.assign_score_withk_backward(grad, *inputs, indices, *grads, **sizes, aggregate=0)
+        return grads
+
+    inputs = points.float(), centres.float(), scores.float()
+    return differentiable(forward, backward, *inputs).to(points.dtype)

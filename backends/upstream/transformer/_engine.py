@@ -1,0 +1,44 @@
+"""Transformer Engine's norms and activations. Its rotary kernel takes angles, and ours tables."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.aliases import is_replaced
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import transformer_engine, unfit_for_cuda_kernel
+
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_LIMITS = "release 2; mixed dtypes only when forced; under 2^31 values in a tensor"
+
+
+def extension() -> Any:
+    return transformer_engine["pytorch.cpp_extensions"]
+
+
+def engine_declines(x: Tensor, *others: Any) -> Iterator[str]:
+    yield from unfit_for_cuda_kernel(x, *others)
+    if x.dtype not in _DTYPES:
+        yield f"Transformer Engine has no {x.dtype}"
+    if not transformer_engine[""].__version__.startswith("2."):
+        yield "only release 2 of Transformer Engine has these signatures"
+    if is_replaced("transformer_engine"):
+        yield "its kernels import their package by name, which compat.install() has replaced"
+
+
+def _gives_way(*args: Any) -> Iterator[str]:
+    if any(isinstance(arg, Tensor) and arg.dtype != args[-1] for arg in args):
+        yield "with mixed dtypes, float32 copies would cost more than Transformer Engine's kernel"
+
+
+def in_one_dtype(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
+    common = dtype if all(tensor.dtype == dtype for tensor in tensors) else torch.float32
+    return [tensor.to(common).contiguous() for tensor in tensors]
+
+
+engine_kernel = partial(
+    backend.kernel, needs=transformer_engine, dtypes=_DTYPES, limits=_LIMITS, gives_way=_gives_way
+)

@@ -1,0 +1,58 @@
+"""PAConv's sum of neighbours' features, weighted by a score for each kernel."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops._checks.tensors import check_floats, check_same_device, check_shape
+from compat._ops.points._indices import check_now, clamped
+from compat.dispatch import Draw, Form, Op
+
+
+def _score_sample(groups: int, draw: Draw) -> tuple[Any, ...]:
+    banks = draw.normal(2, 9, 3, 5), draw.normal(2, 9, 5, 3).transpose(2, 3)
+    return draw.normal(2, groups, 4, 3), *banks, draw.integers(9, 2, groups, 4)
+
+
+_assign = Op[Tensor](
+    "assign_score_withk",
+    Form(
+        "scores[batch groups K M] points[batch points M Out] centres[batch points M Out] "
+        "indices[batch groups K] -> [batch Out groups K]",
+        cut="batch groups",
+    ),
+)
+
+
+@_assign.define({"some": partial(_score_sample, 6), "empty": partial(_score_sample, 0)})
+def assign_score_withk(
+    scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor
+) -> Tensor:
+    """The sum over kernels of score * (neighbour - centre): `[batch, channels, groups, size]`.
+
+    A group's first neighbour is its centre.
+    """
+    check_floats("point_features", point_features, "batch", "points", "kernels", "channels")
+    batch, points, kernels, _ = point_features.shape
+    check_floats("center_features", center_features, *point_features.shape)
+    check_floats("scores", scores, batch, "groups", "size", kernels)
+    check_shape("knn_idx", knn_idx, *scores.shape[:3])
+    check_same_device(
+        scores=scores,
+        point_features=point_features,
+        center_features=center_features,
+        knn_idx=knn_idx,
+    )
+    guard = None if check_now("knn_idx", knn_idx, point_features, points) else _guard_scores
+    return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
+
+
+def _guard_scores(
+    run: Callable[..., Tensor], scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
+) -> Tensor:
+    indices, stray = clamped(_assign.name, indices, points.shape[1])
+    spoilt = stray | stray[..., :1]  # A stray centre spoils its whole group.
+    return torch.where(spoilt[:, None], torch.nan, run(scores, points, centres, indices))
