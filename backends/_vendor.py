@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from compat._base.aliases import real_modules
+from compat._base.real_modules import real_modules
 from compat._base.transfer_to_npu import mended
 
 _log = logging.getLogger("compat")

@@ -1,7 +1,8 @@
 """Gives a package a second import path, with the same module objects under both."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,30 +11,72 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
-# Other projects' module names that now mean ours.
-_replacements: dict[str, "_Finder"] = {}
+
+class _ThisThread(threading.local):
+    suspended: frozenset[str] = frozenset()
+
+
+# Other projects' module names, and the modules of ours that they now mean.
+_replacements: dict[str, str] = {}
+_this_thread = _ThisThread()
+
+
+def is_under(package: str, name: str) -> bool:
+    """Return whether the dotted `name` is `package` or lies inside it."""
+    return name == package or name.startswith(f"{package}.")
 
 
 def alias_submodules(alias: str, original: Callable[[str], str | None]) -> None:
     """Make `import alias.name` give the module called `original(name)`, unless that is `None`."""
     prefix = f"{alias}."
-    _add(lambda name: original(name[len(prefix) :]) if name.startswith(prefix) else None)
+
+    def original_of(name: str) -> str | None:
+        return original(name.removeprefix(prefix)) if name.startswith(prefix) else None
+
+    _add_finder(original_of)
 
 
 def replace(name: str, ours: str) -> None:
     """Make `name` and its submodules mean `ours` and its submodules."""
+
+    def ours_for(imported: str) -> str | None:
+        if not is_under(name, imported) or is_suspended(name):
+            return None
+        return ours + imported.removeprefix(name)
+
     if name not in _replacements:
-        _replacements[name] = _add(
-            lambda full: ours + full[len(name) :] if _under(name, full) else None
-        )
+        _replacements[name] = ours
+        _add_finder(ours_for)
 
 
 def is_replaced(name: str) -> bool:
+    """Return whether `replace` has been called for exactly this name."""
     return name in _replacements
 
 
+def replacements_under(package: str) -> dict[str, str]:
+    """Return the replaced names that are `package` or lie in it, each with the name of ours."""
+    return {name: ours for name, ours in list(_replacements.items()) if is_under(package, name)}
+
+
+@contextmanager
+def suspended(names: Iterable[str]) -> Iterator[None]:
+    """Let this thread's imports search the disk for these replaced names, inside the block."""
+    before = _this_thread.suspended
+    _this_thread.suspended = before.union(names)
+    try:
+        yield
+    finally:
+        _this_thread.suspended = before
+
+
+def is_suspended(name: str) -> bool:
+    """Return whether this thread is inside `suspended` for this replaced name."""
+    return name in _this_thread.suspended
+
+
 def share_loaded(alias: str, original: str) -> None:
-    """Put the loaded submodules under the alias too.
+    """Put the loaded submodules of `original` into `sys.modules` under `alias` too.
 
     Importing one by that name would make it its parent's attribute, in place of a function that has
     the same name.
@@ -43,41 +86,9 @@ def share_loaded(alias: str, original: str) -> None:
             sys.modules.setdefault(alias + name.removeprefix(original), module)
 
 
-@contextmanager
-def real_modules(package: str) -> Iterator[None]:
-    """Inside, imports find the real `package`, not our replacements of it or of its parts."""
-    names = [name for name in _replacements if _under(package, name)]
-    ours = _take_loaded(names)
-    for name in names:
-        sys.meta_path.remove(_replacements[name])
-    try:
-        yield
-    finally:
-        for name in _take_loaded(names):
-            parent, _, child = name.rpartition(".")
-            if parent in sys.modules:
-                vars(sys.modules[parent]).pop(child, None)
-        sys.modules.update(ours)
-        for name in names:
-            sys.meta_path.insert(0, _replacements[name])
-            parent, _, child = name.rpartition(".")
-            if name in ours and parent in sys.modules:
-                setattr(sys.modules[parent], child, ours[name])
-
-
-def _under(package: str, name: str) -> bool:
-    return name == package or name.startswith(f"{package}.")
-
-
-def _take_loaded(packages: Sequence[str]) -> dict[str, ModuleType]:
-    names = [name for name in list(sys.modules) if any(_under(each, name) for each in packages)]
-    return {name: sys.modules.pop(name) for name in names}
-
-
-def _add(original: Callable[[str], str | None]) -> "_Finder":
+def _add_finder(original: Callable[[str], str | None]) -> None:
     # It goes first, or the path finder would run the original's files again under the new name.
-    sys.meta_path.insert(0, finder := _Finder(original))
-    return finder
+    sys.meta_path.insert(0, _Finder(original))
 
 
 @dataclass(eq=False)
