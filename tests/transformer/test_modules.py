@@ -180,3 +180,29 @@ def test_a_class_that_we_lack_is_subclassed_and_refused_by_name():
 def test_what_cannot_be_done_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("cls", [te.LayerNormLinear, te.LayerNormMLP])
+def test_resetting_the_norm_leaves_the_other_parameters(cls):
+    layer = randomised(cls(3, 5))
+    expected = copy.deepcopy(layer.state_dict())
+    expected |= {"layer_norm_weight": torch.ones(3), "layer_norm_bias": torch.zeros(3)}
+    layer.reset_layer_norm_parameters()
+    assert_close(layer.state_dict(), expected)
+
+
+def test_the_older_names_that_reset_a_norm():
+    layer_norm, rms_norm = randomised(te.LayerNorm(3)), randomised(te.RMSNorm(3))
+    layer_norm.reset_layer_norm_parameters()
+    rms_norm.reset_rms_norm_parameters()
+    assert layer_norm.weight.tolist() == rms_norm.weight.tolist() == [1, 1, 1]
+
+
+def test_what_is_not_offered_says_so():
+    manager = te.quantization.FP8GlobalStateManager
+    assert manager.is_nvfp4_available() == te.is_nvfp4_available(return_reason=True)
+    assert manager.is_fp8_block_scaling_available()[0] is False
+    assert not manager.with_high_precision_init_val()
+    assert not te.Linear(3, 5, delay_wgrad_compute=True).need_backward_dw()
+    with pytest.raises(NotImplementedError, match="_graph"):
+        te.fp8_autocast(_graph=True)

@@ -161,3 +161,13 @@ def test_main_grad_is_added_to_in_float32():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_sequence_takes_a_dict_and_adds_any_iterable():
+    first, second, third = ops.ReLU(), ops.GELU(), ops.AllReduce(reduce_in_backward=False)
+    chain = ops.Sequential({"named": first})
+    longer = chain + [second]  # noqa: RUF005
+    chain += iter([third])
+    assert isinstance(longer, ops.Sequential)
+    assert (list(longer), list(chain)) == ([first, second], [first, third])
+    assert chain.named is first

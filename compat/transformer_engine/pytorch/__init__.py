@@ -1,8 +1,5 @@
 """Transformer Engine's PyTorch API."""
 
-from enum import Enum
-from typing import Any
-
 from compat.transformer_engine._missing import missing_names
 from compat.transformer_engine.pytorch import (
     attention,
@@ -23,6 +20,11 @@ from compat.transformer_engine.pytorch.module import (
     Linear,
     RMSNorm,
 )
+from compat.transformer_engine.pytorch.module.base import (
+    UserBufferQuantizationMode,
+    destroy_ub,
+    initialize_ub,
+)
 from compat.transformer_engine.pytorch.quantization import (
     autocast,
     fp8_autocast,
@@ -34,6 +36,7 @@ from compat.transformer_engine.pytorch.quantization import (
     is_nvfp4_available,
     quantized_model_init,
 )
+from compat.transformer_engine.pytorch.utils import is_bf16_available
 
 __all__ = [
     "LayerNorm",
@@ -65,23 +68,6 @@ __all__ = [
     "quantized_model_init",
     "utils",
 ]
-
-
-class UserBufferQuantizationMode(Enum):
-    NONE = "none"
-    FP8 = "fp8"
-
-
-def is_bf16_available(return_reason: bool = False) -> Any:
-    return (True, "") if return_reason else True
-
-
-def initialize_ub(*args: Any, **kwargs: Any) -> None:
-    """User buffers only overlap communication with work, and compat has none to set up."""
-
-
-def destroy_ub() -> None:
-    """See `initialize_ub`."""
 
 
 __getattr__ = missing_names(

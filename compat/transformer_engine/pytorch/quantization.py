@@ -47,7 +47,10 @@ class autocast(ContextDecorator):
         calibrating: bool = False,
         recipe: Recipe | None = None,
         amax_reduction_group: Any = None,
+        _graph: bool = False,
     ) -> None:
+        if _graph:
+            refuse("_graph, which belongs to make_graphed_callables")
         recipe = get_default_recipe() if recipe is None else recipe
         if enabled or calibrating:
             if isinstance(recipe, type):
@@ -82,9 +85,10 @@ def fp8_autocast(
     calibrating: bool = False,
     fp8_recipe: Recipe | None = None,
     fp8_group: Any = None,
+    _graph: bool = False,
 ) -> autocast:
     """`autocast`, under its older names."""
-    return autocast(enabled, calibrating, fp8_recipe, fp8_group)
+    return autocast(enabled, calibrating, fp8_recipe, fp8_group, _graph)
 
 
 def quantized_model_init(
@@ -158,6 +162,21 @@ class FP8GlobalStateManager:
     @classmethod
     def with_fp8_parameters(cls) -> bool:
         return False
+
+    @classmethod
+    def with_high_precision_init_val(cls) -> bool:
+        """Return `False`, since weights are never stored in FP8."""
+        return False
+
+    @classmethod
+    def is_fp8_block_scaling_available(cls) -> Any:
+        """Return `False` and the reason, since compat lacks that recipe."""
+        return is_fp8_block_scaling_available(return_reason=True)
+
+    @classmethod
+    def is_nvfp4_available(cls) -> Any:
+        """Return `False` and the reason, since compat lacks that recipe."""
+        return is_nvfp4_available(return_reason=True)
 
     @classmethod
     def reset(cls) -> None:

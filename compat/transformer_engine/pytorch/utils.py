@@ -1,10 +1,17 @@
-"""From Ascend's port of Transformer Engine."""
+"""These functions say what the device can do. Those for an NPU come from Ascend's port."""
+
+from typing import Any
 
 from compat._base.devices import product_of
 from compat.dispatch import device
 from compat.transformer_engine.pytorch.constants import NPUVersion
 
-__all__ = ["check_npu_version", "get_npu_version"]
+__all__ = ["check_npu_version", "get_npu_version", "is_bf16_available"]
+
+
+def is_bf16_available(return_reason: bool = False) -> Any:
+    """Return `True`, or `(True, "")` with `return_reason`, since every op takes bfloat16."""
+    return (True, "") if return_reason else True
 
 
 def get_npu_version() -> NPUVersion:

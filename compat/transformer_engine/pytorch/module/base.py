@@ -1,6 +1,7 @@
 """What the layers with a matmul share."""
 
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,27 @@ from compat.transformer_engine.pytorch._parameters import (
     resolve_device,
 )
 
-__all__ = ["TransformerEngineBaseModule"]
+__all__ = [
+    "TransformerEngineBaseModule",
+    "UserBufferQuantizationMode",
+    "destroy_ub",
+    "initialize_ub",
+]
+
+
+class UserBufferQuantizationMode(Enum):
+    """The formats that `initialize_ub` takes for its buffers, and ignores."""
+
+    NONE = "none"
+    FP8 = "fp8"
+
+
+def initialize_ub(*args: Any, **kwargs: Any) -> None:
+    """Do nothing, since compat has no user buffers to overlap communication with work."""
+
+
+def destroy_ub() -> None:
+    """Do nothing, since `initialize_ub` sets nothing up."""
 
 
 class TransformerEngineBaseModule(ExtraStateModule):
@@ -72,6 +93,10 @@ class TransformerEngineBaseModule(ExtraStateModule):
             initialize(self, name, fill, self.get_rng_state_tracker, self.rng_tracker_name)
         for name in self._bias_names:
             initialize(self, name, nn.init.zeros_)
+
+    def need_backward_dw(self) -> bool:
+        """Return `False`, since backward never leaves a weight's gradient for later."""
+        return False
 
     def backward_dw(self) -> None:
         """Nothing is left to do: `delay_wgrad_compute` or not, backward makes every gradient."""

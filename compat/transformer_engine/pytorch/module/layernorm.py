@@ -5,4 +5,6 @@ __all__ = ["LayerNorm"]
 
 
 class LayerNorm(NormModule, basic.LayerNorm):
-    pass
+    def reset_layer_norm_parameters(self) -> None:
+        """Call `reset_parameters`, of which this is the older name."""
+        self.reset_parameters()

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from compat.transformer_engine._missing import refuse
-from compat.transformer_engine.pytorch._parameters import Device, Initializer
+from compat.transformer_engine.pytorch._parameters import Device, Initializer, initialize_norm
 from compat.transformer_engine.pytorch.module._split_linear import Split, SplitLinear
 
 __all__ = ["LayerNormLinear"]
@@ -69,6 +69,10 @@ class LayerNormLinear(SplitLinear):
             return_layernorm_output_gathered,
         )
         self._add_linear(in_features, out_features, parallel_mode, parameters_split, init_method)
+
+    def reset_layer_norm_parameters(self) -> None:
+        """Give the norm's weight and bias their first values, and leave the other parameters."""
+        initialize_norm(self, "layer_norm_", self.zero_centered_gamma)
 
     def forward(
         self,

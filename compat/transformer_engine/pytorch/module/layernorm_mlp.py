@@ -7,7 +7,7 @@ from torch import Tensor
 from compat._ops.transformer.activation import activation as activate
 from compat._ops.transformer.collectives import share_of
 from compat.transformer_engine._missing import refuse
-from compat.transformer_engine.pytorch._parameters import Device, Initializer
+from compat.transformer_engine.pytorch._parameters import Device, Initializer, initialize_norm
 from compat.transformer_engine.pytorch.module.base import TransformerEngineBaseModule
 from compat.transformer_engine.pytorch.ops.basic import activation as activations
 
@@ -96,6 +96,10 @@ class LayerNormMLP(TransformerEngineBaseModule):
         self._add_weight("fc2_weight", hidden_size, inner, output_layer_init_method, "row")
         self._add_bias("fc2_bias", hidden_size, "row" if set_parallel_mode else None)
         self._finish()
+
+    def reset_layer_norm_parameters(self) -> None:
+        """Give the norm's weight and bias their first values, and leave the other parameters."""
+        initialize_norm(self, "layer_norm_", self.zero_centered_gamma)
 
     def forward(self, inp: Tensor, is_first_microbatch: bool | None = None) -> Any:
         """The output, followed by fc2's bias and the norm's output where those were asked for."""

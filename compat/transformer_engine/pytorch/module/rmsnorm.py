@@ -5,4 +5,6 @@ __all__ = ["RMSNorm"]
 
 
 class RMSNorm(NormModule, basic.RMSNorm):
-    pass
+    def reset_rms_norm_parameters(self) -> None:
+        """Call `reset_parameters`, of which this is the older name."""
+        self.reset_parameters()

@@ -13,6 +13,10 @@ class _Collective(BasicOperation):
 
 
 class AllReduce(_Collective):
+    def __init__(self, process_group: Any = None, reduce_in_backward: bool = True) -> None:
+        """Take the group. `reduce_in_backward` changes nothing, as in Transformer Engine."""
+        super().__init__(process_group)
+
     def forward(self, input: Tensor) -> Tensor:
         return collectives.all_reduce(input, self.process_group)
 
