@@ -31,10 +31,11 @@ WITHOUT := spconv_triton
 XDIST = $(shell $(PYTHON) -c 'import xdist' 2> /dev/null && echo --numprocesses $(JOBS) --dist worksteal)
 gpu: WORKLOADS := gpu
 gpu: DEVICE := cuda
-gpu: TESTS := tests/triton_backend tests/accelerator --ignore tests/triton_backend/test_compile.py
+gpu: TESTS := tests/backends/triton tests/backends/accelerator tests/models/accelerator \
+	--ignore tests/backends/triton/test_compile.py
 npu: WORKLOADS := vendor
 npu: DEVICE := npu
-npu: TESTS := tests/accelerator/test_models.py
+npu: TESTS := tests/models/accelerator/test_models.py
 npu: JOBS = 1
 
 verify.command = $(PYTHON) -m compat verify --jobs $(JOBS) --models $(MODELS) --output reports/$@-verify.json

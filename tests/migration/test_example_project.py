@@ -30,7 +30,7 @@ def test_the_loss_is_the_same_at_every_stage(project, command, python):
 
     # Only a recent torch can simulate a device.
     if hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
-        stand_ins = ROOT / "tests/ascend/stand_ins"
+        stand_ins = ROOT / "tests/stand_ins"
         npu = python(*run, "--device", "npu", "--trace", "--shadow", train, path=stand_ins)
         assert losses(npu) == pytest.approx(expected, rel=3e-3)  # Convolutions there use hf32.
         assert re.search(r"sparse_conv +ascend", npu.stderr)

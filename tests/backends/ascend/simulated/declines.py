@@ -1,6 +1,6 @@
 """Lists the samples that each kernel declines. Run it to write `declines.txt` again:
 
-    PYTHONPATH=.:tests/ascend/stand_ins python tests/ascend/simulated/declines.py
+    PYTHONPATH=.:tests/stand_ins python tests/backends/ascend/simulated/declines.py
 
 It asks each kernel's `declines` and runs none, so it needs neither Triton nor a vendor's package.
 """

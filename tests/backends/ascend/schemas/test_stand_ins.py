@@ -13,7 +13,7 @@ import torch_npu
 
 HERE = Path(__file__).parent
 DESCRIBE = HERE / "describe_calls.py"
-STAND_INS = HERE.parent / "stand_ins"
+STAND_INS = HERE.parents[2] / "stand_ins"
 
 
 @pytest.mark.skipif(

@@ -7,5 +7,5 @@ import pytest
 
 @pytest.fixture
 def example():
-    folder = Path(__file__).parents[2] / "examples"
+    folder = Path(__file__).parents[3] / "examples"
     return lambda name: SimpleNamespace(**runpy.run_path(str(folder / f"{name}.py")))

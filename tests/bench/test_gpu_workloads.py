@@ -64,7 +64,8 @@ def bare_python(tmp_path_factory):
 
 @pytest.mark.only_backend("triton")
 def test_a_bare_machine_collects_every_test_file(backend, bare_python):
-    folders = [ROOT / "tests" / name for name in ("accelerator", "triton_backend")]
+    names = "backends/accelerator", "backends/triton", "models/accelerator"
+    folders = [ROOT / "tests" / name for name in names]
     files = [file for folder in folders for file in folder.glob("test_*.py")]
     listed = bare_python("-m", "pytest", "--collect-only", "-qq", "-p", "no:cacheprovider", *files)
     assert len(re.findall(r"^\S+\.py: \d+$", listed, re.MULTILINE)) == len(files)

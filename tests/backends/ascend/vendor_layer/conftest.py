@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-STAND_IN = Path(__file__).parents[1] / "stand_ins" / "mx_driving"
+STAND_IN = Path(__file__).parents[3] / "stand_ins" / "mx_driving"
 STAND_IN_NAME = "stand_in_mx_driving"
 
 # What the vendor's __init__ exports of these modules. It cannot run: it needs the driver.
