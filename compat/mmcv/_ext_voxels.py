@@ -28,7 +28,7 @@ def hard_voxelize_forward(
     NDim: int = 3,
     deterministic: bool = True,
 ) -> None:
-    results = voxelize(points, _grid(voxel_size, coors_range, NDim), max_voxels, max_points)
+    results = voxelize(points, _checked_grid(voxel_size, coors_range, NDim), max_voxels, max_points)
     buffers = {"voxels": voxels, "coors": coors, "num_points_per_voxel": num_points_per_voxel}
     count = len(results[0])
     check_tensor("voxel_num", voxel_num)
@@ -44,7 +44,7 @@ def hard_voxelize_forward(
 def dynamic_voxelize_forward(
     points: Tensor, voxel_size: Tensor, coors_range: Tensor, coors: Tensor, NDim: int = 3
 ) -> None:
-    cells = voxel_cells(points, _grid(voxel_size, coors_range, NDim))
+    cells = voxel_cells(points, _checked_grid(voxel_size, coors_range, NDim))
     check_shape("coors", coors, *cells.shape)
     coors.copy_(cells)
 
@@ -68,7 +68,7 @@ def dynamic_point_to_voxel_backward(
     grad_feats.copy_(grad)
 
 
-def _grid(voxel_size: Tensor, coors_range: Tensor, axes: int) -> VoxelGrid:
+def _checked_grid(voxel_size: Tensor, coors_range: Tensor, axes: int) -> VoxelGrid:
     check_shape("voxel_size", voxel_size, axes)
     check_shape("coors_range", coors_range, 2 * axes)
     return make_voxel_grid(voxel_size.tolist(), coors_range.tolist())

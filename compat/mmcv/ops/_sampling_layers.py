@@ -9,17 +9,17 @@ from compat._ops._checks.settings import IntOrPair, int_pair
 from compat._ops.conv.deformable import dividing
 
 
-class Described(nn.Module):
-    """Prints the attributes that `_shown` names."""
+class PrintsSettings(nn.Module):
+    """Prints the attributes that `_printed` names."""
 
-    _shown: ClassVar[tuple[str, ...]] = ()
+    _printed: ClassVar[tuple[str, ...]] = ()
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
+        return ", ".join(f"{name}={getattr(self, name)}" for name in self._printed)
 
 
-class RoILayer(Described):
-    _shown: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
+class RoILayer(PrintsSettings):
+    _printed: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
 
     def __init__(self, output_size: IntOrPair, spatial_scale: float = 1.0) -> None:
         super().__init__()
@@ -27,10 +27,16 @@ class RoILayer(Described):
         self.spatial_scale = float(spatial_scale)
 
 
-class DeformableLayer(Described):
-    _shown = (
-        *("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation"),
-        *("groups", "deform_groups"),
+class DeformableLayer(PrintsSettings):
+    _printed = (
+        "in_channels",
+        "out_channels",
+        "kernel_size",
+        "stride",
+        "padding",
+        "dilation",
+        "groups",
+        "deform_groups",
     )
 
     def __init__(
@@ -58,10 +64,10 @@ class DeformableLayer(Described):
     def _weight_shape(self) -> tuple[int, ...]:
         return self.out_channels, self.in_channels // self.groups, *self.kernel_size
 
-    def _options(self) -> tuple[IntOrPair, IntOrPair, IntOrPair, int, int]:
+    def _conv_options(self) -> tuple[IntOrPair, IntOrPair, IntOrPair, int, int]:
         return self.stride, self.padding, self.dilation, self.groups, self.deform_groups
 
-    def _predictor(self, values_per_tap: int) -> nn.Conv2d:
+    def _make_offset_conv(self, values_per_tap: int) -> nn.Conv2d:
         outputs = values_per_tap * self.deform_groups * self.kernel_size[0] * self.kernel_size[1]
         return nn.Conv2d(
             self.in_channels, outputs, self.kernel_size, self.stride, self.padding, self.dilation
@@ -89,6 +95,6 @@ class WithOffsetLayer(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
 
 
-def zero(parameters: Iterable[nn.Parameter]) -> None:
+def fill_with_zeros(parameters: Iterable[nn.Parameter]) -> None:
     for parameter in parameters:
         nn.init.zeros_(parameter)

@@ -11,9 +11,12 @@ def as_tensors(*maps: Any) -> list[Any]:
 
     On a device, each wave of pixels would be a wait. What is no map is left for the op to refuse.
     """
-    maps = tuple(each.cpu() if isinstance(each, Tensor) else each for each in maps)
-    # The copy is writable and has no negative stride, which torch would refuse.
-    return [
-        torch.as_tensor(each.copy(), device="cpu") if hasattr(each, "__array_interface__") else each
-        for each in maps
-    ]
+    converted = []
+    for each in maps:
+        if isinstance(each, Tensor):
+            each = each.cpu()
+        elif hasattr(each, "__array_interface__"):
+            # The copy is writable and has no negative stride, which torch would refuse.
+            each = torch.as_tensor(each.copy(), device="cpu")
+        converted.append(each)
+    return converted

@@ -23,7 +23,7 @@ def bezier_align(
 
 
 class BezierAlign(RoILayer):
-    _shown = (*RoILayer._shown, "sampling_ratio", "aligned")
+    _printed = (*RoILayer._printed, "sampling_ratio", "aligned")
 
     def __init__(
         self,

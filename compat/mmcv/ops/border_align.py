@@ -4,7 +4,7 @@ from torch import Tensor
 
 from compat._ops.rois import box_features
 from compat.mmcv.ops._function import Function
-from compat.mmcv.ops._sampling_layers import Described
+from compat.mmcv.ops._sampling_layers import PrintsSettings
 
 __all__ = ["BorderAlign", "BorderAlignFunction", "border_align"]
 
@@ -14,8 +14,8 @@ def border_align(input: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     return box_features.border_align(input, boxes, pool_size)
 
 
-class BorderAlign(Described):
-    _shown = ("pool_size",)
+class BorderAlign(PrintsSettings):
+    _printed = ("pool_size",)
 
     def __init__(self, pool_size: int) -> None:
         super().__init__()

@@ -23,10 +23,13 @@ def carafe(
     return ops.carafe(features, masks, kernel_size, group_size, scale_factor)
 
 
-carafe_naive = carafe
+def carafe_naive(
+    features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
+) -> Tensor:
+    return carafe(features, masks, kernel_size, group_size, scale_factor)
 
 
-class _Reassembly(nn.Module):
+class _CARAFELayer(nn.Module):
     def __init__(self, kernel_size: int, group_size: int, scale_factor: int) -> None:
         super().__init__()
         ops.check_carafe_settings(kernel_size, group_size, scale_factor)
@@ -38,11 +41,11 @@ class _Reassembly(nn.Module):
         return carafe(features, masks, self.kernel_size, self.group_size, self.scale_factor)
 
 
-class CARAFE(_Reassembly):
+class CARAFE(_CARAFELayer):
     """`carafe` as a layer."""
 
 
-class CARAFENaive(_Reassembly):
+class CARAFENaive(_CARAFELayer):
     """`carafe_naive` as a layer."""
 
 

@@ -9,7 +9,7 @@ from compat._ops._checks.settings import IntOrPair
 from compat._ops.conv.deformable import deform_conv
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
-from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, zero
+from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, fill_with_zeros
 
 __all__ = ["DeformConv2d", "DeformConv2dFunction", "DeformConv2dPack", "deform_conv2d"]
 
@@ -65,7 +65,7 @@ class DeformConv2d(DeformableLayer):
         nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
 
     def forward(self, x: Tensor, offset: Tensor) -> Tensor:
-        return deform_conv2d(x, offset, self.weight, *self._options())
+        return deform_conv2d(x, offset, self.weight, *self._conv_options())
 
 
 class DeformConv2dPack(DeformConv2d, WithOffsetLayer):
@@ -73,11 +73,11 @@ class DeformConv2dPack(DeformConv2d, WithOffsetLayer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.conv_offset = self._predictor(values_per_tap=2)
+        self.conv_offset = self._make_offset_conv(values_per_tap=2)
         self.init_offset()
 
     def init_offset(self) -> None:
-        zero(self.conv_offset.parameters())
+        fill_with_zeros(self.conv_offset.parameters())
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(x, self.conv_offset(x))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
 from compat.mmcv.ops._function import Function
-from compat.mmcv.ops._sampling_layers import RoILayer, zero
+from compat.mmcv.ops._sampling_layers import RoILayer, fill_with_zeros
 
 __all__ = [
     "DeformRoIPool",
@@ -32,7 +32,7 @@ def deform_roi_pool(
 
 
 class DeformRoIPool(RoILayer):
-    _shown = (*RoILayer._shown, "sampling_ratio", "gamma")
+    _printed = (*RoILayer._printed, "sampling_ratio", "gamma")
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class DeformRoIPool(RoILayer):
         )
 
 
-class _Pack(DeformRoIPool):
+class _PredictsOffsets(DeformRoIPool):
     def __init__(
         self,
         output_size: IntOrPair,
@@ -68,19 +68,21 @@ class _Pack(DeformRoIPool):
     ) -> None:
         super().__init__(output_size, spatial_scale, sampling_ratio, gamma)
         self.output_channels, self.deform_fc_channels = output_channels, deform_fc_channels
-        self.offset_fc = self._head(hidden_layers=2, values_per_bin=2)
+        self.offset_fc = self._make_head(hidden_layers=2, values_per_bin=2)
 
-    def _head(self, hidden_layers: int, values_per_bin: int) -> nn.Sequential:
+    def _make_head(self, hidden_layers: int, values_per_bin: int) -> nn.Sequential:
         bins = self.output_size[0] * self.output_size[1]
-        head, width = nn.Sequential(), bins * self.output_channels
+        head = nn.Sequential()
+        width = bins * self.output_channels
         for _ in range(hidden_layers):
-            head.append(nn.Linear(width, self.deform_fc_channels)).append(nn.ReLU(inplace=True))
+            head.append(nn.Linear(width, self.deform_fc_channels))
+            head.append(nn.ReLU(inplace=True))
             width = self.deform_fc_channels
         last = nn.Linear(width, bins * values_per_bin)
-        zero(last.parameters())
+        fill_with_zeros(last.parameters())
         return head.append(last)
 
-    def _plain_and_moved(self, input: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
+    def _pool_twice(self, input: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:
         plain = super().forward(input, rois).flatten(1)
         if input.shape[1] != self.output_channels:
             raise ValueError(
@@ -90,14 +92,15 @@ class _Pack(DeformRoIPool):
         return plain, super().forward(input, rois, offset)
 
 
-class DeformRoIPoolPack(_Pack):
+class DeformRoIPoolPack(_PredictsOffsets):
     """Predicts the offsets from the RoIs as pooled without them."""
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
-        return self._plain_and_moved(input, rois)[1]
+        _, moved = self._pool_twice(input, rois)
+        return moved
 
 
-class ModulatedDeformRoIPoolPack(_Pack):
+class ModulatedDeformRoIPoolPack(_PredictsOffsets):
     """Predicts an offset and a weight for each bin."""
 
     def __init__(
@@ -112,10 +115,10 @@ class ModulatedDeformRoIPoolPack(_Pack):
         super().__init__(
             output_size, output_channels, deform_fc_channels, spatial_scale, sampling_ratio, gamma
         )
-        self.mask_fc = self._head(hidden_layers=1, values_per_bin=1).append(nn.Sigmoid())
+        self.mask_fc = self._make_head(hidden_layers=1, values_per_bin=1).append(nn.Sigmoid())
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
-        plain, moved = self._plain_and_moved(input, rois)
+        plain, moved = self._pool_twice(input, rois)
         return ops.modulate(moved, self.mask_fc(plain))
 
 

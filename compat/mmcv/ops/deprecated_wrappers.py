@@ -8,7 +8,7 @@ from torch import nn
 __all__ = ["Conv2d", "ConvTranspose2d", "Linear", "MaxPool2d"]
 
 
-class _Deprecated:
+class _WarnsWhenBuilt:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         name = type(self).__name__.removesuffix("_deprecated")
@@ -16,23 +16,30 @@ class _Deprecated:
         warnings.warn(message, DeprecationWarning, stacklevel=2)
 
 
-class Conv2d_deprecated(_Deprecated, nn.Conv2d):
+class Conv2d_deprecated(_WarnsWhenBuilt, nn.Conv2d):
     pass
 
 
-class ConvTranspose2d_deprecated(_Deprecated, nn.ConvTranspose2d):
+class ConvTranspose2d_deprecated(_WarnsWhenBuilt, nn.ConvTranspose2d):
     pass
 
 
-class Linear_deprecated(_Deprecated, nn.Linear):
+class Linear_deprecated(_WarnsWhenBuilt, nn.Linear):
     pass
 
 
-class MaxPool2d_deprecated(_Deprecated, nn.MaxPool2d):
+class MaxPool2d_deprecated(_WarnsWhenBuilt, nn.MaxPool2d):
     pass
 
 
 Conv2d = Conv2d_deprecated
+"""A `torch.nn.Conv2d` that gives a `DeprecationWarning` when it is built."""
+
 ConvTranspose2d = ConvTranspose2d_deprecated
+"""A `torch.nn.ConvTranspose2d` that gives a `DeprecationWarning` when it is built."""
+
 Linear = Linear_deprecated
+"""A `torch.nn.Linear` that gives a `DeprecationWarning` when it is built."""
+
 MaxPool2d = MaxPool2d_deprecated
+"""A `torch.nn.MaxPool2d` that gives a `DeprecationWarning` when it is built."""

@@ -14,7 +14,7 @@ __all__ = [
 ]
 
 
-def _rows(
+def _flatten_batches(
     first: Tensor, second: Tensor, columns: int, names: tuple[str, str]
 ) -> tuple[Tensor, Tensor]:
     check_shape(names[0], first, "batch", "boxes", columns)
@@ -25,14 +25,17 @@ def _rows(
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     """Of `[batch, boxes, 5]`: (cx, cy, w, h, radians)."""
     names = ("box1", "box2")
-    iou = box_iou_rotated(*_rows(box1, box2, 5, names), "iou", True, names=names)
+    first, second = _flatten_batches(box1, box2, 5, names)
+    iou = box_iou_rotated(first, second, "iou", aligned=True, names=names)
     return iou.reshape(box1.shape[:2])
 
 
 def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     """Of `[batch, boxes, 7]`: (x, y, z, dx, dy, dz, yaw), where z is the centre."""
     names = ("box3d1", "box3d2")
-    return box_iou_3d(*_rows(box3d1, box3d2, 7, names), True, names).reshape(box3d1.shape[:2])
+    first, second = _flatten_batches(box3d1, box3d2, 7, names)
+    iou = box_iou_3d(first, second, aligned=True, names=names)
+    return iou.reshape(box3d1.shape[:2])
 
 
 def box2corners(box: Tensor) -> Tensor:

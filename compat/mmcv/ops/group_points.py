@@ -59,7 +59,8 @@ class QueryAndGroup(nn.Module):
     ) -> Tensor | tuple[Tensor, ...]:
         if features is None and not self.use_xyz:
             raise ValueError("features must be given unless use_xyz is set")
-        indices, counts = self._query(points_xyz, center_xyz), None
+        indices = self._find_neighbours(points_xyz, center_xyz)
+        counts = None
         if self.uniform_sample:
             indices, counts = point_groups.resample_evenly(indices)
         xyz = grouping_operation(points_xyz.transpose(1, 2), indices)
@@ -68,12 +69,16 @@ class QueryAndGroup(nn.Module):
         if features is not None:
             grouped = grouping_operation(features, indices)
             output = join([output, grouped], 1) if self.use_xyz else grouped
-        wanted = self.return_grouped_xyz, self.return_unique_cnt, self.return_grouped_idx
-        offered = zip((xyz, counts, indices), wanted, strict=True)
-        extras = [extra for extra, is_wanted in offered if is_wanted and extra is not None]
+        extras = []
+        if self.return_grouped_xyz:
+            extras.append(xyz)
+        if self.return_unique_cnt and counts is not None:
+            extras.append(counts)
+        if self.return_grouped_idx:
+            extras.append(indices)
         return (output, *extras) if extras else output
 
-    def _query(self, points: Tensor, centres: Tensor) -> Tensor:
+    def _find_neighbours(self, points: Tensor, centres: Tensor) -> Tensor:
         if self.max_radius is None:
             return point_search.knn(points, centres, self.sample_num).transpose(1, 2).contiguous()
         return point_search.ball_query(

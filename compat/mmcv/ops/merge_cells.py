@@ -51,12 +51,12 @@ class BaseMergeCell(nn.Module):
         if with_out_conv:
             settings = {"norm_cfg": out_norm_cfg, "order": out_conv_order}
             self.out_conv = _conv_module(fused_channels, out_channels, **out_conv_cfg, **settings)
-        self.input1_conv, self.input2_conv = (
-            self._build_input_conv(out_channels, input_conv_cfg, input_norm_cfg)
-            if wanted
-            else nn.Sequential()
-            for wanted in (with_input1_conv, with_input2_conv)
-        )
+        self.input1_conv: nn.Module = nn.Sequential()
+        self.input2_conv: nn.Module = nn.Sequential()
+        if with_input1_conv:
+            self.input1_conv = self._build_input_conv(out_channels, input_conv_cfg, input_norm_cfg)
+        if with_input2_conv:
+            self.input2_conv = self._build_input_conv(out_channels, input_conv_cfg, input_norm_cfg)
 
     def _build_input_conv(self, channel: int | None, conv_cfg: Any, norm_cfg: Any) -> nn.Module:
         return _conv_module(

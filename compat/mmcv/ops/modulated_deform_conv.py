@@ -10,7 +10,7 @@ from compat._ops._checks.settings import IntOrPair
 from compat._ops.conv.deformable import deform_conv, offset_and_mask
 from compat.mmcv.ops._function import Function
 from compat.mmcv.ops._renamed import renamed_keywords
-from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, zero
+from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, fill_with_zeros
 
 __all__ = [
     "ModulatedDeformConv2d",
@@ -68,7 +68,9 @@ class ModulatedDeformConv2d(DeformableLayer):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
-        return modulated_deform_conv2d(x, offset, mask, self.weight, self.bias, *self._options())
+        return modulated_deform_conv2d(
+            x, offset, mask, self.weight, self.bias, *self._conv_options()
+        )
 
 
 class ModulatedDeformConv2dPack(ModulatedDeformConv2d, WithOffsetLayer):
@@ -76,13 +78,13 @@ class ModulatedDeformConv2dPack(ModulatedDeformConv2d, WithOffsetLayer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.conv_offset = self._predictor(values_per_tap=3)
+        self.conv_offset = self._make_offset_conv(values_per_tap=3)
         self.init_weights()
 
     def init_weights(self) -> None:
         super().init_weights()
         if hasattr(self, "conv_offset"):  # The base class calls this before there is one.
-            zero(self.conv_offset.parameters())
+            fill_with_zeros(self.conv_offset.parameters())
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(x, *offset_and_mask(self.conv_offset(x)))

@@ -158,16 +158,16 @@ class MultiScaleDeformableAttention(BaseModule):
             batch = 1 if key_padding_mask.shape[:1] == (1,) else value.shape[0]
             check_shape("key_padding_mask", key_padding_mask, batch, value.shape[1])
             projected = projected.masked_fill(key_padding_mask.bool()[..., None], 0)
-        heads, samples = self.num_heads, (self.num_levels, self.num_points)
-        offsets = self.sampling_offsets(query).unflatten(2, (heads, *samples, 2))
-        scores = self.attention_weights(query).unflatten(2, (heads, math.prod(samples)))
+        heads, levels, points = self.num_heads, self.num_levels, self.num_points
+        offsets = self.sampling_offsets(query).unflatten(2, (heads, levels, points, 2))
+        scores = self.attention_weights(query).unflatten(2, (heads, levels * points))
         shapes = cast("Tensor", spatial_shapes)
         attended = deformable_attention(
             projected.unflatten(2, (heads, projected.shape[2] // heads)),
             shapes,
             level_start_index,
             sampling_locations(cast("Tensor", reference_points), offsets, shapes),
-            scores.softmax(3).unflatten(3, samples),
+            scores.softmax(3).unflatten(3, (levels, points)),
         )
         mixed = self.output_proj(attended)
         output: Tensor = self.dropout(mixed if self.batch_first else mixed.transpose(0, 1))

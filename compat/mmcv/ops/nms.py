@@ -42,17 +42,18 @@ def _detections(boxes: Tensor, keep: Tensor, scores: Tensor) -> tuple[Tensor, Te
     return join([boxes.index_select(0, keep), scores.unsqueeze(1)], 1), keep
 
 
-def _on_arrays(
+def _suppress_arrays(
     suppress: Callable[..., _Kept], boxes: _Array, scores: _Array, *options: Any
 ) -> tuple[_Array, _Array]:
     tensor = _as_tensor("boxes", boxes)
-    dets, keep = _detections(
-        tensor, *suppress(tensor, _as_tensor("scores", scores), None, *options)
-    )
-    return (dets, keep) if tensor is boxes else (dets.detach().numpy(), keep.numpy())
+    keep, kept_scores = suppress(tensor, _as_tensor("scores", scores), None, *options)
+    dets, keep = _detections(tensor, keep, kept_scores)
+    if isinstance(boxes, Tensor):
+        return dets, keep
+    return dets.detach().numpy(), keep.numpy()
 
 
-def _upright(
+def _suppress_upright(
     boxes: Tensor,
     scores: Tensor,
     labels: Tensor | None,
@@ -66,7 +67,7 @@ def _upright(
     return keep, scores.index_select(0, keep)
 
 
-def _rotated(
+def _suppress_rotated(
     dets: Tensor,
     scores: Tensor,
     labels: Tensor | None,
@@ -77,7 +78,9 @@ def _rotated(
     return keep, scores.index_select(0, keep)
 
 
-def _quadri(dets: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> _Kept:
+def _suppress_quadrilaterals(
+    dets: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float
+) -> _Kept:
     keep = ops.nms_quadri(dets, scores, labels, iou_threshold)
     return keep, scores.index_select(0, keep)
 
@@ -92,7 +95,9 @@ def nms(
     max_num: int = -1,
 ) -> tuple[_Array, _Array]:
     """Of (x1, y1, x2, y2). NumPy boxes give NumPy results."""
-    return _on_arrays(_upright, boxes, scores, iou_threshold, offset, score_threshold, max_num)
+    return _suppress_arrays(
+        _suppress_upright, boxes, scores, iou_threshold, offset, score_threshold, max_num
+    )
 
 
 @_takes_old_keyword
@@ -106,7 +111,9 @@ def soft_nms(
     offset: int = 0,
 ) -> tuple[_Array, _Array]:
     """Lower the scores of overlapped boxes, and drop those below `min_score`."""
-    return _on_arrays(ops.soft_nms, boxes, scores, iou_threshold, sigma, min_score, method, offset)
+    return _suppress_arrays(
+        ops.soft_nms, boxes, scores, iou_threshold, sigma, min_score, method, offset
+    )
 
 
 def nms_rotated(
@@ -117,21 +124,21 @@ def nms_rotated(
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Of (cx, cy, w, h, radians)."""
-    return _detections(dets, *_rotated(dets, scores, labels, iou_threshold, clockwise))
+    return _detections(dets, *_suppress_rotated(dets, scores, labels, iou_threshold, clockwise))
 
 
 def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Of four corners (x, y)."""
-    return _detections(dets, *_quadri(dets, scores, labels, iou_threshold))
+    return _detections(dets, *_suppress_quadrilaterals(dets, scores, labels, iou_threshold))
 
 
-_BY_TYPE: dict[str, Callable[..., _Kept]] = {
-    "nms": _takes_old_keyword(_upright),
+_SUPPRESSION_BY_TYPE: dict[str, Callable[..., _Kept]] = {
+    "nms": _takes_old_keyword(_suppress_upright),
     "soft_nms": _takes_old_keyword(ops.soft_nms),
-    "nms_rotated": _takes_old_keyword(_rotated),
-    "nms_quadri": _takes_old_keyword(_quadri),
+    "nms_rotated": _takes_old_keyword(_suppress_rotated),
+    "nms_quadri": _takes_old_keyword(_suppress_quadrilaterals),
 }
 
 
@@ -173,17 +180,20 @@ def batched_nms(
 
     options = dict(nms_cfg)
     options.pop("split_thr", None)  # It bounds mmcv's memory; ours is bounded at any size.
-    kind, max_num = options.pop("type", "nms"), options.pop("max_num", -1)
+    kind = options.pop("type", "nms")
+    max_num = options.pop("max_num", -1)
     labels = None
     if not options.pop("class_agnostic", class_agnostic):
         check_shape("idxs", idxs, boxes.shape[0])
         labels = idxs.to(boxes.device)
     if callable(kind):
         suppress = _label_by_label(kind)
-    elif kind in _BY_TYPE:
-        suppress = _BY_TYPE[kind]
+    elif kind in _SUPPRESSION_BY_TYPE:
+        suppress = _SUPPRESSION_BY_TYPE[kind]
     else:
-        raise ValueError(f"nms_cfg's type must be one of {list(_BY_TYPE)}, not {kind!r}")
+        raise ValueError(
+            f"nms_cfg's type must be one of {list(_SUPPRESSION_BY_TYPE)}, not {kind!r}"
+        )
     keep, scores = suppress(boxes, scores, labels, **options)
     if max_num > 0:
         keep, scores = keep[:max_num], scores[:max_num]
@@ -197,7 +207,8 @@ def nms_match(dets: _Array, iou_threshold: float) -> list[_Array]:
         return []
     check_boxes("dets", tensor, 5)
     rows, sizes = ops.nms_match(tensor[:, :4], tensor[:, 4], iou_threshold)
-    return [group if tensor is dets else group.numpy() for group in rows.split(sizes.tolist())]
+    groups = list(rows.split(sizes.tolist()))
+    return groups if isinstance(dets, Tensor) else [group.numpy() for group in groups]
 
 
 class NMSop(Function):
@@ -210,7 +221,10 @@ class NMSop(Function):
         score_threshold: float,
         max_num: int,
     ) -> Tensor:
-        return _upright(bboxes, scores, None, iou_threshold, offset, score_threshold, max_num)[0]
+        keep, _ = _suppress_upright(
+            bboxes, scores, None, iou_threshold, offset, score_threshold, max_num
+        )
+        return keep
 
 
 class SoftNMSop(Function):

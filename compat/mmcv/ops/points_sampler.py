@@ -72,7 +72,9 @@ class PointsSampler(nn.Module):
 
     def forward(self, points_xyz: Tensor, features: Tensor | None) -> Tensor:
         check_shape("points_xyz", points_xyz, "batch", "points", 3)
-        indices, start, total = [], 0, points_xyz.shape[1]
+        total = points_xyz.shape[1]
+        indices = []
+        start = 0
         for sampler, count, end in zip(
             self.samplers, self.num_point, self.fps_sample_range_list, strict=True
         ):

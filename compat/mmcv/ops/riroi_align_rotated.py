@@ -5,7 +5,7 @@ from torch import Tensor
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
 from compat.mmcv.ops._function import Function
-from compat.mmcv.ops._sampling_layers import Described
+from compat.mmcv.ops._sampling_layers import PrintsSettings
 
 __all__ = ["RiRoIAlignRotated", "RiRoIAlignRotatedFunction", "riroi_align_rotated"]
 
@@ -25,8 +25,8 @@ def riroi_align_rotated(
     )
 
 
-class RiRoIAlignRotated(Described):
-    _shown = ("out_size", "spatial_scale", "num_samples", "num_orientations", "clockwise")
+class RiRoIAlignRotated(PrintsSettings):
+    _printed = ("out_size", "spatial_scale", "num_samples", "num_orientations", "clockwise")
 
     def __init__(
         self,

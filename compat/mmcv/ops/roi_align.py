@@ -29,7 +29,7 @@ def roi_align(
 class RoIAlign(RoILayer):
     """`use_torchvision` needs no torchvision. As there, it always takes the mean."""
 
-    _shown = (*RoILayer._shown, "sampling_ratio", "pool_mode", "aligned", "use_torchvision")
+    _printed = (*RoILayer._printed, "sampling_ratio", "pool_mode", "aligned", "use_torchvision")
 
     @renamed_keywords(out_size="output_size", sample_num="sampling_ratio")
     def __init__(

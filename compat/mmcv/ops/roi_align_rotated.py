@@ -27,7 +27,7 @@ def roi_align_rotated(
 
 
 class RoIAlignRotated(RoILayer):
-    _shown = (*RoILayer._shown, "sampling_ratio", "aligned", "clockwise")
+    _printed = (*RoILayer._printed, "sampling_ratio", "aligned", "clockwise")
 
     @renamed_keywords(out_size="output_size", sample_num="sampling_ratio")
     def __init__(

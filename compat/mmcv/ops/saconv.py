@@ -9,7 +9,7 @@ from compat._ops._checks.settings import IntOrPair, int_pair
 from compat._ops._checks.tensors import check_maps
 from compat._ops.conv import switchable
 from compat._ops.conv.deformable import deform_conv
-from compat.mmcv.ops._sampling_layers import zero
+from compat.mmcv.ops._sampling_layers import fill_with_zeros
 
 __all__ = ["SAConv2d"]
 
@@ -36,9 +36,11 @@ class SAConv2d(nn.Conv2d):
         use_deform: bool = False,
     ) -> None:
         stride = int_pair("stride", stride)
-        window = int_pair("kernel_size", kernel_size), stride, int_pair("padding", padding, 0)
+        kernel_size = int_pair("kernel_size", kernel_size)
+        padding = int_pair("padding", padding, 0)
+        dilation = int_pair("dilation", dilation)
         super().__init__(
-            in_channels, out_channels, *window, int_pair("dilation", dilation), groups, bias
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
         )
         self.register_buffer("weight_gamma", torch.ones(out_channels, 1, 1, 1))
         self.register_buffer("weight_beta", torch.zeros(out_channels, 1, 1, 1))
@@ -53,9 +55,9 @@ class SAConv2d(nn.Conv2d):
         self.init_weights()
 
     def init_weights(self) -> None:
-        zero([self.weight_diff])
+        fill_with_zeros([self.weight_diff])
         for layer in self.children():
-            zero(layer.parameters())
+            fill_with_zeros(layer.parameters())
         nn.init.ones_(self.switch.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -65,13 +67,12 @@ class SAConv2d(nn.Conv2d):
         near, far = switchable.near_and_far_weights(
             self.weight, self.weight_gamma, self.weight_beta, self.weight_diff
         )
-        offsets = (
-            (self.offset_s(smooth), self.offset_l(smooth)) if self.use_deform else (None, None)
-        )
+        near_offset = self.offset_s(smooth) if self.use_deform else None
+        far_offset = self.offset_l(smooth) if self.use_deform else None
         blended = switchable.blend(
             self.switch(smooth),
-            self._convolve(x, offsets[0], near, 1),
-            self._convolve(x, offsets[1], far, 3),
+            self._convolve(x, near_offset, near, spread=1),
+            self._convolve(x, far_offset, far, spread=3),
         )
         return switchable.with_context(blended, self.post_context)
 

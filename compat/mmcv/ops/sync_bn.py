@@ -113,4 +113,5 @@ class SyncBatchNorm(nn.Module):
 
     def extra_repr(self) -> str:
         names = ("eps", "momentum", "affine", "track_running_stats", "group_size", "stats_mode")
-        return ", ".join([str(self.num_features), *(f"{n}={getattr(self, n)}" for n in names)])
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in names)
+        return f"{self.num_features}, {settings}"
