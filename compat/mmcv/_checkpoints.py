@@ -1,4 +1,4 @@
-"""Lets mmengine's bare `torch.load` read its own checkpoints, with `weights_only` left on."""
+"""The allowance that lets mmengine's `torch.load` read its checkpoints with `weights_only` on."""
 
 from functools import cache
 from importlib import import_module
@@ -12,10 +12,11 @@ _STATISTICS = ("min", "max", "current", "mean")
 
 @cache
 def allow_mmengines_types() -> None:
+    """Add mmengine's log buffers and NumPy's arrays of numbers to what `torch.load` accepts."""
     history = import_module("mmengine.logging").HistoryBuffer
 
     def statistic(owner: object, name: str) -> Any:
-        """A log's methods are stored as calls of `getattr`, which would also reach any code."""
+        """Stand in for `getattr`, which could reach any code, and find only a log's statistics."""
         if owner is not history or name not in _STATISTICS:
             raise ValueError(f"a checkpoint may not look up {name!r} on {owner!r}")
         return getattr(history, name)

@@ -35,6 +35,10 @@ def ms_deform_attn_forward(
     attention_weights: Tensor,
     im2col_step: int,
 ) -> Tensor:
+    """Return `MultiScaleDeformableAttnFunction.apply` of the same arguments, without a gradient.
+
+    The result is `[batch, queries, heads * head size]`, and `im2col_step` is ignored.
+    """
     tables = value_spatial_shapes, value_level_start_index
     return deformable_attention(value, *tables, sampling_locations, attention_weights)
 
@@ -51,7 +55,20 @@ def ms_deform_attn_backward(
     grad_attn_weight: Tensor,
     im2col_step: int,
 ) -> None:
-    """Adds to the three gradients, which arrive as zeros. It repeats the forward pass."""
+    """Add the gradients of `ms_deform_attn_forward` to three buffers, by repeating that call.
+
+    Args:
+        value: `[batch, length, heads, head size]`.
+        value_spatial_shapes: Each level's `(height, width)`, `[levels, 2]` in int32 or int64.
+        value_level_start_index: Where each level starts in `value`, `[levels]` in int32 or int64.
+        sampling_locations: `[batch, queries, heads, levels, points, 2]`.
+        attention_weights: `[batch, queries, heads, levels, points]`.
+        grad_output: The gradient of the result, `[batch, queries, heads * head size]`.
+        grad_value: The buffer for `value`, in its shape. Callers pass zeros, as for the next two.
+        grad_sampling_loc: The buffer for `sampling_locations`, in its shape.
+        grad_attn_weight: The buffer for `attention_weights`, in its shape.
+        im2col_step: Ignored.
+    """
     tables = value_spatial_shapes, value_level_start_index
     leaves = [t.detach().requires_grad_() for t in (value, sampling_locations, attention_weights)]
     with torch.enable_grad():
@@ -64,7 +81,15 @@ def ms_deform_attn_backward(
 def iou3d_nms3d_forward(
     boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float
 ) -> None:
-    """The boxes come best first. It fills the start of `keep`, and `num_out` with its length."""
+    """Run `nms3d` on boxes that are already sorted, and write the kept indices into `keep`.
+
+    Args:
+        boxes: `[boxes, 7]`, each `(x, y, z, dx, dy, dz, yaw)`, best first.
+        keep: An integer buffer, `[boxes]`, whose start receives the indices in rising order.
+        num_out: A tensor that is filled with the number of kept boxes.
+        nms_overlap_thresh: A box is dropped if its IoU with an earlier, kept box, seen from above,
+            is higher than this.
+    """
     kept = nms3d(boxes, boxes.new_zeros(len(boxes)), nms_overlap_thresh)  # Ties keep their order.
     keep[: len(kept)] = kept
     num_out.fill_(len(kept))

@@ -1,4 +1,4 @@
-"""The voxel entries of `mmcv._ext`, which mmdet3d calls directly. They fill their arguments."""
+"""The voxel entries of `mmcv._ext`, which mmdet3d calls directly. Most fill their arguments."""
 
 import torch
 from torch import Tensor
@@ -28,6 +28,27 @@ def hard_voxelize_forward(
     NDim: int = 3,
     deterministic: bool = True,
 ) -> None:
+    """Group points into voxels as `voxelization` does, and write them into the given buffers.
+
+    The buffers' rows past the last voxel are left as they are.
+
+    Args:
+        points: `[points, columns]`, each `(x, y, z)` and then any features.
+        voxel_size: `[NDim]`, a voxel's sides `(x, y, z)`.
+        coors_range: `[2 * NDim]`, the grid's minima and then its maxima.
+        voxels: Receives each voxel's points, `[rows, max_points, columns]`, padded with zeros.
+        coors: Receives each voxel's cell `(z, y, x)`, `[rows, NDim]`.
+        num_points_per_voxel: Receives each voxel's number of points, `[rows]`.
+        voxel_num: A tensor that is filled with the number of voxels.
+        max_points: The most points in a voxel.
+        max_voxels: The most voxels.
+        NDim: The number of the grid's axes.
+        deterministic: Ignored, since the result is always deterministic.
+
+    Raises:
+        ValueError: If a buffer has the wrong shape, or fewer rows than there are voxels. Nothing
+            has been written then.
+    """
     results = voxelize(points, _checked_grid(voxel_size, coors_range, NDim), max_voxels, max_points)
     buffers = {"voxels": voxels, "coors": coors, "num_points_per_voxel": num_points_per_voxel}
     count = len(results[0])
@@ -44,12 +65,34 @@ def hard_voxelize_forward(
 def dynamic_voxelize_forward(
     points: Tensor, voxel_size: Tensor, coors_range: Tensor, coors: Tensor, NDim: int = 3
 ) -> None:
+    """Write the cell of the grid that holds each point into `coors`.
+
+    Args:
+        points: `[points, columns]`, each `(x, y, z)` and then any features.
+        voxel_size: `[NDim]`, a voxel's sides `(x, y, z)`.
+        coors_range: `[2 * NDim]`, the grid's minima and then its maxima.
+        coors: Receives the cells `(z, y, x)`, `[points, NDim]`. That of a point outside the grid is
+            all -1.
+        NDim: The number of the grid's axes.
+    """
     cells = voxel_cells(points, _checked_grid(voxel_size, coors_range, NDim))
     check_shape("coors", coors, *cells.shape)
     coors.copy_(cells)
 
 
 def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
+    """Reduce points to voxels as `dynamic_scatter` does, without recording a gradient.
+
+    Args:
+        feats: `[points, channels]`.
+        coors: Each point's cell, `[points, axes]` in int32 or int64.
+        reduce_type: `"max"`, `"mean"` or `"sum"`.
+
+    Returns:
+        A list of the reduced features, `[voxels, channels]`, the sorted cells, `[voxels, axes]`,
+        each point's voxel or -1 if it was dropped, `[points]` in int32, and each voxel's number of
+        points, `[voxels]` in int32.
+    """
     with torch.no_grad():
         return list(dynamic_scatter(feats, coors, reduce_type))
 
@@ -63,12 +106,24 @@ def dynamic_point_to_voxel_backward(
     reduce_count: Tensor,
     reduce_type: str,
 ) -> None:
+    """Write the gradient of `dynamic_point_to_voxel_forward`'s features into `grad_feats`.
+
+    Args:
+        grad_feats: Is overwritten with the gradient, `[points, channels]`.
+        grad_reduced_feats: The gradient of the reduced features, `[voxels, channels]`.
+        feats: The features that the forward call took, `[points, channels]`.
+        reduced_feats: Ignored, since the reduction is repeated.
+        coors_idx: Each point's voxel, `[points]`, as the forward call returned it.
+        reduce_count: Ignored, like `reduced_feats`.
+        reduce_type: The reduction of the forward call.
+    """
     grad = dynamic_scatter_gradient(grad_reduced_feats, feats, coors_idx, reduce_type)
     check_shape("grad_feats", grad_feats, *grad.shape)
     grad_feats.copy_(grad)
 
 
 def _checked_grid(voxel_size: Tensor, coors_range: Tensor, axes: int) -> VoxelGrid:
+    """Return the grid that the two tensors describe, after checking that it has `axes` axes."""
     check_shape("voxel_size", voxel_size, axes)
     check_shape("coors_range", coors_range, 2 * axes)
     return make_voxel_grid(voxel_size.tolist(), coors_range.tolist())

@@ -1,11 +1,14 @@
-"""Tells mmcv 1.x, with its own registries and `BaseModule`, from 2.x, which uses mmengine."""
+"""The test that tells mmcv 1.x, which has its own registries, from 2.x, which uses mmengine's."""
 
 from importlib.util import find_spec
 from pathlib import Path
 
 
 def is_mmcv_1() -> bool:
-    """It imports nothing, and reads no metadata, which a source tree on the path would lack."""
+    """Return whether the installed mmcv is 1.x, judging by its files.
+
+    It imports nothing, and reads no metadata, which a source tree on the path would lack.
+    """
     spec = find_spec("mmcv")
     if spec is None:
         return False

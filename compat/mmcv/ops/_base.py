@@ -1,4 +1,4 @@
-"""mmcv 1.x's or mmengine's `BaseModule` where one is installed, and a plain one elsewhere."""
+"""`BaseModule`, which is mmcv 1.x's or mmengine's where one is installed, and else a plain one."""
 
 import copy
 from contextlib import suppress
@@ -13,7 +13,7 @@ __all__ = ["BaseModule"]
 
 
 class BaseModule(nn.Module):
-    """It has the same state as theirs, so a pickled layer opens with or without them."""
+    """A module with the same state as mmengine's, so a pickled layer opens with or without it."""
 
     def __init__(self, init_cfg: Any = None) -> None:
         super().__init__()
@@ -22,6 +22,7 @@ class BaseModule(nn.Module):
 
     @property
     def is_init(self) -> bool:
+        """Whether the weights have been initialised."""
         return self._is_init
 
 

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 
 class Function:
-    """`apply` is a plain function, whose op brings its own gradients."""
+    """A stand-in for an autograd function, whose `apply` calls an op that has its own gradients."""
 
     apply: ClassVar[Callable[..., Any]]
 
     def __init_subclass__(cls) -> None:
+        """Make `apply` raise in a subclass that has a `forward` or `backward` but no `apply`."""
         # The inherited `apply` would pass over the subclass's methods in silence.
         if "apply" not in vars(cls) and {"forward", "backward"} & set(vars(cls)):
 

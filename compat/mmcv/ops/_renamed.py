@@ -11,6 +11,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def renamed_keywords(**new_names: str) -> Callable[[_Function], _Function]:
+    """Return a decorator that accepts each old keyword, with a warning, as `old="new"` says."""
+
     def decorate(function: _Function) -> _Function:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the RoI layers and the deformable convolutions share."""
+"""The base classes that the RoI layers and the deformable convolutions share."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -10,7 +10,7 @@ from compat._ops.conv.deformable import dividing
 
 
 class PrintsSettings(nn.Module):
-    """Prints the attributes that `_printed` names."""
+    """A layer whose `repr` shows the attributes that `_printed` names."""
 
     _printed: ClassVar[tuple[str, ...]] = ()
 
@@ -19,6 +19,8 @@ class PrintsSettings(nn.Module):
 
 
 class RoILayer(PrintsSettings):
+    """A layer that pools regions of interest, scaled by `spatial_scale`, to `output_size` bins."""
+
     _printed: ClassVar[tuple[str, ...]] = ("output_size", "spatial_scale")
 
     def __init__(self, output_size: IntOrPair, spatial_scale: float = 1.0) -> None:
@@ -28,6 +30,8 @@ class RoILayer(PrintsSettings):
 
 
 class DeformableLayer(PrintsSettings):
+    """The base of the deformable convolutions, which checks and stores their settings."""
+
     _printed = (
         "in_channels",
         "out_channels",
@@ -62,12 +66,15 @@ class DeformableLayer(PrintsSettings):
         self.transposed, self.output_padding = False, (0,)
 
     def _weight_shape(self) -> tuple[int, ...]:
+        """Return `(out_channels, in_channels // groups, kernel rows, kernel columns)`."""
         return self.out_channels, self.in_channels // self.groups, *self.kernel_size
 
     def _conv_options(self) -> tuple[IntOrPair, IntOrPair, IntOrPair, int, int]:
+        """Return the stride, padding, dilation, groups and deform groups, in the ops' order."""
         return self.stride, self.padding, self.dilation, self.groups, self.deform_groups
 
     def _make_offset_conv(self, values_per_tap: int) -> nn.Conv2d:
+        """Build a convolution that predicts values for each tap of each deform group."""
         outputs = values_per_tap * self.deform_groups * self.kernel_size[0] * self.kernel_size[1]
         return nn.Conv2d(
             self.in_channels, outputs, self.kernel_size, self.stride, self.padding, self.dilation
@@ -75,7 +82,10 @@ class DeformableLayer(PrintsSettings):
 
 
 class WithOffsetLayer(nn.Module):
-    """Before version 2, the offsets of a layer `conv` came from its sibling `conv_offset`."""
+    """A layer with a child `conv_offset`, which it also loads from checkpoints of the old layout.
+
+    Before version 2, the offsets of a layer `conv` came from its sibling `conv_offset`.
+    """
 
     _version = 2
 
@@ -87,6 +97,7 @@ class WithOffsetLayer(nn.Module):
         *args: Any,
         **kwargs: Any,
     ) -> None:
+        """Move an old checkpoint's offset weights to their present keys, and load it."""
         if (local_metadata.get("version") or 1) < 2:
             for name in ("weight", "bias"):
                 old, new = f"{prefix[:-1]}_offset.{name}", f"{prefix}conv_offset.{name}"
@@ -96,5 +107,6 @@ class WithOffsetLayer(nn.Module):
 
 
 def fill_with_zeros(parameters: Iterable[nn.Parameter]) -> None:
+    """Set each of the parameters to zero, in place."""
     for parameter in parameters:
         nn.init.zeros_(parameter)

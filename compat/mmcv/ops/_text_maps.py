@@ -1,4 +1,4 @@
-"""Text detectors pass their maps as tensors or as NumPy arrays, often mixed."""
+"""The conversion of text detectors' maps, which come as tensors or NumPy arrays, often mixed."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ from torch import Tensor
 
 
 def as_tensors(*maps: Any) -> list[Any]:
-    """The maps on the host, where mmcv works too and the results end up as lists.
+    """Return each tensor or NumPy array as a tensor on the CPU, and anything else unchanged.
 
-    On a device, each wave of pixels would be a wait. What is no map is left for the op to refuse.
+    mmcv works on the CPU too, and the results end up as lists. On a device, each wave of pixels
+    would be a wait. What is no map is left for the op to refuse.
     """
     converted = []
     for each in maps:

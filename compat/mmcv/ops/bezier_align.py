@@ -1,4 +1,4 @@
-"""RoIAlign for the region between two cubic curves."""
+"""BezierAlign, which pools the region between two cubic curves, such as a curved line of text."""
 
 from torch import Tensor
 
@@ -18,11 +18,33 @@ def bezier_align(
     sampling_ratio: int = 0,
     aligned: bool = True,
 ) -> Tensor:
-    """A row of `beziers` is an image and eight control points (x, y), clockwise from top left."""
+    """Pool each region between two cubic Bézier curves to a straight grid of bins.
+
+    Bin `(i, j)` is centred `i / rows` of the way from the upper curve to the lower, at the
+    parameter `j / columns` of both. It is the mean of bilinear samples, and the map's edges and bad
+    regions are treated as in `roi_align`. Only `input` gets a gradient.
+
+    Args:
+        input: The feature maps, `[batch, channels, height, width]`.
+        beziers: `[regions, 17]`. A row is an index into the batch, then the upper curve's four
+            control points `(x, y)` from left to right, then the lower curve's from right to left.
+        output_size: The number of bins, as `(rows, columns)` or one number for both.
+        spatial_scale: The factor from the control points' coordinates to the map's pixels.
+        sampling_ratio: The number of samples along a bin's side, as for `roi_align`.
+        aligned: Whether pixel centres lie at half-integers, as for `roi_align`.
+
+    Returns:
+        `[regions, channels, rows, columns]`, in the dtype of `input`.
+    """
     return ops.bezier_align(input, beziers, output_size, spatial_scale, sampling_ratio, aligned)
 
 
 class BezierAlign(RoILayer):
+    """A layer that pools regions between two cubic curves to a straight grid, by `bezier_align`.
+
+    Its arguments are that function's.
+    """
+
     _printed = (*RoILayer._printed, "sampling_ratio", "aligned")
 
     def __init__(
@@ -36,10 +58,18 @@ class BezierAlign(RoILayer):
         self.sampling_ratio, self.aligned = int(sampling_ratio), aligned
 
     def forward(self, input: Tensor, beziers: Tensor) -> Tensor:
+        """Pool `beziers` from the maps `input` to `[regions, channels, *output_size]`.
+
+        Args:
+            input: `[batch, channels, height, width]`.
+            beziers: `[regions, 17]`, each an image and eight control points, as for `bezier_align`.
+        """
         return bezier_align(
             input, beziers, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
         )
 
 
 class BezierAlignFunction(Function):
+    """The autograd-style class whose `apply` is `bezier_align`."""
+
     apply = staticmethod(bezier_align)

@@ -11,18 +11,26 @@ __all__ = ["CrissCrossAttention"]
 
 
 class _Scale(nn.Module):
-    """A module, because checkpoints name the factor `gamma.scale`."""
+    """A learnt factor that starts at 0. It is a module, as checkpoints call it `gamma.scale`."""
 
     def __init__(self) -> None:
         super().__init__()
         self.scale = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Multiply `x` by the factor."""
         return self.scale * x
 
 
 class CrissCrossAttention(nn.Module):
-    """Adds attention over each pixel's row and column, by a learnt factor that starts at 0."""
+    """A residual layer in which each pixel attends to the pixels of its own row and column.
+
+    One softmax covers the row and the column, and counts the pixel itself once. What it gathers is
+    added to the input, times a learnt factor that starts at 0.
+
+    Args:
+        in_channels: The number of channels, at least 8. Queries and keys have an eighth as many.
+    """
 
     def __init__(self, in_channels: int) -> None:
         super().__init__()
@@ -34,6 +42,7 @@ class CrissCrossAttention(nn.Module):
         self.gamma = _Scale()
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return `x`, `[batch, in_channels, height, width]`, plus its attention, in that shape."""
         check_shape("x", x, "batch", self.in_channels, "height", "width")
         attended = criss_cross_attention(self.query_conv(x), self.key_conv(x), self.value_conv(x))
         output: Tensor = x + self.gamma(attended)

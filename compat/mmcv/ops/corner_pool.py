@@ -11,7 +11,12 @@ __all__ = ["CornerPool"]
 
 
 class CornerPool(nn.Module):
-    """A running maximum that moves towards the side that `mode` names."""
+    """A layer that takes a running maximum along each row or column, moving towards one side.
+
+    Args:
+        mode: The side, which is `"top"`, `"bottom"`, `"left"` or `"right"`. With `"top"`, each
+            pixel becomes the largest of itself and all the pixels below it.
+    """
 
     cummax_dim_flip: ClassVar[dict[str, tuple[int, bool]]] = {
         "top": (2, True),
@@ -26,4 +31,5 @@ class CornerPool(nn.Module):
         self.mode = mode
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the running maximum of `x`, `[batch, channels, height, width]`, in that shape."""
         return running_maximum(x, *self.cummax_dim_flip[self.mode])

@@ -1,4 +1,4 @@
-"""Correlation, as in FlowNet and PWC-Net."""
+"""The correlation of two feature maps, which is the cost volume of FlowNet and PWC-Net."""
 
 from torch import Tensor, nn
 
@@ -12,7 +12,20 @@ _SETTINGS = ("kernel_size", "max_displacement", "stride", "padding", "dilation",
 
 
 class Correlation(nn.Module):
-    """Gives `[batch, side, side, height, width]`, for a side of `2 * max_displacement + 1`."""
+    """A layer that compares each window of one feature map with displaced windows of another.
+
+    A comparison is the sum of the products over the window and the channels, and is not divided by
+    their number. Zeros surround both maps. Every setting but `max_displacement` is a pair `(y, x)`
+    or one number for both.
+
+    Args:
+        kernel_size: The size of a window.
+        max_displacement: The number of displacements to each side, along each axis.
+        stride: The step between windows.
+        padding: The zeros on each side of the maps.
+        dilation: The step between a window's taps.
+        dilation_patch: The step between displacements, in pixels.
+    """
 
     def __init__(
         self,
@@ -32,6 +45,17 @@ class Correlation(nn.Module):
         self.dilation_patch = dilation_patch
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        """Return the comparison of each window of `input1` with each displaced one of `input2`.
+
+        Args:
+            input1: `[batch, channels, height, width]`.
+            input2: The maps that are displaced, in the same shape. Both inputs get gradients.
+
+        Returns:
+            `[batch, side, side, out height, out width]`, where `side` is `2 * max_displacement + 1`
+            and the output's size is a convolution's. Entry `(i, j)` of the two sides reads `input2`
+            at `i - max_displacement` steps down and `j - max_displacement` steps to the right.
+        """
         return correlation(input1, input2, *[getattr(self, name) for name in _SETTINGS])
 
     def extra_repr(self) -> str:
@@ -39,6 +63,8 @@ class Correlation(nn.Module):
 
 
 class CorrelationFunction(Function):
+    """The autograd-style class whose `apply` correlates two maps as `Correlation` does."""
+
     @staticmethod
     def apply(
         input1: Tensor,
@@ -50,6 +76,7 @@ class CorrelationFunction(Function):
         dilation: IntOrPair = 1,
         dilation_patch: IntOrPair = 1,
     ) -> Tensor:
+        """Return the cost volume that `Correlation` does, but with a default `padding` of 1."""
         return correlation(
             input1, input2, kernel_size, max_displacement, stride, padding, dilation, dilation_patch
         )

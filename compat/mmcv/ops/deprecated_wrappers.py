@@ -1,4 +1,7 @@
-"""Torch's layers. mmcv wrapped them for empty batches, which torch now takes itself."""
+"""Torch's own layers under the deprecated names of `mmcv.ops`, which warn when they are built.
+
+mmcv wrapped them to take empty batches, which torch now does itself.
+"""
 
 import warnings
 from typing import Any
@@ -9,6 +12,8 @@ __all__ = ["Conv2d", "ConvTranspose2d", "Linear", "MaxPool2d"]
 
 
 class _WarnsWhenBuilt:
+    """A mixin that gives a `DeprecationWarning` once the torch layer has been built."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         name = type(self).__name__.removesuffix("_deprecated")
@@ -17,19 +22,19 @@ class _WarnsWhenBuilt:
 
 
 class Conv2d_deprecated(_WarnsWhenBuilt, nn.Conv2d):
-    pass
+    """A `torch.nn.Conv2d` that gives a `DeprecationWarning` when it is built."""
 
 
 class ConvTranspose2d_deprecated(_WarnsWhenBuilt, nn.ConvTranspose2d):
-    pass
+    """A `torch.nn.ConvTranspose2d` that gives a `DeprecationWarning` when it is built."""
 
 
 class Linear_deprecated(_WarnsWhenBuilt, nn.Linear):
-    pass
+    """A `torch.nn.Linear` that gives a `DeprecationWarning` when it is built."""
 
 
 class MaxPool2d_deprecated(_WarnsWhenBuilt, nn.MaxPool2d):
-    pass
+    """A `torch.nn.MaxPool2d` that gives a `DeprecationWarning` when it is built."""
 
 
 Conv2d = Conv2d_deprecated

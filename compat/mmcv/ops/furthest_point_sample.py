@@ -1,4 +1,4 @@
-"""Points that lie far apart, starting from point 0."""
+"""Furthest-point sampling, which chooses points that lie far apart."""
 
 from torch import Tensor
 
@@ -14,16 +14,43 @@ __all__ = [
 
 
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
+    """Choose point 0, and then again and again the point that is furthest from all those chosen.
+
+    Of equally far points, the lower index wins. After point 0, points that are not finite are
+    passed over.
+
+    Args:
+        points_xyz: `[batch, points, 3]`.
+        num_points: How many to choose from each sample. Indices repeat once no distinct point is
+            left.
+
+    Returns:
+        The indices in the order of their choice, `[batch, num_points]` in int32.
+    """
     return furthest.furthest_point_sample(points_xyz, num_points)
 
 
 def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
+    """Choose points as `furthest_point_sample` does, from a table of the distances between them.
+
+    Args:
+        points_dist: `[batch, points, points]`, where row `i` holds the distances from point `i`,
+            squared or not. A point whose distance to itself is not finite is passed over.
+        num_points: How many to choose from each sample.
+
+    Returns:
+        The indices in the order of their choice, `[batch, num_points]` in int32.
+    """
     return furthest.furthest_point_sample_with_dist(points_dist, num_points)
 
 
 class FurthestPointSampling(Function):
+    """The autograd-style class whose `apply` is `furthest_point_sample`."""
+
     apply = staticmethod(furthest_point_sample)
 
 
 class FurthestPointSamplingWithDist(Function):
+    """The autograd-style class whose `apply` is `furthest_point_sample_with_dist`."""
+
     apply = staticmethod(furthest_point_sample_with_dist)

@@ -1,4 +1,4 @@
-"""StyleGAN 2's activation."""
+"""StyleGAN 2's activation, a leaky ReLU with a bias before it and a gain after it."""
 
 import torch
 from torch import Tensor, nn
@@ -17,17 +17,36 @@ __all__ = [
 def fused_bias_leakyrelu(
     input: Tensor, bias: Tensor | None, negative_slope: float = 0.2, scale: float = 2**0.5
 ) -> Tensor:
-    """`scale * leaky_relu(input + bias)`, with the bias along axis 1."""
+    """Add a bias to each channel, apply a leaky ReLU, and multiply by a gain.
+
+    Args:
+        input: `[batch, channels, ...]`.
+        bias: `[channels]`, or `None` for no bias.
+        negative_slope: The activation's slope below 0.
+        scale: The gain.
+
+    Returns:
+        `scale * leaky_relu(input + bias)`, with the shape and dtype of `input`.
+    """
     return bias_act(input, bias, 1, "lrelu", negative_slope, scale, None)
 
 
 def bias_leakyrelu_ref(
     x: Tensor, bias: Tensor | None, negative_slope: float = 0.2, scale: float = 2**0.5
 ) -> Tensor:
+    """Return `fused_bias_leakyrelu` of the same arguments, under the name of mmcv's plain form."""
     return fused_bias_leakyrelu(x, bias, negative_slope, scale)
 
 
 class FusedBiasLeakyReLU(nn.Module):
+    """A layer that adds a learnt bias, applies a leaky ReLU, and multiplies by a gain.
+
+    Args:
+        num_channels: The number of channels. Each has a bias, which starts at 0.
+        negative_slope: The activation's slope below 0.
+        scale: The gain.
+    """
+
     def __init__(
         self, num_channels: int, negative_slope: float = 0.2, scale: float = 2**0.5
     ) -> None:
@@ -37,8 +56,11 @@ class FusedBiasLeakyReLU(nn.Module):
         self.bias = nn.Parameter(torch.zeros(num_channels))
 
     def forward(self, input: Tensor) -> Tensor:
+        """Return the activation of `input`, `[batch, num_channels, ...]`, in the same shape."""
         return fused_bias_leakyrelu(input, self.bias, self.negative_slope, self.scale)
 
 
 class FusedBiasLeakyReLUFunction(Function):
+    """The autograd-style class whose `apply` is `fused_bias_leakyrelu`."""
+
     apply = staticmethod(fused_bias_leakyrelu)

@@ -1,4 +1,4 @@
-"""The features of chosen points."""
+"""The gathering of the features of chosen points."""
 
 from torch import Tensor
 
@@ -9,8 +9,23 @@ __all__ = ["GatherPoints", "gather_points"]
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
+    """Return the features of the points at the given indices.
+
+    Args:
+        features: `[batch, channels, points]`. They get a gradient.
+        indices: `[batch, chosen]` in int32 or int64, from 0 to `points - 1`.
+
+    Returns:
+        `[batch, channels, chosen]`.
+
+    Raises:
+        ValueError: If an index is outside the points. A GPU gives NaN for what would read it
+            instead, and raises at a later call or at `compat.synchronize()`.
+    """
     return point_gather.gather_points(features, indices)
 
 
 class GatherPoints(Function):
+    """The autograd-style class whose `apply` is `gather_points`."""
+
     apply = staticmethod(gather_points)

@@ -1,4 +1,4 @@
-"""The k nearest points to each centre."""
+"""The search for the k nearest points to each centre."""
 
 from torch import Tensor
 
@@ -10,7 +10,19 @@ __all__ = ["KNN", "knn"]
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
-    """`[batch, k, centres]`. With `transposed`, coordinates are `[batch, 3, points]`."""
+    """Return the indices of the `k` nearest points to each centre, nearest first.
+
+    Of equally near points, the lower index comes first. A distance that is NaN counts as infinite.
+
+    Args:
+        k: The number of neighbours. If there are fewer points, the rest are index 0.
+        xyz: The points, `[batch, points, 3]`.
+        center_xyz: The centres, `[batch, centres, 3]`, or `None` for the points themselves.
+        transposed: Whether the inputs are `[batch, 3, points]` and `[batch, 3, centres]` instead.
+
+    Returns:
+        `[batch, k, centres]` in int32.
+    """
     centres = xyz if center_xyz is None else center_xyz
     if transposed:
         check_shape("xyz", xyz, "batch", 3, "points")
@@ -20,4 +32,6 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
 
 
 class KNN(Function):
+    """The autograd-style class whose `apply` is `knn`."""
+
     apply = staticmethod(knn)

@@ -19,12 +19,30 @@ def masked_conv2d(
     padding: IntOrPair = 0,
     stride: IntOrPair = 1,
 ) -> Tensor:
-    """The convolution where `mask`, `[batch, height, width]`, is positive, and 0 elsewhere."""
+    """Convolve feature maps where a mask is positive, and give 0 at the other output pixels.
+
+    `features`, `weight` and `bias` get gradients.
+
+    Args:
+        features: `[batch, in_channels, height, width]`.
+        mask: `[batch, out height, out width]`, of booleans or numbers. It only selects pixels, and
+            does not scale them.
+        weight: `[out_channels, in_channels, kernel rows, kernel columns]`.
+        bias: `[out_channels]`, or `None`. It too is left out where the mask is not positive.
+        padding: The zeros on each side, as `(y, x)` or one number for both.
+        stride: The step between windows, likewise.
+
+    Returns:
+        `[batch, out_channels, out height, out width]`, in the dtype of `features` or of autocast.
+    """
     return masked_conv(features, mask, weight, bias, padding, stride, 1, 1)
 
 
 class MaskedConv2d(nn.Conv2d):
-    """Without a mask it is a plain convolution."""
+    """A convolution layer whose result is 0 outside a mask, if it is given one.
+
+    Its arguments and parameters are those of `torch.nn.Conv2d`, with `padding` in pixels.
+    """
 
     def __init__(
         self,
@@ -42,6 +60,15 @@ class MaskedConv2d(nn.Conv2d):
         )
 
     def forward(self, input: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Convolve `input` where `mask` is positive, and give 0 at the other output pixels.
+
+        Args:
+            input: `[batch, in_channels, height, width]`.
+            mask: `[batch, out height, out width]`, or `None` for a plain convolution.
+
+        Returns:
+            `[batch, out_channels, out height, out width]`.
+        """
         if mask is None:
             return super().forward(input)
         window = cast("Any", self.padding), self.stride, self.dilation
@@ -49,4 +76,6 @@ class MaskedConv2d(nn.Conv2d):
 
 
 class MaskedConv2dFunction(Function):
+    """The autograd-style class whose `apply` is `masked_conv2d`."""
+
     apply = staticmethod(masked_conv2d)

@@ -25,6 +25,8 @@ __all__ = [
 
 
 class MultiScaleDeformableAttnFunction(Function):
+    """The autograd-style class whose `apply` is the sampling step of deformable attention."""
+
     @staticmethod
     def apply(
         value: Tensor,
@@ -34,6 +36,29 @@ class MultiScaleDeformableAttnFunction(Function):
         attention_weights: Tensor,
         im2col_step: object = 64,
     ) -> Tensor:
+        """Return each query's weighted sum of bilinear samples from several levels of features.
+
+        What lies outside a level adds 0, and so does a location that is not finite. The three
+        floating tensors get gradients, and may differ in dtype.
+
+        Args:
+            value: `[batch, length, heads, head size]`. Along `length` lie the pixels of all the
+                levels, each level row by row.
+            value_spatial_shapes: Each level's `(height, width)`, `[levels, 2]` in int32 or int64.
+            value_level_start_index: Where each level starts along `length`, `[levels]` in int32 or
+                int64.
+            sampling_locations: `[batch, queries, heads, levels, points, 2]`, each `(x, y)` with 0
+                and 1 at the level's outer edges.
+            attention_weights: `[batch, queries, heads, levels, points]`, used as given.
+            im2col_step: Ignored. It tunes mmcv's kernel.
+
+        Returns:
+            `[batch, queries, heads * head size]`, in the dtype of `value`, under autocast too.
+
+        Raises:
+            ValueError: If the levels do not add up to `length`, or one lies outside it. A GPU gives
+                NaN instead, and raises at a later call or at `compat.synchronize()`.
+        """
         return deformable_attention(
             value,
             value_spatial_shapes,
@@ -49,7 +74,21 @@ def multi_scale_deformable_attn_pytorch(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    """The same op, on levels that lie one after another."""
+    """Return each query's weighted sum of bilinear samples from levels that lie one after another.
+
+    In spite of its name, this runs the same kernels as `MultiScaleDeformableAttnFunction.apply`,
+    which describes the sampling.
+
+    Args:
+        value: `[batch, length, heads, head size]`, with each level row by row.
+        value_spatial_shapes: Each level's `(height, width)`, as an integer tensor `[levels, 2]` or
+            a sequence of pairs.
+        sampling_locations: `[batch, queries, heads, levels, points, 2]`, each `(x, y)` from 0 to 1.
+        attention_weights: `[batch, queries, heads, levels, points]`, used as given.
+
+    Returns:
+        `[batch, queries, heads * head size]`, in the dtype of `value`.
+    """
     if isinstance(value_spatial_shapes, Sequence):  # Its rows may be tensors.
         value_spatial_shapes = [tuple(level) for level in value_spatial_shapes]
     shapes = torch.as_tensor(value_spatial_shapes, device=getattr(value, "device", None))
@@ -57,7 +96,26 @@ def multi_scale_deformable_attn_pytorch(
 
 
 class MultiScaleDeformableAttention(BaseModule):
-    """Each query samples a few points of each level around its reference point, for each head."""
+    """An attention layer in which each query samples a few points from each level of features.
+
+    For each head, a query predicts the points' offsets from its reference point, and their weights
+    by one softmax over all levels and points. The result is projected and added to a residual.
+
+    Args:
+        embed_dims: The number of channels of the queries, the values and the result.
+        num_heads: The number of heads, which must divide `embed_dims` and the projected values'
+            channels.
+        num_levels: The number of levels of features.
+        num_points: The number of points for each query, head and level.
+        im2col_step: Ignored. It tunes mmcv's kernel.
+        dropout: The probability of dropout before the residual is added.
+        batch_first: Whether queries, values and the result are `[batch, length, embed_dims]`, and
+            not `[length, batch, embed_dims]`.
+        norm_cfg: It is only stored, since the layer has no normalisation.
+        init_cfg: mmengine's config for initialisation. It is stored, but `init_weights` does not
+            read it.
+        value_proj_ratio: The projected values' channels, as a multiple of `embed_dims`.
+    """
 
     def __init__(
         self,
@@ -102,7 +160,10 @@ class MultiScaleDeformableAttention(BaseModule):
 
     @torch.no_grad()
     def init_weights(self) -> None:
-        """Each head starts out looking in its own direction, one pixel further for each point."""
+        """Reset the parameters, so that each head starts out looking in its own direction.
+
+        Each of its points lies one pixel further out than the one before, and all weigh the same.
+        """
         for layer in (self.sampling_offsets, self.attention_weights):
             layer.weight.zero_()
         for layer in (self.value_proj, self.output_proj):
@@ -130,11 +191,32 @@ class MultiScaleDeformableAttention(BaseModule):
         level_start_index: Tensor | None = None,
         **kwargs: Any,
     ) -> Tensor:
-        """Attend to `value` (by default `query`), and add `identity` (by default `query`).
+        """Return each query's attention to points around its reference point, plus a residual.
 
-        These are `[length, batch, embed_dims]` unless `batch_first`. The mask, `[batch, length]`,
-        and `reference_points`, `[batch, queries, levels, 2 or 4]`, are always batch first. `key`
-        is not used.
+        Args:
+            query: `[queries, batch, embed_dims]`, or `[batch, queries, embed_dims]` if
+                `batch_first`.
+            key: Ignored, since the weights come from the queries alone.
+            value: The pixels of all the levels, each level row by row, as
+                `[length, batch, embed_dims]` or batch first like `query`. By default it is `query`.
+            identity: The residual, which broadcasts to `query`. By default it is `query`, without
+                `query_pos`. The old keyword `residual` works too, with a warning.
+            query_pos: A positional encoding that is added to `query`, or `None`.
+            key_padding_mask: `[batch, length]`, always batch first, and true at the pixels whose
+                values are to count as zeros.
+            reference_points: Required, and always batch first. `[batch, queries, levels, 2]` holds
+                points `(x, y)` from 0 to 1 over a level, and offsets are then in that level's
+                pixels. `[batch, queries, levels, 4]` holds boxes `(cx, cy, w, h)` on the same
+                scale, and an offset of `num_points` then reaches a box's side. Any of the first
+                three axes may have size 1.
+            spatial_shapes: Required. Each level's `(height, width)`, `[levels, 2]` in int32 or
+                int64.
+            level_start_index: Where each level starts along `length`, `[levels]` in int32 or int64,
+                or `None` if they lie one after another.
+            **kwargs: Ignored.
+
+        Returns:
+            A tensor with the shape of `query`.
         """
         value = query if value is None else value
         identity = query if identity is None else identity

@@ -1,4 +1,7 @@
-"""Non-maximum suppression. Results are the kept boxes with a score column, and their rows."""
+"""Non-maximum suppression (NMS), which drops the boxes that overlap a box with a better score.
+
+Of equal scores, the box with the lower index counts as the better.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -31,6 +34,7 @@ _takes_old_keyword = renamed_keywords(iou_thr="iou_threshold")
 
 
 def _as_tensor(name: str, value: _Array) -> Tensor:
+    """Return a tensor as it is, or a NumPy array copied into one, and refuse anything else."""
     if not isinstance(value, Tensor) and hasattr(value, "__array_interface__"):
         value = torch.from_numpy(value.copy())  # torch refuses negative strides.
     check_tensor(name, value)
@@ -39,12 +43,14 @@ def _as_tensor(name: str, value: _Array) -> Tensor:
 
 
 def _detections(boxes: Tensor, keep: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the kept boxes with their scores as a last column, and `keep` itself."""
     return join([boxes.index_select(0, keep), scores.unsqueeze(1)], 1), keep
 
 
 def _suppress_arrays(
     suppress: Callable[..., _Kept], boxes: _Array, scores: _Array, *options: Any
 ) -> tuple[_Array, _Array]:
+    """Run `suppress` without labels, and return NumPy arrays if `boxes` is one."""
     tensor = _as_tensor("boxes", boxes)
     keep, kept_scores = suppress(tensor, _as_tensor("scores", scores), None, *options)
     dets, keep = _detections(tensor, keep, kept_scores)
@@ -62,6 +68,7 @@ def _suppress_upright(
     score_threshold: float = 0,
     max_num: int = -1,
 ) -> _Kept:
+    """Return the indices and scores of the upright boxes that survive within each label."""
     keep = ops.nms(boxes, scores, labels, iou_threshold, offset, score_threshold)
     keep = keep[:max_num] if max_num > 0 else keep
     return keep, scores.index_select(0, keep)
@@ -74,6 +81,7 @@ def _suppress_rotated(
     iou_threshold: float,
     clockwise: bool = True,
 ) -> _Kept:
+    """Return the indices and scores of the rotated boxes that survive within each label."""
     keep = ops.nms_rotated(dets, scores, labels, iou_threshold, clockwise, "dets")
     return keep, scores.index_select(0, keep)
 
@@ -81,6 +89,7 @@ def _suppress_rotated(
 def _suppress_quadrilaterals(
     dets: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float
 ) -> _Kept:
+    """Return the indices and scores of the quadrilaterals that survive within each label."""
     keep = ops.nms_quadri(dets, scores, labels, iou_threshold)
     return keep, scores.index_select(0, keep)
 
@@ -94,7 +103,23 @@ def nms(
     score_threshold: float = 0,
     max_num: int = -1,
 ) -> tuple[_Array, _Array]:
-    """Of (x1, y1, x2, y2). NumPy boxes give NumPy results."""
+    """Keep each upright box, from the best score down, unless a kept one overlaps it too much.
+
+    Args:
+        boxes: `[boxes, 4]`, each `(x1, y1, x2, y2)`, as a tensor or a NumPy array.
+        scores: `[boxes]`, as a tensor or a NumPy array. Of equal scores, the lower index counts as
+            the better.
+        iou_threshold: A box is dropped if its intersection over union with a better, kept box is
+            above this. The old keyword `iou_thr` works too, with a warning.
+        offset: 0 or 1, added to every width and height. Use 1 where `(x2, y2)` is the last pixel
+            inside the box.
+        score_threshold: If it is positive, only boxes with a higher score take part.
+        max_num: If it is positive, the most boxes to return.
+
+    Returns:
+        The kept boxes with their scores as a last column, `[kept, 5]`, and their indices, `[kept]`
+        in int64. Both come best first, and are NumPy arrays if `boxes` is one.
+    """
     return _suppress_arrays(
         _suppress_upright, boxes, scores, iou_threshold, offset, score_threshold, max_num
     )
@@ -110,7 +135,28 @@ def soft_nms(
     method: str = "linear",
     offset: int = 0,
 ) -> tuple[_Array, _Array]:
-    """Lower the scores of overlapped boxes, and drop those below `min_score`."""
+    """Lower the scores of the upright boxes that better ones overlap, and drop the lowest.
+
+    The best remaining box is kept, and multiplies each other remaining score by a factor that
+    depends on their intersection over union, `iou`. That repeats until no box remains. The factors
+    are constants to autograd.
+
+    Args:
+        boxes: `[boxes, 4]`, as for `nms`.
+        scores: `[boxes]`, as for `nms`. They are left unchanged.
+        iou_threshold: The least `iou` at which `"linear"` and `"naive"` lower a score. The old
+            keyword `iou_thr` works too, with a warning.
+        sigma: The width of the `"gaussian"` factor.
+        min_score: A box is dropped once its score is below this.
+        method: `"linear"` for a factor of `1 - iou`, `"naive"` for 0, or `"gaussian"` for
+            `exp(-iou**2 / sigma)` at any overlap.
+        offset: 0 or 1, as for `nms`.
+
+    Returns:
+        The kept boxes with their lowered scores as a last column, `[kept, 5]`, and their indices,
+        `[kept]` in int64. Both are sorted by falling lowered score, and are NumPy arrays if `boxes`
+        is one.
+    """
     return _suppress_arrays(
         ops.soft_nms, boxes, scores, iou_threshold, sigma, min_score, method, offset
     )
@@ -123,14 +169,43 @@ def nms_rotated(
     labels: Tensor | None = None,
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """Of (cx, cy, w, h, radians)."""
+    """Keep each rotated box, from the best score down, unless a kept one overlaps it too much.
+
+    A box that is not finite neither suppresses nor is suppressed.
+
+    Args:
+        dets: `[boxes, 5]`, each `(cx, cy, w, h, angle)`, with the angle in radians.
+        scores: `[boxes]`. Of equal scores, the lower index counts as the better.
+        iou_threshold: A box is dropped if its intersection over union with a better, kept box is
+            above this.
+        labels: Each box's class, `[boxes]`, or `None` for one class. Boxes of different classes
+            never suppress each other.
+        clockwise: Whether a positive angle turns a box from +x towards +y, which looks clockwise in
+            an image. Otherwise it turns towards -y.
+
+    Returns:
+        The kept boxes with their scores as a last column, `[kept, 6]`, and their indices, `[kept]`
+        in int64. Both come best first.
+    """
     return _detections(dets, *_suppress_rotated(dets, scores, labels, iou_threshold, clockwise))
 
 
 def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Of four corners (x, y)."""
+    """Keep each quadrilateral, from the best score down, unless a kept one overlaps it too much.
+
+    Args:
+        dets: `[boxes, 8]`, each `(x1, y1, ..., x4, y4)`. The corners follow the outline, in either
+            direction.
+        scores: `[boxes]`, as for `nms_rotated`.
+        iou_threshold: The largest overlap that is allowed, as for `nms_rotated`.
+        labels: Each quadrilateral's class, or `None`, as for `nms_rotated`.
+
+    Returns:
+        The kept quadrilaterals with their scores as a last column, `[kept, 9]`, and their indices,
+        `[kept]` in int64. Both come best first.
+    """
     return _detections(dets, *_suppress_quadrilaterals(dets, scores, labels, iou_threshold))
 
 
@@ -143,7 +218,7 @@ _SUPPRESSION_BY_TYPE: dict[str, Callable[..., _Kept]] = {
 
 
 def _label_by_label(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., _Kept]:
-    """The caller's own NMS takes no labels."""
+    """Wrap a caller's NMS function, which takes no labels, so that it runs once for each label."""
 
     def suppress(boxes: Tensor, scores: Tensor, labels: Tensor | None, **options: Any) -> _Kept:
         rows = torch.arange(len(boxes), device=boxes.device)
@@ -168,9 +243,25 @@ def batched_nms(
     nms_cfg: Mapping[str, Any] | None,
     class_agnostic: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """NMS within each value of `idxs`.
+    """Run non-maximum suppression within each class, so that no box suppresses another class's.
 
-    `nms_cfg` holds `type`, which is a name or a function, and its arguments. `None` only sorts.
+    Args:
+        boxes: `[boxes, columns]`, in the layout of the chosen type of suppression.
+        scores: `[boxes]`. Of equal scores, the lower index counts as the better.
+        idxs: `[boxes]`, each box's class, or any other number that groups the boxes.
+        nms_cfg: The type of suppression and its keyword arguments, or `None` to keep every box and
+            only sort them. `type` is `"nms"` (the default), `"soft_nms"`, `"nms_rotated"`,
+            `"nms_quadri"`, or a function that is called like `nms`. A positive `max_num` limits the
+            result over all classes, `class_agnostic` overrides the argument, and `split_thr` is
+            ignored.
+        class_agnostic: Whether to ignore `idxs`, and treat all the boxes as one class.
+
+    Returns:
+        The kept boxes with their scores as a last column, `[kept, columns + 1]`, and their indices,
+        `[kept]` in int64. Both come best first, over all classes.
+
+    Raises:
+        ValueError: If `type` is neither a function nor one of those names.
     """
     check_shape("boxes", boxes, "boxes", "columns")
     ops.check_scored("boxes", boxes, boxes.shape[1], scores)
@@ -201,7 +292,18 @@ def batched_nms(
 
 
 def nms_match(dets: _Array, iou_threshold: float) -> list[_Array]:
-    """For each kept row of (x1, y1, x2, y2, score): that row, then the rows it suppresses."""
+    """Group upright boxes under the box that suppresses them in non-maximum suppression.
+
+    Args:
+        dets: `[boxes, 5]`, each `(x1, y1, x2, y2, score)`, as a tensor or a NumPy array.
+        iou_threshold: A box joins the best kept box with which its intersection over union is at
+            least this. Unlike in `nms`, an overlap at the threshold counts.
+
+    Returns:
+        A list with a group for each kept box, best first. A group holds int64 indices, that of the
+        kept box and then those that it suppresses, best first. Groups are NumPy arrays if `dets` is
+        one.
+    """
     tensor = _as_tensor("dets", dets)
     if tensor.shape[:1] == (0,):
         return []
@@ -212,6 +314,8 @@ def nms_match(dets: _Array, iou_threshold: float) -> list[_Array]:
 
 
 class NMSop(Function):
+    """The autograd-style class whose `apply` runs `nms` and returns only the indices."""
+
     @staticmethod
     def apply(
         bboxes: Tensor,
@@ -221,6 +325,7 @@ class NMSop(Function):
         score_threshold: float,
         max_num: int,
     ) -> Tensor:
+        """Return the int64 indices, `[kept]`, that `nms` gives for the same tensors and options."""
         keep, _ = _suppress_upright(
             bboxes, scores, None, iou_threshold, offset, score_threshold, max_num
         )
@@ -228,6 +333,8 @@ class NMSop(Function):
 
 
 class SoftNMSop(Function):
+    """The autograd-style class whose `apply` runs `soft_nms`, with a number for its method."""
+
     @staticmethod
     def apply(
         boxes: Tensor,
@@ -238,6 +345,7 @@ class SoftNMSop(Function):
         method: int,
         offset: int,
     ) -> tuple[Tensor, Tensor]:
+        """Return what `soft_nms` does, with `method` 0 for naive, 1 for linear, 2 for Gaussian."""
         check_choice("method", method, (0, 1, 2))
         name = ("naive", "linear", "gaussian")[method]
         return soft_nms(boxes, scores, iou_threshold, sigma, min_score, name, offset)

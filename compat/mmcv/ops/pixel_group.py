@@ -1,4 +1,4 @@
-"""PAN's pixel aggregation."""
+"""PAN's aggregation of pixels into text instances."""
 
 from typing import Any
 
@@ -17,7 +17,29 @@ def pixel_group(
     kernel_region_num: int,
     distance_threshold: float,
 ) -> list[list[float]]:
-    """For each label: its mean score, its number of pixels, and then x and y of each pixel."""
+    """Grow text kernels over the nearby pixels with similar embeddings, and list each instance.
+
+    A kernel spreads from its contour up, down, left and right, breadth first, and a pixel goes to
+    the first kernel that reaches and accepts it. The maps may be tensors on any device or NumPy
+    arrays, and the work is done on the CPU.
+
+    Args:
+        score: Each pixel's confidence, `[height, width]`.
+        mask: `[height, width]`, nonzero at the pixels that a kernel may take.
+        embedding: `[height, width, channels]`.
+        kernel_label: The kernels, `[height, width]` in int32 or int64, with 0 for the background.
+        kernel_contour: `[height, width]`, nonzero at the kernels' pixels from which they spread.
+        kernel_region_num: The number of labels, counting the background.
+        distance_threshold: A kernel accepts a pixel whose embedding is nearer than this, by
+            Euclidean distance, to the kernel's mean embedding before it grew.
+
+    Returns:
+        A list of floats for each label, `[mean score, pixels, x1, y1, x2, y2, ...]`, with the
+        pixels row by row. That of the background is `[0.0, 0.0]`.
+
+    Raises:
+        ValueError: If a kernel's label is negative, or not below `kernel_region_num`.
+    """
     score, mask, embedding, seeds, contour = as_tensors(
         score, mask, embedding, kernel_label, kernel_contour
     )

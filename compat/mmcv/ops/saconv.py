@@ -15,9 +15,25 @@ __all__ = ["SAConv2d"]
 
 
 class SAConv2d(nn.Conv2d):
-    """Blends a convolution with one of three times the dilation. Its filters are standardised.
+    """A convolution layer that blends, pixel by pixel, its result at two dilations (SAC).
 
-    As in mmcv, `bias` is stored but never added.
+    One convolution uses the standardised filters. The other adds the learnt `weight_diff` to them,
+    and has three times the dilation and padding. A learnt switch blends the two, and starts with
+    the first alone. A learnt function of the channels' means is added before and after. The layer
+    also loads a plain convolution's weight, with `strict=False`, so that it keeps its effect.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the result.
+        kernel_size: The size of a window, as `(rows, columns)` or one number for both.
+        stride: The step between windows, likewise.
+        padding: The zeros on each side. Both results have the switch's size if this is
+            `dilation * (kernel_size - 1) / 2`.
+        dilation: The step between the taps of the first convolution.
+        groups: The number of groups of channels that are convolved separately.
+        bias: Whether to store a bias. As in mmcv, it is never added.
+        use_deform: Whether both convolutions are deformable, with predicted offsets that start at
+            zero. It needs a 3x3 kernel.
     """
 
     weight_gamma: Tensor
@@ -55,12 +71,18 @@ class SAConv2d(nn.Conv2d):
         self.init_weights()
 
     def init_weights(self) -> None:
+        """Reset every parameter but `weight` and `bias`, so only the first convolution acts."""
         fill_with_zeros([self.weight_diff])
         for layer in self.children():
             fill_with_zeros(layer.parameters())
         nn.init.ones_(self.switch.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the blend of both convolutions, as `[batch, out_channels, out height, out width]`.
+
+        Args:
+            x: `[batch, in_channels, height, width]`, at least 3 pixels high and wide.
+        """
         check_maps("x", x)
         x = switchable.with_context(x, self.pre_context)
         smooth = switchable.local_mean(x)
@@ -77,6 +99,7 @@ class SAConv2d(nn.Conv2d):
         return switchable.with_context(blended, self.post_context)
 
     def _convolve(self, x: Tensor, offset: Tensor | None, weight: Tensor, spread: int) -> Tensor:
+        """Convolve at `spread` times the padding and dilation, and deform if there is an offset."""
         padding = [spread * int(side) for side in self.padding]
         dilation = [spread * side for side in self.dilation]
         options = self.stride, padding, dilation, self.groups
@@ -87,6 +110,7 @@ class SAConv2d(nn.Conv2d):
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
+        """Load a checkpoint, which may be a plain convolution's without the filters' statistics."""
         # A plain convolution's filters keep their effect if their own statistics are put back.
         if f"{prefix}weight_gamma" not in state_dict:
             weight = state_dict.get(f"{prefix}weight", self.weight).detach()

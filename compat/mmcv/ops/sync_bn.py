@@ -1,4 +1,4 @@
-"""Batch normalisation across processes."""
+"""Batch normalisation with statistics that are shared across processes."""
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ _MODES = ("default", "N")
 
 
 class SyncBatchNormFunction(Function):
+    """The autograd-style class whose `apply` is the training step of `SyncBatchNorm`."""
+
     @staticmethod
     def apply(
         input: Tensor,
@@ -28,7 +30,24 @@ class SyncBatchNormFunction(Function):
         group_size: int,
         stats_mode: str,
     ) -> Tensor:
-        """It updates the running statistics. `group_size` is unused: the group tells it."""
+        """Normalise each channel by its statistics over all processes, and update the running ones.
+
+        Args:
+            input: `[batch, channels, ...]`.
+            running_mean: `[channels]`, which is updated in place, or `None`.
+            running_var: `[channels]`, which is updated in place with the unbiased variance, or
+                `None`.
+            weight: The factor after normalising, `[channels]`, or `None`.
+            bias: The shift after that, `[channels]`, or `None`.
+            momentum: The share of this step's statistics in the new running ones.
+            eps: The number that is added to the variance.
+            group: The processes that take part, as for `SyncBatchNorm`.
+            group_size: Ignored, since `group` tells it.
+            stats_mode: `"default"` or `"N"`, as for `SyncBatchNorm`.
+
+        Returns:
+            A tensor with the shape and dtype of `input`.
+        """
         check_choice("stats_mode", stats_mode, _MODES)
         output, mean, variance, count = sync_batch_norm(
             input, weight, bias, eps, group, stats_mode == "N"
@@ -39,7 +58,24 @@ class SyncBatchNormFunction(Function):
 
 
 class SyncBatchNorm(nn.Module):
-    """Processes that have data count alike, or by their batch sizes if `stats_mode` is "N"."""
+    """A batch normalisation layer whose statistics cover the batches of a group of processes.
+
+    In training, every process of the group must call it, even with an empty batch. The gradients of
+    `weight` and `bias` are the mean over the processes. Configs call it `"MMSyncBN"`.
+
+    Args:
+        num_features: The number of channels.
+        eps: The number that is added to the variance.
+        momentum: The share of each step's statistics in the running ones, or `None` for the plain
+            mean of all steps.
+        affine: Whether to learn a factor and a shift for each channel.
+        track_running_stats: Whether to keep running statistics, and use them in evaluation.
+            Otherwise evaluation uses the batches' statistics too.
+        group: A process group of `torch.distributed`. `None` means the default group, or this
+            process alone if there is none.
+        stats_mode: `"default"` gives equal weight to each process that has data, and `"N"` weighs
+            each by its batch size.
+    """
 
     weight: Tensor | None
     bias: Tensor | None
@@ -81,21 +117,25 @@ class SyncBatchNorm(nn.Module):
 
     @property
     def group_size(self) -> int:
+        """The number of processes that share the statistics."""
         return group_size(self.group)
 
     def reset_running_stats(self) -> None:
+        """Set the running mean to 0, the running variance to 1 and the count of steps to 0."""
         if self.track_running_stats:
             nn.init.zeros_(self.running_mean)
             nn.init.ones_(self.running_var)
             nn.init.zeros_(self.num_batches_tracked)
 
     def reset_parameters(self) -> None:
+        """Reset the running statistics and the bias, and draw the weight uniformly from 0 to 1."""
         self.reset_running_stats()
         if self.weight is not None and self.bias is not None:
             nn.init.uniform_(self.weight)
             nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Normalise each channel of `input`, `[batch, num_features, ...]`, and keep its shape."""
         check_shape("input", input, "batch", self.num_features, *getattr(input, "shape", ())[2:])
         if self.track_running_stats and not self.training:
             return nn.functional.batch_norm(

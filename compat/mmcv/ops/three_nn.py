@@ -1,4 +1,4 @@
-"""The three nearest sources to each target."""
+"""The search for the three nearest source points to each target point."""
 
 from torch import Tensor
 
@@ -9,9 +9,23 @@ __all__ = ["ThreeNN", "three_nn"]
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """Their distances, which are not squared, and their indices."""
+    """Return the distances from each target point to its three nearest sources, and their indices.
+
+    Of equally near sources, the lower index comes first. If there are fewer than three, the rest
+    are index 0 at an infinite distance. Both clouds get gradients through the distances.
+
+    Args:
+        target: `[batch, targets, 3]`.
+        source: `[batch, sources, 3]`.
+
+    Returns:
+        The Euclidean distances, which are not squared, and the int32 indices. Both are
+        `[batch, targets, 3]`, nearest first.
+    """
     return point_search.three_nn(target, source)
 
 
 class ThreeNN(Function):
+    """The autograd-style class whose `apply` is `three_nn`."""
+
     apply = staticmethod(three_nn)

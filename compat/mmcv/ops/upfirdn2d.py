@@ -1,4 +1,7 @@
-"""StyleGAN's resampling. Pairs are (x, y). `use_custom_op` is ignored: dispatch picks a kernel."""
+"""StyleGAN's resampling of feature maps with finite impulse response (FIR) filters.
+
+Pairs here are `(x, y)`, unlike those of torch's convolutions.
+"""
 
 from torch import Tensor
 
@@ -19,7 +22,26 @@ def upfirdn2d(
     gain: float = 1,
     use_custom_op: bool = True,
 ) -> Tensor:
-    """Upsample with zeros, pad, filter and downsample. Negative padding crops."""
+    """Upsample feature maps with zeros, pad them, filter each channel, and downsample.
+
+    Args:
+        input: `[batch, channels, height, width]`.
+        filter: `[rows, columns]`, or `[taps]` to run along both axes, or `None` for no filter. It
+            is not normalised.
+        up: The factor of upsampling, as `(x, y)` or one number for both. `up - 1` zeros follow each
+            pixel.
+        down: The step between the filtered pixels that are kept, from the first on, likewise.
+        padding: The zeros around the upsampled maps, in their pixels. It is one number, `(x, y)` or
+            `(left, right, top, bottom)`, and a negative number crops.
+        flip_filter: Whether to correlate with the filter, as `torch.conv2d` would, and not
+            convolve.
+        gain: A factor on the result.
+        use_custom_op: Ignored, since compat chooses the kernel.
+
+    Returns:
+        `[batch, channels, out height, out width]`, in the dtype of `input`. Each side is
+        `(side * up + both paddings - taps) // down + 1`.
+    """
     return stylegan.upfirdn2d(input, filter, up, down, padding, flip_filter, gain)
 
 
@@ -31,7 +53,13 @@ def filter2d(
     gain: float = 1,
     use_custom_op: bool = True,
 ) -> Tensor:
-    """The result has the input's size, plus `padding`."""
+    """Filter each channel of feature maps, with the zeros around them that keep their size.
+
+    The arguments are those of `upfirdn2d`, and `padding` comes on top of those zeros.
+
+    Returns:
+        `[batch, channels, height, width]` like `input`, with each side longer by its two paddings.
+    """
     return stylegan.centred_upfirdn2d(input, filter, 1, 1, padding, flip_filter, gain)
 
 
@@ -44,7 +72,16 @@ def upsample2d(
     gain: float = 1,
     use_custom_op: bool = True,
 ) -> Tensor:
-    """The result has `up` times the input's size, plus `padding`."""
+    """Enlarge feature maps by a whole factor, and interpolate them with a filter.
+
+    The arguments are those of `upfirdn2d`. The maps get the further padding that centres the
+    filter, and `gain` is multiplied by both factors of `up`, so a filter that sums to 1 keeps their
+    brightness.
+
+    Returns:
+        `[batch, channels, out height, out width]`, where each side is `up` times the input's, plus
+        its two paddings.
+    """
     return stylegan.centred_upfirdn2d(input, filter, up, 1, padding, flip_filter, gain)
 
 
@@ -57,5 +94,13 @@ def downsample2d(
     gain: float = 1,
     use_custom_op: bool = True,
 ) -> Tensor:
-    """The result has the padded input's size, divided by `down`."""
+    """Smooth feature maps with a filter, and shrink them by a whole factor.
+
+    The arguments are those of `upfirdn2d`. The maps get the further padding that centres the
+    filter.
+
+    Returns:
+        `[batch, channels, out height, out width]`, where each side is the input's plus its two
+        paddings, divided by `down` and rounded down.
+    """
     return stylegan.centred_upfirdn2d(input, filter, 1, down, padding, flip_filter, gain)

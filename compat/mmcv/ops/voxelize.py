@@ -1,4 +1,4 @@
-"""Points to voxels."""
+"""Voxelisation, which groups points by the cell of a regular grid that holds them."""
 
 from collections.abc import Sequence
 
@@ -19,9 +19,26 @@ def voxelization(
     max_voxels: int = 20000,
     deterministic: bool = True,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
-    """The voxels, their cells (z, y, x) and their counts; with a limit of -1, each point's cell.
+    """Group a cloud's points into voxels, or with a limit of -1 return only each point's cell.
 
-    The result is deterministic whatever `deterministic` says.
+    A point's cell is `floor((point - minimum) / voxel_size)`, and points outside the grid are
+    dropped. Voxels come in the order of their first points, and each keeps its earliest points. No
+    gradient flows.
+
+    Args:
+        points: `[points, columns]`, each `(x, y, z)` and then any features.
+        voxel_size: A voxel's sides, `(x, y, z)`, in the points' units.
+        coors_range: The grid's bounds, `(x min, y min, z min, x max, y max, z max)`. The number of
+            cells along each axis is rounded to the nearest whole number.
+        max_points: The most points in a voxel, or -1.
+        max_voxels: The most voxels, or -1.
+        deterministic: Ignored, since the result is always deterministic.
+
+    Returns:
+        The voxels, `[voxels, max_points, columns]` padded with zeros, their cells `(z, y, x)`,
+        `[voxels, 3]` in int32, and their numbers of points, `[voxels]` in int32. If either limit is
+        -1, the result is instead each point's cell `(z, y, x)`, `[points, 3]` in int32, which is
+        all -1 for a point outside the grid.
     """
     grid = make_voxel_grid(voxel_size, coors_range)
     if max_points == -1 or max_voxels == -1:
@@ -30,7 +47,18 @@ def voxelization(
 
 
 class Voxelization(nn.Module):
-    """`max_voxels` may be a pair: the limit in training, and in evaluation."""
+    """A layer that groups a cloud's points into voxels, by `voxelization`.
+
+    Its attribute `grid_size` is a tensor of the numbers of cells, `(x, y, z)`.
+
+    Args:
+        voxel_size: A voxel's sides, `(x, y, z)`, in the points' units.
+        point_cloud_range: The grid's bounds, `(x min, y min, z min, x max, y max, z max)`.
+        max_num_points: The most points in a voxel, or -1 to return only each point's cell.
+        max_voxels: The most voxels, or a pair of such limits for training and for evaluation. -1
+            also returns only each point's cell.
+        deterministic: Ignored, since the result is always deterministic.
+    """
 
     def __init__(
         self,
@@ -51,6 +79,11 @@ class Voxelization(nn.Module):
         self.pcd_shape = [1, self.grid_size[1], self.grid_size[0]]
 
     def forward(self, input: Tensor) -> Tensor | tuple[Tensor, Tensor, Tensor]:
+        """Return a cloud's voxels, cells and counts, or each point's cell, as `voxelization` does.
+
+        Args:
+            input: `[points, columns]`, each `(x, y, z)` and then any features.
+        """
         limits = self.max_num_points, self.max_voxels[0 if self.training else 1]
         return voxelization(input, self.voxel_size, self.point_cloud_range, *limits)
 
@@ -63,4 +96,6 @@ class Voxelization(nn.Module):
 
 
 class _Voxelization(Function):
+    """The autograd-style class whose `apply` is `voxelization`."""
+
     apply = staticmethod(voxelization)
