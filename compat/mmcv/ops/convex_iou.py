@@ -1,13 +1,13 @@
 """The overlaps of quadrilaterals with the convex hulls of sets of nine points."""
 
-from torch import Tensor
+import torch
 
 from compat._ops.boxes import polygons as ops
 
 __all__ = ["convex_giou", "convex_iou"]
 
 
-def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
+def convex_iou(pointsets: torch.Tensor, polygons: torch.Tensor) -> torch.Tensor:
     """Return the IoU of each point set's convex hull with each quadrilateral.
 
     A row that is not finite gives NaN. Both inputs get gradients.
@@ -23,7 +23,9 @@ def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
     return ops.convex_iou(pointsets, polygons)
 
 
-def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
+def convex_giou(
+    pointsets: torch.Tensor, polygons: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the generalised IoU of each point set's hull with its quadrilateral, and its gradient.
 
     The generalised IoU is the intersection over union, less the share of the hull around both

@@ -1,6 +1,6 @@
 """Furthest-point sampling, which chooses points that lie far apart."""
 
-from torch import Tensor
+import torch
 
 from compat._ops.points import furthest
 from compat.mmcv.ops._function import Function
@@ -13,7 +13,7 @@ __all__ = [
 ]
 
 
-def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
+def furthest_point_sample(points_xyz: torch.Tensor, num_points: int) -> torch.Tensor:
     """Choose point 0, and then again and again the point that is furthest from all those chosen.
 
     Of equally far points, the lower index wins. After point 0, points that are not finite are
@@ -30,7 +30,7 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     return furthest.furthest_point_sample(points_xyz, num_points)
 
 
-def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
+def furthest_point_sample_with_dist(points_dist: torch.Tensor, num_points: int) -> torch.Tensor:
     """Choose points as `furthest_point_sample` does, from a table of the distances between them.
 
     Args:

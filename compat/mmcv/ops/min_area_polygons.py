@@ -1,13 +1,13 @@
 """The smallest rectangle around each set of nine points."""
 
-from torch import Tensor
+import torch
 
 from compat._ops.boxes import polygons as ops
 
 __all__ = ["min_area_polygons"]
 
 
-def min_area_polygons(pointsets: Tensor) -> Tensor:
+def min_area_polygons(pointsets: torch.Tensor) -> torch.Tensor:
     """Return the corners of the rotated rectangle of least area around each set of nine points.
 
     Args:

@@ -1,13 +1,13 @@
 """The test of which points lie in which quadrilaterals."""
 
-from torch import Tensor
+import torch
 
 from compat._ops.boxes import polygons as ops
 
 __all__ = ["points_in_polygons"]
 
 
-def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
+def points_in_polygons(points: torch.Tensor, polygons: torch.Tensor) -> torch.Tensor:
     """Return a flag for each point and quadrilateral that says whether the point lies inside.
 
     A point on a side is outside. No gradient flows.
