@@ -32,23 +32,25 @@ def apply_rotary_emb(
         if not (isinstance(freqs_cis, Tensor) and freqs_cis.is_complex()):
             raise TypeError("with use_real=False, freqs_cis must be a complex tensor")
         turns = freqs_cis.unsqueeze(2)
-        return _whole(x, pair_up(turns.real, True), pair_up(turns.imag, True), True)
+        return _rotate_all_channels(x, pair_up(turns.real, True), pair_up(turns.imag, True), True)
     if sequence_dim not in (1, 2):
         raise ValueError(f"sequence_dim must be 1 or 2, not {sequence_dim}")
     if use_real_unbind_dim not in (-1, -2):
         raise ValueError(f"use_real_unbind_dim must be -1 or -2, not {use_real_unbind_dim}")
-    cos, sin = [t.to(x.device) if sequence_dim == 2 else t.to(x.device)[:, None] for t in freqs_cis]
-    return _whole(x, cos, sin, use_real_unbind_dim == -1)
+    cos, sin = (table.to(x.device) for table in freqs_cis)
+    if sequence_dim == 1:
+        cos, sin = cos[:, None], sin[:, None]
+    return _rotate_all_channels(x, cos, sin, use_real_unbind_dim == -1)
 
 
 def npu_rotary_mul(input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half") -> Tensor:
     """torch_npu's function. `r1` is the cosine, and `r2` the sine."""
     if rotary_mode not in ("half", "interleave"):
         raise ValueError(f"rotary_mode must be 'half' or 'interleave', not {rotary_mode!r}")
-    return _whole(input, r1, r2, rotary_mode == "interleave")
+    return _rotate_all_channels(input, r1, r2, rotary_mode == "interleave")
 
 
-def _whole(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+def _rotate_all_channels(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     if cos.shape[-1:] != x.shape[-1:]:
         raise ValueError(f"the tables are {list(cos.shape)}, but must end as {list(x.shape)} does")
     return rotary(x, cos, sin, interleaved)

@@ -37,25 +37,30 @@ def assert_backends_agree(
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
     if tolerance is not None and not 0 <= tolerance < 1:
         raise ValueError(f"tolerance must be at least 0 and under 1, not {tolerance!r}")
-    expected = _results(module, (args, dict(kwargs or {})), REFERENCE, torch.device("cpu"))
+    expected = _run_copy(module, (args, dict(kwargs or {})), REFERENCE, torch.device("cpu"))
     faults = []
-    for name, place in _places([backends] if isinstance(backends, str) else backends):
+    for name, place in _backends_with_devices(
+        [backends] if isinstance(backends, str) else backends
+    ):
         if (name, place.type) != (REFERENCE, "cpu"):
-            actual = _results(module, (args, dict(kwargs or {})), name, place)
-            share = tolerance if tolerance is not None else _default_share(actual, place)
+            actual = _run_copy(module, (args, dict(kwargs or {})), name, place)
+            share = tolerance if tolerance is not None else _default_tolerance(actual, place)
             allowed = Tolerance(0, False, share, rounded_twice=True)
-            actual |= {key: expected[key] for key in _noise(module, actual, expected, share)}
+            negligible = _negligible_gradients(module, actual, expected, share)
+            actual |= {key: expected[key] for key in negligible}
             faults += [f"{name} on {place}, {f}" for f in differences(actual, expected, allowed)]
     if faults:
         raise AssertionError("\n".join(["backends differ from the reference:", *faults]))
 
 
-def _places(names: Sequence[str] | None) -> list[tuple[str, torch.device]]:
+def _backends_with_devices(names: Sequence[str] | None) -> list[tuple[str, torch.device]]:
     """Each backend with the devices here that it takes."""
+    chosen = names or [name for name, backend in backends().items() if backend.available]
+    devices = dict.fromkeys([device(), torch.device("cpu")])
     return [
         (name, place)
-        for name in names or [name for name, backend in backends().items() if backend.available]
-        for place in dict.fromkeys([device(), torch.device("cpu")])
+        for name in chosen
+        for place in devices
         if find_backend(name).serves(place.type) or (names and place == device())
     ]
 
@@ -66,13 +71,13 @@ def _preferring(name: str) -> Iterator[None]:
         yield
 
 
-def _default_share(results: dict[str, Tensor], place: torch.device) -> float:
+def _default_tolerance(results: dict[str, Tensor], place: torch.device) -> float:
     """Errors add up over a model's layers, and an accelerator may multiply in TF32 or hf32."""
     steps = [torch.finfo(t.dtype).eps for t in results.values() if t.is_floating_point()]
     return max(8 * max(steps, default=0), 1e-4 if place.type == "cpu" else 1e-2)
 
 
-def _noise(
+def _negligible_gradients(
     module: nn.Module, actual: dict[str, Tensor], expected: dict[str, Tensor], share: float
 ) -> Iterator[str]:
     """Gradients that are nothing beside the rest of their layer's, in both results.
@@ -88,14 +93,18 @@ def _noise(
                 yield key
 
 
-def _results(module: nn.Module, inputs: Any, name: str, place: torch.device) -> dict[str, Tensor]:
+def _run_copy(module: nn.Module, inputs: Any, name: str, place: torch.device) -> dict[str, Tensor]:
     module = copy.deepcopy(module).to(place)
-    args, kwargs = tree_map(lambda value: _placed(value, place), inputs)
-    leaves = _tensors("args", args) | _tensors("kwargs", kwargs) | dict(module.named_parameters())
+    args, kwargs = tree_map(lambda value: _copy_to(value, place), inputs)
+    leaves = (
+        _named_tensors("args", args)
+        | _named_tensors("kwargs", kwargs)
+        | dict(module.named_parameters())
+    )
     names = {f"gradient {at}": f"gradient of {leaf}" for at, leaf in enumerate(leaves)}
 
     def call(*given: Tensor) -> tuple[Tensor, ...]:
-        outputs = _tensors("output", module(*args, **kwargs))
+        outputs = _named_tensors("output", module(*args, **kwargs))
         if not outputs:
             raise ValueError("the module returned no tensor to compare")
         names.update({f"output {at}": output for at, output in enumerate(outputs)})
@@ -110,16 +119,16 @@ def _is_sparse(value: Any) -> bool:
     return hasattr(value, "indice_dict")
 
 
-def _placed(value: Any, place: torch.device) -> Any:
+def _copy_to(value: Any, place: torch.device) -> Any:
     if isinstance(value, Tensor):
         return value.detach().to(place, copy=True).requires_grad_(value.requires_grad)
     if _is_sparse(value):
-        parts = _placed(value.features, place), _placed(value.indices, place)
+        parts = _copy_to(value.features, place), _copy_to(value.indices, place)
         return type(value)(*parts, value.spatial_shape, value.batch_size)
     return value
 
 
-def _tensors(prefix: str, values: Any) -> dict[str, Tensor]:
+def _named_tensors(prefix: str, values: Any) -> dict[str, Tensor]:
     found: dict[str, Tensor] = {}
     for path, value in tree_leaves_with_path(values):
         name = prefix + keystr(path)
@@ -133,7 +142,7 @@ def _tensors(prefix: str, values: Any) -> dict[str, Tensor]:
 if find_spec("pytest") is not None:
     import pytest
 
-    @pytest.fixture(params=_places(None), ids=lambda place: f"{place[0]}-{place[1]}")
+    @pytest.fixture(params=_backends_with_devices(None), ids=lambda place: f"{place[0]}-{place[1]}")
     def compat_backend(request: pytest.FixtureRequest) -> Iterator[str]:
         """Each backend's name in turn. What it declines runs on the reference."""
         name, request.node._compat_device = request.param

@@ -38,13 +38,13 @@ class SigmasCache:
         return kept[1]
 
 
-def moved(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     # A copy to the host that did not wait could be read before it is done.
     return tensor.to(device, non_blocking=tensor.is_cpu)
 
 
 def column(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return moved(torch.tensor(values, dtype=dtype, device="cpu")[:, None], device)
+    return to_device(torch.tensor(values, dtype=dtype, device="cpu")[:, None], device)
 
 
 def find_steps(timesteps: Tensor, timestep: float | Tensor | None) -> list[int]:
@@ -69,7 +69,8 @@ def find_steps(timesteps: Tensor, timestep: float | Tensor | None) -> list[int]:
     for value in values:
         if value not in places:
             raise ValueError(f"timestep {value} is not one of the scheduler's timesteps: {exact}")
-    return [places[value][:2][-1] for value in values]
+    matches = [places[value] for value in values]
+    return [found[1] if len(found) > 1 else found[0] for found in matches]
 
 
 def check_steps(steps: list[int], sigmas: Tensor) -> None:

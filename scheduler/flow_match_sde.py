@@ -21,7 +21,7 @@ from torch import Tensor
 from compat._ops.sde import Transition, take_step, token_sigmas, transition
 from compat.scheduler import _arguments
 from compat.scheduler._arguments import Generators, UnsetLevel, UnsetType
-from compat.scheduler._schedule import SigmasCache, check_steps, column, find_steps, moved
+from compat.scheduler._schedule import SigmasCache, check_steps, column, find_steps, to_device
 from compat.scheduler.rollout import Recording
 
 __all__ = ["FlowMatchSDEDiscreteScheduler", "FlowMatchSDEDiscreteSchedulerOutput"]
@@ -134,16 +134,17 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         step = self._transition(
             [index], sample, per_token_timesteps, noise_level, sde_type, include_logprob_normalizer
         )
-        y, log_prob, mean = self._apply(step, sample, model_output, prev_sample, generator)
+        y, log_prob, mean = self._draw_or_score(step, sample, model_output, prev_sample, generator)
         for recording in self._recordings:
             if self._step_index is None:
                 recording._start_run()
+            noisy = isinstance(noise_level, Tensor) or self._levels([index], noise_level)[0] > 0
             recording._add(
-                isinstance(noise_level, Tensor) or self._levels([index], noise_level)[0] > 0,
+                noisy,
                 step,
                 latents=sample,
                 next_latents=y,
-                timesteps=moved(self._timestep_at(index), y.device).expand(len(y)),
+                timesteps=to_device(self._timestep_at(index), y.device).expand(len(y)),
                 log_probs=log_prob,
                 means=mean,
                 per_token_timesteps=per_token_timesteps,
@@ -175,18 +176,23 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         per_token = per_token_timesteps is not None
         windowed = self.config.sde_window is not None and isinstance(noise_level, UnsetLevel)
         # Tokens bring their own times, so only the window needs the step's index.
-        unplaced = per_token and timestep is None and not windowed
-        steps = [0] if unplaced else self._replayed_indices(timestep, len(sample))
+        needs_no_index = per_token and timestep is None and not windowed
+        steps = [0] if needs_no_index else self._replayed_indices(timestep, len(sample))
         step = self._transition(
             steps, sample, per_token_timesteps, noise_level, sde_type, include_logprob_normalizer
         )
-        y, log_prob, mean = self._apply(step, sample, model_output, prev_sample, generator)
+        y, log_prob, mean = self._draw_or_score(step, sample, model_output, prev_sample, generator)
         std_dev = _shaped_std_dev(step, sample, per_token or timestep is not None)
         result = (y, log_prob if return_logprobs else None, mean, std_dev)
         if not return_sqrt_dt:
             return result
-        sqrt_dt = (step.sqrt_dt if per_token else step.sqrt_dt[:, 0]).clone()
-        return *result, sqrt_dt if per_token or timestep is not None else sqrt_dt.repeat(len(y))
+        if per_token:
+            sqrt_dt = step.sqrt_dt.clone()
+        elif timestep is not None:
+            sqrt_dt = step.sqrt_dt[:, 0].clone()
+        else:
+            sqrt_dt = step.sqrt_dt[:, 0].repeat(len(y))
+        return *result, sqrt_dt
 
     @contextmanager
     def record(self, *, noisy_only: bool = False, keep_means: bool = False) -> Iterator[Recording]:
@@ -201,7 +207,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         finally:
             self._recordings.remove(recording)
 
-    def _sigmas(self) -> Tensor:
+    def _checked_sigmas(self) -> Tensor:
         sigmas = torch.as_tensor(self.sigmas)
         self._cache.check(sigmas)
         return sigmas
@@ -214,14 +220,14 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
     def _first_index(self, timestep: float | Tensor) -> int:
         if self.begin_index is not None:
             return int(self.begin_index)
-        self._sigmas()  # A NaN there is the cause of any failure to find the timestep.
+        self._checked_sigmas()  # A NaN there is the cause of any failure to find the timestep.
         steps = set(find_steps(self.timesteps, timestep))
         if len(steps) != 1:
             raise ValueError(f"step takes one timestep for all rows, not {timestep}")
         return steps.pop()
 
     def _replayed_indices(self, timestep: float | Tensor | None, rows: int) -> list[int]:
-        sigmas = self._sigmas()
+        sigmas = self._checked_sigmas()
         if timestep is not None:
             steps = find_steps(self.timesteps, timestep)
         elif self._step_index is not None:
@@ -233,7 +239,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         check_steps(steps, sigmas)
         return steps
 
-    def _noise(self, noise_level: float) -> tuple[float, tuple[int, int] | None]:
+    def _level_and_window(self, noise_level: float) -> tuple[float, tuple[int, int] | None]:
         """The level and the window that hold for a call."""
         if not isinstance(noise_level, UnsetLevel):
             return _arguments.checked_level(noise_level), None
@@ -241,7 +247,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         return _arguments.checked_level(self.config.noise_level), window
 
     def _levels(self, steps: list[int], noise_level: float) -> list[float]:
-        level, window = self._noise(noise_level)
+        level, window = self._level_and_window(noise_level)
         if window is not None and window[0] >= len(self.sigmas) - 1:
             warnings.warn(f"sde_window {window} starts after the last step", stacklevel=1)
         return [level if window is None or step in range(*window) else 0.0 for step in steps]
@@ -256,13 +262,13 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         normalise: bool,
     ) -> Transition:
         device, inverted = sample.device, bool(self.config.invert_sigmas)
-        sigmas, per_token = self._sigmas(), token_timesteps is not None
+        sigmas, per_token = self._checked_sigmas(), token_timesteps is not None
         kind = _arguments.checked_type(
             self.config.sde_type if isinstance(sde_type, UnsetType) else sde_type
         )
 
         def build(steps: list[int]) -> Transition:
-            schedule = moved(sigmas.float(), device)
+            schedule = to_device(sigmas.float(), device)
             schedule = 1 - schedule if inverted else schedule
             if token_timesteps is None:
                 places = column(steps, torch.int64, device)
@@ -271,10 +277,10 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
                 _arguments.check_token_timesteps(token_timesteps, sample, inverted)
                 if token_timesteps.dtype.itemsize == 2:  # Refuses a dtype that merges timesteps.
                     find_steps(self.timesteps, token_timesteps.new_empty(0))
-                times = moved(token_timesteps, device)
+                times = to_device(token_timesteps, device)
                 ends = token_sigmas(schedule, times, self.config.num_train_timesteps)
             if isinstance(noise_level, Tensor):
-                level = moved(_arguments.checked_row_levels(noise_level, len(sample)), device)
+                level = to_device(_arguments.checked_row_levels(noise_level, len(sample)), device)
             else:
                 level = column(self._levels(steps, noise_level), torch.float32, device)
             return transition(kind, schedule, *ends, level.float(), normalise, inverted, per_token)
@@ -284,12 +290,13 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         # The formulas are dozens of tiny ops, so they run once for the whole schedule.
         table = self._cache.table(
             sigmas,
-            (kind, self._noise(noise_level), normalise, inverted, device),
+            (kind, self._level_and_window(noise_level), normalise, inverted, device),
             lambda: torch.stack(build(list(range(len(sigmas) - 1)))),
         )
-        return Transition(*table.index_select(1, column(steps, torch.int64, device)[:, 0]).unbind())
+        indices = column(steps, torch.int64, device)[:, 0]
+        return Transition(*table.index_select(1, indices).unbind())
 
-    def _apply(
+    def _draw_or_score(
         self,
         step: Transition,
         sample: Tensor,

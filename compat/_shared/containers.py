@@ -14,7 +14,8 @@ class ModuleSequence(nn.Module):
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
         super().__init__()
         is_mapping = len(args) == 1 and isinstance(args[0], OrderedDict)
-        for key, module in args[0].items() if is_mapping else enumerate(args):
+        entries = args[0].items() if is_mapping else enumerate(args)
+        for key, module in entries:
             self.add_module(str(key), module)
         for name, module in kwargs.items():
             if name in self._modules:

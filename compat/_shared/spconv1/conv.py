@@ -1,7 +1,7 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
@@ -71,23 +71,29 @@ class SparseConvolution(SparseModule):
     def forward(self, input_: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(input_, SparseConvTensor):
             raise RuntimeError(f"input_ must be a SparseConvTensor, not {type(input_).__name__}")
-        placement = self._inverted(input_) if self.inverse else self._place(input_)
+        if self.inverse:
+            placement = self._placement_to_invert(input_)
+        else:
+            placement = self._find_placement(input_)
         geometry = placement.geometry
         features = convolve(input_.features, self.weight, self.bias, geometry, self.inverse)
-        at_inputs = self.inverse or self.subm
-        sites: Tensor = (placement.inputs if at_inputs else placement.outputs).share()
-        shape = geometry.in_shape if at_inputs else geometry.out_shape
+        if self.inverse or self.subm:
+            indices = placement.inputs.share()
+            shape, sites = geometry.in_shape, geometry._in_sites
+        else:
+            indices = placement.outputs.share()
+            shape, sites = geometry.out_shape, geometry._out_sites
         if self.indice_key is not None:
             input_.indice_dict[self.indice_key] = placement
-        output = SparseConvTensor(features, sites, list(shape), input_.batch_size)
-        output._place(sites, geometry._in_sites if at_inputs else geometry._out_sites)
+        output = SparseConvTensor(features, indices, list(shape), input_.batch_size)
+        output._place(indices, sites)
         output.indice_dict = dict(input_.indice_dict)
         return output
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
 
-    def _place(self, x: SparseConvTensor) -> Placement:
+    def _find_placement(self, x: SparseConvTensor) -> Placement:
         where = x.indices, *x._extent(), sparse.window_of(self)
         if self.subm:
             return submanifold_placement(x.find_indice_pair(self.indice_key), *where, x._carried)
@@ -97,7 +103,7 @@ class SparseConvolution(SparseModule):
             geometry = sparse.strided_geometry(*where, x._carried)
         return Placement(geometry, x.indices)
 
-    def _inverted(self, x: SparseConvTensor) -> Placement:
+    def _placement_to_invert(self, x: SparseConvTensor) -> Placement:
         known = x.find_indice_pair(self.indice_key)
         if not isinstance(known, Placement) or known.geometry.kind == "submanifold":
             raise ValueError(

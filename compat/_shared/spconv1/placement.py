@@ -12,7 +12,8 @@ class Placement:
     """A geometry, and a way to tell whether a caller's tensors still hold its sites."""
 
     def __init__(self, geometry: Geometry, indices: Tensor) -> None:
-        self.geometry, self.inputs = geometry, SiteSnapshot(geometry.in_indices, indices)
+        self.geometry = geometry
+        self.inputs = SiteSnapshot(geometry.in_indices, indices)
         self._outputs: SiteSnapshot | None = None
 
     @property

@@ -39,14 +39,14 @@ class SparseSequential(ModuleSequence, SparseModule):
         for module in self:
             foldable = isinstance(module, nn.BatchNorm1d) and module.track_running_stats
             if foldable and layers and isinstance(layers[-1], SparseConvolution):
-                layers[-1] = _folded(layers[-1], module)
+                layers[-1] = _fold_batch_norm(layers[-1], module)
             else:
                 layers.append(module)
         return SparseSequential(*layers)
 
 
 @torch.no_grad()
-def _folded(conv: Any, norm: Any) -> Any:
+def _fold_batch_norm(conv: Any, norm: Any) -> Any:
     folded = copy.deepcopy(conv)
     statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
     weight, folded.bias = nn.utils.fuse_conv_bn_weights(

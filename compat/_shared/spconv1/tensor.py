@@ -33,14 +33,17 @@ class SparseConvTensor(sparse.SiteCarrier):
     @property
     def sparity(self) -> float:
         """The share of the batch's cells that have a row."""
-        return len(self.indices) / max(self.spatial_size * self._extent()[1], 1)
+        shape, batch_size = self._extent()
+        return len(self.indices) / max(batch_size * math.prod(shape), 1)
 
     def find_indice_pair(self, key: Any) -> Any:
         return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        where = self.indices, *self._extent()
-        return sparse.to_dense(self.features, *where, channels_first, self._carried)
+        shape, batch_size = self._extent()
+        return sparse.to_dense(
+            self.features, self.indices, shape, batch_size, channels_first, self._carried
+        )
 
     def _extent(self) -> tuple[tuple[int, ...], int]:
         return tuple(map(int, self.spatial_shape)), operator.index(self.batch_size)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
-from compat._shared.spconv1 import conv as _shared
+from compat._shared.spconv1 import conv as spconv1_conv
 from compat._shared.spconv1.placement import Placement, convolve
 from compat.mmcv.ops.sparse_structure import SparseConvTensor
 
@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 
-class SparseConvolution(_shared.SparseConvolution):
+class SparseConvolution(spconv1_conv.SparseConvolution):
     """The base of every convolution. As in mmcv, a kernel of one tap keeps its input's sites."""
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
@@ -33,7 +33,7 @@ class SparseConvolution(_shared.SparseConvolution):
         if self.conv1x1:
             output = self._pointwise(input)
         else:
-            self._warn_of_a_borrowed_key(input.find_indice_pair(self.indice_key))
+            self._warn_if_key_has_another_kernel(input.find_indice_pair(self.indice_key))
             output = super().forward(input)
         output.indice_dict, output.grid = input.indice_dict, input.grid
         return output
@@ -47,7 +47,7 @@ class SparseConvolution(_shared.SparseConvolution):
         output._place(x.indices, geometry._in_sites)
         return output
 
-    def _warn_of_a_borrowed_key(self, known: object) -> None:
+    def _warn_if_key_has_another_kernel(self, known: object) -> None:
         if self.inverse or not isinstance(known, Placement):
             return
         if list(known.geometry.window.size) != self.kernel_size:
@@ -59,9 +59,9 @@ class SparseConvolution(_shared.SparseConvolution):
             )
 
 
-class _Windowed(SparseConvolution):
+class _ConvWithFixedAxes(SparseConvolution):
     _axes: ClassVar[int]
-    _kind: ClassVar[dict[str, Any]] = {}
+    _kind_options: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self,
@@ -76,15 +76,15 @@ class _Windowed(SparseConvolution):
         indice_key: str | None = None,
     ) -> None:
         sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
-        super().__init__(self._axes, *sizes, bias, indice_key=indice_key, **self._kind)
+        super().__init__(self._axes, *sizes, bias, indice_key=indice_key, **self._kind_options)
 
 
-class _Submanifold(_Windowed):
-    _kind: ClassVar[dict[str, Any]] = {"subm": True}
+class _Submanifold(_ConvWithFixedAxes):
+    _kind_options: ClassVar[dict[str, Any]] = {"subm": True}
 
 
-class _Transposed(_Windowed):
-    _kind: ClassVar[dict[str, Any]] = {"transposed": True}
+class _Transposed(_ConvWithFixedAxes):
+    _kind_options: ClassVar[dict[str, Any]] = {"transposed": True}
 
 
 class _Inverse(SparseConvolution):
@@ -104,15 +104,15 @@ class _Inverse(SparseConvolution):
         super().__init__(self._axes, *sizes, bias=bias, inverse=True, indice_key=indice_key)
 
 
-class SparseConv2d(_Windowed):
+class SparseConv2d(_ConvWithFixedAxes):
     _axes = 2
 
 
-class SparseConv3d(_Windowed):
+class SparseConv3d(_ConvWithFixedAxes):
     _axes = 3
 
 
-class SparseConv4d(_Windowed):
+class SparseConv4d(_ConvWithFixedAxes):
     _axes = 4
 
 

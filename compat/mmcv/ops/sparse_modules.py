@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from compat._shared.spconv1 import sequential as _shared
+from compat._shared.spconv1 import sequential as spconv1_sequential
 from compat._shared.spconv1.conv import SparseConvolution
 from compat._shared.spconv1.modules import RemoveGrid, SparseModule, ToDense
 
@@ -26,7 +26,7 @@ def is_sparse_conv(module: nn.Module) -> bool:
     return isinstance(module, SparseConvolution)
 
 
-class SparseSequential(_shared.SparseSequential):
+class SparseSequential(spconv1_sequential.SparseSequential):
     """Runs modules in turn. A plain module replaces its input's `features` in place."""
 
     def forward(self, input: Any) -> Any:

@@ -31,7 +31,8 @@ class SparseMaxPool(SparseModule):
         build = sparse.submanifold_geometry if self.subm else sparse.strided_geometry
         geometry = build(input.indices, *input._extent(), window, input._carried)
         features = sparse.sparse_max_pool(input.features, geometry)
-        sites, shape = sparse.counted_copy(geometry.out_indices), list(geometry.out_shape)
+        sites = sparse.counted_copy(geometry.out_indices)
+        shape = list(geometry.out_shape)
         output = SparseConvTensor(features, sites, shape, input.batch_size, input.grid)
         output._place(sites, geometry._out_sites)
         output.indice_dict = input.indice_dict

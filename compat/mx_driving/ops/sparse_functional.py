@@ -38,7 +38,7 @@ def indice_subm_conv(
     groups: int,
     bias: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    _check(weight, out_channels, groups)
+    _check_weight_and_groups(weight, out_channels, groups)
     shape = tuple(map(int, out_spatial_shape))
     window = sparse.make_window(len(shape), kernel_size, dilation=dilation)
     known = getattr(indices_offset, _PLACEMENT, None)
@@ -66,7 +66,7 @@ def indice_conv(
     """The output, its sites, `unique_indices_offset`, `sorted_idx_to_former_indices` and
     `outidx_pair`.
     """
-    _check(weight, out_channels, groups)
+    _check_weight_and_groups(weight, out_channels, groups)
     window = sparse.make_window(len(out_spatial_shape), kernel_size, stride, padding, dilation)
     shape = sparse.largest_input_shape(tuple(map(int, out_spatial_shape)), window)
     geometry = sparse.strided_geometry(indices, shape, batch_size, window)
@@ -85,7 +85,7 @@ def indice_inverse_conv(
     indice_data: Any,
 ) -> Tensor:
     """`indice_data` has `indice_conv`'s three tables as attributes, and its `origin_indices`."""
-    _check(weight, out_channels, 1)
+    _check_weight_and_groups(weight, out_channels, 1)
     if list(weight.shape[:-1]) != [*kernel_size, in_channels]:
         raise ValueError(
             f"weight is {list(weight.shape)}, not [*{list(kernel_size)}, {in_channels}, out]"
@@ -97,7 +97,7 @@ def indice_inverse_conv(
     return pair_tables.inverse_by_tables(features, weight, starts, order, rows)
 
 
-def _check(weight: Tensor, out_channels: int, groups: int) -> None:
+def _check_weight_and_groups(weight: Tensor, out_channels: int, groups: int) -> None:
     if groups != 1:
         raise RuntimeError(f"groups must be 1, not {groups}")
     if weight.shape[-1:] != (out_channels,):

@@ -55,7 +55,7 @@ class IndiceData:
         return list(self._geometry.window.dilation)
 
 
-def serves_submanifold(
+def can_reuse_for_submanifold(
     key: object,
     stored: IndiceData,
     window: Window,

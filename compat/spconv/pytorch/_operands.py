@@ -7,22 +7,24 @@ from torch import Tensor
 from compat.spconv.pytorch.core import SparseConvTensor
 
 
-def check_sparse(taker: str, value: object) -> None:
+def check_sparse(caller: str, value: object) -> None:
     if not isinstance(value, SparseConvTensor):
         kind = type(value)
         raise TypeError(
-            f"{taker} takes compat's SparseConvTensor, not {kind.__module__}.{kind.__qualname__}"
+            f"{caller} takes compat's SparseConvTensor, not {kind.__module__}.{kind.__qualname__}"
         )
 
 
-def unpack(taker: str, tensors: Sequence[SparseConvTensor]) -> tuple[list[Tensor], list[Tensor]]:
+def features_and_indices(
+    caller: str, tensors: Sequence[SparseConvTensor]
+) -> tuple[list[Tensor], list[Tensor]]:
     """The features and the indices of one or more tensors on the same grid."""
     if not tensors:
-        raise ValueError(f"{taker} needs at least one tensor")
+        raise ValueError(f"{caller} needs at least one tensor")
     for tensor in tensors:
-        check_sparse(taker, tensor)
+        check_sparse(caller, tensor)
     shapes, batch_sizes = zip(*[tensor._extent() for tensor in tensors], strict=True)
     for name, values in (("spatial_shape", shapes), ("batch_size", batch_sizes)):
         if len(set(values)) > 1:
-            raise ValueError(f"{taker} needs tensors of one {name}, but got {list(values)}")
+            raise ValueError(f"{caller} needs tensors of one {name}, but got {list(values)}")
     return [tensor.features for tensor in tensors], [tensor.indices for tensor in tensors]

@@ -10,13 +10,13 @@ from compat._ops import sparse
 from compat._ops.sparse import Geometry, Window
 from compat.spconv import constants
 from compat.spconv.core import ConvAlgo
-from compat.spconv.pytorch._keys import IndiceData, serves_submanifold
+from compat.spconv.pytorch._keys import IndiceData, can_reuse_for_submanifold
 from compat.spconv.pytorch.core import SparseConvTensor
 from compat.spconv.pytorch.modules import SparseModule
 
 _VOXEL_COUNT = "max_num_voxels_during_training"
 
-Build = Callable[..., Geometry]
+GeometryBuilder = Callable[..., Geometry]
 
 
 class WindowedModule(SparseModule):
@@ -65,18 +65,21 @@ class WindowedModule(SparseModule):
         if most is not None:
             most.clamp_(min=len(output.indices))
 
-    def _run(
-        self, input: SparseConvTensor, build: Build, compute: Callable[[Geometry], Tensor]
+    def _run_over_window(
+        self, input: SparseConvTensor, build: GeometryBuilder, compute: Callable[[Geometry], Tensor]
     ) -> SparseConvTensor:
         """The output's sites are read last, since a vendor's kernel finds them as it computes."""
-        key, window, extent = self.indice_key, sparse.window_of(self), input._extent()
+        key, window = self.indice_key, sparse.window_of(self)
+        extent = input._extent()
         stored = input.find_indice_pair(key)
         if stored is not None and not self.subm:
             raise ValueError(
                 f"indice_key {key!r} is already taken by an earlier layer, "
                 "and only submanifold and inverse layers can use a key again"
             )
-        if stored is None or not serves_submanifold(key, stored, window, input.indices, *extent):
+        if stored is None or not can_reuse_for_submanifold(
+            key, stored, window, input.indices, *extent
+        ):
             geometry = build(input.indices, *extent, window, carried=input._carried)
             geometry._hints = sparse.Hints(
                 self._chosen_algorithm,

@@ -97,16 +97,19 @@ class SparseConvolution(WindowedModule):
             weight = weight.reshape(weight.shape[::-1]).transpose(0, -1)
         inverse = self.inverse and not self.conv1x1
         convolve = partial(sparse.sparse_conv, input.features, weight, self.bias, inverse=inverse)
-        if self.conv1x1 or self.inverse:
-            geometry, output = (self._place_inverse if inverse else self._place_pointwise)(input)
+        if self.conv1x1:
+            geometry, output = self._prepare_pointwise(input)
+            output._features = convolve(geometry)
+        elif self.inverse:
+            geometry, output = self._prepare_inverse(input)
             output._features = convolve(geometry)
         elif self.subm:
-            output = self._run(input, sparse.submanifold_geometry, convolve)
+            output = self._run_over_window(input, sparse.submanifold_geometry, convolve)
         elif self.transposed:
             build = partial(sparse.transposed_geometry, output_padding=self.output_padding)
-            output = self._run(input, build, convolve)
+            output = self._run_over_window(input, build, convolve)
         else:
-            output = self._run(input, sparse.strided_geometry, convolve)
+            output = self._run_over_window(input, sparse.strided_geometry, convolve)
         self._count_voxels(output)
         return output if add_input is None else output + add_input
 
@@ -130,10 +133,13 @@ class SparseConvolution(WindowedModule):
                 f"act_type {self.act_type} is not offered; put the activation after the layer"
             )
 
-    def _place_pointwise(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
+    def _prepare_pointwise(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
         """Whatever the layer's kind, it keeps its input's sites and ignores its key."""
-        where = input.indices, *input._extent(), sparse.make_window(self.ndim, 1)
-        geometry = sparse.submanifold_geometry(*where, input._carried)
+        shape, batch_size = input._extent()
+        window = sparse.make_window(self.ndim, 1)
+        geometry = sparse.submanifold_geometry(
+            input.indices, shape, batch_size, window, input._carried
+        )
         output = input.shadow_copy()
         output._place(sparse.plain_indices(input.indices), geometry._in_sites)
         if self.transposed:
@@ -141,7 +147,7 @@ class SparseConvolution(WindowedModule):
             output.spatial_shape = [size + extra for size, extra in sizes]
         return geometry, output
 
-    def _place_inverse(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
+    def _prepare_inverse(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
         stored = input.find_indice_pair(self.indice_key)
         if stored is None:
             raise ValueError(

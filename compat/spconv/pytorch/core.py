@@ -74,15 +74,15 @@ class SparseConvTensor(sparse.SiteCarrier):
 
     def shadow_copy(self) -> "SparseConvTensor":
         """A new object that shares this one's tensors and its `indice_dict`."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        twin.spatial_shape = list(map(int, self.spatial_shape))
-        return twin
+        copied = object.__new__(type(self))
+        copied.__dict__.update(self.__dict__)
+        copied.spatial_shape = list(map(int, self.spatial_shape))
+        return copied
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
-        twin = self.shadow_copy()
-        twin._features = feature
-        return twin
+        copied = self.shadow_copy()
+        copied._features = feature
+        return copied
 
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
         """The given rows, with no stored keys."""
@@ -96,8 +96,10 @@ class SparseConvTensor(sparse.SiteCarrier):
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[batch, channels, *axes]`, or channels last. The last row at a repeated site stays."""
-        where = self.indices, *self._extent()
-        return sparse.to_dense(self.features, *where, channels_first, self._carried)
+        shape, batch_size = self._extent()
+        return sparse.to_dense(
+            self.features, self.indices, shape, batch_size, channels_first, self._carried
+        )
 
     def minus(self) -> "SparseConvTensor":
         return self.replace_feature(-self.features)

@@ -1,7 +1,7 @@
 """Sums of sparse tensors whose sites differ."""
 
 from compat._ops import sparse
-from compat.spconv.pytorch._operands import unpack
+from compat.spconv.pytorch._operands import features_and_indices
 from compat.spconv.pytorch.core import SparseConvTensor
 
 __all__ = ["sparse_add", "sparse_add_hash_based"]
@@ -12,7 +12,9 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 
     The result has the keys of the first operand that has exactly its rows, in its order, or none.
     """
-    features, indices = sparse.add_over_union(*unpack("sparse_add", tens), *tens[0]._extent())
+    each_features, each_indices = features_and_indices("sparse_add", tens)
+    shape, batch_size = tens[0]._extent()
+    features, indices = sparse.add_over_union(each_features, each_indices, shape, batch_size)
     for operand in tens:
         if sparse.same_sites(operand.indices, indices):
             total = operand.replace_feature(features)

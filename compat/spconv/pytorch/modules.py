@@ -26,30 +26,31 @@ class SparseSequential(ModuleSequence, SparseModule):
 
     def forward(self, input: Any) -> Any:
         for module in self:
-            input = (
-                module(input) if is_spconv_module(module) else _on_features(module, module, input)
-            )
+            if is_spconv_module(module):
+                input = module(input)
+            else:
+                input = _apply_to_features(module, module, input)
         return input
 
 
 class SparseBatchNorm(nn.BatchNorm1d):
     def forward(self, input: Any) -> Any:
-        return _on_features(self, super().forward, input)
+        return _apply_to_features(self, super().forward, input)
 
 
 class SparseSyncBatchNorm(nn.SyncBatchNorm):
     def forward(self, input: Any) -> Any:
-        return _on_features(self, super().forward, input)
+        return _apply_to_features(self, super().forward, input)
 
 
 class SparseReLU(nn.ReLU):
     def forward(self, input: Any) -> Any:
-        return _on_features(self, super().forward, input)
+        return _apply_to_features(self, super().forward, input)
 
 
 class SparseIdentity(nn.Identity):
     def forward(self, input: Any) -> Any:
-        return _on_features(self, super().forward, input)
+        return _apply_to_features(self, super().forward, input)
 
 
 def is_spconv_module(module: object) -> bool:
@@ -66,7 +67,7 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
             child._sparse_unique_name = name
 
 
-def _on_features(module: nn.Module, run: Callable[[Tensor], Tensor], input: Any) -> Any:
+def _apply_to_features(module: nn.Module, run: Callable[[Tensor], Tensor], input: Any) -> Any:
     """Run a plain module on a sparse tensor's features, or on any other input as it is."""
     if not isinstance(input, SparseConvTensor):
         return run(input)

@@ -37,7 +37,7 @@ class _Pool(WindowedModule):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         check_sparse(type(self).__name__, input)
         build = sparse.submanifold_geometry if self.subm else sparse.strided_geometry
-        output = self._run(input, build, partial(self._pool, input.features))
+        output = self._run_over_window(input, build, partial(self._pool, input.features))
         self._count_voxels(output)
         return output
 
@@ -59,7 +59,7 @@ class SparseAvgPool(_Pool):
         return sparse.sparse_avg_pool(features, geometry)
 
 
-class _FixedAxes(_Pool):
+class _PoolWithFixedAxes(_Pool):
     _axes: ClassVar[int]
 
     def __init__(
@@ -86,31 +86,31 @@ class _FixedAxes(_Pool):
         )
 
 
-class SparseMaxPool1d(_FixedAxes, SparseMaxPool):
+class SparseMaxPool1d(_PoolWithFixedAxes, SparseMaxPool):
     _axes = 1
 
 
-class SparseMaxPool2d(_FixedAxes, SparseMaxPool):
+class SparseMaxPool2d(_PoolWithFixedAxes, SparseMaxPool):
     _axes = 2
 
 
-class SparseMaxPool3d(_FixedAxes, SparseMaxPool):
+class SparseMaxPool3d(_PoolWithFixedAxes, SparseMaxPool):
     _axes = 3
 
 
-class SparseMaxPool4d(_FixedAxes, SparseMaxPool):
+class SparseMaxPool4d(_PoolWithFixedAxes, SparseMaxPool):
     _axes = 4
 
 
-class SparseAvgPool1d(_FixedAxes, SparseAvgPool):
+class SparseAvgPool1d(_PoolWithFixedAxes, SparseAvgPool):
     _axes = 1
 
 
-class SparseAvgPool2d(_FixedAxes, SparseAvgPool):
+class SparseAvgPool2d(_PoolWithFixedAxes, SparseAvgPool):
     _axes = 2
 
 
-class SparseAvgPool3d(_FixedAxes, SparseAvgPool):
+class SparseAvgPool3d(_PoolWithFixedAxes, SparseAvgPool):
     _axes = 3
 
 

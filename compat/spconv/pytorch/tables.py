@@ -6,34 +6,34 @@ from typing import Any
 from torch import nn
 
 from compat._ops import sparse
-from compat.spconv.pytorch._operands import unpack
+from compat.spconv.pytorch._operands import features_and_indices
 from compat.spconv.pytorch.core import SparseConvTensor
 from compat.spconv.pytorch.functional import sparse_add
 from compat.spconv.pytorch.modules import SparseModule
 
 
-class _Merge(SparseModule):
+class _MergingTable(SparseModule):
     def input_spatial_size(self, out_size: Any) -> Any:
         return out_size
 
 
-class JoinTable(_Merge):
+class JoinTable(_MergingTable):
     """Joins the channels of tensors that have the same sites."""
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        joined = sparse.join_aligned(*unpack("JoinTable", input))
+        joined = sparse.join_aligned(*features_and_indices("JoinTable", input))
         return input[0].replace_feature(joined)
 
 
-class AddTable(_Merge):
+class AddTable(_MergingTable):
     """Sums tensors that have the same sites."""
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
-        total = sparse.add_aligned(*unpack("AddTable", input))
+        total = sparse.add_aligned(*features_and_indices("AddTable", input))
         return input[0].replace_feature(total)
 
 
-class AddTableMisaligned(_Merge):
+class AddTableMisaligned(_MergingTable):
     """Sums tensors over the union of their sites."""
 
     def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:

@@ -13,7 +13,9 @@ from compat._ops.transformer.linear import Fp8Plan
 from compat.transformer_engine.pytorch._state import plan_for
 
 # Transformer Engine skips a pickle that has neither globals nor its own key names.
-_VERSION_KEY, _HISTORIES_KEY, _VERSION = "npu_compat_version", "histories", 1
+_VERSION_KEY = "npu_compat_version"
+_HISTORIES_KEY = "histories"
+_VERSION = 1
 
 
 class _NumbersOnly(pickle.Unpickler):
@@ -28,7 +30,7 @@ class ExtraStateModule(nn.Module):
         super().__init__()
         self._histories = [History() for _ in range(3 * matmuls)]
 
-    def _plan(self, matmul: int = 0) -> Fp8Plan | None:
+    def _fp8_plan(self, matmul: int = 0) -> Fp8Plan | None:
         return plan_for(self._histories[3 * matmul : 3 * matmul + 3])
 
     def get_extra_state(self) -> Tensor:
@@ -39,9 +41,9 @@ class ExtraStateModule(nn.Module):
         return torch.frombuffer(bytearray(data), dtype=torch.uint8).clone()
 
     def set_extra_state(self, state: Any) -> None:
-        self._histories = self._read(state) or [History() for _ in self._histories]
+        self._histories = self._read_histories(state) or [History() for _ in self._histories]
 
-    def _read(self, state: Any) -> list[History] | None:
+    def _read_histories(self, state: Any) -> list[History] | None:
         if state is None or (isinstance(state, Tensor) and state.numel() == 0):
             return None
         try:

@@ -21,11 +21,9 @@ def resolve_device(device: Device) -> torch.device:
     wanted = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if wanted.type != "cuda":
         return wanted
-    return (
-        best
-        if best.type == "cpu" or wanted.index is None
-        else torch.device(best.type, wanted.index)
-    )
+    if best.type == "cpu" or wanted.index is None:
+        return best
+    return torch.device(best.type, wanted.index)
 
 
 def new_parameter(device: Device, dtype: torch.dtype | None, **sizes: int) -> nn.Parameter:
@@ -54,9 +52,11 @@ def initialize(
             torch.empty_like(parameter, device=best_device()), parameter.requires_grad
         )
         vars(real).update(vars(parameter))
-        setattr(module, name, parameter := real)
+        setattr(module, name, real)
+        parameter = real
     names = [tracker_name] if tracker_name else []
-    with torch.no_grad(), nullcontext() if get_tracker is None else get_tracker().fork(*names):
+    random_state = nullcontext() if get_tracker is None else get_tracker().fork(*names)
+    with torch.no_grad(), random_state:
         fill(parameter)
 
 

@@ -52,7 +52,8 @@ _latest_scales: WeakKeyDictionary[fp8.History, torch.Tensor | None] = WeakKeyDic
 def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
     """How a layer with these histories of input, weight and gradient is to run now."""
     planners = state.thread.planners
-    plan = (planners[-1] if planners else plan_from_autocast)(histories)
+    planner = planners[-1] if planners else plan_from_autocast
+    plan = planner(histories)
     if torch.compiler.is_compiling():
         return plan
     scale = None if plan is None or plan.calibrating else histories[0].scale
@@ -84,7 +85,7 @@ def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:
         scalings = [fp8.BlockScaling(each, recipe.scale_rounding == "up") for each in formats]
     else:
         assert isinstance(recipe, DelayedScaling)
-        rule = _rule(recipe, context.group)
+        rule = _delayed_rule(recipe, context.group)
         scalings = [
             fp8.DelayedScaling(forward, histories[0], rule, state.forward_updates),
             fp8.DelayedScaling(forward, histories[1], rule, state.forward_updates),
@@ -93,7 +94,7 @@ def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:
     return Fp8Plan(scalings[0], scalings[1], scalings[2], calibrating=not context.enabled)
 
 
-def _rule(recipe: DelayedScaling, group: Any) -> fp8.DelayedRule:
+def _delayed_rule(recipe: DelayedScaling, group: Any) -> fp8.DelayedRule:
     custom = recipe.scaling_factor_compute_algo
     return fp8.DelayedRule(
         recipe.margin,

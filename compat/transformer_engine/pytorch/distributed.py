@@ -28,7 +28,8 @@ def checkpoint(
     if get_rng_state_tracker is not None:
         refuse("get_rng_state_tracker in checkpoint")
     plans: list[Fp8Plan | None] = []
-    has_run, contexts = False, state.contexts[-1:]
+    has_run = False
+    contexts = state.contexts[-1:]
 
     def run(*inputs: Any, **keywords: Any) -> Any:
         nonlocal has_run
@@ -38,21 +39,22 @@ def checkpoint(
 
         def record(histories: Sequence[History]) -> Fp8Plan | None:
             plan = outer(histories)
-            plans.append(
-                plan and plan._replace(input=plan.input.frozen(), weight=plan.weight.frozen())
-            )
+            if plan is None:
+                plans.append(None)
+            else:
+                plans.append(plan._replace(input=plan.input.frozen(), weight=plan.weight.frozen()))
             return plan
 
         planner: Planner = (lambda _: next(earlier)) if has_run else record
         has_run = True
-        with _planning(planner, contexts):
+        with _using_planner(planner, contexts):
             return function(*inputs, **keywords)
 
     return torch.utils.checkpoint.checkpoint(run, *args, use_reentrant=False, **kwargs)
 
 
 @contextmanager
-def _planning(planner: Planner, contexts: list[Context]) -> Iterator[None]:
+def _using_planner(planner: Planner, contexts: list[Context]) -> Iterator[None]:
     """The function may also ask whether FP8 is on, and must hear the same both times."""
     copies = [copy(context) for context in contexts]
     state.contexts.extend(copies)

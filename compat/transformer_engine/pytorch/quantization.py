@@ -108,17 +108,17 @@ def _availability(reason: str, return_reason: bool) -> Any:
     return (not reason, reason) if return_reason else not reason
 
 
-def _why_slow(blocks: bool) -> str:
+def _reason_unavailable(blocks: bool) -> str:
     return "" if device().type == "cpu" else why_not_native(device(), blocks)
 
 
 def is_fp8_available(return_reason: bool = False) -> Any:
     """True on a CPU, which emulates it. On an accelerator, whether its matmul is native."""
-    return _availability(_why_slow(blocks=False), return_reason)
+    return _availability(_reason_unavailable(blocks=False), return_reason)
 
 
 def is_mxfp8_available(return_reason: bool = False) -> Any:
-    return _availability(_why_slow(blocks=True), return_reason)
+    return _availability(_reason_unavailable(blocks=True), return_reason)
 
 
 def is_fp8_block_scaling_available(return_reason: bool = False) -> Any:

@@ -93,14 +93,16 @@ def apply_rotary_pos_emb(
     tokens = t.shape[_AXES[tensor_format].index("tokens")]
     if tensor_format == "thd":
         lengths = _packed_lengths(cu_seqlens, tokens * cp_size)
-        angles = _held_angles(freqs, lengths, start_positions, cp_size, cp_rank)[:, None]
+        angles = _angles_on_this_rank(freqs, lengths, start_positions, cp_size, cp_rank)[:, None]
         return rotary.rotate_by_angles(t, angles, interleaved)
     if start_positions is None and cp_size == 1:
-        _check_reach(freqs, tokens)
+        _check_table_length(freqs, tokens)
         angles = freqs[:tokens].transpose(0, 1)
     else:
         batch = 1 if start_positions is None else t.shape[_AXES[tensor_format].index("batch")]
-        angles = _held_angles(freqs, [tokens * cp_size] * batch, start_positions, cp_size, cp_rank)
+        angles = _angles_on_this_rank(
+            freqs, [tokens * cp_size] * batch, start_positions, cp_size, cp_rank
+        )
         angles = angles.view(batch, tokens, 1, freqs.shape[3])
     angles = angles if tensor_format == "bshd" else angles.transpose(0, 1)
     return rotary.rotate_by_angles(t, angles, interleaved)
@@ -119,7 +121,7 @@ def _packed_lengths(cu_seqlens: Tensor | None, total: int) -> list[int]:
     return [end - start for start, end in itertools.pairwise(bounds)]
 
 
-def _held_angles(
+def _angles_on_this_rank(
     freqs: Tensor, lengths: list[int], start_positions: Tensor | None, ranks: int, rank: int
 ) -> Tensor:
     starts = [0] * len(lengths)
@@ -132,11 +134,11 @@ def _held_angles(
             raise ValueError(f"start_positions must not be negative: {starts}")
         if ranks > 1 and length % (2 * ranks):
             raise ValueError(f"a sequence of {length} does not split into 2 * cp_size chunks")
-        _check_reach(freqs, start + length)
+        _check_table_length(freqs, start + length)
     positions = rotary.held_positions(lengths, starts, ranks, rank)
     return freqs[:, 0, 0].index_select(0, positions.to(freqs.device))
 
 
-def _check_reach(freqs: Tensor, end: int) -> None:
+def _check_table_length(freqs: Tensor, end: int) -> None:
     if end > len(freqs):
         raise ValueError(f"freqs has {len(freqs)} positions, but a sequence needs {end}")

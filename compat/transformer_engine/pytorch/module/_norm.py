@@ -20,7 +20,8 @@ class NormModule(Norm):
         **kwargs: Any,
     ) -> None:
         shape = hidden_size if normalized_shape is None else normalized_shape
-        if shape is None or None not in (normalized_shape, hidden_size):
+        has_both = normalized_shape is not None and hidden_size is not None
+        if shape is None or has_both:
             raise RuntimeError("give either normalized_shape or its old name, hidden_size")
         if params_dtype is not None:
             if "dtype" in kwargs:

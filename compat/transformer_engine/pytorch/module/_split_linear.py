@@ -25,10 +25,11 @@ class SplitLinear(TransformerEngineBaseModule):
         if mode not in (None, "column", "row"):
             raise ValueError(f"parallel_mode must be None, 'column' or 'row', not {mode!r}")
         self.parallel_mode = mode
-        ranks_in, ranks_out = (self.tp_size if mode == each else 1 for each in ("row", "column"))
+        ranks_in = self.tp_size if mode == "row" else 1
+        ranks_out = self.tp_size if mode == "column" else 1
         self.in_features = share_of("in_features", in_features, ranks_in)
         self.out_features = share_of("out_features", out_features, ranks_out)
-        parts = _parts(split, out_features)
+        parts = _rows_by_prefix(split, out_features)
         self.weight_names = [f"{prefix}weight" for prefix in parts]
         self.bias_names = [f"{prefix}bias" for prefix in parts]
         self.parameter_split_sizes = [
@@ -38,7 +39,7 @@ class SplitLinear(TransformerEngineBaseModule):
             self._add_weight(name, rows, self.in_features, fill, mode)
         for name, rows in zip(self.bias_names, self.parameter_split_sizes, strict=True):
             self._add_bias(name, rows, mode)
-        self._finish()
+        self._initialize_unless_meta()
 
     def _project(
         self, x: Tensor, parallel: Parallel, is_first_microbatch: bool | None, in_fp8: object
@@ -54,7 +55,7 @@ class SplitLinear(TransformerEngineBaseModule):
         return f"in_features={self.in_features}, out_features={self.out_features}"
 
 
-def _parts(split: Split, rows: int) -> dict[str, int]:
+def _rows_by_prefix(split: Split, rows: int) -> dict[str, int]:
     if split is None:
         return {"": rows}
     if isinstance(split, str) or not all(isinstance(name, str) for name in split):

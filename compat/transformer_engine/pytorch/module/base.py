@@ -72,7 +72,8 @@ class TransformerEngineBaseModule(ExtraStateModule):
         self.use_bias, self.return_bias = bias, return_bias
         self.apply_bias = bias and not return_bias
         self.tp_size = tp_size if tp_group is None else group_size(tp_group)
-        self.tp_group, self.tp_group_initialized = tp_group, tp_group is not None or tp_size == 1
+        self.tp_group = tp_group
+        self.tp_group_initialized = tp_group is not None or tp_size == 1
         self.sequence_parallel = sequence_parallel and self.tp_size > 1
         self.fuse_wgrad_accumulation = fuse_wgrad_accumulation
         self.get_rng_state_tracker, self.rng_tracker_name = get_rng_state_tracker, rng_tracker_name
@@ -101,14 +102,14 @@ class TransformerEngineBaseModule(ExtraStateModule):
     def backward_dw(self) -> None:
         """Nothing is left to do: `delay_wgrad_compute` or not, backward makes every gradient."""
 
-    def _finish(self) -> None:
+    def _initialize_unless_meta(self) -> None:
         self.reset_parameters(defer_init=self._first_placement[0].type == "meta")
 
     def _add_weight(
         self, name: str, rows: int, columns: int, fill: Initializer | None, mode: str | None
     ) -> None:
         weight = new_parameter(*self._first_placement, out_features=rows, in_features=columns)
-        _mark_split(weight, axis=int(mode == "row"))
+        _mark_split(weight, axis=1 if mode == "row" else 0)
         self.register_parameter(name, weight)
         self._initializers[name] = fill
 
@@ -175,9 +176,11 @@ class TransformerEngineBaseModule(ExtraStateModule):
     ) -> Tensor:
         fused = self.fuse_wgrad_accumulation
         main_grad = MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None
-        return linear(x, joined(weights), bias, self._plan(matmul), parallel, main_grad)
+        return linear(x, joined(weights), bias, self._fp8_plan(matmul), parallel, main_grad)
 
-    def _results(self, output: Tensor, bias: Tensor, normed: Tensor | None = None) -> Any:
+    def _with_requested_extras(
+        self, output: Tensor, bias: Tensor, normed: Tensor | None = None
+    ) -> Any:
         extras = []
         if self.return_bias:
             extras.append(bias.to(output.dtype) if self.use_bias else output.new_empty(0))

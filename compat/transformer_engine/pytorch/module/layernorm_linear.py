@@ -84,4 +84,4 @@ class LayerNormLinear(SplitLinear):
         """The output, followed by the bias and the norm's output where those were asked for."""
         normed, parallel = self._normalize(inp, self._parallel(self.parallel_mode))
         output, bias = self._project(normed, parallel, is_first_microbatch, fp8_output or fp8_grad)
-        return self._results(output, bias, normed)
+        return self._with_requested_extras(output, bias, normed)

@@ -95,7 +95,7 @@ class LayerNormMLP(TransformerEngineBaseModule):
         self._add_bias("fc1_bias", rows, "column")
         self._add_weight("fc2_weight", hidden_size, inner, output_layer_init_method, "row")
         self._add_bias("fc2_bias", hidden_size, "row" if set_parallel_mode else None)
-        self._finish()
+        self._initialize_unless_meta()
 
     def reset_layer_norm_parameters(self) -> None:
         """Give the norm's weight and bias their first values, and leave the other parameters."""
@@ -113,4 +113,4 @@ class LayerNormMLP(TransformerEngineBaseModule):
         output = self._multiply(
             hidden, [self.fc2_weight], bias, self._parallel(second), is_first_microbatch, matmul=1
         )
-        return self._results(output, self.fc2_bias, normed)
+        return self._with_requested_extras(output, self.fc2_bias, normed)

@@ -66,6 +66,5 @@ class Linear(SplitLinear):
     ) -> Any:
         """The output, or with `return_bias` the output without its bias, and the bias."""
         parallel = self._parallel(self.parallel_mode)
-        return self._results(
-            *self._project(inp, parallel, is_first_microbatch, fp8_output or fp8_grad)
-        )
+        output, bias = self._project(inp, parallel, is_first_microbatch, fp8_output or fp8_grad)
+        return self._with_requested_extras(output, bias)

@@ -71,19 +71,21 @@ class Linear(FusedOperation):
         if name == "bias" and not self._has_bias:
             raise ValueError("this Linear was built with bias=False")
         if name in ("weight", "bias"):
-            self.basic_ops[name == "bias"].register_parameter(name, param)
+            owner = self.basic_ops[0 if name == "weight" else 1]
+            owner.register_parameter(name, param)
         else:
             super().register_parameter(name, param)
 
     def forward(self, input: Tensor) -> Tensor:
         if self.bias is not None:
-            cast("Bias", self.basic_ops[1])._make_real(self.bias, input)
+            cast("Bias", self.basic_ops[1])._materialize(self.bias, input)
         output = cast("BasicLinear", self.basic_ops[0])._multiply(input, self.bias)
         return self.basic_ops[-1](output) if self._reduces else output
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         """A `torch.nn.Linear`'s checkpoint loads too."""
-        for index, name in enumerate(["weight", "bias"][: 1 + self._has_bias]):
+        names = ["weight", "bias"] if self._has_bias else ["weight"]
+        for index, name in enumerate(names):
             if prefix + name in state_dict:
                 value = state_dict.pop(prefix + name)
                 state_dict.setdefault(f"{prefix}basic_ops.{index}.{name}", value)

@@ -15,7 +15,7 @@ class BasicOperation(ExtraStateModule, FusibleOperation):
     def reset_parameters(self) -> None:
         pass
 
-    def _make_real(self, parameter: nn.Parameter, input: object) -> None:
+    def _materialize(self, parameter: nn.Parameter, input: object) -> None:
         """An op built on the meta device gets its weights at its first real call."""
         if parameter.is_meta and not getattr(input, "is_meta", True):
             self.reset_parameters()

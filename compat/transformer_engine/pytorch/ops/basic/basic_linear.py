@@ -69,12 +69,12 @@ class BasicLinear(BasicOperation):
         return self._multiply(input, None)
 
     def _multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
-        self._make_real(self.weight, input)
+        self._materialize(self.weight, input)
         parallel = Parallel(
             self.tensor_parallel_mode, self.tensor_parallel_group, self.sequence_parallel
         )
         main_grad = MainGrad([self.weight]) if self._accumulate_into_main_grad else None
-        return linear(input, self.weight, bias, self._plan(), parallel, main_grad)
+        return linear(input, self.weight, bias, self._fp8_plan(), parallel, main_grad)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"

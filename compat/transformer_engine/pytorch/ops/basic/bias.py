@@ -34,5 +34,5 @@ class Bias(BasicOperation):
         initialize(self, "bias", nn.init.zeros_)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._make_real(self.bias, input)
+        self._materialize(self.bias, input)
         return add_bias(input, self.bias)

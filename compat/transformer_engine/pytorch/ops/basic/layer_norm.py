@@ -13,5 +13,5 @@ class LayerNorm(Norm):
     bias: nn.Parameter
 
     def forward(self, input: Tensor) -> Tensor:
-        self._make_real(self.weight, input)
+        self._materialize(self.weight, input)
         return layer_norm(input, self.weight, self.bias, self.eps, self.zero_centered_gamma)

@@ -12,5 +12,5 @@ class RMSNorm(Norm):
     _parameter_names = ("weight",)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._make_real(self.weight, input)
+        self._materialize(self.weight, input)
         return rms_norm(input, self.weight, self.eps, self.zero_centered_gamma)
