@@ -1,27 +1,15 @@
-import itertools
-
 import pytest
 import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
 from compat.mmcv.ops import deprecated_wrappers
-from compat.mmcv.ops.carafe import CARAFE, CARAFENaive, CARAFEPack, carafe
+from compat.mmcv.ops.carafe import CARAFE, CARAFEPack, carafe
 from compat.mmcv.ops.cc_attention import CrissCrossAttention
 from compat.mmcv.ops.corner_pool import CornerPool
 from compat.mmcv.ops.info import get_compiler_version, get_compiling_cuda_version
-from compat.mmcv.ops.masked_conv import MaskedConv2d, masked_conv2d
+from compat.mmcv.ops.masked_conv import masked_conv2d
 from compat.mmcv.ops.merge_cells import ConcatCell, GlobalPoolingCell, SumCell
-
-
-@pytest.mark.parametrize("layer", [CARAFE, CARAFENaive])
-def test_carafe_matches_a_loop(layer, backend):
-    x, masks = torch.randn(2, 4, 2, 3).double(), torch.randn(2, 18, 4, 6).double()
-    padded, expected = functional.pad(x, (1, 1, 1, 1)), x.new_zeros(2, 4, 4, 6)
-    for c, i, j in itertools.product(range(4), range(4), range(6)):
-        window = padded[:, c, i // 2 : i // 2 + 3, j // 2 : j // 2 + 3].flatten(1)
-        expected[:, c, i, j] = (window * masks[:, c // 2 * 9 : c // 2 * 9 + 9, i, j]).sum(1)
-    assert_close(layer(3, 2, 2)(x.to(memory_format=torch.channels_last), masks), expected)
 
 
 def test_carafe_pack_with_equal_scores_is_a_box_filter(backend):
@@ -39,23 +27,6 @@ def test_carafe_pack_shuffles_its_scores_and_takes_an_empty_batch(backend):
     assert_close(layer.kernel_normalizer(scores), expected)
     layer(torch.zeros(0, 4, 2, 3)).sum().backward()
     assert not layer.content_encoder.weight.grad.any()
-
-
-@pytest.mark.parametrize("share", [0, 0.12, 0.7])
-@pytest.mark.parametrize(
-    "settings", [{}, {"stride": (2, 1), "dilation": (1, 2), "groups": 2, "bias": False}]
-)
-def test_masked_convolution_is_the_dense_one_inside_the_mask(settings, share, backend):
-    layer = MaskedConv2d(4, 96, (3, 2), padding=(1, 2), **settings)
-    x = torch.randn(2, 4, 9, 7, requires_grad=True)
-    dense = layer(x)
-    mask = share - torch.rand_like(dense[:, 0])
-    actual, expected = layer(x, mask), dense * (mask > 0)[:, None]
-    assert_close(actual, expected)
-    leaves, grad = [x, *layer.parameters()], torch.randn_like(dense)
-    assert_close(*(torch.autograd.grad(y, leaves, grad) for y in (actual, expected)))
-    with torch.autocast("cpu", torch.bfloat16):
-        assert layer(x, mask).dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize(

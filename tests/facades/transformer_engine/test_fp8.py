@@ -1,4 +1,4 @@
-"""FP8's bytes, the three matmuls under each recipe, and delayed scaling's history."""
+"""FP8's autocast, checkpointing, and delayed scaling's history."""
 
 import copy
 import io
@@ -11,98 +11,12 @@ import torch
 from torch.testing import assert_close
 
 import compat.transformer_engine.pytorch as te
-from compat._ops.fp8 import CurrentScaling, Quantized, dequantize
-from compat._ops.fp8.quantize import quantize, quantize_blocks
 from compat.transformer_engine.common.recipe import (
     DelayedScaling,
-    Float8CurrentScaling,
-    Format,
     MXFP8BlockScaling,
 )
 
-E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
-RECIPES = {
-    "current": Float8CurrentScaling(),
-    "current_e4m3_power_2": Float8CurrentScaling(True, Format.E4M3),
-    "delayed": DelayedScaling(),
-    "mx_up": MXFP8BlockScaling(),
-    "mx_down_hybrid": MXFP8BlockScaling(fp8_format=Format.HYBRID, scale_rounding="down"),
-}
-
-
-def cast(values, fp8):
-    return values.float().clamp(-torch.finfo(fp8).max, torch.finfo(fp8).max).to(fp8)
-
-
-def rounded(matrix, recipe, fp8=E4M3):
-    """`matrix` as a product along its rows sees it, in float64, by torch's own cast."""
-    matrix, limit = matrix.detach().float(), torch.tensor(torch.finfo(fp8).max)
-    scale = torch.tensor(1.0)
-    if recipe.float8_current_scaling():
-        scale = limit / matrix.abs().max()
-        scale = scale.log2().floor().exp2() if recipe.use_power_2_scales else scale
-    if recipe.mxfp8():
-        blocks = [b.double().abs().amax(1, True).expand_as(b) for b in matrix.split(32, 1)]
-        up, amax = recipe.scale_rounding == "up", torch.cat(blocks, 1)
-        exponent = (
-            (amax / limit).log2().ceil() if up else amax.log2().floor() - limit.log2().floor()
-        )
-        scale = (-exponent).exp2().float()
-    return cast(matrix * scale, fp8).double() / scale.double()
-
-
-@pytest.mark.parametrize("fp8", [E4M3, E5M2])
-def test_every_float16_and_its_neighbours_round_as_torch_does(backend, fp8):
-    halves = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.float16).float()
-    values = halves[~halves.isnan()] * torch.tensor([[1 - 2**-23], [1], [1 + 2**-23]])
-    data, _ = quantize(values, torch.tensor(1.0), fp8)
-    assert torch.equal(data, cast(values, fp8).view(torch.uint8))
-    assert torch.equal(dequantize(Quantized(data, torch.tensor(1.0), fp8)), data.view(fp8).float())
-
-
-@pytest.mark.oracle("torchao")
-@pytest.mark.parametrize("fp8", [E4M3, E5M2])
-@pytest.mark.parametrize("mode", ["RCEIL", "FLOOR"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_mxfp8_has_torchaos_bytes(backend, fp8, mode, dtype):
-    from torchao.prototype.mx_formats.mx_tensor import ScaleCalculationMode, to_mx
-
-    x = (torch.randn(70, 96) * torch.logspace(-20, 20, 70)[:, None]).to(dtype)
-    x[0, :32], x[1, 0] = 0, torch.finfo(fp8).max
-    scales, data = to_mx(x, fp8, 32, ScaleCalculationMode[mode])
-    expected = data.view(torch.uint8), scales.view(torch.uint8)
-    for laid_out in (x, x.T.contiguous().T):
-        assert_close(quantize_blocks(laid_out, fp8, mode == "RCEIL"), expected)
-
-
-def test_worked_cases(backend):
-    data, scale, _ = CurrentScaling(E4M3).quantize(torch.tensor([[3, -1, 0.1]]))
-    assert (data.view(E4M3).tolist(), scale.item()) == ([[448, -144, 15]], pytest.approx(448 / 3))
-    for round_up, exponent, value in ((True, 1, 512), (False, 0, 448)):
-        data, exponents = quantize_blocks(torch.tensor([[500.0]]), E4M3, round_up)
-        assert (exponents - 127, dequantize(Quantized(data, exponents, E4M3))) == (exponent, value)
-    for amax, scale in ((0, 1), (math.inf, 1), (math.nan, 1), (1e-38, torch.finfo().max)):
-        assert CurrentScaling(E4M3).quantize(torch.tensor([[amax]]).float()).scale == scale
-
-
-@pytest.mark.parametrize("name", RECIPES)
-@pytest.mark.parametrize(("rows", "inner", "outer"), [(50, 712, 37), (64, 32, 96)])
-def test_all_three_matmuls_multiply_the_quantised_values(backend, name, rows, inner, outer):
-    recipe, layer = RECIPES[name], te.Linear(inner, outer)
-    torch.nn.init.normal_(layer.bias)
-    x, dy = torch.randn(inner, rows).T.requires_grad_(), torch.randn(rows, outer)
-    with te.autocast(recipe=recipe):
-        y = layer(x.unflatten(0, (2, -1))).flatten(0, 1)
-    y.backward(dy)
-    w, fp8 = layer.weight, E5M2 if recipe.fp8_format == Format.HYBRID else E4M3
-    for actual, expected, unquantised in (
-        (y - layer.bias, rounded(x, recipe) @ rounded(w, recipe).T, x @ w.T),
-        (x.grad, rounded(dy, recipe, fp8) @ rounded(w.T, recipe).T, dy @ w),
-        (w.grad, rounded(dy.T, recipe, fp8) @ rounded(x.T, recipe).T, dy.T @ x),
-    ):
-        assert_close(actual.double(), expected, rtol=1e-5, atol=1e-5)
-        assert 0.02 < (actual - unquantised).norm() / unquantised.norm() < 0.09
-    assert_close(layer.bias.grad, dy.sum(0))
+from ...ops.fp8.helpers import RECIPES
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -149,12 +63,6 @@ def test_a_checkpointed_function_hears_twice_that_fp8_is_on():
         y = te.checkpoint(function, torch.ones((), requires_grad=True))
     y.backward()
     assert (heard, te.fp8.FP8GlobalStateManager.is_fp8_enabled()) == ([True, True], False)
-
-
-def test_scales_far_apart_do_not_overflow(backend):
-    layer = te.Linear(1, 1, init_method=lambda weight: weight.fill_(1e-3))
-    with te.autocast(recipe=RECIPES["current"]):
-        assert layer(torch.tensor([1e36])).item() == pytest.approx(1e33)
 
 
 class TestDelayedScaling:

@@ -2,54 +2,9 @@
 
 import pytest
 import torch
-from torch.func import functional_call
-from torch.nn import functional as F
 from torch.testing import assert_close
 
 from compat.transformer_engine.pytorch import ops
-
-FUNCTIONS = {
-    ("GELU", "GEGLU"): lambda x: F.gelu(x, approximate="tanh"),
-    ("QGELU", "QGEGLU"): lambda x: x * torch.sigmoid(1.702 * x),
-    ("ReLU", "ReGLU"): F.relu,
-    ("SReLU", "SReGLU"): lambda x: F.relu(x) ** 2,
-    ("SiLU", "SwiGLU"): F.silu,
-    (None, "GLU"): torch.sigmoid,
-}
-ACTIVATIONS = {plain: f for (plain, _), f in FUNCTIONS.items() if plain} | {
-    gated: lambda x, f=f: f(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1]
-    for (_, gated), f in FUNCTIONS.items()
-}
-
-
-def leaf(dtype, *shape, spread=1):
-    return (spread * torch.randn(shape, dtype=torch.float64)).to(dtype).requires_grad_()
-
-
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_activations(backend, compare, dtype, name):
-    for x in (
-        leaf(dtype, 3, 5, 38, spread=4),
-        leaf(dtype, 6, 7).T,
-        leaf(dtype, 2),
-        leaf(dtype, 0, 4),
-    ):
-        assert compare(getattr(ops, name)(), ACTIVATIONS[name], x).dtype == dtype
-
-
-@pytest.mark.parametrize("name", ["GELU", "QGELU", "SiLU", "ReLU"])
-def test_huge_inputs_saturate_and_nan_stays(backend, name):
-    x = torch.tensor([-1e30, -200, 200, 1e30, torch.nan], requires_grad=True)
-    y = getattr(ops, name)()(x)
-    assert_close(y, x.relu(), equal_nan=True)
-    assert torch.autograd.grad(y.sum(), x)[0][:4].tolist() == [0, 0, 1, 1]
-
-
-def test_interleaved_swiglu(backend, compare):
-    def formula(x):
-        return F.silu(x[:, [0, 1, 2, 6, 7, 8]]) * x[:, [3, 4, 5, 9, 10, 11]]
-
-    compare(ops.SwiGLU(glu_interleave_size=3), formula, leaf(torch.float32, 5, 12))
 
 
 def test_a_cached_input_is_e4m3_in_backward_alone(backend):
@@ -57,30 +12,6 @@ def test_a_cached_input_is_e4m3_in_backward_alone(backend):
     y = ops.SReLU(cache_quantized_input=True)(x)
     assert_close(y, x.relu() ** 2)
     assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * torch.tensor([448.0, 0, 15]) * 3 / 448)
-
-
-@pytest.mark.parametrize("centred", [False, True])
-@pytest.mark.parametrize("name", ["RMSNorm", "LayerNorm"])
-@pytest.mark.parametrize(("leading", "shape"), [((), (37,)), ((3, 2), (5, 7)), ((0,), (4,))])
-def test_norms(backend, compare, dtype, name, centred, leading, shape):
-    norm = getattr(ops, name)(shape, eps=0.1, dtype=dtype, zero_centered_gamma=centred)
-    assert set(norm.weight.flatten().tolist()) == {1 - centred}
-    names = dict(norm.named_parameters())
-
-    def ours(x, *weights):
-        return functional_call(norm, dict(zip(names, weights, strict=True)), x)
-
-    def formula(x, weight, *bias):
-        function = F.layer_norm if bias else F.rms_norm
-        return function(x, shape, weight + centred, *bias, eps=0.1)
-
-    x = leaf(dtype, *leading, *shape, spread=300)
-    assert compare(ours, formula, x, *[leaf(dtype, *shape) for _ in names]).dtype == dtype
-
-
-def test_layer_norm_keeps_its_digits_far_from_zero(backend):
-    x = torch.tensor([-1.0, 0, 1]).repeat(1000) + 1e4
-    assert_close(ops.LayerNorm(3000, eps=0)(x), (x - 1e4) * 1.5**0.5)
 
 
 @pytest.mark.parametrize(

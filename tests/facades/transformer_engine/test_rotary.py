@@ -1,114 +1,15 @@
-import itertools
+"""Transformer Engine's rotary embedding: its layouts, its module and bad input."""
+
 from functools import partial
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from compat import rotary
-from compat.mindspeed.ops.npu_rotary_position_embedding import npu_rotary_position_embedding
 from compat.transformer_engine.pytorch.attention.rope import (
     RotaryPositionEmbedding,
     apply_rotary_pos_emb,
 )
-
-
-def formula(x, cos, sin, mode):
-    """R as a matrix."""
-    size = x.shape[-1]
-    turn = x.new_zeros(size, size)
-    for j in range(size // 2):
-        a, b = (2 * j, 2 * j + 1) if mode else (j, j + size // 2)
-        turn[b, a], turn[a, b] = -1, 1
-    return x * cos + x @ turn * sin
-
-
-def test_the_worked_case(backend):
-    x = torch.tensor([[[[1.0, 2, 3, 4]]]])
-    turned = [npu_rotary_position_embedding(x, 0 * x, x**0, mode).flatten() for mode in (0, 1)]
-    assert torch.stack(turned).tolist() == [[-3, -4, 1, 2], [-2, 1, -4, 3]]
-
-
-@pytest.mark.parametrize("mode", [0, 1])
-def test_every_broadcast_is_rounded_once(backend, compare, dtype, mode):
-    for table in itertools.product((1, 2), (1, 5), (1, 3), [38]):
-        x = (100 * torch.randn(3, 38, 5, 2)).to(dtype).permute(3, 2, 0, 1).requires_grad_()
-        cos, sin = (torch.randn(table).to(dtype).requires_grad_() for _ in range(2))
-        ours = partial(npu_rotary_position_embedding, mode=mode)
-        y = compare(ours, partial(formula, mode=mode), x, cos, sin)
-        assert (y.dtype, y.is_contiguous()) == (dtype, True)
-
-
-@pytest.mark.parametrize("learned", ["cos", "sin"])
-def test_one_table_alone_learns_over_many_rows(backend, compare, learned):
-    fixed = {
-        "x": torch.randn(1, 64, 32, 2),
-        "cos": torch.randn(1, 1, 1, 2),
-        "sin": torch.randn(1, 1, 1, 2),
-    }
-    compare(
-        lambda table: npu_rotary_position_embedding(**fixed | {learned: table}),
-        lambda table: formula(
-            **{k: t.double() for k, t in fixed.items()} | {learned: table}, mode=0
-        ),
-        fixed[learned].clone().requires_grad_(),
-    )
-
-
-def test_x_is_not_kept_when_no_table_learns(backend):
-    x, table, kept = torch.randn(2, 3, 5, 8, requires_grad=True), torch.randn(1, 3, 1, 8), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.numel()), lambda t: t):
-        npu_rotary_position_embedding(x, table, table)
-    assert set(kept) == {table.numel()}
-
-
-def test_second_derivatives(backend):
-    x, cos, sin = (torch.randn(1, 2, n, 4).double() for n in (3, 1, 1))
-    turn = partial(npu_rotary_position_embedding, cos=cos, sin=sin)
-    assert torch.autograd.gradgradcheck(turn, x.requires_grad_())
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"x": torch.ones(3, 2, 4)}, "x must have shape"),
-        ({"x": torch.ones(2, 3, 2, 4).long()}, "x must have dtype"),
-        ({"cos": torch.ones(1, 3, 1, 2)}, "cos must have shape"),
-        ({"sin": torch.ones(2, 3, 1, 4)}, "but sin has"),
-        (dict.fromkeys(["cos", "sin"], torch.ones(1, 2, 1, 4)), "cos must broadcast"),
-        (dict.fromkeys(["x", "cos", "sin"], torch.ones(1, 1, 1, 3)), "must be even"),
-        ({"mode": 2}, "mode"),
-    ],
-)
-def test_mindspeeds_errors(change, message):
-    good = {"x": torch.ones(2, 3, 2, 4)} | dict.fromkeys(["cos", "sin"], torch.ones(1, 3, 1, 4))
-    with pytest.raises(RuntimeError, match=message):
-        npu_rotary_position_embedding(**good | change)
-
-
-@pytest.mark.oracle("transformers")
-@pytest.mark.parametrize("axis", [1, 2])
-def test_transformers_function(backend, axis):
-    from transformers.models.llama.modeling_llama import apply_rotary_pos_emb as theirs
-
-    q, k = (torch.randn(2, 5, heads, 6).transpose(2, axis) for heads in (4, 2))
-    args = q, k, torch.randn(2, 5, 6), torch.randn(2, 5, 6), axis
-    assert_close(rotary.apply_rotary_pos_emb(*args), theirs(*args))
-
-
-@pytest.mark.oracle("diffusers")
-def test_diffusers_function(backend):
-    from diffusers.models.embeddings import apply_rotary_emb as theirs
-
-    x, tables = torch.randn(2, 5, 5, 6), (torch.randn(5, 6), torch.randn(5, 6))
-    calls = [(tables, True, *options) for options in itertools.product((-1, -2), (1, 2))]
-    for args in [*calls, (torch.randn(2, 5, 3, dtype=torch.complex128), False)]:
-        assert_close(rotary.apply_rotary_emb(x, *args), theirs(x, *args))
-
-
-def test_torch_npus_function(backend):
-    x, cos, sin = torch.randn(5, 3, 6), torch.randn(5, 1, 6), torch.randn(5, 1, 6)
-    assert_close(rotary.npu_rotary_mul(x, cos, sin, "interleave"), formula(x, cos, sin, 1))
 
 
 class TestTransformerEngine:

@@ -11,7 +11,10 @@ from compat.backends.reference.boxes import nms as kernels
 from compat.mmcv.ops.iou3d import nms3d, nms3d_normal, nms_bev, nms_normal_bev
 from compat.mmcv.ops.nms import batched_nms, nms, nms_match, nms_quadri, nms_rotated, soft_nms
 
+from .helpers import scene
+
 pytestmark = pytest.mark.usefixtures("backend")
+
 
 KINDS = [(nms, 4), (soft_nms, 4), (nms_rotated, 5), (nms_quadri, 8)]
 
@@ -24,12 +27,6 @@ def _small_blocks(monkeypatch):
     monkeypatch.setattr(_sweep, "_ON_A_CPU", _sweep._Budget(strip_pairs=900, round_pairs=2500))
     monkeypatch.setattr(_sweep, "_BLOCK_ROWS", 5)
     monkeypatch.setattr(_sweep, "clips_at_once", lambda device: 100)
-
-
-def scene(count=120):
-    low = 30 * torch.rand(count, 2, dtype=torch.float64)
-    boxes = torch.cat([low, low + 4 + 8 * torch.rand(count, 2)], 1)
-    return boxes, torch.randint(1, 50, (count,)).double() / 50, torch.randint(3, (count,))
 
 
 def as_rotated(boxes):
@@ -164,26 +161,6 @@ def test_soft_nms_drops_even_the_best_and_leaves_its_input():
     assert torch.equal(boxes, before)
 
 
-@pytest.mark.oracle("numpy")
-def test_numpy_in_and_out_and_the_old_keyword():
-    boxes, scores, labels = scene(20)
-    for function in (nms, soft_nms):
-        with pytest.deprecated_call():
-            dets, keep = function(boxes.numpy()[::-1], scores.numpy()[::-1], iou_thr=0.3)
-        assert not isinstance(dets, torch.Tensor)
-        assert keep.tolist() == function(boxes.flip(0), scores.flip(0), 0.3)[1].tolist()
-    with pytest.deprecated_call():
-        assert len(batched_nms(boxes, scores, labels, {"iou_thr": 0.3, "max_num": 2})[1]) == 2
-
-
-def test_no_config_only_sorts_and_gradients_reach_the_kept_rows():
-    boxes, scores = torch.rand(3, 4).requires_grad_(), torch.tensor([0.1, 0.3, 0.3])
-    dets, keep = batched_nms(boxes, scores, torch.zeros(3), None)
-    assert keep.tolist() == [1, 2, 0]
-    dets[0].sum().backward()
-    assert boxes.grad.sum(1).tolist() == [0, 4, 0]
-
-
 @pytest.mark.usefixtures("_small_blocks")
 @pytest.mark.parametrize(("function", "columns"), KINDS)
 def test_empty_and_broken_boxes(function, columns):
@@ -211,15 +188,3 @@ def test_bad_tensors_are_named(function, columns):
         function(boxes, scores[1:], 0.5)
     with pytest.raises(TypeError, match="iou_threshold"):
         function(boxes, scores, None)
-
-
-def test_bad_options_are_named():
-    boxes, scores, labels = scene(3)
-    with pytest.raises(ValueError, match="method"):
-        soft_nms(boxes, scores, method="cubic")
-    with pytest.raises(ValueError, match="sigma"):
-        soft_nms(boxes, scores, method="gaussian", sigma=0)
-    with pytest.raises(ValueError, match="idxs"):
-        batched_nms(boxes, scores, labels[1:], {"iou_threshold": 0.5})
-    with pytest.raises(ValueError, match="type"):
-        batched_nms(boxes, scores, labels, {"type": "fast_nms"})

@@ -1,3 +1,5 @@
+"""StyleGAN's filters and activations, against plain loops and formulas."""
+
 import itertools
 import math
 
@@ -7,9 +9,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from compat.mmcv.ops.bias_act import bias_act
-from compat.mmcv.ops.conv2d_gradfix import conv2d, conv_transpose2d
 from compat.mmcv.ops.filtered_lrelu import filtered_lrelu
-from compat.mmcv.ops.fused_bias_leakyrelu import FusedBiasLeakyReLU
 from compat.mmcv.ops.upfirdn2d import downsample2d, filter2d, upfirdn2d, upsample2d
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -57,12 +57,6 @@ def test_bias_act_matches_its_formula(act):
     assert_close(bias_act(x, bias, act=act, clamp=1.5), expected)
 
 
-def test_the_fused_layer_keeps_a_half_input_half():
-    layer = FusedBiasLeakyReLU(2, 0.5, 2)
-    layer.load_state_dict({"bias": torch.tensor([1.0, -3.0])})
-    assert_close(layer(torch.ones(1, 2).half()), torch.tensor([[4.0, -2.0]]).half())
-
-
 def test_filtered_lrelu_between_box_filters_is_a_leaky_relu_with_second_derivatives():
     x, bias, box = torch.randn(1, 2, 2, 2).double(), torch.randn(2).double(), torch.full((2,), 0.5)
 
@@ -71,13 +65,6 @@ def test_filtered_lrelu_between_box_filters_is_a_leaky_relu_with_second_derivati
 
     assert_close(run(x), (2 * functional.leaky_relu(x + bias[:, None, None], 0.1)).clamp(-3, 3))
     assert torch.autograd.gradgradcheck(run, x.requires_grad_())
-
-
-def test_the_convolutions_are_each_others_transpose():
-    x, weight, y = torch.randn(1, 2, 8, 8), torch.randn(4, 1, 3, 3), torch.randn(1, 4, 3, 3)
-    settings = {"stride": 2, "padding": 1, "dilation": 2, "groups": 2}
-    back = conv_transpose2d(y, weight, output_padding=1, **settings)
-    assert_close((conv2d(x, weight, **settings) * y).sum(), (back * x).sum())
 
 
 X = torch.zeros(1, 2, 3, 3)

@@ -1,0 +1,31 @@
+"""Furthest-point sampling, against a plain loop and a hand-worked case."""
+
+import math
+
+from compat.mmcv.ops.ball_query import ball_query
+from compat.mmcv.ops.furthest_point_sample import (
+    furthest_point_sample,
+    furthest_point_sample_with_dist,
+)
+from compat.mmcv.ops.knn import knn
+
+from .helpers import lattice, on_a_line, squares
+
+
+def test_furthest_points_match_a_loop(backend):
+    points, expected = lattice(20), [[0], [0]]
+    table = squares(points, points)
+    for chosen, rows in zip(expected, table.tolist(), strict=True):
+        for _ in range(23):
+            gaps = [min(row[n] for n in chosen) for row in rows]
+            chosen.append(gaps.index(max(gaps)))
+    assert furthest_point_sample(points, 24).tolist() == expected
+    assert furthest_point_sample_with_dist(table, 24).tolist() == expected
+
+
+def test_points_that_are_not_finite_are_passed_over(backend):
+    points = on_a_line(0, math.nan, 1, math.inf, 5)
+    assert furthest_point_sample(points, 3).tolist() == [[0, 4, 2]]
+    assert furthest_point_sample_with_dist(squares(points, points), 3).tolist() == [[0, 4, 2]]
+    assert knn(4, points, points[:, :1]).flatten().tolist() == [0, 2, 4, 1]
+    assert ball_query(0, 9, 3, points, points[:, :2]).tolist() == [[[0, 2, 4], [0, 0, 0]]]

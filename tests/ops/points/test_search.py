@@ -1,0 +1,77 @@
+"""Searches for neighbours, against plain loops and hand-worked cases."""
+
+import math
+
+import pytest
+import torch
+
+from compat.mmcv.ops.ball_query import ball_query
+from compat.mmcv.ops.chamfer_distance import chamfer_distance
+from compat.mmcv.ops.group_points import grouping_operation
+from compat.mmcv.ops.knn import knn
+from compat.mmcv.ops.three_nn import three_nn
+
+from .helpers import assert_same_with_gradients, lattice, leaf, on_a_line, squares
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 2), (2, 3)])
+def test_ball_query_matches_a_loop(low, high, backend):
+    points, centres = lattice(30), lattice(9)
+    actual = ball_query(low, high, 6, points, centres)
+    assert actual.dtype == torch.int32
+    for row, distances in zip(
+        actual.flatten(0, 1), squares(centres, points).flatten(0, 1), strict=True
+    ):
+        found = [n for n, d in enumerate(distances.tolist()) if d == 0 or low**2 <= d < high**2]
+        assert row.tolist() == (found + (found[:1] or [0]) * 6)[:6]
+
+
+def test_stacked_samples_count_from_their_own_start(backend):
+    points, centres = on_a_line(0, 5, 1, 9, 0)[0], on_a_line(0, 9, 0)[0]
+    counts = torch.tensor([3, 0, 2]).int(), torch.tensor([2, 0, 1]).int()
+    indices = ball_query(0, 2, 3, points, centres, *counts)
+    assert indices.tolist() == [[0, 2, 0], [-1, 0, 0], [1, 1, 1]]
+    grouped = grouping_operation(torch.arange(5.0)[:, None], indices.clamp(min=0), *counts)
+    assert grouped.tolist() == [[[0, 2, 0]], [[0, 0, 0]], [[4, 4, 4]]]
+
+
+def test_the_empty_balls_of_a_sample_without_points_group_to_zeros(backend):
+    counts = torch.tensor([0, 2]).int(), torch.tensor([1, 1]).int()
+    indices = ball_query(0, 2, 2, on_a_line(0, 1)[0], on_a_line(0, 0)[0], *counts).clamp(min=0)
+    grouped = grouping_operation(torch.tensor([[5.0], [6]]), indices, *counts)
+    assert grouped.tolist() == [[[0, 0]], [[5, 6]]]
+    with pytest.raises(ValueError, match="indices"):
+        grouping_operation(torch.ones(2, 1), torch.ones_like(indices), *counts)
+
+
+@pytest.mark.parametrize("k", [1, 3, 30])
+def test_knn_is_a_stable_sort_by_distance(k, backend):
+    points, centres = lattice(30), lattice(9)
+    expected = squares(centres, points).sort(stable=True).indices[..., :k].mT.int()
+    torch.testing.assert_close(knn(k, points, centres), expected)
+    torch.testing.assert_close(knn(k, points.mT, centres.mT, transposed=True), expected)
+
+
+def test_three_nn_and_chamfer_match_all_pairs(backend):
+    left, right = leaf(2, 9, 3), leaf(2, 20, 3)
+    nearest, (distances, indices) = (
+        squares(left, right).topk(3, largest=False),
+        three_nn(left, right),
+    )
+    assert torch.equal(indices, nearest.indices.int())
+    assert_same_with_gradients(distances, nearest.values.sqrt(), left, right)
+    results, table = (
+        chamfer_distance(left[..., :2], right[..., :2]),
+        squares(left[..., :2], right[..., :2]),
+    )
+    for side, nearest in enumerate([table.min(2), table.min(1)]):
+        assert torch.equal(results[2 + side], nearest.indices.int())
+        assert_same_with_gradients(results[side], nearest.values, left, right)
+
+
+def test_missing_neighbours_are_far_and_a_zero_distance_has_a_gradient(backend):
+    target = on_a_line(3).requires_grad_()
+    distances, indices = three_nn(target, on_a_line(1, 3))
+    assert (distances.tolist(), indices.tolist()) == ([[[0, 2, math.inf]]], [[[1, 0, 0]]])
+    distances.sum().backward()
+    assert target.grad.tolist() == [[[1, 0, 0]]]

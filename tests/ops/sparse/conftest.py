@@ -1,0 +1,3 @@
+from ...facades.spconv.conftest import cloud
+
+__all__ = ["cloud"]
