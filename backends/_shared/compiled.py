@@ -18,7 +18,7 @@ def instruction_set() -> str:
 
 
 def module_name() -> str:
-    return f"{__package__}.cpu._kernels_{instruction_set()}"
+    return f"compat.backends.cpu._kernels_{instruction_set()}"
 
 
 @cache
