@@ -1,4 +1,4 @@
-"""What the `SparseSequential` of spconv, mmcv and mx_driving share: everything but `forward`."""
+"""The container behind the `SparseSequential` of spconv, mmcv and mx_driving."""
 
 import operator
 from collections import OrderedDict
@@ -9,7 +9,12 @@ from torch import nn
 
 
 class ModuleSequence(nn.Module):
-    """Takes modules, one `OrderedDict` of them, or named modules."""
+    """An ordered list of modules, to which a subclass adds `forward`.
+
+    Args:
+        *args: The modules in order, or one `OrderedDict` of them by name.
+        **kwargs: Further modules by name, which come after those.
+    """
 
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
         super().__init__()
@@ -23,17 +28,30 @@ class ModuleSequence(nn.Module):
             self.add_module(name, module)
 
     def __len__(self) -> int:
+        """Return the number of modules."""
         return len(self._modules)
 
     def __iter__(self) -> Iterator[Any]:
+        """Iterate over the modules in the order in which they run."""
         return iter(self._modules.values())
 
     def __getitem__(self, idx: int) -> Any:
+        """Return the module at place `idx`, which may be negative but not a slice."""
         if not -len(self) <= operator.index(idx) < len(self):
             raise IndexError(f"index {idx} is out of range for {len(self)} modules")
         return list(self._modules.values())[idx]
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
+        """Append a module.
+
+        Args:
+            module: The module to run last.
+            name: Its name, by default its place in the list. A module that already has a given name
+                is replaced where it stands.
+
+        Raises:
+            KeyError: If no name is given and the default one is taken.
+        """
         if name is None:
             name = str(len(self))
             if name in self._modules:

@@ -1,4 +1,7 @@
-"""The API of spconv. Layers and tensors are in `compat.spconv.pytorch`."""
+"""The API of spconv 2, the library of sparse convolutions, on any device.
+
+The layers and the sparse tensor are in `compat.spconv.pytorch`.
+"""
 
 from compat.spconv import constants, core, pytorch, utils
 from compat.spconv.core import ConvAlgo

@@ -1,8 +1,18 @@
+"""The names of spconv's convolution algorithms."""
+
 from enum import Enum
 
 
 class ConvAlgo(Enum):
-    """The algorithm that an installed spconv is asked for. Other backends have only one."""
+    """The algorithm that a layer asks of an installed spconv, on a GPU.
+
+    Every other backend has one algorithm, and ignores the choice.
+
+    Attributes:
+        Native: A gather, a matrix product and a scatter for each tap of the kernel.
+        MaskImplicitGemm: One fused product, with a mask of the taps that each row uses.
+        MaskSplitImplicitGemm: The fused product, with that mask split into parts.
+    """
 
     Native = 0
     MaskImplicitGemm = 1

@@ -1,4 +1,8 @@
-"""The layers and the tensor of `spconv.pytorch`."""
+"""The sparse tensor and the layers of `spconv.pytorch`.
+
+A site is a cell of a sample's grid that holds a row of features. `SparseConvTensor` describes the
+layout, and `conv.SparseConvolution` the arguments that the convolutions share.
+"""
 
 from torch import Tensor
 
@@ -90,15 +94,17 @@ __all__ = [
 
 
 class ToDense(SparseModule):
-    """Gives the dense `[batch, channels, *axes]` tensor."""
+    """A layer that turns a sparse tensor into a dense one."""
 
     def forward(self, x: SparseConvTensor) -> Tensor:
+        """Return `x` as `[batch_size, channels, *spatial_shape]`, with zeros in empty cells."""
         return x.dense()
 
 
 class RemoveGrid(SparseModule):
-    """Drops the tensor's `grid`, which nothing here reads."""
+    """A layer that drops a sparse tensor's `grid`, which no layer here reads."""
 
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        """Set `x.grid` to `None` in place, and return `x`."""
         x.grid = None
         return x

@@ -8,7 +8,15 @@ from compat._ops.sparse import Geometry, SiteSnapshot, Window
 
 
 class IndiceData:
-    """A layer's geometry, under spconv's names. `indices` is what the layer was given."""
+    """What a layer stores under its `indice_key`: its window, and its input and output sites.
+
+    Layers build it, and `SparseConvTensor.find_indice_pair` returns it. It has none of spconv's
+    tables of pairs, since each backend keeps its own.
+
+    Args:
+        geometry: The layer's window and sites.
+        indices: The `indices` that the layer was given, `[rows, 1 + axes]`.
+    """
 
     def __init__(self, geometry: Geometry, indices: Tensor) -> None:
         self._geometry = geometry
@@ -20,38 +28,47 @@ class IndiceData:
 
     @property
     def is_subm(self) -> bool:
+        """Whether the layer was submanifold, so that its outputs lie at its input's sites."""
         return self._geometry.kind == "submanifold"
 
     @property
     def indices(self) -> Tensor:
+        """The layer's input sites, as int32 `[rows, 1 + axes]`."""
         return self._inputs.share()
 
     @property
     def out_indices(self) -> Tensor:
+        """The layer's output sites, as int32 `[output rows, 1 + axes]`."""
         return self._outputs.share()
 
     @property
     def spatial_shape(self) -> list[int]:
+        """The size of the input's grid along each axis."""
         return list(self._geometry.in_shape)
 
     @property
     def out_spatial_shape(self) -> list[int]:
+        """The size of the output's grid along each axis."""
         return list(self._geometry.out_shape)
 
     @property
     def ksize(self) -> list[int]:
+        """The kernel's size along each axis."""
         return list(self._geometry.window.size)
 
     @property
     def stride(self) -> list[int]:
+        """The stride along each axis, which is 1 for a submanifold layer."""
         return list(self._geometry.window.stride)
 
     @property
     def padding(self) -> list[int]:
+        """The padding along each axis, which for a submanifold layer centres the kernel."""
         return list(self._geometry.window.padding)
 
     @property
     def dilation(self) -> list[int]:
+        """The spacing of the kernel's taps along each axis."""
         return list(self._geometry.window.dilation)
 
 
@@ -63,7 +80,12 @@ def can_reuse_for_submanifold(
     shape: tuple[int, ...],
     batch_size: int,
 ) -> bool:
-    """Whether the stored geometry is right for these sites. Raises where spconv refuses the key."""
+    """Return whether a submanifold layer can use the stored geometry on these sites.
+
+    Raises:
+        ValueError: If the key is of another kind of layer, kernel, grid or row count, which spconv
+            refuses too.
+    """
     geometry = stored._geometry
     if not stored.is_subm:
         raise ValueError(
@@ -85,6 +107,7 @@ def check_invertible(
     shape: tuple[int, ...],
     batch_size: int,
 ) -> None:
+    """Raise `ValueError` unless an inverse layer's input is what the stored layer gave."""
     geometry = stored._geometry
     if stored.is_subm:
         raise ValueError(

@@ -8,6 +8,7 @@ from compat.spconv.pytorch.core import SparseConvTensor
 
 
 def check_sparse(caller: str, value: object) -> None:
+    """Raise a `TypeError` that names `caller` unless `value` is a `SparseConvTensor`."""
     if not isinstance(value, SparseConvTensor):
         kind = type(value)
         raise TypeError(
@@ -18,7 +19,7 @@ def check_sparse(caller: str, value: object) -> None:
 def features_and_indices(
     caller: str, tensors: Sequence[SparseConvTensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The features and the indices of one or more tensors on the same grid."""
+    """Return the features and the indices of one or more tensors, which must share a grid."""
     if not tensors:
         raise ValueError(f"{caller} needs at least one tensor")
     for tensor in tensors:

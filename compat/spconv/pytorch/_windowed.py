@@ -20,6 +20,8 @@ GeometryBuilder = Callable[..., Geometry]
 
 
 class WindowedModule(SparseModule):
+    """The base of convolutions and pools, which slide a window over a sparse tensor."""
+
     # `algo` cannot tell a choice from its default, and old pickles lack this.
     _chosen_algorithm: str | None = None
 
@@ -45,7 +47,10 @@ class WindowedModule(SparseModule):
         self.record_voxel_count = record_voxel_count
 
     def get_max_num_voxels(self) -> Tensor | None:
-        """The most output rows seen, if the layer records them."""
+        """Return the most output rows of any call, as int32 `[1]`, or `None` if not recorded.
+
+        A layer records them if it has `record_voxel_count` and is neither submanifold nor inverse.
+        """
         return self._buffers.get(_VOXEL_COUNT)
 
     def extra_repr(self) -> str:
@@ -56,11 +61,13 @@ class WindowedModule(SparseModule):
         )
 
     def _add_voxel_count(self, device: torch.device | str | None = None) -> None:
+        """Register the buffer that holds the most output rows seen."""
         self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32, device=device))
         # A hook, because mmdet3d replaces SparseModule._load_from_state_dict.
         nn.Module.register_load_state_dict_pre_hook(self, _supply_voxel_count)
 
     def _count_voxels(self, output: SparseConvTensor) -> None:
+        """Raise the recorded count, if there is one, to this output's number of rows."""
         most = self.get_max_num_voxels()
         if most is not None:
             most.clamp_(min=len(output.indices))
@@ -68,7 +75,10 @@ class WindowedModule(SparseModule):
     def _run_over_window(
         self, input: SparseConvTensor, build: GeometryBuilder, compute: Callable[[Geometry], Tensor]
     ) -> SparseConvTensor:
-        """The output's sites are read last, since a vendor's kernel finds them as it computes."""
+        """Build or reuse the layer's geometry, `compute` features over it, and return the output.
+
+        The output's sites are read last, since a vendor's kernel finds them as it computes.
+        """
         key, window = self.indice_key, sparse.window_of(self)
         extent = input._extent()
         stored = input.find_indice_pair(key)
@@ -98,5 +108,8 @@ class WindowedModule(SparseModule):
 
 
 def _supply_voxel_count(module: object, state: dict[str, Any], prefix: str, *_: object) -> None:
-    """Lets a checkpoint without the count load. Pickled layers refer to this function by name."""
+    """Add a count of 0 to a checkpoint that lacks one, so that it loads.
+
+    Pickled layers refer to this function by name.
+    """
     state.setdefault(prefix + _VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))

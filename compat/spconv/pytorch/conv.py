@@ -17,7 +17,51 @@ from compat.spconv.pytorch.core import SparseConvTensor
 
 
 class SparseConvolution(WindowedModule):
-    """The base of every convolution. `weight` is `[out, *kernel, in]`."""
+    """The base of spconv's convolutions, which takes the number of axes and the kind as arguments.
+
+    It gives a dense convolution's values at some sites only, with empty cells read as zeros.
+    `weight` is `[out_channels, *kernel_size, in_channels]`. Each size below is one int for all axes
+    or one for each, in the order of `spatial_shape`, and counts cells.
+
+    A kernel of one tap that is submanifold, inverse or of stride 1 keeps its input's sites and
+    ignores its key. As in spconv, it reads its weight's memory as `[in_channels, out_channels]`.
+
+    Args:
+        ndim: The number of spatial axes.
+        in_channels: The channels of each input row.
+        out_channels: The channels of each output row.
+        kernel_size: The kernel's size. A submanifold kernel must be odd.
+        stride: The step between windows. Submanifold and inverse layers ignore it.
+        padding: The empty cells added at both ends of an axis, or cut from a transposed layer's
+            output. Submanifold and inverse layers ignore it.
+        dilation: The spacing of the kernel's taps. An inverse layer ignores it.
+        groups: It must be 1.
+        bias: Whether to learn a `bias` of shape `[out_channels]`.
+        subm: Whether the layer is submanifold, with outputs at the input's sites only.
+        output_padding: The cells added at the far end of a transposed layer's output.
+        transposed: Whether each input spreads over a window of a finer grid.
+        inverse: Whether to go back to the input sites of the layer that stored `indice_key`.
+        indice_key: The name under which the output's `indice_dict` holds this layer's sites and
+            neighbours. Submanifold layers with one kernel may share a key, to find the neighbours
+            once. An inverse layer names the layer to invert. Any other needs a key of its own.
+        algo: The algorithm to ask of an installed spconv. Other backends ignore it.
+        fp32_accum: Accepted and ignored.
+        record_voxel_count: Whether to keep the most output rows seen, for `get_max_num_voxels`.
+            Submanifold and inverse layers ignore it.
+        act_type: It must be `None`, or cumm's `None_`, since fused activations are not offered.
+        act_alpha: Accepted and ignored.
+        act_beta: Accepted and ignored.
+        large_kernel_fast_algo: Whether to ask an installed spconv for `MaskImplicitGemm` when
+            `algo` is `None`.
+        name: A label, which changes nothing.
+        device: The parameters' device.
+        dtype: The parameters' dtype.
+
+    Raises:
+        ValueError: If `groups` is not 1, a size is out of range, or a kernel of one tap and stride
+            1 has padding without being submanifold.
+        NotImplementedError: If `act_type` names an activation.
+    """
 
     _is_convolution = True
     bias: nn.Parameter | None
@@ -77,19 +121,41 @@ class SparseConvolution(WindowedModule):
         sparse.announce_sparse_conv()
 
     def reset_parameters(self) -> None:
-        """Uniform within 1 / sqrt(fan in), drawn as spconv draws them from the same seed."""
+        """Draw the weight and the bias uniformly within `1 / sqrt(taps * in_channels)` of zero.
+
+        One seed gives the values that it gives in spconv.
+        """
         nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
         if self.bias is not None:
             bound = 1 / math.sqrt(self.in_channels * math.prod(self.kernel_size))
             nn.init.uniform_(self.bias, -bound, bound)
 
     def is_inverseable(self) -> bool:
+        """Return whether the layer has an `indice_key` and is not submanifold."""
         return self.indice_key is not None and not self.subm
 
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
-        """Convolve `input`, then add the features of `add_input` row by row."""
+        """Convolve a sparse tensor.
+
+        The features, the weight, the bias and `add_input` get gradients.
+
+        Args:
+            input: A tensor with `ndim` axes and features `[rows, in_channels]`. They must have the
+                weight's dtype, unless `torch.autocast` casts both.
+            add_input: A tensor with the output's rows and channels, which is added row by row.
+
+        Returns:
+            A tensor with features `[output rows, out_channels]` and int32 indices. New sites are
+                sorted, and a submanifold or inverse layer keeps the order of those it returns to.
+
+        Raises:
+            TypeError: If `input` is not this package's `SparseConvTensor`, or the dtypes differ.
+            ValueError: If a site is outside the grid, the shapes do not fit, or what is stored
+                under `indice_key` does not suit this layer. On a GPU, a submanifold layer gives NaN
+                for a site outside the grid, and a later call raises.
+        """
         check_sparse(type(self).__name__, input)
         weight: Tensor = self.weight
         if self.conv1x1:
@@ -134,7 +200,10 @@ class SparseConvolution(WindowedModule):
             )
 
     def _prepare_pointwise(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
-        """Whatever the layer's kind, it keeps its input's sites and ignores its key."""
+        """Return the geometry of a one-tap kernel, and an output that awaits its features.
+
+        Whatever the layer's kind, it keeps its input's sites and ignores its key.
+        """
         shape, batch_size = input._extent()
         window = sparse.make_window(self.ndim, 1)
         geometry = sparse.submanifold_geometry(
@@ -148,6 +217,7 @@ class SparseConvolution(WindowedModule):
         return geometry, output
 
     def _prepare_inverse(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
+        """Return the geometry stored under the key, and an output that awaits its features."""
         stored = input.find_indice_pair(self.indice_key)
         if stored is None:
             raise ValueError(
@@ -165,7 +235,7 @@ class SparseConvolution(WindowedModule):
 
 
 class _SubMConv(SparseConvolution):
-    """Outputs lie at the input's sites, in its order. Stride and padding are ignored."""
+    """The base of the submanifold convolutions, whose subclasses fix the number of axes."""
 
     _axes: ClassVar[int]
 
@@ -205,7 +275,7 @@ class _SubMConv(SparseConvolution):
 
 
 class _SparseConv(SparseConvolution):
-    """Outputs lie at every site that an input reaches, sorted."""
+    """The base of the strided convolutions, whose subclasses fix the number of axes."""
 
     _axes: ClassVar[int]
     _transposes: ClassVar[bool] = False
@@ -248,13 +318,13 @@ class _SparseConv(SparseConvolution):
 
 
 class _SparseConvTranspose(_SparseConv):
-    """Each input spreads over a window of a finer grid."""
+    """The base of the transposed convolutions, whose subclasses fix the number of axes."""
 
     _transposes = True
 
 
 class _SparseInverseConv(SparseConvolution):
-    """Goes back to the input sites of the layer that stored `indice_key`."""
+    """The base of the inverse convolutions, whose subclasses fix the number of axes."""
 
     _axes: ClassVar[int]
 
@@ -286,64 +356,116 @@ class _SparseInverseConv(SparseConvolution):
 
 
 class SubMConv1d(_SubMConv):
+    """A submanifold convolution over one axis, which is otherwise like `SubMConv3d`."""
+
     _axes = 1
 
 
 class SubMConv2d(_SubMConv):
+    """A submanifold convolution over two axes, which is otherwise like `SubMConv3d`."""
+
     _axes = 2
 
 
 class SubMConv3d(_SubMConv):
+    """A submanifold convolution over three axes, whose outputs lie at its input's sites.
+
+    The rows keep their order, and the grid its shape. The kernel must be odd and is centred on each
+    site, so `stride` and `padding` are ignored. `SparseConvolution` describes the arguments and the
+    weight.
+    """
+
     _axes = 3
 
 
 class SubMConv4d(_SubMConv):
+    """A submanifold convolution over four axes, which is otherwise like `SubMConv3d`."""
+
     _axes = 4
 
 
 class SparseConv1d(_SparseConv):
+    """A sparse convolution over one axis, which is otherwise like `SparseConv3d`."""
+
     _axes = 1
 
 
 class SparseConv2d(_SparseConv):
+    """A sparse convolution over two axes, which is otherwise like `SparseConv3d`."""
+
     _axes = 2
 
 
 class SparseConv3d(_SparseConv):
+    """A sparse convolution over three axes, with an output wherever a window holds an input.
+
+    An axis of `n` cells becomes
+    `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1` cells, and the new sites
+    are sorted. `SparseConvolution` describes the arguments and the weight.
+    """
+
     _axes = 3
 
 
 class SparseConv4d(_SparseConv):
+    """A sparse convolution over four axes, which is otherwise like `SparseConv3d`."""
+
     _axes = 4
 
 
 class SparseConvTranspose1d(_SparseConvTranspose):
+    """A transposed convolution over one axis, which is otherwise like `SparseConvTranspose3d`."""
+
     _axes = 1
 
 
 class SparseConvTranspose2d(_SparseConvTranspose):
+    """A transposed convolution over two axes, which is otherwise like `SparseConvTranspose3d`."""
+
     _axes = 2
 
 
 class SparseConvTranspose3d(_SparseConvTranspose):
+    """A transposed convolution over three axes, which spreads each input over a finer grid.
+
+    An axis of `n` cells becomes `(n - 1) * stride - 2 * padding + kernel_size` cells. As in spconv,
+    dilation does not enlarge that, and sites beyond it are dropped. `SparseConvolution` describes
+    the arguments and the weight.
+    """
+
     _axes = 3
 
 
 class SparseConvTranspose4d(_SparseConvTranspose):
+    """A transposed convolution over four axes, which is otherwise like `SparseConvTranspose3d`."""
+
     _axes = 4
 
 
 class SparseInverseConv1d(_SparseInverseConv):
+    """An inverse convolution over one axis, which is otherwise like `SparseInverseConv3d`."""
+
     _axes = 1
 
 
 class SparseInverseConv2d(_SparseInverseConv):
+    """An inverse convolution over two axes, which is otherwise like `SparseInverseConv3d`."""
+
     _axes = 2
 
 
 class SparseInverseConv3d(_SparseInverseConv):
+    """An inverse convolution over three axes, which returns to an earlier layer's input sites.
+
+    It runs backwards over the connections of the strided, transposed or pooling layer that stored
+    `indice_key`, with weights of its own. It needs that layer's `kernel_size`, and that layer's
+    output sites in their order. `SparseConvolution` describes the arguments and the weight.
+    """
+
     _axes = 3
 
 
 class SparseInverseConv4d(_SparseInverseConv):
+    """An inverse convolution over four axes, which is otherwise like `SparseInverseConv3d`."""
+
     _axes = 4

@@ -1,4 +1,4 @@
-"""The sparse tensor."""
+"""The sparse tensor that spconv's layers take and return."""
 
 import math
 import operator
@@ -16,9 +16,28 @@ __all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor"]
 
 
 class SparseConvTensor(sparse.SiteCarrier):
-    """`features[row]` lies at `indices[row]`: the sample, then the axes of `spatial_shape`.
+    """A batch of grids that stores features only at its occupied cells, which are called sites.
 
-    Models change these parts one at a time, so they are checked when a layer runs.
+    Row `i` of `features` lies at the site `indices[i]`. Models change these parts one at a time, so
+    they are checked when a layer or `dense` runs, and not here.
+
+    `x + y` adds another sparse tensor's features row by row, without comparing the sites, or a
+    plain tensor that broadcasts with `features`. `x += y` gives `x` new features, and does not
+    write to the old ones.
+
+    Args:
+        features: The values, `[rows, channels]`. Gradients flow through them alone.
+        indices: Each row's site, as int32 or int64 `[rows, 1 + axes]`. Column 0 is the sample, and
+            the others follow `spatial_shape`, usually (z, y, x). Rows may be in any order.
+        spatial_shape: The number of cells along each axis of the grid.
+        batch_size: The number of samples.
+        grid: Kept as an attribute, and otherwise ignored.
+        voxel_num: Kept as an attribute, and otherwise ignored.
+        indice_dict: What earlier layers stored, by their `indice_key`. It is not copied.
+        benchmark: Kept as an attribute, and otherwise ignored.
+        permanent_thrust_allocator: Accepted and ignored.
+        enable_timer: Accepted and ignored.
+        force_algo: Kept as an attribute, and otherwise ignored.
     """
 
     def __init__(
@@ -52,12 +71,20 @@ class SparseConvTensor(sparse.SiteCarrier):
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
-        """The sites of a `[batch, *axes, channels]` tensor where any channel is not zero."""
+        """Return a sparse tensor of the cells of `x` in which any channel is not zero.
+
+        Args:
+            x: A dense tensor with its channels last, `[batch, *axes, channels]`.
+
+        Returns:
+            A tensor whose rows are sorted by site, and whose features pass gradients to `x`.
+        """
         features, indices = sparse.from_dense(x)
         return cls(features, indices, x.shape[1:-1], x.shape[0])
 
     @property
     def features(self) -> Tensor:
+        """The values, `[rows, channels]`. Assigning raises `ValueError`; use `replace_feature`."""
         return self._features
 
     @features.setter
@@ -66,42 +93,65 @@ class SparseConvTensor(sparse.SiteCarrier):
 
     @property
     def is_quantized(self) -> bool:
+        """Whether `features` is one of torch's quantised tensors, which no convolution takes."""
         return self.features.is_quantized
 
     @property
     def spatial_size(self) -> int:
+        """The number of cells in one sample's grid, empty ones included."""
         return math.prod(map(int, self.spatial_shape))
 
     def shadow_copy(self) -> "SparseConvTensor":
-        """A new object that shares this one's tensors and its `indice_dict`."""
+        """Return a new sparse tensor that shares this one's tensors and its `indice_dict`."""
         copied = object.__new__(type(self))
         copied.__dict__.update(self.__dict__)
         copied.spatial_shape = list(map(int, self.spatial_shape))
         return copied
 
     def replace_feature(self, feature: Tensor) -> "SparseConvTensor":
+        """Return a sparse tensor with the same sites and keys, and other features.
+
+        Args:
+            feature: The new values, `[rows, channels]`, with any number of channels.
+        """
         copied = self.shadow_copy()
         copied._features = feature
         return copied
 
     def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
-        """The given rows, with no stored keys."""
+        """Return a sparse tensor of the chosen rows, with an empty `indice_dict`.
+
+        Args:
+            valid_indices: Integer row numbers, `[chosen]`, or a boolean mask, `[rows]`.
+        """
         selection = self.replace_feature(self.features[valid_indices])
         selection.indices = self.indices[valid_indices]
         selection.indice_dict = {}
         return selection
 
     def find_indice_pair(self, key: Any) -> IndiceData | None:
+        """Return what an earlier layer stored under the `indice_key` `key`, or else `None`."""
         return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """`[batch, channels, *axes]`, or channels last. The last row at a repeated site stays."""
+        """Return a dense tensor with each row at its site, and zeros in the other cells.
+
+        Of rows that share a site the last one stays, and it alone gets a gradient.
+
+        Args:
+            channels_first: Whether the channels come before the grid's axes.
+
+        Returns:
+            `[batch_size, channels, *spatial_shape]` if `channels_first`, and otherwise
+                `[batch_size, *spatial_shape, channels]`, in the features' dtype.
+        """
         shape, batch_size = self._extent()
         return sparse.to_dense(
             self.features, self.indices, shape, batch_size, channels_first, self._carried
         )
 
     def minus(self) -> "SparseConvTensor":
+        """Return a sparse tensor with the same sites and the features negated."""
         return self.replace_feature(-self.features)
 
     def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
@@ -123,7 +173,7 @@ class SparseConvTensor(sparse.SiteCarrier):
         return f"SparseConvTensor[shape={self.features.shape}]"
 
     def _extent(self) -> tuple[tuple[int, ...], int]:
-        """The shape and batch size as ints. Models also assign tensors and NumPy values."""
+        """Return `spatial_shape` and `batch_size` as ints, though a model assigned tensors."""
         try:
             batch_size = operator.index(self.batch_size)
         except TypeError:

@@ -8,9 +8,15 @@ __all__ = ["sparse_add", "sparse_add_hash_based"]
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
-    """The sum at each distinct site, sorted.
+    """Return the sum of sparse tensors over the union of their sites.
 
-    The result has the keys of the first operand that has exactly its rows, in its order, or none.
+    Args:
+        *tens: One or more tensors with the same `spatial_shape`, `batch_size` and channels. The
+            features of each get gradients.
+
+    Returns:
+        A tensor with one row for each distinct site, sorted by site. It has the `indice_dict` of
+            the first operand that has exactly those rows in that order, or else an empty one.
     """
     each_features, each_indices = features_and_indices("sparse_add", tens)
     shape, batch_size = tens[0]._extent()
@@ -26,5 +32,5 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 
 
 def sparse_add_hash_based(*tens: SparseConvTensor) -> SparseConvTensor:
-    """The same as `sparse_add`."""
+    """Return the sum of sparse tensors over the union of their sites, as `sparse_add` does."""
     return sparse_add(*tens)

@@ -10,7 +10,13 @@ from compat.spconv.pytorch.core import SparseConvTensor
 
 
 class SparseModule(nn.Module):
-    """`SparseSequential` gives a subclass the whole sparse tensor, not only its features."""
+    """The base of modules to which `SparseSequential` gives the whole sparse tensor.
+
+    Derive your own blocks from it, or they get only the features.
+
+    Args:
+        name: A label, which is kept as the attribute `name` and changes nothing.
+    """
 
     # `is_sparse_conv` reads this, because the convolutions' module imports this one.
     _is_convolution: ClassVar[bool] = False
@@ -22,9 +28,23 @@ class SparseModule(nn.Module):
 
 
 class SparseSequential(ModuleSequence, SparseModule):
-    """Runs modules in turn. A plain module gets a sparse tensor's features."""
+    """A container that runs sparse layers and plain torch modules in turn.
+
+    A module for which `is_spconv_module` is true gets the whole sparse tensor. Any other gets its
+    features, `[rows, channels]`, and must return as many rows.
+
+    Args:
+        *args: The modules in order, or one `OrderedDict` of them by name.
+        **kwargs: Further modules by name, which run after those.
+    """
 
     def forward(self, input: Any) -> Any:
+        """Run the modules in turn, and return the last one's output.
+
+        Args:
+            input: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
+                goes to the next module as it is.
+        """
         for module in self:
             if is_spconv_module(module):
                 input = module(input)
@@ -34,34 +54,58 @@ class SparseSequential(ModuleSequence, SparseModule):
 
 
 class SparseBatchNorm(nn.BatchNorm1d):
+    """A `torch.nn.BatchNorm1d`, with the same arguments, that also takes a sparse tensor."""
+
     def forward(self, input: Any) -> Any:
+        """Normalise a sparse tensor's features over all its rows, or a plain tensor as usual.
+
+        A sparse tensor keeps its sites. One without rows leaves the running statistics alone.
+        """
         return _apply_to_features(self, super().forward, input)
 
 
 class SparseSyncBatchNorm(nn.SyncBatchNorm):
+    """A `torch.nn.SyncBatchNorm`, with the same arguments, that also takes a sparse tensor."""
+
     def forward(self, input: Any) -> Any:
+        """Normalise a sparse tensor's features, or a plain tensor, across processes.
+
+        A sparse tensor keeps its sites.
+        """
         return _apply_to_features(self, super().forward, input)
 
 
 class SparseReLU(nn.ReLU):
+    """A `torch.nn.ReLU`, with the same argument, that also takes a sparse tensor."""
+
     def forward(self, input: Any) -> Any:
+        """Apply ReLU to a sparse tensor's features, keeping its sites, or to a plain tensor."""
         return _apply_to_features(self, super().forward, input)
 
 
 class SparseIdentity(nn.Identity):
+    """A `torch.nn.Identity` that also takes a sparse tensor."""
+
     def forward(self, input: Any) -> Any:
+        """Return a new sparse tensor that shares the input's parts, or any other input itself."""
         return _apply_to_features(self, super().forward, input)
 
 
 def is_spconv_module(module: object) -> bool:
+    """Return whether `module` is a `SparseModule`, a `SparseBatchNorm` or a `SparseReLU`.
+
+    `SparseSequential` gives these the whole sparse tensor.
+    """
     return isinstance(module, (SparseModule, SparseBatchNorm, SparseReLU))
 
 
 def is_sparse_conv(module: object) -> bool:
+    """Return whether `module` is one of spconv's convolutions, of any kind."""
     return isinstance(module, SparseModule) and module._is_convolution
 
 
 def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    """Label each `SparseModule` within `module` with its dotted path, which changes no result."""
     for name, child in module.named_modules():
         if isinstance(child, SparseModule):
             child._sparse_unique_name = name

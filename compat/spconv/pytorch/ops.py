@@ -1,4 +1,4 @@
-"""Output sizes. The raw pair functions of spconv are not offered."""
+"""Functions that give a layer's output size. spconv's raw pair functions are not offered."""
 
 from compat._ops.sparse.output_sizes import get_conv_output_size, get_deconv_output_size
 from compat.spconv.core import ConvAlgo

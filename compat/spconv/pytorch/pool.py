@@ -1,4 +1,4 @@
-"""Pooling over windows, and over whole samples."""
+"""Layers that pool a sparse tensor over windows, or over whole samples."""
 
 from functools import partial
 from typing import ClassVar
@@ -15,6 +15,8 @@ from compat.spconv.pytorch.modules import SparseModule
 
 
 class _Pool(WindowedModule):
+    """The base of the windowed pools, whose subclasses say how a window's rows are reduced."""
+
     def __init__(
         self,
         ndim: int,
@@ -35,6 +37,15 @@ class _Pool(WindowedModule):
             self._add_voxel_count()
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """Pool each channel of a sparse tensor over every window that holds a site.
+
+        Args:
+            input: A tensor with `ndim` axes and features `[rows, channels]`.
+
+        Returns:
+            A tensor with features `[output rows, channels]` in the input's dtype. Its sites and
+                grid are those that a convolution with the same window would give.
+        """
         check_sparse(type(self).__name__, input)
         build = sparse.submanifold_geometry if self.subm else sparse.strided_geometry
         output = self._run_over_window(input, build, partial(self._pool, input.features))
@@ -46,20 +57,44 @@ class _Pool(WindowedModule):
 
 
 class SparseMaxPool(_Pool):
-    """The largest of 0 and each window's rows."""
+    """A max pool over any number of axes, which gives the largest of 0 and each window's rows.
+
+    No result is negative, as in spconv, and every input that equals its window's result gets the
+    whole gradient. Each size below is one int for all axes or one for each, and counts cells.
+
+    Args:
+        ndim: The number of spatial axes.
+        kernel_size: The window's size.
+        stride: The step between windows. `None` means `kernel_size`.
+        padding: The empty cells added at both ends of an axis.
+        dilation: The spacing of the window's taps.
+        indice_key: The name under which the output's `indice_dict` holds this layer's sites, so
+            that an inverse convolution can return to them.
+        subm: Whether to keep the input's sites, with an odd window centred on each. `stride` and
+            `padding` are then ignored.
+        algo: The algorithm to ask of an installed spconv. Other backends ignore it.
+        record_voxel_count: Whether to keep the most output rows seen, for `get_max_num_voxels`. It
+            is ignored with `subm`.
+        name: A label, which changes nothing.
+    """
 
     def _pool(self, features: Tensor, geometry: Geometry) -> Tensor:
         return sparse.sparse_max_pool(features, geometry)
 
 
 class SparseAvgPool(_Pool):
-    """The mean of the rows in each window. Empty sites do not count."""
+    """An average pool over any number of axes, which gives the mean of each window's rows.
+
+    Empty cells do not count. The arguments are those of `SparseMaxPool`.
+    """
 
     def _pool(self, features: Tensor, geometry: Geometry) -> Tensor:
         return sparse.sparse_avg_pool(features, geometry)
 
 
 class _PoolWithFixedAxes(_Pool):
+    """The constructor of the pools whose class fixes the number of axes."""
+
     _axes: ClassVar[int]
 
     def __init__(
@@ -87,44 +122,67 @@ class _PoolWithFixedAxes(_Pool):
 
 
 class SparseMaxPool1d(_PoolWithFixedAxes, SparseMaxPool):
+    """A `SparseMaxPool` over one axis, whose `stride` is `kernel_size` by default."""
+
     _axes = 1
 
 
 class SparseMaxPool2d(_PoolWithFixedAxes, SparseMaxPool):
+    """A `SparseMaxPool` over two axes, whose `stride` is `kernel_size` by default."""
+
     _axes = 2
 
 
 class SparseMaxPool3d(_PoolWithFixedAxes, SparseMaxPool):
+    """A `SparseMaxPool` over three axes, whose `stride` is `kernel_size` by default."""
+
     _axes = 3
 
 
 class SparseMaxPool4d(_PoolWithFixedAxes, SparseMaxPool):
+    """A `SparseMaxPool` over four axes, whose `stride` is `kernel_size` by default."""
+
     _axes = 4
 
 
 class SparseAvgPool1d(_PoolWithFixedAxes, SparseAvgPool):
+    """A `SparseAvgPool` over one axis, whose `stride` is `kernel_size` by default."""
+
     _axes = 1
 
 
 class SparseAvgPool2d(_PoolWithFixedAxes, SparseAvgPool):
+    """A `SparseAvgPool` over two axes, whose `stride` is `kernel_size` by default."""
+
     _axes = 2
 
 
 class SparseAvgPool3d(_PoolWithFixedAxes, SparseAvgPool):
+    """A `SparseAvgPool` over three axes, whose `stride` is `kernel_size` by default."""
+
     _axes = 3
 
 
 class SparseGlobalMaxPool(SparseModule):
-    """Each sample's maximum, as a plain `[batch_size, channels]` tensor."""
+    """A pool that takes each channel's maximum over all the rows of a sample."""
 
     def forward(self, input: SparseConvTensor) -> Tensor:
+        """Return each sample's maxima, as a plain `[batch_size, channels]` tensor.
+
+        They may be negative, and a sample without rows gives zeros. Of equal rows, the first gets
+        the gradient.
+        """
         check_sparse(type(self).__name__, input)
         return sparse.global_max_pool(input.features, input.indices, *input._extent())
 
 
 class SparseGlobalAvgPool(SparseModule):
-    """Each sample's mean, as a plain `[batch_size, channels]` tensor."""
+    """A pool that takes each channel's mean over all the rows of a sample."""
 
     def forward(self, input: SparseConvTensor) -> Tensor:
+        """Return each sample's means, as a plain `[batch_size, channels]` tensor.
+
+        Empty cells do not count, and a sample without rows gives zeros.
+        """
         check_sparse(type(self).__name__, input)
         return sparse.global_avg_pool(input.features, input.indices, *input._extent())
