@@ -1,4 +1,7 @@
-"""mx_driving's sparse layers and deformable attention, on any device. It patches nothing."""
+"""The sparse layers and deformable attention of Ascend's mx_driving, on any device.
+
+Importing it patches nothing in torch.
+"""
 
 from compat.mx_driving import modules, ops
 from compat.mx_driving.modules.sparse_conv import (

@@ -1,4 +1,4 @@
-"""The older path to deformable attention."""
+"""The older import path of mx_driving's deformable attention."""
 
 from compat.mx_driving import (
     MultiScaleDeformableAttnFunction,

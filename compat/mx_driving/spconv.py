@@ -1,4 +1,4 @@
-"""The older path to the sparse classes."""
+"""The older import path of mx_driving's sparse tensor and layers."""
 
 from compat.mx_driving import (
     SparseConv3d,

@@ -10,7 +10,18 @@ from compat._ops.sparse.dense import to_dense
 
 
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
-    """Zeros of `shape`, with `updates` at `indices`. Of updates at one place, the last stays."""
+    """Return a tensor of zeros with `updates` written at the places that `indices` gives.
+
+    Of updates at one place the last stays, and it alone gets a gradient.
+
+    Args:
+        indices: The places, as integers `[..., axes]`, which address the first `axes` of `shape`.
+        updates: The values for each place, `[..., *shape[axes:]]`.
+        shape: The result's shape.
+
+    Returns:
+        A tensor of `shape`, in the dtype of `updates`.
+    """
     check_integer("indices", indices)
     check_tensor("updates", updates)
     sizes = [int(size) for size in shape]

@@ -1,3 +1,5 @@
+"""The sparse convolution from which those of mmcv and mx_driving derive."""
+
 import math
 
 import torch
@@ -11,7 +13,38 @@ from compat._shared.spconv1.tensor import SparseConvTensor
 
 
 class SparseConvolution(SparseModule):
-    """The base of every convolution. `weight` is `[*kernel, in, out]`."""
+    """The base of the convolutions, which takes the number of axes and the kind as arguments.
+
+    It gives a dense convolution's values at some sites only, with empty cells read as zeros.
+    `weight` is `[*kernel_size, in_channels, out_channels]`. Each size below is one int for all axes
+    or one for each, in the order of `spatial_shape`, and counts cells.
+
+    Args:
+        ndim: The number of spatial axes.
+        in_channels: The channels of each input row.
+        out_channels: The channels of each output row.
+        kernel_size: The kernel's size. A submanifold kernel must be odd.
+        stride: The step between windows. Submanifold and inverse layers ignore it.
+        padding: The empty cells added at both ends of an axis, or cut from a transposed layer's
+            output. Submanifold and inverse layers ignore it.
+        dilation: The spacing of the kernel's taps. An inverse layer ignores it.
+        groups: It must be 1.
+        bias: Whether to learn a `bias` of shape `[out_channels]`.
+        subm: Whether the layer is submanifold, with outputs at the input's sites only.
+        output_padding: The cells added at the far end of a transposed layer's output.
+        transposed: Whether each input spreads over a window of a finer grid.
+        inverse: Whether to go back to the input sites of the layer that stored `indice_key`.
+        indice_key: The name under which the layer stores its sites and neighbours, in the
+            `indice_dict` of both its input and its output. A submanifold layer reuses what is there
+            if it fits, an inverse layer needs it, and otherwise it is replaced.
+        fused_bn: Kept as an attribute, and otherwise ignored.
+        mode: How `reset_parameters` draws the weight, `"mmcv"` or `"spconv"`. The weight's layout
+            is the same for both.
+
+    Raises:
+        RuntimeError: If `groups` is not 1, or an axis has both a stride and a dilation over 1.
+        ValueError: If a size or a number of channels is out of range.
+    """
 
     bias: nn.Parameter | None
 
@@ -58,7 +91,11 @@ class SparseConvolution(SparseModule):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """One seed gives the vendor's values, in either mode."""
+        """Draw the weight and the bias uniformly around zero, as mx_driving does from one seed.
+
+        The bias lies within `1 / sqrt(taps * in_channels)`, and so does the weight unless `mode` is
+        `"mmcv"`. In that mode its fan-in is the product of all the weight's axes but the first.
+        """
         bound = 1 / math.sqrt(math.prod(self.weight.shape[:-1]))
         if self.mode == "mmcv":
             nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
@@ -69,6 +106,24 @@ class SparseConvolution(SparseModule):
             self.bias.uniform_(-bound, bound)
 
     def forward(self, input_: SparseConvTensor) -> SparseConvTensor:
+        """Convolve a sparse tensor.
+
+        The features, the weight and the bias get gradients.
+
+        Args:
+            input_: A tensor with `ndim` axes and features `[rows, in_channels]`. The parameters are
+                cast to the features' dtype, and `torch.autocast` then casts all three.
+
+        Returns:
+            A tensor with features `[output rows, out_channels]` and int32 indices. New sites are
+                sorted, and a submanifold or inverse layer keeps the order of those it returns to.
+
+        Raises:
+            RuntimeError: If `input_` is not a `SparseConvTensor` of mx_driving or mmcv.
+            ValueError: If a site is outside the grid, the shapes do not fit, or an inverse layer's
+                input is not what the layer with its key gave. On a GPU, a submanifold layer gives
+                NaN for a site outside the grid, and a later call raises.
+        """
         if not isinstance(input_, SparseConvTensor):
             raise RuntimeError(f"input_ must be a SparseConvTensor, not {type(input_).__name__}")
         if self.inverse:
@@ -94,6 +149,7 @@ class SparseConvolution(SparseModule):
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
 
     def _find_placement(self, x: SparseConvTensor) -> Placement:
+        """Return the placement of a submanifold, transposed or strided layer on `x`."""
         where = x.indices, *x._extent(), sparse.window_of(self)
         if self.subm:
             return submanifold_placement(x.find_indice_pair(self.indice_key), *where, x._carried)
@@ -104,6 +160,7 @@ class SparseConvolution(SparseModule):
         return Placement(geometry, x.indices)
 
     def _placement_to_invert(self, x: SparseConvTensor) -> Placement:
+        """Return the placement stored under the key, once `x` is known to be at its outputs."""
         known = x.find_indice_pair(self.indice_key)
         if not isinstance(known, Placement) or known.geometry.kind == "submanifold":
             raise ValueError(

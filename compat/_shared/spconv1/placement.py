@@ -1,4 +1,4 @@
-"""What the layers and the functional calls share."""
+"""What a layer stores under its `indice_key`, and the convolution that runs over it."""
 
 from torch import Tensor
 
@@ -9,7 +9,7 @@ from compat._ops.sparse.sites import Carried
 
 
 class Placement:
-    """A geometry, and a way to tell whether a caller's tensors still hold its sites."""
+    """A layer's geometry, with the means to tell whether a caller's `indices` still match it."""
 
     def __init__(self, geometry: Geometry, indices: Tensor) -> None:
         self.geometry = geometry
@@ -18,6 +18,7 @@ class Placement:
 
     @property
     def outputs(self) -> SiteSnapshot:
+        """The snapshot of the output sites, made on first use since finding them takes work."""
         if self._outputs is None:
             self._outputs = SiteSnapshot(self.geometry.out_indices)
         return self._outputs
@@ -31,7 +32,10 @@ def submanifold_placement(
     window: Window,
     carried: Carried | None = None,
 ) -> Placement:
-    """`known`, if it is right for this call. The vendor uses whatever it is given."""
+    """Return `known` if it is right for this submanifold call, and otherwise a new placement.
+
+    The original libraries reuse whatever is stored, even for other sites or another kernel.
+    """
     if isinstance(known, Placement):
         old = known.geometry
         had = old.kind, old.in_shape, old.batch_size, old.window.size, old.window.dilation
@@ -45,7 +49,7 @@ def submanifold_placement(
 def convolve(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool = False
 ) -> Tensor:
-    """`weight` is `[*kernel, in, out]`. As in the vendor's layer, it takes the features' dtype."""
+    """Convolve with a `[*kernel, in, out]` weight, which is first cast to the features' dtype."""
     check_floating("features", features)
     check_floating("weight", weight)
     weight = weight.movedim(-1, 0).to(features.dtype)

@@ -1,3 +1,5 @@
+"""The sequential container of mmcv and mx_driving, and its folding of batch norms."""
+
 import copy
 from typing import Any
 
@@ -11,7 +13,16 @@ from compat._shared.spconv1.tensor import SparseConvTensor
 
 
 class SparseSequential(ModuleSequence, SparseModule):
-    """Runs modules in turn. A plain module replaces its input's `features` in place."""
+    """A container that runs sparse layers and plain torch modules in turn.
+
+    A `SparseModule` gets the whole sparse tensor. Any other module gets its features,
+    `[rows, channels]`, and its result replaces them in place. So a plain module that comes first
+    changes the caller's tensor.
+
+    Args:
+        *args: The modules in order, or one `OrderedDict` of them by name.
+        **kwargs: Further modules by name, which run after those.
+    """
 
     def __init__(self, *args: Any, **kwargs: nn.Module) -> None:
         super().__init__(*args, **kwargs)
@@ -19,10 +30,16 @@ class SparseSequential(ModuleSequence, SparseModule):
 
     @property
     def sparity_dict(self) -> dict[str, float]:
-        """The `sparity` of each sparse module's last input."""
+        """The `sparity` of each sparse module's latest input, by the module's name."""
         return self._sparity_dict
 
     def forward(self, input_: Any) -> Any:
+        """Run the modules in turn, and return the last one's output.
+
+        Args:
+            input_: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
+                goes to the next module as it is.
+        """
         for name, module in zip(self._modules, self, strict=True):
             if not isinstance(input_, SparseConvTensor):
                 input_ = module(input_)
@@ -34,7 +51,12 @@ class SparseSequential(ModuleSequence, SparseModule):
         return input_
 
     def fused(self) -> "SparseSequential":
-        """For inference: each batch norm that follows a convolution is folded into a copy of it."""
+        """Return a new container in which batch norms are folded into the convolutions.
+
+        A `BatchNorm1d` is folded if it directly follows a convolution and tracks running
+        statistics. The result is for inference. Those convolutions are copies, the other modules
+        are shared with this container, and all are named by their new places.
+        """
         layers: list[nn.Module] = []
         for module in self:
             foldable = isinstance(module, nn.BatchNorm1d) and module.track_running_stats
@@ -47,6 +69,7 @@ class SparseSequential(ModuleSequence, SparseModule):
 
 @torch.no_grad()
 def _fold_batch_norm(conv: Any, norm: Any) -> Any:
+    """Return a copy of `conv` that also does what `norm` does in eval mode."""
     folded = copy.deepcopy(conv)
     statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
     weight, folded.bias = nn.utils.fuse_conv_bn_weights(

@@ -1,4 +1,4 @@
-"""Sparse convolutions whose `weight` is `[*kernel, in, out]`."""
+"""mmcv's sparse convolutions: submanifold, strided, transposed and inverse."""
 
 import warnings
 from typing import Any, ClassVar
@@ -25,9 +25,62 @@ __all__ = [
 
 
 class SparseConvolution(spconv1_conv.SparseConvolution):
-    """The base of every convolution. As in mmcv, a kernel of one tap keeps its input's sites."""
+    """The base of mmcv's convolutions, which takes the number of axes and the kind as arguments.
+
+    It gives a dense convolution's values at some sites only, with empty cells read as zeros.
+    `weight` is `[*kernel_size, in_channels, out_channels]`. Each size below is one int for all axes
+    or one for each, in the order of `spatial_shape`, and counts cells.
+
+    As in mmcv, a kernel of one tap keeps its input's sites, whatever its kind, stride or key.
+
+    Args:
+        ndim: The number of spatial axes.
+        in_channels: The channels of each input row.
+        out_channels: The channels of each output row.
+        kernel_size: The kernel's size. A submanifold kernel must be odd.
+        stride: The step between windows. Submanifold and inverse layers ignore it.
+        padding: The empty cells added at both ends of an axis, or cut from a transposed layer's
+            output. Submanifold and inverse layers ignore it.
+        dilation: The spacing of the kernel's taps. An inverse layer ignores it.
+        groups: It must be 1.
+        bias: Whether to learn a `bias` of shape `[out_channels]`.
+        subm: Whether the layer is submanifold, with outputs at the input's sites only.
+        output_padding: The cells added at the far end of a transposed layer's output.
+        transposed: Whether each input spreads over a window of a finer grid.
+        inverse: Whether to go back to the input sites of the layer that stored `indice_key`.
+        indice_key: The name under which the layer stores its sites and neighbours, in the
+            `indice_dict` of both its input and its output. A submanifold layer reuses what is there
+            if it fits, an inverse layer needs it, and otherwise it is replaced.
+        fused_bn: Kept as an attribute, and otherwise ignored.
+        mode: How `reset_parameters` draws the weight, `"mmcv"` or `"spconv"`. The weight's layout
+            is the same for both.
+
+    Raises:
+        RuntimeError: If `groups` is not 1, or an axis has both a stride and a dilation over 1.
+        ValueError: If a size or a number of channels is out of range.
+    """
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """Convolve a sparse tensor.
+
+        The features, the weight and the bias get gradients. The output shares the input's
+        `indice_dict` and `grid`. It warns if the layer's key was stored with another kernel size,
+        since mmcv would use that kernel's neighbours.
+
+        Args:
+            input: A tensor with `ndim` axes and features `[rows, in_channels]`. The parameters are
+                cast to the features' dtype, and `torch.autocast` then casts all three.
+
+        Returns:
+            A tensor with features `[output rows, out_channels]`. New sites are sorted, and a
+                submanifold or inverse layer keeps the order of those it returns to.
+
+        Raises:
+            TypeError: If `input` is not a `SparseConvTensor` of mmcv or mx_driving.
+            ValueError: If a site is outside the grid, the shapes do not fit, or an inverse layer's
+                input is not what the layer with its key gave. On a GPU, a submanifold layer gives
+                NaN for a site outside the grid, and a later call raises.
+        """
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
         if self.conv1x1:
@@ -39,6 +92,7 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
         return output
 
     def _pointwise(self, x: SparseConvTensor) -> SparseConvTensor:
+        """Apply a kernel of one tap to each row of `x`, at the same sites."""
         geometry = sparse.submanifold_geometry(
             x.indices, *x._extent(), sparse.window_of(self), x._carried
         )
@@ -60,6 +114,8 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
 
 
 class _ConvWithFixedAxes(SparseConvolution):
+    """The constructor of the convolutions whose class fixes their axes and their kind."""
+
     _axes: ClassVar[int]
     _kind_options: ClassVar[dict[str, Any]] = {}
 
@@ -80,15 +136,19 @@ class _ConvWithFixedAxes(SparseConvolution):
 
 
 class _Submanifold(_ConvWithFixedAxes):
+    """The base of the submanifold convolutions."""
+
     _kind_options: ClassVar[dict[str, Any]] = {"subm": True}
 
 
 class _Transposed(_ConvWithFixedAxes):
+    """The base of the transposed convolutions."""
+
     _kind_options: ClassVar[dict[str, Any]] = {"transposed": True}
 
 
 class _Inverse(SparseConvolution):
-    """It takes its stride and padding from the layer with its `indice_key`."""
+    """The base of the inverse convolutions, which take no stride, padding or dilation."""
 
     _axes: ClassVar[int]
 
@@ -105,40 +165,80 @@ class _Inverse(SparseConvolution):
 
 
 class SparseConv2d(_ConvWithFixedAxes):
+    """A sparse convolution over two axes, which is otherwise like `SparseConv3d`."""
+
     _axes = 2
 
 
 class SparseConv3d(_ConvWithFixedAxes):
+    """A sparse convolution over three axes, with an output wherever a window holds an input.
+
+    An axis of `n` cells becomes
+    `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1` cells, and the new sites
+    are sorted. `SparseConvolution` describes the arguments and the weight.
+    """
+
     _axes = 3
 
 
 class SparseConv4d(_ConvWithFixedAxes):
+    """A sparse convolution over four axes, which is otherwise like `SparseConv3d`."""
+
     _axes = 4
 
 
 class SubMConv2d(_Submanifold):
+    """A submanifold convolution over two axes, which is otherwise like `SubMConv3d`."""
+
     _axes = 2
 
 
 class SubMConv3d(_Submanifold):
+    """A submanifold convolution over three axes, whose outputs lie at its input's sites.
+
+    The rows keep their order, and the grid its shape. The kernel must be odd and is centred on each
+    site, so `stride` and `padding` are ignored. `SparseConvolution` describes the arguments and the
+    weight.
+    """
+
     _axes = 3
 
 
 class SubMConv4d(_Submanifold):
+    """A submanifold convolution over four axes, which is otherwise like `SubMConv3d`."""
+
     _axes = 4
 
 
 class SparseConvTranspose2d(_Transposed):
+    """A transposed convolution over two axes, which is otherwise like `SparseConvTranspose3d`."""
+
     _axes = 2
 
 
 class SparseConvTranspose3d(_Transposed):
+    """A transposed convolution over three axes, which spreads each input over a finer grid.
+
+    An axis of `n` cells becomes `(n - 1) * stride - 2 * padding + kernel_size` cells. Dilation does
+    not enlarge that, and sites beyond it are dropped. `SparseConvolution` describes the arguments
+    and the weight.
+    """
+
     _axes = 3
 
 
 class SparseInverseConv2d(_Inverse):
+    """An inverse convolution over two axes, which is otherwise like `SparseInverseConv3d`."""
+
     _axes = 2
 
 
 class SparseInverseConv3d(_Inverse):
+    """An inverse convolution over three axes, which returns to an earlier layer's input sites.
+
+    It runs backwards over the connections of the strided or transposed convolution that stored
+    `indice_key`, with weights of its own. It needs that layer's `kernel_size`, and that layer's
+    output sites in their order. `SparseConvolution` describes the arguments and the weight.
+    """
+
     _axes = 3

@@ -1,4 +1,4 @@
-"""Sparse max pooling. As in mmcv, no result is below 0."""
+"""mmcv's layers that take the maximum over windows of a sparse tensor."""
 
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
@@ -9,6 +9,21 @@ __all__ = ["SparseMaxPool", "SparseMaxPool2d", "SparseMaxPool3d"]
 
 
 class SparseMaxPool(SparseModule):
+    """A max pool over any number of axes, which gives the largest of 0 and each window's rows.
+
+    No result is negative, as in mmcv, and every input that equals its window's result gets the
+    whole gradient. Each size below is one int for all axes or one for each, and counts cells.
+
+    Args:
+        ndim: The number of spatial axes.
+        kernel_size: The window's size.
+        stride: The step between windows.
+        padding: The empty cells added at both ends of an axis.
+        dilation: The spacing of the window's taps.
+        subm: Whether to keep the input's sites, with an odd window centred on each. `stride` and
+            `padding` are then ignored.
+    """
+
     def __init__(
         self,
         ndim: int,
@@ -25,6 +40,16 @@ class SparseMaxPool(SparseModule):
         self.padding, self.dilation = list(window.padding), list(window.dilation)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """Pool each channel of a sparse tensor over every window that holds a site.
+
+        Args:
+            input: A tensor with `ndim` axes and features `[rows, channels]`.
+
+        Returns:
+            A tensor with features `[output rows, channels]` in the input's dtype, which shares the
+                input's `indice_dict`. New sites are sorted, on a grid of the size that
+                `get_conv_output_size` gives.
+        """
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
         window = sparse.window_of(self)
@@ -40,6 +65,8 @@ class SparseMaxPool(SparseModule):
 
 
 class SparseMaxPool2d(SparseMaxPool):
+    """A `SparseMaxPool` over two axes, whose `stride` is 1 by default."""
+
     def __init__(
         self, kernel_size: PerAxis, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1
     ) -> None:
@@ -47,6 +74,8 @@ class SparseMaxPool2d(SparseMaxPool):
 
 
 class SparseMaxPool3d(SparseMaxPool):
+    """A `SparseMaxPool` over three axes, whose `stride` is 1 by default."""
+
     def __init__(
         self, kernel_size: PerAxis, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1
     ) -> None:

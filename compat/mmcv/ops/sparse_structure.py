@@ -1,4 +1,4 @@
-"""The sparse tensor, in the style of spconv 1: `features` can be assigned."""
+"""mmcv's sparse tensor, whose `features` can be assigned, and `scatter_nd`."""
 
 from compat._ops.sparse.scatter_nd import scatter_nd
 from compat._shared.spconv1.tensor import SparseConvTensor

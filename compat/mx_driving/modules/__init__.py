@@ -1,1 +1,1 @@
-"""The layers."""
+"""mx_driving's sparse tensor, convolutions and containers."""

@@ -1,3 +1,5 @@
+"""mx_driving's sparse convolutions over three axes: strided, submanifold and inverse."""
+
 from typing import ClassVar
 
 from compat._ops.sparse import PerAxis
@@ -16,6 +18,8 @@ __all__ = [
 
 
 class _Conv3d(SparseConvolution):
+    """The constructor of the 3D convolutions, whose subclasses fix the kind."""
+
     _subm: ClassVar[bool] = False
     _inverse: ClassVar[bool] = False
 
@@ -39,14 +43,32 @@ class _Conv3d(SparseConvolution):
 
 
 class SparseConv3d(_Conv3d):
-    pass
+    """A sparse convolution over three axes, with an output wherever a window holds an input.
+
+    An axis of `n` cells becomes
+    `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1` cells, and the new sites
+    are sorted. `SparseConvolution` describes the arguments and the weight.
+    """
 
 
 class SubMConv3d(_Conv3d):
+    """A submanifold convolution over three axes, whose outputs lie at its input's sites.
+
+    The rows keep their order, and the grid its shape. The kernel must be odd and is centred on each
+    site, so `stride` and `padding` are ignored. `SparseConvolution` describes the arguments and the
+    weight.
+    """
+
     _subm = True
 
 
 class SparseInverseConv3d(_Conv3d):
-    """It takes its stride and padding from the layer with its `indice_key`."""
+    """An inverse convolution over three axes, which returns to an earlier layer's input sites.
+
+    It runs backwards over the connections of the strided convolution that stored `indice_key`, so
+    its own `stride`, `padding` and `dilation` are ignored. It needs that layer's `kernel_size`, and
+    that layer's output sites in their order. `SparseConvolution` describes the arguments and the
+    weight.
+    """
 
     _inverse = True

@@ -1,3 +1,5 @@
+"""The base class and the container of mx_driving's sparse layers."""
+
 from compat._shared.spconv1.modules import RemoveGrid, SparseModule, ToDense
 from compat._shared.spconv1.sequential import SparseSequential
 from compat._shared.spconv1.tensor import SparseConvTensor
