@@ -1,4 +1,4 @@
-"""For your own test suites: fixtures that go through the backends, and a comparison of them.
+"""Tools for your own test suite: pytest fixtures for each backend, and a check that they agree.
 
 Put `pytest_plugins = ["compat.testing"]` in the top conftest.py to get the fixtures.
 """
@@ -28,10 +28,25 @@ def assert_backends_agree(
     backends: Sequence[str] | None = None,
     tolerance: float | None = None,
 ) -> None:
-    """Raise `AssertionError` unless `module(*args, **kwargs)` gives, on each backend here, the
-    outputs and gradients that it gives on the CPU's reference.
+    """Assert that a module gives the CPU reference's outputs and gradients on each backend.
 
-    Copies run, so nothing changes. `tolerance` is a share of each result's largest value.
+    It runs copies of the module and its inputs, so neither changes. A backend runs on
+    `compat.device()` and on the CPU, wherever it takes tensors, and may decline a call.
+
+    Args:
+        module: The module to call. Its output may be any nest of plain and sparse tensors.
+        *args: Its positional arguments, in which tensors may be nested too. Gradients are compared
+            for the inputs and parameters that require them.
+        kwargs: Its keyword arguments.
+        backends: The names of the backends to compare, by default all that are available.
+        tolerance: The error to allow, as a share of each result's largest value, from 0 to under 1.
+            By default it is 0.0001 on a CPU and 0.01 on an accelerator, or 8 epsilons of the
+            results' coarsest dtype if that is more.
+
+    Raises:
+        AssertionError: If any result differs. It has a line for each, with the backend's name.
+        ValueError: If `tolerance` is out of range, or the module returns no tensor.
+        TypeError: If `module` is not a `torch.nn.Module`.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
@@ -54,7 +69,7 @@ def assert_backends_agree(
 
 
 def _backends_with_devices(names: Sequence[str] | None) -> list[tuple[str, torch.device]]:
-    """Each backend with the devices here that it takes."""
+    """Return each named or available backend, paired with each device here that it takes."""
     chosen = names or [name for name, backend in backends().items() if backend.available]
     devices = dict.fromkeys([device(), torch.device("cpu")])
     return [
@@ -67,12 +82,16 @@ def _backends_with_devices(names: Sequence[str] | None) -> list[tuple[str, torch
 
 @contextmanager
 def _preferring(name: str) -> Iterator[None]:
+    """Force a backend inside the block, but let it decline calls."""
     with use_backend(name), may_decline.override(True):
         yield
 
 
 def _default_tolerance(results: dict[str, Tensor], place: torch.device) -> float:
-    """Errors add up over a model's layers, and an accelerator may multiply in TF32 or hf32."""
+    """Return the share of a result's largest value by which a whole model may be off.
+
+    Errors add up over a model's layers, and an accelerator may multiply in TF32 or hf32.
+    """
     steps = [torch.finfo(t.dtype).eps for t in results.values() if t.is_floating_point()]
     return max(8 * max(steps, default=0), 1e-4 if place.type == "cpu" else 1e-2)
 
@@ -80,7 +99,7 @@ def _default_tolerance(results: dict[str, Tensor], place: torch.device) -> float
 def _negligible_gradients(
     module: nn.Module, actual: dict[str, Tensor], expected: dict[str, Tensor], share: float
 ) -> Iterator[str]:
-    """Gradients that are nothing beside the rest of their layer's, in both results.
+    """Yield the names of gradients that are nothing beside their layer's others, in both results.
 
     That of a bias before a batch norm is 0 but for rounding, so it has no scale of its own.
     """
@@ -94,6 +113,7 @@ def _negligible_gradients(
 
 
 def _run_copy(module: nn.Module, inputs: Any, name: str, place: torch.device) -> dict[str, Tensor]:
+    """Run a copy of `module` on a backend, and return its outputs and gradients by name."""
     module = copy.deepcopy(module).to(place)
     args, kwargs = tree_map(lambda value: _copy_to(value, place), inputs)
     leaves = (
@@ -116,10 +136,12 @@ def _run_copy(module: nn.Module, inputs: Any, name: str, place: torch.device) ->
 
 
 def _is_sparse(value: Any) -> bool:
+    """Return whether `value` is the sparse tensor of any facade."""
     return hasattr(value, "indice_dict")
 
 
 def _copy_to(value: Any, place: torch.device) -> Any:
+    """Return a detached copy of a plain or sparse tensor on `place`, or any other value itself."""
     if isinstance(value, Tensor):
         return value.detach().to(place, copy=True).requires_grad_(value.requires_grad)
     if _is_sparse(value):
@@ -129,6 +151,7 @@ def _copy_to(value: Any, place: torch.device) -> Any:
 
 
 def _named_tensors(prefix: str, values: Any) -> dict[str, Tensor]:
+    """Return every tensor in the nest `values`, by its path after `prefix`."""
     found: dict[str, Tensor] = {}
     for path, value in tree_leaves_with_path(values):
         name = prefix + keystr(path)
@@ -144,13 +167,16 @@ if find_spec("pytest") is not None:
 
     @pytest.fixture(params=_backends_with_devices(None), ids=lambda place: f"{place[0]}-{place[1]}")
     def compat_backend(request: pytest.FixtureRequest) -> Iterator[str]:
-        """Each backend's name in turn. What it declines runs on the reference."""
+        """Run the test once for each available backend and device, and give the backend's name.
+
+        The backend is forced during the test. What it declines runs on the reference.
+        """
         name, request.node._compat_device = request.param
         with _preferring(name):
             yield name
 
     @pytest.fixture
     def compat_device(compat_backend: str, request: pytest.FixtureRequest) -> torch.device:
-        """The device for that backend's tensors."""
+        """Give the device on which the tensors for the current `compat_backend` belong."""
         place: torch.device = request.node._compat_device
         return place

@@ -1,4 +1,7 @@
-"""The flow-matching SDE scheduler of Flow-GRPO and DanceGRPO, and rollouts recorded with it."""
+"""The flow-matching SDE scheduler of Flow-GRPO and DanceGRPO, and rollouts recorded with it.
+
+It needs diffusers, and importing it without raises `ModuleNotFoundError`.
+"""
 
 from importlib.util import find_spec
 

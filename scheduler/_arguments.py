@@ -15,26 +15,29 @@ Generators = torch.Generator | Sequence[torch.Generator] | None
 
 # A default of these types equals the original's, yet differs from the same value passed in.
 class UnsetLevel(float):
-    pass
+    """The type of `noise_level`'s default, which tells it from the same number passed in."""
 
 
 class UnsetType(str):
-    pass
+    """The type of `sde_type`'s default, which tells it from the same string passed in."""
 
 
 def checked_type(sde_type: object) -> str:
+    """Return `sde_type` once it is known to name a type of step."""
     if not isinstance(sde_type, str) or sde_type not in SDE_TYPES:
         raise ValueError(f"sde_type must be one of {', '.join(SDE_TYPES)}, not {sde_type!r}")
     return sde_type
 
 
 def checked_level(noise_level: object) -> float:
+    """Return `noise_level` as a float, once it is known to be finite and not negative."""
     if not isinstance(noise_level, Real) or not 0 <= float(noise_level) < math.inf:
         raise ValueError(f"noise_level must be a finite number of 0 or more, not {noise_level!r}")
     return float(noise_level)
 
 
 def checked_row_levels(noise_level: Tensor, rows: int) -> Tensor:
+    """Return checked noise levels as `[rows or 1, 1]`. It reads them on the host."""
     count = noise_level.numel()
     if count != 1 and (noise_level.shape[0], count) != (rows, rows):
         raise ValueError(
@@ -47,6 +50,7 @@ def checked_row_levels(noise_level: Tensor, rows: int) -> Tensor:
 
 
 def checked_window(sde_window: object) -> tuple[int, int] | None:
+    """Return `sde_window` as a pair of step indices that holds a step, or as `None`."""
     if sde_window is None:
         return None
     if isinstance(sde_window, Sequence) and all(isinstance(i, Integral) for i in sde_window):
@@ -62,6 +66,7 @@ def checked_window(sde_window: object) -> tuple[int, int] | None:
 def checked_generator(
     generator: Generators, rows: int
 ) -> torch.Generator | list[torch.Generator] | None:
+    """Return `generator` in a form that diffusers' `randn_tensor` takes for `rows` rows."""
     # torch_npu may put a subclass in `torch.Generator`'s place.
     if generator is None or isinstance(generator, torch._C.Generator):
         return generator
@@ -73,6 +78,7 @@ def checked_generator(
 
 
 def check_latents(sample: Tensor, model_output: Tensor, prev_sample: Tensor | None) -> None:
+    """Raise unless the tensors are floating, batched, of one shape and on one device."""
     check_floating("sample", sample)
     if sample.dim() < 2:
         raise ValueError(f"sample must have a batch axis and one more, not {list(sample.shape)}")
@@ -89,6 +95,7 @@ def check_latents(sample: Tensor, model_output: Tensor, prev_sample: Tensor | No
 
 
 def check_token_timesteps(per_token_timesteps: Tensor, sample: Tensor, inverted: bool) -> None:
+    """Raise unless there is a timestep for each token of `sample`, and sigmas are not inverted."""
     if inverted:
         raise ValueError("per_token_timesteps cannot be used with invert_sigmas=True")
     check_shape("with per_token_timesteps, sample", sample, "batch", "tokens", "channels")

@@ -1,4 +1,4 @@
-"""Finds timesteps in a schedule, and checks it with as few waits for the device as possible."""
+"""Lookups and checks in a schedule, with as few waits for the device as possible."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class SigmasCache:
-    """Keeps what follows from the sigmas until they are replaced or changed."""
+    """A cache of what follows from the sigmas, which lasts until they are replaced or changed."""
 
     def __init__(self) -> None:
         self._sigmas: Tensor | None = None
@@ -19,7 +19,7 @@ class SigmasCache:
         return type(self), ()
 
     def check(self, sigmas: Tensor) -> None:
-        """It waits for the device only when the sigmas are new."""
+        """Raise unless the sigmas are a row of finite numbers. Only new ones cost a wait."""
         version = None if sigmas.is_inference() else sigmas._version
         unwatched = version is None and sigmas.is_cpu
         if sigmas is self._sigmas and version == self._version and not unwatched:
@@ -29,6 +29,7 @@ class SigmasCache:
         self._sigmas, self._version, self._table = sigmas, version, None
 
     def table(self, sigmas: Tensor, settings: object, build: Callable[[], Tensor]) -> Tensor:
+        """Return what `build` gives, calling it again only for new sigmas or settings."""
         self.check(sigmas)
         if sigmas.is_inference() or sigmas.requires_grad:  # The first has no version to watch.
             return build()
@@ -39,16 +40,18 @@ class SigmasCache:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Return `tensor` on `device`, without waiting if it comes from the host."""
     # A copy to the host that did not wait could be read before it is done.
     return tensor.to(device, non_blocking=tensor.is_cpu)
 
 
 def column(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return the numbers as a `[len(values), 1]` tensor on `device`."""
     return to_device(torch.tensor(values, dtype=dtype, device="cpu")[:, None], device)
 
 
 def find_steps(timesteps: Tensor, timestep: float | Tensor | None) -> list[int]:
-    """Each timestep's index. A value that the schedule repeats means its second place."""
+    """Return each timestep's index in the schedule. A repeated value means its second place."""
     if timestep is None:
         raise ValueError("timestep must be one of the scheduler's timesteps, not None")
     is_tensor = isinstance(timestep, Tensor)
@@ -74,6 +77,7 @@ def find_steps(timesteps: Tensor, timestep: float | Tensor | None) -> list[int]:
 
 
 def check_steps(steps: list[int], sigmas: Tensor) -> None:
+    """Raise `ValueError` unless each step index has a sigma and a next one."""
     for step in steps:
         if not 0 <= step < len(sigmas) - 1:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""The scheduler: diffusers' Euler scheduler, with noise and a log-probability for each step."""
+"""The SDE scheduler: diffusers' Euler scheduler, with noise and a log-probability for each step."""
 
 import inspect
 import math
@@ -32,7 +32,18 @@ _SDE_TYPE = UnsetType("sde")
 
 @dataclass
 class FlowMatchSDEDiscreteSchedulerOutput(BaseOutput):  # type: ignore[misc]
-    """The next latents, their log-probability for each row, their mean and the noise's scale."""
+    """The result of one `step` of the scheduler.
+
+    Attributes:
+        prev_sample: The next latents, in the shape of `sample`. They keep a 16-bit dtype that
+            `sample` and `model_output` share, and are otherwise float32, as the other fields are.
+        log_prob: Their log-probability, `[rows]`, as a mean over each row's values. In `"cps"` it
+            is minus the mean squared distance from the mean, and in the other types it is 0 for a
+            step without noise. It is `None` if it was not asked for.
+        prev_sample_mean: The mean around which they are drawn, in the shape of `sample`.
+        std_dev_t: The noise's standard deviation, which in `"sde"` is divided by the square root of
+            the step's fall in sigma. It broadcasts with `sample`.
+    """
 
     prev_sample: Tensor
     log_prob: Tensor | None
@@ -41,10 +52,21 @@ class FlowMatchSDEDiscreteSchedulerOutput(BaseOutput):  # type: ignore[misc]
 
 
 class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: ignore[misc]
-    """Samples a flow model with noise, and replays each step to score it.
+    """A scheduler that samples a flow model with noise, and scores each step for RL training.
 
-    `sde_type`, `noise_level` and the attribute `generator` serve calls that leave those arguments
-    out. `sde_window=(start, end)` keeps the noise to those steps. Other settings are inherited.
+    It can replace `FlowMatchEulerDiscreteScheduler` in a diffusers pipeline. The arguments before
+    `sde_type` are that class's and shape the schedule as they do there, but `stochastic_sampling`
+    has no effect. All the arguments are saved in the config.
+
+    Args:
+        sde_type: The type of step: `"sde"` (Flow-GRPO), `"dance_sde"` (DanceGRPO) or `"cps"`.
+        noise_level: How much noise a step adds. 0 gives Euler's step.
+        sde_window: Step indices `(start, end)`, so that only steps with `start <= index < end` add
+            noise. `None` means every step.
+
+    Attributes:
+        generator: The source of noise for calls that pass none, as pipelines do. It is a
+            `torch.Generator`, a list with one for each row, or `None`, and is not in the config.
     """
 
     _step_index: int | None
@@ -97,6 +119,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
 
     @classmethod
     def extract_init_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        """Pick the settings out of a config as diffusers does, and read `flow_shift` as `shift`."""
         # Wan ships with UniPC, which has its own name for the shift.
         if "flow_shift" in kwargs:
             kwargs.setdefault("shift", kwargs.pop("flow_shift"))
@@ -123,7 +146,41 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         return_logprobs: bool = True,
         include_logprob_normalizer: bool = True,
     ) -> FlowMatchSDEDiscreteSchedulerOutput | tuple[Tensor, Tensor | None, Tensor, Tensor]:
-        """Take the next step, or score `prev_sample` as its result. The four `s_*` are ignored."""
+        """Draw the next latents, or score given ones, and advance the scheduler by one step.
+
+        Gradients reach `sample` and `model_output`. In `log_prob`, the next latents are a constant.
+
+        Args:
+            model_output: The model's velocity, in the shape of `sample`.
+            timestep: One of `timesteps`, as a float or a floating tensor. Only the first call after
+                `set_timesteps` looks it up, and later ones count on from there.
+            sample: The current latents, `[rows, ...]`.
+            s_churn: Accepted and ignored.
+            s_tmin: Accepted and ignored.
+            s_tmax: Accepted and ignored.
+            s_noise: Accepted and ignored.
+            generator: The source of the noise, or a list with one for each row. `None` means the
+                scheduler's `generator`.
+            per_token_timesteps: A timestep for each token, `[rows, tokens]`, for latents
+                `[rows, tokens, channels]`. Each token moves to the next sigma below its own, the
+                velocity's sign is reversed as in diffusers, and tokens at 0 stay.
+            return_dict: Whether to return an output object, instead of a tuple of its four fields.
+            noise_level: A level of 0 or more, or a tensor with one for each row. If passed, it wins
+                over the settings `noise_level` and `sde_window`, which hold otherwise.
+            prev_sample: Next latents to score instead of drawing any, in the shape of `sample`.
+            sde_type: The type of step. If it is not passed, the setting of this name holds.
+            return_logprobs: Whether to return `log_prob`, instead of `None` in its place.
+            include_logprob_normalizer: Whether `log_prob` has the Gaussian's constant terms.
+                `"cps"` never has them.
+
+        Returns:
+            `prev_sample`, `log_prob`, `prev_sample_mean` and `std_dev_t`, which
+                `FlowMatchSDEDiscreteSchedulerOutput` describes.
+
+        Raises:
+            ValueError: If `timestep` is an integer or cannot be found, the schedule has ended, or
+                the shapes differ.
+        """
         if isinstance(timestep, Integral) or (
             isinstance(timestep, Tensor) and not timestep.is_floating_point()
         ):
@@ -168,9 +225,40 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         return_sqrt_dt: bool = False,
         include_logprob_normalizer: bool = True,
     ) -> tuple[Any, ...]:
-        """`step` with no change of state, at `timestep`: one for each row, or one for all.
+        """Draw or score a step at any timestep of the schedule, without advancing the scheduler.
 
-        It returns the fields of `step`'s output, and then `sqrt_dt` if asked.
+        A trainer replays a stored step with it, by passing `prev_sample`. It takes its two tensors
+        in the opposite order to `step`, has the same gradients, and is not recorded.
+
+        Args:
+            sample: The current latents, `[rows, ...]`.
+            model_output: The model's velocity for them, in the shape of `sample`.
+            timestep: One of `timesteps` for all rows, or a tensor `[rows]` of them. A value that
+                the schedule repeats means its second place. `None` means the step that `step` would
+                take next.
+            generator: The source of the noise, or a list with one for each row. `None` means the
+                scheduler's `generator`.
+            per_token_timesteps: A timestep for each token, `[rows, tokens]`, for latents
+                `[rows, tokens, channels]`. Each token moves to the next sigma below its own, the
+                velocity's sign is reversed as in diffusers, and tokens at 0 stay.
+            noise_level: A level of 0 or more, or a tensor with one for each row. If passed, it wins
+                over the settings `noise_level` and `sde_window`, which hold otherwise.
+            prev_sample: Next latents to score instead of drawing any, in the shape of `sample`.
+            sde_type: The type of step. If it is not passed, the setting of this name holds.
+            return_logprobs: Whether to return `log_prob`, instead of `None` in its place.
+            return_sqrt_dt: Whether to return `sqrt_dt` too.
+            include_logprob_normalizer: Whether `log_prob` has the Gaussian's constant terms.
+                `"cps"` never has them.
+
+        Returns:
+            A tuple of the four fields of `FlowMatchSDEDiscreteSchedulerOutput`. If it was asked
+                for, `sqrt_dt` follows, which is the square root of the fall in sigma. It is
+                `[rows]`, or `[1]` for a single `timestep`, or `[rows, tokens]` with
+                `per_token_timesteps`.
+
+        Raises:
+            ValueError: If a timestep is not in the schedule, one is needed before any `step` and
+                none is given, or the shapes differ.
         """
         _arguments.check_latents(sample, model_output, prev_sample)
         per_token = per_token_timesteps is not None
@@ -196,9 +284,15 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
 
     @contextmanager
     def record(self, *, noisy_only: bool = False, keep_means: bool = False) -> Iterator[Recording]:
-        """Record each `step` taken inside the block, for `recording.rollout()`.
+        """Record each `step` that is taken inside a `with` block.
 
-        `noisy_only` leaves out steps whose noise level is 0. `keep_means` also keeps each mean.
+        Args:
+            noisy_only: Whether to leave out steps whose noise level is 0. A step that was given a
+                tensor of levels is always kept.
+            keep_means: Whether to keep each step's mean too.
+
+        Yields:
+            The recording, whose `rollout()` returns the steps so far, inside the block or after.
         """
         recording = Recording(noisy_only, keep_means)
         self._recordings.append(recording)
@@ -218,6 +312,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         return torch.as_tensor(self.timesteps[index])
 
     def _first_index(self, timestep: float | Tensor) -> int:
+        """Return the index of a run's first step: `begin_index`, or else that of `timestep`."""
         if self.begin_index is not None:
             return int(self.begin_index)
         self._checked_sigmas()  # A NaN there is the cause of any failure to find the timestep.
@@ -227,6 +322,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         return steps.pop()
 
     def _replayed_indices(self, timestep: float | Tensor | None, rows: int) -> list[int]:
+        """Return the index of each row's step, or one for all rows."""
         sigmas = self._checked_sigmas()
         if timestep is not None:
             steps = find_steps(self.timesteps, timestep)
@@ -240,13 +336,14 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         return steps
 
     def _level_and_window(self, noise_level: float) -> tuple[float, tuple[int, int] | None]:
-        """The level and the window that hold for a call."""
+        """Return the noise level and the window of steps that hold for a call."""
         if not isinstance(noise_level, UnsetLevel):
             return _arguments.checked_level(noise_level), None
         window = _arguments.checked_window(self.config.sde_window)
         return _arguments.checked_level(self.config.noise_level), window
 
     def _levels(self, steps: list[int], noise_level: float) -> list[float]:
+        """Return the noise level at each of these steps, which is 0 outside the window."""
         level, window = self._level_and_window(noise_level)
         if window is not None and window[0] >= len(self.sigmas) - 1:
             warnings.warn(f"sde_window {window} starts after the last step", stacklevel=1)
@@ -261,6 +358,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         sde_type: str,
         normalise: bool,
     ) -> Transition:
+        """Return the coefficients of these steps, on the device of `sample`."""
         device, inverted = sample.device, bool(self.config.invert_sigmas)
         sigmas, per_token = self._checked_sigmas(), token_timesteps is not None
         kind = _arguments.checked_type(
@@ -304,6 +402,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         prev_sample: Tensor | None,
         generator: Generators,
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the next latents, drawn unless given, with their log-probability and mean."""
         if prev_sample is not None:
             return take_step(step, sample, model_output, prev_sample, draw=False)
         chosen = self.generator if generator is None else generator
@@ -313,6 +412,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
 
 
 def _shaped_std_dev(step: Transition, sample: Tensor, keep_axes: bool) -> Tensor:
+    """Return the step's `std_dev` with the axes of `sample`, or with none if it may be a scalar."""
     std_dev = step.std_dev.clone()  # It shares its memory with scales that backward needs.
     if std_dev.numel() == 1 and not keep_axes:
         return std_dev.reshape(())

@@ -1,4 +1,4 @@
-"""Trajectories recorded from a pipeline, kept as a trainer needs them."""
+"""Trajectories that were recorded from a pipeline, kept as a trainer needs them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -16,7 +16,16 @@ _FORMAT_VERSION = 1
 
 
 class Replay(NamedTuple):
-    """A recorded step, scored under a new model output. The first two have gradients."""
+    """A recorded step, scored under a new model output. Every field is float32.
+
+    Attributes:
+        log_prob: The log-probability of the recorded next latents, `[rows]`. It has a gradient for
+            the model output.
+        prev_sample_mean: The step's new mean, in the latents' shape. It has that gradient too.
+        std_dev_t: The step's `std_dev_t`, which broadcasts with the latents.
+        sqrt_dt: The square root of the step's fall in sigma, `[rows]`, or `[rows, tokens]` if
+            tokens had their own timesteps.
+    """
 
     log_prob: Tensor
     prev_sample_mean: Tensor
@@ -26,9 +35,18 @@ class Replay(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rollout:
-    """Recorded steps. Every tensor starts with the axes `(rows, steps)`, which indexing selects.
+    """The recorded steps of a batch of trajectories, as `Recording.rollout` returns them.
 
-    Each step carries its own coefficients, so replay needs no scheduler.
+    Every tensor starts with the axes `[rows, steps]`, which indexing selects. Each step carries its
+    own coefficients, so replay needs no scheduler and stays right after the schedule changes.
+
+    Attributes:
+        latents: What went into each step, `[rows, steps, ...]`.
+        next_latents: What came out of each step, in the same shape.
+        timesteps: Each step's value of the scheduler's `timesteps`, `[rows, steps]`.
+        log_probs: The log-probability of `next_latents` when they were drawn, `[rows, steps]`.
+        means: Each step's mean in the latents' shape, or `None` without `keep_means`.
+        per_token_timesteps: Each token's timestep, `[rows, steps, tokens]`, or `None` if unused.
     """
 
     latents: Tensor
@@ -41,12 +59,22 @@ class Rollout:
 
     @property
     def shape(self) -> torch.Size:
+        """The leading axes that every tensor has: `[rows, steps]`, or what indexing left."""
         return self.log_probs.shape
 
     def __len__(self) -> int:
+        """Return the size of the first axis, which is the number of rows."""
         return len(self.log_probs)
 
     def __getitem__(self, index: Any) -> "Rollout":
+        """Return a rollout of the rows and steps that `index` selects, by torch's rules.
+
+        `rollout[:, 2]` is step 2 of every row, and `rollout[rows, steps]` with two tensors takes a
+        step of its own from each row.
+
+        Raises:
+            IndexError: If the index has an ellipsis, or reaches past the rows and steps.
+        """
         parts = index if isinstance(index, tuple) else (index,)
         if any(part is Ellipsis for part in parts):
             raise IndexError("index a Rollout by its rows and steps, without an ellipsis")
@@ -57,15 +85,35 @@ class Rollout:
         return f"Rollout(shape={list(self.shape)}, latents={list(self.latents.shape)})"
 
     def to(self, device: torch.device | str) -> "Rollout":
+        """Return a rollout with every tensor on `device`."""
         return self._map(lambda tensor: tensor.to(device=device))
 
     @staticmethod
     def cat(rollouts: Sequence["Rollout"]) -> "Rollout":
-        """Join the rows of rollouts that have the same number of steps and size of latents."""
+        """Return one rollout with the rows of all, in order.
+
+        Raises:
+            ValueError: If there are none, or they differ in their steps, latents or optional
+                fields.
+        """
         return _join(rollouts, torch.cat)
 
     def replay(self, model_output: Tensor) -> Replay:
-        """Score one step of each row: `rollout[:, step].replay(model_output)`."""
+        """Score one recorded step of each row under a new model output.
+
+        Select the step first, as in `rollout[:, step].replay(model_output)`. The output that was
+        recorded gives exactly `log_probs` again.
+
+        Args:
+            model_output: The model's velocity for `latents`, in their shape, `[rows, ...]`. Compute
+                it as the pipeline did, guidance included.
+
+        Returns:
+            The new log-probability and mean, with the step's scales.
+
+        Raises:
+            ValueError: If `shape` has other than one axis, or `model_output` does not fit.
+        """
         if len(self.shape) != 1:
             raise ValueError(
                 "replay needs one step for each row, as in rollout[:, step], "
@@ -81,12 +129,17 @@ class Rollout:
         return Replay(log_prob, mean, std_dev.clone(), sqrt_dt.clone())
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain tensors, which `torch.load` reads with `weights_only=True`."""
+        """Return copies of the tensors and a `version`, which load with `weights_only=True`."""
         # A slice would be saved with all the memory that it was cut from.
         return {"version": _FORMAT_VERSION, **self._map(Tensor.clone)._tensors()}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Rollout":
+        """Return the rollout whose `state_dict` is `state`.
+
+        Raises:
+            ValueError: If the state has a version that this compat does not know.
+        """
         if state.get("version") != _FORMAT_VERSION:
             raise ValueError(
                 f"this compat reads rollouts of version {_FORMAT_VERSION}, "
@@ -95,14 +148,17 @@ class Rollout:
         return cls(**{name: value for name, value in state.items() if name != "version"})
 
     def _tensors(self) -> dict[str, Tensor]:
+        """Return the fields that are not `None`, by name."""
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Rollout":
+        """Return a rollout with `change` applied to every tensor."""
         return Rollout(**{name: change(tensor) for name, tensor in self._tensors().items()})
 
 
 def _join(parts: Sequence[Rollout], join: Callable[[list[Tensor]], Tensor]) -> Rollout:
+    """Combine rollouts of one layout by calling `join` on each field's tensors."""
     tensors = [part._tensors() for part in parts]
     layouts = {
         ", ".join(f"{name} {list(tensor.shape[1:])}" for name, tensor in part.items())
@@ -116,13 +172,18 @@ def _join(parts: Sequence[Rollout], join: Callable[[list[Tensor]], Tensor]) -> R
 
 @dataclass(eq=False)
 class Recording:
-    """What `scheduler.record()` collects. Each pipeline call adds its rows to `rollout()`."""
+    """The steps that a scheduler's `record()` has collected, as detached copies."""
 
     _noisy_only: bool
     _keep_means: bool
     _runs: list[list[Rollout]] = field(default_factory=lambda: [[]], repr=False)
 
     def rollout(self) -> Rollout:
+        """Return the steps so far as one `Rollout`, with the rows of each pipeline call in turn.
+
+        Raises:
+            ValueError: If no step was recorded, or the calls differ in their steps or latents.
+        """
         runs = [steps for steps in self._runs if steps]
         if not runs:
             kind = "step with noise" if self._noisy_only else "step"
@@ -133,9 +194,11 @@ class Recording:
             return joined[0] if len(joined) == 1 else Rollout.cat(joined)
 
     def _start_run(self) -> None:
+        """Begin the steps of another pipeline call, whose rows follow the earlier ones."""
         self._runs.append([])
 
     def _add(self, noisy: bool, step: Transition, **tensors: Tensor | None) -> None:
+        """Keep copies of one step's tensors and coefficients, unless it is to be left out."""
         if self._noisy_only and not noisy:
             return
         if not self._keep_means:
