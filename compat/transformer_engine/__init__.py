@@ -1,4 +1,7 @@
-"""Transformer Engine's layers and FP8 recipes, on any device."""
+"""Transformer Engine's layers and FP8 recipes, on any device.
+
+The layers are in `pytorch`, and the recipes in `common.recipe`.
+"""
 
 from compat.transformer_engine import common, pytorch
 

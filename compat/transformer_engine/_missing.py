@@ -1,4 +1,4 @@
-"""Stand-ins for the names that we lack. They can be imported and subclassed, but not used."""
+"""Placeholders for the names that we lack. They can be imported and subclassed, but not used."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,19 +8,26 @@ import torch
 
 
 def refuse(what: str) -> NoReturn:
+    """Raise the `NotImplementedError` that says that `what` is not offered."""
     raise NotImplementedError(f"compat does not offer Transformer Engine's {what}")
 
 
 @cache
 def _stand_in(name: str, base: type) -> type:
+    """Return the one placeholder class of this name and base, which raises when it is called."""
+
     def new(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(name)
 
-    return type(name, (base,), {"__new__": new, "_is_stand_in": True})
+    doc = (
+        f"A placeholder for Transformer Engine's `{name}`, which compat does not offer.\n\n"
+        "It can be imported and subclassed, and calling it raises `NotImplementedError`."
+    )
+    return type(name, (base,), {"__doc__": doc, "__new__": new, "_is_stand_in": True})
 
 
 def missing_names(module: str, names: str, base: type = torch.nn.Module) -> Callable[[str], type]:
-    """A module's `__getattr__`, which has a stand-in for each word of `names`."""
+    """Return a `__getattr__` for `module` that gives a placeholder for each word of `names`."""
     known = names.split()
 
     def get(name: str) -> type:

@@ -1,4 +1,12 @@
-"""The FP8 recipes, which say how scales are chosen."""
+"""The FP8 recipes, which say how `autocast` scales a matrix before rounding it to 8 bits.
+
+An amax is the largest absolute value of a matrix or of a block.
+
+`CustomRecipe`, `Float8BlockScaling`, `NVFP4BlockScaling` and `QParams` are not offered, and are
+placeholders.
+
+A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
+"""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, InitVar, dataclass
@@ -18,12 +26,23 @@ __all__ = [
 
 
 class _Limits(NamedTuple):
+    """The largest values of a format, in the forward pass and in backward."""
+
     max_fwd: float
     max_bwd: float
 
 
 class Format(Enum):
-    """HYBRID is E4M3 for inputs and weights, and E5M2 for gradients."""
+    """The number formats that a recipe can name.
+
+    Each member's `value` has `max_fwd` and `max_bwd`, its largest numbers in the two passes.
+
+    Attributes:
+        E2M1: A 4-bit format, which every recipe here refuses.
+        E4M3: 4 exponent bits and 3 fraction bits, up to 448, for all three matrices.
+        E5M2: 5 exponent bits and 2 fraction bits, up to 57344. Recipes refuse it on its own.
+        HYBRID: E4M3 for inputs and weights, and E5M2 for gradients.
+    """
 
     E2M1 = _Limits(6, 6)
     E4M3 = _Limits(448, 448)
@@ -36,43 +55,57 @@ class Format(Enum):
 
 @dataclass(frozen=True)
 class MMParams:
-    """It changes nothing here, where sums are always float32."""
+    """The options of one matrix product, which change nothing since sums are always float32.
+
+    Args:
+        use_split_accumulator: Accepted and ignored.
+    """
 
     use_split_accumulator: bool = True
 
 
 class Recipe:
+    """The base of the FP8 recipes, whose class methods tell one kind from another."""
+
     fp8_format: Format
 
     @classmethod
     def delayed(cls) -> bool:
+        """Return whether this is a `DelayedScaling`."""
         return issubclass(cls, DelayedScaling)
 
     @classmethod
     def float8_current_scaling(cls) -> bool:
+        """Return whether this is a `Float8CurrentScaling`."""
         return issubclass(cls, Float8CurrentScaling)
 
     @classmethod
     def float8_per_tensor_scaling(cls) -> bool:
+        """Return whether each matrix has one scale, as in delayed and current scaling."""
         return cls.delayed() or cls.float8_current_scaling()
 
     @classmethod
     def mxfp8(cls) -> bool:
+        """Return whether this is an `MXFP8BlockScaling`."""
         return issubclass(cls, MXFP8BlockScaling)
 
     @classmethod
     def float8_block_scaling(cls) -> bool:
+        """Return `False`, since `Float8BlockScaling` is not offered."""
         return False
 
     @classmethod
     def nvfp4(cls) -> bool:
+        """Return `False`, since `NVFP4BlockScaling` is not offered."""
         return False
 
     @classmethod
     def custom(cls) -> bool:
+        """Return `False`, since `CustomRecipe` is not offered."""
         return False
 
     def _check(self) -> None:
+        """Raise for a bad or unoffered setting. `autocast` calls it too, since fields change."""
         if self.fp8_format not in (Format.E4M3, Format.HYBRID):
             raise ValueError(f"fp8_format must be E4M3 or HYBRID, not {self.fp8_format!r}")
         for option in ("fp8_dpa", "fp8_mha", "backward_override", "enable_2d_quantization"):
@@ -82,7 +115,32 @@ class Recipe:
 
 @dataclass
 class DelayedScaling(Recipe):
-    """One scale for each matrix, chosen from its largest values in earlier steps."""
+    """A recipe with one scale for each matrix, chosen from its amaxes in earlier steps.
+
+    The scale starts at 1, and then is the format's largest value over `amax * 2**margin`. Those of
+    input and weight are updated on leaving the outermost `autocast`, and the gradient's after
+    backward. Each layer saves its history in its `state_dict`.
+
+    Args:
+        margin: The powers of two to leave free above the amax, between -128 and 128.
+        fp8_format: `Format.HYBRID` or `Format.E4M3`.
+        amax_history_len: How many steps' amaxes to keep.
+        amax_compute_algo: How to choose from the history: `"max"`, `"most_recent"`, or a function
+            from `[amax_history_len, matrices]`, newest in row 0, to `[matrices]`.
+        scaling_factor_compute_algo: A function `(amax, scale, fp8_max, recipe)` that returns the
+            new scales, in place of the rule above. Both tensors are `[matrices]`.
+        reduce_amax: Whether to take each amax's maximum over the processes of `autocast`'s group.
+            Every rank must then run the same layers in the same order.
+        fp8_dpa: It must be false, since FP8 attention is not offered.
+        fp8_mha: It must be false, for the same reason.
+        backward_override: It must be `None`.
+        interval: An option of Transformer Engine 1, which must not be over 1.
+        override_linear_precision: An option of Transformer Engine 1, which must be all false.
+
+    Raises:
+        ValueError: If an argument is out of range.
+        NotImplementedError: If an option that is not offered is set.
+    """
 
     margin: int = 0
     fp8_format: Format = Format.HYBRID
@@ -120,7 +178,22 @@ class DelayedScaling(Recipe):
 
 @dataclass
 class Float8CurrentScaling(Recipe):
-    """One scale for each matrix, chosen from its largest value now."""
+    """A recipe with one scale for each matrix, which takes its amax to the format's largest value.
+
+    Args:
+        use_power_2_scales: Whether to round each scale down to a power of two.
+        fp8_format: `Format.HYBRID` or `Format.E4M3`.
+        fp8_gemm_fprop: Accepted and ignored.
+        fp8_gemm_dgrad: Accepted and ignored.
+        fp8_gemm_wgrad: Accepted and ignored.
+        fp8_dpa: It must be false, since FP8 attention is not offered.
+        fp8_mha: It must be false, for the same reason.
+        backward_override: It must be `None`.
+
+    Raises:
+        ValueError: If an argument is out of range.
+        NotImplementedError: If an option that is not offered is set.
+    """
 
     use_power_2_scales: bool = False
     fp8_format: Format = Format.HYBRID
@@ -137,9 +210,21 @@ class Float8CurrentScaling(Recipe):
 
 @dataclass
 class MXFP8BlockScaling(Recipe):
-    """A power of two for each block of 32 values, rounded "up" (NVIDIA) or "down" (Ascend).
+    """A recipe that scales each block of 32 values along the summed axis by a power of two.
 
-    `margin` changes nothing, as in Transformer Engine.
+    Args:
+        margin: Accepted and ignored.
+        fp8_format: `Format.HYBRID` or `Format.E4M3`.
+        fp8_dpa: It must be false, since FP8 attention is not offered.
+        fp8_mha: It must be false, for the same reason.
+        backward_override: It must be `None`.
+        enable_2d_quantization: It must be false.
+        scale_rounding: How a block's exponent is rounded. `"up"` is NVIDIA's rule, under which the
+            amax always fits. `"down"` is Ascend's, which can clip it. This option is compat's own.
+
+    Raises:
+        ValueError: If an argument is out of range.
+        NotImplementedError: If an option that is not offered is set.
     """
 
     margin: int = 0

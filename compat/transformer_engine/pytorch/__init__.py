@@ -1,4 +1,23 @@
-"""Transformer Engine's PyTorch API."""
+"""Transformer Engine's PyTorch API: linear layers, norms, rotary embedding and FP8 `autocast`.
+
+These names are not offered, and are placeholders:
+
+Attention and whole layers: `DotProductAttention`, `FusedMLAQUpProjRopeQuant`, `InferenceParams`,
+`MultiheadAttention`, `TransformerLayer`, `GroupedLinear`, `Fp8Padding` and `Fp8Unpadding`.
+
+Quantised tensors: `QuantizedTensor`, `Float8Tensor`, `Float8BlockwiseQTensor`, `MXFP8Tensor`,
+`NVFP4Tensor`, `HybridQuantizedTensor` and `IdentityTensor`, and each of them with the suffix
+`Storage`.
+
+Quantisers: `Quantizer`, `Float8Quantizer`, `Float8CurrentScalingQuantizer`, `Float8BlockQuantizer`,
+`MXFP8Quantizer`, `NVFP4Quantizer`, `HybridQuantizer`, `IdentityQuantizer`, `QuantizerRequest`,
+`QuantizerRole` and `DelayedScalingRequest`.
+
+Tools: `CudaRNGStatesTracker`, `ManualOffloadSynchronizer`, `make_graphed_callables` and
+`onnx_export`.
+
+A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
+"""
 
 from compat.transformer_engine._missing import missing_names
 from compat.transformer_engine.pytorch import (

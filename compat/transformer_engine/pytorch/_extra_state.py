@@ -19,6 +19,8 @@ _VERSION = 1
 
 
 class _NumbersOnly(pickle.Unpickler):
+    """An unpickler that refuses every global, so that a checkpoint can run no code."""
+
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it would load {module}.{name}")
 
@@ -31,9 +33,14 @@ class ExtraStateModule(nn.Module):
         self._histories = [History() for _ in range(3 * matmuls)]
 
     def _fp8_plan(self, matmul: int = 0) -> Fp8Plan | None:
+        """Return how the layer's `matmul`-th product is to be scaled now, or `None` for no FP8."""
         return plan_for(self._histories[3 * matmul : 3 * matmul + 3])
 
     def get_extra_state(self) -> Tensor:
+        """Return the history of delayed scaling as uint8 `[bytes]`, which is empty if unused.
+
+        `state_dict` calls this, and stores the result as `_extra_state`.
+        """
         if all(history.is_new() for history in self._histories):
             return torch.empty(0, dtype=torch.uint8, device="cpu")
         numbers = [history.to_numbers() for history in self._histories]
@@ -41,9 +48,19 @@ class ExtraStateModule(nn.Module):
         return torch.frombuffer(bytearray(data), dtype=torch.uint8).clone()
 
     def set_extra_state(self, state: Any) -> None:
+        """Restore the history of delayed scaling, as `load_state_dict` does.
+
+        Args:
+            state: What `get_extra_state` returned. `None` or an empty tensor starts the history
+                afresh. So does any other format, Transformer Engine's included, with a warning.
+
+        Raises:
+            ValueError: If the state has a version that this compat does not know.
+        """
         self._histories = self._read_histories(state) or [History() for _ in self._histories]
 
     def _read_histories(self, state: Any) -> list[History] | None:
+        """Return the histories in `state`, or `None` if it has none that suit this layer."""
         if state is None or (isinstance(state, Tensor) and state.numel() == 0):
             return None
         try:
@@ -64,7 +81,7 @@ class ExtraStateModule(nn.Module):
         )
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        """The key is optional, so that torch's own layers' checkpoints load."""
+        """Load as usual but with `_extra_state` optional, so that torch's checkpoints load."""
         super()._load_from_state_dict(state_dict, prefix, *args)
         missing_keys = args[2]
         if f"{prefix}_extra_state" in missing_keys:

@@ -14,7 +14,11 @@ Initializer = Callable[[Tensor], object]
 
 
 def resolve_device(device: Device) -> torch.device:
-    """`None`, an index, and "cuda" where there is none all mean `compat.device()`."""
+    """Return the device for a layer's parameters.
+
+    `None` means `compat.device()`. So do "cuda" and a bare index, which keep their index on an
+    accelerator.
+    """
     best = best_device()
     if device is None:
         return best
@@ -27,6 +31,7 @@ def resolve_device(device: Device) -> torch.device:
 
 
 def new_parameter(device: Device, dtype: torch.dtype | None, **sizes: int) -> nn.Parameter:
+    """Return an unfilled parameter whose shape is `sizes`, whose names appear in errors."""
     for name, size in sizes.items():
         if size < 0:
             raise ValueError(f"{name} must not be negative, but is {size}")
@@ -61,6 +66,7 @@ def initialize(
 
 
 def initialize_norm(module: nn.Module, prefix: str, zero_centred: bool) -> None:
+    """Make a norm's scale 1 and its bias 0, given the `prefix` of those parameters' names."""
     initialize(module, f"{prefix}weight", nn.init.zeros_ if zero_centred else nn.init.ones_)
     if hasattr(module, f"{prefix}bias"):
         initialize(module, f"{prefix}bias", nn.init.zeros_)

@@ -24,6 +24,8 @@ Planner = Callable[[Sequence[fp8.History]], Fp8Plan | None]
 
 @dataclass(eq=False)
 class Context:
+    """The settings of one `autocast` block."""
+
     enabled: bool
     calibrating: bool
     recipe: Recipe
@@ -38,6 +40,8 @@ class _ThreadState(threading.local):
 
 @dataclass(eq=False)
 class _State:
+    """The open `autocast` blocks, innermost last, and the histories that await an update."""
+
     contexts: list[Context] = field(default_factory=list)
     thread: _ThreadState = field(default_factory=_ThreadState)
     forward_updates: fp8.UpdateQueue = field(default_factory=fp8.UpdateQueue)
@@ -50,7 +54,10 @@ _latest_scales: WeakKeyDictionary[fp8.History, torch.Tensor | None] = WeakKeyDic
 
 
 def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
-    """How a layer with these histories of input, weight and gradient is to run now."""
+    """Return how a layer with these histories of input, weight and gradient is to run now.
+
+    It warns if torch's own checkpointing repeats the layer at other scales.
+    """
     planners = state.thread.planners
     planner = planners[-1] if planners else plan_from_autocast
     plan = planner(histories)
@@ -70,6 +77,7 @@ def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
 
 
 def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:
+    """Return the plan that the innermost `autocast` gives, or `None` for no FP8."""
     if not state.contexts:
         return None
     context = state.contexts[-1]
@@ -95,6 +103,7 @@ def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:
 
 
 def _delayed_rule(recipe: DelayedScaling, group: Any) -> fp8.DelayedRule:
+    """Return a recipe's settings in the form that the FP8 ops take."""
     custom = recipe.scaling_factor_compute_algo
     return fp8.DelayedRule(
         recipe.margin,

@@ -1,4 +1,9 @@
-"""Activation checkpointing that repeats each layer's FP8 scales."""
+"""Activation checkpointing that repeats each layer's FP8 scales.
+
+`CudaRNGStatesTracker` and `activation_recompute_forward` are not offered, and are placeholders.
+
+A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,7 +29,27 @@ def checkpoint(
     use_reentrant: bool = True,
     **kwargs: Any,
 ) -> Any:
-    """`torch.utils.checkpoint`, whose second run is in backward and so outside `autocast`."""
+    """Call a function without keeping its activations, and call it again in backward.
+
+    The second call has the FP8 recipe and scales of the first, though backward runs outside
+    `autocast`. torch's own checkpointing loses them, and so gives wrong gradients under FP8.
+
+    Args:
+        function: The function or module to call.
+        *args: Its positional arguments.
+        distribute_saved_activations: Accepted and ignored.
+        get_rng_state_tracker: It must be `None`.
+        tp_group: Accepted and ignored.
+        use_reentrant: Accepted and ignored, since torch's non-reentrant form always runs.
+        **kwargs: Options of `torch.utils.checkpoint.checkpoint`, which hands the rest to
+            `function`.
+
+    Returns:
+        What `function` returns.
+
+    Raises:
+        NotImplementedError: If `get_rng_state_tracker` is given.
+    """
     if get_rng_state_tracker is not None:
         refuse("get_rng_state_tracker in checkpoint")
     plans: list[Fp8Plan | None] = []
@@ -55,7 +80,10 @@ def checkpoint(
 
 @contextmanager
 def _using_planner(planner: Planner, contexts: list[Context]) -> Iterator[None]:
-    """The function may also ask whether FP8 is on, and must hear the same both times."""
+    """Let `planner` choose the layers' FP8 plans inside the block, under copies of `contexts`.
+
+    The checkpointed function may ask whether FP8 is on, and must hear the same both times.
+    """
     copies = [copy(context) for context in contexts]
     state.contexts.extend(copies)
     state.thread.planners.append(planner)

@@ -1,4 +1,4 @@
-"""These functions say what the device can do. Those for an NPU come from Ascend's port."""
+"""Functions that say what the device can do. Those for an NPU come from Ascend's port."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ def is_bf16_available(return_reason: bool = False) -> Any:
 
 
 def get_npu_version() -> NPUVersion:
+    """Return the NPU's generation: `NONE` without an NPU, and `MAX_VERSION` for an unknown chip."""
     if device().type != "npu":
         return NPUVersion.NONE
     return NPUVersion[product_of(device()) or "MAX_VERSION"]
@@ -23,7 +24,12 @@ def get_npu_version() -> NPUVersion:
 def check_npu_version(
     min_version: NPUVersion | None = None, max_version: NPUVersion | None = None
 ) -> bool:
-    """Whether there is an NPU within these versions, inclusive."""
+    """Return whether there is an NPU whose generation lies within the bounds.
+
+    Args:
+        min_version: The earliest generation to accept, or `None` for no bound.
+        max_version: The latest generation to accept, or `None` for no bound.
+    """
     version = get_npu_version()
     return (
         version != NPUVersion.NONE

@@ -2,7 +2,9 @@
 
 import copy
 import importlib
+import inspect
 import pickle
+import pkgutil
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -206,3 +208,15 @@ def test_what_is_not_offered_says_so():
     assert not te.Linear(3, 5, delay_wgrad_compute=True).need_backward_dw()
     with pytest.raises(NotImplementedError, match="_graph"):
         te.fp8_autocast(_graph=True)
+
+
+def test_each_placeholder_is_documented_as_one_and_listed_by_its_module():
+    modules = [recipe, te]
+    for found in pkgutil.walk_packages(te.__path__, f"{te.__name__}."):
+        modules.append(importlib.import_module(found.name))
+    for module in filter(lambda module: "__getattr__" in vars(module), modules):
+        lookup = inspect.getclosurevars(module.__getattr__).nonlocals
+        listing = importlib.import_module(lookup["module"]).__doc__
+        for name in lookup["known"]:
+            assert f"`{name}`, which compat does not offer" in getattr(module, name).__doc__
+            assert f"`{name.removesuffix('Storage')}`" in listing

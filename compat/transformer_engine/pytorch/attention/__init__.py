@@ -1,3 +1,11 @@
+"""Rotary position embedding, which is all that compat offers of this package.
+
+`DotProductAttention`, `FusedMLAQUpProjRopeQuant`, `InferenceParams` and `MultiheadAttention` are
+not offered, and are placeholders.
+
+A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
+"""
+
 from compat.transformer_engine._missing import missing_names
 from compat.transformer_engine.pytorch.attention.rope import (
     RotaryPositionEmbedding,

@@ -21,7 +21,24 @@ _AXES = {
 
 
 class RotaryPositionEmbedding(nn.Module):
-    """Makes the angles for `apply_rotary_pos_emb`. It stays float32 in a model of any dtype."""
+    """A module that makes the table of angles for `apply_rotary_pos_emb`.
+
+    Pair `i` of the rotated channels turns by `rotary_base ** (-2 * i / width)` radians for each
+    position. These rates are the buffer `inv_freq`, which starts on `compat.device()` and stays
+    float32 in a model of any dtype.
+
+    Args:
+        dim: The channels of one attention head.
+        rotary_percent: The share of those to rotate, from 0 to 1, so that `width` is
+            `int(dim * rotary_percent)`. A larger share counts as 1.
+        seq_len_interpolation_factor: What to divide the positions by. It takes effect only together
+            with the next argument.
+        pretrained_max_position_embeddings: The length that the model was trained on. Positions are
+            divided by `max_seq_len` over this length, where that is more than the factor.
+        rotary_base: The base of the rates.
+        interleaved: Whether a pair is two neighbouring channels, instead of two that lie half the
+            width apart.
+    """
 
     inv_freq: Tensor
 
@@ -49,7 +66,16 @@ class RotaryPositionEmbedding(nn.Module):
         self.register_buffer("inv_freq", frequencies.to(device()))
 
     def forward(self, max_seq_len: int, offset: int = 0) -> Tensor:
-        """The angles of positions from `offset` on, as `[max_seq_len, 1, 1, width]`."""
+        """Return the angles of consecutive positions.
+
+        Args:
+            max_seq_len: The number of positions.
+            offset: The first position.
+
+        Returns:
+            Radians, as float32 `[max_seq_len, 1, 1, width]`, with each pair's angle at both of its
+                channels. An odd width is rounded up.
+        """
         if max_seq_len < 0:
             raise ValueError(f"max_seq_len must not be negative, but is {max_seq_len}")
         factor, trained = self.seq_len_interpolation_factor, self.pretrained_max_position_embeddings
@@ -59,6 +85,7 @@ class RotaryPositionEmbedding(nn.Module):
             return rotary.pair_up(angles, self.interleaved)[:, None, None]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Move `inv_freq` with the module, but keep its float32 values through any cast."""
         kept = self.inv_freq
         if kept.is_meta:
             kept = rotary.inverse_frequencies(self._width, self.rotary_base)
@@ -78,10 +105,34 @@ def apply_rotary_pos_emb(
     cp_size: int = 1,
     cp_rank: int = 0,
 ) -> Tensor:
-    """Turn t's first channels by the angles `freqs`, `[positions, 1, 1, width]`.
+    """Rotate pairs of each head's first channels by the angles of their token's position.
 
-    `start_positions` offsets each sequence, and `cu_seqlens` bounds the whole sequences of "thd".
-    Under context parallelism, t holds chunks `cp_rank` and `2 * cp_size - 1 - cp_rank` of each.
+    `t` and `freqs` get gradients. `start_positions` and `cu_seqlens` are read on the host, which
+    waits for an accelerator.
+
+    Args:
+        t: The queries or keys, laid out as `tensor_format` says.
+        freqs: The angles in radians, `[positions, 1, 1, width]`, as `RotaryPositionEmbedding` makes
+            them. `width` must be even, and channels past it pass through.
+        tensor_format: `"sbhd"` for `[tokens, batch, heads, channels]`, `"bshd"` for
+            `[batch, tokens, heads, channels]`, or `"thd"` for sequences packed end to end,
+            `[tokens, heads, channels]`.
+        start_positions: Each sequence's first position, as integers `[sequences]`. `None` means 0.
+        interleaved: Whether a pair is two neighbouring channels, instead of two that lie half the
+            width apart. It must match how `freqs` was made.
+        fused: Accepted and ignored.
+        cu_seqlens: For `"thd"`, the bounds of the whole sequences, as integers `[sequences + 1]`
+            that rise from 0 to `tokens * cp_size`. Other formats ignore it.
+        cp_size: The number of context-parallel ranks. With more than one, each sequence is cut into
+            `2 * cp_size` equal chunks.
+        cp_rank: This rank, whose `t` holds chunks `cp_rank` and `2 * cp_size - 1 - cp_rank` of each
+            sequence.
+
+    Returns:
+        A contiguous tensor with the shape and dtype of `t`.
+
+    Raises:
+        ValueError: If the shapes do not fit, or a sequence reaches past the end of `freqs`.
     """
     if tensor_format not in _AXES:
         raise ValueError(f"tensor_format must be one of {', '.join(_AXES)}, not {tensor_format!r}")
@@ -109,6 +160,7 @@ def apply_rotary_pos_emb(
 
 
 def _packed_lengths(cu_seqlens: Tensor | None, total: int) -> list[int]:
+    """Return each packed sequence's length, once `cu_seqlens` is known to span `total` tokens."""
     if cu_seqlens is None:
         raise ValueError("cu_seqlens must be given when tensor_format is 'thd'")
     check_integer("cu_seqlens", cu_seqlens)
@@ -124,6 +176,7 @@ def _packed_lengths(cu_seqlens: Tensor | None, total: int) -> list[int]:
 def _angles_on_this_rank(
     freqs: Tensor, lengths: list[int], start_positions: Tensor | None, ranks: int, rank: int
 ) -> Tensor:
+    """Return the angles of the tokens that this rank holds, as `[tokens, width]`."""
     starts = [0] * len(lengths)
     if start_positions is not None:
         check_integer("start_positions", start_positions)

@@ -1,3 +1,5 @@
+"""The constructor that the top-level `LayerNorm` and `RMSNorm` share."""
+
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,7 +9,7 @@ from compat.transformer_engine.pytorch.ops.basic._norm import Norm
 
 
 class NormModule(Norm):
-    """The op, with the older arguments of the top-level module."""
+    """A norm op that also takes the older arguments of the top-level modules."""
 
     def __init__(
         self,
@@ -34,5 +36,10 @@ class NormModule(Norm):
                 vars(parameter)["sequence_parallel"] = sequence_parallel
 
     def reset_parameters(self, defer_init: bool | None = None) -> None:
+        """Make the scale 1 and any bias 0, moving parameters off the meta device first.
+
+        Args:
+            defer_init: Whether to do nothing instead.
+        """
         if not defer_init:
             super().reset_parameters()

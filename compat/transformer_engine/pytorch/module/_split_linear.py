@@ -1,3 +1,5 @@
+"""The matrix product that `Linear` and `LayerNormLinear` share."""
+
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor
@@ -12,7 +14,7 @@ Split = Sequence[str] | Mapping[str, int] | None
 
 
 class SplitLinear(TransformerEngineBaseModule):
-    """One matmul, whose rows may be stored as several named parameters."""
+    """A layer with one matmul, whose weight's rows may be stored as several named parameters."""
 
     def _add_linear(
         self,
@@ -22,6 +24,7 @@ class SplitLinear(TransformerEngineBaseModule):
         split: Split,
         fill: Initializer | None,
     ) -> None:
+        """Register this rank's share of the weights and biases, and fill every parameter."""
         if mode not in (None, "column", "row"):
             raise ValueError(f"parallel_mode must be None, 'column' or 'row', not {mode!r}")
         self.parallel_mode = mode
@@ -44,6 +47,7 @@ class SplitLinear(TransformerEngineBaseModule):
     def _project(
         self, x: Tensor, parallel: Parallel, is_first_microbatch: bool | None, in_fp8: object
     ) -> tuple[Tensor, Tensor]:
+        """Return the product, with the bias added unless it is to be returned, and the bias."""
         if in_fp8:
             refuse("fp8_output and fp8_grad")
         weights = [getattr(self, name) for name in self.weight_names]
@@ -56,6 +60,7 @@ class SplitLinear(TransformerEngineBaseModule):
 
 
 def _rows_by_prefix(split: Split, rows: int) -> dict[str, int]:
+    """Return the prefix of each part's parameter names, with that part's number of rows."""
     if split is None:
         return {"": rows}
     if isinstance(split, str) or not all(isinstance(name, str) for name in split):

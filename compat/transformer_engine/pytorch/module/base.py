@@ -1,4 +1,4 @@
-"""What the layers with a matmul share."""
+"""The base of the layers that have a matmul, and the user-buffer calls, which do nothing."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -46,6 +46,12 @@ def destroy_ub() -> None:
 
 
 class TransformerEngineBaseModule(ExtraStateModule):
+    """The base of `Linear`, `LayerNormLinear` and `LayerNormMLP`, for use in `isinstance`.
+
+    It holds their parameters, their tensor-parallel group and their history of FP8 scales. Its
+    constructor is compat's own, and may change.
+    """
+
     layer_norm_weight: nn.Parameter
     layer_norm_bias: nn.Parameter | None
 
@@ -82,9 +88,21 @@ class TransformerEngineBaseModule(ExtraStateModule):
         self._bias_names: list[str] = []
 
     def set_tensor_parallel_group(self, tp_group: Any) -> None:
+        """Give the layer its process group, after it was built with only a `tp_size`.
+
+        Args:
+            tp_group: A group of `tp_size` processes. `None` means the default group.
+        """
         self.tp_group, self.tp_group_initialized = tp_group, True
 
     def reset_parameters(self, defer_init: bool | None = False) -> None:
+        """Fill every parameter anew, moving any on the meta device to `compat.device()`.
+
+        Weights are filled by their `init_method`, biases become 0, and a norm's scale becomes 1.
+
+        Args:
+            defer_init: Whether to do nothing instead.
+        """
         if defer_init:
             return
         if hasattr(self, "layer_norm_weight"):
@@ -100,7 +118,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
         return False
 
     def backward_dw(self) -> None:
-        """Nothing is left to do: `delay_wgrad_compute` or not, backward makes every gradient."""
+        """Do nothing, since backward makes every gradient even with `delay_wgrad_compute`."""
 
     def _initialize_unless_meta(self) -> None:
         self.reset_parameters(defer_init=self._first_placement[0].type == "meta")
@@ -108,12 +126,14 @@ class TransformerEngineBaseModule(ExtraStateModule):
     def _add_weight(
         self, name: str, rows: int, columns: int, fill: Initializer | None, mode: str | None
     ) -> None:
+        """Register an unfilled weight, marked with the axis along which ranks split it."""
         weight = new_parameter(*self._first_placement, out_features=rows, in_features=columns)
         _mark_split(weight, axis=1 if mode == "row" else 0)
         self.register_parameter(name, weight)
         self._initializers[name] = fill
 
     def _add_bias(self, name: str, size: int, mode: str | None) -> None:
+        """Register an unfilled bias, or set an empty plain tensor if the layer has no bias."""
         bias = new_parameter(*self._first_placement, out_features=size if self.use_bias else 0)
         if mode == "column":
             _mark_split(bias, axis=0)
@@ -131,6 +151,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
         returned: bool,
         gathered: bool,
     ) -> None:
+        """Register the norm's parameters, which must come before the layer's others."""
         if normalization not in ("LayerNorm", "RMSNorm"):
             raise ValueError(f"normalization must be LayerNorm or RMSNorm, not {normalization!r}")
         self.normalization, self.eps, self.zero_centered_gamma = normalization, eps, zero_centred
@@ -145,6 +166,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
             vars(parameter)["sequence_parallel"] = self.sequence_parallel
 
     def _parallel(self, mode: str | None) -> Parallel:
+        """Return how a matmul in this parallel mode is shared among the ranks."""
         if mode is None or self.tp_size == 1:
             return Parallel()
         if not self.tp_group_initialized or group_size(self.tp_group) != self.tp_size:
@@ -155,7 +177,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
         return Parallel(mode, self.tp_group, self.sequence_parallel)
 
     def _normalize(self, x: Tensor, parallel: Parallel) -> tuple[Tensor, Parallel]:
-        """The norm's output, and what is left of `parallel` for the matmul after it."""
+        """Return the norm's output, and what is left of `parallel` for the matmul after it."""
         weight, bias = self.layer_norm_weight, self.layer_norm_bias
         if bias is None:
             y = rms_norm(x, weight, self.eps, self.zero_centered_gamma)
@@ -174,6 +196,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
         is_first_microbatch: bool | None,
         matmul: int = 0,
     ) -> Tensor:
+        """Multiply `x` by the joined `weights`, under the FP8 plan of the `matmul`-th product."""
         fused = self.fuse_wgrad_accumulation
         main_grad = MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None
         return linear(x, joined(weights), bias, self._fp8_plan(matmul), parallel, main_grad)
@@ -181,6 +204,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
     def _with_requested_extras(
         self, output: Tensor, bias: Tensor, normed: Tensor | None = None
     ) -> Any:
+        """Return `output`, in a tuple with the bias and the norm's output if they are wanted."""
         extras = []
         if self.return_bias:
             extras.append(bias.to(output.dtype) if self.use_bias else output.new_empty(0))
@@ -190,9 +214,10 @@ class TransformerEngineBaseModule(ExtraStateModule):
 
 
 def joined(parts: list[Tensor]) -> Tensor:
+    """Return the parts concatenated along their first axis, or a single part itself."""
     return parts[0] if len(parts) == 1 else join(parts)
 
 
 def _mark_split(parameter: nn.Parameter, axis: int) -> None:
-    """Megatron reads these to tell shards from copies."""
+    """Mark a parameter as split along `axis`, which is how Megatron tells shards from copies."""
     vars(parameter).update(tensor_model_parallel=True, partition_dim=axis, partition_stride=1)

@@ -1,3 +1,5 @@
+"""The layer that joins a norm and a linear layer."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,24 @@ __all__ = ["LayerNormLinear"]
 
 
 class LayerNormLinear(SplitLinear):
-    """A norm, then `Linear`."""
+    """A layer that normalises the last axis and then applies a `Linear`, in FP8 under `autocast`.
+
+    Beside that layer's parameters it has `layer_norm_weight` and `layer_norm_bias`, both
+    `[in_features]`. Arguments that are not listed here are those of `Linear`, and the same ones are
+    ignored.
+
+    Args:
+        in_features: The size of the input's last axis.
+        out_features: The size of the output's last axis, over all ranks together.
+        parallel_mode: `"column"` or `None`. `"row"` is not offered with more than one rank.
+        eps: What the norm adds under its square root.
+        normalization: `"LayerNorm"`, or `"RMSNorm"`, which has no `layer_norm_bias`.
+        return_layernorm_output: Whether `forward` also returns the norm's output.
+        return_layernorm_output_gathered: Whether that output is gathered from all ranks along axis
+            0, under `sequence_parallel`.
+        zero_centered_gamma: Whether the norm's scale is `1 + layer_norm_weight`, with that weight
+            starting at 0.
+    """
 
     def __init__(
         self,
@@ -81,7 +100,21 @@ class LayerNormLinear(SplitLinear):
         fp8_output: bool | None = False,
         fp8_grad: bool | None = False,
     ) -> Any:
-        """The output, followed by the bias and the norm's output where those were asked for."""
+        """Normalise the last axis, multiply it by the weight, and add the bias.
+
+        Args:
+            inp: The input, `[..., in_features]`, which gets a gradient.
+            is_first_microbatch: With `fuse_wgrad_accumulation`, whether backward overwrites
+                `main_grad` instead of adding to it. Otherwise it is ignored.
+            fp8_output: It must be false, since FP8 tensors are not offered.
+            fp8_grad: It must be false, for the same reason.
+
+        Returns:
+            The output, `[..., out_features]` or this rank's share of the features, in the weight's
+                dtype or that of `torch.autocast`. If they were asked for, it is a tuple in which
+                the bias, not yet added, and then the norm's output, `[..., in_features]`, follow
+                the output.
+        """
         normed, parallel = self._normalize(inp, self._parallel(self.parallel_mode))
         output, bias = self._project(normed, parallel, is_first_microbatch, fp8_output or fp8_grad)
         return self._with_requested_extras(output, bias, normed)

@@ -1,3 +1,5 @@
+"""The feed-forward block of a transformer, with the norm before it."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +19,40 @@ _ACTIVATIONS = {name.lower(): getattr(activations, name) for name in activations
 
 
 class LayerNormMLP(TransformerEngineBaseModule):
-    """A norm, fc1, an activation and fc2, with no residual."""
+    """A layer that applies a norm, a linear layer fc1, an activation and a linear layer fc2.
+
+    It adds no residual. Both products are in FP8 under `autocast`. `fc1_weight` is
+    `[ffn_hidden_size, hidden_size]`, with twice the rows for a gated activation, and `fc2_weight`
+    is `[hidden_size, ffn_hidden_size]`. Each rank has its share of `ffn_hidden_size`.
+
+    `seq_length`, `micro_batch_size` and `checkpoint` are accepted and ignored. Other arguments that
+    are not listed here are those of `Linear`, and the same ones are ignored.
+
+    Args:
+        hidden_size: The size of the last axis of both input and output.
+        ffn_hidden_size: The features that go into fc2, over all ranks together.
+        eps: What the norm adds under its square root.
+        normalization: `"LayerNorm"`, or `"RMSNorm"`, which has no `layer_norm_bias`.
+        return_layernorm_output: Whether `forward` also returns the norm's output.
+        return_layernorm_output_gathered: Whether that output is gathered from all ranks along axis
+            0, under `sequence_parallel`.
+        zero_centered_gamma: Whether the norm's scale is `1 + layer_norm_weight`, with that weight
+            starting at 0.
+        bias: Whether both linear layers learn a bias.
+        return_bias: Whether `forward` returns fc2's bias beside the output, instead of adding it.
+        init_method: A function that fills fc1's weight in place, with `Linear`'s default.
+        output_layer_init_method: The same for fc2's weight.
+        activation: The lower-case name of an activation in `ops`: `"gelu"`, `"qgelu"`, `"relu"`,
+            `"srelu"` or `"silu"`, or the gated `"glu"`, `"geglu"`, `"qgeglu"`, `"reglu"`,
+            `"sreglu"` or `"swiglu"`.
+        activation_params: It must be `None` or empty.
+        set_parallel_mode: Whether fc1 is column-parallel and fc2 row-parallel. `sequence_parallel`
+            needs it.
+
+    Raises:
+        NotImplementedError: For `"clamped_swiglu"`, for `activation_params`, and for
+            `sequence_parallel` over several ranks without `set_parallel_mode`.
+    """
 
     fc1_weight: Tensor
     fc1_bias: Tensor
@@ -102,7 +137,18 @@ class LayerNormMLP(TransformerEngineBaseModule):
         initialize_norm(self, "layer_norm_", self.zero_centered_gamma)
 
     def forward(self, inp: Tensor, is_first_microbatch: bool | None = None) -> Any:
-        """The output, followed by fc2's bias and the norm's output where those were asked for."""
+        """Apply the norm, fc1, the activation and fc2 to the last axis.
+
+        Args:
+            inp: The input, `[..., hidden_size]`, which gets a gradient.
+            is_first_microbatch: With `fuse_wgrad_accumulation`, whether backward overwrites
+                `main_grad` instead of adding to it. Otherwise it is ignored.
+
+        Returns:
+            The output, in the input's shape and in the weights' dtype or that of `torch.autocast`.
+                If they were asked for, it is a tuple in which fc2's bias, not yet added, and then
+                the norm's output follow the output.
+        """
         first, second = ("column", "row") if self.set_parallel_mode else (None, None)
         normed, parallel = self._normalize(inp, self._parallel(first))
         bias = self.fc1_bias if self.use_bias else None

@@ -1,3 +1,5 @@
+"""The `Linear` that Transformer Engine offers at its top level."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,39 @@ __all__ = ["Linear"]
 
 
 class Linear(SplitLinear):
-    """`inp @ weight.T + bias`, in FP8 under `autocast`. Options that only tune speed do nothing."""
+    """A layer that computes `inp @ weight.T + bias`, in FP8 under `autocast`.
+
+    `weight` is `[out_features, in_features]` and `bias` is `[out_features]`, or this rank's share
+    of them. A checkpoint of `torch.nn.Linear` loads.
+
+    `delay_wgrad_compute`, `symmetric_ar_type`, `save_original_input` and every `ub_*` argument only
+    tune speed or memory in the original, and are accepted and ignored.
+
+    Args:
+        in_features: The size of the input's last axis, over all ranks together.
+        out_features: The size of the output's last axis, over all ranks together.
+        sequence_parallel: Whether ranks also split axis 0 of a column-parallel layer's input, and
+            of a row-parallel layer's output.
+        fuse_wgrad_accumulation: Whether backward adds the weight's gradient to `weight.main_grad`,
+            which the caller must set, instead of to `weight.grad`.
+        tp_group: The process group among which the weight is split.
+        tp_size: The size of that group, if it is to come later, by `set_tensor_parallel_group`.
+        get_rng_state_tracker: A function that returns an object inside whose `fork()` the weight is
+            filled.
+        rng_tracker_name: The name to pass to that `fork`.
+        init_method: A function that fills the weight in place. By default it is drawn from a normal
+            distribution with a standard deviation of 0.023.
+        bias: Whether to learn a bias, which starts at 0.
+        return_bias: Whether `forward` returns the bias beside the output, instead of adding it.
+        params_dtype: The parameters' dtype, by default torch's.
+        parallel_mode: `"column"` splits the outputs among the ranks, `"row"` splits the inputs and
+            sums the results, and `None` splits nothing.
+        parameters_split: Names for equal parts of the outputs, or a dict from name to size. Each
+            part is stored as `<name>_weight` and `<name>_bias`.
+        device: The parameters' device. `"cuda"` and `None` mean `compat.device()`. On `"meta"`,
+            they stay unfilled until `reset_parameters` is called.
+        name: A label, which changes nothing.
+    """
 
     def __init__(
         self,
@@ -64,7 +98,22 @@ class Linear(SplitLinear):
         fp8_output: bool | None = False,
         fp8_grad: bool | None = False,
     ) -> Any:
-        """The output, or with `return_bias` the output without its bias, and the bias."""
+        """Multiply the last axis by the weight, and add the bias.
+
+        Args:
+            inp: The input, `[..., in_features]`, or this rank's share of the features if the layer
+                is row-parallel. It is cast to the result's dtype, and gets a gradient.
+            is_first_microbatch: With `fuse_wgrad_accumulation`, whether backward overwrites
+                `main_grad` instead of adding to it. Otherwise it is ignored.
+            fp8_output: It must be false, since FP8 tensors are not offered.
+            fp8_grad: It must be false, for the same reason.
+
+        Returns:
+            The output, `[..., out_features]`, or this rank's share of the features if the layer is
+                column-parallel. It has the weight's dtype, or that of `torch.autocast`. With
+                `return_bias`, a pair of the output without its bias and the bias, which is empty if
+                the layer has none.
+        """
         parallel = self._parallel(self.parallel_mode)
         output, bias = self._project(inp, parallel, is_first_microbatch, fp8_output or fp8_grad)
         return self._with_requested_extras(output, bias)

@@ -1,4 +1,8 @@
-"""Layers that each take one tensor."""
+"""Transformer Engine's operations: small layers that each take one tensor and return one.
+
+Nothing is fused across them here. This package has every name of `basic`, its placeholders
+included.
+"""
 
 from compat.transformer_engine.pytorch.ops import basic
 from compat.transformer_engine.pytorch.ops.basic import *  # noqa: F403

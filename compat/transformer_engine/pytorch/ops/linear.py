@@ -1,3 +1,5 @@
+"""The operation that joins `BasicLinear` and `Bias`."""
+
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,7 +15,17 @@ __all__ = ["Linear"]
 
 
 class Linear(FusedOperation):
-    """`BasicLinear` and `Bias`, rounded once. Split by row, each rank adds a bias of its own."""
+    """An operation that computes `input @ weight.T + bias`, in FP8 under `autocast`.
+
+    Its `state_dict` has `basic_ops.0.weight` and `basic_ops.1.bias`, and a checkpoint of
+    `torch.nn.Linear` loads too. Arguments that are not listed here are those of `BasicLinear`.
+
+    Args:
+        in_features: The size of the input's last axis, over all ranks together.
+        out_features: The size of the output's last axis, over all ranks together.
+        bias: Whether to learn a bias, which starts at 0. In `"row"` mode each rank adds a bias of
+            its own before the results are summed.
+    """
 
     def __init__(
         self,
@@ -57,10 +69,12 @@ class Linear(FusedOperation):
 
     @property
     def weight(self) -> nn.Parameter:
+        """This rank's weight, `[out_features, in_features]` or its share, which can be assigned."""
         return cast("BasicLinear", self.basic_ops[0]).weight
 
     @property
     def bias(self) -> nn.Parameter | None:
+        """This rank's bias, `[out_features]` or its share, or `None` if the operation has none."""
         return cast("Bias", self.basic_ops[1]).bias if self._has_bias else None
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -68,6 +82,11 @@ class Linear(FusedOperation):
             super().__setattr__(name, value)
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        """Register a parameter, handing `weight` and `bias` to the operations that hold them.
+
+        Raises:
+            ValueError: If `name` is `"bias"` and the operation was built without one.
+        """
         if name == "bias" and not self._has_bias:
             raise ValueError("this Linear was built with bias=False")
         if name in ("weight", "bias"):
@@ -77,13 +96,17 @@ class Linear(FusedOperation):
             super().register_parameter(name, param)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Multiply the last axis by the weight and add the bias, rounding once.
+
+        The shapes and the dtype are those of `BasicLinear.forward`.
+        """
         if self.bias is not None:
             cast("Bias", self.basic_ops[1])._materialize(self.bias, input)
         output = cast("BasicLinear", self.basic_ops[0])._multiply(input, self.bias)
         return self.basic_ops[-1](output) if self._reduces else output
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
-        """A `torch.nn.Linear`'s checkpoint loads too."""
+        """Load as usual, but take `torch.nn.Linear`'s keys too."""
         names = ["weight", "bias"] if self._has_bias else ["weight"]
         for index, name in enumerate(names):
             if prefix + name in state_dict:

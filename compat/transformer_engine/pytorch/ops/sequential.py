@@ -1,3 +1,5 @@
+"""The container of operations."""
+
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
@@ -8,10 +10,13 @@ __all__ = ["Sequential"]
 
 
 class Sequential(nn.Sequential):
-    """Runs ops, or any other modules, one after another."""
+    """A `torch.nn.Sequential` that runs operations, or any other modules, one after another.
+
+    Args:
+        *args: The modules in order, or one dict of them by name.
+    """
 
     def __init__(self, *args: Any) -> None:
-        """Take modules, or one dict of named modules."""
         if len(args) == 1 and isinstance(args[0], dict):
             args = (OrderedDict(args[0]),)
         super().__init__(*args)

@@ -1,3 +1,12 @@
+"""The basic operations: a matrix product, a bias, norms, activations and collectives.
+
+`AddExtraInput`, `ClampedSwiGLU`, `ConstantScale`, `Dropout`, `GroupedLinear`, `Identity`,
+`L2Normalization`, `MakeExtraOutput`, `Quantize`, `Reshape`, `ScaledClampedQGeGLU`, `ScaledSReLU`,
+`ScaledSiTUGLU`, `ScaledSwiGLU` and `SiTUGLU` are not offered, and are placeholders.
+
+A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
+"""
+
 from compat.transformer_engine._missing import missing_names
 from compat.transformer_engine.pytorch.ops.basic._collectives import (
     AllGather,

@@ -1,3 +1,5 @@
+"""The constructor that the `LayerNorm` and `RMSNorm` operations share."""
+
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -8,6 +10,8 @@ from compat.transformer_engine.pytorch.ops.op import BasicOperation
 
 
 class Norm(BasicOperation):
+    """The base of the norms, whose subclasses name their parameters."""
+
     _parameter_names: ClassVar[tuple[str, ...]]
     weight: torch.nn.Parameter
 
@@ -31,6 +35,7 @@ class Norm(BasicOperation):
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Make the scale 1 and any bias 0, moving parameters off the meta device first."""
         initialize_norm(self, "", self.zero_centered_gamma)
 
     def extra_repr(self) -> str:

@@ -1,3 +1,5 @@
+"""The operation that multiplies by a learned matrix, without a bias."""
+
 import math
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +19,10 @@ __all__ = ["BasicLinear"]
 def split_features(
     mode: str | None, group: Any, in_features: int, out_features: int
 ) -> tuple[str | None, int, int, int]:
-    """The mode, which a group of one turns off, the group's size, and this rank's features."""
+    """Return the parallel mode, the number of ranks, and one rank's input and output features.
+
+    The mode becomes `None` for a group of one.
+    """
     if mode not in (None, "column", "row"):
         raise ValueError(f"tensor_parallel_mode must be None, 'column' or 'row', not {mode!r}")
     size = 1 if mode is None else group_size(group)
@@ -30,7 +35,27 @@ def split_features(
 
 
 class BasicLinear(BasicOperation):
-    """`input @ weight.T`, in FP8 under `autocast`. Feature counts are those of all ranks."""
+    """An operation that computes `input @ weight.T`, in FP8 under `autocast`.
+
+    `weight` is `[out_features, in_features]`, or this rank's share of it.
+
+    Args:
+        in_features: The size of the input's last axis, over all ranks together.
+        out_features: The size of the output's last axis, over all ranks together.
+        device: The parameters' device. `None` and `"cuda"` mean `compat.device()`. On `"meta"`,
+            they are made and filled on `compat.device()` at the first call with a real input.
+        dtype: The parameters' dtype, by default torch's.
+        tensor_parallel_mode: `"column"` splits the outputs among the ranks, `"row"` splits the
+            inputs and sums the results, and `None` splits nothing.
+        tensor_parallel_group: Those ranks. `None` means the default group.
+        sequence_parallel: Whether ranks also split axis 0 of the input in `"column"` mode, and of
+            the output in `"row"` mode.
+        rng_state_tracker_function: A function that returns an object inside whose `fork()` the
+            weight is filled.
+        accumulate_into_main_grad: Whether backward adds the weight's gradient to
+            `weight.main_grad`, which the caller must set, instead of to `weight.grad`.
+        userbuffers_options: Accepted and ignored.
+    """
 
     def __init__(
         self,
@@ -62,10 +87,21 @@ class BasicLinear(BasicOperation):
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight as `torch.nn.Linear` does, moving it off the meta device first."""
         fill = partial(nn.init.kaiming_uniform_, a=math.sqrt(5))
         initialize(self, "weight", fill, self._rng_state_tracker_function)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Multiply the last axis by the weight.
+
+        Args:
+            input: A floating tensor, `[..., in_features]`, or this rank's share of the features in
+                `"row"` mode. It gets a gradient.
+
+        Returns:
+            The product, `[..., out_features]`, or this rank's share of the features in `"column"`
+                mode. It has the weight's dtype, or that of `torch.autocast`.
+        """
         return self._multiply(input, None)
 
     def _multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:

@@ -1,3 +1,5 @@
+"""Layer normalisation, as an operation."""
+
 from torch import Tensor, nn
 
 from compat._ops.transformer.norm import layer_norm
@@ -7,11 +9,30 @@ __all__ = ["LayerNorm"]
 
 
 class LayerNorm(Norm):
-    """The scale is `weight`, or `1 + weight` with `zero_centered_gamma`."""
+    """An operation that computes `(x - mean) / sqrt(variance + eps) * weight + bias`.
+
+    Args:
+        normalized_shape: The size of the last axis, or the sizes of the last several, over which to
+            normalise. The parameters have this shape.
+        eps: What is added under the square root.
+        device: The parameters' device. `None` and `"cuda"` mean `compat.device()`. On `"meta"`,
+            they are made and filled on `compat.device()` at the first call with a real input.
+        dtype: The parameters' dtype, by default torch's.
+        zero_centered_gamma: Whether the scale is `1 + weight`, with `weight` starting at 0.
+        sm_margin: Accepted and ignored.
+    """
 
     _parameter_names = ("weight", "bias")
     bias: nn.Parameter
 
     def forward(self, input: Tensor) -> Tensor:
+        """Normalise the last axes to a mean of 0 and a variance of 1, then scale and shift them.
+
+        Args:
+            input: A floating tensor, `[..., *normalized_shape]`, which gets a gradient.
+
+        Returns:
+            A tensor of the same shape, in the weight's dtype or that of `torch.autocast`.
+        """
         self._materialize(self.weight, input)
         return layer_norm(input, self.weight, self.bias, self.eps, self.zero_centered_gamma)
