@@ -4,6 +4,7 @@ These classes and `geometry` are public. The backends' own packages are not.
 """
 
 from compat.backends._backend import Backend, Kernel
+from compat.backends._limit import Limit
 from compat.backends._vendor import Library
 
-__all__ = ["Backend", "Kernel", "Library"]
+__all__ = ["Backend", "Kernel", "Library", "Limit"]

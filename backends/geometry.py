@@ -1,13 +1,14 @@
 """What sparse kernels receive besides tensors: a description that favours no backend."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
 
+from compat._base.structure import RunOnHost, Structure
 from compat.backends._shared.sparse.hints import Hints
 from compat.backends._shared.sparse.sites import Sites
 
@@ -20,7 +21,7 @@ Kind = Literal["submanifold", "strided", "transposed"]
 
 @dataclass(frozen=True)
 class Window:
-    """A kernel's size and placement, one int an axis."""
+    """The size and placement of a sparse layer's window, with one int for each spatial axis."""
 
     size: tuple[int, ...]
     stride: tuple[int, ...]
@@ -29,12 +30,13 @@ class Window:
 
     @property
     def volume(self) -> int:
+        """The number of taps in the window."""
         return math.prod(self.size)
 
 
 @dataclass(eq=False)
-class Geometry:
-    """Which input rows feed which output rows.
+class Geometry(Structure):
+    """A sparse layer's window and sites, which say which input rows feed which output rows.
 
     On each axis, tap `t` joins input `i` and output `o` where `i = o * stride - padding + t *
     dilation`; a transposed geometry swaps `i` and `o`. A submanifold window has stride 1 and is
@@ -44,6 +46,10 @@ class Geometry:
     Where input rows share a site, each of them feeds a strided or transposed layer. A submanifold
     layer's centre tap reads the row itself, and its other taps read the first row at their site.
     """
+
+    _STORED_AS = "geometry"
+    _KEEPS_WORK = True
+    _is_finding = False  # True while the op that finds `out_indices` runs, which a check may see.
 
     kind: Kind
     window: Window
@@ -59,11 +65,15 @@ class Geometry:
 
     @property
     def out_indices(self) -> Tensor:
-        """Found on first use. A kernel that comes upon them in its own work assigns them."""
+        """The output sites, found on first use. A kernel that comes upon them assigns them."""
         # `cached_property` would hold one lock for all geometries, which a check's thread needs.
         if "out_indices" not in vars(self):
             find = self.find_out_indices
-            self.out_indices = self.in_indices if find is None else find(self)
+            self._is_finding = True
+            try:
+                self.out_indices = self.in_indices if find is None else find(self)
+            finally:
+                vars(self).pop("_is_finding", None)
         sites: Tensor = vars(self)["out_indices"]
         return sites
 
@@ -95,14 +105,14 @@ class Geometry:
         return sites
 
     def to(self, device: torch.device | str) -> "Geometry":
-        """A copy on that device, without tables."""
+        """Return a copy on `device`, without tables."""
         copy = replace(self, in_indices=self.in_indices.to(device))
         if "out_indices" in vars(self):
             copy.out_indices = self.out_indices.to(device)
         return copy
 
     def tables(self, backend: str, build: Callable[["Geometry"], _Tables]) -> _Tables:
-        """The backend's own neighbour tables, built when it first asks.
+        """Return a backend's own neighbour tables, which `build` makes when it first asks.
 
         Autograd cannot save what was made in inference mode, so that mode has tables of its own.
         Tables that refer to their geometry must do so weakly, or both outlive the step.
@@ -116,6 +126,7 @@ class Geometry:
         return tables
 
     def has_tables(self, backend: str) -> bool:
+        """Tell whether a backend has built its tables yet."""
         return (backend, False) in self._tables or (backend, True) in self._tables
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,92 +137,66 @@ class Geometry:
         }
         return {**kept, "out_indices": sites, "find_out_indices": None, "_tables": {}}
 
+    def _kind_and_sizes(self) -> tuple[Hashable, tuple[int, ...]]:
+        kind = self.kind, self.window, self._hints, self._in_sites.ordered
+        return kind, (self.in_indices.shape[0], self.batch_size, *self.in_shape)
+
+    def _description(self) -> str:
+        return f"{self.kind} {self.window}"
+
+    def _copied_to(self, device: torch.device | str) -> "Geometry":
+        return self.to(device)
+
+    def _copied_for_a_check(self) -> "Geometry":
+        copy = self.to(self.in_indices.device)
+        copy.in_indices = copy.in_indices.clone()  # Autograd cannot save an inference tensor.
+        if "out_indices" in vars(copy):
+            copy.out_indices = copy.out_indices.clone()
+        copy._in_sites = replace(self._in_sites, indices=copy.in_indices)
+        copy._hints = self._hints
+        return copy
+
+    def _unsolved(self, run_on_host: RunOnHost) -> "Geometry":
+        if self.find_out_indices is None:  # It is a submanifold's, or came from a pickle.
+            return self.to(self.in_indices.device)
+        return self._finding_sites_with(run_on_host)
+
+    def _finding_sites_with(self, run_on_host: RunOnHost) -> "Geometry":
+        def find(geometry: Geometry) -> Tensor:
+            on_host = geometry if geometry.in_indices.is_cpu else geometry.to("cpu")
+            sites: Tensor = run_on_host("sparse_output_sites", on_host.in_indices, on_host)
+            return sites.to(geometry.in_indices.device)
+
+        return replace(self, find_out_indices=None if self.kind == "submanifold" else find)
+
+    def _findings(self) -> dict[str, Tensor]:
+        if self.find_out_indices is None or self._is_finding:
+            return {}
+        return {"the output's sites": self.out_indices}
+
+    def _stored(self) -> tuple[Any, ...]:
+        extent = self.batch_size, self.in_shape, self.out_shape
+        return self.kind, astuple(self.window), *extent, self.in_indices
+
+    @classmethod
+    def _restored(cls, fields: tuple[Any, ...], run_on_host: RunOnHost) -> "Geometry":
+        kind, window, *rest = fields
+        return cls(kind, Window(*window), *rest)._finding_sites_with(run_on_host)
+
 
 @dataclass(frozen=True)
-class VoxelGrid:
+class VoxelGrid(Structure):
     """A box cut into cells. Axes are in the order of a point's columns: x, y, z."""
+
+    _STORED_AS = "voxel_grid"
 
     origin: tuple[float, ...]
     cell_size: tuple[float, ...]
     cells: tuple[int, ...]
 
+    def _stored(self) -> tuple[Any, ...]:
+        return astuple(self)
 
-def site_keys(columns: Iterable[Tensor], limits: Iterable[int]) -> Tensor:
-    """One int64 for each site, in the sites' lexicographic order, on a grid of any size.
-
-    Each column holds one coordinate of every site, in `[0, limit)`. Keys from different calls
-    cannot be compared.
-    """
-    pairs = zip(columns, limits, strict=True)
-    first, span = next(pairs)
-    keys = first.long()
-    for column, limit in pairs:
-        if span * limit >= 2**63:
-            distinct, keys = torch.unique(keys, return_inverse=True)
-            span = len(distinct)
-        if span * limit >= 2**63:
-            distinct, column = torch.unique(column, return_inverse=True)
-            limit = len(distinct)
-        keys = keys * limit + column
-        span *= limit
-    return keys
-
-
-def distinct_sites(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tensor]:
-    """The distinct rows of `indices`, sorted, and each row's place among them."""
-    keys, places = torch.unique(site_keys(indices.unbind(1), limits), return_inverse=True)
-    sites = indices.new_empty(len(keys), indices.shape[1])
-    sites[places] = indices
-    return sites, places
-
-
-def first_rows(geometry: Geometry) -> tuple[Tensor, Tensor] | None:
-    """If input rows share a site: the first row at each site, and each row's place among those."""
-    sites = geometry._in_sites
-    return None if sites.ordered else sites.kept("first rows", _first_rows)
-
-
-def _first_rows(sites: Sites) -> tuple[Tensor, Tensor] | None:
-    keys, order = site_keys(sites.indices.unbind(1), sites.limits).sort(stable=True)
-    is_new = keys[1:] != keys[:-1]
-    if is_new.all():
-        return None
-    is_first = torch.cat([is_new.new_ones(1), is_new])
-    return order[is_first], torch.empty_like(order).index_copy_(0, order, is_first.cumsum(0) - 1)
-
-
-def over_first_rows(
-    convolve: Callable[[Tensor], Tensor],
-    features: Tensor,
-    centre: Tensor,
-    repeats: tuple[Tensor, Tensor] | None,
-) -> Tensor:
-    """A submanifold layer, by a kernel that takes each site once. `centre` is `[in, out]`."""
-    if repeats is None:
-        return convolve(features)
-    firsts, places = repeats
-    distinct = features.index_select(0, firsts)
-    own = (features - distinct.index_select(0, places)) @ centre
-    return convolve(distinct).index_select(0, places) + own
-
-
-def reaches_any_output(geometry: Geometry) -> bool:
-    """For a geometry that has rows. Most windows cover every cell, and then nothing is read."""
-    window, reached = geometry.window, None
-    axes = zip(window.size, window.stride, window.padding, window.dilation, strict=True)
-    for axis, (size, stride, padding, dilation) in enumerate(axes):
-        cells, end = geometry.in_shape[axis], geometry.out_shape[axis]
-        if geometry.kind == "submanifold" or (geometry.kind == "transposed" and padding == 0):
-            continue
-        gapless = geometry.kind == "strided" and dilation == 1 and stride <= size
-        if gapless and (end - 1) * stride + size >= cells + padding:
-            continue
-        position = geometry.in_indices[:, 1 + axis, None].long()
-        shift = torch.arange(size, device=position.device) * dilation - padding
-        if geometry.kind == "strided":
-            far = torch.where((position - shift) % stride == 0, (position - shift) // stride, -1)
-        else:
-            far = position * stride + shift
-        covered = ((far >= 0) & (far < end)).any(1)
-        reached = covered if reached is None else reached & covered
-    return reached is None or bool(reached.any())
+    @classmethod
+    def _restored(cls, fields: tuple[Any, ...], run_on_host: RunOnHost) -> "VoxelGrid":
+        return cls(*fields)

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import keystr, tree_leaves_with_path, tree_map
 
+from compat._base.torch_private import key_text, tree_leaves_with_path, tree_map
 from compat.dispatch import backends, device, strict, use_backend
 from compat.dispatch._checking.compare import Tolerance, differences, outputs_and_gradients
 from compat.dispatch._policy import may_decline
@@ -154,7 +154,7 @@ def _named_tensors(prefix: str, values: Any) -> dict[str, Tensor]:
     """Return every tensor in the nest `values`, by its path after `prefix`."""
     found: dict[str, Tensor] = {}
     for path, value in tree_leaves_with_path(values):
-        name = prefix + keystr(path)
+        name = prefix + key_text(path)
         if _is_sparse(value):
             found |= {f"{name}.features": value.features, f"{name}.indices": value.indices}
         elif isinstance(value, Tensor):

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
+from compat._base import torch_private
 from compat._ops._checks.tensors import check_floating, check_same_device, check_shape
 from compat._ops.sde import SDE_TYPES
 
@@ -68,7 +69,7 @@ def checked_generator(
 ) -> torch.Generator | list[torch.Generator] | None:
     """Return `generator` in a form that diffusers' `randn_tensor` takes for `rows` rows."""
     # torch_npu may put a subclass in `torch.Generator`'s place.
-    if generator is None or isinstance(generator, torch._C.Generator):
+    if generator is None or isinstance(generator, torch_private.Generator):
         return generator
     if not isinstance(generator, Sequence):
         raise TypeError(f"generator must be a torch.Generator or a list, not {generator!r}")

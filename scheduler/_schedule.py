@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.torch_private import write_count
+
 
 class SigmasCache:
     """A cache of what follows from the sigmas, which lasts until they are replaced or changed."""
@@ -20,7 +22,7 @@ class SigmasCache:
 
     def check(self, sigmas: Tensor) -> None:
         """Raise unless the sigmas are a row of finite numbers. Only new ones cost a wait."""
-        version = None if sigmas.is_inference() else sigmas._version
+        version = None if sigmas.is_inference() else write_count(sigmas)
         unwatched = version is None and sigmas.is_cpu
         if sigmas is self._sigmas and version == self._version and not unwatched:
             return

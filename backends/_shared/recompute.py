@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from compat._base.torch_private import autocast_off_everywhere, is_jit_tracing, is_transformed
 
 _Formula = TypeVar("_Formula", bound=Callable[..., Tensor])
 
@@ -43,9 +44,9 @@ def recomputed_in_16_bits(formula: _Formula) -> _Formula:
 
 def _is_plain_training(tensors: list[Tensor]) -> bool:
     """Compilers, tracers and `torch.func` get the formula itself."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or not torch.is_grad_enabled():
+    if torch.compiler.is_compiling() or is_jit_tracing() or not torch.is_grad_enabled():
         return False
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_transformed():
         return False
     can_be_saved = not any(tensor.is_inference() for tensor in tensors)
     return can_be_saved and any(tensor.requires_grad for tensor in tensors)
@@ -62,7 +63,7 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         needs, higher_order = ctx.needs_input_grad[1:], torch.is_grad_enabled()
-        with torch.enable_grad(), torch._C._DisableAutocast():
+        with torch.enable_grad(), autocast_off_everywhere():
             # An alias gives each argument its own share, even if one was computed from another.
             args = [
                 setting if tensor is None else tensor.view_as(tensor)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat._base.custom_ops import outside_the_graph
+from compat._base.compiling import outside_the_graph
 from compat._base.devices import product_of
 from compat.backends._shared.layout import guarded
 from compat.backends.ascend._libraries import mx_driving, unfit

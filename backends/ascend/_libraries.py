@@ -1,13 +1,14 @@
 """The vendor's two packages, and what every call of theirs requires."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, wraps
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import outside_the_graph
+from compat._base.compiling import outside_the_graph
+from compat._base.torch_private import keywords_of
 from compat.backends import Library
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -44,13 +45,14 @@ def lacking(name: str, *keywords: str) -> tuple[str, ...]:
 def _lacking_keywords(name: str, keywords: tuple[str, ...]) -> tuple[str, ...]:
     if not hasattr(torch.ops.npu, name):
         return ()
-    known = [argument.name for argument in getattr(torch.ops.npu, name).default._schema.arguments]
+    known = keywords_of(getattr(torch.ops.npu, name))
     return tuple(f"this torch_npu's {name} has no {word}" for word in keywords if word not in known)
 
 
 def on_its_device(kernel: Callable[..., _Result]) -> Callable[..., _Result]:
     """mx_driving launches on the current device, wherever its tensors are."""
 
+    @wraps(kernel)
     def run(*args: Any) -> _Result:
         npu, index = torch.npu, args[0].device.index  # type: ignore[attr-defined]
         if index in (None, npu.current_device()):

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from compat._base.custom_ops import outside_the_graph
+from compat._base.compiling import outside_the_graph
+from compat._base.torch_private import tree_map_only
 from compat.backends import Library
 from compat.backends._shared.compiled import probe
 

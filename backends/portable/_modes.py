@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 import torch
-from torch.autograd import forward_ad
+
+from compat._base.torch_private import is_jit_tracing, is_transformed
 
 
 def transformed(*_: object) -> Iterator[str]:
     """Declines under `torch.func`, forward-mode AD and `torch.jit.trace`."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_transformed():
         yield "it does not work under torch.func or forward-mode AD"
     # Torch 2.6's dynamo cannot follow the second question.
-    if not torch.compiler.is_compiling() and torch._C._is_tracing():
+    if not torch.compiler.is_compiling() and is_jit_tracing():
         yield "it does not work under torch.jit.trace"
 
 

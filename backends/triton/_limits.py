@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import outside_the_graph
+from compat._base.compiling import outside_the_graph
 from compat.backends.triton._probe import INTERPRETED, triton_version
 
 # For a launch that must round as the reference does, which fused multiply-adds would not.

@@ -8,8 +8,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-import torch
 from torch import Tensor
+
+from compat._base.torch_private import raw_cuda_stream
 
 # The releases whose compiled kernels are known to take these arguments.
 _OLDEST, _NEWEST = (3, 6), (3, 9)
@@ -59,7 +60,7 @@ class Relauncher:
             self._compiled[key] = self._first_launch(programs, args, options)
             return
         run, header, named = known
-        run(programs, 1, 1, torch._C._cuda_getCurrentRawStream(device), *header, *values, *named)
+        run(programs, 1, 1, raw_cuda_stream(device), *header, *values, *named)
 
     def _first_launch(
         self, programs: int, args: tuple[Any, ...], options: dict[str, Any]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import outside_the_graph
+from compat._base.compiling import outside_the_graph
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._libraries import mmcv
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu

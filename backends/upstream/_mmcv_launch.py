@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.devices import is_capturing
 from compat.backends.upstream._libraries import mmcv
 
 # Where mmcv runs its CUDA kernels. Those for a CPU and an NPU have other habits.
@@ -20,11 +21,6 @@ _ONE_AT_A_TIME = {"filtered_lrelu"}
 
 def on_a_gpu(tensor: Tensor) -> bool:
     return tensor.device.type in GPU_TYPES
-
-
-def is_captured(tensor: Tensor) -> bool:
-    """Whether work on this tensor is being recorded in a CUDA graph."""
-    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 class _Extension:
@@ -46,7 +42,7 @@ def _launch(name: str, first: Tensor, *others: Any, **options: Any) -> Any:
     with torch.cuda.device_of(first):
         if name not in _ON_THE_DEFAULT_STREAM and name not in _ONE_AT_A_TIME:
             return function(first, *others, **options)
-        if is_captured(first):
+        if is_capturing(first.device):
             if name in _ON_THE_DEFAULT_STREAM:
                 raise RuntimeError(f"mmcv's {name} cannot be captured in a CUDA graph")
             return function(first, *others, **options)

@@ -1,15 +1,20 @@
 """Registers our own kernels as `torch.library` ops, so that compile and export can hold them."""
 
-import sys
 import typing
 from collections.abc import Callable, Sequence
-from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
-from torch.utils._pytree import tree_leaves
+
+from compat._base.compiling import hidden_from_dynamo
+from compat._base.torch_private import (
+    any_requires_grad,
+    has_storage,
+    is_transformed,
+    is_watched,
+    is_zero_tensor,
+)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -17,7 +22,8 @@ _Result = TypeVar("_Result")
 # `torch.library.custom_op` would import dynamo on the first call, which takes a second.
 _library = torch.library.Library("npu_compat", "FRAGMENT")
 _SETTINGS = frozenset({int, float, bool, str, type(None), torch.dtype})
-_PLAIN_TENSORS = Tensor, nn.Parameter
+# A subclass, such as a fake or a sharded tensor, may not hold its values.
+PLAIN_TENSORS = Tensor, nn.Parameter
 
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -64,18 +70,6 @@ def _schema(function: Callable[..., Any]) -> str:
     return torch.library.infer_schema(function, mutates_args=())
 
 
-def outside_the_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """`torch.compiler.assume_constant_result`, without the second that importing dynamo takes."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
-
-
-def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
-    """After a graph break, dynamo would go on to trace the function's own Python."""
-    hidden = cache(partial(torch.compiler.disable, function))
-    return lambda *args: (hidden() if "torch._dynamo" in sys.modules else function)(*args)
-
-
 def _route(
     name: str,
     op: Callable[..., Any],
@@ -106,32 +100,16 @@ def _route(
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*args)
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        if is_transformed():
             return transformable.apply(*args)
         # Torch's dispatcher takes several times as long as a small kernel does.
-        if _is_watched() or not _are_plain(args):
+        if is_watched() or not _are_plain(args):
             return op(*args)
-        if torch.is_grad_enabled() and _any_requires_grad(*args):
+        if torch.is_grad_enabled() and any_requires_grad(*args):
             return eager.apply(*args)
         return kernel(*args)
 
     return call
-
-
-def _any_leaf_requires_grad(*args: Any) -> bool:
-    return any(getattr(leaf, "requires_grad", False) for leaf in tree_leaves(args))
-
-
-# Torch 2.6 lacks the quick one.
-_any_requires_grad = getattr(torch._C, "_any_requires_grad", _any_leaf_requires_grad)
-
-
-def _is_watched() -> bool:
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._is_tracing()
-    )
 
 
 def _are_plain(arguments: Sequence[object]) -> bool:
@@ -141,9 +119,9 @@ def _are_plain(arguments: Sequence[object]) -> bool:
         if kind in _SETTINGS:  # Asking whether one of these is a tensor is slow.
             continue
         if isinstance(argument, Tensor):
-            if kind not in _PLAIN_TENSORS or not torch._C._has_storage(argument):
+            if kind not in PLAIN_TENSORS or not has_storage(argument):
                 return False
-            if argument.is_meta or argument.is_neg() or argument._is_zerotensor():
+            if argument.is_meta or argument.is_neg() or is_zero_tensor(argument):
                 return False
         elif isinstance(argument, list | tuple) and not _are_plain(argument):
             return False

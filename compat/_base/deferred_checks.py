@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat._base.devices import is_capturing
 
 # Elsewhere a check reads its verdict at once.
 DEVICE_TYPES = {"cuda"}
@@ -62,7 +63,7 @@ class _Board:
             torch.cuda.synchronize(self.device)
 
     def poll(self) -> None:
-        if self.memory.raw == self.clear or _is_capturing(self.device):
+        if self.memory.raw == self.clear or is_capturing(self.device):
             return
         with _lock:
             # Work in flight could set the words again, and one fault would then be raised twice.
@@ -132,7 +133,7 @@ def wait_and_poll() -> None:
 
 def _polled_board(device: torch.device) -> _Board:
     if device not in _boards:
-        if _is_capturing(device):
+        if is_capturing(device):
             raise RuntimeError("run the model once before capturing it in a CUDA graph")
         with _lock:
             if device not in _boards:
@@ -154,7 +155,3 @@ def _new_board(device: torch.device) -> _Board:
 
     threading.Thread(target=build, name="compat checks").start()
     return outcome.result()
-
-
-def _is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from compat._base.torch_private import is_autocast_enabled, unwrapped
+
 MODULE = "torch_npu.contrib.transfer_to_npu"
 _Change = Callable[[tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]]
 
@@ -52,13 +54,13 @@ def _mend_torch() -> None:
         (torch.nested, "as_nested_tensor"),
     ):
         _wrap(owner, name, _with_npu_keywords)
-    if torch.is_autocast_enabled is torch._C.is_autocast_enabled:
+    if torch.is_autocast_enabled is is_autocast_enabled:
         _redirect_autocast()
 
 
 def _accept_the_originals_instances(name: str) -> None:
     """It puts a subclass in the type's place, of which what torch itself makes is no instance."""
-    proxy, original = getattr(torch, name), getattr(torch._C, name)
+    proxy, original = getattr(torch, name), unwrapped(name)
     if proxy is original or type(proxy) is not type(original):
         return
 

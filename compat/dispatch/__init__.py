@@ -5,9 +5,9 @@ The names that `__all__` leaves out are for the definitions in `compat._ops`, an
 
 from compat.dispatch._autocast import autocast_dtype as autocast_dtype
 from compat.dispatch._autocast import autocast_inputs as autocast_inputs
-from compat.dispatch._checking.form import Form as Form
 from compat.dispatch._device import device
 from compat.dispatch._errors import BackendError, FallbackWarning
+from compat.dispatch._form import Form as Form
 from compat.dispatch._op import Op as Op
 from compat.dispatch._op import registered_ops as registered_ops
 from compat.dispatch._policy import strict, use_backend

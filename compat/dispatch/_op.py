@@ -1,21 +1,24 @@
 """An op, and the choice of its kernel."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch.autograd import profiler
 
-from compat._base.custom_ops import hidden_from_dynamo, outside_the_graph
-from compat.backends import Backend, Kernel
-from compat.dispatch import _checking, _shadow
+from compat._base.compiling import hidden_from_dynamo, outside_the_graph
+from compat._base.torch_private import is_profiling
+from compat.backends import Backend
+from compat.dispatch import _shadow
 from compat.dispatch._autocast import autocast_is_on
-from compat.dispatch._checking import check_thread
-from compat.dispatch._checking.form import Form
+from compat.dispatch._bound_kernel import BoundKernel, bound_kernel
+from compat.dispatch._checking import check_thread, self_check
 from compat.dispatch._checking.samples import SampleKind, kind_of
+from compat.dispatch._definition import Definition
 from compat.dispatch._errors import BackendError, FallbackWarning
+from compat.dispatch._form import Form
 from compat.dispatch._policy import (
     forced_backend,
     may_decline,
@@ -24,66 +27,35 @@ from compat.dispatch._policy import (
     strict_mode,
 )
 from compat.dispatch._registry import PLAIN_TORCH, PORTABLE, REFERENCE, backends
-from compat.dispatch._samples import Samples
 from compat.dispatch._trace import describe, record, tracing
 
 _Result = TypeVar("_Result")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 _ops: dict[str, "Op[Any]"] = {}
 _warned: set[tuple[str, str]] = set()
 
 
 def registered_ops() -> dict[str, "Op[Any]"]:
-    """The ops whose definitions have been imported, by name."""
+    """Return the ops whose definitions have been imported, by name."""
     return dict(sorted(_ops.items()))
 
 
-class Op(Generic[_Result]):
+class Op(Definition, Generic[_Result]):
     """One backend-neutral operation. Its definition checks the inputs, then calls `dispatch`."""
 
-    function: Callable[..., Any]
-    samples: Samples
-    dtypes: tuple[torch.dtype, ...]
-    tolerance: float
-    variant: Callable[..., str]
-
     def __init__(self, name: str, form: Form) -> None:
-        self.name, self.form = name, form
-        self._kernels: dict[str, Kernel] = {}
+        super().__init__(name, form)
+        self._kernels: dict[str, BoundKernel] = {}
         _ops[name] = self
 
-    def define(
-        self,
-        samples: Samples,
-        *,
-        dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
-        tolerance: float = 16,
-        variant: Callable[..., str] = lambda *args: "",
-    ) -> Callable[[_Function], _Function]:
-        """Make the decorated function this op's definition.
-
-        Besides one rounding to its dtype, a result may be off by `tolerance` epsilons of the
-        working precision (float32, or float64 for float64), relative to its largest value.
-        `variant` says, from a kernel's arguments, which samples can stand for the call.
-        """
-
-        def register(function: _Function) -> _Function:
-            self.function, self.samples = function, samples
-            self.dtypes, self.tolerance = tuple(dtypes), tolerance
-            self.variant = variant
-            return function
-
-        return register
-
-    def announce(self) -> None:
-        """Say that calls will come, so that a library which must load early can."""
+    def load_early_libraries(self) -> None:
+        """Load those of its kernels' libraries that change torch, before the program runs on."""
+        if forced_backend.value in PLAIN_TORCH:
+            return
         for backend in backends().values():
             library = backend.kernels[self.name].needs if self.name in backend.kernels else None
-            wanted = forced_backend.value not in PLAIN_TORCH
-            if library is not None and library.loads_early and wanted and backend.available:
+            if library is not None and library.loads_early and backend.available:
                 library.load()
 
     def dispatch(self, *args: Any, guard: Callable[..., _Result] | None = None) -> _Result:
@@ -110,7 +82,7 @@ class Op(Generic[_Result]):
             _fall_back(self.name, backend, device_type, declined)
         if tracing.value:
             record(self.name, backend, declined)
-        if not torch.compiler.is_compiling() and profiler._is_profiler_enabled:
+        if not torch.compiler.is_compiling() and is_profiling():
             with profiler.record_function(f"compat::{self.name}[{backend}]"):
                 return self._run(backend, device_type, args)
         return self._run(backend, device_type, args)
@@ -125,7 +97,7 @@ class Op(Generic[_Result]):
         return run(*args)
 
     def select(self, *args: Any, unchecked: bool = False) -> tuple[str | None, dict[str, str]]:
-        """The backend that would run `args`, if any, and why each preferred one would not."""
+        """Return the backend that would run `args`, if any, and why preferred ones would not."""
         declined: dict[str, str] = {}
         device = args[0].device
         for backend, reason in _candidates(self.name, device.type, forced_backend.value):
@@ -134,8 +106,8 @@ class Op(Generic[_Result]):
                 break
             if not reason and kernel.gives_way is not None and backend != forced_backend.value:
                 reason = ", ".join(list(kernel.gives_way(*args)))
-            if not reason and kernel.declines is not None:
-                reason = ", ".join(list(kernel.declines(*args)))
+            if not reason and kernel.may_refuse:
+                reason = kernel.refusal(*args)
             if (
                 not reason
                 and backend not in PLAIN_TORCH
@@ -154,7 +126,7 @@ class Op(Generic[_Result]):
             return reason
         device, dtype, variant, trains = kind_of(self, args)
         kind = device.type, device.index, dtype, variant, trains
-        return _fault_on_samples(self.name, backend, _checking.faults_found.value, *kind)
+        return _fault_on_samples(self.name, backend, self_check.faults_found.value, *kind)
 
 
 def _fall_back(op: str, backend: str, device_type: str, declined: dict[str, str]) -> None:
@@ -176,16 +148,16 @@ def _warn_once(op: str, device_type: str, message: str) -> None:
         warnings.warn(message, FallbackWarning, stacklevel=2)
 
 
-_fault_on_this_call = hidden_from_dynamo(_checking.fault)
+_fault_on_this_call = hidden_from_dynamo(self_check.fault)
 
 
 @outside_the_graph
 def _fault_on_samples(
     op: str, backend: str, faults_found: int, device_type: str, index: int | None, *others: Any
 ) -> str:
-    """`faults_found` is only there to be read, so that compiled code depends on it."""
+    """Check a kernel on samples. `faults_found` is there so that compiled code depends on it."""
     device = torch.device(device_type if index is None else f"{device_type}:{index}")
-    return _checking.fault_on_samples(_ops[op], backend, SampleKind(device, *others))
+    return self_check.fault_on_samples(_ops[op], backend, SampleKind(device, *others))
 
 
 @outside_the_graph
@@ -196,9 +168,9 @@ def _candidates(op: str, device_type: str, forced: str | None) -> tuple[tuple[st
 
 @cache
 def _find_candidates(op: str, device_type: str, forced: str | None) -> tuple[tuple[str, str], ...]:
-    """The backends to try in turn, each with what rules it out for any arguments, or ""."""
+    """List the backends to try in turn, each with what rules it out for any arguments, or ""."""
     offers = {name: backend for name, backend in backends().items() if op in backend.kernels}
-    _ops[op]._kernels.update({name: backend.kernels[op] for name, backend in offers.items()})
+    _ops[op]._kernels.update({name: bound_kernel(op, name) for name in offers})
     if forced is not None:
         require_available(forced)
     if forced == PORTABLE:  # It has only the kernels that improve on the reference.
@@ -206,14 +178,16 @@ def _find_candidates(op: str, device_type: str, forced: str | None) -> tuple[tup
     if forced in offers:
         if not offers[forced].serves(device_type, forced=True):
             return ((forced, f"it does not take {device_type} tensors"),)
-        return ((forced, _absence(offers[forced], op)),)
+        return ((forced, _why_unusable(offers[forced], op)),)
     return tuple(
-        (name, _absence(backend, op))
+        (name, _why_unusable(backend, op))
         for name, backend in offers.items()
         if backend.serves(device_type)
     )
 
 
-def _absence(backend: Backend, op: str) -> str:
+def _why_unusable(backend: Backend, op: str) -> str:
     library = backend.kernels[op].needs
-    return backend.reason or (library and library.reason) or ""
+    if reason := backend.reason or (library and library.reason):
+        return reason
+    return _ops[op]._kernels[backend.name].fault

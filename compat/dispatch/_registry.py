@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
+from typing import Any
 
 import compat.backends
 from compat.backends import Backend
@@ -74,3 +75,8 @@ def find_backend(name: str) -> Backend:
     if name not in backends():
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(backends())}")
     return backends()[name]
+
+
+def run_reference(op: str, *args: Any) -> Any:
+    """Run an op's reference kernel, without dispatch."""
+    return backends()[REFERENCE].kernels[op].run(*args)

@@ -4,32 +4,35 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import hidden_from_dynamo
-from compat.backends.geometry import Geometry
+from compat._base.compiling import hidden_from_dynamo
+from compat._base.structure import Structure
+from compat.dispatch._bound_kernel import bound_kernel
 from compat.dispatch._checking import check_thread, stored_call
 from compat.dispatch._checking.compare import (
     REAL_CALL_EPSILONS,
     Difference,
     Tolerance,
+    can_be_repeated,
     copied_to,
+    findings,
     measured_differences,
     named_outputs,
-    new_sites,
     outputs_and_gradients,
-    tensors_among,
     tolerance_for,
 )
 from compat.dispatch._checking.stored_call import StoredCall
+from compat.dispatch._contract import contract_of, device_of
 from compat.dispatch._errors import BackendError
 from compat.dispatch._policy import Setting, require_available
-from compat.dispatch._registry import REFERENCE, backends
+from compat.dispatch._registry import REFERENCE, backends, run_reference
 from compat.dispatch._table import as_table
 
 _MOST_FILES = 20
@@ -117,18 +120,18 @@ def replay(file: str | os.PathLike[str]) -> Mismatch | None:
     """Run a call that `shadow` saved on its backend again, and return what still differs."""
     call = stored_call.load(file)
     require_available(call.backend)
-    kernel = backends()[call.backend].kernels.get(call.op)
-    if kernel is None:
+    if call.op not in backends()[call.backend].kernels:
         raise BackendError(f"backend {call.backend!r} has no kernel for {call.op}")
+    kernel = bound_kernel(call.op, call.backend)
     if kernel.needs and kernel.needs.reason:
         raise BackendError(kernel.needs.reason)
-    call = call._replace(args=_unsolved(call.args))
+    call = call._replace(args=contract_of(call.op).completed(call.args))
 
     def both() -> list[Difference]:
         placed = copied_to(call.device, call.args)
-        if reasons := ", ".join(kernel.declines(*placed) if kernel.declines else ()):
+        if reasons := kernel.refusal(*placed):
             raise BackendError(f"{call.backend} declines this call: {reasons}")
-        actual = outputs_and_gradients(kernel.run, placed) | new_sites(placed)
+        actual = outputs_and_gradients(kernel.run, placed) | findings(placed)
         allowed = tolerance_for(call.op, call.backend, placed, REAL_CALL_EPSILONS)
         return _differences(actual, _on_reference(call), allowed, call.tolerance)
 
@@ -137,20 +140,21 @@ def replay(file: str | os.PathLike[str]) -> Mismatch | None:
 
 
 def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
-    run, device = backends()[backend].kernels[op].run, args[0].device
+    run, device = bound_kernel(op, backend).run, device_of(args)
     watches, result = tuple(_watches), run(*args)
     if backend == REFERENCE and device.type == "cpu":
         return result
-    if not _can_be_repeated(args):
+    # A function among the arguments talks to other processes, which would not answer twice.
+    if not can_be_repeated(args) or device.type == "meta" or any(map(callable, args)):
         for watch in watches:
             watch.report.calls_skipped += 1
         return result
     # Copies are made here, since this thread's stream holds the work.
     given = args if torch.is_grad_enabled() else [_detached(arg) for arg in args]
     with torch.inference_mode(False):
-        copies = _unsolved(copied_to("cpu", given))
+        copies = tuple(map(_unsolved, copied_to("cpu", given)))
     call = StoredCall(op, backend, str(device), _call_site(), None, copies)
-    results = named_outputs(result) | (new_sites(args) if op != "sparse_output_sites" else {})
+    results = named_outputs(result) | findings(args)
     actual = {name: value.detach().cpu() for name, value in results.items()}
     allowed = tolerance_for(op, backend, args, REAL_CALL_EPSILONS)
 
@@ -170,37 +174,17 @@ def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
 run_beside_reference = hidden_from_dynamo(_run_beside_reference)
 
 
-def _can_be_repeated(args: tuple[Any, ...]) -> bool:
-    """A function among the arguments talks to other processes, which would not answer twice."""
-    real = all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors_among(args).values())
-    transformed = torch._C._are_functorch_transforms_active()
-    return real and not (transformed or args[0].is_meta or any(map(callable, args)))
-
-
 def _detached(arg: Any) -> Any:
     return arg.detach() if isinstance(arg, Tensor) else arg
 
 
-def _unsolved(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Geometries without their output's sites, so that the reference finds its own."""
-
-    def find(geometry: Geometry) -> Tensor:
-        kernel = backends()[REFERENCE].kernels["sparse_output_sites"]
-        on_cpu = geometry.to("cpu")
-        sites: Tensor = kernel.run(on_cpu.in_indices, on_cpu)
-        return sites.to(geometry.in_indices.device)
-
-    return tuple(
-        replace(arg, find_out_indices=None if arg.kind == "submanifold" else find)
-        if isinstance(arg, Geometry)
-        else arg
-        for arg in args
-    )
+def _unsolved(arg: Any) -> Any:
+    return arg._unsolved(run_reference) if isinstance(arg, Structure) else arg
 
 
 def _on_reference(call: StoredCall) -> dict[str, Tensor]:
     args = copied_to("cpu", call.args)
-    return outputs_and_gradients(backends()[REFERENCE].kernels[call.op].run, args) | new_sites(args)
+    return outputs_and_gradients(partial(run_reference, call.op), args) | findings(args)
 
 
 def _differences(

@@ -8,8 +8,9 @@ import torch
 from compat._ops import all_ops
 from compat.backends import Backend
 from compat.dispatch import Draw, backends
-from compat.dispatch._checking import check_thread, kinds, parts, trial
+from compat.dispatch._checking import check_thread, parts, trial
 from compat.dispatch._checking.trial import Outcome
+from compat.dispatch._contract import contract_of
 
 CPU = torch.device("cpu")
 every_op = pytest.mark.parametrize("op", all_ops().values(), ids=all_ops())
@@ -60,7 +61,7 @@ def spoil(result):
 
 @every_op
 def test_it_names_the_kernels_arguments_and_their_ranks(op):
-    names, form = kinds.argument_names(op), op.form
+    names, form = contract_of(op.name).names, op.form
     assert {*form.inputs, *form.positions.split()} <= set(names)
     for name, axes in form.inputs.items():
         given = [args[names.index(name)] for args in calls_of(op)]

@@ -8,7 +8,8 @@ from torch.utils.checkpoint import checkpoint
 
 import compat
 from compat._ops import all_ops
-from compat.dispatch import _checking, backends
+from compat.dispatch import backends
+from compat.dispatch._checking import samples, self_check
 
 NORM = all_ops()["rms_norm"]
 
@@ -18,7 +19,7 @@ def fault_of(add_backend):
     """Asks the check about a kernel that is wrong past 8 rows, as dispatch does off the CPU."""
     right = backends()["reference"].kernels["rms_norm"].run
     add_backend("vendor").kernel("rms_norm")(lambda x, *rest: right(x, *rest) * (1 + (len(x) > 8)))
-    with patch.dict(_checking._records, clear=True), patch.dict(_checking.samples._faults):
+    with patch.dict(self_check._records, clear=True), patch.dict(samples._faults):
         yield lambda x: NORM._fault("vendor", (x, torch.ones(4), 1e-5, torch.float32))
 
 

@@ -8,7 +8,7 @@ import pytest
 
 CALL = """
 import torch, compat
-from compat._ops.voxelize import make_voxel_grid, voxelize
+from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
 with compat.trace() as trace:
     voxelize(torch.zeros(1, 3), make_voxel_grid([1e-9] * 3, [0] * 3 + [1] * 3), 1, 1)
 print(trace.calls[0].backend)

@@ -26,6 +26,7 @@ from compat._bench import workloads
 from compat._ops import all_ops
 from compat.cli import _arguments
 from compat.dispatch import backends
+from compat.dispatch._contract import contract_of
 from compat.spconv.pytorch.core import IndiceData
 
 SNAPSHOT = Path(__file__).with_name("api.txt")
@@ -179,11 +180,17 @@ def flags(parser):
 
 
 def registry():
-    """Other packages' kernels are registered by an op's name, and take its arguments by place."""
+    """Other packages' kernels are registered by an op's name, take its arguments by place, and
+    name them in limits.
+    """
     names = {f"backend {name}": set() for name in backends()}
     for op in all_ops():
-        count = len(inspect.signature(backends()["reference"].kernels[op].run).parameters)
-        names[f"op {op}"] = {f"arguments of a kernel: {count}"}
+        contract = contract_of(op)
+        names[f"op {op}"] = {
+            f"arguments of a kernel: {len(contract.required)}",
+            f"named: {', '.join(contract.required)}",
+            *[f"option {name}={default!r}" for name, default in contract.options.items()],
+        }
     return names
 
 

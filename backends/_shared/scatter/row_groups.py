@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._shared.scatter.segments import largest_in_groups, take_by_column
-from compat.backends.geometry import distinct_sites
+from compat.backends._shared.sparse.site_keys import distinct_sites
 
 
 def group_by_cell(

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from compat.backends.geometry import Geometry, distinct_sites, site_keys
+from compat.backends._shared.sparse.site_keys import distinct_sites, site_keys
+from compat.backends.geometry import Geometry
 
 
 class Pairs(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from compat._base.custom_ops import hidden_from_dynamo
+from compat._base.compiling import hidden_from_dynamo
 from compat._base.devices import product_of
 from compat.backends._shared.rois.corrections import unfit_rois, with_images
 from compat.backends._shared.vendor_autograd import differentiable

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._base.custom_ops import outside_the_graph
+from compat._base.compiling import outside_the_graph
 from compat.backends._shared.layout import added, guarded, joined, pieces
 from compat.backends.ascend._libraries import mx_driving
 

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from compat.backends._shared.layout import padded_to, trimmed_to
+from compat.backends._shared.sparse.reach import reaches_any_output
 from compat.backends._shared.sparse.site_runs import sorted_sites
 from compat.backends.ascend.sparse._calls import calls, channels_within, in_tiles
 from compat.backends.ascend.sparse._tables import Pairs, Tables, in_3d, most_pairs, placement
-from compat.backends.geometry import Geometry, reaches_any_output
+from compat.backends.geometry import Geometry
 
 _EXACT_PAIRS = 2**24  # Backward takes a pair's number apart in float32.
 

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from compat._base.devices import product_of
 from compat.backends._shared.layout import padded_to, trimmed_to
+from compat.backends._shared.sparse.repeats import over_first_rows
 from compat.backends.ascend.sparse._calls import calls, channels_within, in_tiles
 from compat.backends.ascend.sparse._tables import Tables, in_3d, unfit_window
-from compat.backends.geometry import Geometry, over_first_rows
+from compat.backends.geometry import Geometry
 
 MOST_SIDE = 7  # The vendor's tests on a 910 go this far, and its manual to 3.
 _MOST_ROWS = 2**22  # A core holds a quarter of its rows' neighbours at once, unchecked.

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from compat.backends._shared.sparse.reach import reaches_any_output
 from compat.backends._shared.sparse.site_runs import group_sites
 from compat.backends._shared.sparse.sites import Sites
 from compat.backends.ascend._libraries import mx_driving
-from compat.backends.geometry import Geometry, reaches_any_output
+from compat.backends.geometry import Geometry
 
 MOST_STRIDED_SIDE = 3
 _MOST_CELLS = 2**30  # The vendor sorts the cells' numbers as float32 bit patterns.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import hidden_from_dynamo
+from compat._base.compiling import hidden_from_dynamo
 from compat._base.precision import widen
 from compat.backends._shared.boxes import compiled_nms, shapes
 from compat.backends._shared.boxes.suppression import best_first

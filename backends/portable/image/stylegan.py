@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat._base.precision import widen
+from compat._base.torch_private import autocast_off_everywhere
 from compat.backends._shared.points.pairs import chunk_length
 from compat.backends._shared.recompute import recomputed
 from compat.backends.portable import backend
@@ -104,7 +105,7 @@ class _Resampled(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (flipped,) = ctx.saved_tensors
-        with torch._C._DisableAutocast():
+        with autocast_off_everywhere():
             return _correlated(grads[0], flipped, ctx.across, ctx.along), None, None, None
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op, outside_the_graph
+from compat._base.compiling import outside_the_graph
+from compat._base.custom_ops import library_op
+from compat._base.devices import is_capturing
 from compat._base.precision import widen
 from compat.backends._shared.compiled import native
 from compat.backends.portable import _host, backend
@@ -22,7 +24,7 @@ def _most_clouds() -> int:
 def _declines(xyz: Tensor, count: int) -> Iterator[str]:
     if reason := _host.why_no_compiled_kernels():
         yield reason
-    if xyz.is_cuda and (torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing()):
+    if xyz.is_cuda and (torch.compiler.is_compiling() or is_capturing(xyz.device)):
         yield "a CUDA graph, which torch.compile may record too, cannot hold work on the host"
     if xyz.shape[0] > _most_clouds():
         yield f"there are over {_CLOUDS_A_THREAD} clouds for each of the host's threads"

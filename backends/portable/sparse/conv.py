@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat._base import tf32
-from compat._base.custom_ops import hidden_from_dynamo
+from compat._base.compiling import hidden_from_dynamo
 from compat._base.precision import widen
 from compat.backends.geometry import Geometry
 from compat.backends.portable import backend

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.precision import AtLeastFloat32
 from compat.backends._shared.fp8.formats import scaled_product
 from compat.backends.reference import backend
 from compat.backends.reference.fp8.quantize import decode
@@ -11,10 +12,10 @@ from compat.backends.reference.fp8.quantize import decode
 @backend.kernel("fp8_matmul")
 def matmul(
     a: Tensor,
-    a_scale: Tensor,
+    a_scale: AtLeastFloat32,
     a_format: torch.dtype,
     b: Tensor,
-    b_scale: Tensor,
+    b_scale: AtLeastFloat32,
     b_format: torch.dtype,
     bias: Tensor | None,
     dtype: torch.dtype,

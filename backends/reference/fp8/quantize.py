@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from compat._base.precision import AtLeastFloat32
 from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, has_blocks
 from compat.backends.reference import backend
 
@@ -18,7 +19,7 @@ def amax(x: Tensor) -> Tensor:
 
 
 @backend.kernel("fp8_quantize")
-def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
+def quantize(x: Tensor, scale: AtLeastFloat32, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     return _encode(x.float() * scale, fp8), amax(x)
 
 
@@ -39,7 +40,7 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
 
 
 @backend.kernel("fp8_dequantize")
-def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
+def dequantize(data: Tensor, scale: AtLeastFloat32, fp8: torch.dtype) -> Tensor:
     values = decode(data, scale, fp8)
     return values if has_blocks(scale) else values / scale
 

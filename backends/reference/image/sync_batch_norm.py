@@ -2,15 +2,15 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from compat._base.precision import widen
+from compat._base.precision import AtLeastFloat32, widen
 from compat.backends.reference import backend
 
 
 @backend.kernel("sync_batch_norm")
 def sync_batch_norm(
     x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
+    weight: AtLeastFloat32 | None,
+    bias: AtLeastFloat32 | None,
     eps: float,
     average: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from compat._base.precision import AtLeastFloat32
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
 from compat.backends.reference.rois._bins import (
@@ -26,7 +27,7 @@ def _sides(height: Tensor, width: Tensor, aligned: bool) -> tuple[Tensor, Tensor
 def roi_align(
     features: Tensor,
     images: Tensor,
-    boxes: Tensor,
+    boxes: AtLeastFloat32,
     size: tuple[int, int],
     scale: float,
     ratio: int,
@@ -43,7 +44,7 @@ def roi_align(
 def simple_roi_align(
     features: Tensor,
     images: Tensor,
-    boxes: Tensor,
+    boxes: AtLeastFloat32,
     size: tuple[int, int],
     scale: float,
     aligned: bool,
@@ -62,7 +63,7 @@ def simple_roi_align(
 def deform_roi_pool(
     features: Tensor,
     images: Tensor,
-    boxes: Tensor,
+    boxes: AtLeastFloat32,
     offset: Tensor | None,
     size: tuple[int, int],
     scale: float,
@@ -102,7 +103,7 @@ def _pool_rotated(
 def roi_align_rotated(
     features: Tensor,
     images: Tensor,
-    boxes: Tensor,
+    boxes: AtLeastFloat32,
     size: tuple[int, int],
     scale: float,
     ratio: int,
@@ -117,7 +118,7 @@ def roi_align_rotated(
 def riroi_align_rotated(
     features: Tensor,
     images: Tensor,
-    boxes: Tensor,
+    boxes: AtLeastFloat32,
     size: tuple[int, int],
     scale: float,
     ratio: int,
@@ -142,7 +143,7 @@ def riroi_align_rotated(
 def bezier_align(
     features: Tensor,
     images: Tensor,
-    curves: Tensor,
+    curves: AtLeastFloat32,
     size: tuple[int, int],
     scale: float,
     ratio: int,

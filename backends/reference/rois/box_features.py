@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._base.precision import widen
+from compat._base.precision import AtLeastFloat32, widen
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
 from compat.backends.reference.rois._bins import divided, steps
@@ -12,7 +12,9 @@ _VALUES = 2**22  # Sampled at a time on a CPU; an accelerator takes 16 times as 
 
 
 @backend.kernel("rotated_feature_align")
-def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points: int) -> Tensor:
+def rotated_feature_align(
+    features: Tensor, boxes: AtLeastFloat32, scale: float, points: int
+) -> Tensor:
     y, x, width, height = (boxes[..., :4] * scale).unbind(-1)
     places = [(y, x)]
     if points == 5:
@@ -27,7 +29,7 @@ def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points:
 
 
 @backend.kernel("border_align")
-def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
+def border_align(features: Tensor, boxes: AtLeastFloat32, pool_size: int) -> Tensor:
     batch, channels, height, width = features.shape
     pixels = Pixels(features.reshape(batch * 4, channels // 4, height, width))
     images = torch.arange(batch * 4, device=boxes.device).view(batch, 1, 4, 1)

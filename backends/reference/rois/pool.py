@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.precision import AtLeastFloat32
 from compat.backends._shared.scatter.segments import largest_in_runs, take_by_column
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
@@ -31,7 +32,7 @@ def _covered(low: Tensor, high: Tensor, side: int) -> tuple[Tensor, Tensor]:
 
 @backend.kernel("roi_pool")
 def roi_pool(
-    features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], scale: float
+    features: Tensor, images: Tensor, boxes: AtLeastFloat32, size: tuple[int, int], scale: float
 ) -> Tensor:
     pixels, shape = Pixels(features), (len(boxes), *size)
     top, bottom, left, right = _edges(torch.cat([boxes[:, :2], boxes[:, 2:] + 1], 1) * scale, size)
@@ -55,7 +56,7 @@ def _mean_weight(pixel: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @backend.kernel("prroi_pool")
 def prroi_pool(
-    features: Tensor, images: Tensor, boxes: Tensor, size: tuple[int, int], scale: float
+    features: Tensor, images: Tensor, boxes: AtLeastFloat32, size: tuple[int, int], scale: float
 ) -> Tensor:
     pixels, shape = Pixels(features), (len(boxes), *size)
     top, bottom, left, right = _edges(boxes * scale, size)

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from compat._base.precision import widen
+from compat._base.precision import AtLeastFloat32, widen
 from compat.backends.reference import backend
 
 
@@ -9,10 +9,10 @@ from compat.backends.reference import backend
 def sde_step(
     sample: Tensor,
     output: Tensor,
-    other: Tensor,
-    sample_scale: Tensor,
-    output_scale: Tensor,
-    noise_scale: Tensor | None,
+    other: AtLeastFloat32,
+    sample_scale: AtLeastFloat32,
+    output_scale: AtLeastFloat32,
+    noise_scale: AtLeastFloat32 | None,
     dtype: torch.dtype,
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     # Replay must repeat these bits. `addcmul` fuses at some places of a tensor and not at others,

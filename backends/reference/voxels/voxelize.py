@@ -2,7 +2,8 @@ import torch
 from torch import Tensor
 
 from compat._base.precision import widen
-from compat.backends.geometry import VoxelGrid, site_keys
+from compat.backends._shared.sparse.site_keys import site_keys
+from compat.backends.geometry import VoxelGrid
 from compat.backends.reference import backend
 
 

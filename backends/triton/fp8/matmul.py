@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat._base.torch_private import scaled_matmul
 from compat.backends._shared.fp8.formats import has_blocks
 from compat.backends.triton import backend
 from compat.backends.triton._launch import cdiv, launch
@@ -59,7 +60,7 @@ def matmul(
     inner, width = _aligned(a.shape[1]), _aligned(columns)
     # cuBLAS adds only a bias of the result's dtype, and none to float32.
     fused = bias is None or (bias.dtype == dtype != torch.float32 and width == columns)
-    product = torch._scaled_mm(
+    product = scaled_matmul(
         _laid_out(a, rows, inner).view(a_format),
         _laid_out(b, width, inner).view(b_format).T,
         a_scale.reciprocal(),

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from compat._base import tf32
-from compat._base.custom_ops import outside_the_graph
+from compat._base.compiling import outside_the_graph
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.devices import is_capturing
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import mmcv
@@ -16,7 +17,7 @@ from compat.backends.upstream._mmcv import (
     packed,
     unwritten,
 )
-from compat.backends.upstream._mmcv_launch import extension, is_captured
+from compat.backends.upstream._mmcv_launch import extension
 from compat.backends.upstream.rois._pooling import Size, bins, upright_sides
 from compat.backends.upstream.rois._screening import pool_safely, unfit_to_sample
 
@@ -107,7 +108,7 @@ def roi_align(
 def _rotated_declines(
     features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float, *_: Any
 ) -> Iterator[str]:
-    if is_captured(features):
+    if is_capturing(features.device):
         yield "mmcv launches it on the default stream, outside the CUDA graph"
     else:
         yield from unfit_to_sample(features, boxes, size, scale, _rotated_sides, on_cpu=True)

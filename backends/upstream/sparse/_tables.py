@@ -13,7 +13,10 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from compat.backends.geometry import Geometry, first_rows, reaches_any_output, site_keys
+from compat.backends._shared.sparse.reach import reaches_any_output
+from compat.backends._shared.sparse.repeats import first_rows
+from compat.backends._shared.sparse.site_keys import site_keys
+from compat.backends.geometry import Geometry
 from compat.backends.upstream._libraries import spconv
 
 

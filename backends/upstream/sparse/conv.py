@@ -7,7 +7,8 @@ from torch.autograd.function import once_differentiable
 from compat._base import tf32
 from compat._base.precision import widen
 from compat.backends._shared.layout import guarded
-from compat.backends.geometry import Geometry, over_first_rows
+from compat.backends._shared.sparse.repeats import over_first_rows
+from compat.backends.geometry import Geometry
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import spconv
 from compat.backends.upstream.sparse._spconv import DTYPES, LIMITS, in_our_order, spconv_declines

@@ -12,6 +12,7 @@ from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.fault_messages import BAD_LEVELS
 from compat._base.precision import widen
+from compat._base.torch_private import write_count
 from compat._ops._checks.tensors import (
     check_floating,
     check_floats,
@@ -71,7 +72,7 @@ _attention = Op[Tensor](
         positions="locations",
     ),
 )
-announce_deformable_attention = _attention.announce
+load_libraries_for_deformable_attention = _attention.load_early_libraries
 
 
 # A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
@@ -142,7 +143,7 @@ def _remembered_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Te
     tables = [shapes] if starts is None else [shapes, starts]
     if torch.is_inference_mode_enabled() or any(table.is_inference() for table in tables):
         return _checked_starts(shapes, starts, length)
-    state = (length, *[table._version for table in tables])
+    state = (length, *[write_count(table) for table in tables])
     for known_shapes, known_starts, known_state, checked in _last_checked:
         if known_shapes is shapes and known_starts is starts and known_state == state:
             return checked

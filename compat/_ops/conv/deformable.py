@@ -52,7 +52,7 @@ _deform_conv = Op[Tensor](
 )
 
 
-@_deform_conv.define(_SAMPLES, variant=lambda *args: "plain" if args[2] is None else "masked")
+@_deform_conv.define(_SAMPLES, variant=lambda mask: "plain" if mask is None else "masked")
 def deform_conv(
     x: Tensor,
     offset: Tensor,

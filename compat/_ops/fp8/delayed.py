@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.torch_private import after_backward
 from compat._ops.fp8.quantize import Quantized, quantize
 from compat._ops.fp8.scaling import FixedScaling, Scaling, fitted_scale
 from compat._ops.transformer.collectives import maximum_over
@@ -130,7 +131,7 @@ class DelayedScaling(Scaling):
         self.history.pending = self.history.pending.maximum(largest.nan_to_num(0, torch.inf))
         self.queue.add(self.history, self.rule, self.format)
         if self.in_backward:
-            torch.autograd.Variable._execution_engine.queue_callback(self.queue.update)
+            after_backward(self.queue.update)
 
     def frozen(self) -> Scaling:
         return FixedScaling(self.format, self.history.scale)

@@ -43,7 +43,7 @@ _matmul = Op[Tensor](
 )
 
 
-@_matmul.define(_SAMPLES, variant=lambda a, scale, *_: "blocks" if has_blocks(scale) else "tensor")
+@_matmul.define(_SAMPLES, variant=lambda a_scale: "blocks" if has_blocks(a_scale) else "tensor")
 def matmul(a: Quantized, b: Quantized, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
     """`a @ b.T + bias`, summed in float32 and rounded once. Both have the same kind of scale."""
     return _matmul.dispatch(*a, *b, None if bias is None else bias.detach(), dtype)

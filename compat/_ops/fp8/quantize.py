@@ -105,7 +105,7 @@ def amax(x: Tensor) -> Tensor:
         "empty": lambda draw: (_values(draw, 0, 7), _scale(draw, 1), E4M3),
     },
     dtypes=_DTYPES,
-    variant=lambda x, scale, fp8: _NAMES[fp8],
+    variant=lambda fp8: _NAMES[fp8],
 )
 def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     """The bytes of `x * scale`, clamped and rounded to nearest even, and x's `amax`."""
@@ -135,7 +135,7 @@ def _blocks_sample(
         "special_transposed": _blocks_sample(9, 5, E4M3, False, "special", "transposed"),
     },
     dtypes=_DTYPES,
-    variant=lambda x, fp8, round_up: _NAMES[fp8] + (" up" if round_up else " down"),
+    variant=lambda fp8, round_up: _NAMES[fp8] + (" up" if round_up else " down"),
 )
 def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
     """MXFP8's bytes, and the exponent of each block of 32 along a row. A NaN spoils its block."""

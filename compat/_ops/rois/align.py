@@ -36,7 +36,7 @@ _bezier_align = Op[Tensor]("bezier_align", roi_form("curves"))
 @_roi_align.define(
     roi_samples(UPRIGHT, (0, "avg", True), (2, "max", False)),
     tolerance=TOLERANCE,
-    variant=lambda *args: "max" if args[6] else "avg",
+    variant=lambda largest: "max" if largest else "avg",
 )
 def roi_align(
     features: Tensor,

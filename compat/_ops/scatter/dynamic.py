@@ -38,7 +38,7 @@ _scatter = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
 )
 
 
-@_scatter.define(_SCATTER_SAMPLES, variant=lambda feats, coors, reduce_type: reduce_type)
+@_scatter.define(_SCATTER_SAMPLES, variant=lambda reduce_type: reduce_type)
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:

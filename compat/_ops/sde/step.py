@@ -49,7 +49,7 @@ _step = Op[tuple[Tensor | None, Tensor, Tensor]](
 )
 
 
-@_step.define(_SAMPLES, variant=lambda *args: "replayed" if args[5] is None else "drawn")
+@_step.define(_SAMPLES, variant=lambda noise_scale: "replayed" if noise_scale is None else "drawn")
 def sde_step(
     sample: Tensor,
     output: Tensor,

@@ -2,7 +2,7 @@
 
 from compat._ops.sparse.carrier import SiteCarrier
 from compat._ops.sparse.combine import add_aligned, add_over_union, add_rows, join_aligned
-from compat._ops.sparse.conv import announce_sparse_conv, sparse_conv
+from compat._ops.sparse.conv import load_libraries_for_sparse_conv, sparse_conv
 from compat._ops.sparse.dense import from_dense, to_dense
 from compat._ops.sparse.geometry import (
     PerAxis,
@@ -34,7 +34,6 @@ __all__ = [
     "add_aligned",
     "add_over_union",
     "add_rows",
-    "announce_sparse_conv",
     "check_features",
     "checked_indices",
     "counted_copy",
@@ -44,6 +43,7 @@ __all__ = [
     "global_max_pool",
     "join_aligned",
     "largest_input_shape",
+    "load_libraries_for_sparse_conv",
     "make_window",
     "pad_with_mean",
     "per_axis",

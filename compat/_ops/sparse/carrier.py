@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.torch_private import write_count
 from compat._ops.sparse.sites import Carried
 from compat.backends._shared.sparse.sites import Sites
 
@@ -18,7 +19,7 @@ class SiteCarrier:
         """Sets `indices`, which equal `sites` until the user edits or replaces them."""
         self.indices = indices
         self._carried = Carried(
-            sites, indices, None if indices.is_inference() else indices._version
+            sites, indices, None if indices.is_inference() else write_count(indices)
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import same_sites
-from compat.backends.geometry import distinct_sites
+from compat.backends._shared.sparse.site_keys import distinct_sites
 
 
 def add_rows(left: Tensor, right: Tensor) -> Tensor:

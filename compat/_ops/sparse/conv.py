@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops._checks.tensors import check_same_device
+from compat._ops.sparse._slabs import convolution_slab
 from compat._ops.sparse.geometry import (
     make_window,
     marked,
@@ -59,13 +60,11 @@ _SAMPLES = {
     "inverse": _sample(strided_geometry, 150, (9, 8, 7), _HALVE, (40, 24), inverse=True),
     "empty": _sample(strided_geometry, 0, (5, 5, 5), _HALVE, (4, 8)),
 }
-_conv = Op[Tensor]("sparse_conv", Form("features[rows In]"))
-announce_sparse_conv = _conv.announce
+_conv = Op[Tensor]("sparse_conv", Form("features[rows In]", choose_part=convolution_slab))
+load_libraries_for_sparse_conv = _conv.load_early_libraries
 
 
-def _variant(
-    features: Tensor, weight: Tensor, bias: object, geometry: Geometry, inverse: bool
-) -> str:
+def _variant(geometry: Geometry, inverse: bool) -> str:
     return "inverse" if inverse else geometry.kind
 
 

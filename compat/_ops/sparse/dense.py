@@ -9,9 +9,9 @@ from torch import Tensor
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.tensors import check_same_device, check_tensor
 from compat._ops.sparse.sites import Carried, read_sites
+from compat.backends._shared.sparse.site_keys import site_keys
 from compat.backends._shared.sparse.site_runs import first_at_site, has_ai_cpu
 from compat.backends._shared.sparse.sites import Sites
-from compat.backends.geometry import site_keys
 
 
 def to_dense(

@@ -189,7 +189,7 @@ _SAMPLES = {
 _output_sites = Op[Tensor]("sparse_output_sites", Form("indices[rows Axes]"))
 
 
-@_output_sites.define(_SAMPLES, dtypes=[torch.int32], variant=lambda _, geometry: geometry.kind)
+@_output_sites.define(_SAMPLES, dtypes=[torch.int32], variant=lambda geometry: geometry.kind)
 def sparse_output_sites(geometry: Geometry) -> Tensor:
     """The sorted sites that a strided or transposed geometry's inputs reach."""
     return _output_sites.dispatch(geometry.in_indices, geometry)

@@ -4,6 +4,7 @@ from functools import partial
 
 from torch import Tensor
 
+from compat._ops.sparse._slabs import pool_slab
 from compat._ops.sparse.geometry import make_window, marked, sample_indices, strided_geometry
 from compat._ops.sparse.sites import check_features
 from compat.backends.geometry import Geometry, Window
@@ -30,8 +31,10 @@ _SAMPLES: Samples = {
     "distinct": _distinct_sample,
     "empty": partial(_sample, 0, (4, 4), make_window(2, 2, 2), 3),
 }
-_max_pool = Op[Tensor]("sparse_max_pool", Form("features[rows Channels]", picks=True))
-_avg_pool = Op[Tensor]("sparse_avg_pool", Form("features[rows Channels]"))
+_max_pool = Op[Tensor](
+    "sparse_max_pool", Form("features[rows Channels]", picks=True, choose_part=pool_slab)
+)
+_avg_pool = Op[Tensor]("sparse_avg_pool", Form("features[rows Channels]", choose_part=pool_slab))
 
 
 @_max_pool.define(_SAMPLES)

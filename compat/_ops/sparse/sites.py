@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.torch_private import write_count
 from compat._ops._checks.limits import MAX_COUNT
 from compat._ops._checks.tensors import check_floating, check_integer, check_same_device
 from compat.backends._shared.sparse.sites import Sites
@@ -49,7 +50,7 @@ def _still_holds(carried: Carried, indices: Tensor, shape: Sequence[int], batch_
         return False
     if indices.is_cpu:  # This is quick here, and it sees edits that torch does not count.
         return torch.equal(indices, sites.indices)
-    return carried.version is not None and carried.version == indices._version
+    return carried.version is not None and carried.version == write_count(indices)
 
 
 def _moved_inside(indices: Tensor, limits: Sequence[int]) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.torch_private import write_count
 from compat._ops._checks.tensors import check_integer
 
 
@@ -67,13 +68,13 @@ class SiteSnapshot:
 
     def _remember(self, twin: Tensor) -> None:
         # An inference tensor has no version counter, so an edit would go unseen.
-        self._twin = None if twin.is_inference() else (twin, twin._version)
+        self._twin = None if twin.is_inference() else (twin, write_count(twin))
 
     def _unedited_twin(self) -> Tensor | None:
         if self._twin is None:
             return None
         twin, version = self._twin
-        return twin if twin._version == version else None
+        return twin if write_count(twin) == version else None
 
     def __getstate__(self) -> dict[str, Any]:
         # A copied tensor's version counter starts again.

@@ -31,7 +31,9 @@ _SAMPLES = {
 _activation = Op[Tensor]("activation", Form("x[rows In] -> [rows Out]", cut="rows"))
 
 
-@_activation.define(_SAMPLES, variant=lambda x, function, gated, _: "gated " * gated + function)
+@_activation.define(
+    _SAMPLES, variant=lambda function, gated: f"gated {function}" if gated else function
+)
 def activation(x: Tensor, function: str, gated: bool, interleave: int | None = None) -> Tensor:
     """`function(x)`, or if `gated` `function(a) * b` for the halves of the last axis.
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat._base.custom_ops import hidden_from_dynamo
+from compat._base.compiling import hidden_from_dynamo
 from compat._base.precision import working_dtype
 from compat._ops import fp8
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device

@@ -54,7 +54,7 @@ _rotary = Op[Tensor](
 )
 
 
-@_rotary.define(_SAMPLES, variant=lambda *args: "interleaved" if args[3] else "half")
+@_rotary.define(_SAMPLES, variant=lambda interleaved: "interleaved" if interleaved else "half")
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     """`x * cos + R(x) * sin`, contiguous and in x's dtype. R turns each pair (a, b) into (-b, a).
 

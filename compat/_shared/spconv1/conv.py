@@ -87,7 +87,7 @@ class SparseConvolution(SparseModule):
         self.weight = nn.Parameter(torch.empty(*window.size, in_channels, out_channels))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         self.reset_parameters()
-        sparse.announce_sparse_conv()
+        sparse.load_libraries_for_sparse_conv()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:

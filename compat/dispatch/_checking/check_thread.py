@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from compat.dispatch._policy import Setting
-from compat.dispatch._registry import REFERENCE, backends
+from compat.dispatch._registry import run_reference
 
 _Result = TypeVar("_Result")
 
@@ -20,22 +20,25 @@ _thread = threading.local()
 
 
 def owns_this_thread() -> bool:
+    """Tell whether this is a check's thread."""
     return hasattr(_thread, "calls")
 
 
 def intercept(op: str, args: tuple[Any, ...]) -> Any:
+    """Run a call from a check's thread on the reference, and note its arguments."""
     _thread.calls.setdefault(op, args)
-    return backends()[REFERENCE].kernels[op].run(*args)
+    return run_reference(op, *args)
 
 
 def first_calls() -> dict[str, tuple[Any, ...]]:
-    """The arguments of each op's first call on this thread."""
+    """Return the arguments of each op's first call on this thread."""
     calls: dict[str, tuple[Any, ...]] = _thread.calls
     return calls
 
 
 def run(job: Callable[[], _Result], device: torch.device) -> _Result:
-    """An executor would refuse the job once the main thread has ended."""
+    """Run `job` on a new thread that uses the caller's stream, and return its result."""
+    # An executor would refuse the job once the main thread has ended.
     outcome: Future[_Result] = Future()
     module: Any = getattr(torch, device.type, None)
     # The caller's stream holds the work on its inputs. To wait for the whole device instead could

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from compat.backends.geometry import Geometry
+from compat._base.custom_ops import PLAIN_TENSORS
+from compat._base.structure import Structure
+from compat._base.torch_private import is_under_torch_func
+from compat.dispatch._bound_kernel import bound_kernel
+from compat.dispatch._contract import device_of
 from compat.dispatch._registry import REFERENCE, backends, is_plugin
 
 # Shares of the largest value. TF32 and hf32 keep 10 bits of each factor, which costs about 3e-4.
@@ -45,8 +49,8 @@ class Tolerance(NamedTuple):
 
 def tolerance_for(op: str, backend: str, args: Sequence[Any], epsilons: float) -> Tolerance:
     """What a kernel may be off by on these arguments, which lie on the device that it runs on."""
-    kernel = backends()[backend].kernels[op]
-    if args[0].device.type == "cpu" and kernel.needs is None:
+    kernel = bound_kernel(op, backend)
+    if device_of(args).type == "cpu" and kernel.needs is None:
         return Tolerance(epsilons, for_vendor=False)
     if kernel.uses_tf32 is not None:
         uses_tf32 = kernel.uses_tf32(*args)
@@ -71,7 +75,7 @@ def copied_to(device: torch.device | str, args: Sequence[Any]) -> tuple[Any, ...
     def copy(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.detach().to(device, copy=True).requires_grad_(value.requires_grad)
-        return value.to(device) if isinstance(value, Geometry) else value
+        return value._copied_to(device) if isinstance(value, Structure) else value
 
     return tuple(map(copy, args))
 
@@ -85,20 +89,11 @@ def outputs_and_gradients(
     outputs = named_outputs(result)
     results = {name: output.detach() for name, output in outputs.items()}
     inputs = {place: arg for place, arg in tensors_among(args).items() if arg.requires_grad}
-    carriers = [output for output in outputs.values() if output.requires_grad]
+    carriers = {name: output for name, output in outputs.items() if output.requires_grad}
     if inputs and carriers:
-        generator = torch.Generator().manual_seed(1)
-        draws = [
-            torch.randn(out.shape, generator=generator, device="cpu", dtype=torch.float32)
-            for out in carriers
-        ]
-        # These values are exact in every float dtype.
-        incoming = [
-            draw.mul(8).round().div(8).to(out.dtype).to(out.device)
-            for draw, out in zip(draws, carriers, strict=True)
-        ]
+        incoming = [incoming_gradient(name, output) for name, output in carriers.items()]
         grads = torch.autograd.grad(
-            carriers, [*inputs.values()], incoming, materialize_grads=allow_unused
+            [*carriers.values()], [*inputs.values()], incoming, materialize_grads=allow_unused
         )
         results |= {f"gradient {place}": grad for place, grad in zip(inputs, grads, strict=True)}
     return results
@@ -167,9 +162,25 @@ def _difference(actual: Tensor, expected: Tensor, tolerance: Tolerance) -> Diffe
     return Difference(error, detail)
 
 
-def new_sites(args: Sequence[Any]) -> dict[str, Tensor]:
-    """A sparse kernel may have put the output's sites into its geometry."""
-    for arg in args:
-        if isinstance(arg, Geometry) and arg.find_out_indices:
-            return {"the output's sites": arg.out_indices}
-    return {}
+def findings(args: Sequence[Any]) -> dict[str, Tensor]:
+    """Return the results that a kernel may have put into its arguments, by name."""
+    structures = [arg for arg in args if isinstance(arg, Structure)]
+    return {name: found for each in structures for name, found in each._findings().items()}
+
+
+def incoming_gradient(name: str, output: Tensor, gain: float = 1) -> Tensor:
+    """Return a gradient for the output with this name, which is the same on every device.
+
+    Its values are exact in every dtype, and none is 0. `gain` is a power of two that scales them.
+    """
+    generator = torch.Generator().manual_seed(sum(name.encode()))
+    eighths = torch.randint(
+        -8, 8, output.shape, generator=generator, dtype=torch.float32, device="cpu"
+    )
+    return eighths.add_(0.5).mul_(gain / 8).to(output.dtype).to(output.device)
+
+
+def can_be_repeated(args: Sequence[Any]) -> bool:
+    """Tell whether the values of a call's tensors can be had, to run the call again."""
+    are_plain = all(type(tensor) in PLAIN_TENSORS for tensor in tensors_among(args).values())
+    return are_plain and not is_under_torch_func()

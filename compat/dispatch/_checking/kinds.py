@@ -2,31 +2,23 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from inspect import signature
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat.backends.geometry import Geometry
-from compat.dispatch._checking.form import ANY_AXES, Axes
-from compat.dispatch._registry import REFERENCE, backends
-
-if TYPE_CHECKING:
-    from compat.dispatch._op import Op
+from compat._base.structure import Structure
+from compat.dispatch._contract import contract_of
+from compat.dispatch._definition import Definition
+from compat.dispatch._form import ANY_AXES, Axes
 
 
-@cache
-def argument_names(op: "Op[Any]") -> tuple[str, ...]:
-    return tuple(signature(backends()[REFERENCE].kernels[op.name].run).parameters)
+def argument_axes(op: Definition) -> list[Axes]:
+    return [op.form.inputs.get(name, ()) for name in contract_of(op.name).names]
 
 
-def argument_axes(op: "Op[Any]") -> list[Axes]:
-    return [op.form.inputs.get(name, ()) for name in argument_names(op)]
-
-
-def kind_and_sizes(op: "Op[Any]", args: Sequence[Any]) -> tuple[Hashable, list[int]]:
+def kind_and_sizes(op: Definition, args: Sequence[Any]) -> tuple[Hashable, list[int]]:
     """Returns what stays the same among a layer's calls, and the sizes that may grow."""
     kind: list[Hashable] = []
     sizes: list[int] = []
@@ -36,9 +28,10 @@ def kind_and_sizes(op: "Op[Any]", args: Sequence[Any]) -> tuple[Hashable, list[i
             shape = arg.shape
             kind += arg.dtype, trains and arg.requires_grad, layer_sizes(shape)
             sizes += shape.numel(), *shape
-        elif type(arg) is Geometry:
-            kind += arg.kind, arg.window, arg._hints, arg._in_sites.ordered
-            sizes += arg.in_indices.shape[0], arg.batch_size, *arg.in_shape
+        elif isinstance(arg, Structure):
+            its_kind, its_sizes = arg._kind_and_sizes()
+            kind.append(its_kind)
+            sizes += its_sizes
         else:
             kind.append(None if callable(arg) else arg)
     if op.form.other_sizes is not None:
@@ -47,7 +40,7 @@ def kind_and_sizes(op: "Op[Any]", args: Sequence[Any]) -> tuple[Hashable, list[i
 
 
 @cache
-def _readers(op: "Op[Any]") -> list[Callable[[torch.Size], Hashable]]:
+def _readers(op: Definition) -> list[Callable[[torch.Size], Hashable]]:
     return [_reader(axes) for axes in argument_axes(op)]
 
 
@@ -60,15 +53,17 @@ def _reader(axes: Axes) -> Callable[[torch.Size], Hashable]:
     return lambda shape: pick(shape) if len(shape) == rank else shape
 
 
-def describe(op: "Op[Any]", args: Sequence[Any]) -> str:
+def describe(op: Definition, args: Sequence[Any]) -> str:
     """Writes a call's kind for a person, with names in place of the sizes that vary."""
-    described = zip(argument_names(op), map(_describe, args, argument_axes(op)), strict=True)
+    described = zip(
+        contract_of(op.name).names, map(_describe, args, argument_axes(op)), strict=True
+    )
     return ", ".join(f"{name}={text}" for name, text in described if text != "None")
 
 
 def _describe(arg: Any, axes: Axes) -> str:
-    if isinstance(arg, Geometry):
-        return f"{arg.kind} {arg.window}"
+    if isinstance(arg, Structure):
+        return arg._description()
     if not isinstance(arg, Tensor):
         return str(arg).removeprefix("torch.")
     sizes = [str(size) for size in arg.shape]

@@ -6,18 +6,16 @@ an incoming gradient, so the device's gradients are those of the part too.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat.backends.geometry import Geometry
-from compat.dispatch._checking.compare import named_outputs, new_sites, tensors_among
-from compat.dispatch._checking.form import Axes
+from compat._base.structure import Structure
+from compat.dispatch._checking.compare import findings, named_outputs, tensors_among
 from compat.dispatch._checking.kinds import argument_axes
-
-if TYPE_CHECKING:
-    from compat.dispatch._op import Op
+from compat.dispatch._definition import Definition
+from compat.dispatch._form import Axes
 
 # The budget of one run on the host. A call that cannot be cut to it may take `MOST_BUDGETS`.
 VALUES, PRODUCTS, PAIRS = 2**24, 2**34, 2**29
@@ -34,12 +32,13 @@ class Whole:
         """The chosen part of an argument, or of its gradient."""
         return tensor
 
-    def of_geometry(self, geometry: Geometry) -> Geometry:
-        return geometry
+    def of_structure(self, structure: Structure) -> Structure:
+        """Return the chosen part of a structure that is on the host."""
+        return structure
 
     def of_outputs(self, result: Any, args: Sequence[Any], is_whole: bool) -> dict[str, Tensor]:
         """The outputs to compare, from the whole call's result or else from the part's."""
-        return named_outputs(result) | new_sites(args)
+        return named_outputs(result) | findings(args)
 
 
 class _Places(Whole):
@@ -48,7 +47,7 @@ class _Places(Whole):
     def __init__(
         self,
         budgets: float,
-        op: "Op[Any]",
+        op: Definition,
         chosen: Mapping[str, Tensor],
         lengths: Mapping[str, int],
     ) -> None:
@@ -81,7 +80,7 @@ class _Places(Whole):
         return tensor
 
 
-def choose_places(op: "Op[Any]", args: Sequence[Any], result: Any, seed: int) -> Whole:
+def choose_places(op: Definition, args: Sequence[Any], result: Any, seed: int) -> Whole:
     """Halves the axes that may be cut, one after another, until the call fits its budget."""
     form, outputs = op.form, _outputs(result)
     returned = [*form.outputs, *[()] * (max(outputs) + 1)]

@@ -4,29 +4,29 @@ import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import DeferredError
-from compat.backends import Kernel
+from compat._base.torch_private import is_under_torch_func
+from compat.dispatch._bound_kernel import BoundKernel, bound_kernel
 from compat.dispatch._checking import check_thread
 from compat.dispatch._checking.compare import (
     copied_to,
     differences,
-    new_sites,
+    findings,
     results_of_two_calls,
     tensors_among,
     tolerance_for,
 )
 from compat.dispatch._checking.health import require_alive
+from compat.dispatch._contract import device_of
+from compat.dispatch._definition import Definition
 from compat.dispatch._errors import FallbackWarning
-from compat.dispatch._registry import REFERENCE, backends
+from compat.dispatch._registry import REFERENCE
 from compat.dispatch._samples import Draw
-
-if TYPE_CHECKING:
-    from compat.dispatch._op import Op
 
 _SAMPLES, _MOST_VALUES = 2, 100_000
 
@@ -43,21 +43,23 @@ class SampleKind(NamedTuple):
 _faults: dict[tuple[str, str, SampleKind], str] = {}
 
 
-def kind_of(op: "Op[Any]", args: Sequence[Any]) -> SampleKind:
-    # An op that reads bytes names its result's dtype last.
-    named = [each for each in (args[0].dtype, args[-1]) if isinstance(each, torch.dtype)]
-    dtype = [*[each for each in named if each in op.dtypes], op.dtypes[0]][0]
+def kind_of(op: Definition, args: Sequence[Any]) -> SampleKind:
+    """Return the kind of sample that can stand for a call."""
+    dtype = args[0].dtype
+    if dtype not in op.dtypes:  # An op that reads bytes may be told its result's dtype.
+        told = [arg for arg in args if isinstance(arg, torch.dtype) and arg in op.dtypes]
+        dtype = told[0] if told else op.dtypes[0]
     learns = [arg.requires_grad for arg in args if isinstance(arg, Tensor)]
-    hidden = torch._C._are_functorch_transforms_active()  # `vmap` hides `requires_grad`.
+    hidden = is_under_torch_func()  # `vmap` hides `requires_grad`.
     trains = torch.is_grad_enabled() and (hidden or any(learns))
-    return SampleKind(args[0].device, dtype, op.variant(*args), trains)
+    return SampleKind(device_of(args), dtype, op.variant(*args), trains)
 
 
-def known_fault(op: "Op[Any]", backend: str, kind: SampleKind) -> str:
+def known_fault(op: Definition, backend: str, kind: SampleKind) -> str:
     return _faults.get((op.name, backend, kind), "")
 
 
-def fault(op: "Op[Any]", backend: str, kind: SampleKind) -> str:
+def fault(op: Definition, backend: str, kind: SampleKind) -> str:
     """Returns why this kernel is set aside for such calls, or ""."""
     key = op.name, backend, kind
     # The rounding of 16 bits would hide a small error.
@@ -74,13 +76,13 @@ def fault(op: "Op[Any]", backend: str, kind: SampleKind) -> str:
     return _faults[key]
 
 
-def _check(op: "Op[Any]", backend: str, kind: SampleKind) -> str:
-    kernel, reference = (backends()[name].kernels[op.name] for name in (backend, REFERENCE))
+def _check(op: Definition, backend: str, kind: SampleKind) -> str:
+    kernel, reference = (bound_kernel(op.name, name) for name in (backend, REFERENCE))
     for args, placed in islice(trials(op, kernel, kind), _SAMPLES):
-        expected = results_of_two_calls(reference.run, args) | new_sites(args)
+        expected = results_of_two_calls(reference.run, args) | findings(args)
         tolerance = tolerance_for(op.name, backend, placed, op.tolerance)
         try:
-            actual = results_of_two_calls(kernel.run, placed) | new_sites(placed)
+            actual = results_of_two_calls(kernel.run, placed) | findings(placed)
             faults = list(differences(actual, expected, tolerance))
         except (torch.OutOfMemoryError, DeferredError):
             raise
@@ -94,7 +96,7 @@ def _check(op: "Op[Any]", backend: str, kind: SampleKind) -> str:
 
 
 def trials(
-    op: "Op[Any]", kernel: Kernel, kind: SampleKind
+    op: Definition, kernel: BoundKernel, kind: SampleKind
 ) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
     """The kernel's arguments, on the CPU and on the device, for each ordinary sample of a kind."""
     for make in op.samples.values():
@@ -107,7 +109,7 @@ def trials(
             for tensor in tensors:
                 tensor.requires_grad_(kind.trains and tensor.requires_grad)
             placed = copied_to(kind.device, args)
-            if kernel.declines is None or not list(kernel.declines(*placed)):
+            if not kernel.refusal(*placed):
                 yield args, placed
 
 

@@ -5,19 +5,17 @@ from operator import gt
 
 import torch
 
+from compat._base.torch_private import is_in_backward, next_node_number, running_node_number
+
 _GROWTH = 1.25
 _FIRST_INTERVAL, _INTERVAL_GROWTH, _RETRY_GROWTH = 64, 8, 4
 _MOST_UNDECIDED = 3
 _MOST_REMEMBERED = 100
 
 
-def _in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
 def _is_recomputed() -> bool:
     """Whether activation checkpointing is repeating a forward pass."""
-    return torch.is_grad_enabled() and _in_backward()
+    return torch.is_grad_enabled() and is_in_backward()
 
 
 def _outgrow(sizes: Sequence[int], limits: Sequence[float]) -> bool:
@@ -80,8 +78,8 @@ class Record:
     def set_aside(self, fault: str) -> None:
         self.fault = fault
         self.checks += 1
-        if not _in_backward():
-            self._set_aside_at = torch._C._autograd._get_sequence_nr()
+        if not is_in_backward():
+            self._set_aside_at = next_node_number()
 
     def reason_to_decline(self, sizes: Sequence[int]) -> str:
         """Returns the fault, unless checkpointing repeats a call from before it was found.
@@ -94,8 +92,8 @@ class Record:
             self._remember(tuple(sizes))
             return self.fault
         self._has_recomputed = True
-        node = torch._C._current_autograd_node()
-        ended_before = node is not None and node._sequence_nr() < self._set_aside_at
+        node = running_node_number()
+        ended_before = node is not None and node < self._set_aside_at
         # In a block that the finding cut in two, only the sizes tell the earlier calls apart.
         never_rerouted = self._rerouted is not None and tuple(sizes) not in self._rerouted
         return "" if ended_before or never_rerouted else self.fault

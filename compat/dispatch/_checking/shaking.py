@@ -1,22 +1,20 @@
 """Moves a call's numbers a little, which shows what rounding may do to its results."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from compat._base.precision import widen
-from compat.dispatch._checking.kinds import argument_names
-
-if TYPE_CHECKING:
-    from compat.dispatch._op import Op
+from compat.dispatch._contract import contract_of
+from compat.dispatch._definition import Definition
 
 _VALUES_FOR_A_MEDIAN = 10_000
 
 
 def shaken(
-    op: "Op[Any]", args: Sequence[Any], amount: float, amount_for_positions: float, seed: int
+    op: Definition, args: Sequence[Any], amount: float, amount_for_positions: float, seed: int
 ) -> tuple[Any, ...]:
     """The arguments in at least float32, each number moved by up to that share of its size.
 
@@ -35,7 +33,7 @@ def shaken(
         noise = torch.rand(values.shape, dtype=torch.float32, generator=generator) * 2 - 1
         return (values + step * noise.to(values.device)).requires_grad_(arg.requires_grad)
 
-    return tuple(map(shake, argument_names(op), args))
+    return tuple(map(shake, contract_of(op.name).names, args))
 
 
 def _typical_size(values: Tensor) -> float:

@@ -3,13 +3,13 @@
 import os
 import pickle
 import tempfile
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from compat.backends.geometry import Geometry, VoxelGrid, Window
+from compat._base.structure import Structure
+from compat.dispatch._registry import run_reference
 
 _FORMAT_VERSION = 1
 
@@ -47,18 +47,14 @@ def load(path: str | os.PathLike[str]) -> StoredCall:
 
 
 def _plain(arg: Any) -> Any:
-    if isinstance(arg, VoxelGrid):
-        return {"voxel_grid": astuple(arg)}
-    if isinstance(arg, Geometry):
-        extent = (arg.batch_size, arg.in_shape, arg.out_shape)
-        return {"geometry": (arg.kind, astuple(arg.window), *extent, arg.in_indices)}
-    return arg
+    return {arg._STORED_AS: arg._stored()} if isinstance(arg, Structure) else arg
 
 
 def _rebuilt(arg: Any) -> Any:
     if not isinstance(arg, dict):
         return arg
-    if "voxel_grid" in arg:
-        return VoxelGrid(*arg["voxel_grid"])
-    kind, window, *rest = arg["geometry"]
-    return Geometry(kind, Window(*window), *rest)
+    [(key, fields)] = arg.items()
+    for structure in Structure.__subclasses__():
+        if key == structure._STORED_AS:
+            return structure._restored(fields, run_reference)
+    raise ValueError("it was saved by a newer release of compat")

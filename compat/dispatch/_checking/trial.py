@@ -3,27 +3,24 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat._base.arguments import by_name
 from compat._base.deferred_checks import DeferredError, poll
-from compat.backends import Kernel
-from compat.backends.geometry import Geometry
-from compat.dispatch._checking import host, judging, parts, slabs
-from compat.dispatch._checking.compare import tensors_among, tolerance_for
+from compat._base.structure import Structure
+from compat.dispatch._bound_kernel import BoundKernel, bound_kernel
+from compat.dispatch._checking import host, judging, parts
+from compat.dispatch._checking.compare import incoming_gradient, tensors_among, tolerance_for
 from compat.dispatch._checking.health import require_alive
 from compat.dispatch._checking.judging import Results
-from compat.dispatch._checking.kinds import argument_names
 from compat.dispatch._checking.shaking import shaken
-from compat.dispatch._registry import backends
-
-if TYPE_CHECKING:
-    from compat.dispatch._op import Op
+from compat.dispatch._contract import contract_of, device_of
+from compat.dispatch._definition import Definition
 
 _WILD = 2.0**60  # The square of a larger number is no float32.
 _ENOUGH_TO_UNTIE = 2**-10
@@ -43,8 +40,8 @@ def _own_arguments(args: Sequence[Any], trains: bool) -> tuple[Any, ...]:
     """The same memory and layouts, without the user's graph, hooks and neighbour tables."""
 
     def own(arg: Any) -> Any:
-        if isinstance(arg, Geometry):
-            return _without_tables(arg)
+        if isinstance(arg, Structure):
+            return arg._copied_for_a_check()
         if not isinstance(arg, Tensor):
             # A function averages over other processes, which would not answer twice.
             return Tensor.clone if callable(arg) else arg
@@ -53,16 +50,6 @@ def _own_arguments(args: Sequence[Any], trains: bool) -> tuple[Any, ...]:
         return values.requires_grad_() if trains and arg.requires_grad else values
 
     return tuple(map(own, args))
-
-
-def _without_tables(geometry: Geometry) -> Geometry:
-    copy = geometry.to(geometry.in_indices.device)
-    copy.in_indices = copy.in_indices.clone()  # Autograd cannot save an inference tensor.
-    if "out_indices" in vars(copy):
-        copy.out_indices = copy.out_indices.clone()
-    copy._in_sites = replace(geometry._in_sites, indices=copy.in_indices)
-    copy._hints = geometry._hints
-    return copy
 
 
 def _tamed(values: Tensor) -> Tensor:
@@ -74,10 +61,10 @@ def _tamed(values: Tensor) -> Tensor:
 
 
 def check(
-    op: "Op[Any]", backend: str, args: Sequence[Any], trains: bool, seed: int
+    op: Definition, backend: str, args: Sequence[Any], trains: bool, seed: int
 ) -> Outcome | str:
     """Returns what is wrong with the backend's kernel on these arguments, if anything is."""
-    device = args[0].device
+    device = device_of(args)
     try:
         args = _own_arguments(args, trains)
         with torch.set_grad_enabled(trains):
@@ -111,15 +98,15 @@ def _blaming_the_kernel(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _after_the_kernels_error(
-    op: "Op[Any]", args: Sequence[Any], error: BaseException | None
+    op: Definition, args: Sequence[Any], error: BaseException | None
 ) -> Outcome | str:
-    require_alive(args[0].device, error)
+    require_alive(device_of(args), error)
     if isinstance(error, torch.OutOfMemoryError) or _is_refused_on_the_host(op, args):
         return Outcome.UNDECIDED
     return f"{type(error).__name__}: {error}"
 
 
-def _is_refused_on_the_host(op: "Op[Any]", args: Sequence[Any]) -> bool:
+def _is_refused_on_the_host(op: Definition, args: Sequence[Any]) -> bool:
     """Then the input is at fault, and the user's own call will say so."""
     if sum(tensor.numel() for tensor in tensors_among(args).values()) > parts.VALUES:
         return False
@@ -132,7 +119,7 @@ def _is_refused_on_the_host(op: "Op[Any]", args: Sequence[Any]) -> bool:
 
 
 def _judge(
-    op: "Op[Any]",
+    op: Definition,
     backend: str,
     args: Sequence[Any],
     seed: int,
@@ -140,7 +127,7 @@ def _judge(
     gain: float = 1,
 ) -> Outcome | str:
     """`gain` scales the incoming gradients."""
-    kernel = backends()[backend].kernels[op.name]
+    kernel = bound_kernel(op.name, backend)
     part, runs = _on_the_device(op, kernel, args, seed, gain)
     if not runs:
         return Outcome.TOO_LARGE
@@ -176,7 +163,7 @@ def _judge(
         is_rare = all(gap.share_of_values_off() <= _MOST_ON_AN_EDGE for gap in gaps.values())
         return Outcome.PASSED if is_rare else Outcome.UNDECIDED
     if may_untie and (untied := _untied(op, args, left, seed)):
-        if kernel.declines and list(kernel.declines(*untied)):
+        if kernel.refusal(*untied):
             return Outcome.UNDECIDED
         if isinstance(second := _judge(op, backend, untied, seed, may_untie=False), Outcome):
             return second
@@ -184,13 +171,17 @@ def _judge(
     return f"{_for_a_person(op, name)}: {gap.description()}"
 
 
-def _for_a_person(op: "Op[Any]", result: str) -> str:
+def _for_a_person(op: Definition, result: str) -> str:
     what, _, place = result.partition(" ")
-    return f"the gradient of {argument_names(op)[int(place)]}" if what == "gradient" else result
+    return (
+        f"the gradient of {contract_of(op.name).names[int(place)]}"
+        if what == "gradient"
+        else result
+    )
 
 
 def _untied(
-    op: "Op[Any]", args: Sequence[Any], gaps: dict[str, judging.Gap], seed: int
+    op: Definition, args: Sequence[Any], gaps: dict[str, judging.Gap], seed: int
 ) -> tuple[Any, ...]:
     """Arguments without ties, if ties could be the cause of these gaps."""
     if op.form.settle is not None:
@@ -203,27 +194,27 @@ def _untied(
 
 
 def _on_the_device(
-    op: "Op[Any]", kernel: Kernel, args: Sequence[Any], seed: int, gain: float
+    op: Definition, kernel: BoundKernel, args: Sequence[Any], seed: int, gain: float
 ) -> tuple[parts.Whole, list[Results]]:
     """Returns the part to compare, and its results in each run. A part too large has none."""
     run = partial(_blaming_the_kernel, kernel.run, *args)
-    result, is_sparse = run(), any(isinstance(arg, Geometry) for arg in args)
-    if is_sparse and result.is_floating_point():
-        geometry = host.geometry_on_host(slabs.geometry_among(args))
-        part = slabs.choose_slab(args, geometry, result, seed)
+    result = run()
+    if op.form.choose_part is not None:
+        choose = by_name(op.form.choose_part, ("result", "seed", *contract_of(op.name).names))
+        part = choose(result, seed, *args)
     else:
         part = parts.choose_places(op, args, result, seed)
     if part.budgets > parts.MOST_BUDGETS:
         return part, []
     runs = [_blaming_the_kernel(_results, result, args, part, gain, True)]
-    if is_sparse:  # Later layers take another path, on the tables that the first has left.
+    if any(isinstance(arg, Structure) and arg._KEEPS_WORK for arg in args):
         del result
         runs.append(_blaming_the_kernel(_results, run(), args, part, gain, True))
-    poll(args[0].device)
+    poll(device_of(args))
     return part, runs
 
 
-def _on_the_host(op: "Op[Any]", part: parts.Whole, args: Sequence[Any], gain: float) -> Results:
+def _on_the_host(op: Definition, part: parts.Whole, args: Sequence[Any], gain: float) -> Results:
     return _results(host.run_trusted(op.name, *args), args, part, gain, False)
 
 
@@ -236,17 +227,10 @@ def _results(
     inputs = {place: arg for place, arg in tensors_among(args).items() if arg.requires_grad}
     carriers = {name: output for name, output in outputs.items() if output.requires_grad}
     if inputs and carriers:
-        incoming = [_incoming_gradient(name, output, gain) for name, output in carriers.items()]
+        incoming = [incoming_gradient(name, output, gain) for name, output in carriers.items()]
         grads = torch.autograd.grad(
             [*carriers.values()], [*inputs.values()], incoming, materialize_grads=True
         )
         for place, grad in zip(inputs, grads, strict=True):
             results[f"gradient {place}"] = (part.of_input(place, grad) if is_whole else grad).cpu()
     return results
-
-
-def _incoming_gradient(name: str, output: Tensor, gain: float) -> Tensor:
-    """The same on both sides, and exact in every dtype. None of its values is 0."""
-    generator = torch.Generator().manual_seed(sum(name.encode()))
-    eighths = torch.randint(-8, 8, output.shape, generator=generator, dtype=torch.float32)
-    return eighths.add_(0.5).mul_(gain / 8).to(output.dtype).to(output.device)

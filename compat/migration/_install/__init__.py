@@ -21,7 +21,7 @@ def install(libraries: Iterable[str] | str | None = None) -> None:
     before importing any of them; calling it again does no harm.
     """
     if needs_mx_driving(replace_libraries(libraries)):
-        announce_layers()
+        load_early_libraries()
 
 
 def replace_libraries(libraries: Iterable[str] | str | None) -> list[str]:
@@ -44,10 +44,10 @@ def needs_mx_driving(libraries: list[str]) -> bool:
     return bool({"spconv", "mmcv", "mx_driving"} & {*libraries}) and _is_installed("torch_npu")
 
 
-def announce_layers() -> None:
+def load_early_libraries() -> None:
     """mx_driving patches torch as it loads, which must not happen in the middle of a model."""
-    import_module("compat._ops.sparse").announce_sparse_conv()
-    import_module("compat._ops.attention.deformable").announce_deformable_attention()
+    import_module("compat._ops.sparse").load_libraries_for_sparse_conv()
+    import_module("compat._ops.attention.deformable").load_libraries_for_deformable_attention()
 
 
 def _choose(libraries: Iterable[str] | str | None) -> list[str]:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._base.torch_private import check_norm_input
+
 _histc, _unsynchronised = torch.histc, nn.SyncBatchNorm.forward
 
 
@@ -25,7 +27,7 @@ def synchronised(norm: Any, input: Tensor) -> Tensor:
         track_statistic,
     )
 
-    norm._check_input_dim(input)
+    check_norm_input(norm, input)
     last = input.movedim(1, -1)  # As rows, every value weighs the same, whatever a rank's shape.
     output, mean, variance, count = sync_batch_norm(
         last.flatten(0, -2), norm.weight, norm.bias, norm.eps, norm.process_group, True

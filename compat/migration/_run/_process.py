@@ -14,7 +14,7 @@ from types import ModuleType
 from compat._base import aliases
 from compat.migration._install import (
     _extensions,
-    announce_layers,
+    load_early_libraries,
     needs_mx_driving,
     replace_libraries,
 )
@@ -38,7 +38,7 @@ def prepare() -> None:
         after_import("compat.dispatch", lambda: _leave_the_npu(device))
     if settings.device in (None, "npu") and needs_mx_driving(libraries):
         halves = ["torch_npu", "compat.backends", "compat.dispatch", "compat._ops"]
-        after_import("torch", announce_layers, outside=halves)
+        after_import("torch", load_early_libraries, outside=halves)
     if settings.trace or settings.shadow:
         after_import("compat.dispatch", lambda: import_module(f"{_HERE}._reports").open(settings))
 

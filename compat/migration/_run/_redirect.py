@@ -12,9 +12,15 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
-from torch.jit._builtins import _find_builtin, _register_builtin
-from torch.utils._device import DeviceContext, _device_constructors
 
+from compat._base.torch_private import (
+    DeviceContext,
+    Generator,
+    allow_on_lazy_parameters,
+    let_torchscript_see_through,
+    remember_the_factories,
+    stop_ddp_from_checking_batch_norms,
+)
 from compat.migration._run import _cuda_on_cpu, _cuda_only_calls
 from compat.migration._run._own_code import caller_is_the_program
 
@@ -37,7 +43,7 @@ target = ""
 def send_to(device: str) -> None:
     global target
     target = device
-    _device_constructors()  # It is cached, and `with torch.device(...)` needs the originals.
+    remember_the_factories()
     _wrap(torch, _FACTORIES, _keywords)
     _wrap(torch.fft, "fftfreq rfftfreq", _keywords)
     _wrap(torch.nested, "as_nested_tensor nested_tensor", _keywords)
@@ -52,8 +58,7 @@ def send_to(device: str) -> None:
     _wrap(torch.autocast, "__init__", _autocast)
     _wrap(DeviceContext, "__init__", _destination)
     _wrap(torch.amp.GradScaler, "__init__", _arguments)
-    # An uninitialised parameter allows only the methods that it knows.
-    vars(torch.nn.parameter)["UninitializedTensorMixin"]._allowed_methods.append(torch.Tensor.to)
+    allow_on_lazy_parameters(torch.Tensor.to)
     vars(torch)["Generator"] = _Generator
     if torch.distributed.is_available():
         _wrap(torch.distributed, "init_process_group new_group", _collectives)
@@ -68,7 +73,7 @@ def send_to(device: str) -> None:
         _put(torch.nn.SyncBatchNorm, "forward", _cuda_only_calls.synchronised)
         _wrap(torch, "is_autocast_enabled", lambda a, k: _arguments(a or ("cpu",) * (not k), k))
         _wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
-        _put(torch.nn.parallel.DistributedDataParallel, "_passing_sync_batchnorm_handle", _nothing)
+        stop_ddp_from_checking_batch_norms()
     for owner in (torch.Tensor, torch.nn.Module):
         owner.npu = owner.cuda  # type: ignore[union-attr]
     torch.Tensor.is_npu = torch.Tensor.is_cuda  # type: ignore[attr-defined]
@@ -94,13 +99,8 @@ def _wrap(owner: Any, names: str, change: _Change) -> None:
 
 
 def _put(owner: Any, name: str, function: Callable[..., Any]) -> None:
-    if builtin := _find_builtin(getattr(owner, name)):  # TorchScript knows these by their identity.
-        _register_builtin(function, builtin)
+    let_torchscript_see_through(function, getattr(owner, name))
     setattr(owner, name, function)
-
-
-def _nothing(*args: Any) -> None:
-    pass
 
 
 def _as_cuda(device: Any) -> Any:
@@ -187,12 +187,12 @@ def _restore(storage: Any, location: str) -> Any:
 
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, torch._C.Generator)
+        return isinstance(instance, Generator)
 
 
-class _Generator(torch._C.Generator, metaclass=_AnyGenerator):
+class _Generator(Generator, metaclass=_AnyGenerator):
     def __new__(cls, device: Any = "cpu") -> Any:
-        return torch._C.Generator(_placed(device))
+        return Generator(_placed(device))
 
 
 class _NpuModule(ModuleType):

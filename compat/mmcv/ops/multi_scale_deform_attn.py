@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from compat._ops._checks.tensors import check_broadcasts, check_shape
 from compat._ops.attention.deformable import (
-    announce_deformable_attention,
     deformable_attention,
+    load_libraries_for_deformable_attention,
     sampling_locations,
 )
 from compat.mmcv.ops._base import BaseModule
@@ -156,7 +156,7 @@ class MultiScaleDeformableAttention(BaseModule):
         self.value_proj = nn.Linear(embed_dims, value_dims)
         self.output_proj = nn.Linear(value_dims, embed_dims)
         self.init_weights()
-        announce_deformable_attention()
+        load_libraries_for_deformable_attention()
 
     @torch.no_grad()
     def init_weights(self) -> None:

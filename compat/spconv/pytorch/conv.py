@@ -118,7 +118,7 @@ class SparseConvolution(WindowedModule):
         if record_voxel_count and not subm and not inverse:
             self._add_voxel_count(device)
         self.reset_parameters()
-        sparse.announce_sparse_conv()
+        sparse.load_libraries_for_sparse_conv()
 
     def reset_parameters(self) -> None:
         """Draw the weight and the bias uniformly within `1 / sqrt(taps * in_channels)` of zero.

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from compat._base.torch_private import is_in_backward
 from compat._ops import fp8
 from compat._ops.transformer.linear import Fp8Plan
 from compat.transformer_engine.common.recipe import (
@@ -64,7 +65,7 @@ def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
     if torch.compiler.is_compiling():
         return plan
     scale = None if plan is None or plan.calibrating else histories[0].scale
-    if torch._C._current_graph_task_id() < 0:  # Not in backward.
+    if not is_in_backward():
         _latest_scales[histories[0]] = scale
     elif not planners and scale is not _latest_scales.get(histories[0], scale):
         warnings.warn(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._base.torch_private import scaled_matmul
 from compat._bench.cases import Options, Plan
 from compat._bench.workloads.gpu._inputs import learning, normal, size
 from compat._bench.workloads.gpu._jobs import Job, Way, compiled, plain, plans
@@ -105,4 +106,4 @@ def _quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tenso
 def _scaled_mm(a: Quantized, b: Quantized, bias: None, dtype: torch.dtype) -> Tensor:
     operands = a.data.view(a.format), b.data.view(b.format).T
     scales = a.scale.reciprocal(), b.scale.reciprocal()
-    return torch._scaled_mm(*operands, *scales, bias=bias, out_dtype=dtype)
+    return scaled_matmul(*operands, *scales, bias=bias, out_dtype=dtype)

@@ -9,7 +9,8 @@ import pytest
 
 import compat
 from compat._ops import all_ops
-from compat.dispatch import _checking, _op
+from compat.dispatch import _op
+from compat.dispatch._checking import samples, self_check
 from compat.dispatch._checking.compare import (
     Tolerance,
     copied_to,
@@ -28,8 +29,8 @@ def pytest_ignore_collect(config):
 def first_use():
     """Forgets the self-check's verdicts and the warnings given, for one test."""
     with (
-        patch.dict(_checking._records, clear=True),
-        patch.dict(_checking.samples._faults, clear=True),
+        patch.dict(self_check._records, clear=True),
+        patch.dict(samples._faults, clear=True),
         patch.object(_op, "_warned", set()),
     ):
         yield

@@ -15,6 +15,7 @@ import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat.dispatch import _op, backends
+from compat.dispatch._bound_kernel import bound_kernel
 from compat.dispatch._checking import parts
 from compat.mmcv import ops
 
@@ -99,7 +100,9 @@ def test_the_vendors_own_fault_at_256_channels_and_stride_2_would_be_caught(monk
     _op._find_candidates("deform_conv", "npu", None)
     kernel = replace(kernels["deform_conv"], run=unmended)
     monkeypatch.setitem(kernels, "deform_conv", kernel)
-    monkeypatch.setitem(_op._ops["deform_conv"]._kernels, "ascend", kernel)
+    monkeypatch.setitem(
+        _op._ops["deform_conv"]._kernels, "ascend", bound_kernel("deform_conv", "ascend")
+    )
     assert [step(256, 1), step(64, 2), step(256, 2)] == [["ascend"], ["ascend"], ["reference"]]
 
 

@@ -17,8 +17,8 @@ import compat.transformer_engine.pytorch as te
 from compat._ops import all_ops
 from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.backends import Backend
-from compat.dispatch import _checking, backends
-from compat.dispatch._checking import check_thread, trial
+from compat.dispatch import backends
+from compat.dispatch._checking import check_thread, self_check, trial
 from compat.dispatch._checking.trial import Outcome
 from compat.mmcv import ops
 
@@ -241,7 +241,7 @@ def test_two_hundred_steps_of_mixed_precision_set_nothing_aside():
                 optimizer.step()
             else:
                 scale, overflows = scale / 2, overflows + 1
-    checks = [record.checks for known in _checking._records.values() for record in known.values()]
+    checks = [record.checks for known in self_check._records.values() for record in known.values()]
     assert 5 <= overflows <= 50
     assert len(checks) >= 5
     assert 2 <= min(checks) <= max(checks) <= 20

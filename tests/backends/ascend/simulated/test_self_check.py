@@ -19,8 +19,9 @@ import compat
 import compat.transformer_engine.pytorch as te
 from compat import rotary
 from compat._ops import all_ops
-from compat.dispatch import Draw, _checking
-from compat.dispatch._checking import check_thread, host, parts
+from compat.dispatch import Draw
+from compat.dispatch._bound_kernel import bound_kernel
+from compat.dispatch._checking import check_thread, host, parts, samples, self_check
 from compat.dispatch._checking.parity import Case, mismatches
 from compat.dispatch._policy import self_checking
 from compat.dispatch._registry import PLAIN_TORCH
@@ -48,7 +49,7 @@ FAULTS = [(name, way) for name in WITH_GRADIENTS for way in ("forward", "backwar
 
 
 def records():
-    return [record for known in _checking._records.values() for record in known.values()]
+    return [record for known in self_check._records.values() for record in known.values()]
 
 
 def rows_of(rows, width):
@@ -148,8 +149,8 @@ def test_good_kernels_pass_on_every_sample(chip):
 
 
 def test_compiled_code_has_samples_for_every_call_that_the_vendor_takes():
-    for name, kernel in compat.dispatch.backends()["ascend"].kernels.items():
-        op = all_ops()[name]
+    for name in compat.dispatch.backends()["ascend"].kernels:
+        op, kernel = all_ops()[name], bound_kernel(name, "ascend")
         for make in op.samples.values():
             with self_checking.override(False), warnings.catch_warnings(), compat.trace() as trace:
                 warnings.simplefilter("ignore", compat.FallbackWarning)
@@ -161,8 +162,8 @@ def test_compiled_code_has_samples_for_every_call_that_the_vendor_takes():
 def has_trials(op, kernel, make):
     def find():
         op.function(*make(Draw(op.dtypes[0], "npu")))
-        kind = _checking.samples.kind_of(op, check_thread.first_calls()[op.name])
-        return next(_checking.samples.trials(op, kernel, kind), None) is not None
+        kind = samples.kind_of(op, check_thread.first_calls()[op.name])
+        return next(samples.trials(op, kernel, kind), None) is not None
 
     return check_thread.run(find, torch.device("npu"))
 

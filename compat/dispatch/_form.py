@@ -36,6 +36,9 @@ class Form:
     settle: Callable[..., tuple[Any, ...]] | None = None
     # From the two first outputs and the arguments, whether they part at a choice too close to call.
     close_call: Callable[..., bool] | None = None
+    # From the arguments that it names, `result` and `seed`, the part of a large call that the host
+    # repeats. It is for an op that cannot be cut along its axes.
+    choose_part: Callable[..., Any] | None = None
     # From the arguments, sizes of the layer that have no fixed axis.
     other_sizes: Callable[..., Hashable] | None = None
 

@@ -1,12 +1,15 @@
 """Cuts a sparse layer's call to a slab of its grid, which runs through every sample."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat.backends.geometry import Geometry, site_keys
+from compat._base.structure import Structure
+from compat.backends._shared.sparse.site_keys import site_keys
+from compat.backends.geometry import Geometry
 from compat.dispatch._checking import host, parts
 from compat.dispatch._checking.parts import Whole
 
@@ -18,7 +21,8 @@ class _Slab(Whole):
         self._inverse, self._axis, self._span = inverse, axis, span
         reach = span if inverse else _inputs_that_reach(geometry, axis, *span)
         self._rows = _rows_within(geometry.in_indices, axis, reach)
-        self._geometry = host.with_some_inputs(geometry, self._rows)
+        self._geometry = replace(geometry, in_indices=geometry.in_indices[self._rows])
+        self._geometry = self._geometry._finding_sites_with(host.run_trusted)
         if inverse:
             self._rows = _rows_among(geometry, self._geometry.out_indices)
         self.rows = len(self._rows)
@@ -26,11 +30,12 @@ class _Slab(Whole):
     def of_input(self, place: int, tensor: Tensor) -> Tensor:
         return tensor.index_select(0, self._rows.to(tensor.device)) if place == 0 else tensor
 
-    def of_geometry(self, geometry: Geometry) -> Geometry:
+    def of_structure(self, structure: Structure) -> Geometry:
         return self._geometry
 
     def of_outputs(self, result: Any, args: Sequence[Any], is_whole: bool) -> dict[str, Tensor]:
-        sites = _sites_of_output(geometry_among(args), self._inverse)
+        geometry = next(arg for arg in args if isinstance(arg, Geometry))
+        sites = _sites_of_output(geometry, self._inverse)
         rows = _rows_within(sites, self._axis, self._span)
         if len(result) != len(sites):
             raise ValueError(f"it gives {len(result)} rows for {len(sites)} sites")
@@ -38,25 +43,33 @@ class _Slab(Whole):
         return {"output 0": chosen, "the output's sites": sites[rows]}
 
 
-def geometry_among(args: Sequence[Any]) -> Geometry:
-    return next(arg for arg in args if isinstance(arg, Geometry))
+def convolution_slab(
+    features: Tensor, weight: Tensor, geometry: Geometry, inverse: bool, result: Tensor, seed: int
+) -> Whole:
+    """Choose the part of a convolution's call that the host repeats."""
+    products = min(len(features), len(result)) * weight.numel()
+    return _choose(features, geometry, inverse, result, products, seed)
 
 
-def choose_slab(args: Sequence[Any], on_host: Geometry, result: Tensor, seed: int) -> Whole:
-    """`args` are a convolution's, which has a weight and ends in `inverse`, or a pool's."""
-    features, weight, inverse = args[0], args[1], args[-1] is True
-    products = min(len(features), len(result)) * (weight.numel() if len(args) > 2 else 0)
-    values = features.numel() + result.numel() + len(features) * on_host.window.volume
+def pool_slab(features: Tensor, geometry: Geometry, result: Tensor, seed: int) -> Whole:
+    """Choose the part of a pool's call that the host repeats."""
+    return _choose(features, geometry, False, result, 0, seed)
+
+
+def _choose(
+    features: Tensor, geometry: Geometry, inverse: bool, result: Tensor, products: int, seed: int
+) -> Whole:
+    values = features.numel() + result.numel() + len(features) * geometry.window.volume
     budgets = max(values / parts.VALUES, products / parts.PRODUCTS)
     if budgets <= 1:
         return Whole(budgets)
-    sites = _sites_of_output(geometry_among(args), inverse)
+    sites = _sites_of_output(geometry, inverse)
     axis = int(torch.argmax((sites.amax(0) - sites.amin(0))[1:]))
     coordinates, count = sites[:, 1 + axis].sort().values, max(int(len(sites) / budgets), 1)
     generator = torch.Generator().manual_seed(seed)
     start = int(torch.randint(len(sites) - count + 1, (), generator=generator))
     span = int(coordinates[start]), int(coordinates[start + count - 1])
-    slab = _Slab(on_host, inverse, axis, span)
+    slab = _Slab(geometry.to("cpu")._unsolved(host.run_trusted), inverse, axis, span)
     slab.budgets = budgets * slab.rows / len(features)
     return slab
 

@@ -1,0 +1,24 @@
+"""Keeps Python that `torch.compile` cannot or should not trace out of its graphs."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from compat._base.torch_private import is_dynamo_loaded, mark_result_as_constant
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def outside_the_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Have dynamo call `function` once, as it traces, and keep the result as a constant."""
+    mark_result_as_constant(function)
+    return function
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `function` so that dynamo does not trace it, as it would after a graph break."""
+    hidden = cache(partial(torch.compiler.disable, function))
+    return lambda *args: (hidden() if is_dynamo_loaded() else function)(*args)

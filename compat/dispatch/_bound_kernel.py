@@ -1,0 +1,118 @@
+"""Holds a kernel to its op's contract, and to what the kernel itself declares."""
+
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature, signature
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._base.arguments import by_name
+from compat.backends import Kernel, Limit
+from compat.dispatch._contract import Contract, contract_of
+from compat.dispatch._registry import backends
+
+_ANY_POSITIONS = Signature([Parameter("args", Parameter.VAR_POSITIONAL)])
+
+
+class BoundKernel:
+    """A kernel whose functions take all of its op's arguments by position, options included.
+
+    `fault` says what is wrong with its declaration, if anything is. It then takes no call.
+    """
+
+    def __init__(self, kernel: Kernel, contract: Contract) -> None:
+        self.needs, self.checks_indices = kernel.needs, kernel.checks_indices
+        self.run = _fitted(kernel.run, contract)
+        self.gives_way = kernel.gives_way and _fitted(kernel.gives_way, contract)
+        self.uses_tf32 = kernel.uses_tf32 and _fitted(kernel.uses_tf32, contract)
+        self._declines = kernel.declines and _fitted(kernel.declines, contract)
+        self._dtypes = kernel.dtypes
+        self._names, self._in_float32 = contract.names, tuple(contract.in_float32)
+        self._lacked_options = [
+            (contract.names.index(name), name, default)
+            for name, default in contract.options.items()
+            if name not in _options_named_by(kernel.run, contract)
+        ]
+        self.fault = ""
+        self._limits: list[tuple[str, Callable[..., object]]] = []
+        try:
+            _signature(kernel.run).bind(
+                *contract.required, **_options_named_by(kernel.run, contract)
+            )
+            self._limits = [(each.text, _test(each, contract)) for each in kernel.enforced_limits]
+        except TypeError as error:
+            self.fault = (
+                f"it does not fit the op's arguments ({', '.join(contract.names)}): {error}"
+            )
+        conditions = self._lacked_options, self._dtypes, self._declines, self._limits
+        self.may_refuse = any(conditions)
+
+    def refusal(self, *args: Any) -> str:
+        """Return why the kernel declines a call with these arguments, or "" if it takes it."""
+        for place, name, default in self._lacked_options:
+            if isinstance(args[place], Tensor) or args[place] != default:
+                return f"it lacks the option {name}"
+        if self._dtypes is not None and (dtype := self._undeclared_dtype(args, self._dtypes)):
+            return f"it has no {str(dtype).removeprefix('torch.')} kernel"
+        if self._declines is not None and (reasons := list(self._declines(*args))):
+            return ", ".join(reasons)
+        for text, holds in self._limits:
+            if not holds(*args):
+                return f"it needs {text}"
+        return self.fault
+
+    def _undeclared_dtype(
+        self, args: Sequence[Any], declared: Sequence[torch.dtype]
+    ) -> torch.dtype | None:
+        for name, arg in zip(self._names, args):  # noqa: B905 (Torch 2.6 cannot trace `strict`.)
+            if isinstance(arg, Tensor):
+                dtype = arg.dtype
+            elif name == "dtype":
+                dtype = arg
+            else:
+                continue
+            if dtype in declared or not dtype.is_floating_point:
+                continue
+            if not (dtype == torch.float32 and name in self._in_float32):
+                return dtype
+        return None
+
+
+def bound_kernel(op: str, backend: str) -> BoundKernel:
+    """Return a backend's kernel for an op, held to the op's contract."""
+    return BoundKernel(backends()[backend].kernels[op], contract_of(op))
+
+
+def _signature(function: Callable[..., Any]) -> Signature:
+    try:
+        return signature(function)
+    except (TypeError, ValueError):  # A function written in C may not say.
+        return _ANY_POSITIONS
+
+
+def _options_named_by(function: Callable[..., Any], contract: Contract) -> dict[str, int]:
+    """Return the places of the options that `function` names. `*args` and `**kwargs` name none."""
+    parameters = _signature(function).parameters
+    return {name: contract.names.index(name) for name in contract.options if name in parameters}
+
+
+def _fitted(function: Callable[..., Any], contract: Contract) -> Callable[..., Any]:
+    """Wrap `function`, if need be, so that it is given only the options that it names."""
+    count = len(contract.required)
+    parameters = _signature(function).parameters.values()
+    by_position = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    if not contract.options or by_position[count:] == list(contract.options):
+        return function
+    options = _options_named_by(function, contract)
+    return lambda *args: function(*args[:count], **{name: args[at] for name, at in options.items()})
+
+
+def _test(limit: Limit, contract: Contract) -> Callable[..., object]:
+    """Return the limit's test, as a function of all the op's arguments."""
+    holds = limit.holds
+    if limit.of:
+        return by_name(holds, contract.names, limit.of.split())
+    if [p.kind for p in signature(holds).parameters.values()] == [Parameter.VAR_POSITIONAL]:
+        return lambda *args: holds(*[arg for arg in args if isinstance(arg, Tensor)])
+    return by_name(holds, contract.names)

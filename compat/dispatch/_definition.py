@@ -1,0 +1,59 @@
+"""What an op's definition tells dispatch and the checks about it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from compat._base.arguments import by_name
+from compat.dispatch._contract import contract_of
+from compat.dispatch._form import Form
+from compat.dispatch._samples import Samples
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class Definition:
+    """An op's name, form, samples and tolerance, and the function that checks its inputs."""
+
+    function: Callable[..., Any]
+    samples: Samples
+    dtypes: tuple[torch.dtype, ...]
+    tolerance: float
+    variant: Callable[..., str]
+
+    def __init__(self, name: str, form: Form) -> None:
+        self.name, self.form = name, form
+
+    def define(
+        self,
+        samples: Samples,
+        *,
+        dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
+        tolerance: float = 16,
+        variant: Callable[..., str] | None = None,
+    ) -> Callable[[_Function], _Function]:
+        """Return a decorator that makes its function this op's definition.
+
+        Args:
+            samples: The inputs on which every kernel is compared with the reference.
+            dtypes: The dtypes in which the samples are drawn.
+            tolerance: Besides one rounding to its dtype, a result may be off by this many epsilons
+                of the working precision, relative to its largest value.
+            variant: Says which samples can stand for a call, from the kernel's arguments that it
+                names.
+        """
+
+        def register(function: _Function) -> _Function:
+            self.function, self.samples = function, samples
+            self.dtypes, self.tolerance = tuple(dtypes), tolerance
+            self.variant = by_name(variant, contract_of(self.name).names) if variant else _only_one
+            return function
+
+        return register
+
+
+def _only_one(*args: Any) -> str:
+    return ""
