@@ -16,10 +16,16 @@ _log = logging.getLogger("compat")
 
 
 class Library:
-    """The package `name`, imported on first use with its `submodules`. A failure is its `reason`.
+    """Another project's package that kernels need, which is imported on first use.
 
-    One that `loads_early` changes torch as it loads, so it is loaded when a layer that needs it is
-    built, and that is logged. What `transfer_to_npu` breaks on the way is mended.
+    `library[""]` is the package, and `library["a.b"]` one of its `submodules`. If the import fails,
+    the kernels that need it decline with its `reason`.
+
+    Args:
+        name: The package's import name.
+        *submodules: Its modules to import with it, without the package's own name.
+        loads_early: Whether it changes torch as it loads. It is then loaded when a layer that needs
+            it is built, and that is logged. What `transfer_to_npu` breaks on the way is mended.
     """
 
     def __init__(self, name: str, *submodules: str, loads_early: bool = False) -> None:
@@ -28,16 +34,18 @@ class Library:
         self._modules: dict[str, ModuleType] = {}
 
     def __getitem__(self, submodule: str) -> Any:
-        """A submodule, or with "" the package."""
+        """Return a submodule, or with "" the package."""
         if self.reason:
             raise ImportError(self.reason)
         return self._modules[submodule]
 
     def load(self) -> bool:
+        """Import the package now, and tell whether that worked."""
         return self.reason is None
 
     @cached_property
     def reason(self) -> str | None:
+        """Why the package cannot be imported, or `None` if it can."""
         with real_modules(self.name):  # After `compat.install()` the name may mean our facade.
             return self._import()
 
@@ -58,6 +66,7 @@ class Library:
 
     @property
     def version(self) -> str | None:
+        """The package's version, or `None` if it is missing or does not say."""
         if self.reason:
             return None
         for distribution in metadata.packages_distributions().get(self.name, []):

@@ -91,12 +91,12 @@ _boards: dict[torch.device, _Board] = {}
 
 
 def defers(tensor: Tensor) -> bool:
-    """Whether checks on this tensor's device leave their errors to a later call."""
+    """Tell whether checks on this tensor's device leave their errors to a later call."""
     return tensor.device.type in DEVICE_TYPES
 
 
 def fault_word(message: str, device: torch.device) -> Tensor:
-    """The int32 to which a kernel stores 1 on this fault. Earlier faults are raised first.
+    """Return the int32 to which a kernel stores 1 on this fault. Earlier faults are raised first.
 
     Call it inside a `library_op`, so that a compiled program does too.
     """
@@ -105,7 +105,7 @@ def fault_word(message: str, device: torch.device) -> Tensor:
 
 @library_op("flag_invalid", fake=lambda valid, message: torch.logical_not(valid))
 def flag_invalid(valid: Tensor, message: str) -> Tensor:
-    """Negates `valid`, and has a later call raise `message` if any of it is false.
+    """Negate `valid`, and have a later call raise `message` if any of it is false.
 
     Earlier faults are raised first. Use the result, or a compiler will drop the check.
     """
@@ -117,14 +117,14 @@ def flag_invalid(valid: Tensor, message: str) -> Tensor:
 
 
 def poll(device: torch.device) -> None:
-    """Raises the faults that a tensor's device has found so far. Without any, it does not wait."""
+    """Raise the faults that a device has found so far. Without any, this does not wait."""
     if device in _boards:
         _boards[device].poll()
 
 
 @atexit.register
 def wait_and_poll() -> None:
-    """Waits for each device that has run a check, and raises its faults."""
+    """Wait for each device that has run a check, and raise its faults."""
     for board in list(_boards.values()):
         if board.process == os.getpid():  # A forked child has no access to pinned memory.
             board.wait()
@@ -144,7 +144,7 @@ def _polled_board(device: torch.device) -> _Board:
 
 
 def _new_board(device: torch.device) -> _Board:
-    """Builds it on a new thread, which has no inference mode and no compiled graph's pool."""
+    """Build a board on a new thread, which has no inference mode and no compiled graph's pool."""
     outcome: Future[_Board] = Future()
 
     def build() -> None:

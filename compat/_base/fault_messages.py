@@ -12,12 +12,15 @@ BAD_PLACES = "active_rotated_filter: indices must lie between 1 and a filter's s
 
 
 def bad_image(op: str) -> str:
+    """Return the message for an RoI whose image is not in the batch."""
     return f"{op}: an RoI names an image outside the batch"
 
 
 def bad_index(op: str) -> str:
+    """Return the message for an index that names no point."""
     return f"{op}: an index lies outside the points"
 
 
 def bad_target(op: str) -> str:
+    """Return the message for a target that names no class."""
     return f"{op}: a target lies outside the classes"

@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def in_matmuls(first: Tensor, *_: Any) -> bool:
-    """Whether torch's matmuls round their factors on this tensor's device."""
+    """Tell whether torch's matmuls round their factors on this tensor's device."""
     if first.device.type == "npu":
         return bool(torch.get_device_module("npu").matmul.allow_hf32)
     matmul = torch.backends.cuda.matmul
@@ -18,7 +18,7 @@ def in_matmuls(first: Tensor, *_: Any) -> bool:
 
 
 def in_convolutions(first: Tensor, *_: Any) -> bool:
-    """Whether torch's convolutions, and mx_driving's, round their factors there."""
+    """Tell whether torch's convolutions, and mx_driving's, round their factors on that device."""
     if first.device.type == "npu":
         return bool(torch.get_device_module("npu").conv.allow_hf32)
     cudnn = torch.backends.cudnn

@@ -22,7 +22,7 @@ _Change = Callable[[tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dic
 
 @contextmanager
 def mended() -> Iterator[None]:
-    """Surrounds an import that may bring the module, and keeps the program's warnings and logging.
+    """Surround an import that may bring the module, and keep the program's warnings and logging.
 
     Its filter would outrank the program's, and mx_driving's `logging.basicConfig` would make the
     program's own do nothing.
@@ -59,7 +59,7 @@ def _mend_torch() -> None:
 
 
 def _accept_the_originals_instances(name: str) -> None:
-    """It puts a subclass in the type's place, of which what torch itself makes is no instance."""
+    """Mend `isinstance` for a type in whose place it has put a subclass."""
     proxy, original = getattr(torch, name), unwrapped(name)
     if proxy is original or type(proxy) is not type(original):
         return
@@ -110,7 +110,7 @@ def _with_npu_keywords(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _with_a_device_type(arguments: int) -> _Change:
-    """The type is the first of so many arguments. The older signatures lack it, and mean CUDA."""
+    """Supply the device type, the first of so many arguments, to an older call that means CUDA."""
 
     def change(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) + len(kwargs) < arguments:

@@ -1,3 +1,5 @@
+"""Finds the best device of this machine."""
+
 from collections.abc import Iterator
 
 import torch
@@ -6,7 +8,11 @@ from compat.dispatch._registry import backends
 
 
 def device() -> torch.device:
-    """The best device here: npu, else cuda, else one that a plug-in takes, else cpu."""
+    """Return the best device of this machine.
+
+    That is an NPU if there is one, else a GPU, else a device that a plug-in takes, else the CPU.
+    The result has no index, so it means the current device of its type.
+    """
     # The NPU goes first, because mx_driving makes `torch.cuda` answer for it.
     if backends()["ascend"].available:
         return torch.device("npu")

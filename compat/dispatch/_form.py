@@ -44,10 +44,12 @@ class Form:
 
     @cached_property
     def inputs(self) -> dict[str, Axes]:
+        """The axes of each argument that the signature names."""
         given = self.signature.partition("->")[0]
         return {name: tuple(axes.split()) for name, axes in _TENSOR.findall(given)}
 
     @cached_property
     def outputs(self) -> list[Axes]:
+        """The axes of each output, in order."""
         returned = self.signature.partition("->")[2]
         return [tuple(axes.split()) for _, axes in _TENSOR.findall(returned)]

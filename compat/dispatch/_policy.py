@@ -22,6 +22,7 @@ class Setting(Generic[_Value]):
 
     @contextmanager
     def override(self, value: _Value) -> Iterator[None]:
+        """Give the setting this value inside a `with` block."""
         token = object()
         with self._lock:
             self.value = self._overrides[token] = value
@@ -47,6 +48,7 @@ self_checking = Setting(_switch("COMPAT_SELF_CHECK", default=True))
 
 
 def require_available(name: str) -> None:
+    """Raise `BackendError` unless the backend with this name can work here."""
     reason = find_backend(name).reason
     if reason is not None:
         raise BackendError(f"backend {name!r} is not available: {reason}")
@@ -54,10 +56,18 @@ def require_available(name: str) -> None:
 
 @contextmanager
 def use_backend(name: str | None) -> Iterator[None]:
-    """Run every op that backend `name` has on it, or raise with its reason.
+    """Inside a `with` block, run every op that one backend has on that backend.
 
-    Ops that it lacks are selected as usual, but "portable" leaves them to the reference.
-    `None` lifts an outer choice or `COMPAT_BACKEND`.
+    Ops that it lacks are selected as usual, but "portable" leaves them to the reference. The choice
+    holds for every thread of the process.
+
+    Args:
+        name: A backend's name, as `compat info` lists it. `None` lifts an outer choice or
+            `COMPAT_BACKEND`.
+
+    Raises:
+        BackendError: If the backend cannot work here, or later if it declines a call.
+        ValueError: If there is no backend with this name.
     """
     if name is not None:
         require_available(name)
@@ -67,6 +77,10 @@ def use_backend(name: str | None) -> Iterator[None]:
 
 @contextmanager
 def strict(enabled: bool = True) -> Iterator[None]:
-    """Raise `BackendError` where a call would fall back to `portable` or `reference`."""
+    """Inside a `with` block, raise `BackendError` where a call would fall back to plain torch.
+
+    Plain torch is the `portable` and `reference` backends. `strict(False)` lifts an outer choice or
+    `COMPAT_STRICT`. The choice holds for every thread of the process.
+    """
     with strict_mode.override(enabled):
         yield

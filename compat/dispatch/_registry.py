@@ -43,7 +43,7 @@ def _load_plugin(entry: EntryPoint) -> Backend:
 
 
 def _warn_of_what_cannot_run(plugin: Backend, source: str) -> None:
-    """It is no error, since the plug-in may have been written for a later release."""
+    """Warn of a taken name or an unknown op. The plug-in may be meant for a later release."""
     ours = {backend.name: backend for backend in _BUILT_IN}
     if plugin.name in ours:
         warnings.warn(f"{source} is not used: the name {plugin.name!r} is taken", stacklevel=1)
@@ -61,17 +61,19 @@ _BUILT_IN = [
 
 @cache
 def backends() -> dict[str, Backend]:
-    """Every backend by name, available or not, in order of preference."""
+    """Return every backend by name, available or not, in order of preference."""
     plugins = [_load_plugin(entry) for entry in entry_points(group="compat.backends")]
     by_name = {backend.name: backend for backend in (*plugins, *_BUILT_IN)}
     return dict(sorted(by_name.items(), key=lambda item: (-item[1].priority, item[0])))
 
 
 def is_plugin(name: str) -> bool:
+    """Tell whether the backend with this name comes from another package."""
     return all(backend.name != name for backend in _BUILT_IN)
 
 
 def find_backend(name: str) -> Backend:
+    """Return the backend with this name, or raise `ValueError` with the names that there are."""
     if name not in backends():
         raise ValueError(f"unknown backend {name!r}; choose from {', '.join(backends())}")
     return backends()[name]

@@ -27,19 +27,21 @@ class Draw:
         self._generator = torch.Generator().manual_seed(seed)
 
     def floats(self, values: Tensor, dtype: torch.dtype | None = None, grad: bool = True) -> Tensor:
-        """`values` in the sample's dtype, or in `dtype`; its gradient is compared if `grad`."""
+        """Return `values` in the sample's dtype or in `dtype`. With `grad`, it takes a gradient."""
         rounded = values.to(dtype or self.dtype)
         held = rounded.double() if self._widen else rounded
         return held.to(self.device).detach().requires_grad_(grad)
 
     def raw_normal(self, *shape: int, dtype: torch.dtype = torch.float64) -> Tensor:
-        """Values on the CPU, to shape before they go through `floats`."""
+        """Return normal values on the CPU, to be shaped before they go through `floats`."""
         return torch.randn(shape, generator=self._generator, dtype=dtype, device="cpu")
 
     def normal(self, *shape: int) -> Tensor:
+        """Return normal values in the sample's dtype, whose gradient is compared."""
         return self.floats(self.raw_normal(*shape))
 
     def integers(self, high: int, *shape: int) -> Tensor:
+        """Return int64 values from 0 to `high - 1`."""
         return torch.randint(high, shape, generator=self._generator, device="cpu").to(self.device)
 
 

@@ -40,7 +40,16 @@ _MOST_FILES = 20
 
 @dataclass(frozen=True)
 class Mismatch:
-    """A call whose outputs or gradients are not the reference's. `file` holds its inputs."""
+    """A call whose outputs or gradients differ from the reference's.
+
+    Attributes:
+        op: The op's name.
+        backend: The backend that ran the call.
+        max_error: The largest absolute error, or infinity for a NaN or another shape.
+        call_site: The file and line that made the call.
+        detail: Which outputs or gradients differ, and by how much.
+        file: The saved inputs, for `compat.replay`, if they were saved.
+    """
 
     op: str
     backend: str
@@ -52,7 +61,13 @@ class Mismatch:
 
 @dataclass(eq=False)
 class Shadow:
-    """What `compat.shadow()` found, in the order of the calls. Prints as a table."""
+    """A report of what `compat.shadow()` found, which prints as a table.
+
+    Attributes:
+        mismatches: The calls that differ from the reference, in order.
+        calls_checked: How many calls were compared.
+        calls_skipped: How many could not be repeated, such as those under `torch.func`.
+    """
 
     mismatches: list[Mismatch] = field(default_factory=list)
     calls_checked: int = 0
@@ -60,7 +75,7 @@ class Shadow:
 
     def __str__(self) -> str:
         summary = f"{len(self.mismatches):,} of {self.calls_checked:,} calls differ"
-        skipped = f", and {self.calls_skipped:,} could not be checked" * bool(self.calls_skipped)
+        skipped = f", and {self.calls_skipped:,} could not be checked" if self.calls_skipped else ""
         alike: dict[tuple[str, str, str], list[Mismatch]] = {}
         for each in self.mismatches:
             alike.setdefault((each.op, each.backend, each.call_site), []).append(each)
@@ -98,10 +113,15 @@ _watches: list[_Watch] = []
 def shadow(
     *, save_to: str | os.PathLike[str] | None = None, tolerance: float | None = None
 ) -> Iterator[Shadow]:
-    """Compare every call in the process, and its gradients, with the reference on the CPU.
+    """Inside a `with` block, compare every call and its gradients with the reference on the CPU.
 
-    The inputs of the first mismatch at each call site go into the folder `save_to`, for
-    `compat.replay`. `tolerance` is the error allowed, as a share of a result's largest value.
+    The block is given a `Shadow`, which fills as the program goes on with the kernels' results.
+
+    Args:
+        save_to: A folder for the inputs of the first mismatch at each call site, for up to 20
+            sites. `compat.replay` runs such a file again.
+        tolerance: The error allowed, as a share of a result's largest value. By default it follows
+            the kernel and the dtype.
     """
     if tolerance is not None and not 0 <= tolerance < 1:
         raise ValueError(f"tolerance must be at least 0 and under 1, not {tolerance!r}")
@@ -117,7 +137,14 @@ def shadow(
 
 
 def replay(file: str | os.PathLike[str]) -> Mismatch | None:
-    """Run a call that `shadow` saved on its backend again, and return what still differs."""
+    """Run a call that `shadow` saved on its backend again, and return what still differs.
+
+    The result is `None` if the kernel now agrees with the reference.
+
+    Raises:
+        BackendError: If that backend cannot run the call here.
+        ValueError: If the file is not such a call, or comes from a newer release.
+    """
     call = stored_call.load(file)
     require_available(call.backend)
     if call.op not in backends()[call.backend].kernels:
@@ -200,7 +227,7 @@ def _mismatch(call: StoredCall, found: list[Difference], file: Path | None) -> M
 
 
 def _call_site() -> str:
-    """The nearest line outside compat and torch."""
+    """Return the nearest calling line outside compat and torch."""
     frame, inner = sys._getframe(), ("compat", "torch", "functools", "contextlib")
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in inner:
         frame = frame.f_back

@@ -1,3 +1,5 @@
+"""Lets a program collect the errors that a GPU has found."""
+
 from compat._base.deferred_checks import wait_and_poll
 
 

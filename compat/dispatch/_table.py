@@ -1,9 +1,11 @@
+"""Lays out the tables of `trace` and `shadow`."""
+
 import io
 from collections.abc import Iterable, Sequence
 
 
 def as_table(headings: Sequence[str], rows: Iterable[Sequence[str]], figure: str) -> str:
-    """Plain text, with the column `figure` aligned to the right."""
+    """Return the rows as plain text, with the column `figure` aligned to the right."""
     from rich.console import Console
     from rich.table import Column, Table
 

@@ -14,7 +14,13 @@ from compat.dispatch._table import as_table
 
 @dataclass(frozen=True)
 class Call:
-    """One call of an op, and why each preferred backend did not take it."""
+    """A record of one call of an op.
+
+    Attributes:
+        op: The op's name.
+        backend: The backend that ran it.
+        declined: The reason of each preferred backend that did not, by that backend's name.
+    """
 
     op: str
     backend: str
@@ -23,7 +29,7 @@ class Call:
 
 @dataclass(eq=False)
 class Trace:
-    """The calls made inside `compat.trace()`, in order. Prints as a table."""
+    """A list of the `calls` made inside `compat.trace()`, in order, which prints as a table."""
 
     calls: list[Call] = field(default_factory=list)
 
@@ -41,6 +47,7 @@ class Tally:
     counts: Counter[tuple[str, str, str]] = field(default_factory=Counter)
 
     def add(self, call: Call) -> None:
+        """Count one call."""
         self.counts[call.op, call.backend, describe(call.declined)] += 1
 
     def __str__(self) -> str:
@@ -54,7 +61,10 @@ _listeners: list[Callable[[Call], None]] = []
 
 @contextmanager
 def trace() -> Iterator[Trace]:
-    """Record every dispatched call in the process, on any thread."""
+    """Inside a `with` block, record which backend runs each call of an op, and why.
+
+    The block is given a `Trace`. It sees the calls of every thread of the process.
+    """
     recording = Trace()
     with _listening(lambda call: recording.calls.append(call)):
         yield recording
@@ -62,6 +72,7 @@ def trace() -> Iterator[Trace]:
 
 @contextmanager
 def tally() -> Iterator[Tally]:
+    """Count calls inside a `with` block, as `trace` records them."""
     counting = Tally()
     with _listening(counting.add):
         yield counting
@@ -78,10 +89,12 @@ def _listening(listener: Callable[[Call], None]) -> Iterator[None]:
 
 
 def describe(declined: dict[str, str]) -> str:
+    """Join the backends' reasons into one line."""
     return "; ".join([f"{backend}: {reason}" for backend, reason in declined.items()])
 
 
 def record(op: str, backend: str, declined: dict[str, str]) -> None:
+    """Pass a call to every open trace. A compiled graph does so each time that it runs."""
     if not torch.compiler.is_compiling():
         _append(Call(op, backend, declined))
     else:

@@ -23,9 +23,11 @@ REAL_CALL_EPSILONS = 800
 
 
 class Tolerance(NamedTuple):
-    """Our CPU kernels may be off by one rounding, and `epsilons` of the working precision at the
-    scale of the largest value. A vendor's, and any on an accelerator, may also use fast arithmetic
-    and round more than once.
+    """How far a right kernel's results may be from the reference's.
+
+    Our CPU kernels may be off by one rounding, and `epsilons` of the working precision at the scale
+    of the largest value. A vendor's, and any on an accelerator, may also use fast arithmetic and
+    round more than once.
     """
 
     epsilons: float
@@ -36,6 +38,7 @@ class Tolerance(NamedTuple):
     coarsest_epsilon: float = 0  # Of the call's dtypes, any of which may hold a value on the way.
 
     def relative_and_floor(self, dtype: torch.dtype, largest: float) -> tuple[float, float]:
+        """Return the relative and the absolute error allowed in a result of this size."""
         rounding = torch.finfo(dtype)
         share = self.epsilons * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
         if self.for_vendor and dtype != torch.float64:
@@ -48,7 +51,7 @@ class Tolerance(NamedTuple):
 
 
 def tolerance_for(op: str, backend: str, args: Sequence[Any], epsilons: float) -> Tolerance:
-    """What a kernel may be off by on these arguments, which lie on the device that it runs on."""
+    """Return what a kernel may be off by on these arguments, which lie on its device."""
     kernel = bound_kernel(op, backend)
     if device_of(args).type == "cpu" and kernel.needs is None:
         return Tolerance(epsilons, for_vendor=False)
@@ -63,14 +66,14 @@ def tolerance_for(op: str, backend: str, args: Sequence[Any], epsilons: float) -
 
 
 class Difference(NamedTuple):
-    """`max_error` is infinite where the two cannot be subtracted."""
+    """How one result differs. `max_error` is infinite where the two cannot be subtracted."""
 
     max_error: float
     detail: str
 
 
 def copied_to(device: torch.device | str, args: Sequence[Any]) -> tuple[Any, ...]:
-    """A kernel's arguments on that device, with each tensor a new leaf."""
+    """Copy a kernel's arguments to a device, with each tensor a new leaf."""
 
     def copy(value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -83,7 +86,7 @@ def copied_to(device: torch.device | str, args: Sequence[Any]) -> tuple[Any, ...
 def outputs_and_gradients(
     function: Callable[..., Any], args: Sequence[Any], allow_unused: bool = False
 ) -> dict[str, Tensor]:
-    """By name. The gradients that come in are the same on every call."""
+    """Call `function`, and return its outputs and its inputs' gradients by name."""
     with torch.enable_grad():
         result = function(*args)
     outputs = named_outputs(result)
@@ -100,7 +103,7 @@ def outputs_and_gradients(
 
 
 def results_of_two_calls(function: Callable[..., Any], args: Sequence[Any]) -> dict[str, Tensor]:
-    """Inference and then training, which take other paths. The second reuses the first's tables."""
+    """Return the results of a call in inference and then one in training, which differ in path."""
     with torch.no_grad():
         result = function(*args)
     first = {f"{name} in inference": output for name, output in named_outputs(result).items()}
@@ -108,23 +111,27 @@ def results_of_two_calls(function: Callable[..., Any], args: Sequence[Any]) -> d
 
 
 def named_outputs(result: Any) -> dict[str, Tensor]:
+    """Return a kernel's tensors under the names "output 0", "output 1" and so on."""
     outputs = tensors_among(result if isinstance(result, tuple) else (result,))
     return {f"output {place}": output for place, output in outputs.items()}
 
 
 def tensors_among(values: Sequence[Any]) -> dict[int, Tensor]:
+    """Return the tensors among `values`, by their places."""
     return {place: value for place, value in enumerate(values) if isinstance(value, Tensor)}
 
 
 def differences(
     actual: dict[str, Tensor], expected: dict[str, Tensor], tolerance: Tolerance
 ) -> Iterator[str]:
+    """Yield a line for each result that is outside the tolerance."""
     return (found.detail for found in measured_differences(actual, expected, tolerance))
 
 
 def measured_differences(
     actual: dict[str, Tensor], expected: dict[str, Tensor], tolerance: Tolerance
 ) -> Iterator[Difference]:
+    """Yield a `Difference` for each result that is outside the tolerance."""
     if actual.keys() != expected.keys():
         yield Difference(math.inf, f"it gives {list(actual)}, and the reference {list(expected)}")
         return

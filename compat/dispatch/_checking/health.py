@@ -11,7 +11,7 @@ _offsets = count(1)
 
 
 def require_alive(device: torch.device, cause: BaseException | None = None) -> None:
-    """Raises `BackendError` unless the device gets a small sum right. It waits for the device."""
+    """Raise `BackendError` unless the device gets a small sum right. This waits for the device."""
     numbers = torch.arange(8, dtype=torch.float32, device="cpu") + next(_offsets) % 2**20
     message = f"{device} no longer computes, so no later result is valid; restart the program"
     if cause is not None:

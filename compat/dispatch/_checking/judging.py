@@ -19,7 +19,7 @@ _OVERFLOW_MARGIN = 16
 
 
 class Precision(NamedTuple):
-    """What a right kernel's arithmetic may cost."""
+    """The error that a right kernel's arithmetic may cause."""
 
     share: float  # Of a result's largest value, for any one value; of its norm, for all of them.
     rounding: float  # Of each number that goes in.
@@ -32,6 +32,7 @@ def _float_dtypes(args: Sequence[Any]) -> set[torch.dtype]:
 
 
 def precision_of(args: Sequence[Any], uses_tf32: bool) -> Precision:
+    """Return the precision of a call, from the coarsest of its dtypes."""
     floats = _float_dtypes(args)
     if floats == {torch.float64}:
         return Precision(1e-9, 2**-48, 2**-48)
@@ -54,19 +55,20 @@ class Gap:
         self.is_float = expected.is_floating_point()
 
     def allow_for(self, shaken: Tensor) -> None:
+        """Note how far the trusted result moves when its inputs are shaken."""
         if shaken.shape == self._expected.shape:
             self._movement = _distance(shaken, self._expected).maximum(self._movement)
 
     def share_of_values_off(self) -> float:
-        """The share that only the movement accounts for."""
+        """Return the share of the values whose error only the movement accounts for."""
         return float((self._errors > self._share * self._scales[0]).float().mean())
 
     def has_jumped(self) -> bool:
-        """Whether shaking has moved some value by about as much as a fault would, as a tie does."""
+        """Tell whether shaking has moved a value as far as a fault would, as it does at a tie."""
         return float(self._movement.max()) > self._share * self._scales[0] / 2
 
     def description(self) -> str:
-        """What is still unaccounted for, or ""."""
+        """Describe the error that is still unaccounted for, or return ""."""
         actual, expected, movement = self._actual, self._expected, self._movement
         if actual.shape != expected.shape:
             return f"its shape is {list(actual.shape)}, not {list(expected.shape)}"
@@ -103,7 +105,7 @@ class Gap:
 
 
 def _distance(first: Tensor, second: Tensor) -> Tensor:
-    """Two NaNs or equal infinities are 0 apart, and either is infinitely far from all else."""
+    """Return each value's error, which is infinite where only one side is NaN or infinite."""
     if not second.is_floating_point():
         return (first != second).float()
     distance = widen(first).sub(second).abs_()
@@ -118,7 +120,7 @@ def _norm(values: Tensor) -> float:
 
 
 def gaps_between(actual: Results, expected: Results, precision: Precision) -> dict[str, Gap]:
-    """The results that differ by more than the precision's share."""
+    """Return a gap for each result that differs by more than the precision's share."""
     gaps = {name: Gap(value, expected[name], precision) for name, value in actual.items()}
     return _unexplained(gaps)
 
@@ -126,7 +128,7 @@ def gaps_between(actual: Results, expected: Results, precision: Precision) -> di
 def left_after_shaking(
     gaps: dict[str, Gap], run_shaken: Callable[[int, int], Results]
 ) -> dict[str, Gap]:
-    """The gaps that remain after `run_shaken(seed, sign)` has had its turns.
+    """Return the gaps that remain after `run_shaken(seed, sign)` has had its turns.
 
     Where a sum cancels, it moves by as much as its terms' rounding. A value on an edge crosses it
     under one of the two signs.
@@ -147,7 +149,7 @@ def _unexplained(gaps: dict[str, Gap]) -> dict[str, Gap]:
 
 
 def misfit(actual: Results, expected: Results, args: Sequence[Any]) -> str:
-    """Names a result that is missing or has another dtype, if there is one."""
+    """Name a result that is missing or has another dtype, or return ""."""
     if missing := expected.keys() - actual.keys():
         return f"it does not give {', '.join(sorted(missing))}"
     halves = {dtype for dtype in _float_dtypes(args) if dtype.itemsize == 2}
@@ -161,7 +163,10 @@ def misfit(actual: Results, expected: Results, args: Sequence[Any]) -> str:
 
 
 def share_of_safe_range(actual: Results, expected: Results, prefix: str) -> float:
-    """Past 1, a right kernel could overflow on its way to the results whose names start so."""
+    """Measure how near to overflow the results are whose names start with `prefix`.
+
+    Past 1, a right kernel could overflow on its way to them.
+    """
     limits = [torch.finfo(value.dtype).max for value in _floats(actual.values())]
     chosen = _floats(value for name, value in expected.items() if name.startswith(prefix))
     sizes = [float(value.abs().max()) for value in chosen if value.numel()]

@@ -15,11 +15,12 @@ from compat.dispatch._form import ANY_AXES, Axes
 
 
 def argument_axes(op: Definition) -> list[Axes]:
+    """Return the axes that the op's form gives to each argument, in order."""
     return [op.form.inputs.get(name, ()) for name in contract_of(op.name).names]
 
 
 def kind_and_sizes(op: Definition, args: Sequence[Any]) -> tuple[Hashable, list[int]]:
-    """Returns what stays the same among a layer's calls, and the sizes that may grow."""
+    """Return what stays the same among a layer's calls, and the sizes that may grow."""
     kind: list[Hashable] = []
     sizes: list[int] = []
     trains = torch.is_grad_enabled()
@@ -45,7 +46,7 @@ def _readers(op: Definition) -> list[Callable[[torch.Size], Hashable]]:
 
 
 def _reader(axes: Axes) -> Callable[[torch.Size], Hashable]:
-    """Returns the function that picks the layer's sizes from a tensor's shape."""
+    """Return the function that picks the layer's sizes from a tensor's shape."""
     if axes == ANY_AXES:
         return len
     fixed = [place for place, name in enumerate(axes) if not name[0].islower()]
@@ -54,7 +55,7 @@ def _reader(axes: Axes) -> Callable[[torch.Size], Hashable]:
 
 
 def describe(op: Definition, args: Sequence[Any]) -> str:
-    """Writes a call's kind for a person, with names in place of the sizes that vary."""
+    """Write a call's kind for a person, with names in place of the sizes that vary."""
     described = zip(
         contract_of(op.name).names, map(_describe, args, argument_axes(op)), strict=True
     )

@@ -20,6 +20,8 @@ from compat.dispatch._checking.compare import (
 
 @dataclass(frozen=True)
 class Case:
+    """One sample of an op, to be run on one backend, dtype and device."""
+
     op: Op[Any]
     sample: str
     backend: str
@@ -33,7 +35,7 @@ class Case:
 
 
 def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Tensor]:
-    """The sample's outputs and input gradients, by name."""
+    """Run a case, and return its outputs and its inputs' gradients by name."""
     draw = Draw(case.dtype, case.device, seed=case.seed, widen=widen)
     with use_backend(case.backend):
         measure = results_of_two_calls if twice else outputs_and_gradients
@@ -42,13 +44,13 @@ def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Te
 
 @contextmanager
 def watching(op: Op[Any]) -> Iterator[Callable[[], tuple[Any, ...]]]:
-    """Gives a function that returns what the op's definition last had for a kernel."""
+    """Give the block a function that returns the arguments of the op's latest dispatch."""
     with patch.object(op, "select", wraps=op.select) as select:
         yield lambda: select.call_args.args
 
 
 def mismatches(case: Case) -> Iterator[str]:
-    """A line for each output or gradient that is outside the op's tolerance."""
+    """Yield a line for each output or gradient that is outside the op's tolerance."""
     twice = case.device != "cpu"
     with watching(case.op) as kernel_arguments:
         actual = run(case, twice=twice)

@@ -23,13 +23,13 @@ MOST_BUDGETS = 4
 
 
 class Whole:
-    """All of a call. `budgets` is what the host needs to repeat it."""
+    """A part that is all of a call. `budgets` is what the host needs to repeat it."""
 
     def __init__(self, budgets: float) -> None:
         self.budgets = budgets
 
     def of_input(self, place: int, tensor: Tensor) -> Tensor:
-        """The chosen part of an argument, or of its gradient."""
+        """Return the chosen part of an argument, or of its gradient."""
         return tensor
 
     def of_structure(self, structure: Structure) -> Structure:
@@ -37,12 +37,12 @@ class Whole:
         return structure
 
     def of_outputs(self, result: Any, args: Sequence[Any], is_whole: bool) -> dict[str, Tensor]:
-        """The outputs to compare, from the whole call's result or else from the part's."""
+        """Return the outputs to compare, from the whole call's result or else from the part's."""
         return named_outputs(result) | findings(args)
 
 
 class _Places(Whole):
-    """Some places along a few axes."""
+    """A part that keeps some places along a few axes."""
 
     def __init__(
         self,
@@ -81,9 +81,10 @@ class _Places(Whole):
 
 
 def choose_places(op: Definition, args: Sequence[Any], result: Any, seed: int) -> Whole:
-    """Halves the axes that may be cut, one after another, until the call fits its budget."""
+    """Halve the axes that may be cut, one after another, until the call fits its budget."""
     form, outputs = op.form, _outputs(result)
-    returned = [*form.outputs, *[()] * (max(outputs) + 1)]
+    named = dict(enumerate(form.outputs))
+    returned = {place: named.get(place, ()) for place in outputs}
     given = [(arg, argument_axes(op)[place]) for place, arg in tensors_among(args).items()]
     tensors = given + [(output, returned[place]) for place, output in outputs.items()]
     lengths = _lengths(tensors) | _lengths(given)  # An output's may be wrong.
@@ -134,7 +135,7 @@ def _product(names: str, lengths: Mapping[str, int]) -> int:
 
 
 def _spread(count: int, length: int, generator: torch.Generator) -> Tensor:
-    """Places at both ends, where loops go wrong, and one from each equal stretch between them."""
+    """Choose places at both ends, where loops go wrong, and one from each stretch between them."""
     first, last = count // 4, max(count // 4, 1)
     between = count - first - last
     stretch = (length - first - last) // max(between, 1)

@@ -32,7 +32,7 @@ _SAMPLES, _MOST_VALUES = 2, 100_000
 
 
 class SampleKind(NamedTuple):
-    """What decides which samples stand for a call."""
+    """The traits of a call that decide which samples stand for it."""
 
     device: torch.device
     dtype: torch.dtype
@@ -56,11 +56,12 @@ def kind_of(op: Definition, args: Sequence[Any]) -> SampleKind:
 
 
 def known_fault(op: Definition, backend: str, kind: SampleKind) -> str:
+    """Return the fault that an earlier check found on such samples, without running one."""
     return _faults.get((op.name, backend, kind), "")
 
 
 def fault(op: Definition, backend: str, kind: SampleKind) -> str:
-    """Returns why this kernel is set aside for such calls, or ""."""
+    """Return why this kernel is set aside for such calls, or "". The first asking checks it."""
     key = op.name, backend, kind
     # The rounding of 16 bits would hide a small error.
     wide = kind._replace(dtype=torch.float32)
@@ -69,7 +70,7 @@ def fault(op: Definition, backend: str, kind: SampleKind) -> str:
     if key not in _faults:
         found = check_thread.run(partial(_check, op, backend, kind), kind.device)
         name = ", ".join(filter(None, [kind.variant, str(kind.dtype).removeprefix("torch.")]))
-        _faults[key] = found and f"it failed the self-check on samples ({name}): {found}"
+        _faults[key] = f"it failed the self-check on samples ({name}): {found}" if found else ""
         if found:
             message = f"{backend}'s kernel for {op.name} is set aside, since {_faults[key]}"
             warnings.warn(message, FallbackWarning, stacklevel=2)
@@ -98,7 +99,7 @@ def _check(op: Definition, backend: str, kind: SampleKind) -> str:
 def trials(
     op: Definition, kernel: BoundKernel, kind: SampleKind
 ) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
-    """The kernel's arguments, on the CPU and on the device, for each ordinary sample of a kind."""
+    """Yield each ordinary sample of a kind as a kernel's arguments, on the CPU and the device."""
     for make in op.samples.values():
         given = make(Draw(kind.dtype))
         check_thread.first_calls().clear()

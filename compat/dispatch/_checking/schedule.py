@@ -1,4 +1,4 @@
-"""When a kind of call is checked again, and what the checks have found."""
+"""Decides when a kind of call is checked again, and keeps what the checks have found."""
 
 from collections.abc import Sequence
 from operator import gt
@@ -14,7 +14,7 @@ _MOST_REMEMBERED = 100
 
 
 def _is_recomputed() -> bool:
-    """Whether activation checkpointing is repeating a forward pass."""
+    """Tell whether activation checkpointing is repeating a forward pass."""
     return torch.is_grad_enabled() and is_in_backward()
 
 
@@ -44,13 +44,16 @@ class Record:
         self._has_recomputed = self._has_run_forward = False
 
     def count_call(self) -> None:
+        """Note one more call of this kind."""
         self._calls += 1
         self._has_run_forward = self._has_run_forward or not _is_recomputed()
 
     def is_never_decided(self) -> bool:
+        """Tell whether the checks of this kind keep ending without a verdict."""
         return not self._passed and self.checks >= _MOST_UNDECIDED
 
     def is_due(self, sizes: Sequence[int]) -> bool:
+        """Tell whether a call with these sizes is to be checked."""
         if _outgrow(sizes, self._passed):
             if _outgrow(sizes, self._tried):
                 return True
@@ -62,7 +65,7 @@ class Record:
         return is_time and not (self._has_run_forward and _is_recomputed())
 
     def note_check(self, sizes: Sequence[int], decided: bool) -> None:
-        """Plans the next check, after one that found no fault."""
+        """Plan the next check, after one that found no fault."""
         self.checks += 1
         self._tried = _raised(self._tried, sizes)
         if not decided:
@@ -76,13 +79,14 @@ class Record:
             self._interval *= _INTERVAL_GROWTH
 
     def set_aside(self, fault: str) -> None:
+        """Have the kernel decline this kind of call from now on, for this reason."""
         self.fault = fault
         self.checks += 1
         if not is_in_backward():
             self._set_aside_at = next_node_number()
 
     def reason_to_decline(self, sizes: Sequence[int]) -> str:
-        """Returns the fault, unless checkpointing repeats a call from before it was found.
+        """Return the fault, unless checkpointing repeats a call from before it was found.
 
         Another kernel would save other tensors for backward, which checkpointing refuses.
         """

@@ -31,7 +31,7 @@ _records: defaultdict[tuple[str, str], dict[Hashable, Record]] = defaultdict(dic
 
 
 def fault(op: Definition, backend: str, args: Sequence[Any]) -> str:
-    """Returns why the kernel is set aside for this call, or "". It first checks, if one is due."""
+    """Return why the kernel is set aside for this call, or "". It first checks, if one is due."""
     if type(args[0]) not in PLAIN_TENSORS or is_jit_tracing():
         return fault_on_samples(op, backend, samples.kind_of(op, args))
     kind, sizes = kinds.kind_and_sizes(op, args)
@@ -50,11 +50,14 @@ def fault(op: Definition, backend: str, args: Sequence[Any]) -> str:
         with _lock:
             if not record.fault and record.is_due(sizes):
                 _check(op, backend, args, record, sizes)
-    return record.fault and record.reason_to_decline(sizes)
+    return record.reason_to_decline(sizes) if record.fault else ""
 
 
 def fault_on_samples(op: Definition, backend: str, kind: samples.SampleKind) -> str:
-    """For a call whose values cannot be had. A fault found on any similar call holds for it too."""
+    """Do as `fault` does for a call whose values cannot be had, by checking on samples.
+
+    A fault that was found on any similar call holds for it too.
+    """
     for record in list(_records[op.name, backend].values()):
         if record.fault and record.variant == kind.variant:
             return record.fault

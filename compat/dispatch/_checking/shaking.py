@@ -16,7 +16,7 @@ _VALUES_FOR_A_MEDIAN = 10_000
 def shaken(
     op: Definition, args: Sequence[Any], amount: float, amount_for_positions: float, seed: int
 ) -> tuple[Any, ...]:
-    """The arguments in at least float32, each number moved by up to that share of its size.
+    """Return the arguments in at least float32, each number moved by up to that share of its size.
 
     With the same seed, amounts of the other sign move each number the other way.
     """

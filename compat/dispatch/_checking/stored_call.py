@@ -1,4 +1,4 @@
-"""A kernel's call as a file of tensors and plain values, which loads with `weights_only`."""
+"""Keeps a kernel's call as a file of tensors and plain values, which loads with `weights_only`."""
 
 import os
 import pickle
@@ -15,6 +15,8 @@ _FORMAT_VERSION = 1
 
 
 class StoredCall(NamedTuple):
+    """A call's arguments, and where it ran. The fields are the file's keys."""
+
     op: str
     backend: str
     device: str
@@ -24,6 +26,7 @@ class StoredCall(NamedTuple):
 
 
 def save(call: StoredCall, folder: Path) -> Path:
+    """Write a call to a new file in `folder`, and return that file's path."""
     content = call._replace(args=tuple(map(_plain, call.args)))._asdict()
     # Several ranks may share the folder.
     handle, name = tempfile.mkstemp(".pt", f"{call.op}-{call.backend}-", folder)
@@ -33,6 +36,7 @@ def save(call: StoredCall, folder: Path) -> Path:
 
 
 def load(path: str | os.PathLike[str]) -> StoredCall:
+    """Read a call from a file, or raise `ValueError` with the reason why it holds none."""
     with open(path, "rb") as file:
         try:
             content = torch.load(file, map_location="cpu", weights_only=True)

@@ -31,13 +31,15 @@ _log = logging.getLogger("compat")
 
 
 class Outcome(Enum):
+    """The end of a check that found no fault."""
+
     PASSED = auto()
     UNDECIDED = auto()
     TOO_LARGE = auto()
 
 
 def _own_arguments(args: Sequence[Any], trains: bool) -> tuple[Any, ...]:
-    """The same memory and layouts, without the user's graph, hooks and neighbour tables."""
+    """Return the same memory and layouts, without the user's graph, hooks and kernels' tables."""
 
     def own(arg: Any) -> Any:
         if isinstance(arg, Structure):
@@ -53,7 +55,7 @@ def _own_arguments(args: Sequence[Any], trains: bool) -> tuple[Any, ...]:
 
 
 def _tamed(values: Tensor) -> Tensor:
-    """Puts 0 for NaN and the like, since what becomes of those is a vendor's to choose."""
+    """Put 0 for NaN and the like, since what becomes of those is a vendor's to choose."""
     limit = min(_WILD, torch.finfo(values.dtype).max)
     if float(values.amax()) <= limit and float(values.amin()) >= -limit:
         return values
@@ -63,7 +65,7 @@ def _tamed(values: Tensor) -> Tensor:
 def check(
     op: Definition, backend: str, args: Sequence[Any], trains: bool, seed: int
 ) -> Outcome | str:
-    """Returns what is wrong with the backend's kernel on these arguments, if anything is."""
+    """Return what is wrong with the backend's kernel on these arguments, or else the outcome."""
     device = device_of(args)
     try:
         args = _own_arguments(args, trains)
@@ -107,7 +109,7 @@ def _after_the_kernels_error(
 
 
 def _is_refused_on_the_host(op: Definition, args: Sequence[Any]) -> bool:
-    """Then the input is at fault, and the user's own call will say so."""
+    """Tell whether the host refuses the input too. The user's own call will then say why."""
     if sum(tensor.numel() for tensor in tensors_among(args).values()) > parts.VALUES:
         return False
     try:
@@ -126,7 +128,7 @@ def _judge(
     may_untie: bool = True,
     gain: float = 1,
 ) -> Outcome | str:
-    """`gain` scales the incoming gradients."""
+    """Compare the kernel with the host, as `check` does. `gain` scales the incoming gradients."""
     kernel = bound_kernel(op.name, backend)
     part, runs = _on_the_device(op, kernel, args, seed, gain)
     if not runs:
@@ -183,7 +185,7 @@ def _for_a_person(op: Definition, result: str) -> str:
 def _untied(
     op: Definition, args: Sequence[Any], gaps: dict[str, judging.Gap], seed: int
 ) -> tuple[Any, ...]:
-    """Arguments without ties, if ties could be the cause of these gaps."""
+    """Return arguments without ties, if ties could be the cause of these gaps."""
     if op.form.settle is not None:
         return op.form.settle(*args)
     are_open = all("gradient" in name or not gap.is_float for name, gap in gaps.items())
@@ -196,7 +198,7 @@ def _untied(
 def _on_the_device(
     op: Definition, kernel: BoundKernel, args: Sequence[Any], seed: int, gain: float
 ) -> tuple[parts.Whole, list[Results]]:
-    """Returns the part to compare, and its results in each run. A part too large has none."""
+    """Return the part to compare, and its results in each run. A part too large has none."""
     run = partial(_blaming_the_kernel, kernel.run, *args)
     result = run()
     if op.form.choose_part is not None:
@@ -221,7 +223,7 @@ def _on_the_host(op: Definition, part: parts.Whole, args: Sequence[Any], gain: f
 def _results(
     result: Any, args: Sequence[Any], part: parts.Whole, gain: float, is_whole: bool
 ) -> Results:
-    """The part's outputs and gradients, on the host."""
+    """Return the part's outputs and gradients, on the host."""
     outputs = part.of_outputs(result, args, is_whole)
     results = {name: output.detach().cpu() for name, output in outputs.items()}
     inputs = {place: arg for place, arg in tensors_among(args).items() if arg.requires_grad}
