@@ -6,8 +6,6 @@ from pathlib import Path
 class CommandError(Exception):
     """A fault that ends the command with its message, and no traceback."""
 
-    pass
-
 
 class FileError(CommandError):
     """A fault of one file, whose message starts with that file's path."""
@@ -22,7 +20,7 @@ def printable(path: Path) -> str:
 
 
 def as_text(line: str, keep: str = "\t") -> str:
-    """Return a line of the user's, with an escape for each character that a terminal would act on."""
+    """Return the user's line, with an escape for each character that a terminal would act on."""
     if line.isprintable():
         return line
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in line)
