@@ -70,5 +70,7 @@ class Library:
         if self.reason:
             return None
         for distribution in metadata.packages_distributions().get(self.name, []):
-            return metadata.version(distribution)
+            # Naming the path leaves out the metadata that `compat.install()` supplies.
+            for installed in metadata.distributions(name=distribution, path=sys.path):
+                return installed.version
         return getattr(self[""], "__version__", None)

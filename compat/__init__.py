@@ -36,19 +36,8 @@ __all__ = [
     "use_backend",
 ]
 
-_SUBPACKAGES = (
-    "backends",
-    "cumm",
-    "dispatch",
-    "mindspeed",
-    "mmcv",
-    "mx_driving",
-    "ops",
-    "rotary",
-    "spconv",
-    "testing",
-    "transformer_engine",
-)
+# `dir` leaves these out. The scheduler fails to import without diffusers.
+_UNLISTED = ("cli", "migration", "scheduler")
 _SPCONV_SUBMODULES = (
     "conv",
     "core",
@@ -62,16 +51,17 @@ _SPCONV_SUBMODULES = (
 
 
 def __getattr__(name: str) -> Any:
-    # `dir` leaves out the scheduler, since it fails to import without diffusers.
-    if name in _SUBPACKAGES or name == "scheduler":
-        return import_module(f"compat.{name}")
+    """Import a public name or a subpackage on its first use."""
+    if name.startswith("_"):
+        raise AttributeError(f"module 'compat' has no attribute {name!r}")
     if name in __all__:
-        value = getattr(
-            import_module("compat.migration" if name == "install" else "compat.dispatch"), name
-        )
+        home = "compat.migration" if name == "install" else "compat.dispatch"
+        value = getattr(import_module(home), name)
     elif name in _SPCONV_SUBMODULES:
         value = import_module(f"compat.spconv.pytorch.{name}")
-    elif not name.startswith("_") and name in _spconv_names():
+    elif name in _submodules():
+        value = import_module(f"compat.{name}")
+    elif name in _spconv_names():
         value = getattr(import_module("compat.spconv.pytorch"), name)
     else:
         raise AttributeError(f"module 'compat' has no attribute {name!r}")
@@ -80,7 +70,16 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({"__version__", *__all__, *_SUBPACKAGES, *_SPCONV_SUBMODULES, *_spconv_names()})
+    """Return the public names, whether or not they have been loaded."""
+    listed = [name for name in _submodules() if name not in _UNLISTED]
+    return sorted({"__version__", *__all__, *listed, *_SPCONV_SUBMODULES, *_spconv_names()})
+
+
+def _submodules() -> list[str]:
+    import pkgutil
+
+    modules = pkgutil.iter_modules(globals()["__path__"])
+    return [each.name for each in modules if not each.name.startswith("_")]
 
 
 def _spconv_names() -> list[str]:

@@ -1,23 +1,50 @@
-"""Writes the manual's support table: `python -m tools.support_table > docs/support.md`."""
+"""Writes the manual's support table, from the registry of kernels and the libraries' manifests."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from compat._ops import all_ops
 from compat.dispatch import backends
-from compat.migration._ops_by_name import ops_behind
-from compat.mmcv import ops as mmcv_ops
+from compat.migration._catalogue import served_modules
+from compat.migration._catalogue._facades import exported_names, offered_names
+from compat.migration._libraries import Manifest, manifests
 
+FILE = Path(__file__).parents[1] / "docs/support.md"
 _HEAD = """\
 # Support table
 
-Generated from the registry by `python -m tools.support_table`. Backends stand in order of
-preference. A call past a kernel's limits goes to the next one, and `reference` has none.
-"""
+`make generate` writes this page from the registry of kernels and the libraries' manifests. Backends
+stand in order of preference. A call past a kernel's limits goes to the next one, and `reference`
+has none."""
+_NO_OP = "none: plain torch, or no arithmetic"
 
 
-def markdown() -> str:
-    lines = [_HEAD, "| backend | devices | how it was tested |", "|---|---|---|"]
+def text() -> str:
+    """Return the whole page, as Markdown."""
+    blocks = [
+        _HEAD,
+        _table(["backend", "devices", "how it was tested"], _backend_rows()),
+        "## Kernels",
+        _table(["op", "backend", "dtypes", "needs", "limits"], _kernel_rows()),
+        "## Libraries",
+        _table(["library", "replaces", "by default", "package metadata"], _library_rows()),
+    ]
+    for name, library in manifests().items():
+        blocks += [f"### {name}", _table(["op", "names that can run it"], _name_rows(library))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
+    heading, *body = [f"| {' | '.join(cells)} |" for cells in (headings, *rows)]
+    return "\n".join([heading, "|" + "---|" * len(headings), *body])
+
+
+def _backend_rows() -> Iterator[list[str]]:
     for name, backend in backends().items():
-        lines.append(f"| `{name}` | {', '.join(backend.devices or ['any'])} | {backend.tested} |")
-    lines += ["", "| op | backend | dtypes | needs | limits |", "|---|---|---|---|---|"]
+        yield [f"`{name}`", ", ".join(backend.devices or ["any"]), backend.tested]
+
+
+def _kernel_rows() -> Iterator[list[str]]:
     for op in all_ops().values():
         title = f"`{op.name}`"
         for name, backend in backends().items():
@@ -28,21 +55,32 @@ def markdown() -> str:
                     if not dtype.is_floating_point or dtype in (kernel.dtypes or op.dtypes)
                 ]
                 needs = kernel.needs.name if kernel.needs else ""
-                lines.append(
-                    f"| {title} | {name} | {', '.join(served)} | {needs} | {kernel.limits} |"
-                )
+                yield [title, name, ", ".join(served), needs, kernel.limits]
                 title = ""
-    return "\n".join(lines + _mmcv_lines())
 
 
-def _mmcv_lines() -> list[str]:
-    lines, rest = ["", "| op | names in `mmcv.ops` |", "|---|---|"], set(mmcv_ops.__all__)
-    for op in all_ops():
-        if names := [name for name in mmcv_ops.__all__ if ops_behind(f"mmcv.ops.{name}", [op])]:
-            lines.append(f"| `{op}` | {', '.join(names)} |")
-            rest -= set(names)
-    return [*lines, f"| none: plain torch, or no arithmetic | {', '.join(sorted(rest))} |"]
+def _library_rows() -> Iterator[list[str]]:
+    for name, library in manifests().items():
+        modules = [*library.modules, *[each.name for each in library.extensions if each.facade]]
+        replaced = ", ".join(f"`{module}`" for module in modules)
+        when = "always" if library.offered_whole else "where it is missing"
+        yield [f"`{name}`", replaced, when, " ".join(library.distribution or ["none"])]
+
+
+def _name_rows(library: Manifest) -> Iterator[list[str]]:
+    """Yield each op with the library's names that run it, and then its exports that run none."""
+    names_by_op: dict[str, set[str]] = {op: set() for op in [*sorted(library.ops), _NO_OP]}
+    for module, facade in served_modules(library):
+        for name in offered_names(facade):
+            ops = library.ops_behind(f"{module}.{name}")
+            for op in ops:
+                names_by_op[op].add(name)
+            if not ops and name in exported_names(facade):
+                names_by_op[_NO_OP].add(name)
+    for op, names in names_by_op.items():
+        if names:
+            yield [op if op == _NO_OP else f"`{op}`", ", ".join(sorted(names))]
 
 
 if __name__ == "__main__":
-    print(markdown())
+    FILE.write_text(text())

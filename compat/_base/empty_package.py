@@ -1,3 +1,3 @@
-"""An empty package, which stands for mmcv where none is installed, so that `mmcv.ops` imports."""
+"""An empty package, which stands for a missing library so that our submodules of it can import."""
 
 __path__: list[str] = []

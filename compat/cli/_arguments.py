@@ -7,7 +7,7 @@ from pathlib import Path
 import compat
 from compat._bench import workloads
 from compat._bench.lidar import MAX_COLUMNS, MIN_COLUMNS
-from compat.migration._libraries import REPLACED, checked
+from compat.migration._libraries import manifests, manifests_named
 
 _SCAN = "a KITTI .bin, nuScenes .pcd.bin or .npy file (default: a simulated street scan)"
 
@@ -127,7 +127,7 @@ def parser() -> ArgumentParser:
             type=_libraries,
             action="extend",
             metavar="LIBRARY,...",
-            help=f"move just these of {', '.join(REPLACED)}; or none",
+            help=f"move just these of {', '.join(manifests())}; or none",
         )
     for reader in (demo, bench):
         reader.add_argument(
@@ -175,7 +175,8 @@ def _add_run_options(run: ArgumentParser) -> None:
 
 def _libraries(text: str) -> list[str]:
     try:
-        return [] if text == "none" else checked([name.strip() for name in text.split(",")])
+        names = [] if text == "none" else [name.strip() for name in text.split(",")]
+        return [library.name for library in manifests_named(names)]
     except ValueError as error:
         raise ArgumentTypeError(error) from error
 

@@ -1,3 +1,5 @@
+"""`compat migrate`: shows or writes the rewrite of a codebase's imports."""
+
 import difflib
 import re
 import sys
@@ -6,31 +8,41 @@ from collections.abc import Iterator
 
 from compat._base.user_errors import FileError, as_text
 from compat._bench.progress import progress
-from compat.cli._project import counted, scanned
-from compat.migration._install._extensions import SERVED
-from compat.migration._libraries import REPLACED, library_of
+from compat.cli._project import counted, scan_path
+from compat.migration._libraries import (
+    Manifest,
+    extension_in,
+    library_of,
+    manifests,
+    manifests_named,
+)
 from compat.migration._rewrite import Rewrite, rewrite
 from compat.migration._scan import Finding
 from compat.migration._source.files import Project, Unreadable
 
 
 def run(arguments: Namespace) -> int:
-    project, findings = scanned(arguments.path)
+    """Print the diff or write the files, and return 1 if any file could not be rewritten."""
+    project, findings = scan_path(arguments.path)
     for each in findings:
         if each.kind == "name_clash":
             raise FileError(project.root / each.file, each.detail)
-    libraries = set(REPLACED if arguments.only is None else arguments.only)
-    if "spconv" in libraries:  # Its voxel generators take cumm's tensors.
-        libraries.add("cumm")
-    changed, failed, notes = 0, False, [*_notes(project, findings, libraries)]
+    named = manifests_named(manifests() if arguments.only is None else arguments.only)
+    libraries = {*named, *manifests_named(name for each in named for name in each.companions)}
+    notes = list(_notes(project, findings, libraries))
+    changed, failed = 0, False
     moving = {each.file for each in findings if each.migrate}
     paths = [path for path in project.python if project.name_of(path) in moving]
     for path in progress(paths, "Rewriting") if arguments.write else paths:
         try:
             result = rewrite(path, libraries)
-            if result.after != result.before:
-                result.write() if arguments.write else sys.stdout.writelines(_diff(result))
-                changed += 1
+            if result.after == result.before:
+                continue
+            if arguments.write:
+                result.write()
+            else:
+                sys.stdout.writelines(_diff(result))
+            changed += 1
         except (Unreadable, OSError) as error:
             failed = True
             notes.append(f"{path}: left alone: {getattr(error, 'strerror', None) or error}")
@@ -50,24 +62,28 @@ def _diff(result: Rewrite) -> Iterator[str]:
         yield as_text(text, keep="\t\ufeff") + ending
 
 
-def _notes(project: Project, findings: list[Finding], libraries: set[str]) -> Iterator[str]:
+def _notes(project: Project, findings: list[Finding], libraries: set[Manifest]) -> Iterator[str]:
+    """Yield a line for each thing that the rewrite leaves for the user to do."""
+    library_names = {library.name for library in libraries}
     indirect, extensions = set(), set()
     for each in findings:
-        place, moves = f"{project.root / each.file}:{each.line}", library_of(each.name) in libraries
+        place = f"{project.root / each.file}:{each.line}"
+        moves = library_of(each.name) in libraries
         if each.kind == "skipped":
             yield f"{place}: left alone: {each.detail}"
         elif each.kind == "unserved" and moves:
             yield f"{place}: compat does not offer {each.name}; an import that names it stays"
-        elif each.kind == "dependency" and libraries & {*each.detail.split()}:
+        elif each.kind == "dependency" and library_names.intersection(each.detail.split()):
             indirect.add(f"{each.name} {each.detail}")
-        elif each.kind == "served" and each.name.endswith(SERVED):
-            extensions.add(each.name.rpartition(".")[2])
+        elif each.kind == "served" and (use := extension_in(each.name)):
+            extensions.add(use.extension.name)
         elif each.kind == "served" and each.detail and moves:
             indirect.add(f"{each.name} is named by a string")
     for path, why in sorted(project.passed_over.items()):
         yield f"{path}: not entered: {why}"
     if extensions:
-        yield f"`compat run` is still needed, since it supplies {' and '.join(sorted(extensions))}."
+        names = " and ".join(sorted(extensions))
+        yield f"compat.install() or `compat run` is still needed, since it supplies {names}."
     if indirect:
         yield "compat.install() is still needed before the first import, or `compat run`, since:"
         yield from [f"  {reason}" for reason in sorted(indirect)]

@@ -10,7 +10,8 @@ from compat.migration._scan import Finding, scan
 from compat.migration._source.files import Project, find_project
 
 
-def scanned(path: Path) -> tuple[Project, list[Finding]]:
+def scan_path(path: Path) -> tuple[Project, list[Finding]]:
+    """Return the project at a file or folder with its findings, and show progress meanwhile."""
     if not os.path.exists(path):
         raise FileError(path, "no such file or folder")
     project = find_project(path)
@@ -22,4 +23,5 @@ def scanned(path: Path) -> tuple[Project, list[Finding]]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a count with its noun, such as "1 file" or "1,200 files"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,3 +1,5 @@
+"""`compat run`: starts an unmodified program on compat."""
+
 import os
 import shutil
 import sys
@@ -11,7 +13,7 @@ from compat.migration._source.clash import ADVICE, modules_named_compat
 
 
 def run(arguments: Namespace) -> None:
-    """The program takes this process's place, so its signals and exit status are its own."""
+    """Replace this process with the program, whose signals and exit status are then its own."""
     command, home = _command(arguments)
     for file in modules_named_compat(home):
         raise FileError(file, ADVICE)
@@ -31,8 +33,10 @@ def run(arguments: Namespace) -> None:
 
 
 def _command(arguments: Namespace) -> tuple[list[str], Path]:
-    """What to start, and the folder that Python will put first on its path."""
-    words = arguments.program[arguments.program[:1] == ["--"] :]
+    """Return the command to start, and the folder that Python will put first on its path."""
+    words = arguments.program
+    if words[:1] == ["--"]:
+        words = words[1:]
     if not words:
         raise CommandError("name a script, or a module after -m")
     if arguments.module:
@@ -49,7 +53,7 @@ def _command(arguments: Namespace) -> tuple[list[str], Path]:
 
 
 def _is_another_language(file: str) -> bool:
-    """A binary, or a script whose first line names an interpreter that is not Python."""
+    """Return whether a file is a binary, or a script for an interpreter that is not Python."""
     if file.endswith(".py") or not (os.path.isfile(file) and os.access(file, os.R_OK)):
         return False
     with open(file, "rb") as stream:

@@ -1,10 +1,12 @@
+"""`compat scan`: prints what in a codebase blocks a move to Ascend."""
+
 from argparse import Namespace
 from collections import Counter
 from operator import attrgetter
 
 from compat._base.user_errors import as_text
 from compat.cli import _output
-from compat.cli._project import counted, scanned
+from compat.cli._project import counted, scan_path
 from compat.migration._scan import Finding
 from compat.migration._source.files import Project
 
@@ -23,7 +25,8 @@ _KINDS = {
 
 
 def run(arguments: Namespace) -> int:
-    project, findings = scanned(arguments.path)
+    """Print the scan's report, and return 1 if `--check` was given and there is a blocker."""
+    project, findings = scan_path(arguments.path)
     blockers = sum(each.blocker for each in findings)
     if arguments.json:
         passed_over = {project.name_of(path): why for path, why in project.passed_over.items()}
@@ -38,10 +41,11 @@ def run(arguments: Namespace) -> int:
 
 def _summary(project: Project, findings: list[Finding]) -> list[str]:
     served = [each for each in findings if each.kind == "served"]
-    names, rewritten = {each.name for each in served}, [each for each in served if each.migrate]
-    slow = {each.name for each in served if each.ops and "ascend" not in each.backends}
+    rewritten = [each for each in served if each.migrate]
+    names = {each.name for each in served}
     works = f"{counted(len(served), 'use')} of {counted(len(names), 'name')}"
-    works += f"; plain torch serves {len(slow)} of them on an NPU" * bool(slow)
+    if slow := {each.name for each in served if each.ops and "ascend" not in each.backends}:
+        works += f"; plain torch serves {len(slow)} of them on an NPU"
     files = counted(len({each.file for each in rewritten}), "file")
     counts = Counter[str](each.kind for each in findings)
     by_hand = [
@@ -76,8 +80,10 @@ def _row(project: Project, finding: Finding) -> str:
     place = f"  {project.root / finding.file}:{finding.line}:"
     if finding.kind in ("skipped", "name_clash"):
         return f"{place} {finding.detail}"
-    notes = [finding.detail, "(optional)" * (finding.optional and finding.kind != "served")]
-    if finding.ops:
+    notes = [finding.detail]
+    if finding.optional and finding.kind != "served":
+        notes.append("(optional)")
+    if finding.backends:
         notes.append(f"({', '.join(finding.backends)})")
     if finding.kind in ("device", "float64"):
         notes.append(f" | {finding.source}")

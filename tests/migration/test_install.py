@@ -136,3 +136,107 @@ padded = upfirdn2d(torch.ones(1, 1, 1, 1), kernel=torch.tensor([[1.0, 2]]), pad=
 assert padded[0, 0].tolist() == [[0, 0, 0], [0, 0, 0], [0, 1, 2], [0, 0, 0]]
 print("end")
 """)
+
+
+def test_a_key_that_the_installed_release_lacks_is_left_free(passes, tmp_path):
+    for name, text in (MMCV_1 | {"version.py": "__version__ = '1.4.0'"}).items():
+        (tmp_path / "mmcv" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "mmcv" / name).write_text(text)
+    passes("""
+import compat
+from compat.migration._libraries import manifests
+keys = manifests()["mmcv"].registry_keys
+keys[:] = [each._replace(since="1.4.1" if each.key == "SAC" else "1.4") for each in keys]
+compat.install()
+import mmcv.ops
+from mmcv.cnn.bricks.registry import CONV_LAYERS
+assert "DCN" in CONV_LAYERS.module_dict and "SAC" not in CONV_LAYERS.module_dict
+print("end")
+""")
+
+
+@pytest.mark.oracle("accelerate")
+def test_a_supplied_library_has_metadata_and_others_still_import(passes):
+    passes("""
+from importlib import metadata
+import compat
+entry_points = len(metadata.entry_points(group="console_scripts"))
+assert "transformer_engine" not in metadata.packages_distributions()
+compat.install()
+compat.install()
+assert metadata.version("Transformer-Engine") == metadata.version("transformer_engine") == "2.20.0"
+assert metadata.packages_distributions()["transformer_engine"] == ["transformer_engine"]
+assert len(metadata.entry_points(group="console_scripts")) == entry_points
+assert not list(metadata.distributions(name="transformer_engine", path=["."]))
+assert not list(metadata.distributions(name="mindspeed"))
+import accelerate
+assert accelerate.utils.is_transformer_engine_available()
+print("end")
+""")
+
+
+def test_an_installed_original_keeps_its_metadata_for_itself_and_for_the_backend(passes, tmp_path):
+    own = "from importlib import metadata\nseen = metadata.version('transformer_engine')"
+    (tmp_path / "transformer_engine.py").write_text(own)
+    (folder := tmp_path / "transformer_engine-1.5.dist-info").mkdir()
+    (folder / "METADATA").write_text("Name: transformer_engine\nVersion: 1.5\n")
+    (folder / "top_level.txt").write_text("transformer_engine\n")
+    (folder / "entry_points.txt").write_text("[theirs]\nplugin = transformer_engine\n")
+    passes("""
+from importlib import metadata
+import compat
+from compat.backends import Library
+compat.install()
+assert metadata.version("transformer_engine") == "1.5"
+compat.install("transformer_engine")
+assert metadata.version("transformer_engine") == "2.20.0"
+assert len(metadata.entry_points(group="theirs")) == 1
+real = Library("transformer_engine")
+assert real[""].seen == real.version == "1.5"
+print("end")
+""")
+
+
+@pytest.fixture
+def pcdet(tmp_path):
+    """One extension is built but cannot load, and the project has ported another to Python."""
+    (ops := tmp_path / "pcdet" / "ops").mkdir(parents=True)
+    (ops / "roiaware_pool3d_cuda.so").write_text("It needs libcudart.")
+    (ops / "bev_pool_ext.py").write_text("ported = True")
+
+
+def test_openpcdets_extensions_are_supplied_where_they_are_missing(passes, pcdet):
+    passes("""
+import compat, pytest, torch
+compat.install()
+from pcdet.ops import bev_pool_ext, iou3d_nms_cuda, pointnet2_stack_cuda
+from pcdet.version import __version__
+boxes, keep = torch.ones(2, 7), torch.zeros(2, dtype=torch.long)
+assert iou3d_nms_cuda.nms_gpu(boxes, keep, 0.5) == 1 and bev_pool_ext.ported is True
+with pytest.raises(NotImplementedError, match="pointnet2_stack_cuda.ball_query_wrapper"):
+    pointnet2_stack_cuda.ball_query_wrapper()
+with pytest.raises(ImportError, match=r"roiaware_pool3d_cuda.so"):
+    import pcdet.ops.roiaware_pool3d_cuda
+with pytest.raises(ModuleNotFoundError):
+    import pointnet2_stack_cuda
+print("end")
+""")
+
+
+def test_openpcdets_built_extensions_are_replaced_when_it_is_named(passes, pcdet):
+    passes("""
+import compat, pytest
+compat.install("spconv")
+with pytest.raises(ModuleNotFoundError):
+    import pcdet.ops.iou3d_nms_cuda
+compat.install("openpcdet")
+from pcdet.ops import bev_pool_ext, roiaware_pool3d_cuda
+assert roiaware_pool3d_cuda.__name__.startswith("compat.") and bev_pool_ext.ported is True
+compat.install("openpcdet")
+
+import sys, torch
+sys.modules["fork.iou3d_nms_cuda"] = torch._C
+with pytest.raises(RuntimeError, match="fork.iou3d_nms_cuda has already been imported"):
+    compat.install("openpcdet")
+print("end")
+""")

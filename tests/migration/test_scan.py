@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from compat._ops import all_ops
-from compat.migration._ops_by_name import _PATTERNS
+from compat.migration._libraries import manifests
 
 # Each line's comment is what must be found on it.
 MODEL = """
@@ -40,6 +39,7 @@ importlib.import_module("spconv.utils")  # served spconv.utils
 loader.load_ext("_ext", ["roi_pool_forward"])  # unserved mmcv._ext.roi_pool_forward
 dict(type="DCN")  # served mmcv.ops.DeformConv2dPack
 dict(conv_type="SubMConv3d")  # served mmcv.ops.SubMConv3d
+{"type": "SparseConvTranspose3d"}  # served mmcv.ops.SparseConvTranspose3d
 x.cuda()  # device .cuda()
 x.npu()  # device .npu()
 x.is_cuda  # device .is_cuda
@@ -97,7 +97,8 @@ def test_a_served_name_has_its_ops_and_backends(project, scan):
     report = scan("a.py")
     pool, module, conv = report["findings"]
     assert report["format_version"] == 1
-    assert (list(pool["ops"]), list(conv["ops"])) == (["sparse_max_pool"], ["sparse_conv"])
+    assert list(pool["ops"]) == ["sparse_max_pool", "sparse_output_sites"]
+    assert list(conv["ops"]) == ["sparse_conv"]
     assert {"ascend", "cpu", "reference"} <= {*conv["backends"]}
     assert (module["backends"], module["migrate"], module["blocker"]) == ([], True, False)
 
@@ -114,8 +115,42 @@ def test_a_package_is_one_finding_a_statement_and_one_with_cuda_source_is_an_ext
     }
 
 
-def test_the_table_of_names_has_only_real_ops():
-    assert {op for patterns in _PATTERNS.values() for op in patterns} <= all_ops().keys()
+def test_every_registry_key_is_found(project, scan):
+    keys = [key for library in manifests().values() for key in library.registry_keys]
+    project({f"{number}.py": f"dict(type={each.key!r})" for number, each in enumerate(keys)})
+    assert places(scan()) == {(f"{n}.py", 1, "served", each.layer) for n, each in enumerate(keys)}
+
+
+def test_a_name_that_an_extension_lacks_is_a_blocker(project, scan):
+    source = """
+        from . import iou3d_nms_cuda as ext, utils
+        from .roiaware_pool3d_cuda import forward, made_up
+        from ..pointnet2 import pointnet2_stack_cuda
+        from . import bev_pool_ext
+        ext.nms_gpu(boxes)
+        ext.boxes_union_gpu(boxes)
+        utils.iou3d_nms_cuda.footprints(boxes)
+        pointnet2_stack_cuda.ball_query_wrapper(points), bev_pool_ext.ported(), print(ext)
+    """
+    others = ["ops/bev_pool_ext.py", "ops/iou3d_nms/src/kernel.cu"]
+    project({"ops/a.py": source} | dict.fromkeys(others, ""))
+    findings = scan()["findings"]
+    assert [(f["line"], f["name"], f["blocker"], *f["ops"]) for f in findings] == [
+        (1, "iou3d_nms_cuda", False),
+        (2, "roiaware_pool3d_cuda.forward", False, "roiaware_pool3d"),
+        (2, "roiaware_pool3d_cuda.made_up", True),
+        (3, "pointnet2_stack_cuda", True),
+        (5, "iou3d_nms_cuda.nms_gpu", False, "nms_rotated"),
+        (6, "iou3d_nms_cuda.boxes_union_gpu", True),
+        (7, "iou3d_nms_cuda.footprints", True),
+    ]
+
+
+def test_a_served_extension_keeps_the_name_under_which_the_project_builds_it(project, scan):
+    build = "make_cuda_ext(name='iou3d_nms_cuda', module='pcdet.ops', sources=['a.cu'])"
+    project({"setup.py": build, "a.py": "from pcdet.ops import iou3d_nms_cuda"})
+    name = "pcdet.ops.iou3d_nms_cuda"
+    assert places(scan()) == {("a.py", 1, "served", name), ("setup.py", 1, "served", name)}
 
 
 @pytest.mark.parametrize(

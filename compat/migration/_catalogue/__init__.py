@@ -1,13 +1,18 @@
-"""Says whether compat serves one of the original libraries' names, and on what."""
+"""Says whether compat serves one of the original libraries' names, and on which backends.
+
+The names come from the facades' source and their ops from the manifests. Only the backends of each
+op are generated, into `backends.json`, because the registry cannot be read without torch.
+"""
 
 import json
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from compat.migration._ops_by_name import ops_behind
+from compat.migration._catalogue._facades import offered_names, public_submodules
+from compat.migration._libraries import ExtensionUse, Manifest, owner_of_package
 
-FILE = Path(__file__).parent.with_suffix(".json")
 _OF_EVERY_MODULE = (
     "__all__",
     "__dict__",
@@ -20,9 +25,13 @@ _OF_EVERY_MODULE = (
 
 
 class Entry(NamedTuple):
-    """`name` ends at the class or function, or at the first part that is missing.
+    """What compat has for a dotted name.
 
-    `ops` has the backends of each op that it runs.
+    Attributes:
+        name: The name, up to its class or function, or up to its first part that is missing.
+        served: Whether compat offers it.
+        is_module: Whether it is a module.
+        ops: The backends of each op that it can run.
     """
 
     name: str
@@ -32,22 +41,49 @@ class Entry(NamedTuple):
 
 
 @cache
-def _table(part: str) -> dict[str, list[str]]:
-    return {key: words.split() for key, words in json.loads(FILE.read_bytes())[part].items()}
+def look_up(dotted: str) -> Entry:
+    """Return what compat has for a dotted name in one of the replaced libraries' packages."""
+    package, *parts = dotted.split(".")
+    if (library := owner_of_package(package)) is None:
+        return Entry(package, False, False, {})
+    return _follow(library, package, f"compat.{package}", parts)
+
+
+def look_up_in_extension(use: ExtensionUse) -> Entry:
+    """Return what compat has for a name inside a project's compiled extension."""
+    library, extension, inside = use
+    if extension.facade is None:
+        return Entry(extension.name, False, True, {})
+    return _follow(library, extension.name, extension.facade, inside)
+
+
+def served_modules(library: Manifest) -> Iterator[tuple[str, str]]:
+    """Yield each module of a library that compat serves: the original's name, and that of ours."""
+    roots = library.modules if library.rest_is_portable else library.packages
+    modules = [(root, f"compat.{root}") for root in roots]
+    modules += [(each.name, each.facade) for each in library.extensions if each.facade]
+    for module, facade in modules:  # The list grows as it is read.
+        yield module, facade
+        modules += [(f"{module}.{part}", f"{facade}.{part}") for part in public_submodules(facade)]
+
+
+def _follow(library: Manifest, module: str, facade: str, parts: Sequence[str]) -> Entry:
+    """Follow `parts` down from `module`, which our module `facade` serves."""
+    for count, part in enumerate(parts, 1):
+        name = f"{module}.{part}"
+        if part in _OF_EVERY_MODULE:
+            return Entry(name, True, False, {})
+        is_module = name in library.modules or part in public_submodules(facade)
+        # A function may hide the module that defines it. Further parts then mean the module.
+        if part in offered_names(facade) and not (is_module and count < len(parts)):
+            ops = {op: _backends().get(op, "").split() for op in library.ops_behind(name)}
+            return Entry(name, True, False, ops)
+        if not is_module:
+            return Entry(name, False, False, {})
+        module, facade = name, f"{facade}.{part}"
+    return Entry(module, True, True, {})
 
 
 @cache
-def look_up(dotted: str) -> Entry:
-    modules, backends = _table("modules"), _table("ops")
-    module, *parts = dotted.split(".")
-    for count, part in enumerate(parts, 1):
-        name, following = f"{module}.{part}", parts[count:][:1]
-        if part in _OF_EVERY_MODULE:
-            return Entry(name, True, False, {})
-        # A function may hide its own module, as in `mmcv.ops.nms`.
-        if part in modules.get(module, ()) and not (name in modules and following):
-            return Entry(name, True, False, {op: backends[op] for op in ops_behind(name, backends)})
-        if name not in modules:
-            return Entry(name, False, False, {})
-        module = name
-    return Entry(module, True, True, {})
+def _backends() -> dict[str, str]:
+    return dict(json.loads(Path(__file__).with_name("backends.json").read_bytes()))

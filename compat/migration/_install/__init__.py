@@ -1,87 +1,114 @@
 """Makes the original libraries' import paths give our facades. It imports none of them itself."""
 
 import sys
-from collections.abc import Iterable
-from functools import cache, partial
-from importlib import import_module
+from collections.abc import Iterable, Sequence
+from functools import cache
 from importlib.util import find_spec
 
 from compat._base import aliases
+from compat.migration._install import _extensions
 from compat.migration._install._after_import import after_import
-from compat.migration._libraries import OFFERED_WHOLE, REPLACED, checked
-
-_OUR_OPS = "compat.mmcv.ops"
+from compat.migration._install._metadata import supply_metadata
+from compat.migration._libraries import Manifest, manifests, manifests_named
 
 
 def install(libraries: Iterable[str] | str | None = None) -> None:
     """Make `import spconv`, `mmcv.ops` and the others give compat's, so that code runs unmodified.
 
-    By default spconv and mmcv's ops are replaced, and the libraries of which compat offers only a
-    part are supplied where they are missing. A library that is named is always replaced. Call this
-    before importing any of them; calling it again does no harm.
+    Call this before anything imports them. Calling it again does no harm.
+
+    Args:
+        libraries: The libraries to replace, even where they are installed. By default, those that
+            compat offers whole are replaced, and the others are supplied where they are missing.
+
+    Raises:
+        ValueError: If a library's name is unknown.
+        RuntimeError: If an original that would be replaced has already been imported. Nothing has
+            changed then.
     """
-    if needs_mx_driving(replace_libraries(libraries)):
-        load_early_libraries()
+    chosen = replace_libraries(libraries)
+    if ops := ops_to_load_early(chosen):
+        load_early_libraries(ops)
 
 
-def replace_libraries(libraries: Iterable[str] | str | None) -> list[str]:
-    chosen = _choose(libraries)
+def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
+    """Do the part of `install` that needs no torch, and return the libraries that were chosen."""
+    if libraries is None:
+        named = []
+        chosen = [each for each in manifests().values() if each.offered_whole or _is_missing(each)]
+    else:
+        named = manifests_named(libraries)
+        companions = manifests_named(name for each in named for name in each.companions)
+        chosen = named + [each for each in companions if _is_missing(each)]
     for library in chosen:
-        for name in REPLACED[library]:
-            if sys.modules.get(name) is not None and not _is_ours(name):
-                raise RuntimeError(
-                    f"the original {name} has already been imported; call compat.install() before "
-                    f"anything imports it, or leave {library!r} out of the list"
-                )
+        _refuse_if_imported(library, with_extensions=library in named)
     for library in chosen:
-        _replace(library)
-    if "mmcv" in chosen:
-        _join_registries()
+        _supply(library)
+    for library in named:
+        _extensions.replace_built_extensions(library)
     return chosen
 
 
-def needs_mx_driving(libraries: list[str]) -> bool:
-    return bool({"spconv", "mmcv", "mx_driving"} & {*libraries}) and _is_installed("torch_npu")
+def ops_to_load_early(libraries: Iterable[Manifest]) -> list[str]:
+    """Return the libraries' `early_ops`, or none on a machine that has no Ascend software."""
+    ops = sorted({op for library in libraries for op in library.early_ops})
+    return ops if ops and _is_installed("torch_npu") else []
 
 
-def load_early_libraries() -> None:
-    """mx_driving patches torch as it loads, which must not happen in the middle of a model."""
-    import_module("compat._ops.sparse").load_libraries_for_sparse_conv()
-    import_module("compat._ops.attention.deformable").load_libraries_for_deformable_attention()
+def load_early_libraries(ops: Sequence[str]) -> None:
+    """Load these ops' vendor packages now, so that none patches torch in the middle of a model."""
+    from compat._ops import all_ops
 
-
-def _choose(libraries: Iterable[str] | str | None) -> list[str]:
-    if libraries is None:
-        return [name for name in REPLACED if name in OFFERED_WHOLE or not _is_installed(name)]
-    chosen = checked(libraries)
-    # spconv's users import cumm, which comes with the real spconv.
-    return [*chosen, "cumm"] if "spconv" in chosen and not _is_installed("cumm") else chosen
+    definitions = all_ops()
+    for op in ops:
+        definitions[op].load_early_libraries()
 
 
 def _is_installed(package: str) -> bool:
-    return sys.modules[package] is not None if package in sys.modules else bool(find_spec(package))
+    if package in sys.modules:
+        return sys.modules[package] is not None
+    return find_spec(package) is not None
 
 
-def _is_ours(name: str) -> bool:
-    return aliases.is_replaced(name) or sys.modules[name].__name__.startswith("compat.")
+def _is_missing(library: Manifest) -> bool:
+    return not any(map(_is_installed, library.packages))
 
 
-def _replace(library: str) -> None:
-    if library in REPLACED[library] or not _is_installed(library):
-        if sys.modules.get(library, True) is None:
-            del sys.modules[library]
-        aliases.replace(
-            library, "compat._base.empty_package" if library == "mmcv" else f"compat.{library}"
+def _refuse_if_imported(library: Manifest, with_extensions: bool) -> None:
+    originals = [name for name in library.modules if _is_loaded_original(name)]
+    if with_extensions:
+        originals += _extensions.loaded_built_extensions(library)
+    if originals:
+        raise RuntimeError(
+            f"the original {originals[0]} has already been imported; call compat.install() before "
+            f"anything imports it, or leave {library.name!r} out of the list"
         )
-    for name in REPLACED[library]:
-        aliases.replace(name, f"compat.{name}")
+
+
+def _is_loaded_original(name: str) -> bool:
+    module = sys.modules.get(name)
+    if module is None or aliases.is_replaced(name):
+        return False
+    return not module.__name__.startswith("compat.")
 
 
 @cache
-def _join_registries() -> None:
-    """mmengine takes seconds to import, so this waits until the program imports it."""
-    after_import(_OUR_OPS, lambda: import_module("compat.mmcv._registry").register())
-    after_import("mmengine", partial(import_module, _OUR_OPS))
-    after_import(
-        "mmengine", lambda: import_module("compat.mmcv._checkpoints").allow_mmengines_types()
-    )
+def _supply(library: Manifest) -> None:
+    for package in library.packages:
+        if package in library.modules or not _is_installed(package):
+            _replace_package(package, library)
+    for module in library.modules:
+        aliases.replace(module, f"compat.{module}")
+    _extensions.supply_missing_extensions(library)
+    if library.distribution:
+        supply_metadata(library.distribution, library.packages)
+    for hook in library.after_import:
+        after_import(hook.module, hook.action)
+
+
+def _replace_package(package: str, library: Manifest) -> None:
+    if package in sys.modules and sys.modules[package] is None:  # This would block its import.
+        del sys.modules[package]
+    # A facade with a portable rest looks that up in the original, so it cannot be the original.
+    ours = "compat._base.empty_package" if library.rest_is_portable else f"compat.{package}"
+    aliases.replace(package, ours)

@@ -10,12 +10,16 @@ from compat.dispatch._shadow import shadow
 from compat.dispatch._trace import tally
 from compat.migration._run._settings import Settings
 
-_for_good = ExitStack()
+_never_closed = ExitStack()
 
 
-def open(settings: Settings) -> None:
-    calls = _for_good.enter_context(tally()) if settings.trace else None
-    checks = _for_good.enter_context(shadow(save_to=settings.save_to)) if settings.shadow else None
+def start_reports(settings: Settings) -> None:
+    """Trace or shadow every later call, as `settings` ask, and print the reports at exit."""
+    calls, checks = None, None
+    if settings.trace:
+        calls = _never_closed.enter_context(tally())
+    if settings.shadow:
+        checks = _never_closed.enter_context(shadow(save_to=settings.save_to))
 
     def forget() -> None:
         if calls is not None:
@@ -34,10 +38,10 @@ def open(settings: Settings) -> None:
         forget()
 
     def report_from_worker(_: object = None) -> None:
-        """multiprocessing's workers end without running `atexit`."""
+        # multiprocessing's workers end without running `atexit`.
         util.Finalize(None, report, exitpriority=0)
 
     atexit.register(report)
     os.register_at_fork(after_in_child=forget)
     report_from_worker()
-    util.register_after_fork(_for_good, report_from_worker)
+    util.register_after_fork(_never_closed, report_from_worker)

@@ -1,3 +1,5 @@
+"""One line of `compat scan`'s report."""
+
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,9 +17,10 @@ Kind = Literal[
 _BLOCKING = ("unserved", "extension", "cuda_package", "name_clash")
 
 
-# The fields of this class are the JSON format.
 @dataclass
 class Finding:
+    """One thing that `scan` found at one place. Its fields are the JSON report's format."""
+
     file: str
     line: int
     kind: Kind
@@ -30,8 +33,10 @@ class Finding:
 
     @property
     def blocker(self) -> bool:
+        """Whether it stops the program from running on compat."""
         return self.kind in _BLOCKING and not self.optional
 
     @property
     def backends(self) -> list[str]:
+        """The backends that have a kernel for any of its ops."""
         return sorted({name for names in self.ops.values() for name in names})

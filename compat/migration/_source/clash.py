@@ -13,6 +13,7 @@ ADVICE = (
 
 
 def modules_named_compat(*folders: Path) -> Iterator[Path]:
+    """Yield the file of each module named `compat` directly in these folders, other than ours."""
     ours = Path(compat.__file__).resolve()
     for folder in folders:
         for file in (folder / "compat.py", folder / "compat" / "__init__.py"):
@@ -21,7 +22,10 @@ def modules_named_compat(*folders: Path) -> Iterator[Path]:
 
 
 def clashes(root: Path, files: Sequence[Path]) -> Iterator[Path]:
-    """Any folder outside a package may be where Python starts to look."""
+    """Yield each of a project's files that Python could import in this package's place.
+
+    Any folder outside a package may be where Python starts to look.
+    """
     named = [path for path in files if "compat" in (path.stem, path.parent.name)]
     homes = {path.parent if path.stem == "compat" else path.parent.parent for path in named}
     for home in sorted(homes | {root}):

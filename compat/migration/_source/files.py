@@ -18,6 +18,8 @@ _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 class Unreadable(Exception):
+    """A file cannot be read as Python. The message says why, and `line` where."""
+
     def __init__(self, cause: str, line: int = 1) -> None:
         super().__init__(cause)
         self.line = line
@@ -25,7 +27,10 @@ class Unreadable(Exception):
 
 @dataclass
 class Project:
-    """`passed_over` says why each folder or link that might hold source was not entered."""
+    """The Python and CUDA files of a codebase.
+
+    `passed_over` says why each folder or link that might hold source was not entered.
+    """
 
     root: Path
     python: list[Path] = field(default_factory=list)
@@ -33,11 +38,15 @@ class Project:
     passed_over: dict[Path, str] = field(default_factory=dict)
 
     def name_of(self, path: Path) -> str:
+        """Return a file's path from the project's root, with forward slashes."""
         return path.relative_to(self.root).as_posix()
 
 
 def find_project(path: Path) -> Project:
-    """Links inside it are not followed: their targets are either found anyway, or not its own."""
+    """Return the project that is this one file, or all that lies in this folder.
+
+    Links inside it are not followed: their targets are either found anyway, or not its own.
+    """
     if not path.is_dir():
         project = Project(path.parent)
         (project.cuda if path.suffix == ".cu" else project.python).append(path)
@@ -92,7 +101,7 @@ def _rules_in(folder: Path) -> _Rules:
 
 
 def _inherited_rules(folder: Path) -> _Rules:
-    """Those above the folder in its repository, unless they ignore the folder itself."""
+    """Return the ignore rules above a folder in its repository, unless they ignore the folder."""
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     above = [parent for parent in reversed(folder.parents) if parent.is_relative_to(top)]
     rules = [rule for parent in above for rule in _rules_in(parent)]
@@ -100,6 +109,7 @@ def _inherited_rules(folder: Path) -> _Rules:
 
 
 def parse(path: Path) -> tuple[bytes, ast.Module]:
+    """Return a Python file's bytes and its syntax tree, or raise `Unreadable`."""
     try:
         if not path.is_file():
             raise Unreadable("it is not a regular file")

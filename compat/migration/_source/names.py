@@ -2,18 +2,23 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
-# Projects pick their spconv in one file, and the others import it from there.
-_PASSED_ON = {"spconv": ["spconv.pytorch", "spconv"]}
+from compat.migration._libraries import manifests, owner_of_package
+
 _CAUGHT = ("ImportError", "ModuleNotFoundError", "Exception", "BaseException")
 _AVAILABILITY = re.compile("available|installed|has_|TYPE_CHECKING", re.IGNORECASE)
 
 
 class Import(NamedTuple):
-    """`name` is dotted, and starts with a dot if it is relative. `optional` ones may fail."""
+    """One name that a statement imports.
+
+    `name` is dotted, and starts with a dot if it is relative. The program can go on without an
+    `optional` one.
+    """
 
     name: str
     line: int
@@ -23,13 +28,17 @@ class Import(NamedTuple):
 
 @dataclass
 class Names:
-    """Scopes and order are not followed, so a name may have several meanings."""
+    """A file's imports, and the dotted names that each name which they bind may mean.
+
+    Scopes and order are not followed, so a name may have several meanings.
+    """
 
     tree: ast.Module
     imports: list[Import] = field(default_factory=list)
     bound: dict[str, list[str]] = field(default_factory=dict)
 
     def meanings(self, node: ast.AST) -> list[str]:
+        """Return the dotted names that an expression such as `sp.conv.SubMConv3d` may mean."""
         suffix = ""
         while isinstance(node, ast.Attribute):
             suffix = f".{node.attr}{suffix}"
@@ -38,7 +47,7 @@ class Names:
         return [root + suffix for root in roots]
 
     def uses(self, nodes: list[ast.AST]) -> Iterator[tuple[ast.Name | ast.Attribute, list[str]]]:
-        """Each whole chain of attributes that starts at an imported name."""
+        """Yield each whole chain of attributes on an imported name, with its meanings."""
         inner = {id(node.value) for node in nodes if isinstance(node, ast.Attribute)}
         for node in nodes:
             whole = isinstance(node, ast.Name | ast.Attribute) and id(node) not in inner
@@ -47,7 +56,8 @@ class Names:
                 yield node, meanings
 
 
-def resolve(tree: ast.Module) -> Names:
+def resolve_names(tree: ast.Module) -> Names:
+    """Return the imports of a parsed file, and what the names that they bind mean."""
     names = Names(tree)
     for node, optional in _imports(tree):
         for alias in node.names:
@@ -59,29 +69,39 @@ def resolve(tree: ast.Module) -> Names:
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[ast.Import | ast.ImportFrom, bool]]:
-    """It looks only at statements, which are a small part of the nodes."""
+    """Yield each import and whether it is optional. Only statements are visited, for speed."""
     pending: list[tuple[ast.AST, bool]] = [(tree, False)]
     for node, optional in pending:
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield node, optional
         elif hasattr(node, "body") or hasattr(node, "cases"):
-            guarded = optional or _is_a_guard(node)
-            pending += [(inner, guarded) for inner in getattr(node, "body", ())]
+            is_optional_inside = optional or _is_a_guard(node)
+            pending += [(inner, is_optional_inside) for inner in getattr(node, "body", ())]
             for part in ("handlers", "orelse", "finalbody", "cases"):
                 pending += [(inner, optional) for inner in getattr(node, part, ())]
 
 
-def _binding(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> tuple[str, list[str]]:
+def _binding(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> tuple[str, Sequence[str]]:
+    """Return the dotted name that is imported, and the meanings of the name that is bound."""
     if isinstance(node, ast.Import):
         return alias.name, [alias.name if alias.asname else alias.name.partition(".")[0]]
-    module = "." * bool(node.level) + (node.module or "")
+    module = node.module or ""
+    if node.level:
+        module = f".{module}"
     name = module if alias.name == "*" else f"{module.rstrip('.')}.{alias.name}"
-    from_a_library = module.partition(".")[0] in ("compat", "mx_driving")
-    return name, [name] if from_a_library else _PASSED_ON.get(alias.name, [name])
+    if module.partition(".")[0] == "compat" or owner_of_package(module):
+        return name, [name]
+    return name, _passed_on().get(alias.name, [name])
+
+
+@cache
+def _passed_on() -> dict[str, Sequence[str]]:
+    libraries = manifests().values()
+    return {name: meanings for each in libraries for name, meanings in each.passed_on_as.items()}
 
 
 def _is_a_guard(node: ast.AST) -> bool:
-    """Whether the program goes on without a package that the node's body imports."""
+    """Return whether the program goes on without a package that the node's body imports."""
     if isinstance(node, ast.If):
         words = [getattr(each, "id", getattr(each, "attr", "")) for each in ast.walk(node.test)]
         return any(map(_AVAILABILITY.search, words))

@@ -21,7 +21,7 @@ def _start() -> None:
         sys.modules["compat"] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules["compat"])
     if "compat" in sys.modules:
-        import_module("compat.migration._run._process").prepare()
+        import_module("compat.migration._run._process").prepare_process()
 
 
 if __name__ == "sitecustomize":

@@ -1,0 +1,142 @@
+"""The form of a manifest: all that the migration tools know of one replaced library."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from compat._base.aliases import is_under
+
+
+class Distribution(NamedTuple):
+    """The name and version that `importlib.metadata` gives for a library that compat supplies."""
+
+    name: str
+    version: str
+
+
+class Extension(NamedTuple):
+    """A compiled module that a project builds inside its own packages.
+
+    Attributes:
+        name: The end of its dotted path, which forks keep. Where two projects' extensions share a
+            last part, each gives enough parts to tell them apart, and the longest match wins.
+        facade: The module of ours that serves it. Without one it imports, and raises when called.
+        source_folder: The folder of its CUDA source, which `scan` then does not count as a blocker.
+    """
+
+    name: str
+    facade: str | None = None
+    source_folder: str | None = None
+
+
+class RegistryKey(NamedTuple):
+    """A string by which a config names a layer, as in `dict(type="DCN")`.
+
+    Attributes:
+        key: The string.
+        layer: The dotted name, in the original library, of the class that it means.
+        registry: The registry that holds it, or `None` if configs look it up as an attribute.
+        since: The first release of the original that has it, or "" if all do.
+    """
+
+    key: str
+    layer: str
+    registry: str | None = None
+    since: str = ""
+
+    def is_in_release(self, version: str) -> bool:
+        """Return whether that release of the original has the key. An unknown one, "", has all."""
+        return not version or _release_numbers(version) >= _release_numbers(self.since)
+
+
+class Hook(NamedTuple):
+    """An action that `compat.install()` runs once, as soon as `module` has been imported."""
+
+    module: str
+    action: Callable[[], object]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Manifest:
+    """What `install`, `scan`, `migrate`, `run` and the support table know of one library.
+
+    Attributes:
+        name: Its name for `compat.install()` and `--only`, which is also its manifest's file name.
+        modules: The original modules whose place ours take. The facade of `x.y` is `compat.x.y`.
+        offered_whole: Whether the facade has enough to replace an installed original by default.
+            Otherwise it is supplied only where the original is missing, or where it is named.
+        rest_is_portable: Whether the package is plain Python outside `modules`. That part then
+            stays the original's, and is no blocker.
+        distribution: Its package metadata, for programs that probe for it that way.
+        extensions: The compiled extensions that it builds inside its own packages.
+        build_outputs: The Python modules that only its build writes, each with its attributes.
+        registry_keys: The strings by which configs name its layers.
+        ops: For each op, the classes and functions that can run it, with spaces between them. Each
+            is the end of a dotted name, and may hold the wildcards `*` and `?`.
+        early_ops: Its ops whose vendor package patches torch on import, and so must load before
+            the program builds a model.
+        after_import: What to do once the program has imported certain modules.
+        companions: The libraries that come with the original, and so move with it.
+        dependents: The packages that import it themselves, where `migrate` cannot reach.
+        loaded_with_package: The submodules that importing the facade's top package makes
+            reachable, for which `migrate` can write a shorter import.
+        passed_on_as: The names under which projects import it from a file of their own, each with
+            the modules that it may mean.
+        loader: Its function that takes one of its modules by name and a list of that module's
+            entries, as in `load_ext("_ext", ["nms"])`.
+    """
+
+    name: str
+    modules: Sequence[str] = ()
+    offered_whole: bool = False
+    rest_is_portable: bool = False
+    distribution: Distribution | None = None
+    extensions: Sequence[Extension] = ()
+    build_outputs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    registry_keys: Sequence[RegistryKey] = ()
+    ops: Mapping[str, str] = field(default_factory=dict)
+    early_ops: Sequence[str] = ()
+    after_import: Sequence[Hook] = ()
+    companions: Sequence[str] = ()
+    dependents: Sequence[str] = ()
+    loaded_with_package: Sequence[str] = ()
+    passed_on_as: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    loader: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, str) and name not in ("name", "loader"):
+                raise TypeError(f"{name} in the manifest of {self.name} cannot be one string")
+        if not self.modules and not self.extensions:
+            raise ValueError(f"the manifest of {self.name} needs modules or extensions")
+
+    @property
+    def packages(self) -> list[str]:
+        """The top-level packages that hold `modules`."""
+        return list(dict.fromkeys(module.partition(".")[0] for module in self.modules))
+
+    def replaces(self, dotted: str) -> bool:
+        """Return whether a dotted name lies in one of `modules`."""
+        return any(is_under(module, dotted) for module in self.modules)
+
+    def ops_behind(self, dotted: str) -> list[str]:
+        """Return the ops that a class or function, given by its whole dotted name, can run."""
+        return sorted(
+            op
+            for op, patterns in self.ops.items()
+            if any(_ends_with(dotted, pattern) for pattern in patterns.split())
+        )
+
+
+def _ends_with(dotted: str, pattern: str) -> bool:
+    parts = dotted.split(".")[-pattern.count(".") - 1 :]
+    return fnmatchcase(".".join(parts), pattern)
+
+
+def _release_numbers(version: str) -> tuple[int, ...]:
+    """Return (1, 4, 0) for "1.4" and for "1.4.0rc1"."""
+    release = re.match(r"\d+(\.\d+)*", version)
+    numbers = [int(part) for part in release[0].split(".")] if release else []
+    return (*numbers, 0, 0, 0)[:3]

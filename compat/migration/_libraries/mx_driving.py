@@ -1,0 +1,16 @@
+"""The manifest of mx_driving, Huawei's library of driving ops for Ascend."""
+
+from compat.migration._libraries import Manifest
+
+_NEW_SITES = "SparseConv3d SparseConvolution SparseConvFunction indice_conv"
+
+MANIFEST = Manifest(
+    name="mx_driving",
+    modules=["mx_driving"],
+    ops={
+        "deformable_attention": "MultiScaleDeformableAttnFunction *multi_scale_deformable_attn*",
+        "sparse_conv": f"{_NEW_SITES} SubMConv* SparseInverseConv* indice_*_conv",
+        "sparse_output_sites": _NEW_SITES,
+    },
+    early_ops=["deformable_attention", "sparse_conv"],
+)
