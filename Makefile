@@ -1,5 +1,6 @@
 # make demo [SCAN=FILE] [ARGS="--plot scan.png"]    run models on every backend here
 # make test [ARGS="-e cpu"]                         run the checks in tox.ini
+# make generate [PYTHON=python]                     refresh every generated file
 # make gpu, make npu [PYTHON=python]                test and time the accelerator, into reports/
 #     [STEPS="verify bench test"] [WORKLOADS="gpu.boxes gpu.points"] [MATCH=REGEX] [JOBS=N]
 
@@ -12,7 +13,7 @@ override SCAN := $(value SCAN)
 override MATCH := $(value MATCH)
 export SCAN MATCH
 
-.PHONY: demo test gpu npu
+.PHONY: demo test generate gpu npu
 
 demo: .venv/compat.stamp
 	@.venv/bin/compat demo $(ARGS) $${SCAN:+-- "$$SCAN"}
@@ -21,6 +22,10 @@ demo: .venv/compat.stamp
 test: .venv/tox.stamp
 	rm -rf build
 	.venv/bin/tox run-parallel --parallel auto --parallel-no-spinner $(ARGS)
+
+# PYTHON must have the packages that tox.ini's tests have, as .tox/shared/bin/python does.
+generate:
+	@$(PYTHON) tools/generate.py
 
 # These install nothing: PYTHON must have pytest, and a torch that fits the hardware.
 STEPS := verify bench test
