@@ -1,0 +1,237 @@
+"""A small call of each facade function that runs an op, and of each option that chooses one.
+
+`FUNCTIONS` has lists of arguments by the function's name in its library. Layers that are missing
+from the training catalogue, or that have such options, are in `LAYERS`.
+"""
+
+from functools import partial
+from types import SimpleNamespace
+
+import torch
+
+import compat.spconv.pytorch as spconv
+import compat.transformer_engine.pytorch as te
+from compat.cumm import tensorview
+from compat.mmcv import ops
+from compat.mmcv.ops import points_sampler, sparse_ops
+from compat.mx_driving.ops import sparse_functional as driving
+
+from ..models.training.catalogue import RECIPES, Example, floats, maps, rois
+
+rand, zeros, ones = torch.rand, torch.zeros, torch.ones
+
+
+def ints(*shape):
+    return zeros(shape, dtype=torch.int32)
+
+
+image, scores, cloud, features = maps(2), rand(3), rand(1, 9, 3), floats(1, 4, 9)
+upright = torch.tensor([[0.0, 0, 2, 2], [1, 1, 3, 3], [5, 5, 6, 6]])
+turned, solid = rand(3, 5) + 1, rand(3, 7) + 1
+corners = torch.tensor([[0.0, 0, 2, 0, 2, 2, 0, 2]]) + rand(3, 1)
+regions, turned_regions = rois(3), torch.cat([rois(3), rand(3, 1)], 1)
+filters, taps, labels = floats(3, 4, 3, 3), ones(2, 2), torch.tensor([0, 1, 2])
+cell, extent = torch.tensor([0.5] * 3), torch.tensor([0.0, 0, 0, 1, 1, 1])
+counts = torch.tensor([9], dtype=torch.int32)
+levels = torch.tensor([[2, 2]]), torch.tensor([0])
+value, places, weights = rand(1, 4, 1, 2), rand(1, 3, 1, 1, 2, 2), rand(1, 3, 1, 1, 2)
+attention = value, *levels, places, weights
+attention_gradients = rand(1, 3, 2), *map(torch.zeros_like, (value, places, weights))
+
+sites = torch.tensor([[0, 0, 0, 0], [0, 1, 1, 1]], dtype=torch.int32)
+rows, sparse_filters = floats(2, 4), floats(3, 3, 3, 4, 4)
+tables = sparse_ops.get_indice_pairs(sites, 1, [3] * 3, subm=True)[1:]
+by_tables = rows, sparse_filters, *tables, 2
+window = [3] * 3, 4, 1, [3] * 3, [1] * 3, [1] * 3, [1] * 3, 1, None
+strided, _, starts, order, _ = driving.indice_conv(rows, sites, sparse_filters, *window)
+way_back = SimpleNamespace(
+    unique_indices_offset=starts, sorted_idx_to_former_indices=order, origin_indices=sites
+)
+pooled = zeros(3, 2, 2, 2, 4), ints(3, 2, 2, 2, 8), ints(3, 2, 2, 2, 4)
+
+_MMCV = {
+    "active_rotated_filter": [(floats(2, 3, 1, 2, 2), ints(1, 2, 2, 2) + 1)],
+    "assign_score_withk": [(rand(1, 9, 2, 3), *rand(2, 1, 9, 3, 4), ints(1, 9, 2).long())],
+    "ball_query": [(0, 1, 2, cloud, cloud), (0, 1, 2, cloud[0], cloud[0], counts, counts)],
+    "batched_nms": [
+        (boxes, scores, labels, {"type": kind, "iou_threshold": 0.5})
+        for kind, boxes in [
+            ("nms", upright),
+            ("soft_nms", upright),
+            ("nms_rotated", turned),
+            ("nms_quadri", corners),
+        ]
+    ],
+    "bbox_overlaps": [(upright, upright)],
+    "bezier_align": [(image, torch.cat([regions, rand(3, 12)], 1), 2)],
+    "bias_act": [(image, rand(4), 1, "relu", None, 1, 5)],
+    "bias_leakyrelu_ref": [(image, rand(4))],
+    "border_align": [(image, rand(2, 36, 4), 2)],
+    "box_iou_quadri": [(corners, corners)],
+    "box_iou_rotated": [(turned, turned, "iou", False)],
+    "boxes_iou3d": [(solid, solid)],
+    "boxes_iou_bev": [(turned, turned)],
+    "boxes_overlap_bev": [(solid, solid)],
+    "carafe": [(image, rand(2, 9, 12, 12), 3, 1, 2)],
+    "carafe_naive": [(image, rand(2, 9, 12, 12), 3, 1, 2)],
+    "chamfer_distance": [(rand(1, 3, 2), rand(1, 4, 2))],
+    "contour_expand": [(ones(2, 3, 3).byte(), ints(3, 3) + 1, 0, 2)],
+    "convex_giou": [(rand(3, 18), corners)],
+    "convex_iou": [(rand(3, 18), corners)],
+    "CorrelationFunction": [(image, image, 1, 1, 1, 1)],
+    "deform_conv2d": [(image, maps(2, 18), filters, 1, 1)],
+    "deform_roi_pool": [(image, regions, None, 2)],
+    "diff_iou_rotated_2d": [(turned[None], turned[None])],
+    "diff_iou_rotated_3d": [(solid[None], solid[None])],
+    "downsample2d": [(image, taps)],
+    "dynamic_point_to_voxel_backward": [
+        (zeros(2, 4), ones(1, 4), ones(2, 4), ones(1, 4), ints(2), ints(1) + 2, "max")
+    ],
+    "dynamic_point_to_voxel_forward": [(rows, ints(2, 3), "max")],
+    "dynamic_scatter": [(rows, ints(2, 3))],
+    "dynamic_voxelize_forward": [(cloud[0], cell, extent, ints(9, 3))],
+    "filter2d": [(image, taps)],
+    "filtered_lrelu": [(image, taps, taps)],
+    "furthest_point_sample": [(cloud, 2)],
+    "furthest_point_sample_with_dist": [(rand(1, 9, 9), 2)],
+    "fused_bias_leakyrelu": [(image, rand(4))],
+    "fused_indice_conv": [(rows, sparse_filters, rand(4), *tables, 2, False, True)],
+    "gather_points": [(features, ints(1, 2))],
+    "get_indice_pairs": [(sites, 1, [3] * 3)],
+    "grouping_operation": [
+        (features, ints(1, 2, 2)),
+        (floats(9, 4), ints(9, 2), counts, counts),
+    ],
+    "hard_voxelize_forward": [
+        (cloud[0], cell, extent, zeros(9, 2, 3), ints(9, 3), ints(9), ints(), 2, 9)
+    ],
+    "indice_conv": [by_tables],
+    "indice_conv_backward": [(rows, sparse_filters, ones(2, 4), *tables)],
+    "indice_inverse_conv": [by_tables],
+    "indice_maxpool": [(rows, *tables, 2)],
+    "indice_maxpool_backward": [(rows, rows, ones(2, 4), *tables)],
+    "indice_subm_conv": [by_tables],
+    "iou3d_nms3d_forward": [(solid, ints(3), ints(), 0.5)],
+    "knn": [(2, cloud)],
+    "masked_conv2d": [(image, ones(2, 6, 6), filters, rand(3), 1)],
+    "min_area_polygons": [(rand(3, 18),)],
+    "modulated_deform_conv2d": [(image, maps(2, 18), maps(2, 9), filters, None, 1, 1)],
+    "ms_deform_attn_backward": [(*attention, *attention_gradients, 1)],
+    "ms_deform_attn_forward": [(*attention, 1)],
+    "multi_scale_deformable_attn_pytorch": [(value, levels[0], places, weights)],
+    "MultiScaleDeformableAttnFunction": [attention],
+    "nms": [(upright, scores, 0.5)],
+    "nms3d": [(solid, scores, 0.5)],
+    "nms3d_normal": [(solid, scores, 0.5)],
+    "nms_bev": [(turned, scores, 0.5)],
+    "nms_match": [(torch.cat([upright, scores[:, None]], 1), 0.5)],
+    "nms_normal_bev": [(turned, scores, 0.5)],
+    "nms_quadri": [(corners, scores, 0.5)],
+    "nms_rotated": [(turned, scores, 0.5)],
+    "NMSop": [(upright, scores, 0.5, 0, 0, -1)],
+    "oriented_box_intersection_2d": [(corners.view(1, 3, 4, 2),) * 2],
+    "pixel_group": [
+        (rand(3, 3), ones(3, 3).bool(), rand(3, 3, 2), ints(3, 3) + 1, ones(3, 3).byte(), 2, 1.0)
+    ],
+    "points_in_boxes_all": [(cloud, solid[None])],
+    "points_in_boxes_cpu": [(cloud, solid[None])],
+    "points_in_boxes_part": [(cloud, solid[None])],
+    "points_in_polygons": [(rand(4, 2), corners)],
+    "prroi_pool": [(image, regions, 2)],
+    "psa_mask": [(image, 0, (2, 2))],
+    "riroi_align_rotated": [(image, turned_regions, 2, 1.0, 2, 4)],
+    "roi_align": [(image, regions, 2), (image, regions, 2, 1.0, 0, "max")],
+    "roi_align_rotated": [(image, turned_regions, 2, 1.0)],
+    "roi_pool": [(image, regions, 2)],
+    "RoIAwarePool3dFunction": [(solid, cloud[0], floats(9, 4), 2, 8, 0)],
+    "RoIPointPool3dFunction": [(cloud, floats(1, 9, 4), solid[None], 3)],
+    "rotated_feature_align": [(image, rand(2, 6, 6, 5))],
+    "sigmoid_focal_loss": [(floats(3, 4), labels)],
+    "soft_nms": [(upright, scores)],
+    "softmax_focal_loss": [(floats(3, 4), labels)],
+    "SoftNMSop": [(upright, scores, 0.5, 0.5, 0.01, 1, 0)],
+    "SyncBatchNormFunction": [(image, None, None, None, None, 0.1, 1e-5, None, 1, "default")],
+    "three_interpolate": [(features, ints(1, 2, 3), rand(1, 2, 3))],
+    "three_nn": [(cloud, cloud)],
+    "tin_shift": [(floats(2, 3, 4, 2), ints(2, 2))],
+    "upfirdn2d": [(image, taps)],
+    "upsample2d": [(image, taps)],
+    "voxelization": [(cloud[0], cell.tolist(), extent.tolist(), most) for most in (2, -1)],
+}
+_MX_DRIVING = {
+    "indice_conv": [(rows, sites, sparse_filters, *window)],
+    "indice_inverse_conv": [(strided.detach(), sparse_filters, 4, 4, [3] * 3, way_back)],
+    "indice_subm_conv": [(rows, sites, sparse_filters, None, *window)],
+    "multi_scale_deformable_attn": [attention],
+    "MultiScaleDeformableAttnFunction": [attention],
+    "npu_multi_scale_deformable_attn_function": [attention],
+}
+_OPENPCDET = {
+    "boxes_aligned_iou_bev_cpu": [(solid, solid, zeros(3))],
+    "boxes_aligned_overlap_bev_gpu": [(solid, solid, zeros(3))],
+    "boxes_iou_bev_gpu": [(solid, solid, zeros(3, 3))],
+    "boxes_overlap_bev_gpu": [(solid, solid, zeros(3, 3))],
+    "forward": [(solid, cloud[0], rand(9, 4), *reversed(pooled), 0)],
+    "nms_gpu": [(solid, ints(3), 0.5)],
+    "nms_normal_gpu": [(solid, ints(3), 0.5)],
+    "points_in_boxes_cpu": [(solid, cloud[0], ints(3, 9))],
+    "points_in_boxes_gpu": [(solid[None], cloud, ints(1, 9))],
+}
+FUNCTIONS = {
+    "mindspeed": {"npu_rotary_position_embedding": [(floats(3, 1, 2, 4), *rand(2, 3, 1, 1, 4))]},
+    "mmcv": _MMCV,
+    "mx_driving": _MX_DRIVING,
+    "openpcdet": _OPENPCDET,
+    "transformer_engine": {"apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))]},
+}
+
+
+def _voxelize(generator, axes):
+    points = rand(9, axes)
+    built = generator([0.5] * axes, [0] * axes + [1] * axes, axes, 9, 2)
+    if generator is spconv.utils.PointToVoxel:
+        return built(points)
+    return built.point_to_voxel(tensorview.from_numpy(points.numpy()))
+
+
+def _in_each_recipe(context, keyword):
+    for recipe in RECIPES.values():
+        with context(enabled=True, **{keyword: recipe}):
+            output = te.Linear(32, 32)(floats(32, 32))
+        output.sum().backward()
+
+
+# These take more than one call. Each is given the class or function.
+SCRIPTS = {
+    "spconv": {
+        "PointToVoxel": partial(_voxelize, axes=3),
+        **{f"Point2VoxelCPU{axes}d": partial(_voxelize, axes=axes) for axes in range(1, 5)},
+    },
+    "transformer_engine": {
+        "autocast": partial(_in_each_recipe, keyword="recipe"),
+        "fp8_autocast": partial(_in_each_recipe, keyword="fp8_recipe"),
+    },
+}
+
+
+def _layers():
+    def on_points(n):
+        return cloud, features
+
+    yield Example(partial(ops.QueryAndGroup, None, 3), lambda n: (cloud, cloud, features))
+    yield Example(partial(ops.SAConv2d, 4, 3, 3, 1, 1, use_deform=True), lambda n: [maps(n)])
+    yield Example(partial(ops.Voxelization, cell.tolist(), extent.tolist(), -1), lambda n: cloud)
+    for sampler in ("DFPSSampler", "FFPSSampler", "FSSampler"):
+        build = getattr(points_sampler, sampler)
+        yield Example(build, on_points, lambda module, *inputs: module(*inputs, 2))
+    for layer in (te.LayerNormLinear, te.LayerNormMLP):
+        yield Example(partial(layer, 8, 8, normalization="RMSNorm"), lambda n: [floats(n, 8)])
+    for layer in vars(te.ops.basic.activation).values():
+        if getattr(layer, "__name__", "").endswith("LU"):
+            yield Example(partial(layer, cache_quantized_input=True), lambda n: [floats(n, 8)])
+    for layer in (te.ops.Linear, te.ops.BasicLinear):
+        for recipe in RECIPES.values():
+            yield Example(partial(layer, 8, 8), lambda n: [floats(n, 8)], recipe=recipe)
+
+
+LAYERS = list(_layers())
