@@ -1,4 +1,4 @@
-"""Ops that build the tables of `_jit/tables.py`, with the arguments of `sparse_sites`."""
+"""Ops that build the tables of `_jit/sparse/geometry.py`, with the arguments of `_sites`."""
 
 import math
 from collections.abc import Sequence

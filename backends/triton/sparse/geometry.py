@@ -1,4 +1,7 @@
-"""A geometry's neighbour tables, each built when first needed. `_jit/tables.py` has the layout."""
+"""A geometry's neighbour tables, each built when first needed.
+
+`_jit/sparse/geometry.py` has the layout.
+"""
 
 import math
 from collections.abc import Callable, Iterator

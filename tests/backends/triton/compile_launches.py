@@ -32,10 +32,11 @@ class AbsentGpu:
 
 
 def kernel_names():
-    for found in pkgutil.iter_modules(_jit.__path__):
-        for name, value in vars(import_module(f"{_jit.__name__}.{found.name}")).items():
+    prefix = f"{_jit.__name__}."
+    for found in pkgutil.walk_packages(_jit.__path__, prefix):
+        for name, value in vars(import_module(found.name)).items():
             if isinstance(value, triton.JITFunction) and not name.startswith("_"):
-                yield f"{found.name}.{name}"
+                yield f"{found.name.removeprefix(prefix)}.{name}"
 
 
 def argument(value):

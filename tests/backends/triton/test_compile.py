@@ -20,6 +20,7 @@ pytestmark = pytest.mark.only_backend("triton")
 # The least that a block may have from compute capability 8.0 on.
 SHARED_MEMORY = 99 * 1024
 T4_SHARED_MEMORY = 64 * 1024
+DECIDE_SIZES = ("sparse.sites.", "sparse.geometry.", "sparse.bitmap.", "voxels.voxelize.")
 
 
 def learning(dtype, *shape):
@@ -49,7 +50,7 @@ def recorded_launches(device):
         def __getitem__(self, grid):
             def record(*args, **options):
                 launches.append((self.name, [*map(describe, args)], options))
-                if self.name.startswith(("sites.", "tables.", "bitmap.", "voxels.")):
+                if self.name.startswith(DECIDE_SIZES):
                     find_kernel(self.name)[grid](*args, **options)
 
             return record
@@ -80,7 +81,7 @@ def compiled_for(capability, launches):
 @pytest.mark.skipif(triton_version() < (3, 6), reason="an older Triton does not serve a T4")
 def test_the_kernels_without_tensor_cores_compile_for_a_t4(device):
     last = {name: (name, *rest) for name, *rest in json.loads(recorded_launches(device))}
-    served = [launch for name, launch in last.items() if not name.startswith("sparse_conv.")]
+    served = [launch for name, launch in last.items() if not name.startswith("sparse.conv.")]
     compiled = compiled_for(75, json.dumps(served))["compiled"]
     assert len(compiled) == len(served)
     for kernel in compiled:
@@ -92,10 +93,11 @@ def test_every_kernel_compiles(device, capability):
     report = compiled_for(capability, recorded_launches(device))
     assert {kernel["name"] for kernel in report["compiled"]} == set(report["kernels"])
     for kernel in report["compiled"]:
-        name, ptx = kernel["name"], kernel["ptx"]
-        assert kernel["shared"] <= SHARED_MEMORY, name
-        if name.startswith("sde_step."):
-            assert "fma.rn" not in ptx, "replay could round differently from sampling"
+        assert kernel["shared"] <= SHARED_MEMORY, kernel["name"]
+    steps = [kernel["ptx"] for kernel in report["compiled"] if kernel["name"].startswith("sde.")]
+    assert steps
+    for ptx in steps:
+        assert "fma.rn" not in ptx, "replay could round differently from sampling"
     for name in ("sparse.conv.convolve", "sparse.conv.weight_parts"):
         in_float16 = next(kernel["ptx"] for kernel in report["compiled"] if kernel["name"] == name)
         assert ("wgmma.mma_async" if capability == 90 else "mma.sync") in in_float16, name

@@ -22,7 +22,7 @@ pytestmark = [
 SORTS = ["aten::sort", "aten::_unique2"]
 WAITS = ["aten::item", "aten::nonzero", "aten::_unique2"]
 # Their results decide no later size, and they would take minutes to interpret.
-SKIPPED = ("sparse_conv.", "furthest_points.", "point_search.")
+SKIPPED = ("sparse.conv.", "points.furthest.", "points.search.")
 
 
 def backbone(trains):
