@@ -88,6 +88,6 @@ def _pad(data: Tensor, rows: int, size: int) -> Tensor:
     padded = data.new_empty(rows, size)
     args = data, padded, *data.shape, *data.stride(), rows, size
     launch(
-        "fp8.quantize.pad", cdiv(rows, _SIDE) * cdiv(size, _SIDE), *args, _SIDE, _SIDE, num_warps=8
+        "fp8.matmul.pad", cdiv(rows, _SIDE) * cdiv(size, _SIDE), *args, _SIDE, _SIDE, num_warps=8
     )
     return padded

@@ -139,22 +139,3 @@ def dequantize(
     else:
         values = tl.div_rn(values, tl.load(scale).to(tl.float32))
     tl.store(y + row * size + column, values, inside)
-
-
-@triton.jit
-def pad(
-    data,
-    padded,
-    rows,
-    size,
-    row_stride,
-    column_stride,
-    new_rows,
-    new_size,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
-    row, column, inside = _tile(new_rows, new_size, ROWS, BLOCK)
-    source = data + row * row_stride + column * column_stride
-    codes = tl.load(source, (row < rows) & (column < size), 0)
-    tl.store(padded + row * new_size + column, codes, inside)
