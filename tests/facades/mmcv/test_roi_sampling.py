@@ -17,10 +17,7 @@ from compat.mmcv.ops.deform_roi_pool import (
     ModulatedDeformRoIPoolPack,
     deform_roi_pool,
 )
-from compat.mmcv.ops.point_sample import (
-    SimpleRoIAlign,
-    point_sample,
-)
+from compat.mmcv.ops.point_sample import SimpleRoIAlign, point_sample
 from compat.mmcv.ops.prroi_pool import PrRoIPool
 from compat.mmcv.ops.riroi_align_rotated import RiRoIAlignRotated, riroi_align_rotated
 from compat.mmcv.ops.roi_align import RoIAlign, roi_align

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from compat.mmcv.ops.conv2d_gradfix import conv2d, no_weight_gradients
 from compat.mmcv.ops.correlation import CorrelationFunction
-from compat.mmcv.ops.diff_iou_rotated import box2corners, oriented_box_intersection_2d
+from compat.mmcv.ops.diff_iou_rotated import box2corners
 from compat.mmcv.ops.nms import NMSop, SoftNMSop
 from compat.mmcv.ops.point_sample import (
     bilinear_grid_sample,
@@ -78,43 +78,6 @@ def test_a_generated_grid_lies_on_the_pixels_of_a_map_of_its_size():
 def test_corners_start_at_the_positive_ends_of_the_axes():
     corners = box2corners(torch.tensor([[[10, 20, 4, 2, math.pi / 2]]]))
     assert_close(corners[0, 0], torch.tensor([[9.0, 22], [9, 18], [11, 18], [11, 22]]))
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "area"),
-    [
-        ((0, 0, 2, 2, 0), (0, 0, 2, 2, math.pi / 4), 8 * (math.sqrt(2) - 1)),
-        ((50, 9, 10, 20, 0.7), (50, 9, 10, 22, 0.7), 200),
-        ((0, 0, 2, 2, 0), (1, 1, 2, 2, 0), 1),
-        ((0, 0, 2, 2, 0), (2, 0, 2, 2, 0), 0),
-        ((0, 0, 2, 2, 0), (0, 0, 0, 2, 0), 0),
-    ],
-)
-def test_an_intersection_and_its_outline_in_either_direction(first, second, area):
-    a, b = (box2corners(torch.tensor([[box]], dtype=torch.float64)) for box in (first, second))
-    for pair in [(a, b), (b.flip(2), a), (a, b.flip(2))]:
-        actual, ring = oriented_box_intersection_2d(*pair)
-        x, y = ring[0, 0].T
-        assert ring.shape == (1, 1, 9, 2)
-        assert actual.item() == pytest.approx(area)
-        assert (x[:-1] @ y[1:] - y[:-1] @ x[1:]).item() / 2 == pytest.approx(area)
-        assert ring.any() == (area > 0)
-
-
-def test_an_outline_is_closed_and_then_padded():
-    squares = box2corners(torch.tensor([[[2.0, 2, 2, 2, 0]], [[3, 3, 2, 2, 0]]]))
-    ring = oriented_box_intersection_2d(*squares.split(1))[1]
-    assert ring[0, 0].tolist() == [[3, 3], [2, 3], [2, 2], [3, 2], [3, 3]] + [[0, 0]] * 4
-
-
-def test_an_intersection_has_the_derivative_and_is_nan_for_a_broken_box():
-    def area(boxes):
-        return oriented_box_intersection_2d(*box2corners(boxes).split(1))[0]
-
-    boxes = torch.rand(2, 3, 5, dtype=torch.float64) + torch.tensor([0, 0, 2, 3, 0])
-    assert torch.autograd.gradcheck(area, boxes.clone().requires_grad_(), fast_mode=True)
-    boxes[1, 2, 0] = math.inf
-    assert area(boxes).isnan().tolist() == [[False, False, True]]
 
 
 def test_a_gradient_penalty_trains_the_weights_after_no_weight_gradients():

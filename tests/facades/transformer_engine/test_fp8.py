@@ -11,10 +11,7 @@ import torch
 from torch.testing import assert_close
 
 import compat.transformer_engine.pytorch as te
-from compat.transformer_engine.common.recipe import (
-    DelayedScaling,
-    MXFP8BlockScaling,
-)
+from compat.transformer_engine.common.recipe import DelayedScaling, MXFP8BlockScaling
 
 from ...ops.fp8.helpers import RECIPES
 

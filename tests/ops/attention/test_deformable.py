@@ -53,6 +53,7 @@ def with_gradients(function, value, shapes, locations, weights):
     return output, *torch.autograd.grad(output, (value, locations, weights), incoming)
 
 
+@pytest.mark.verifies("deformable_attention")
 @settings(max_examples=60)
 @given(
     levels=st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=5),

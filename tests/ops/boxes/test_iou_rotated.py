@@ -38,6 +38,7 @@ def test_the_direction_of_angles():
     assert box_iou_rotated(dot, bar, "iof", clockwise=False).item() == 0
 
 
+@pytest.mark.verifies("box_iou_3d")
 def test_3d_boxes_have_z_at_their_centre():
     a, b = rows((0, 0, 0, 4, 2, 2, 0)), rows((1, 0, 2, 2, 4, 4, math.pi / 2))
     assert boxes_overlap_bev(a, b).item() == pytest.approx(6)
@@ -84,6 +85,7 @@ def test_gradients_stay_small_where_boxes_coincide():
     assert boxes.grad.abs().max() < 4
 
 
+@pytest.mark.verifies("box_iou_rotated")
 @on_every_grid
 def test_rotated_boxes(shapely, grid, angle, shift, dtype):
     angles = angle + torch.tensor([0, 0, 2, 4, -2, 1.0]).double().repeat(8) * math.pi / 4
@@ -102,6 +104,7 @@ def test_rotated_boxes(shapely, grid, angle, shift, dtype):
     assert 0 <= iou.min() <= iou.max() <= 1
 
 
+@pytest.mark.verifies("box_iou_quadri")
 @on_every_grid
 def test_quadrilaterals(shapely, quadrilaterals, shift):
     rows, polygons = quadrilaterals

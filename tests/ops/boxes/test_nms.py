@@ -68,8 +68,8 @@ def one_by_one(boxes, scores, labels, decay, min_score=1e-9, offset=0):
     ("kind", "convert"),
     [
         ("nms", torch.clone),
-        ("nms_rotated", as_rotated),
-        ("nms_quadri", as_corners),
+        pytest.param("nms_rotated", as_rotated, marks=pytest.mark.verifies("nms_rotated")),
+        pytest.param("nms_quadri", as_corners, marks=pytest.mark.verifies("nms_quadri")),
         (nms, torch.clone),
     ],
 )
@@ -83,6 +83,7 @@ def test_hard_suppression(kind, convert, agnostic):
     assert len(config) == 4
 
 
+@pytest.mark.verifies("nms", "nms_match")
 @pytest.mark.usefixtures("_small_blocks")
 def test_offset_limits_and_groups():
     boxes, scores, _ = scene()
@@ -94,6 +95,7 @@ def test_offset_limits_and_groups():
     assert [group.tolist() for group in found] == groups
 
 
+@pytest.mark.verifies("soft_nms")
 @pytest.mark.parametrize("lowest", [0, -0.5])
 @pytest.mark.parametrize(
     ("method", "decay"),

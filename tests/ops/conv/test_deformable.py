@@ -15,6 +15,7 @@ from compat.mmcv.ops.modulated_deform_conv import modulated_deform_conv2d
 from .helpers import leaves
 
 
+@pytest.mark.verifies("deform_conv")
 @pytest.mark.parametrize("chunk", [2**24, 2000])
 def test_values_and_gradients_match_grid_sample(chunk, backend, monkeypatch):
     monkeypatch.setattr(reference, "_VALUES", chunk)

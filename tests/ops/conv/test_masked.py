@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from compat.mmcv.ops.masked_conv import MaskedConv2d
 
 
+@pytest.mark.verifies("masked_conv")
 @pytest.mark.parametrize("share", [0, 0.12, 0.7])
 @pytest.mark.parametrize(
     "settings", [{}, {"stride": (2, 1), "dilation": (1, 2), "groups": 2, "bias": False}]

@@ -5,9 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import compat.transformer_engine.pytorch as te
-from compat.transformer_engine.common.recipe import (
-    Format,
-)
+from compat.transformer_engine.common.recipe import Format
 
 from .helpers import E4M3, E5M2, RECIPES, cast
 
@@ -29,6 +27,7 @@ def rounded(matrix, recipe, fp8=E4M3):
     return cast(matrix * scale, fp8).double() / scale.double()
 
 
+@pytest.mark.verifies("fp8_matmul")
 @pytest.mark.parametrize("name", RECIPES)
 @pytest.mark.parametrize(("rows", "inner", "outer"), [(50, 712, 37), (64, 32, 96)])
 def test_all_three_matmuls_multiply_the_quantised_values(backend, name, rows, inner, outer):

@@ -12,6 +12,7 @@ from compat._ops.fp8.quantize import quantize, quantize_blocks
 from .helpers import E4M3, E5M2, cast
 
 
+@pytest.mark.verifies("fp8_quantize", "fp8_dequantize")
 @pytest.mark.parametrize("fp8", [E4M3, E5M2])
 def test_every_float16_and_its_neighbours_round_as_torch_does(backend, fp8):
     halves = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.float16).float()
@@ -21,6 +22,7 @@ def test_every_float16_and_its_neighbours_round_as_torch_does(backend, fp8):
     assert torch.equal(dequantize(Quantized(data, torch.tensor(1.0), fp8)), data.view(fp8).float())
 
 
+@pytest.mark.verifies("mxfp8_quantize")
 @pytest.mark.oracle("torchao")
 @pytest.mark.parametrize("fp8", [E4M3, E5M2])
 @pytest.mark.parametrize("mode", ["RCEIL", "FLOOR"])
@@ -36,6 +38,7 @@ def test_mxfp8_has_torchaos_bytes(backend, fp8, mode, dtype):
         assert_close(quantize_blocks(laid_out, fp8, mode == "RCEIL"), expected)
 
 
+@pytest.mark.verifies("fp8_amax")
 def test_worked_cases(backend):
     data, scale, _ = CurrentScaling(E4M3).quantize(torch.tensor([[3, -1, 0.1]]))
     assert (data.view(E4M3).tolist(), scale.item()) == ([[448, -144, 15]], pytest.approx(448 / 3))

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from compat.mmcv.ops.carafe import CARAFE, CARAFENaive
 
 
+@pytest.mark.verifies("carafe")
 @pytest.mark.parametrize("layer", [CARAFE, CARAFENaive])
 def test_carafe_matches_a_loop(layer, backend):
     x, masks = torch.randn(2, 4, 2, 3).double(), torch.randn(2, 18, 4, 6).double()

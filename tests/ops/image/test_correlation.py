@@ -12,6 +12,7 @@ from compat.mmcv.ops.correlation import Correlation
 pytestmark = pytest.mark.usefixtures("backend")
 
 
+@pytest.mark.verifies("correlation")
 def test_correlation_matches_unfolded_windows():
     first, second = torch.randn(2, 2, 3, 6, 7).double()
     actual = Correlation((2, 3), 1, (2, 1), (1, 2), 2, (1, 2))(first, second)

@@ -5,10 +5,7 @@ import math
 import torch
 from torch.nn.functional import grid_sample
 
-from compat.mmcv.ops.point_sample import (
-    point_sample,
-    rel_roi_point_to_rel_img_point,
-)
+from compat.mmcv.ops.point_sample import point_sample, rel_roi_point_to_rel_img_point
 
 
 def test_points_worked_by_hand():

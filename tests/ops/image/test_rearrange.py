@@ -13,6 +13,7 @@ from compat.mmcv.ops.tin_shift import TINShift
 pytestmark = pytest.mark.usefixtures("backend")
 
 
+@pytest.mark.verifies("psa_mask")
 def test_psa_mask_matches_a_loop():
     x, expected = torch.randn(2, 12, 3, 4), torch.zeros(2, 3, 4, 3, 4)
     for y, z, i, j in itertools.product(range(3), range(4), range(4), range(3)):
@@ -22,6 +23,7 @@ def test_psa_mask_matches_a_loop():
     assert_close(PSAMask("distribute", (4, 3))(x), expected.permute(0, 3, 4, 1, 2).flatten(1, 2))
 
 
+@pytest.mark.verifies("tin_shift")
 def test_tin_shift_delays_and_its_gradient_shifts_back():
     x = torch.tensor([1.0, 2, 3]).view(1, 3, 1, 1).repeat(1, 1, 3, 1).requires_grad_()
     y = TINShift()(x, torch.tensor([[1, -2, -(2**31)]], dtype=torch.int32))
@@ -30,6 +32,7 @@ def test_tin_shift_delays_and_its_gradient_shifts_back():
     assert x.grad[0, :, :, 0].T.tolist() == [[2, 3, 0], [0, 0, 1], [0, 0, 0]]
 
 
+@pytest.mark.verifies("active_rotated_filter")
 def test_active_rotated_filter_turns_filters():
     x, places = torch.randn(2, 3, 1, 3, 3), torch.arange(1, 10).view(1, 3, 3)
     indices = torch.stack([places.rot90(-k, (1, 2)) for k in range(4)], 3)

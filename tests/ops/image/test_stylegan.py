@@ -15,6 +15,7 @@ from compat.mmcv.ops.upfirdn2d import downsample2d, filter2d, upfirdn2d, upsampl
 pytestmark = pytest.mark.usefixtures("backend")
 
 
+@pytest.mark.verifies("upfirdn2d")
 @pytest.mark.parametrize("flip", [False, True])
 @pytest.mark.parametrize("shape", [(3,), (2, 3)])
 def test_upfirdn2d_stamps_the_filter_at_each_pixel(shape, flip):
@@ -50,6 +51,7 @@ FORMULAS = {
 }
 
 
+@pytest.mark.verifies("bias_act")
 @pytest.mark.parametrize("act", FORMULAS)
 def test_bias_act_matches_its_formula(act):
     x, bias = torch.randn(2, 3, 4), torch.randn(3)
@@ -57,6 +59,7 @@ def test_bias_act_matches_its_formula(act):
     assert_close(bias_act(x, bias, act=act, clamp=1.5), expected)
 
 
+@pytest.mark.verifies("filtered_lrelu")
 def test_filtered_lrelu_between_box_filters_is_a_leaky_relu_with_second_derivatives():
     x, bias, box = torch.randn(1, 2, 2, 2).double(), torch.randn(2).double(), torch.full((2,), 0.5)
 

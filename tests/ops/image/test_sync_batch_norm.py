@@ -15,6 +15,7 @@ from compat.mmcv.ops.sync_bn import SyncBatchNorm
 pytestmark = pytest.mark.usefixtures("backend")
 
 
+@pytest.mark.verifies("sync_batch_norm")
 @pytest.mark.parametrize("mode", ["default", "N"])
 @pytest.mark.parametrize(
     "settings", [{}, {"momentum": None, "affine": False}, {"track_running_stats": False}]

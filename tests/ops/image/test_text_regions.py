@@ -21,6 +21,7 @@ def seeds_of(random):
     return (random.integers(-40, 5, (9, 11)).clip(0)).astype(np.int32)
 
 
+@pytest.mark.verifies("contour_expand")
 @pytest.mark.parametrize("seed", range(4))
 def test_contour_expand_keeps_a_queues_order(seed):
     random = np.random.default_rng(seed)
@@ -31,6 +32,7 @@ def test_contour_expand_keeps_a_queues_order(seed):
     assert contour_expand(masks.astype(np.uint8), torch.tensor(seeds), 2, 4) == labels.tolist()
 
 
+@pytest.mark.verifies("pixel_group")
 @pytest.mark.parametrize("seed", range(4))
 def test_pixel_group_keeps_a_queues_order(seed):
     random = np.random.default_rng(seed)

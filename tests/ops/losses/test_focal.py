@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 BOTH = pytest.mark.parametrize("loss", [sigmoid_focal_loss, softmax_focal_loss])
 
 
+@pytest.mark.verifies("sigmoid_focal_loss")
 def test_sigmoid_matches_the_formula_and_background_has_weight_one():
     x, target = torch.randn(3, 2).double(), torch.tensor([1, 2, 0])
     expected = torch.zeros_like(x)
@@ -29,6 +30,7 @@ def test_sigmoid_matches_the_formula_and_background_has_weight_one():
     assert list(layer.state_dict()) == ["weight"]
 
 
+@pytest.mark.verifies("softmax_focal_loss")
 def test_softmax_scales_cross_entropy_and_ignores_negative_targets():
     x, target = torch.randn(4, 3), torch.tensor([2, -100, 0, 1])
     weight = torch.tensor([1.0, 2.0, 3.0])

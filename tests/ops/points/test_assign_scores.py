@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 import torch
 
 from compat.mmcv.ops.assign_score_withk import assign_score_withk
@@ -9,6 +10,7 @@ from compat.mmcv.ops.assign_score_withk import assign_score_withk
 from .helpers import assert_same_with_gradients, leaf
 
 
+@pytest.mark.verifies("assign_score_withk")
 def test_assigned_scores_match_a_loop(backend):
     scores, points, centres = leaves = leaf(2, 3, 2, 4), leaf(2, 6, 4, 5), leaf(2, 6, 4, 5)
     indices, expected = torch.randint(6, (2, 3, 2)), torch.zeros(2, 5, 3, 2).double()

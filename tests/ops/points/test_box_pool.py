@@ -25,6 +25,7 @@ def scene():
     return points, boxes, members
 
 
+@pytest.mark.verifies("roiaware_pool3d")
 @pytest.mark.parametrize("limit", [3, 128])
 @pytest.mark.parametrize("mode", ["max", "avg"])
 def test_roiaware_pooling_matches_a_loop(mode, limit, backend):
@@ -42,6 +43,7 @@ def test_roiaware_pooling_matches_a_loop(mode, limit, backend):
     assert layer(boxes[:0], points, features).shape == (0, *size, 2)
 
 
+@pytest.mark.verifies("roipoint_pool3d")
 @pytest.mark.parametrize("count", [2, 60])
 def test_roipoint_pooling_matches_a_loop(count, backend):
     (points, boxes, members), features = scene(), leaf(70, 2)

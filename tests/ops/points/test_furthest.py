@@ -2,6 +2,8 @@
 
 import math
 
+import pytest
+
 from compat.mmcv.ops.ball_query import ball_query
 from compat.mmcv.ops.furthest_point_sample import (
     furthest_point_sample,
@@ -12,6 +14,7 @@ from compat.mmcv.ops.knn import knn
 from .helpers import lattice, on_a_line, squares
 
 
+@pytest.mark.verifies("furthest_point_sample", "furthest_point_sample_with_dist")
 def test_furthest_points_match_a_loop(backend):
     points, expected = lattice(20), [[0], [0]]
     table = squares(points, points)

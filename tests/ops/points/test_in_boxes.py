@@ -11,6 +11,7 @@ from compat.mmcv.ops.points_in_boxes import (
 )
 
 
+@pytest.mark.verifies("points_in_boxes_all", "points_in_boxes_part")
 @pytest.mark.oracle("shapely")
 def test_flags_and_first_boxes_match_shapely(backend, monkeypatch):
     import shapely

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from compat._ops import all_ops
 from compat.mmcv.ops.ball_query import ball_query
 from compat.mmcv.ops.chamfer_distance import chamfer_distance
 from compat.mmcv.ops.group_points import grouping_operation
@@ -14,6 +15,7 @@ from compat.mmcv.ops.three_nn import three_nn
 from .helpers import assert_same_with_gradients, lattice, leaf, on_a_line, squares
 
 
+@pytest.mark.verifies("ball_query")
 @pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 2), (2, 3)])
 def test_ball_query_matches_a_loop(low, high, backend):
     points, centres = lattice(30), lattice(9)
@@ -24,6 +26,21 @@ def test_ball_query_matches_a_loop(low, high, backend):
     ):
         found = [n for n, d in enumerate(distances.tolist()) if d == 0 or low**2 <= d < high**2]
         assert row.tolist() == (found + (found[:1] or [0]) * 6)[:6]
+
+
+@pytest.mark.verifies("stacked_ball_query")
+@pytest.mark.parametrize(("low", "high"), [(0, 2), (2, 3)])
+def test_stacked_ball_query_matches_a_loop(low, high, backend):
+    """It calls the op itself: on a CPU, the facade searches one sample at a time."""
+    sizes, centre_sizes, expected = [23, 0, 7], [5, 1, 3], []
+    points, centres = lattice(30)[0] - 2, lattice(9)[0] - 2
+    for own_points, own in zip(points.split(sizes), centres.split(centre_sizes), strict=True):
+        for distances in squares(own[None], own_points[None])[0].tolist():
+            found = [n for n, d in enumerate(distances) if d == 0 or low**2 <= d < high**2]
+            expected.append((found + found[:1] * 5)[:5] or [-1, 0, 0, 0, 0])
+    counts = torch.tensor(sizes).int(), torch.tensor(centre_sizes).int()
+    actual = all_ops()["stacked_ball_query"].function(points, centres, *counts, low, high, 5)
+    assert actual.tolist() == expected
 
 
 def test_stacked_samples_count_from_their_own_start(backend):
@@ -44,6 +61,7 @@ def test_the_empty_balls_of_a_sample_without_points_group_to_zeros(backend):
         grouping_operation(torch.ones(2, 1), torch.ones_like(indices), *counts)
 
 
+@pytest.mark.verifies("knn")
 @pytest.mark.parametrize("k", [1, 3, 30])
 def test_knn_is_a_stable_sort_by_distance(k, backend):
     points, centres = lattice(30), lattice(9)
@@ -52,6 +70,7 @@ def test_knn_is_a_stable_sort_by_distance(k, backend):
     torch.testing.assert_close(knn(k, points.mT, centres.mT, transposed=True), expected)
 
 
+@pytest.mark.verifies("three_nn", "chamfer_distance")
 def test_three_nn_and_chamfer_match_all_pairs(backend):
     left, right = leaf(2, 9, 3), leaf(2, 20, 3)
     nearest, (distances, indices) = (

@@ -5,12 +5,11 @@ import math
 
 import pytest
 import torch
+from torch.nn.functional import grid_sample
 from torch.testing import assert_close
 
 from compat.mmcv.ops.bezier_align import bezier_align
-from compat.mmcv.ops.deform_roi_pool import (
-    deform_roi_pool,
-)
+from compat.mmcv.ops.deform_roi_pool import deform_roi_pool
 from compat.mmcv.ops.point_sample import (
     SimpleRoIAlign,
     point_sample,
@@ -28,6 +27,7 @@ def grid(start, side, ratio):
     return [start + side * (i + 0.5) / count for i in range(count)]
 
 
+@pytest.mark.verifies("roi_align")
 @pytest.mark.parametrize(("ratio", "aligned"), [(0, True), (0, False), (2, True)])
 @pytest.mark.parametrize("mode", ["avg", "max"])
 def test_roi_align_matches_a_loop(maps, ratio, mode, aligned, backend):
@@ -42,6 +42,7 @@ def test_roi_align_matches_a_loop(maps, ratio, mode, aligned, backend):
     assert_same_with_gradient(actual, by_bin(UPRIGHT, value), maps)
 
 
+@pytest.mark.verifies("roi_align_rotated")
 @pytest.mark.parametrize(("ratio", "aligned", "clockwise"), [(0, True, False), (2, False, True)])
 def test_rotated_roi_align_matches_a_loop(maps, ratio, aligned, clockwise, backend):
     def value(image, box, i, j):
@@ -82,6 +83,7 @@ def test_each_deformed_bin_is_that_of_a_moved_roi(maps, backend):
     )
 
 
+@pytest.mark.verifies("bezier_align")
 def test_bezier_align_matches_a_loop(maps, backend):
     def along(points, u):
         while len(points) > 1:
@@ -115,3 +117,51 @@ def test_many_channels_are_pooled_as_each_is_alone(mode, backend):
     x, rois = torch.randn(2, 19, 5, 6, requires_grad=True), torch.tensor(UPRIGHT)
     alone = [roi_align(channel, rois, SIZE, 0.5, 0, mode) for channel in x.split(1, 1)]
     assert_same_with_gradient(roi_align(x, rois, SIZE, 0.5, 0, mode), torch.cat(alone, 1), x)
+
+
+@pytest.mark.verifies("deform_roi_pool")
+def test_deformed_bins_match_a_loop(maps, backend):
+    offset = torch.randn(3, 2, *SIZE, dtype=torch.float64)
+
+    def value(image, box, i, j):
+        left, top, right, bottom = (v / 2 - 0.5 for v in box)
+        across, down = (0.2 * offset[UPRIGHT.index([image, *box]), :, i, j]).tolist()
+        h, w = (bottom - top) / 2, (right - left) / 3
+        ys, xs = grid(top + (i + 2 * down) * h, h, 0), grid(left + (j + 3 * across) * w, w, 0)
+        return torch.stack([at(maps[image], y, x) for y in ys for x in xs]).mean(0)
+
+    actual = deform_roi_pool(maps, double(UPRIGHT), offset, SIZE, 0.5, gamma=0.2)
+    assert_same_with_gradient(actual, by_bin(UPRIGHT, value), maps)
+
+
+@pytest.mark.verifies("riroi_align_rotated")
+@pytest.mark.parametrize("orientations", [2, 4])
+def test_rotation_invariant_roi_align_matches_a_loop(maps, orientations, backend):
+    def value(image, box, i, j):
+        x, y, w, h = (v / 2 for v in box[:4])
+        w, h, turn = max(w, 1), max(h, 1), complex(math.cos(box[4]), -math.sin(box[4]))
+        places = [
+            complex(u, v) * turn + complex(x, y)
+            for v in grid(h * (i / 2 - 0.5), h / 2, 2)
+            for u in grid(w * (j / 3 - 0.5), w / 3, 2)
+        ]
+        plain = torch.stack([at(maps[image], z.imag, z.real) for z in places]).mean(0)
+        steps, part = divmod(box[4] * orientations / math.tau, 1)
+        near, far = (plain.view(-1, orientations).roll(int(steps) - k, 1) for k in (0, 1))
+        return ((1 - part) * near + part * far).flatten()
+
+    actual = riroi_align_rotated(maps, double(ROTATED), SIZE, 0.5, 2, orientations)
+    assert_same_with_gradient(actual, by_bin(ROTATED, value), maps)
+
+
+@pytest.mark.verifies("simple_roi_align")
+@pytest.mark.parametrize("aligned", [True, False])
+def test_simple_roi_align_is_grid_sample_at_the_centres_of_the_bins(maps, aligned, backend):
+    def value(image, box, i, j):
+        left, top, right, bottom = (v / 2 for v in box)
+        x, y = left + (right - left) * (j + 0.5) / 3, top + (bottom - top) * (i + 0.5) / 2
+        place = double([[[[2 * x / 6 - 1, 2 * y / 5 - 1]]]])
+        return grid_sample(maps[[image]], place, align_corners=not aligned).flatten()
+
+    actual = SimpleRoIAlign(SIZE, 0.5, aligned)(maps, double(UPRIGHT))
+    assert_same_with_gradient(actual, by_bin(UPRIGHT, value), maps)

@@ -13,6 +13,7 @@ from compat.mmcv.ops.rotated_feature_align import rotated_feature_align
 from .helpers import assert_same_with_gradient, at, double
 
 
+@pytest.mark.verifies("border_align")
 def test_border_align_matches_a_loop(backend):
     maps = torch.randn(2, 8, 5, 6, dtype=torch.float64, requires_grad=True)
     boxes = double([[[0.3, 0.6, 4.2, 3.1]], [[-2.2, 1.4, 3.3, 4.6]]])
@@ -35,6 +36,7 @@ def test_border_align_in_chunks_changes_nothing(maps, backend, monkeypatch):
     assert_same_with_gradient(border_align(maps, boxes, 3), expected, maps)
 
 
+@pytest.mark.verifies("rotated_feature_align")
 @pytest.mark.parametrize("points", [1, 5])
 def test_rotated_feature_align_matches_a_loop(points, backend):
     maps = torch.randn(2, 2, 2, 3, dtype=torch.float64, requires_grad=True)

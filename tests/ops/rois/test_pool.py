@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import pytest
 import torch
 from torch.testing import assert_close
 
@@ -12,6 +13,7 @@ from compat.mmcv.ops.roi_pool import RoIPool, roi_pool
 from .helpers import SIZE, UPRIGHT, assert_same_with_gradient, by_bin, double
 
 
+@pytest.mark.verifies("roi_pool")
 def test_roi_pool_matches_slices(maps, backend):
     def value(image, box, i, j):
         left, top, right, bottom = box[0] / 2, box[1] / 2, (box[2] + 1) / 2, (box[3] + 1) / 2
@@ -33,6 +35,7 @@ def test_the_first_of_equal_pixels_gets_the_gradient(backend):
     assert x.grad.flatten().tolist() == [1, 0, 0, 0]
 
 
+@pytest.mark.verifies("prroi_pool")
 def test_precise_pooling_is_the_integral(maps, backend):
     def pieces(low, side, size):
         # The midpoint rule is exact between two pixels, where the map is linear.

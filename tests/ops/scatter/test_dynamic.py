@@ -9,6 +9,7 @@ from compat.mmcv.ops.scatter_points import DynamicScatter, dynamic_scatter
 from ..voxels.helpers import RANGE, SIZE
 
 
+@pytest.mark.verifies("dynamic_scatter")
 @pytest.mark.parametrize("axes", [3, 4])
 @pytest.mark.parametrize("reduction", ["max", "mean", "sum"])
 def test_scatter_matches_a_loop_over_cells(reduction, axes, backend):

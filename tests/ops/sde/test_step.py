@@ -36,6 +36,7 @@ def test_golden_values(backend, make, kind, index, mean, std_dev, log_prob, draw
         assert y.flatten().tolist() == pytest.approx(drawn, abs=1e-4)
 
 
+@pytest.mark.verifies("sde_step")
 @pytest.mark.parametrize("level", [0.3, 1.4])
 def test_rows_from_different_steps_follow_the_formulas(
     backend, make, formula, score, sde_type, level

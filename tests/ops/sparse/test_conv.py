@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
@@ -54,6 +55,7 @@ def conv_layer(kind, x, *args, **kwargs):
     return layer(x.features.shape[1], 3, *args, **kwargs).double()
 
 
+@pytest.mark.verifies("sparse_conv")
 @every_ndim
 @quick
 @given(data=st.data())

@@ -1,5 +1,6 @@
 """Pooling, in one to four dimensions, against dense float64 torch."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
@@ -21,6 +22,7 @@ from .dense import (
 )
 
 
+@pytest.mark.verifies("sparse_max_pool")
 @every_ndim
 @quick
 @given(data=st.data())
@@ -36,6 +38,7 @@ def test_max_pool(backend, cloud, ndim, data):
     check(layer(x), expected, reached_sites(x, *window), layer, x)
 
 
+@pytest.mark.verifies("sparse_avg_pool")
 @every_ndim
 @quick
 @given(data=st.data())

@@ -23,6 +23,7 @@ ACTIVATIONS = {plain: f for (plain, _), f in FUNCTIONS.items() if plain} | {
 }
 
 
+@pytest.mark.verifies("activation")
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations(backend, compare, dtype, name):
     for x in (

@@ -12,7 +12,13 @@ from .helpers import leaf
 
 
 @pytest.mark.parametrize("centred", [False, True])
-@pytest.mark.parametrize("name", ["RMSNorm", "LayerNorm"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("RMSNorm", marks=pytest.mark.verifies("rms_norm")),
+        pytest.param("LayerNorm", marks=pytest.mark.verifies("layer_norm")),
+    ],
+)
 @pytest.mark.parametrize(("leading", "shape"), [((), (37,)), ((3, 2), (5, 7)), ((0,), (4,))])
 def test_norms(backend, compare, dtype, name, centred, leading, shape):
     norm = getattr(ops, name)(shape, eps=0.1, dtype=dtype, zero_centered_gamma=centred)

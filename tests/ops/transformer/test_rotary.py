@@ -17,6 +17,7 @@ def test_the_worked_case(backend):
     assert torch.stack(turned).tolist() == [[-3, -4, 1, 2], [-2, 1, -4, 3]]
 
 
+@pytest.mark.verifies("rotary")
 @pytest.mark.parametrize("mode", [0, 1])
 def test_every_broadcast_is_rounded_once(backend, compare, dtype, mode):
     for table in itertools.product((1, 2), (1, 5), (1, 3), [38]):
