@@ -29,6 +29,8 @@ from compat.dispatch import backends
 from compat.dispatch._contract import contract_of
 from compat.spconv.pytorch.core import IndiceData
 
+from . import pickle_paths
+
 SNAPSHOT = Path(__file__).with_name("api.txt")
 OPERATORS = "init new call len iter getitem add radd iadd enter exit"
 DUNDERS = {f"__{name}__" for name in OPERATORS.split()}
@@ -258,3 +260,4 @@ if __name__ == "__main__":
     if broken := list(breaks(read(SNAPSHOT.read_text()), present)):
         sys.exit("\n".join(["api.txt only grows, and these would break a program:", *broken]))
     SNAPSHOT.write_text(written(present))
+    pickle_paths.add_new(present)

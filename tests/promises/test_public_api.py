@@ -1,7 +1,11 @@
 """A program that was written against a release keeps working."""
 
+from importlib.util import find_spec
+from pkgutil import resolve_name
+
 import pytest
 
+from . import pickle_paths
 from .public_api import SNAPSHOT, breaks, describe, read, signature
 
 
@@ -9,6 +13,17 @@ def test_nothing_in_the_snapshot_is_removed_or_changed():
     promised = read(SNAPSHOT.read_text())
     assert {"compat:SubMConv3d", "compat.mmcv.ops:nms", "$ compat run"} <= promised.keys()
     assert list(breaks(promised, describe())) == []
+
+
+@pytest.mark.parametrize("path", sorted(pickle_paths.promised()))
+def test_each_private_path_that_a_pickle_may_hold_still_leads_to_its_name(path):
+    if path.startswith("compat.scheduler") and not find_spec("diffusers"):
+        pytest.skip("diffusers is not installed")
+    assert resolve_name(path).__name__ == path.partition(":")[2]
+
+
+def test_no_such_path_is_left_out():
+    assert set(pickle_paths.private_paths_of(describe())) <= pickle_paths.promised()
 
 
 @pytest.mark.parametrize(
