@@ -4,6 +4,7 @@ import inspect
 import re
 import runpy
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -43,8 +44,10 @@ def kernels(backend, add_backend, monkeypatch):
     monkeypatch.setattr(_deferred, "_boards", {})
     on_a_cpu = add_backend("on_a_cpu")
     for name in OPS:
-        kernel = KERNELS[name]
-        on_a_cpu.kernel(name, declines=kernel.declines, gives_way=kernel.gives_way)(kernel.run)
+        # Without a library, it is held to the tolerance of our own kernels.
+        on_a_cpu.kernels[name] = replace(
+            KERNELS[name], needs=None, checks_indices=False, uses_tf32=None
+        )
 
 
 @pytest.mark.parametrize("name", OPS)

@@ -8,6 +8,7 @@ import compat
 from compat._ops import all_ops
 from compat.backends.ascend._libraries import torch_npu as library
 from compat.dispatch import Draw, backends
+from compat.dispatch._bound_kernel import bound_kernel
 from compat.dispatch._checking.compare import copied_to, tensors_among
 from compat.dispatch._checking.parity import Case, run
 from compat.dispatch._registry import PLAIN_TORCH
@@ -32,13 +33,13 @@ def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
     with torch.no_grad():
         case.op.function(*case.op.samples[case.sample](Draw(case.dtype)))
         args = copied_to("meta", calls[0])
-        reasons = list(kernel.declines(*args)) if kernel.declines else []
+        reason = bound_kernel(case.op.name, "ascend").refusal(*args)
         # The release that goes with this project's torch has every call.
-        assert torch.__version__ < "2.13" or set(reasons) <= {"a tensor is empty"}
+        assert torch.__version__ < "2.13" or reason in ("", "a tensor is empty")
         if case.sample == "gated_gelu" and torch.__version__ < "2.8":
-            reasons.append("this release's Meta kernel of npu_geglu forgets to halve the axis")
-        if reasons:
-            pytest.skip(reasons[0])
+            reason = "this release's Meta kernel of npu_geglu forgets to halve the axis"
+        if reason:
+            pytest.skip(reason)
         assert layout(kernel.run(*args)) == layout(reference(*calls[0]))
 
 

@@ -2,7 +2,7 @@
 
     PYTHONPATH=.:tests/stand_ins python tests/backends/ascend/simulated/declines.py
 
-It asks each kernel's `declines` and runs none, so it needs neither Triton nor a vendor's package.
+It asks for each kernel's refusal and runs none, so it needs neither Triton nor a vendor's package.
 """
 
 import runpy
@@ -20,6 +20,7 @@ from compat._ops import all_ops
 from compat.backends.upstream import _mmcv_launch
 from compat.backends.upstream._libraries import mmcv, transformer_engine
 from compat.dispatch import Draw, backends
+from compat.dispatch._bound_kernel import bound_kernel
 
 TABLE = Path(__file__).with_name("declines.txt")
 HEADER = "# The samples that each kernel declines, by reason. `declines.py` writes this file.\n"
@@ -57,9 +58,7 @@ def _lines(op, kernel, device):
     by_reason = defaultdict(lambda: defaultdict(list))
     for sample in op.samples:
         for dtype in dtypes:
-            for reason in dict.fromkeys(
-                kernel.declines(*_kernel_arguments(op, sample, dtype, device))
-            ):
+            if reason := kernel.refusal(*_kernel_arguments(op, sample, dtype, device)):
                 by_reason[reason][sample].append(dtype)
     for reason, declined in sorted(by_reason.items()):
         samples = [
@@ -74,8 +73,8 @@ def _section(title, backend, device, wanted=lambda kernel: True):
     lines = [
         line
         for name, kernel in sorted(backends()[backend].kernels.items())
-        if kernel.declines and wanted(kernel)
-        for line in _lines(all_ops()[name], kernel, device)
+        if wanted(kernel) and bound_kernel(name, backend).may_refuse
+        for line in _lines(all_ops()[name], bound_kernel(name, backend), device)
     ]
     return f"\n[{title}]\n{''.join(lines)}"
 

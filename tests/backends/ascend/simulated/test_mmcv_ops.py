@@ -11,7 +11,8 @@ from torch_npu import simulator
 import compat
 from compat._ops import all_ops
 from compat._ops.voxels.voxelize import make_voxel_grid
-from compat.dispatch import Draw, backends
+from compat.dispatch import Draw
+from compat.dispatch._bound_kernel import bound_kernel
 from compat.dispatch._checking.compare import copied_to
 
 OPS = all_ops()
@@ -276,8 +277,7 @@ def test_calls_past_a_limit_are_declined(op, args, reason):
 )
 def test_what_32_bit_offsets_cannot_reach_is_declined(op, shapes):
     args = [None if shape is None else torch.ones(()).npu().expand(shape) for shape in shapes]
-    reasons = backends()["ascend"].kernels[op].declines(*args)
-    assert list(reasons) == ["a tensor is too large for 32-bit offsets"]
+    assert bound_kernel(op, "ascend").refusal(*args) == "a tensor is too large for 32-bit offsets"
 
 
 @pytest.mark.parametrize("call", [*WITH_GRADIENTS, *list(OTHER_CALLS)[:2]])
