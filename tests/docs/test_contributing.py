@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -36,6 +38,62 @@ def test_an_op_takes_its_definition_and_one_reference_kernel(tmp_path):
     (tmp_path / "compat" / file_name(kernel)).write_text(kernel)
     results = verified(text, tmp_path)
     assert [(each["op"], each["status"]) for each in results] == [("softcap", "passed")] * 12
+
+
+@pytest.fixture
+def with_a_new_library(tmp_path):
+    """A copy of the package with the recipe's facade and manifest, beside the recipe's program."""
+    shutil.copytree(Path(compat.__file__).parent, tmp_path / "compat")
+    files = {file_name(block): block for block in blocks(section("Adding a library"), "python")}
+    assert sum(name.startswith("compat/") for name in files) == 2
+    for name, text in files.items():
+        assert not (tmp_path / name).exists()
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_a_library_takes_a_facade_and_one_manifest(with_a_new_library):
+    folder, result = with_a_new_library, "[1.0, -1.0]\n"
+    (commands,) = blocks(section("Adding a library"), "sh")
+    scan, run, migrate = map(shlex.split, commands.splitlines())
+
+    install = """
+from importlib.metadata import version
+import compat
+compat.install()
+import acme_norm
+print(acme_norm is compat.acme_norm, "acme_norm" in dir(compat), version("acme-norm"))
+import project.train
+"""
+    assert python("-c", install, folder=folder) == f"True True 1.2.0\n{result}"
+
+    findings = json.loads(python("-m", *scan, "--json", folder=folder))["findings"]
+    assert [(each["kind"], each["name"], list(each["ops"])) for each in findings] == [
+        ("served", "acme_norm.fused_rms_norm", ["rms_norm"])
+    ] * 2
+    assert "reference" in findings[0]["backends"]
+
+    assert python("-m", *run, folder=folder) == result
+
+    python("-m", *migrate, "--only", "acme_norm", folder=folder)
+    assert "from compat.acme_norm import fused" in (folder / "project/train.py").read_text()
+    assert python("-m", "project.train", folder=folder) == result
+
+
+def test_a_new_librarys_facade_has_its_layer_with_no_edit(with_a_new_library):
+    pytest.importorskip("importlinter")
+    folder = with_a_new_library
+    shutil.copy(ROOT / "setup.cfg", folder)
+    shutil.copytree(ROOT / "tools", folder / "tools")
+    command = [sys.executable, "-c", "from importlinter.cli import lint_imports_command as c; c()"]
+
+    def lint():
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+
+    assert (done := lint()).returncode == 0, done.stdout + done.stderr
+    (folder / "compat/acme_norm/layers.py").write_text("import compat.spconv")
+    assert "compat.acme_norm is not allowed to import compat.spconv" in lint().stdout
 
 
 def test_a_backend_from_another_package_takes_no_change_here(tmp_path):
