@@ -1,3 +1,5 @@
+"""The installed originals whose kernels this backend calls."""
+
 import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
@@ -11,7 +13,7 @@ from compat.backends import Library
 
 
 class _ForCuda(Library):
-    """Beside an NPU it could serve nothing, and importing it would take seconds."""
+    """A library that is not imported beside an NPU, where it would take seconds to no purpose."""
 
     def _import(self) -> str | None:
         if hasattr(torch, "npu") and torch.version.cuda is None:
@@ -20,7 +22,7 @@ class _ForCuda(Library):
 
 
 class _Compiled(Library):
-    """mmcv-lite is told by its files, since importing it would take seconds too."""
+    """A library that is imported only if it has a compiled `_ext`, which mmcv-lite lacks."""
 
     def _import(self) -> str | None:
         package = None if self.name in sys.modules else find_spec(self.name)
@@ -38,13 +40,15 @@ transformer_engine = _ForCuda("transformer_engine", "pytorch.constants", "pytorc
 
 
 def probe() -> str | None:
+    """Return why none of the libraries can be used, or `None` if one can."""
     libraries = (spconv, mmcv, transformer_engine)
     if any(library.load() for library in libraries):
         return None
     return "; ".join(str(library.reason) for library in libraries)
 
 
-def unfit_for_cuda_kernel(*args: Any) -> Iterator[str]:
+def cuda_kernel_declines(*args: Any) -> Iterator[str]:
+    """Yield the reasons why no CUDA kernel of these libraries can take a call's arguments."""
     if args[0].device.type != "cuda":
         yield "the library has this kernel for CUDA alone"
     sizes = [arg.numel() for arg in args if isinstance(arg, Tensor)]

@@ -1,4 +1,4 @@
-"""mmcv. `ops` is ours and needs only torch; every other name is the installed mmcv-lite's."""
+"""The API of mmcv. `ops` is ours and needs only torch; every other name is mmcv-lite's."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -23,6 +23,7 @@ def _original_submodule(name: str) -> str | None:
 
 
 def __getattr__(name: str) -> Any:
+    """Return our `ops`, or the installed mmcv's attribute or submodule of this name."""
     if name == "ops":
         return import_module("compat.mmcv.ops")
     if name == "__all__":
@@ -39,6 +40,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
+    """Return `ops` and the public names of the installed mmcv."""
     return _public_names()
 
 

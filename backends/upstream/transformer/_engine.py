@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compat._base.aliases import is_replaced
 from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import transformer_engine, unfit_for_cuda_kernel
+from compat.backends.upstream._libraries import cuda_kernel_declines, transformer_engine
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _LIMITS = "release 2; mixed dtypes only when forced; under 2^31 values in a tensor"
@@ -20,7 +20,7 @@ def extension() -> Any:
 
 
 def engine_declines(x: Tensor, *others: Any) -> Iterator[str]:
-    yield from unfit_for_cuda_kernel(x, *others)
+    yield from cuda_kernel_declines(x, *others)
     if x.dtype not in _DTYPES:
         yield f"Transformer Engine has no {x.dtype}"
     if not transformer_engine[""].__version__.startswith("2."):

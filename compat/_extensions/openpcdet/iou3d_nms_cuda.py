@@ -1,3 +1,5 @@
+"""OpenPCDet's overlaps and NMS of boxes seen from above, each `[boxes, 7]`."""
+
 import torch
 from torch import Tensor
 
@@ -29,38 +31,46 @@ def _fill(result: Tensor, values: Tensor) -> int:
 
 
 def boxes_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, result: Tensor) -> int:
+    """Fill `result`, `[a, b]`, with the area that each pair of boxes shares, and return 1."""
     return _fill(result, rotated_intersections(*_from_above(boxes_a, boxes_b), _NAMES))
 
 
 def boxes_aligned_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, result: Tensor) -> int:
+    """Fill `result` with the area that the two boxes of each row share, and return 1."""
     first, second = _from_above(boxes_a, boxes_b)
     share = box_iou_rotated(first, second, "iof", True, names=_NAMES)
     return _fill(result, share * first[:, 2] * first[:, 3])
 
 
 def boxes_iou_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, result: Tensor) -> int:
+    """Fill `result`, `[a, b]`, with the IoU of each pair of boxes, and return 1."""
     first, second = _from_above(boxes_a, boxes_b)
     return _fill(result, box_iou_rotated(first, second, "iou", False, names=_NAMES))
 
 
 def boxes_aligned_iou_bev_cpu(boxes_a: Tensor, boxes_b: Tensor, result: Tensor) -> int:
+    """Fill `result` with the IoU of the two boxes of each row, and return 1."""
     first, second = _from_above(boxes_a, boxes_b)
     return _fill(result, box_iou_rotated(first, second, "iou", True, names=_NAMES))
 
 
 def nms_gpu(boxes: Tensor, keep: Tensor, threshold: float) -> int:
-    """The boxes come best first. It fills the start of `keep`, and returns that length."""
+    """Fill the start of `keep` with the rows that survive rotated NMS, and return their number.
+
+    The boxes come best first. One is dropped if its IoU with a kept one is over `threshold`.
+    """
     flat = footprints("boxes", boxes)
-    return _fill_start(keep, nms.nms_rotated(flat, _tied(boxes), None, threshold))
+    return _fill_start(keep, nms.nms_rotated(flat, _equal_scores(boxes), None, threshold))
 
 
 def nms_normal_gpu(boxes: Tensor, keep: Tensor, threshold: float) -> int:
+    """Do as `nms_gpu` does, with each box's yaw ignored."""
     flat = upright_footprints("boxes", boxes)
-    return _fill_start(keep, nms.nms(flat, _tied(boxes), None, threshold))
+    return _fill_start(keep, nms.nms(flat, _equal_scores(boxes), None, threshold))
 
 
-def _tied(boxes: Tensor) -> Tensor:
-    """Equal scores keep the boxes' order."""
+def _equal_scores(boxes: Tensor) -> Tensor:
+    """Return scores under which NMS keeps the boxes' order."""
     return torch.zeros(len(boxes), device=boxes.device)
 
 

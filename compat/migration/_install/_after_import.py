@@ -21,6 +21,8 @@ def after_import(name: str, action: Callable[[], object], outside: Sequence[str]
 
 @dataclass(eq=False)
 class _Watcher(MetaPathFinder):
+    """Wraps the loaders of the `watched` modules, and acts when the last of them has ended."""
+
     name: str
     action: Callable[[], object] | None
     watched: tuple[str, ...]
@@ -30,13 +32,15 @@ class _Watcher(MetaPathFinder):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if self.action is None or fullname not in self.watched or vars(self.searching):
+        if self.action is None or fullname not in self.watched:
+            return None
+        if getattr(self.searching, "now", False):  # The search below has come back here.
             return None
         self.searching.now = True
         try:
             spec = find_spec(fullname)
         finally:
-            del self.searching.now
+            self.searching.now = False
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader, self)
         return spec

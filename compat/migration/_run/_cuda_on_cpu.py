@@ -1,4 +1,4 @@
-"""`torch.cuda` and `.cuda()` for a program that runs on the CPU."""
+"""Stands in for `torch.cuda` and `.cuda()` in a program that runs on the CPU."""
 
 import os
 import time
@@ -11,19 +11,19 @@ import torch
 from compat.migration._run._own_code import caller_is_the_program
 
 _TYPES = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
-_NOTHING = """
+_DO_NOTHING = """
     empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated
     reset_max_memory_cached reset_peak_memory_stats set_device set_per_process_memory_fraction
     set_stream synchronize
 """
-_ZERO = """
+_RETURN_ZERO = """
     current_device max_memory_allocated max_memory_reserved memory_allocated memory_reserved
     utilization
 """
 
 
 def _is_available() -> bool:
-    """The program may insist on a GPU. Libraries must take their CPU paths."""
+    """Tell the program that it has a GPU, and libraries that they must take their CPU paths."""
     return caller_is_the_program()
 
 
@@ -55,13 +55,16 @@ class _Stream(_Event):
     wait_stream = wait_event = _Event.wait
 
     def record_event(self, event: _Event | None = None) -> _Event:
-        (event := event or _Event()).record()
+        event = event or _Event()
+        event.record()
         return event
 
 
 class TensorType(type):
-    """Such as `torch.cuda.BoolTensor`. It cannot be the CPU's own, since mmengine takes apart a
-    `Union` of the two."""
+    """The metaclass of the stand-ins for tensor types such as `torch.cuda.BoolTensor`.
+
+    They cannot be the CPU's own types, since mmengine takes apart a `Union` of the two.
+    """
 
     def __getattr__(cls, name: str) -> Any:
         return getattr(getattr(torch, cls.__name__), name)
@@ -73,22 +76,23 @@ class TensorType(type):
         return isinstance(instance, getattr(torch, cls.__name__))
 
 
-def _giving(value: Any, names: str) -> dict[str, Any]:
-    """A function for each name, since dynamo refuses one function under two of torch's names."""
+def _functions_returning(value: Any, names: str) -> dict[str, Any]:
+    """Return a new function for each name, since dynamo refuses one under two of torch's names."""
     return {name: lambda *args, **kwargs: value for name in names.split()}
 
 
-def stand_in() -> None:
+def stand_in_for_cuda() -> None:
+    """Replace the parts of `torch.cuda` that need a GPU, and make `.cuda()` do nothing."""
     size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     chip = SimpleNamespace(name="cpu", major=0, minor=0, total_memory=size, multi_processor_count=1)
     types = [f"{kind}Tensor" for kind in _TYPES.split()]
     vars(torch.cuda).update(
         {name: TensorType(name, (), {"__module__": "torch.cuda"}) for name in types},
-        **_giving(None, _NOTHING),
-        **_giving(0, _ZERO),
-        **_giving(_Stream(), "current_stream default_stream"),
-        **_giving((size, size), "mem_get_info"),
-        **_giving("", "memory_summary"),
+        **_functions_returning(None, _DO_NOTHING),
+        **_functions_returning(0, _RETURN_ZERO),
+        **_functions_returning(_Stream(), "current_stream default_stream"),
+        **_functions_returning((size, size), "mem_get_info"),
+        **_functions_returning("", "memory_summary"),
         initial_seed=lambda: torch.initial_seed(),
         is_available=_is_available,
         device_count=_device_count,
@@ -106,10 +110,11 @@ def stand_in() -> None:
         Event=_Event,
         Stream=_Stream,
     )
-    vars(torch.cuda.nvtx).update(_giving(None, "mark range_pop range_push"))
-    vars(torch.cuda.profiler).update(_giving(None, "start stop"))
+    vars(torch.cuda.nvtx).update(_functions_returning(None, "mark range_pop range_push"))
+    vars(torch.cuda.profiler).update(_functions_returning(None, "start stop"))
     owners: list[Any] = [torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage]
     for owner in owners:
         owner.cuda = lambda self, *args, **kwargs: self
-    owners[0].pin_memory = lambda self, device=None: self
-    owners[0].record_stream = lambda self, stream: None
+    tensor: Any = torch.Tensor
+    tensor.pin_memory = lambda self, device=None: self
+    tensor.record_stream = lambda self, stream: None

@@ -11,14 +11,14 @@ _histc, _unsynchronised = torch.histc, nn.SyncBatchNorm.forward
 
 
 def histc(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """A GPU counts integers too, as a segmentation's IoU needs."""
+    """Return `torch.histc`'s histogram, of integers too, which only a GPU would otherwise count."""
     if input.is_floating_point():
         return _histc(input, *args, **kwargs)
     return _histc(input.double(), *args, **kwargs).to(input.dtype)
 
 
-def synchronised(norm: Any, input: Tensor) -> Tensor:
-    """`nn.SyncBatchNorm.forward`."""
+def sync_batch_norm_forward(norm: Any, input: Tensor) -> Tensor:
+    """Return what `nn.SyncBatchNorm.forward` gives on GPUs, for an input on the CPU."""
     if not (norm.training and torch.distributed.is_initialized()):
         return _unsynchronised(norm, input)
     from compat._ops.image.sync_batch_norm import (
@@ -33,7 +33,8 @@ def synchronised(norm: Any, input: Tensor) -> Tensor:
         last.flatten(0, -2), norm.weight, norm.bias, norm.eps, norm.process_group, True
     )
     if norm.track_running_stats:
-        steps, momentum = norm.num_batches_tracked.add_(1), norm.momentum
+        steps = norm.num_batches_tracked.add_(1)
+        momentum = norm.momentum
         if momentum is None:
             momentum = cumulative_momentum(steps, norm.running_mean)
         track_statistic("running_mean", norm.running_mean, mean, momentum, count)

@@ -32,46 +32,52 @@ _FACTORIES = """
     zeros_like
 """
 _METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
-_QUERIES = "get_autocast_dtype set_autocast_dtype"
-_NAMED = re.compile(r"(cuda|npu)(:\d+)?")
+_AUTOCAST_SETTINGS = "get_autocast_dtype set_autocast_dtype"
+_ACCELERATOR = re.compile(r"(cuda|npu)(:\d+)?")
 _TYPE_NAME = re.compile(r"^torch\.(cuda|npu)\.(?=\w+Tensor$)")
-_Change = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, ...]]
+_Args = tuple[Any, ...]
+_Kwargs = dict[str, Any]
+# It returns a call's new positional arguments, and edits the keywords in place.
+_Change = Callable[[_Args, _Kwargs], _Args]
 
 target = ""
 
 
 def send_to(device: str) -> None:
+    """Make every accelerator that the program names mean `device`, which is "cpu" or "cuda"."""
     global target
     target = device
     remember_the_factories()
-    _wrap(torch, _FACTORIES, _keywords)
-    _wrap(torch.fft, "fftfreq rfftfreq", _keywords)
-    _wrap(torch.nested, "as_nested_tensor nested_tensor", _keywords)
-    _wrap(torch.Tensor, _METHODS, _keywords)
-    _wrap(torch, _QUERIES, _arguments)
-    _wrap(torch, "get_device_module", lambda a, k: tuple(map(_as_cuda, a)))
-    _wrap(torch.Tensor, "to", _destination)
-    _wrap(torch.nn.Module, "to to_empty", _destination)
-    _wrap(torch.Tensor, "type", _tensor_type)
-    _wrap(torch, "load set_default_tensor_type", lambda a, k: _tensor_type(_keywords(a, k), k))
-    _wrap(torch.amp, "custom_fwd custom_bwd", _keywords)
-    _wrap(torch.autocast, "__init__", _autocast)
-    _wrap(DeviceContext, "__init__", _destination)
-    _wrap(torch.amp.GradScaler, "__init__", _arguments)
+    _wrap(torch, _FACTORIES, _move_keywords)
+    _wrap(torch.fft, "fftfreq rfftfreq", _move_keywords)
+    _wrap(torch.nested, "as_nested_tensor nested_tensor", _move_keywords)
+    _wrap(torch.Tensor, _METHODS, _move_keywords)
+    _wrap(torch, _AUTOCAST_SETTINGS, _move_arguments)
+    _wrap(torch, "get_device_module", _name_cuda_module)
+    _wrap(torch.Tensor, "to", _move_destination)
+    _wrap(torch.nn.Module, "to to_empty", _move_destination)
+    _wrap(torch.Tensor, "type", _move_tensor_type)
+    _wrap(torch, "load set_default_tensor_type", _move_keywords_and_tensor_type)
+    _wrap(torch.amp, "custom_fwd custom_bwd", _move_keywords)
+    _wrap(torch.autocast, "__init__", _move_autocast)
+    _wrap(DeviceContext, "__init__", _move_destination)
+    _wrap(torch.amp.GradScaler, "__init__", _move_arguments)
     allow_on_lazy_parameters(torch.Tensor.to)
     vars(torch)["Generator"] = _Generator
     if torch.distributed.is_available():
-        _wrap(torch.distributed, "init_process_group new_group", _collectives)
-        _wrap(torch.distributed, "init_device_mesh", _arguments)
-        _wrap(torch.distributed.device_mesh, "init_device_mesh", _arguments)
+        _wrap(torch.distributed, "init_process_group new_group", _move_collectives)
+        _wrap(torch.distributed, "init_device_mesh", _move_arguments)
+        _wrap(torch.distributed.device_mesh, "init_device_mesh", _move_arguments)
     # A checkpoint names the device on which it was saved.
-    torch.serialization.register_package(5, lambda storage: None, _restore)
+    torch.serialization.register_package(5, lambda storage: None, _restore_storage)
     if device == "cpu":
-        _cuda_on_cpu.stand_in()
+        _cuda_on_cpu.stand_in_for_cuda()
         for home in (torch, torch.Tensor):
-            _put(home, "histc", _cuda_only_calls.histc)
-        _put(torch.nn.SyncBatchNorm, "forward", _cuda_only_calls.synchronised)
-        _wrap(torch, "is_autocast_enabled", lambda a, k: _arguments(a or ("cpu",) * (not k), k))
+            _replace_attribute(home, "histc", _cuda_only_calls.histc)
+        _replace_attribute(
+            torch.nn.SyncBatchNorm, "forward", _cuda_only_calls.sync_batch_norm_forward
+        )
+        _wrap(torch, "is_autocast_enabled", _ask_about_the_cpu)
         _wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
         stop_ddp_from_checking_batch_norms()
     for owner in (torch.Tensor, torch.nn.Module):
@@ -80,11 +86,15 @@ def send_to(device: str) -> None:
     vars(torch)["npu"] = sys.modules["torch.npu"] = _NpuModule("torch.npu")
 
 
-def moved(value: Any) -> Any:
-    """A device or its name as the target; anything else as it is."""
-    if isinstance(value, torch.device) and value.type != target and _NAMED.fullmatch(str(value)):
-        return torch.device(moved(str(value)))
-    if isinstance(value, str) and (name := _NAMED.fullmatch(value)):
+def on_target(value: Any) -> Any:
+    """Return the target in place of an accelerator or its name, and any other value as it is."""
+    if (
+        isinstance(value, torch.device)
+        and value.type != target
+        and _ACCELERATOR.fullmatch(str(value))
+    ):
+        return torch.device(on_target(str(value)))
+    if isinstance(value, str) and (name := _ACCELERATOR.fullmatch(value)):
         return "cpu" if target == "cpu" else f"cuda{name[2] or ''}"
     return value
 
@@ -95,17 +105,12 @@ def _wrap(owner: Any, names: str, change: _Change) -> None:
         is_class = isinstance(owner, type)  # pickle looks a function up by these two names.
         wrapped.__module__ = owner.__module__ if is_class else owner.__name__
         wrapped.__qualname__ = f"{owner.__qualname__}.{name}" if is_class else name
-        _put(owner, name, wrapped)
+        _replace_attribute(owner, name, wrapped)
 
 
-def _put(owner: Any, name: str, function: Callable[..., Any]) -> None:
+def _replace_attribute(owner: Any, name: str, function: Callable[..., Any]) -> None:
     let_torchscript_see_through(function, getattr(owner, name))
     setattr(owner, name, function)
-
-
-def _as_cuda(device: Any) -> Any:
-    """`torch.cpu` lacks most of what `torch.cuda` has, or stands in for."""
-    return "cuda" if _NAMED.fullmatch(str(device)) else device
 
 
 def _wrapper(original: Callable[..., Any], change: _Change) -> Callable[..., Any]:
@@ -117,30 +122,30 @@ def _wrapper(original: Callable[..., Any], change: _Change) -> Callable[..., Any
     return redirected
 
 
-def _placed(value: Any) -> Any:
-    """Where only a device can stand, a number means a GPU."""
-    return "cpu" if target == "cpu" and type(value) is int else moved(value)
+def _device_on_target(value: Any) -> Any:
+    """Return `on_target(value)` for an argument that must be a device, where a number is a GPU."""
+    return "cpu" if target == "cpu" and type(value) is int else on_target(value)
 
 
-def _keywords(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _move_keywords(args: _Args, kwargs: _Kwargs) -> _Args:
     for key in ("device", "device_type", "map_location"):
         if key in kwargs:
-            kwargs[key] = _placed(kwargs[key])
+            kwargs[key] = _device_on_target(kwargs[key])
     if target == "cpu":
         kwargs.pop("pin_memory", None)
     return args
 
 
-def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple([moved(arg) for arg in _keywords(args, kwargs)])
+def _move_arguments(args: _Args, kwargs: _Kwargs) -> _Args:
+    return tuple([on_target(arg) for arg in _move_keywords(args, kwargs)])
 
 
-def _destination(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    owner, *rest = _keywords(args, kwargs)
-    return (owner, *[_placed(arg) for arg in rest[:1]], *rest[1:])
+def _move_destination(args: _Args, kwargs: _Kwargs) -> _Args:
+    owner, *rest = _move_keywords(args, kwargs)
+    return (owner, *[_device_on_target(arg) for arg in rest[:1]], *rest[1:])
 
 
-def _tensor_type(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _move_tensor_type(args: _Args, kwargs: _Kwargs) -> _Args:
     def renamed(value: Any) -> Any:
         if isinstance(value, _cuda_on_cpu.TensorType):
             return getattr(torch, value.__name__)
@@ -152,14 +157,29 @@ def _tensor_type(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ..
     return tuple([renamed(arg) for arg in args])
 
 
-def _autocast(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _move_keywords_and_tensor_type(args: _Args, kwargs: _Kwargs) -> _Args:
+    return _move_tensor_type(_move_keywords(args, kwargs), kwargs)
+
+
+def _name_cuda_module(args: _Args, kwargs: _Kwargs) -> _Args:
+    # `torch.cpu` lacks most of what `torch.cuda` has, or stands in for.
+    return tuple(["cuda" if _ACCELERATOR.fullmatch(str(device)) else device for device in args])
+
+
+def _ask_about_the_cpu(args: _Args, kwargs: _Kwargs) -> _Args:
+    if not args and not kwargs:  # torch would take the question to be about CUDA.
+        return ("cpu",)
+    return _move_arguments(args, kwargs)
+
+
+def _move_autocast(args: _Args, kwargs: _Kwargs) -> _Args:
     named = args[1] if len(args) > 1 else kwargs.get("device_type")
-    if moved(named) != named and len(args) < 3 and kwargs.get("dtype") is None:
+    if on_target(named) != named and len(args) < 3 and kwargs.get("dtype") is None:
         kwargs["dtype"] = torch.float16  # An accelerator's default; the CPU's is bfloat16.
-    return _arguments(args, kwargs)
+    return _move_arguments(args, kwargs)
 
 
-def _collectives(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _move_collectives(args: _Args, kwargs: _Kwargs) -> _Args:
     def renamed(backend: Any) -> Any:
         if not isinstance(backend, str) or not re.fullmatch(r"(\w+:\w+,)*(\w+:)?[nh]ccl", backend):
             return backend
@@ -172,17 +192,17 @@ def _collectives(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ..
     return tuple(map(renamed, args))
 
 
-def _without_device_ids(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def _without_device_ids(args: _Args, kwargs: _Kwargs) -> _Args:
     names = list(inspect.signature(torch.nn.parallel.DistributedDataParallel).parameters)
     kwargs.update(zip(names, args[1:], strict=False))
     kwargs.update(device_ids=None, output_device=None)
     return args[:1]
 
 
-def _restore(storage: Any, location: str) -> Any:
-    if moved(location) == location:
+def _restore_storage(storage: Any, location: str) -> Any:
+    if on_target(location) == location:
         return None
-    return torch.serialization.default_restore_location(storage, moved(location))
+    return torch.serialization.default_restore_location(storage, on_target(location))
 
 
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
@@ -192,11 +212,11 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 
 class _Generator(Generator, metaclass=_AnyGenerator):
     def __new__(cls, device: Any = "cpu") -> Any:
-        return Generator(_placed(device))
+        return Generator(_device_on_target(device))
 
 
 class _NpuModule(ModuleType):
-    """`torch.npu`, as `torch.cuda`. Libraries that look for an NPU find none."""
+    """Stands for `torch.npu`, with `torch.cuda`'s names. Libraries find no NPU through it."""
 
     config = SimpleNamespace()
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compat.migration._run._own_code import caller_is_the_program
-from compat.migration._run._redirect import moved
+from compat.migration._run._redirect import on_target
 
 npu = sys.modules["torch_npu.npu"] = sys.modules["torch.npu"]
 _real_device = torch.device
@@ -18,12 +18,14 @@ class _AnyDevice(type):
         return isinstance(instance, _real_device)
 
     def __call__(cls, type: Any, index: int | None = None) -> torch.device:
-        return _real_device(moved(type if index is None else f"{type}:{index}"))
+        return _real_device(on_target(type if index is None else f"{type}:{index}"))
 
 
 class _Torch(ModuleType):
-    """torch cannot parse "npu". Only the program gets another `torch.device`, since pickle and
-    torch's own code need the real class."""
+    """The class of the `torch` module, through which the program's `torch.device` takes "npu".
+
+    Only the program gets that one, since pickle and torch's own code need the real class.
+    """
 
     @property
     def device(self) -> type:

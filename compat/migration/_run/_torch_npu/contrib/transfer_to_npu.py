@@ -1,1 +1,1 @@
-"""It has nothing to do, since `compat run` has already chosen the device."""
+"""Stands for torch_npu's module, and does nothing, since `compat run` has chosen the device."""
