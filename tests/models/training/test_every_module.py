@@ -29,7 +29,7 @@ def test_the_catalogue_has_every_module():
     root, ours = Path(compat.__file__).parent, set()
     for file in root.glob("*/**/*.py"):
         parts = file.relative_to(root.parent).with_suffix("").parts
-        if parts[1] not in ("backends", "cli", "migration", "scheduler"):
+        if parts[1] not in ("_bench", "backends", "cli", "migration", "scheduler"):
             source = import_module(".".join(parts).removesuffix(".__init__"))
             ours |= {
                 value
