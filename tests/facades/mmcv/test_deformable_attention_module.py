@@ -107,7 +107,8 @@ def test_it_is_a_base_module_outside_the_registry():
     from mmengine.registry import MODELS
 
     assert isinstance(trained(), BaseModule)
-    assert "MultiScaleDeformableAttention" not in MODELS.module_dict
+    # A compiled mmcv enters its own layer under this name.
+    assert MultiScaleDeformableAttention not in MODELS.module_dict.values()
 
 
 def test_residual_is_the_old_name_of_identity():
