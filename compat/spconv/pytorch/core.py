@@ -155,6 +155,7 @@ class SparseConvTensor(sparse.SiteCarrier):
         return self.replace_feature(-self.features)
 
     def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
+        """Return these sites with the sum of the features, which are added row by row."""
         if isinstance(other, SparseConvTensor):
             return self.replace_feature(sparse.add_rows(self.features, other.features))
         if isinstance(other, Tensor):
@@ -162,9 +163,11 @@ class SparseConvTensor(sparse.SiteCarrier):
         return NotImplemented
 
     def __radd__(self, other: Tensor) -> "SparseConvTensor":
+        """Return `self + other`."""
         return self.__add__(other)
 
     def __iadd__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
+        """Give this tensor the features of `self + other`."""
         # Autograd and other sparse tensors may hold the old features, so they are not written to.
         self._features = (self + other).features
         return self
