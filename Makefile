@@ -1,6 +1,7 @@
 # make demo [SCAN=FILE] [ARGS="--plot scan.png"]    run models on every backend here
 # make test [ARGS="-e cpu"]                         run the checks in tox.ini
 # make generate [PYTHON=python]                     refresh every generated file
+# make docs                                         build the manual's site, in site/
 # make gpu, make npu [PYTHON=python]                test and time the accelerator, into reports/
 #     [STEPS="verify bench test"] [WORKLOADS="gpu.boxes gpu.points"] [MATCH=REGEX] [JOBS=N]
 
@@ -13,7 +14,7 @@ override SCAN := $(value SCAN)
 override MATCH := $(value MATCH)
 export SCAN MATCH
 
-.PHONY: demo test generate gpu npu
+.PHONY: demo test docs generate gpu npu
 
 demo: .venv/compat.stamp
 	@.venv/bin/compat demo $(ARGS) $${SCAN:+-- "$$SCAN"}
@@ -26,6 +27,9 @@ test: .venv/tox.stamp
 # PYTHON must have the packages that tox.ini's tests have, as .tox/shared/bin/python does.
 generate:
 	@$(PYTHON) tools/generate.py
+
+docs: .venv/tox.stamp
+	.venv/bin/tox run -e docs
 
 # These install nothing: PYTHON must have pytest, and a torch that fits the hardware.
 STEPS := verify bench test

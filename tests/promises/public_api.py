@@ -39,7 +39,7 @@ HOOKS = {"extra_repr", "extract_init_dict"}
 BUILT_BY_US = {"BasicOperation", "Recording", "Rollout", "TransformerEngineBaseModule"}
 
 
-def describe():
+def describe() -> dict[str, set[str]]:
     names = commands() | registry()
     for module in ["compat.mmcv._ext", *public_modules("compat")]:
         names[module] = {"module"}
