@@ -35,10 +35,10 @@ def why_no_numpy() -> str:
     return _numpy.reason or ""
 
 
-def on_the_host(kernel: Callable[..., _Result], *args: Any) -> _Result:
+def on_the_host(kernel: Callable[..., _Result], first: Tensor, *others: Any) -> _Result:
     """Runs the kernel on copies of the tensors, and moves its results to the first one's device."""
-    results = kernel(*tree_map_only(Tensor, Tensor.cpu, args))
-    moved: _Result = tree_map_only(Tensor, partial(upload, device=args[0].device), results)
+    results = kernel(*tree_map_only(Tensor, Tensor.cpu, (first, *others)))
+    moved: _Result = tree_map_only(Tensor, partial(upload, device=first.device), results)
     return moved
 
 

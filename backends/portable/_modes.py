@@ -7,7 +7,7 @@ import torch
 from compat._base.torch_private import is_jit_tracing, is_transformed
 
 
-def transformed(*_: object) -> Iterator[str]:
+def under_transforms(*_: object) -> Iterator[str]:
     """Declines under `torch.func`, forward-mode AD and `torch.jit.trace`."""
     if is_transformed():
         yield "it does not work under torch.func or forward-mode AD"
@@ -16,15 +16,9 @@ def transformed(*_: object) -> Iterator[str]:
         yield "it does not work under torch.jit.trace"
 
 
-def transformed_or_compiled(*_: object) -> Iterator[str]:
+def under_transforms_or_compile(*_: object) -> Iterator[str]:
     """Declines under `torch.compile` too, for a kernel whose loops would fix the graph's sizes."""
     if torch.compiler.is_compiling():
         yield "it does not work under torch.compile or torch.export"
     else:
-        yield from transformed()
-
-
-def without_channels(channels: int) -> Iterator[str]:
-    """Torch 2.6 refuses to pad a tensor whose last axis is empty."""
-    if channels == 0:
-        yield "there are no channels"
+        yield from under_transforms()

@@ -9,10 +9,11 @@ from torch.nn import functional
 
 from compat._base import tf32
 from compat._base.precision import widen, working_dtype
+from compat.backends import Limit
 from compat.backends._shared.attention.locations import split_location
 from compat.backends._shared.layout import joined
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed_or_compiled, without_channels
+from compat.backends.portable._modes import under_transforms_or_compile
 
 # The most gathered values at a time, unless one query of each sample needs more.
 _VALUES_ON_A_CPU, _VALUES_ON_AN_ACCELERATOR = 2**21, 2**26
@@ -22,11 +23,13 @@ _WITH_FUSED_BAGS = ("cpu", "cuda")
 _DY, _DX = 3, 4  # The axes of a sample's corners.
 
 
-def _declines(value: Tensor, *_: object) -> list[str]:
-    return [*transformed_or_compiled(), *without_channels(value.shape[3])]
-
-
-@backend.kernel("deformable_attention", declines=_declines, uses_tf32=tf32.in_matmuls)
+# Torch 2.6 refuses to pad a tensor whose last axis is empty.
+@backend.kernel(
+    "deformable_attention",
+    declines=under_transforms_or_compile,
+    limits=[Limit("at least one channel", lambda value: value.shape[3] > 0)],
+    uses_tf32=tf32.in_matmuls,
+)
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:
@@ -86,8 +89,8 @@ def _parts(value: Tensor, weights: Tensor, *others: Tensor) -> Iterator[tuple[Te
     """Runs of queries of the weights and the others, in the working dtype."""
     budget = _VALUES_ON_A_CPU if value.device.type == "cpu" else _VALUES_ON_AN_ACCELERATOR
     # A corner's row number and weights take about as much room as 16 values.
-    a_query = 4 * weights[:, :1].numel() * max(value.shape[3], 16)
-    queries = max(1, budget // max(1, a_query))
+    values_per_query = 4 * weights[:, :1].numel() * max(value.shape[3], 16)
+    queries = max(1, budget // max(1, values_per_query))
     tensors = weights[:, :, :, None, None], *others
     for part in zip(*[tensor.split(queries, 1) for tensor in tensors], strict=True):
         yield tuple(tensor.to(working_dtype(value.dtype)) for tensor in part)
@@ -102,9 +105,15 @@ class _Attend(torch.autograd.Function):
     """Backward is differentiable torch, for higher derivatives."""
 
     @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        ctx.save_for_backward(*inputs)
-        value, all_locations, all_weights, shapes, starts = inputs
+    def forward(
+        ctx: Any,
+        value: Tensor,
+        all_locations: Tensor,
+        all_weights: Tensor,
+        shapes: Tensor,
+        starts: Tensor,
+    ) -> Tensor:
+        ctx.save_for_backward(value, all_locations, all_weights, shapes, starts)
         levels, outputs = _Levels(value, shapes, starts, all_weights.shape[1]), []
         for weights, locations in _parts(value, all_weights, all_locations):
             corners = levels.corners(locations)
@@ -116,26 +125,28 @@ class _Attend(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, all_grads: Tensor) -> tuple[Tensor | None, ...]:
         value, all_locations, all_weights, shapes, starts = ctx.saved_tensors
-        needs_value, needs_locations, needs_weights = ctx.needs_input_grad[:3]
+        needs_value, needs_locations, needs_weights, _, _ = ctx.needs_input_grad
         levels = _Levels(value, shapes, starts, all_weights.shape[1])
-        by_table = all_grads.new_zeros(levels.table.shape, dtype=levels.table.dtype)
-        by_locations, by_weights = [], []
+        grad_table = all_grads.new_zeros(levels.table.shape, dtype=levels.table.dtype)
+        grad_locations, grad_weights = [], []
         for weights, locations, grads in _parts(value, all_weights, all_locations, all_grads):
             corners = levels.corners(locations)
             rows, bilinear = _by_head(corners.rows), corners.y_weights * corners.x_weights
             grads = grads.reshape(len(rows), 1, levels.depth)
             if needs_value:
                 shares = _by_head(corners.masked(bilinear * weights))
-                _add_to_rows(by_table, rows, shares[..., None] * grads)
+                _add_to_rows(grad_table, rows, shares[..., None] * grads)
             if needs_locations or needs_weights:
                 with torch.autocast(value.device.type, enabled=False):
-                    by_shares = grads.bmm(levels.gather(rows).mT).view(bilinear.shape)
-                by_weights.append(corners.masked(by_shares * bilinear).sum((_DY, _DX)))
-                by_locations.append(_slopes(corners, corners.masked(by_shares * weights)))
+                    grad_shares = grads.bmm(levels.gather(rows).mT).view(bilinear.shape)
+                grad_weights.append(corners.masked(grad_shares * bilinear).sum((_DY, _DX)))
+                grad_locations.append(
+                    _location_gradients(corners, corners.masked(grad_shares * weights))
+                )
         return (
-            by_table[:-_OUTSIDE_ROWS].view(value.shape) if needs_value else None,
-            joined(by_locations, 1) * levels.sizes if needs_locations else None,
-            joined(by_weights, 1) if needs_weights else None,
+            grad_table[:-_OUTSIDE_ROWS].view(value.shape) if needs_value else None,
+            joined(grad_locations, 1) * levels.sizes if needs_locations else None,
+            joined(grad_weights, 1) if needs_weights else None,
             None,
             None,
         )
@@ -145,8 +156,8 @@ def _add_to_rows(table: Tensor, rows: Tensor, values: Tensor) -> None:
     table.index_add_(0, rows.flatten(), values.reshape(rows.numel(), table.shape[1]))
 
 
-def _slopes(corners: _Corners, by_bilinear: Tensor) -> Tensor:
+def _location_gradients(corners: _Corners, grad_bilinear: Tensor) -> Tensor:
     """The gradient of each sample's (x, y) in pixels, from those of its corners' weights."""
-    across = by_bilinear.diff(dim=_DX) * corners.y_weights
-    down = by_bilinear.diff(dim=_DY) * corners.x_weights
+    across = grad_bilinear.diff(dim=_DX) * corners.y_weights
+    down = grad_bilinear.diff(dim=_DY) * corners.x_weights
     return torch.stack([across.sum((_DY, _DX)), down.sum((_DY, _DX))], -1)

@@ -31,7 +31,7 @@ _STRIP_ROWS = 2048  # A taller strip would spend most of its work on pairs that 
 _BLOCK_ROWS = 256  # The host lists the pairs of this many rows at a time.
 
 
-class Exact(NamedTuple):
+class ExactTest(NamedTuple):
     """A costly test of paired rows of `boxes`, for the pairs that a rough one has flagged."""
 
     boxes: Tensor
@@ -52,7 +52,7 @@ class _Strip(NamedTuple):
 
 
 def find_leaders(
-    corners: Tensor, labels: Tensor | None, test: _Test, exact: Exact | None = None
+    corners: Tensor, labels: Tensor | None, test: _Test, exact: ExactTest | None = None
 ) -> Tensor:
     """For boxes that come best first, the kept box that suppresses each, or the box itself.
 
@@ -71,8 +71,8 @@ def find_leaders(
         for rows, columns in pairs:
             _suppress(rows, columns, alive)
             # Backwards, since of the values for one place the last stays.
-            by_kept = np.flatnonzero(alive[rows])[::-1]
-            leaders[waiting[columns[by_kept]]] = waiting[rows[by_kept]]
+            from_kept = np.flatnonzero(alive[rows])[::-1]
+            leaders[waiting[columns[from_kept]]] = waiting[rows[from_kept]]
         alive[: strips[-1].bottom] = False
         left = np.flatnonzero(alive)
         waiting, groups = waiting[left], groups[left]
@@ -145,7 +145,7 @@ def _flagged_pairs(
             yield first[later], second[later]
 
 
-def _confirmed(flagged: Iterable[_Pairs], waiting: _Rows, exact: Exact) -> Iterator[_Pairs]:
+def _confirmed(flagged: Iterable[_Pairs], waiting: _Rows, exact: ExactTest) -> Iterator[_Pairs]:
     """Those that pass the exact test, in batches that are worth a wait."""
     for batch in _batches(flagged, clips_at_once(exact.boxes.device)):
         first, second = exact.boxes[_upload(waiting[batch], exact.boxes.device)]

@@ -11,48 +11,42 @@ from torch import Tensor
 
 from compat._base.compiling import hidden_from_dynamo
 from compat._base.precision import widen
+from compat.backends import Limit
 from compat.backends._shared.boxes import compiled_nms, shapes
 from compat.backends._shared.boxes.suppression import best_first
 from compat.backends.portable import _host, backend
-from compat.backends.portable._modes import transformed
+from compat.backends.portable._modes import under_transforms
 
 _Test = Callable[[Tensor, Tensor], Tensor]
 
+# The table skips polygons that lie apart, and under a negative threshold those suppress each other.
+_NOT_NEGATIVE = Limit("a threshold of 0 or more", lambda threshold: threshold >= 0)
+_COMPILED_OR_NOT_NEGATIVE = Limit(
+    "a threshold of 0 or more, or else the C++ kernels",
+    lambda threshold: threshold >= 0 or not _host.why_no_compiled_kernels(),
+)
+
 
 def _table_declines(*_: object) -> Iterator[str]:
-    yield from transformed()
+    yield from under_transforms()
     if reason := _host.why_no_numpy():
         yield reason
 
 
-def _polygon_table_declines(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
-) -> Iterator[str]:
-    yield from _table_declines()
-    if threshold < 0:
-        yield "with a negative threshold, boxes that are apart suppress each other"
-
-
-def _upright_declines(*_: object) -> Iterator[str]:
-    yield from _table_declines() if _host.why_no_compiled_kernels() else transformed()
-
-
-def _rotated_declines(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
-) -> Iterator[str]:
+def _compiled_or_table_declines(*_: object) -> Iterator[str]:
     if _host.why_no_compiled_kernels():
-        yield from _polygon_table_declines(boxes, scores, labels, threshold)
+        yield from _table_declines()
     else:
-        yield from transformed()
+        yield from under_transforms()
 
 
-def _soft_declines(*_: object) -> Iterator[str]:
-    yield from transformed()
+def _compiled_declines(*_: object) -> Iterator[str]:
+    yield from under_transforms()
     if reason := _host.why_no_compiled_kernels():
         yield reason
 
 
-@backend.kernel("nms", declines=_upright_declines)
+@backend.kernel("nms", declines=_compiled_or_table_declines)
 @hidden_from_dynamo
 def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
@@ -66,7 +60,9 @@ def nms(
     return _kept(*_leaders(boxes, scores, labels, suppresses))
 
 
-@backend.kernel("nms_rotated", declines=_rotated_declines)
+@backend.kernel(
+    "nms_rotated", declines=_compiled_or_table_declines, limits=[_COMPILED_OR_NOT_NEGATIVE]
+)
 @hidden_from_dynamo
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
     if not _host.why_no_compiled_kernels():
@@ -74,7 +70,7 @@ def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold:
     return _polygon_nms(shapes.ROTATED, boxes, scores, labels, threshold)
 
 
-@backend.kernel("nms_quadri", declines=_polygon_table_declines, limits="a threshold of 0 or more")
+@backend.kernel("nms_quadri", declines=_table_declines, limits=[_NOT_NEGATIVE])
 @hidden_from_dynamo
 def nms_quadri(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
     return _polygon_nms(shapes.QUADRILATERAL, boxes, scores, labels, threshold)
@@ -91,10 +87,21 @@ def nms_match(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, 
     return order[_host.upload(members, order.device)], _host.upload(sizes[sizes > 0], order.device)
 
 
-@backend.kernel("soft_nms", declines=_soft_declines, limits="needs the C++ kernels")
+@backend.kernel("soft_nms", declines=_compiled_declines, note="needs the C++ kernels")
 @hidden_from_dynamo
-def soft_nms(*args: object) -> tuple[Tensor, Tensor]:
-    return _host.on_the_host(compiled_nms.soft_nms, *args)
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    threshold: float,
+    sigma: float,
+    min_score: float,
+    method: str,
+    offset: int,
+) -> tuple[Tensor, Tensor]:
+    return _host.on_the_host(
+        compiled_nms.soft_nms, boxes, scores, labels, threshold, sigma, min_score, method, offset
+    )
 
 
 def _polygon_nms(
@@ -117,14 +124,16 @@ def _leaders(
 
     With `bounds`, only the boxes whose bounds meet are put to the test.
     """
-    from compat.backends.portable.boxes._sweep import Exact, find_leaders  # It imports NumPy.
+    from compat.backends.portable.boxes._sweep import ExactTest, find_leaders  # It imports NumPy.
 
     order = best_first(scores)
     boxes = widen(boxes.detach())[order]
     labels = None if labels is None else labels[order]
     if bounds is None:
         return order, find_leaders(boxes, labels, suppresses)
-    return order, find_leaders(bounds(boxes), labels, shapes.bounds_meet, Exact(boxes, suppresses))
+    return order, find_leaders(
+        bounds(boxes), labels, shapes.bounds_meet, ExactTest(boxes, suppresses)
+    )
 
 
 def _kept(order: Tensor, leaders: Tensor) -> Tensor:

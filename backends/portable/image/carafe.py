@@ -5,18 +5,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat._base.precision import widen
+from compat.backends import Limit
 from compat.backends._shared.recompute import recomputed
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed_or_compiled, without_channels
+from compat.backends.portable._modes import under_transforms_or_compile
 
 _VALUES = 2**22  # Of windows, copied at a time on a CPU; an accelerator takes 8 times as many.
 
 
-def _declines(features: Tensor, *_: object) -> list[str]:
-    return [*transformed_or_compiled(), *without_channels(features.shape[1])]
-
-
-@backend.kernel("carafe", declines=_declines)
+# Torch 2.6 refuses to pad a tensor whose last axis is empty.
+@backend.kernel(
+    "carafe",
+    declines=under_transforms_or_compile,
+    limits=[Limit("at least one channel", lambda features: features.shape[1] > 0)],
+)
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
     batch, channels, height, width = features.shape
     grouped = widen(features).reshape(batch, groups, channels // groups, height, width)

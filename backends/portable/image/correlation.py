@@ -4,41 +4,28 @@ Each line of `first` is cut into tiles. A tile times the pixels of `second` that
 a matrix, whose diagonals are the costs of the horizontal displacements.
 """
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from compat._base import tf32
 from compat._base.precision import widen
+from compat.backends import Limit
 from compat.backends._shared.image.cost_volume import Pair, summed_windows
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed_or_compiled
+from compat.backends.portable._modes import under_transforms_or_compile
 
 _LEAST_TILE = 32
-_LONGEST_JUMP = 8
-
-
-def _declines(
-    first: Tensor,
-    second: Tensor,
-    size: Pair,
-    reach: int,
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
-    jump: Pair,
-) -> Iterator[str]:
-    yield from transformed_or_compiled()
-    if jump[1] > _LONGEST_JUMP:
-        yield f"with a dilation_patch over {_LONGEST_JUMP}, too few of its products are wanted"
+_LONGEST_JUMP = 8  # With a longer one, too few of a matrix's products are wanted.
+_SHORT_JUMP = Limit(
+    f"a horizontal dilation_patch of at most {_LONGEST_JUMP}", lambda jump: jump[1] <= _LONGEST_JUMP
+)
 
 
 @backend.kernel(
     "correlation",
-    declines=_declines,
-    limits=f"a dilation_patch of at most {_LONGEST_JUMP}",
+    declines=under_transforms_or_compile,
+    limits=[_SHORT_JUMP],
     uses_tf32=tf32.in_matmuls,
 )
 def correlation(

@@ -1,6 +1,6 @@
 """StyleGAN's filters, without the zeros that upsampling inserts or a copy kept for backward."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +9,13 @@ from torch.nn import functional
 
 from compat._base.precision import widen
 from compat._base.torch_private import autocast_off_everywhere
+from compat.backends import Limit
 from compat.backends._shared.points.pairs import chunk_length
 from compat.backends._shared.recompute import recomputed
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed, transformed_or_compiled
+from compat.backends.portable._modes import under_transforms, under_transforms_or_compile
+
+_FILLED_MAPS = Limit("at least one channel and one pixel", lambda x: 0 not in x.shape[1:])
 
 
 class _Axis(NamedTuple):
@@ -33,13 +36,7 @@ class _Axis(NamedTuple):
         return self.before - taps + 1, self.after - taps + self.up
 
 
-def _declines(x: Tensor, *_: object) -> Iterator[str]:
-    yield from transformed_or_compiled()
-    if 0 in x.shape[1:]:
-        yield "the maps have no channel or no pixel"
-
-
-@backend.kernel("upfirdn2d", declines=_declines)
+@backend.kernel("upfirdn2d", declines=under_transforms_or_compile, limits=[_FILLED_MAPS])
 def upfirdn2d(
     x: Tensor,
     taps: Tensor | None,
@@ -59,7 +56,7 @@ def upfirdn2d(
     return _resampled(y, gain * taps, across, along).to(x.dtype).contiguous()
 
 
-@backend.kernel("filtered_lrelu", declines=_declines)
+@backend.kernel("filtered_lrelu", declines=under_transforms_or_compile, limits=[_FILLED_MAPS])
 def filtered_lrelu(
     x: Tensor,
     up_taps: Tensor | None,
@@ -74,14 +71,16 @@ def filtered_lrelu(
     flip: bool,
 ) -> Tensor:
     @recomputed
-    def filtered(maps: Tensor, shift: Tensor | None, *filters: Tensor | None) -> Tensor:
+    def filtered(
+        maps: Tensor, shift: Tensor | None, first_taps: Tensor | None, second_taps: Tensor | None
+    ) -> Tensor:
         y = widen(maps)
         y = y if shift is None else y + shift.to(y.dtype)[:, None, None]
         # A positive gain may come before a leaky ReLU, where the filter applies it for free.
-        y = upfirdn2d(y, filters[0], (up, up), (1, 1), pads, flip, up * up * gain)
+        y = upfirdn2d(y, first_taps, (up, up), (1, 1), pads, flip, up * up * gain)
         y = functional.leaky_relu(y, slope)
         y = y if clamp is None else y.clamp(-clamp, clamp)
-        return upfirdn2d(y, filters[1], (1, 1), (down, down), (0,) * 4, flip, 1).to(maps.dtype)
+        return upfirdn2d(y, second_taps, (1, 1), (down, down), (0,) * 4, flip, 1).to(maps.dtype)
 
     # Only a few channels exist at the upsampled size at a time.
     length = 2 * chunk_length(x.numel() // x.shape[1] * up * up, x.device)
@@ -103,15 +102,15 @@ class _Resampled(torch.autograd.Function):
         return y.detach()  # Autograd would refuse to change a view in place.
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (flipped,) = ctx.saved_tensors
         with autocast_off_everywhere():
-            return _correlated(grads[0], flipped, ctx.across, ctx.along), None, None, None
+            return _correlated(grad, flipped, ctx.across, ctx.along), None, None, None
 
 
 def _resampled(x: Tensor, taps: Tensor, across: _Axis, along: _Axis) -> Tensor:
     # `torch.func` can still come by in backward, when `filtered_lrelu` runs again.
-    if taps.requires_grad or any(transformed()):
+    if taps.requires_grad or any(under_transforms()):
         return _correlated(x, taps, across, along)
     result: Tensor = _Resampled.apply(x, taps, across, along)  # type: ignore[no-untyped-call]
     return result

@@ -7,10 +7,10 @@ from compat.backends._shared.points.pairs import take_rows, widen_both
 from compat.backends._shared.recompute import recomputed
 from compat.backends._shared.scatter.row_sums import weighted_row_sums
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed_or_compiled
+from compat.backends.portable._modes import under_transforms_or_compile
 
 
-@backend.kernel("assign_score_withk", declines=transformed_or_compiled)
+@backend.kernel("assign_score_withk", declines=under_transforms_or_compile)
 def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:
     wide, scores = widen_both(points, scores)
     (batch, size, kernels, channels), device = points.shape, points.device

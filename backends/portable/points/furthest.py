@@ -9,6 +9,7 @@ from compat._base.compiling import outside_the_graph
 from compat._base.custom_ops import library_op
 from compat._base.devices import is_capturing
 from compat._base.precision import widen
+from compat.backends import Limit
 from compat.backends._shared.compiled import native
 from compat.backends.portable import _host, backend
 
@@ -26,14 +27,19 @@ def _declines(xyz: Tensor, count: int) -> Iterator[str]:
         yield reason
     if xyz.is_cuda and (torch.compiler.is_compiling() or is_capturing(xyz.device)):
         yield "a CUDA graph, which torch.compile may record too, cannot hold work on the host"
-    if xyz.shape[0] > _most_clouds():
-        yield f"there are over {_CLOUDS_A_THREAD} clouds for each of the host's threads"
+
+
+_FEW_CLOUDS = Limit(
+    f"at most {_CLOUDS_A_THREAD} clouds for each of the host's threads",
+    lambda xyz: xyz.shape[0] <= _most_clouds(),
+)
 
 
 @backend.kernel(
     "furthest_point_sample",
     declines=_declines,
-    limits=f"needs the C++ kernels; {_CLOUDS_A_THREAD} clouds for each of the host's threads",
+    limits=[_FEW_CLOUDS],
+    note="needs the C++ kernels",
 )
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     return _on_the_host(xyz, count)

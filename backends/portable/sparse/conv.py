@@ -18,14 +18,14 @@ from compat._base.compiling import hidden_from_dynamo
 from compat._base.precision import widen
 from compat.backends.geometry import Geometry
 from compat.backends.portable import backend
-from compat.backends.portable._modes import transformed
+from compat.backends.portable._modes import under_transforms
 from compat.backends.portable.sparse._bands import SPARE_ROWS, TILE, bands_of
 
 # The most values in a temporary, unless a single tap needs more.
 _VALUES_ON_A_CPU, _VALUES_ON_AN_ACCELERATOR = 2**18, 2**26
 
 
-@backend.kernel("sparse_conv", declines=transformed, uses_tf32=tf32.in_matmuls)
+@backend.kernel("sparse_conv", declines=under_transforms, uses_tf32=tf32.in_matmuls)
 @hidden_from_dynamo
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
@@ -56,7 +56,7 @@ class _Convolve(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(features, taps)
         ctx.tables = sources, targets
-        most = _taps_a_step(taps, max(rows, len(features)))
+        most = _taps_per_step(taps, max(rows, len(features)))
         padded, output = _with_spare_rows(features), _Lanes(features, most, rows, taps.shape[1])
         for some_taps, source, target in _steps(taps, sources, targets, most):
             output.add(target, _gather(padded, source).bmm(some_taps.mT))
@@ -65,22 +65,25 @@ class _Convolve(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (features, taps), (sources, targets) = ctx.saved_tensors, ctx.tables
-        most = _taps_a_step(taps, max(len(grad), len(features)))
+        needs_features, needs_taps, *_ = ctx.needs_input_grad
+        most = _taps_per_step(taps, max(len(grad), len(features)))
         padded_grad = _with_spare_rows(grad)
-        padded = _with_spare_rows(features) if ctx.needs_input_grad[1] else None
-        by_features = _Lanes(grad, most, *features.shape) if ctx.needs_input_grad[0] else None
-        by_taps = []
+        padded = _with_spare_rows(features) if needs_taps else None
+        grad_features = _Lanes(grad, most, *features.shape) if needs_features else None
+        grad_taps = []
         with torch.autocast(grad.device.type, enabled=False):
             for some_taps, source, target in _steps(taps, sources, targets, most):
                 grads = _gather(padded_grad, target)
-                if by_features is not None:
-                    by_features.add(source, grads.bmm(some_taps))
+                if grad_features is not None:
+                    grad_features.add(source, grads.bmm(some_taps))
                 if padded is not None:
-                    by_taps.append(_summed_outer_products(grads, _gather(padded, source)))
+                    grad_taps.append(_summed_outer_products(grads, _gather(padded, source)))
         return (
-            None if by_features is None else by_features.total(),
-            None if padded is None else torch.cat(by_taps),
-            *[None] * 3,
+            None if grad_features is None else grad_features.total(),
+            None if padded is None else torch.cat(grad_taps),
+            None,
+            None,
+            None,
         )
 
 
@@ -102,7 +105,7 @@ class _Lanes:
         return self._sums.view(self._shape)[:, : self._rows].sum(0)
 
 
-def _taps_a_step(taps: Tensor, rows: int) -> int:
+def _taps_per_step(taps: Tensor, rows: int) -> int:
     """More taps mean fewer steps, and more lanes to clear and sum. The root weighs the two."""
     budget = _VALUES_ON_A_CPU if taps.device.type == "cpu" else _VALUES_ON_AN_ACCELERATOR
     fitting = budget // ((rows + TILE) * max(1, *taps.shape[1:]))
