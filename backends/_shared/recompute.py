@@ -37,7 +37,7 @@ def recomputed_in_16_bits(formula: _Formula) -> _Formula:
 
     @wraps(formula)
     def run(x: Tensor, *others: Any) -> Tensor:
-        return (lean if x.dtype.itemsize == 2 else formula)(x, *others)
+        return lean(x, *others) if x.dtype.itemsize == 2 else formula(x, *others)
 
     return cast("_Formula", run)
 
@@ -62,7 +62,8 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        needs, higher_order = ctx.needs_input_grad[1:], torch.is_grad_enabled()
+        _, *needs = ctx.needs_input_grad  # The first input is the formula.
+        higher_order = torch.is_grad_enabled()
         with torch.enable_grad(), autocast_off_everywhere():
             # An alias gives each argument its own share, even if one was computed from another.
             args = [

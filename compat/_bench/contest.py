@@ -33,7 +33,7 @@ class _Runner:
 
 
 @dataclass
-class Field:
+class Lineup:
     """The contestants that have run once, why the others are out, and what compat called."""
 
     ops: list[str]
@@ -42,27 +42,28 @@ class Field:
     notes: list[str] = field(default_factory=list)
 
 
-def warm_up(contest: Contest, without: Collection[str]) -> Field:
+def warm_up(contest: Contest, without: Collection[str]) -> Lineup:
     """Run each contestant once, which gets it past its compiles, tuning and self-checks."""
     with compat.trace() as trace:
         contest.compat()
     ops = sorted({call.op for call in trace.calls})
     used = sorted({call.backend for call in trace.calls})
-    ready = Field(ops, used, {"compat": _Runner(contest.compat)})
+    lineup = Lineup(ops, used, {"compat": _Runner(contest.compat)})
     rivals = {name: _Runner(run) for name, run in contest.peers.items() if name not in without}
-    for backend in _backends_with(ops) if contest.each_backend else ():
-        if backend not in without:
-            rivals[f"compat on {backend}"] = _Runner(contest.compat, backend)
+    if contest.each_backend:
+        for backend in _backends_with(ops):
+            if backend not in without:
+                rivals[f"compat on {backend}"] = _Runner(contest.compat, backend)
     for name, rival in progress(list(rivals.items()), f"{contest.title}: warm-up"):
         try:
             rival()
         except Unavailable as error:
-            ready.notes.append(f"No comparison with {name}: {error}.")
+            lineup.notes.append(f"No comparison with {name}: {error}.")
         except Exception as error:  # A broken install can raise anything.
-            ready.notes.append(f"{name} is left out of {contest.title}: {summarise(error)}")
+            lineup.notes.append(f"{name} is left out of {contest.title}: {summarise(error)}")
         else:
-            ready.runners[name] = rival
-    return ready
+            lineup.runners[name] = rival
+    return lineup
 
 
 def _backends_with(ops: list[str]) -> Iterator[str]:
@@ -73,8 +74,8 @@ def _backends_with(ops: list[str]) -> Iterator[str]:
             yield name
 
 
-def hold(contest: Contest, ready: Field, repeats: int) -> ContestResult:
-    device, runners = compat.device(), ready.runners
+def time_contest(contest: Contest, lineup: Lineup, repeats: int) -> ContestResult:
+    device, runners = compat.device(), lineup.runners
     if device.type == "cpu":
         calls = dict.fromkeys(runners, 1)
         totals = measure.interleaved_seconds(contest.title, runners, repeats, device)
@@ -98,7 +99,7 @@ def hold(contest: Contest, ready: Field, repeats: int) -> ContestResult:
     peak = measure.peak_gflop_per_second(device) if contest.flop else None
     threads = torch.get_num_threads()
     return ContestResult(
-        contest.title, ready.ops, ready.backends, threads, contest.flop, peak, contestants
+        contest.title, lineup.ops, lineup.backends, threads, contest.flop, peak, contestants
     )
 
 

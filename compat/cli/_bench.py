@@ -11,9 +11,9 @@ import torch
 
 import compat
 from compat._base.user_errors import CommandError, summarise
-from compat._bench import contest as _contest
 from compat._bench import measure, workloads
 from compat._bench.cases import Contest, Options, Overhead, Plan
+from compat._bench.contest import measure_overhead, time_contest, warm_up
 from compat._bench.lidar.voxels import load_scan
 from compat.cli import _bench_report, _machine, _output, _processes
 from compat.cli._bench_report import Report, Result, WorkloadResults
@@ -59,7 +59,7 @@ def _fill(report: Report, arguments: Namespace, options: Options) -> Iterator[Re
     for name in dict.fromkeys(arguments.workloads or workloads.names()):
         results = report.workloads[name] = WorkloadResults()
         for item in _chosen(name, arguments, options):
-            for result in [item] if isinstance(item, str) else _time(item, arguments, report):
+            for result in _results_of(item, arguments, report):
                 if result not in results.notes:
                     results.add(result)
                     yield result
@@ -82,29 +82,33 @@ def _chosen(
     yield from measure.with_old_objects_frozen(plans)
 
 
-def _time(item: Overhead | Contest | Plan, arguments: Namespace, report: Report) -> list[Result]:
+def _results_of(
+    item: str | Overhead | Contest | Plan, arguments: Namespace, report: Report
+) -> list[Result]:
+    if isinstance(item, str):
+        return [item]
     if isinstance(item, Overhead):
-        return [_contest.measure_overhead(item, arguments.repeats)]
+        return [measure_overhead(item, arguments.repeats)]
     if isinstance(item, Contest):
-        return _hold(item, arguments)
+        return _warm_up_and_time(item, arguments)
     try:
-        return _hold(item.build(), arguments)
+        return _warm_up_and_time(item.build(), arguments)
     except Exception as error:  # One kernel's failure must not cost the others' figures.
         report.failed.append(item.title)
         return [f"Failed {item.title}: {summarise(error)}"]
 
 
-def _hold(contest: Contest, arguments: Namespace) -> list[Result]:
+def _warm_up_and_time(contest: Contest, arguments: Namespace) -> list[Result]:
     with measure.threads(arguments.threads or contest.threads):
-        ready = _contest.warm_up(contest, arguments.without)
-        return [*ready.notes, _contest.hold(contest, ready, arguments.repeats)]
+        lineup = warm_up(contest, arguments.without)
+        return [*lineup.notes, time_contest(contest, lineup, arguments.repeats)]
 
 
 def _compile(workload: str, arguments: Namespace, title: str) -> None:
     """Warm a contest up in another process, which leaves its kernels in the caches on disk."""
     plan = _plans(workload, arguments.scan, arguments.columns, arguments.scale)[title]
     with suppress(Exception):  # The timed run meets the same fault, and reports it.
-        _contest.warm_up(plan.build(), arguments.without)
+        warm_up(plan.build(), arguments.without)
     torch.cuda.empty_cache()
 
 

@@ -48,8 +48,14 @@ def table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence
 
 def _plain_table(rows: Sequence[Sequence[str]], labels: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    line = "".join(f"  {{:{'<' if i < labels else '>'}{width}}}" for i, width in enumerate(widths))
-    return "".join(line.format(*row).rstrip() + "\n" for row in rows)
+    text = ""
+    for row in rows:
+        cells = [
+            cell.ljust(width) if column < labels else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        text += "".join(f"  {cell}" for cell in cells).rstrip() + "\n"
+    return text
 
 
 def as_json(report: Mapping[str, Any], indent: int | None = 2) -> str:

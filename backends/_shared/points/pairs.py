@@ -10,15 +10,15 @@ from compat._base.precision import working_dtype
 _PAIRS_ON_A_CPU, _PAIRS_ON_AN_ACCELERATOR = 2**21, 2**24
 
 
-def chunk_length(pairs_a_row: int, device: torch.device) -> int:
+def chunk_length(pairs_per_row: int, device: torch.device) -> int:
     """How many rows have a bounded number of pairs, or of values, between them."""
     budget = _PAIRS_ON_A_CPU if device.type == "cpu" else _PAIRS_ON_AN_ACCELERATOR
-    return max(budget // max(pairs_a_row, 1), 1)
+    return max(budget // max(pairs_per_row, 1), 1)
 
 
-def chunks(rows: int, pairs_a_row: int, device: torch.device) -> Iterator[slice]:
+def chunks(rows: int, pairs_per_row: int, device: torch.device) -> Iterator[slice]:
     """Slices of `rows`, each with a bounded number of pairs."""
-    step = chunk_length(pairs_a_row, device)
+    step = chunk_length(pairs_per_row, device)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

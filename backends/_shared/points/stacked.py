@@ -18,14 +18,16 @@ def sample_by_sample(
     centres: Tensor,
     sizes: list[int],
     centre_sizes: list[int],
-    *ball: float,
+    min_radius: float,
+    max_radius: float,
+    count: int,
 ) -> Tensor:
     """Runs the batched `ball_query` on each sample. An empty ball's row starts with -1."""
     found = []
     for cloud, own in zip(xyz.split(sizes or [0]), centres.split(centre_sizes or [0]), strict=True):
         # No ball holds this point 0, which tells an empty ball from one with the true first.
         shifted = pad(cloud, (0, 0, 1, 0), value=torch.inf)
-        found.append(ball_query(shifted[None], own[None], *ball)[0])
+        found.append(ball_query(shifted[None], own[None], min_radius, max_radius, count)[0])
     indices = torch.cat(found) - 1
     indices[:, 1:].clamp_(min=0)
     return indices

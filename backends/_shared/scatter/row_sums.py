@@ -16,7 +16,7 @@ def weighted_row_sums(
 ) -> Tensor:
     """`count` sums. Line i of `rows` and `weights` adds to `targets[i]`, and the targets rise."""
     targets = targets[:, None].expand_as(rows).flatten()
-    return _product(table, weights.flatten(), rows.flatten(), targets, count, True)
+    return _product(table, weights.flatten(), rows.flatten(), targets, count, rising=True)
 
 
 def _steps(table: Tensor, *lists: Tensor) -> "zip[tuple[Tensor, ...]]":
@@ -57,27 +57,31 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        table, weights, sources, targets = inputs[:4]
+        table, weights, sources, targets, _, _ = inputs
+        _, needs_weights, *_ = ctx.needs_input_grad
         ctx.table_rows = len(table)
-        ctx.save_for_backward(table if ctx.needs_input_grad[1] else None, weights, sources, targets)
+        ctx.save_for_backward(table if needs_weights else None, weights, sources, targets)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         table, weights, sources, targets = ctx.saved_tensors
-        grad = grads[0].contiguous()
-        by_table = by_weights = None
-        if ctx.needs_input_grad[0]:
-            by_table = _product(grad, weights, targets, sources, ctx.table_rows, False)
-        if ctx.needs_input_grad[1]:
-            by_weights = torch.cat(
+        needs_table, needs_weights, *_ = ctx.needs_input_grad
+        grad = grad.contiguous()
+        grad_table = grad_weights = None
+        if needs_table:
+            grad_table = _product(grad, weights, targets, sources, ctx.table_rows, rising=False)
+        if needs_weights:
+            grad_weights = torch.cat(
                 [
                     (table.index_select(0, source) * grad.index_select(0, target)).sum(1)
                     for source, target in _steps(table, sources, targets)
                 ]
             )
-        return by_table, by_weights, None, None, None, None
+        return grad_table, grad_weights, None, None, None, None
 
 
-def _product(*args: Tensor | int) -> Tensor:
-    result: Tensor = _Product.apply(*args)  # type: ignore[no-untyped-call]
+def _product(
+    table: Tensor, weights: Tensor, sources: Tensor, targets: Tensor, count: int, rising: bool
+) -> Tensor:
+    result: Tensor = _Product.apply(table, weights, sources, targets, count, rising)  # type: ignore[no-untyped-call]
     return result

@@ -24,9 +24,9 @@ def raise_to_largest(floor: Tensor, rows: Tensor, groups: Tensor) -> Tensor:
         rows, reach = torch.cat([rows[:reach], raised]), 2 * reach
     if len(rows) == 0:
         return floor
-    names = torch.arange(len(floor), device=rows.device)
-    last = (torch.searchsorted(groups, names, right=True) - 1).clamp(min=0)
-    found = (groups.index_select(0, last) == names)[:, None]
+    all_groups = torch.arange(len(floor), device=rows.device)
+    last = (torch.searchsorted(groups, all_groups, right=True) - 1).clamp(min=0)
+    found = (groups.index_select(0, last) == all_groups)[:, None]
     return torch.where(found, floor.maximum(rows.index_select(0, last)), floor)
 
 
@@ -60,12 +60,12 @@ def largest_in_runs(table: Tensor, rows: Tensor, sizes: Tensor) -> Tensor:
         if alike.numel() == 0:
             continue
         slots = torch.arange(2**exponent, device=device)
-        for names, first, last in alike.split(chunk_length(len(slots) * columns, device), 1):
+        for run_numbers, first, last in alike.split(chunk_length(len(slots) * columns, device), 1):
             places = (first[:, None] + slots).minimum(last[:, None])
             members = rows.index_select(0, places.flatten())
             block = table.index_select(0, members).view(*places.shape, columns)
             best = block.max(1).indices  # On a CPU, `argmax` takes five times as long.
-            winners.index_copy_(0, names, members.view_as(places).gather(1, best))
+            winners.index_copy_(0, run_numbers, members.view_as(places).gather(1, best))
     return winners
 
 

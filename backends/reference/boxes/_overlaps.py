@@ -7,7 +7,7 @@ from compat.backends._shared.boxes import shapes
 from compat.backends._shared.points.pairs import widen_both
 
 
-def in_parts(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+def row_chunks(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
     return tuple(first.split(max(1, shapes.pairs_at_once(first.device) // max(1, len(second)))))
 
 
@@ -17,5 +17,5 @@ def overlaps(
     a, b = widen_both(first, second)
     if aligned:
         return shapes.paired_overlaps(shape, a, b, mode).to(first.dtype)
-    parts = [shapes.all_overlaps(shape, part, b, mode).to(first.dtype) for part in in_parts(a, b)]
+    parts = [shapes.all_overlaps(shape, part, b, mode).to(first.dtype) for part in row_chunks(a, b)]
     return torch.cat(parts)

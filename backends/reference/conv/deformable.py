@@ -35,7 +35,7 @@ def deform_conv(
     length = max(1, at_once // (places.shape[2] * max(channels, 16 * deform_groups)))
     chunks = zip(*[values.flatten(0, 1).split(length) for values in (images, places)], strict=True)
     columns = (
-        pixels.sample(image, at[..., 0], at[..., 1], False, at[..., 2]).flatten(2)
+        pixels.sample(image, at[..., 0], at[..., 1], clamp=False, scale=at[..., 2]).flatten(2)
         for image, at in chunks
     )
     sites = batch, *offset.shape[2:]

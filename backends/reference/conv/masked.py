@@ -28,9 +28,8 @@ def masked_conv(
     wide = widen(x)
     weight, bias = weight.to(wide.dtype), None if bias is None else bias.to(wide.dtype)
     if _listing_pays(mask, weight):
-        return _at_listed_pixels(wide, mask, weight, bias, padding, stride, dilation, groups).to(
-            dtype
-        )
+        y = _at_listed_pixels(wide, mask, weight, bias, padding, stride, dilation, groups)
+        return y.to(dtype)
     y = torch.conv2d(wide, weight, bias, stride, padding, dilation, groups)
     return y.masked_fill(~mask[:, None], 0).to(dtype)
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from compat._base.precision import AtLeastFloat32
 from compat.backends._shared.fp8.formats import scaled_product
 from compat.backends.reference import backend
-from compat.backends.reference.fp8.quantize import decode
+from compat.backends.reference.fp8._codes import decode
 
 
 @backend.kernel("fp8_matmul")

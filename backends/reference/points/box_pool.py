@@ -40,11 +40,12 @@ def _members(
 def roipoint_pool3d(
     points: Tensor, features: Tensor, boxes: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
-    batch, absent = points.shape[:2]
+    batch, size = points.shape[:2]
     cloud, boxes = widen_both(points.detach(), boxes)
     indices = points.new_zeros(*boxes.shape[:2], count, dtype=torch.int64)
     slots = torch.arange(count, dtype=torch.int32, device=points.device)
-    for part in chunks(boxes.shape[1] if absent else 0, batch * absent, points.device):
+    boxes_to_search = boxes.shape[1] if size else 0
+    for part in chunks(boxes_to_search, batch * size, points.device):
         totals = in_box_frame(cloud[:, None], boxes[:, part, None])[0].cumsum(2, dtype=torch.int32)
         indices[:, part] = nth_true(totals, slots % totals[..., -1:].clamp(min=1) + 1)
     return take_box_points(points, features, indices)

@@ -30,7 +30,8 @@ def _furthest(
     """The last choice stays a tensor, so the loop never waits for the device."""
     chosen = usable.new_zeros(len(usable), count, dtype=torch.int64)
     gaps = torch.where(usable, torch.inf, -torch.inf).to(dtype)
-    for step in range(1, count if len(usable) else 0):
+    steps = count if len(usable) else 0  # An empty batch may have no point to choose.
+    for step in range(1, steps):
         distances = distances_from(chosen[:, step - 1 : step])
         gaps = torch.where(distances < gaps, distances, gaps)  # `minimum` would spread a NaN.
         chosen[:, step] = gaps.argmax(1)

@@ -8,18 +8,18 @@ from compat.backends.reference import backend
 @backend.kernel("group_points")
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     # Widened for the gradient, which is a sum.
-    return take_points(widen(features), indices).to(features.dtype)
+    return _take_points(widen(features), indices).to(features.dtype)
 
 
 @backend.kernel("three_interpolate")
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     wide, weight = widen_both(features, weight)
     first, second, third = (
-        take_points(wide, indices[..., n]) * weight[:, None, :, n] for n in range(3)
+        _take_points(wide, indices[..., n]) * weight[:, None, :, n] for n in range(3)
     )
     return (first + second + third).to(features.dtype)
 
 
-def take_points(features: Tensor, indices: Tensor) -> Tensor:
+def _take_points(features: Tensor, indices: Tensor) -> Tensor:
     flat = indices.flatten(1).long()[:, None].expand(-1, features.shape[1], -1)
     return features.gather(2, flat).view(*features.shape[:2], *indices.shape[1:])

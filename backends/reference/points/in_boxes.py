@@ -19,9 +19,9 @@ def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
 def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
     first, count = points.new_full(points.shape[:2], -1, dtype=torch.int32), boxes.shape[1]
     if count:
-        names = torch.arange(count, dtype=torch.int32, device=points.device)
+        box_numbers = torch.arange(count, dtype=torch.int32, device=points.device)
         for part, inside in _flags(points, boxes):
-            lowest = torch.where(inside, names, count).amin(2)
+            lowest = torch.where(inside, box_numbers, count).amin(2)
             first[:, part] = torch.where(lowest < count, lowest, -1)
     return first
 

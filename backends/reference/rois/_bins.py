@@ -54,15 +54,15 @@ def divided(length: Tensor, parts: int) -> Tensor:
     return length / torch.full_like(length, parts)
 
 
-def steps(like: Tensor, count: int, axis: int) -> Tensor:
+def count_along(like: Tensor, count: int, axis: int) -> Tensor:
     """0 to count - 1, down the bins' rows (axis 0) or along their columns (axis 1)."""
     numbers = torch.arange(count, dtype=like.dtype, device=like.device)
     return numbers if axis else numbers[:, None]
 
 
-def split(start: Tensor, length: Tensor, parts: int, axis: int) -> Span:
+def cut_into_bins(start: Tensor, length: Tensor, parts: int, axis: int) -> Span:
     size = divided(length, parts)
-    return Span(start + steps(start, parts, axis) * size, size)
+    return Span(start + count_along(start, parts, axis) * size, size)
 
 
 def as_maps(chunks: list[Tensor], shape: tuple[int, ...]) -> Tensor:

@@ -11,12 +11,16 @@ from compat.backends.reference._bilinear import Pixels
 from compat.backends.reference.rois._bins import (
     Frame,
     Span,
+    count_along,
+    cut_into_bins,
     divided,
     per_roi,
     pool_samples,
-    split,
-    steps,
 )
+
+
+def _centre_shift(aligned: bool) -> float:
+    return 0.5 if aligned else 0.0
 
 
 def _sides(height: Tensor, width: Tensor, aligned: bool) -> tuple[Tensor, Tensor]:
@@ -34,9 +38,9 @@ def roi_align(
     largest: bool,
     aligned: bool,
 ) -> Tensor:
-    left, top, right, bottom = per_roi(boxes * scale - 0.5 * aligned)
+    left, top, right, bottom = per_roi(boxes * scale - _centre_shift(aligned))
     height, width = _sides(bottom - top, right - left, aligned)
-    down, across = split(top, height, size[0], 0), split(left, width, size[1], 1)
+    down, across = cut_into_bins(top, height, size[0], 0), cut_into_bins(left, width, size[1], 1)
     return pool_samples(features, images, down, across, ratio, largest=largest).to(features.dtype)
 
 
@@ -52,7 +56,8 @@ def simple_roi_align(
     left, top, right, bottom = per_roi(boxes * scale)
     centres = []
     for axis, (low, high) in enumerate([(top, bottom), (left, right)]):
-        bins, side = split(low, high - low, size[axis], axis), max(1, features.shape[2 + axis])
+        bins = cut_into_bins(low, high - low, size[axis], axis)
+        side = max(1, features.shape[2 + axis])
         centre = bins.start + bins.size / 2
         centres.append(centre - 0.5 if aligned else centre * ((side - 1) / side))
     values = Pixels(features).sample(images[:, None, None], centres[0], centres[1], clamp=False)
@@ -77,7 +82,7 @@ def deform_roi_pool(
         # An RoI that is not finite has no samples, and must not make the offset's gradient NaN.
         top = top + gamma * height.nan_to_num(0, 0, 0) * y
         left = left + gamma * width.nan_to_num(0, 0, 0) * x
-    down, across = split(top, height, size[0], 0), split(left, width, size[1], 1)
+    down, across = cut_into_bins(top, height, size[0], 0), cut_into_bins(left, width, size[1], 1)
     return pool_samples(features, images, down, across, ratio).to(features.dtype)
 
 
@@ -94,8 +99,10 @@ def _pool_rotated(
     x, y, width, height, angle = per_roi(boxes)
     height, width = _sides(height * scale, width * scale, aligned)
     angle = -angle if clockwise else angle
-    frame = Frame(y * scale - 0.5 * aligned, x * scale - 0.5 * aligned, angle.cos(), angle.sin())
-    down, across = split(-height / 2, height, size[0], 0), split(-width / 2, width, size[1], 1)
+    shift = _centre_shift(aligned)
+    frame = Frame(y * scale - shift, x * scale - shift, angle.cos(), angle.sin())
+    down = cut_into_bins(-height / 2, height, size[0], 0)
+    across = cut_into_bins(-width / 2, width, size[1], 1)
     return pool_samples(features, images, down, across, ratio, frame=frame)
 
 
@@ -149,7 +156,7 @@ def bezier_align(
     ratio: int,
     aligned: bool,
 ) -> Tensor:
-    v, u = (divided(steps(curves, size[axis], axis), size[axis]) for axis in (0, 1))
+    v, u = (divided(count_along(curves, size[axis], axis), size[axis]) for axis in (0, 1))
 
     def along(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
         rest = 1 - u
@@ -159,7 +166,7 @@ def bezier_align(
     for axis in (0, 1):
         points = per_roi(curves[:, 1 - axis :: 2] * scale)
         upper, lower = points[:4], points[:3:-1]
-        centre = along(*lower) * v + along(*upper) * (1 - v) - 0.5 * aligned
+        centre = along(*lower) * v + along(*upper) * (1 - v) - _centre_shift(aligned)
         extent = (upper[0] - upper[3]).abs().maximum((lower[0] - lower[3]).abs())
         side = divided(extent if aligned else extent.clamp(min=1), size[axis])
         spans.append(Span(centre - side / 2, side))

@@ -6,7 +6,7 @@ from torch import Tensor
 from compat._base.precision import AtLeastFloat32, widen
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
-from compat.backends.reference.rois._bins import divided, steps
+from compat.backends.reference.rois._bins import count_along, divided
 
 _VALUES = 2**22  # Sampled at a time on a CPU; an accelerator takes 16 times as many.
 
@@ -33,7 +33,7 @@ def border_align(features: Tensor, boxes: AtLeastFloat32, pool_size: int) -> Ten
     batch, channels, height, width = features.shape
     pixels = Pixels(features.reshape(batch * 4, channels // 4, height, width))
     images = torch.arange(batch * 4, device=boxes.device).view(batch, 1, 4, 1)
-    shares = divided(steps(boxes, pool_size + 1, 1), pool_size)
+    shares = divided(count_along(boxes, pool_size + 1, 1), pool_size)
     at_once = _VALUES if boxes.device.type == "cpu" else 16 * _VALUES
     length = max(1, at_once // max(1, batch * len(shares) * max(channels, 64)))
     largest = []

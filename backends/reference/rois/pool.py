@@ -7,7 +7,7 @@ from compat._base.precision import AtLeastFloat32
 from compat.backends._shared.scatter.segments import largest_in_runs, take_by_column
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
-from compat.backends.reference.rois._bins import as_maps, cells_of, divided, per_roi, steps
+from compat.backends.reference.rois._bins import as_maps, cells_of, count_along, divided, per_roi
 
 
 def _edges(boxes: Tensor, size: tuple[int, int]) -> list[Tensor]:
@@ -16,7 +16,7 @@ def _edges(boxes: Tensor, size: tuple[int, int]) -> list[Tensor]:
     usable = ((sides > 0) & sides.isfinite()).all(1, keepdim=True)
     left, top, right, bottom = per_roi(torch.where(usable, boxes, 0))
     return [
-        (steps(boxes, size[axis], axis).add(step) * divided(high - low, size[axis]) + low)
+        (count_along(boxes, size[axis], axis).add(step) * divided(high - low, size[axis]) + low)
         .expand(len(boxes), *size)
         .flatten()
         for axis, (low, high) in enumerate([(top, bottom), (left, right)])

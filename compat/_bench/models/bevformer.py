@@ -47,7 +47,7 @@ def _map_by_map(
 
 def _attention(levels: list[tuple[int, int]], batch: int, queries: int, points: int) -> Layer:
     make = partial(_arguments, levels, batch, queries, points)
-    return Layer("deformable_attention", make, in_parts=_map_by_map)
+    return Layer("deformable_attention", make, piecewise=_map_by_map)
 
 
 LAYERS = {

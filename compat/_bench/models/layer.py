@@ -28,13 +28,13 @@ _CPP = "cpu"
 class Layer:
     """`make` draws the arguments on the CPU. They go to `function`, or else straight to the op.
 
-    `in_parts` gives the same results, for a call whose whole the reference could not hold.
+    `piecewise` gives the same results, for a call whose whole the reference could not hold.
     """
 
     op: str
     make: Callable[[Draw], tuple[Any, ...]]
     function: Callable[..., Any] | None = None
-    in_parts: Callable[..., Any] | None = None
+    piecewise: Callable[..., Any] | None = None
 
 
 @dataclass(eq=False)
@@ -65,8 +65,8 @@ class LayerCheck:
 
     def _results(self, args: tuple[Any, ...], backend: str) -> dict[str, Tensor]:
         function = self.layer.function or all_ops()[self.layer.op].function
-        if backend == REFERENCE and self.layer.in_parts:
-            function = self.layer.in_parts
+        if backend == REFERENCE and self.layer.piecewise:
+            function = self.layer.piecewise
         return results_of_two_calls(function, args)
 
 

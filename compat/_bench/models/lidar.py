@@ -87,7 +87,7 @@ def _convolution(
 ) -> Layer:
     def make(draw: Draw) -> tuple[Any, ...]:
         indices, shape = _sites(data, stage, count(data.most_voxels))
-        fed, _ = _sites(data, stage + inverse, count(data.most_voxels))
+        fed, _ = _sites(data, stage + 1 if inverse else stage, count(data.most_voxels))
         taps = weight(draw, outputs, *window.size, inputs)
         return normal(draw, len(fed), inputs), taps, indices, shape
 

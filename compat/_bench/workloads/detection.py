@@ -66,12 +66,17 @@ def _jobs(options: Options) -> Iterator[tuple[str, Callable[[ModuleType], Any]]]
     yield from _both_passes(
         "deform_conv2d, 256 by 50 by 84",
         lambda ops, *tensors: ops.deform_conv2d(*tensors, 1, 1),
-        *(image, offsets, weight),
+        image,
+        offsets,
+        weight,
     )
     yield from _both_passes(
         "modulated_deform_conv2d, 256 by 50 by 84",
         lambda ops, *tensors: ops.modulated_deform_conv2d(*tensors, None, 1, 1),
-        *(image, offsets, mask, weight),
+        image,
+        offsets,
+        mask,
+        weight,
     )
 
     scan = options.scan or simulated_scan()

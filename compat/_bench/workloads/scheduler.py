@@ -82,7 +82,13 @@ def _sample_gaussian(device: torch.device, dtype: torch.dtype) -> Tensor:
 
 
 def _eager(
-    sigmas: Tensor, index: Tensor, x: Tensor, v: Tensor, **given: Tensor
+    sigmas: Tensor,
+    index: Tensor,
+    x: Tensor,
+    v: Tensor,
+    *,
+    noise: Tensor | None = None,
+    y: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Flow-GRPO's step and its log-probability, one torch op for each symbol of the formulas."""
     sigma = sigmas[index][:, None, None]
@@ -90,6 +96,8 @@ def _eager(
     rate = NOISE_LEVEL**2 / (2 * (1 - torch.where(sigma == 1, sigmas[1], sigma)))
     mean = (1 - rate * length) * x - length * (1 + rate * (1 - sigma)) * v
     scale = (2 * rate * sigma * length).sqrt()
-    y = given["y"] if "y" in given else mean + scale * given["noise"]
+    if y is None:
+        assert noise is not None
+        y = mean + scale * noise
     density = -((y.detach() - mean) ** 2) / (2 * scale**2) - scale.log() - math.log(2 * math.pi) / 2
     return y, density.mean((1, 2))

@@ -56,10 +56,8 @@ def _mx_driving_contests(options: Options) -> Iterator[Contest]:
         {_PEER: partial(vendor.multi_scale_deformable_attn, *inputs)},
     )
     voxels = (options.scan or simulated_scan()).to(compat.device(), torch.float32)
-    x, layer = (
-        voxels.sparse_tensor(mx_driving),
-        mx_driving.SubMConv3d(64, 64, 3, bias=False).to("npu"),
-    )
+    x = voxels.sparse_tensor(mx_driving)
+    layer = mx_driving.SubMConv3d(64, 64, 3, bias=False).to("npu")
     x.features = _normal(len(x.indices), 64, dtype=torch.float32)
     sizes = list(x.spatial_shape), 64, 1, [3] * 3, [1] * 3, [1] * 3, [1] * 3, 1, None
     direct = partial(calls.indice_subm_conv, x.features, x.indices, layer.weight, None, *sizes)

@@ -56,7 +56,7 @@ def indices_between(indices: Tensor, name: str, low: int, high: int) -> Tensor:
     return indices.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
 
 
-def guarded_indices(
+def check_or_clamp_indices(
     indices: Tensor, name: str, low: int, high: int, fault: str
 ) -> tuple[Tensor, Tensor | None]:
     """`indices_between`, except on a device that checks without a wait.

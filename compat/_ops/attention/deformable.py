@@ -114,13 +114,20 @@ def deformable_attention(
             sizes = shapes[:, 0].long() * shapes[:, 1]
             starts = sizes.cumsum(0) - sizes
         return _attention.dispatch(value, shapes, starts, locations, weights, guard=_guard_levels)
-    remembers = value.device.type != "cpu" and not torch.compiler.is_compiling()
-    starts = (_remembered_starts if remembers else _checked_starts)(shapes, starts, length)
+    if value.device.type == "cpu" or torch.compiler.is_compiling():
+        starts = _checked_starts(shapes, starts, length)
+    else:
+        starts = _remembered_starts(shapes, starts, length)
     return _attention.dispatch(value, shapes, starts, locations, weights)
 
 
 def _guard_levels(
-    run: Callable[..., Tensor], value: Tensor, shapes: Tensor, starts: Tensor, *samples: Tensor
+    run: Callable[..., Tensor],
+    value: Tensor,
+    shapes: Tensor,
+    starts: Tensor,
+    locations: Tensor,
+    weights: Tensor,
 ) -> Tensor:
     """Runs on harmless tables in place of bad ones, and then makes the whole result NaN."""
     length = value.shape[1]
@@ -132,7 +139,8 @@ def _guard_levels(
     one_row[0, 0].fill_(1)
     one_row[0, 1].fill_(length)
     shapes, starts = torch.where(bad, one_row, shapes), torch.where(bad, 0, starts)
-    return torch.where(bad, torch.nan, run(value, shapes, starts.to(shapes.dtype), *samples))
+    output = run(value, shapes, starts.to(shapes.dtype), locations, weights)
+    return torch.where(bad, torch.nan, output)
 
 
 _last_checked: list[tuple[Tensor, Tensor | None, tuple[int, ...], Tensor]] = []

@@ -9,8 +9,8 @@ from compat._ops._checks.tensors import check_same_device
 from compat._ops.boxes.layouts import check_boxes, draw_boxes
 from compat.dispatch import Draw, Form, Samples
 
-Names = tuple[str, str]
-NAMES = ("bboxes1", "bboxes2")
+SetNames = tuple[str, str]
+DEFAULT_SET_NAMES = ("bboxes1", "bboxes2")
 
 
 def overlap_samples(columns: int, table: tuple[Any, ...], aligned: tuple[Any, ...]) -> Samples:
@@ -25,7 +25,7 @@ def overlap_samples(columns: int, table: tuple[Any, ...], aligned: tuple[Any, ..
 
 
 def check_box_sets(
-    first: Tensor, second: Tensor, columns: int, aligned: bool, names: Names
+    first: Tensor, second: Tensor, columns: int, aligned: bool, names: SetNames
 ) -> None:
     check_boxes(names[0], first, columns)
     check_boxes(names[1], second, columns, first.shape[0] if aligned else "boxes")

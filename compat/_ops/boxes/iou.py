@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.boxes._overlaps import (
-    NAMES,
+    DEFAULT_SET_NAMES,
     OVERLAP_FORM,
     check_box_sets,
     check_mode,
@@ -26,7 +26,7 @@ def _fixed_sample(draw: Draw) -> tuple[Any, ...]:
 )
 def box_iou(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
     """Of (x1, y1, x2, y2), with `offset` added to every width and height."""
-    check_box_sets(first, second, 4, aligned, NAMES)
+    check_box_sets(first, second, 4, aligned, DEFAULT_SET_NAMES)
     check_mode(mode)
     check_offset(offset)
     return _box_iou.dispatch(first, second, mode, bool(aligned), int(offset))

@@ -7,9 +7,9 @@ calls the two sets.
 from torch import Tensor
 
 from compat._ops.boxes._overlaps import (
-    NAMES,
+    DEFAULT_SET_NAMES,
     OVERLAP_FORM,
-    Names,
+    SetNames,
     check_box_sets,
     check_mode,
     overlap_samples,
@@ -29,7 +29,7 @@ def box_iou_rotated(
     mode: str,
     aligned: bool,
     clockwise: bool = True,
-    names: Names = NAMES,
+    names: SetNames = DEFAULT_SET_NAMES,
 ) -> Tensor:
     """Of (cx, cy, w, h, radians). Kernels get clockwise angles."""
     check_box_sets(first, second, 5, aligned, names)
@@ -39,14 +39,16 @@ def box_iou_rotated(
     return _box_iou_rotated.dispatch(first, second, mode, bool(aligned))
 
 
-def rotated_intersections(first: Tensor, second: Tensor, names: Names) -> Tensor:
+def rotated_intersections(first: Tensor, second: Tensor, names: SetNames) -> Tensor:
     """The shared areas themselves, which is a third mode of the same kernels."""
     check_box_sets(first, second, 5, False, names)
     return _box_iou_rotated.dispatch(first, second, "intersection", False)
 
 
 @_box_iou_3d.define(overlap_samples(7, (False,), (True,)))
-def box_iou_3d(first: Tensor, second: Tensor, aligned: bool, names: Names = NAMES) -> Tensor:
+def box_iou_3d(
+    first: Tensor, second: Tensor, aligned: bool, names: SetNames = DEFAULT_SET_NAMES
+) -> Tensor:
     """Of (x, y, z, dx, dy, dz, yaw), where z is the centre."""
     check_box_sets(first, second, 7, aligned, names)
     return _box_iou_3d.dispatch(first, second, bool(aligned))
@@ -55,6 +57,6 @@ def box_iou_3d(first: Tensor, second: Tensor, aligned: bool, names: Names = NAME
 @_box_iou_quadri.define(overlap_samples(8, ("iou", False), ("iof", True)))
 def box_iou_quadri(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
     """Of four corners (x, y) in either direction, convex or not."""
-    check_box_sets(first, second, 8, aligned, NAMES)
+    check_box_sets(first, second, 8, aligned, DEFAULT_SET_NAMES)
     check_mode(mode)
     return _box_iou_quadri.dispatch(first, second, mode, bool(aligned))

@@ -11,9 +11,13 @@ import torch
 from torch import Tensor
 
 from compat._base.precision import widen
-from compat._ops import _close_calls as close_calls
 from compat._ops._checks.limits import MAX_SUPPRESSED_BOXES, check_product
 from compat._ops._checks.tensors import check_floats, check_same_device, check_shape
+from compat._ops.boxes._close_calls import (
+    is_close_quadrilateral_call,
+    is_close_rotated_call,
+    is_close_upright_call,
+)
 from compat._ops.boxes.layouts import check_boxes, check_offset, draw_boxes, mirror_angles
 from compat.backends._shared.boxes.suppression import best_first as best_first
 from compat.dispatch import Draw, Form, Op, Samples
@@ -25,8 +29,10 @@ def _sample(
     def make(draw: Draw) -> tuple[Any, ...]:
         boxes = draw_boxes(draw, count, columns, grad=False)
         scores = draw.floats(draw.raw_normal(count).sigmoid(), grad=False)
-        labels = () if labelled is None else (draw.integers(3, count) if labelled else None,)
-        return boxes, scores, *labels, *options
+        if labelled is None:  # The op takes no labels.
+            return boxes, scores, *options
+        labels = draw.integers(3, count) if labelled else None
+        return boxes, scores, labels, *options
 
     return make
 
@@ -65,7 +71,7 @@ _nms = Op[Tensor](
     Form(
         "boxes[rows Columns] scores[rows] labels[rows]",
         positions="boxes",
-        close_call=close_calls.upright_nms,
+        close_call=is_close_upright_call,
     ),
 )
 _nms_rotated = Op[Tensor](
@@ -73,7 +79,7 @@ _nms_rotated = Op[Tensor](
     Form(
         "boxes[rows Columns] scores[rows] labels[rows]",
         positions="boxes",
-        close_call=close_calls.rotated_nms,
+        close_call=is_close_rotated_call,
     ),
 )
 _nms_quadri = Op[Tensor](
@@ -81,7 +87,7 @@ _nms_quadri = Op[Tensor](
     Form(
         "boxes[rows Columns] scores[rows] labels[rows]",
         positions="boxes",
-        close_call=close_calls.quadrilateral_nms,
+        close_call=is_close_quadrilateral_call,
     ),
 )
 _nms_match = Op[tuple[Tensor, Tensor]](

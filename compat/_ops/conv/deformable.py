@@ -76,11 +76,11 @@ def deform_conv(
     stride, dilation = int_pair("stride", stride), int_pair("dilation", dilation)
     padding = int_pair("padding", padding, 0)
     groups, deform_groups = (
-        dividing(name, number, x.shape[1], "input")
+        checked_groups(name, number, x.shape[1], "input")
         for name, number in (("groups", groups), ("deform_groups", deform_groups))
     )
     check_floats("weight", weight, "outputs", x.shape[1] // groups, "height", "width")
-    dividing("groups", groups, weight.shape[0], "output")
+    checked_groups("groups", groups, weight.shape[0], "output")
     kernel = int_pair("weight's kernel size", weight.shape[2:])
     size = [
         (x.shape[2 + i] + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1) // stride[i] + 1
@@ -93,7 +93,10 @@ def deform_conv(
     if mask is not None:
         check_floating("mask", mask)
         if offset.shape[2:] == mask.shape[2:]:
-            offset, mask = _leading(offset, 2 * taps, size), _leading(mask, taps, size)
+            offset, mask = (
+                _leading_values(offset, 2 * taps, size),
+                _leading_values(mask, taps, size),
+            )
         check_shape("mask", mask, x.shape[0], taps, *size)
     check_shape("offset", offset, x.shape[0], 2 * taps, *size)
     if bias is not None:
@@ -105,14 +108,14 @@ def deform_conv(
     )
 
 
-def dividing(name: str, groups: int, channels: int, kind: str) -> int:
+def checked_groups(name: str, groups: int, channels: int, kind: str) -> int:
     groups = whole_number(name, groups, 1)
     if channels % groups:
         raise ValueError(f"{name} must divide the {channels} {kind} channels, but is {groups}")
     return groups
 
 
-def _leading(maps: Tensor, channels: int, size: list[int]) -> Tensor:
+def _leading_values(maps: Tensor, channels: int, size: list[int]) -> Tensor:
     """Each image's first values, if the maps are larger than `size`.
 
     mmdet's DyHead passes the offsets and mask of a finer level, and was trained on this reading.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, layer_width, sample_quantized
+from compat._ops.fp8.quantize import E4M3, E5M2, Quantized, draw_quantized, layout_and_width
 from compat.backends._shared.fp8.formats import has_blocks
 from compat.dispatch import Draw, Form, Op
 from compat.dispatch._registry import PLAIN_TORCH
@@ -16,8 +16,8 @@ def _sample(
     rows: int, inner: int, columns: int, blocks: bool, backward: bool = False
 ) -> Callable[[Draw], tuple[Any, ...]]:
     def make(draw: Draw) -> tuple[Any, ...]:
-        a = sample_quantized(draw, rows, inner, E5M2 if backward else E4M3, blocks, backward)
-        b = sample_quantized(draw, columns, inner, E4M3, blocks, backward)
+        a = draw_quantized(draw, rows, inner, E5M2 if backward else E4M3, blocks, backward)
+        b = draw_quantized(draw, columns, inner, E4M3, blocks, backward)
         bias = draw.floats(draw.raw_normal(columns), grad=False)
         return a, b, None if backward else bias, bias.dtype
 
@@ -38,7 +38,7 @@ _matmul = Op[Tensor](
         "-> [rows Out]",
         cut="rows Out",
         products="rows inner Out",
-        other_sizes=layer_width,
+        other_sizes=layout_and_width,
     ),
 )
 

@@ -43,7 +43,7 @@ def _scale(draw: Draw, value: float) -> Tensor:
     return torch.tensor(value, dtype=torch.float32, device="cpu").to(draw.device)
 
 
-def sample_quantized(
+def draw_quantized(
     draw: Draw, rows: int, size: int, fp8: torch.dtype, blocks: bool, transposed: bool = False
 ) -> Quantized:
     def lay_out(matrix: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def sample_quantized(
     return Quantized(lay_out(data), lay_out(exponents), fp8)
 
 
-def layer_width(matrix: Tensor, *_: Any) -> tuple[bool, int]:
+def layout_and_width(matrix: Tensor, *_: Any) -> tuple[bool, int]:
     """The layout, and the axis that counts features. A weight's gradient takes them as rows."""
     transposed = is_transposed(matrix)
     return transposed, matrix.shape[0 if transposed else 1]
@@ -66,18 +66,20 @@ def layer_width(matrix: Tensor, *_: Any) -> tuple[bool, int]:
 _amax = Op[Tensor]("fp8_amax", Form("x[...]"))
 _quantize = Op[tuple[Tensor, Tensor]](
     "fp8_quantize",
-    Form("x[rows columns] -> [rows columns] []", cut="rows", other_sizes=layer_width),
+    Form("x[rows columns] -> [rows columns] []", cut="rows", other_sizes=layout_and_width),
 )
 _quantize_blocks = Op[tuple[Tensor, Tensor]](
     "mxfp8_quantize",
-    Form("x[rows columns] -> [rows columns] [rows blocks]", cut="rows", other_sizes=layer_width),
+    Form(
+        "x[rows columns] -> [rows columns] [rows blocks]", cut="rows", other_sizes=layout_and_width
+    ),
 )
 _dequantize = Op[Tensor](
     "fp8_dequantize",
     Form(
         "data[rows columns] scale[rows blocks] -> [rows columns]",
         cut="rows",
-        other_sizes=layer_width,
+        other_sizes=layout_and_width,
     ),
 )
 
@@ -93,7 +95,7 @@ _dequantize = Op[Tensor](
 )
 def amax(x: Tensor) -> Tensor:
     """The largest absolute value, as float32. It is 0 for an empty tensor."""
-    return _amax.dispatch(_narrow(x))
+    return _amax.dispatch(_at_most_float32(x))
 
 
 @_quantize.define(
@@ -109,16 +111,22 @@ def amax(x: Tensor) -> Tensor:
 )
 def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     """The bytes of `x * scale`, clamped and rounded to nearest even, and x's `amax`."""
-    return _quantize.dispatch(_narrow(x), scale, fp8)
+    return _quantize.dispatch(_at_most_float32(x), scale, fp8)
 
 
 def _blocks_sample(
-    rows: int, size: int, fp8: torch.dtype, round_up: bool, *flags: str
+    rows: int,
+    size: int,
+    fp8: torch.dtype,
+    round_up: bool,
+    *,
+    transposed: bool = False,
+    special: bool = False,
 ) -> Callable[[Draw], tuple[Any, ...]]:
     def make(draw: Draw) -> tuple[Any, ...]:
-        if "transposed" in flags:
-            return _values(draw, size, rows, "special" in flags).T, fp8, round_up
-        return _values(draw, rows, size, "special" in flags), fp8, round_up
+        if transposed:
+            return _values(draw, size, rows, special).T, fp8, round_up
+        return _values(draw, rows, size, special), fp8, round_up
 
     return make
 
@@ -127,26 +135,26 @@ def _blocks_sample(
     {
         "up": _blocks_sample(6, 128, E4M3, True),
         "down": _blocks_sample(6, 75, E4M3, False),
-        "up_transposed": _blocks_sample(21, 70, E5M2, True, "transposed"),
-        "down_transposed": _blocks_sample(7, 64, E5M2, False, "transposed"),
+        "up_transposed": _blocks_sample(21, 70, E5M2, True, transposed=True),
+        "down_transposed": _blocks_sample(7, 64, E5M2, False, transposed=True),
         "long": _blocks_sample(70, 1001, E5M2, True),
-        "special": _blocks_sample(5, 40, E4M3, True, "special"),
+        "special": _blocks_sample(5, 40, E4M3, True, special=True),
         "empty": _blocks_sample(3, 0, E4M3, True),
-        "special_transposed": _blocks_sample(9, 5, E4M3, False, "special", "transposed"),
+        "special_transposed": _blocks_sample(9, 5, E4M3, False, special=True, transposed=True),
     },
     dtypes=_DTYPES,
     variant=lambda fp8, round_up: _NAMES[fp8] + (" up" if round_up else " down"),
 )
 def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
     """MXFP8's bytes, and the exponent of each block of 32 along a row. A NaN spoils its block."""
-    return _quantize_blocks.dispatch(_narrow(x), fp8, round_up)
+    return _quantize_blocks.dispatch(_at_most_float32(x), fp8, round_up)
 
 
 @_dequantize.define(
     {
-        "tensor": lambda draw: (sample_quantized(draw, 5, 37, E4M3, False),),
-        "blocks": lambda draw: (sample_quantized(draw, 5, 70, E5M2, True),),
-        "transposed": lambda draw: (sample_quantized(draw, 19, 70, E4M3, True, True),),
+        "tensor": lambda draw: (draw_quantized(draw, 5, 37, E4M3, False),),
+        "blocks": lambda draw: (draw_quantized(draw, 5, 70, E5M2, True),),
+        "transposed": lambda draw: (draw_quantized(draw, 19, 70, E4M3, True, True),),
     },
     dtypes=[torch.float32],
 )
@@ -154,5 +162,5 @@ def dequantize(matrix: Quantized) -> Tensor:
     return _dequantize.dispatch(*matrix)
 
 
-def _narrow(x: Tensor) -> Tensor:
+def _at_most_float32(x: Tensor) -> Tensor:
     return at_precision_of(x.detach(), torch.float32)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from compat._base.fault_messages import BAD_PLACES
 from compat._ops._checks.limits import check_values
-from compat._ops._checks.settings import IntOrPair, guarded_indices, int_pair
+from compat._ops._checks.settings import IntOrPair, check_or_clamp_indices, int_pair
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat.dispatch import Draw, Form, Op, Samples
 
@@ -81,6 +81,8 @@ def active_rotated_filter(x: Tensor, indices: Tensor) -> Tensor:
     check_shape("indices", indices, *x.shape[2:], "rotations")
     check_same_device(input=x, indices=indices)
     entries = torch.Size(x.shape[2:]).numel()
-    places, strays = guarded_indices(indices.flatten(0, 2), "indices", 1, entries, BAD_PLACES)
+    places, strays = check_or_clamp_indices(
+        indices.flatten(0, 2), "indices", 1, entries, BAD_PLACES
+    )
     filters = _rotated_filter.dispatch(x, places - 1)
     return filters if strays is None else torch.where(strays.any(), torch.nan, filters)

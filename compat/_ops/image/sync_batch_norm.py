@@ -47,9 +47,8 @@ def sync_batch_norm(
             check_floats(name, parameter, x.shape[1])
     check_same_device(input=x, weight=weight, bias=bias)
     batch, pixels = x.shape[0], math.prod(x.shape[2:])
-    mass = x.new_full(
-        (), (batch if by_batch else 1) if batch * pixels else 0, dtype=working_dtype(x.dtype)
-    )
+    votes = batch if by_batch else 1
+    mass = x.new_full((), votes if batch * pixels else 0, dtype=working_dtype(x.dtype))
     totals = all_reduce(torch.stack([mass, torch.full_like(mass, batch * pixels)]), group)
     share, count = mass / totals[0].clamp(min=1), totals[1]
 

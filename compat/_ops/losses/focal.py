@@ -6,21 +6,23 @@ import torch
 from torch import Tensor
 
 from compat._base.fault_messages import bad_target
-from compat._ops._checks.settings import check_choice, guarded_indices
+from compat._ops._checks.settings import check_choice, check_or_clamp_indices
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat.dispatch import Draw, Form, Op, Samples
 
 
 def _samples(background: bool) -> Samples:
+    extra_targets = 1 if background else 0
+
     def weighted(draw: Draw) -> tuple[Any, ...]:
         logits = draw.floats(4 * draw.raw_normal(5, 9)).T
         weight = draw.floats(draw.raw_normal(5).abs())
-        return logits, draw.integers(5 + background, 9), 1.5, 0.4, weight, "none"
+        return logits, draw.integers(5 + extra_targets, 9), 1.5, 0.4, weight, "none"
 
     return {
         "mean": lambda draw: (
             draw.normal(7, 37),
-            draw.integers(37 + background, 7),
+            draw.integers(37 + extra_targets, 7),
             2.0,
             0.25,
             None,
@@ -45,9 +47,11 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """A loss for each logit. The target one past the last class is background, of weight 1."""
     _check(x, target, gamma, weight, reduction)
-    target, strays = guarded_indices(target, "target", 0, x.shape[1], bad_target(_sigmoid.name))
+    target, strays = check_or_clamp_indices(
+        target, "target", 0, x.shape[1], bad_target(_sigmoid.name)
+    )
     loss = _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
-    return _spoilt(loss, strays)
+    return _nan_at_strays(loss, strays)
 
 
 @_softmax.define(_samples(background=False))
@@ -59,17 +63,20 @@ def softmax_focal_loss(
     if x.shape[1] == 0:
         raise ValueError("input must have at least one class")
     last, fault = x.shape[1] - 1, bad_target(_softmax.name)
-    target, strays = guarded_indices(target.clamp(min=-1), "target", -1, last, fault)
+    target, strays = check_or_clamp_indices(target.clamp(min=-1), "target", -1, last, fault)
     loss = _softmax.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
-    return _spoilt(loss, strays)
+    return _nan_at_strays(loss, strays)
 
 
-def _spoilt(loss: Tensor, strays: Tensor | None) -> Tensor:
+def _nan_at_strays(loss: Tensor, strays: Tensor | None) -> Tensor:
     """NaN, and no gradient, where a stray target reached."""
     if strays is None:
         return loss
-    reached = strays if loss.dim() else strays.any()
-    return torch.where(reached[:, None] if loss.dim() == 2 else reached, torch.nan, loss)
+    if loss.dim() == 0:
+        strays = strays.any()
+    elif loss.dim() == 2:
+        strays = strays[:, None]
+    return torch.where(strays, torch.nan, loss)
 
 
 def _check(x: Tensor, target: Tensor, gamma: float, weight: Tensor | None, reduction: str) -> None:

@@ -8,7 +8,7 @@ from compat._ops._checks.points import check_indices
 from compat._ops._checks.tensors import check_integer
 
 
-def check_now(name: str, indices: Tensor, features: Tensor, points: int) -> bool:
+def check_unless_deferred(name: str, indices: Tensor, features: Tensor, points: int) -> bool:
     """Checks the indices, unless the device will. Returns whether it did."""
     # Empty features have no point to stand in for a stray one, or no result to show it in.
     if defers(indices) and features.numel() > 0:
@@ -18,7 +18,7 @@ def check_now(name: str, indices: Tensor, features: Tensor, points: int) -> bool
     return True
 
 
-def clamped(op: str, indices: Tensor, points: int) -> tuple[Tensor, Tensor]:
+def clamp_indices(op: str, indices: Tensor, points: int) -> tuple[Tensor, Tensor]:
     """Indices that are safe to read at, and which of the given ones were not."""
     safe = indices.clamp(0, points - 1)
     return safe, flag_invalid(safe == indices, bad_index(op))

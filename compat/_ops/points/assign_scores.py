@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from compat._ops._checks.tensors import check_floats, check_same_device, check_shape
-from compat._ops.points._indices import check_now, clamped
+from compat._ops.points._indices import check_unless_deferred, clamp_indices
 from compat.dispatch import Draw, Form, Op
 
 
@@ -46,13 +46,15 @@ def assign_score_withk(
         center_features=center_features,
         knn_idx=knn_idx,
     )
-    guard = None if check_now("knn_idx", knn_idx, point_features, points) else _guard_scores
+    guard = (
+        None if check_unless_deferred("knn_idx", knn_idx, point_features, points) else _guard_scores
+    )
     return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
 
 
 def _guard_scores(
     run: Callable[..., Tensor], scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
 ) -> Tensor:
-    indices, stray = clamped(_assign.name, indices, points.shape[1])
-    spoilt = stray | stray[..., :1]  # A stray centre spoils its whole group.
-    return torch.where(spoilt[:, None], torch.nan, run(scores, points, centres, indices))
+    indices, stray = clamp_indices(_assign.name, indices, points.shape[1])
+    invalid = stray | stray[..., :1]  # A stray centre spoils its whole group.
+    return torch.where(invalid[:, None], torch.nan, run(scores, points, centres, indices))

@@ -9,7 +9,7 @@ from torch import Tensor
 from compat._ops._checks.limits import MAX_BINS, MAX_GROUP, check_pairs, check_values
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_same_device
-from compat._ops.points.in_boxes import sample_scene
+from compat._ops.points._clouds import draw_scene
 from compat._ops.sparse import per_axis
 from compat.dispatch import Draw, Form, Op, Samples
 
@@ -17,7 +17,7 @@ from compat.dispatch import Draw, Form, Op, Samples
 def _aware_sample(
     points: int, limit: int, mode: str, draw: Draw, wild: bool = True
 ) -> tuple[Any, ...]:
-    cloud, boxes = sample_scene(1, points, 5, draw, wild)
+    cloud, boxes = draw_scene(1, points, 5, draw, wild)
     return boxes[0], cloud[0], draw.normal(3, points).t(), (2, 3, 2), limit, mode
 
 
@@ -67,7 +67,7 @@ def roiaware_pool3d(
 
 
 def _point_sample(points: int, boxes: int, draw: Draw, wild: bool = True) -> tuple[Any, ...]:
-    cloud, values = sample_scene(2, points, boxes, draw, wild)
+    cloud, values = draw_scene(2, points, boxes, draw, wild)
     return cloud.requires_grad_(), draw.normal(2, points, 4), values, 6
 
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops import _close_calls as close_calls
 from compat._ops._checks.limits import MAX_FURTHEST_POINTS, check_pairs
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats
-from compat._ops.points._clouds import check_clouds, clouds
+from compat._ops.points._close_calls import is_close_furthest_call
+from compat._ops.points._clouds import check_clouds, draw_clouds
 from compat.dispatch import Draw, Form, Op
 
 
 def _furthest_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
-    return clouds(points, 0, draw)[0], count
+    return draw_clouds(points, 0, draw)[0], count
 
 
 def _table_sample(points: int, count: int, draw: Draw) -> tuple[Any, ...]:
@@ -29,7 +29,7 @@ _furthest = Op[Tensor](
         cut="batch",
         pairs="batch points Count",
         positions="xyz",
-        close_call=close_calls.furthest_points,
+        close_call=is_close_furthest_call,
     ),
 )
 _furthest_by_table = Op[Tensor](

@@ -14,7 +14,7 @@ from compat._ops._checks.limits import check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops._joining import join
-from compat._ops.points._indices import check_now, clamped
+from compat._ops.points._indices import check_unless_deferred, clamp_indices
 from compat.dispatch import Draw, Form, Op
 
 
@@ -36,12 +36,12 @@ _group = Op[Tensor](
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     """`[batch, channels, points]` at `[batch, groups, size]`: `[batch, channels, groups, size]`."""
     _check(features, indices, "groups", "size")
-    checked = check_now("indices", indices, features, features.shape[2])
+    checked = check_unless_deferred("indices", indices, features, features.shape[2])
     return _group.dispatch(features, indices, guard=None if checked else _guard_groups)
 
 
 def _guard_groups(run: Callable[..., Tensor], features: Tensor, indices: Tensor) -> Tensor:
-    indices, stray = clamped(_group.name, indices, features.shape[2])
+    indices, stray = clamp_indices(_group.name, indices, features.shape[2])
     return torch.where(stray[:, None], torch.nan, run(features, indices))
 
 
@@ -120,7 +120,7 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
     _check(features, indices, "targets", 3)
     check_floats("weight", weight, *indices.shape)
     check_same_device(features=features, weight=weight)
-    checked = check_now("indices", indices, features, features.shape[2])
+    checked = check_unless_deferred("indices", indices, features, features.shape[2])
     guard = None if checked else _guard_interpolation
     return _interpolate.dispatch(features, indices, weight, guard=guard)
 
@@ -128,7 +128,7 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 def _guard_interpolation(
     run: Callable[..., Tensor], features: Tensor, indices: Tensor, weight: Tensor
 ) -> Tensor:
-    indices, stray = clamped(_interpolate.name, indices, features.shape[2])
+    indices, stray = clamp_indices(_interpolate.name, indices, features.shape[2])
     return torch.where(stray.any(2)[:, None], torch.nan, run(features, indices, weight))
 
 

@@ -6,32 +6,18 @@ inside. No gradient flows.
 
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from compat._ops._checks.limits import check_pairs, check_values
 from compat._ops._checks.tensors import check_floats, check_same_device
-from compat.dispatch import Draw, Form, Op, Samples
-
-
-def sample_scene(
-    batch: int, points: int, boxes: int, draw: Draw, wild: bool = True
-) -> tuple[Tensor, Tensor]:
-    values = draw.raw_normal(batch, boxes, 7)
-    values[..., 2] -= 1
-    values[..., 3:6] = values[..., 3:6].abs() + 1.5
-    values[:, 3:4, 0] = 50  # This box is empty.
-    cloud = draw.raw_normal(batch, 3, points).transpose(1, 2)
-    if wild:
-        cloud[:, 5::23, 2], cloud[:, 7::29, 0] = torch.nan, torch.inf
-    return draw.floats(cloud, grad=False), draw.floats(values, grad=False)
-
+from compat._ops.points._clouds import draw_scene
+from compat.dispatch import Form, Op, Samples
 
 _SAMPLES: Samples = {
-    "finite": partial(sample_scene, 1, 40, 3, wild=False),
-    "scene": partial(sample_scene, 2, 70, 5),
-    "no_points": partial(sample_scene, 2, 0, 3),
-    "no_boxes": partial(sample_scene, 1, 4, 0),
+    "finite": partial(draw_scene, 1, 40, 3, wild=False),
+    "scene": partial(draw_scene, 2, 70, 5),
+    "no_points": partial(draw_scene, 2, 0, 3),
+    "no_boxes": partial(draw_scene, 1, 4, 0),
 }
 _all = Op[Tensor](
     "points_in_boxes_all",

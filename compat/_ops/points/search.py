@@ -11,7 +11,7 @@ from compat._ops._checks.limits import MAX_GROUP, check_pairs, check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
-from compat._ops.points._clouds import check_clouds, clouds
+from compat._ops.points._clouds import check_clouds, draw_clouds
 from compat.backends._shared.points.stacked import sample_by_sample
 from compat.dispatch import Draw, Form, Op, Samples
 from compat.dispatch._registry import PLAIN_TORCH
@@ -34,9 +34,9 @@ def _checked_ball(
 
 
 _BALL_SAMPLES: Samples = {
-    "ball": lambda draw: (*clouds(60, 9, draw), 0.0, 1.1, 5),
-    "shell": lambda draw: (*clouds(37, 6, draw), 0.7, 1.3, 16),
-    "empty": lambda draw: (*clouds(5, 0, draw), 0.0, 1.0, 2),
+    "ball": lambda draw: (*draw_clouds(60, 9, draw), 0.0, 1.1, 5),
+    "shell": lambda draw: (*draw_clouds(37, 6, draw), 0.7, 1.3, 16),
+    "empty": lambda draw: (*draw_clouds(5, 0, draw), 0.0, 1.0, 2),
 }
 _ball_query = Op[Tensor](
     "ball_query",
@@ -64,7 +64,7 @@ def ball_query(
 
 
 def _stacked_sample(sizes: list[int], centre_sizes: list[int], draw: Draw) -> tuple[Any, ...]:
-    xyz, centres = clouds(sum(sizes), sum(centre_sizes), draw)
+    xyz, centres = draw_clouds(sum(sizes), sum(centre_sizes), draw)
     counts = torch.tensor([sizes, centre_sizes], dtype=torch.int32, device=draw.device)
     return xyz[0], centres[0], *counts, 0.0, 1.1, 5
 
@@ -86,8 +86,18 @@ _stacked = Op[Tensor](
         "empty": partial(_stacked_sample, [5], [0]),
     }
 )
-def _all_samples_at_once(*args: Any) -> Tensor:
-    return _stacked.dispatch(*args)
+def _all_samples_at_once(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    min_radius: float,
+    max_radius: float,
+    count: int,
+) -> Tensor:
+    return _stacked.dispatch(
+        xyz, centres, point_counts, centre_counts, min_radius, max_radius, count
+    )
 
 
 def stacked_ball_query(
@@ -112,7 +122,8 @@ def stacked_ball_query(
     check_shape("center_xyz_batch_cnt", centre_counts, xyz_counts.shape[0])
     ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
     args = xyz.detach(), center_xyz.detach(), xyz_counts, centre_counts, *ball
-    at_once = _stacked.select(*args)[0] not in (None, *PLAIN_TORCH)
+    backend, _ = _stacked.select(*args)
+    at_once = backend not in (None, *PLAIN_TORCH)
     if not (at_once and defers(xyz)):
         sizes = stacked_counts("xyz_batch_cnt", xyz_counts, len(xyz), "batch")
         centre_sizes = stacked_counts(
@@ -125,9 +136,9 @@ def stacked_ball_query(
 
 
 _KNN_SAMPLES: Samples = {
-    "several": lambda draw: (*clouds(41, 7, draw), 5),
-    "too_few": lambda draw: (*clouds(3, 4, draw), 5),
-    "empty": lambda draw: (*clouds(5, 0, draw), 2),
+    "several": lambda draw: (*draw_clouds(41, 7, draw), 5),
+    "too_few": lambda draw: (*draw_clouds(3, 4, draw), 5),
+    "empty": lambda draw: (*draw_clouds(5, 0, draw), 2),
 }
 _knn = Op[Tensor](
     "knn",
@@ -150,8 +161,8 @@ def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
 
 def _pair_samples(axes: int) -> Samples:
     return {
-        "clouds": lambda draw: tuple(clouds(19, 23, draw, axes, grad=True)),
-        "empty": lambda draw: tuple(clouds(0, 0, draw, axes)),
+        "clouds": lambda draw: tuple(draw_clouds(19, 23, draw, axes, grad=True)),
+        "empty": lambda draw: tuple(draw_clouds(0, 0, draw, axes)),
     }
 
 
@@ -179,7 +190,7 @@ _chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
 )
 
 
-@_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(clouds(9, 14, draw))})
+@_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(draw_clouds(9, 14, draw))})
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Each target's distances to its three nearest sources, and their indices.
 

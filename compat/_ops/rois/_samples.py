@@ -5,14 +5,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops._checks.limits import MAX_BINS, check_values
-from compat._ops._checks.settings import IntOrPair, int_pair
-from compat._ops.rois.inputs import sample_coordinates, sample_maps
+from compat._base.precision import working_dtype
 from compat.dispatch import Draw, Form, Samples
 
-UPRIGHT = [[1, 1.3, 2.1, 14.2, 10.9], [0, -5.3, -3.4, 7.9, 19.1], [1, 6.7, 4.9, 8.2, 6.3]]
+UPRIGHT_ROIS = [[1, 1.3, 2.1, 14.2, 10.9], [0, -5.3, -3.4, 7.9, 19.1], [1, 6.7, 4.9, 8.2, 6.3]]
 # A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
-TOLERANCE = 32
+BILINEAR_TOLERANCE = 32
+
+
+def draw_maps(draw: Draw, channels: int = 4, strided: bool = False) -> Tensor:
+    if strided:
+        return draw.normal(2, 7, 9, channels).permute(0, 3, 1, 2)
+    return draw.normal(2, channels, 7, 9)
+
+
+def draw_coordinates(draw: Draw, values: Any, grad: bool = False) -> Tensor:
+    """At least float32, as beside 16-bit features under autocast."""
+    values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
+    return draw.floats(values, working_dtype(draw.dtype), grad)
 
 
 def roi_samples(
@@ -20,21 +30,13 @@ def roi_samples(
 ) -> Samples:
     def make(draw: Draw, count: int, strided: bool) -> tuple[Any, ...]:
         boxes = torch.tensor(rois, dtype=torch.float64, device="cpu")[:count]
-        return sample_maps(draw, strided=strided), sample_coordinates(draw, boxes, grad)
+        return draw_maps(draw, strided=strided), draw_coordinates(draw, boxes, grad)
 
     return {
         "plain": lambda draw: (*make(draw, len(rois), False), (2, 3), 0.5, *plain),
         "empty": lambda draw: (*make(draw, 0, False), (2, 3), 0.5, *plain),
         "strided": lambda draw: (*make(draw, len(rois), True), (3, 2), 0.5, *other),
     }
-
-
-def checked_bins(
-    features: Tensor, rois: Tensor, size: IntOrPair, scale: float, name: str = "output_size"
-) -> tuple[tuple[int, int], float]:
-    size = int_pair(name, size, 1, MAX_BINS)
-    check_values("the pooled features", rois.shape[0], features.shape[1], *size)
-    return size, float(scale)
 
 
 def roi_form(

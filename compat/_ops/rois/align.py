@@ -13,15 +13,24 @@ from torch import Tensor
 from compat._ops._checks.limits import MAX_BIN_SAMPLES, MAX_COUNT
 from compat._ops._checks.settings import IntOrPair, whole_number
 from compat._ops._checks.tensors import check_floats, check_same_device, check_tensor
-from compat._ops.rois._samples import TOLERANCE, UPRIGHT, checked_bins, roi_form, roi_samples
-from compat._ops.rois.inputs import pool_rois, sample_coordinates, sample_maps, split_rois
+from compat._ops.rois._samples import (
+    BILINEAR_TOLERANCE,
+    UPRIGHT_ROIS,
+    draw_coordinates,
+    draw_maps,
+    roi_form,
+    roi_samples,
+)
+from compat._ops.rois.inputs import checked_bins, pool_rois, split_rois
 from compat.dispatch import Draw, Op
 
-_ROTATED = [[1, 8.3, 6.1, 13.1, 6.9, 0.4], [0, 2.2, 11.3, 9.3, 14.6, -2.1]]
-_CURVED = [[1, 1.3, 2.1, 5.2, 0.7, 9.1, 1.6, 14.4, 4.3, 15.1, 11.2, 9.9, 8.3, 5.4, 7.7, 0.6, 9.8]]
+_ROTATED_ROIS = [[1, 8.3, 6.1, 13.1, 6.9, 0.4], [0, 2.2, 11.3, 9.3, 14.6, -2.1]]
+_CURVED_ROIS = [
+    [1, 1.3, 2.1, 5.2, 0.7, 9.1, 1.6, 14.4, 4.3, 15.1, 11.2, 9.9, 8.3, 5.4, 7.7, 0.6, 9.8]
+]
 
 
-def _ratio(ratio: int, name: str = "sampling_ratio") -> int:
+def _checked_ratio(ratio: int, name: str = "sampling_ratio") -> int:
     return whole_number(name, ratio, -MAX_COUNT, MAX_BIN_SAMPLES)
 
 
@@ -34,8 +43,8 @@ _bezier_align = Op[Tensor]("bezier_align", roi_form("curves"))
 
 
 @_roi_align.define(
-    roi_samples(UPRIGHT, (0, "avg", True), (2, "max", False)),
-    tolerance=TOLERANCE,
+    roi_samples(UPRIGHT_ROIS, (0, "avg", True), (2, "max", False)),
+    tolerance=BILINEAR_TOLERANCE,
     variant=lambda largest: "max" if largest else "avg",
 )
 def roi_align(
@@ -51,13 +60,15 @@ def roi_align(
     if mode not in ("avg", "max"):
         raise ValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
     images, boxes = split_rois(features, rois, 5)
-    options = *checked_bins(features, rois, size, scale), _ratio(ratio)
+    options = *checked_bins(features, rois, size, scale), _checked_ratio(ratio)
     return pool_rois(
         _roi_align, features, images, boxes.detach(), *options, mode == "max", bool(aligned)
     )
 
 
-@_simple_roi_align.define(roi_samples(UPRIGHT, (True,), (False,)), tolerance=TOLERANCE)
+@_simple_roi_align.define(
+    roi_samples(UPRIGHT_ROIS, (True,), (False,)), tolerance=BILINEAR_TOLERANCE
+)
 def simple_roi_align(
     features: Tensor, rois: Tensor, size: IntOrPair, scale: float, aligned: bool
 ) -> Tensor:
@@ -74,9 +85,9 @@ def simple_roi_align(
 
 
 def _deformed(draw: Draw, count: int, ratio: int, moved: bool) -> tuple[Any, ...]:
-    rois = sample_coordinates(draw, UPRIGHT)[:count]
+    rois = draw_coordinates(draw, UPRIGHT_ROIS)[:count]
     offset = draw.normal(count, 2, 2, 3) if moved else None
-    return sample_maps(draw, strided=not moved), rois, offset, (2, 3), 0.5, ratio, 0.1
+    return draw_maps(draw, strided=not moved), rois, offset, (2, 3), 0.5, ratio, 0.1
 
 
 @_deform_roi_pool.define(
@@ -85,7 +96,7 @@ def _deformed(draw: Draw, count: int, ratio: int, moved: bool) -> tuple[Any, ...
         "empty": lambda draw: _deformed(draw, 0, 0, True),
         "unmoved": lambda draw: _deformed(draw, 3, 2, False),
     },
-    tolerance=TOLERANCE,
+    tolerance=BILINEAR_TOLERANCE,
 )
 def deform_roi_pool(
     features: Tensor,
@@ -98,7 +109,7 @@ def deform_roi_pool(
 ) -> Tensor:
     """`roi_align`, with each bin moved by its offset (x, y) times `gamma` times the RoI's sides."""
     images, boxes = split_rois(features, rois, 5)
-    (size, scale), ratio = checked_bins(features, rois, size, scale), _ratio(ratio)
+    (size, scale), ratio = checked_bins(features, rois, size, scale), _checked_ratio(ratio)
     if offset is not None:
         check_tensor("offset", offset)
         if offset.shape == (0,):  # mmcv's other way to say that there is none.
@@ -117,7 +128,7 @@ def modulate(pooled: Tensor, mask: Tensor) -> Tensor:
 
 
 @_roi_align_rotated.define(
-    roi_samples(_ROTATED, (0, True, False), (2, False, True)), tolerance=TOLERANCE
+    roi_samples(_ROTATED_ROIS, (0, True, False), (2, False, True)), tolerance=BILINEAR_TOLERANCE
 )
 def roi_align_rotated(
     features: Tensor,
@@ -130,7 +141,7 @@ def roi_align_rotated(
 ) -> Tensor:
     """RoIs are (image, cx, cy, w, h, radians). `clockwise` turns the w axis from +x towards +y."""
     images, boxes = split_rois(features, rois, 6)
-    options = *checked_bins(features, rois, size, scale), _ratio(ratio)
+    options = *checked_bins(features, rois, size, scale), _checked_ratio(ratio)
     return pool_rois(
         _roi_align_rotated,
         features,
@@ -143,7 +154,7 @@ def roi_align_rotated(
 
 
 @_riroi_align_rotated.define(
-    roi_samples(_ROTATED, (0, 4, False), (2, 2, True)), tolerance=TOLERANCE
+    roi_samples(_ROTATED_ROIS, (0, 4, False), (2, 2, True)), tolerance=BILINEAR_TOLERANCE
 )
 def riroi_align_rotated(
     features: Tensor,
@@ -161,7 +172,10 @@ def riroi_align_rotated(
         raise ValueError(
             f"num_orientations must divide the {features.shape[1]} channels, but is {orientations}"
         )
-    options = *checked_bins(features, rois, size, scale, "out_size"), _ratio(ratio, "num_samples")
+    options = (
+        *checked_bins(features, rois, size, scale, "out_size"),
+        _checked_ratio(ratio, "num_samples"),
+    )
     return pool_rois(
         _riroi_align_rotated,
         features,
@@ -173,11 +187,13 @@ def riroi_align_rotated(
     )
 
 
-@_bezier_align.define(roi_samples(_CURVED, (0, True), (2, False)), tolerance=TOLERANCE)
+@_bezier_align.define(
+    roi_samples(_CURVED_ROIS, (0, True), (2, False)), tolerance=BILINEAR_TOLERANCE
+)
 def bezier_align(
     features: Tensor, beziers: Tensor, size: IntOrPair, scale: float, ratio: int, aligned: bool
 ) -> Tensor:
     """An RoI is its image, four control points (x, y) along the top, and four back underneath."""
     images, curves = split_rois(features, beziers, 17, ("input", "beziers"))
-    options = *checked_bins(features, beziers, size, scale), _ratio(ratio)
+    options = *checked_bins(features, beziers, size, scale), _checked_ratio(ratio)
     return pool_rois(_bezier_align, features, images, curves.detach(), *options, bool(aligned))

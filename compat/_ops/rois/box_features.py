@@ -14,7 +14,7 @@ from compat._ops._checks.tensors import (
     check_same_device,
     check_shape,
 )
-from compat._ops.rois.inputs import sample_coordinates, sample_maps
+from compat._ops.rois._samples import BILINEAR_TOLERANCE, draw_coordinates, draw_maps
 from compat.dispatch import Draw, Form, Op
 
 _rotated_feature_align = Op[Tensor](
@@ -38,16 +38,15 @@ _border_align = Op[Tensor](
 
 
 def _sample(draw: Draw, strided: bool, *shape: int) -> tuple[Any, ...]:
-    return sample_maps(draw, 8, strided), sample_coordinates(draw, draw.raw_normal(*shape) * 3 + 4)
+    return draw_maps(draw, 8, strided), draw_coordinates(draw, draw.raw_normal(*shape) * 3 + 4)
 
 
-# A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
 @_rotated_feature_align.define(
     {
         "centres": lambda draw: (*_sample(draw, False, 2, 7, 9, 5), 0.5, 1),
         "corners": lambda draw: (*_sample(draw, True, 2, 7, 9, 5), 0.5, 5),
     },
-    tolerance=32,
+    tolerance=BILINEAR_TOLERANCE,
 )
 def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points: int) -> Tensor:
     """Add to each pixel the sample at its box's centre, and with 5 points those at its corners.
@@ -73,7 +72,7 @@ def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points:
         "empty": lambda draw: (*_sample(draw, False, 2, 0, 4), 3),
         "strided": lambda draw: (*_sample(draw, True, 2, 3, 4), 1),
     },
-    tolerance=32,
+    tolerance=BILINEAR_TOLERANCE,
 )
 def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     """The largest of `pool_size + 1` samples along each side, as `[batch, channels / 4, boxes, 4]`.

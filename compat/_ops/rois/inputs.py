@@ -11,8 +11,18 @@ from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.fault_messages import bad_image
 from compat._base.precision import widen, working_dtype
+from compat._ops._checks.limits import MAX_BINS, check_values
+from compat._ops._checks.settings import IntOrPair, int_pair
 from compat._ops._checks.tensors import check_floats, check_maps, check_same_device
-from compat.dispatch import Draw, Op
+from compat.dispatch import Op
+
+
+def checked_bins(
+    features: Tensor, rois: Tensor, size: IntOrPair, scale: float, name: str = "output_size"
+) -> tuple[tuple[int, int], float]:
+    size = int_pair(name, size, 1, MAX_BINS)
+    check_values("the pooled features", rois.shape[0], features.shape[1], *size)
+    return size, float(scale)
 
 
 def split_rois(
@@ -59,15 +69,3 @@ def _checked_images(images: Tensor, batch: int, name: str) -> Tensor:
         row = exists.tolist().index(False)
         raise ValueError(f"{name}[{row}] names image {images[row].item():g} of a batch of {batch}")
     return images.to(torch.int64, memory_format=torch.contiguous_format)
-
-
-def sample_maps(draw: Draw, channels: int = 4, strided: bool = False) -> Tensor:
-    if strided:
-        return draw.normal(2, 7, 9, channels).permute(0, 3, 1, 2)
-    return draw.normal(2, channels, 7, 9)
-
-
-def sample_coordinates(draw: Draw, values: Any, grad: bool = False) -> Tensor:
-    """At least float32, as beside 16-bit features under autocast."""
-    values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
-    return draw.floats(values, working_dtype(draw.dtype), grad)

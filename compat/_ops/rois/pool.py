@@ -3,15 +3,15 @@
 from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
-from compat._ops.rois._samples import TOLERANCE, UPRIGHT, checked_bins, roi_form, roi_samples
-from compat._ops.rois.inputs import pool_rois, split_rois
+from compat._ops.rois._samples import BILINEAR_TOLERANCE, UPRIGHT_ROIS, roi_form, roi_samples
+from compat._ops.rois.inputs import checked_bins, pool_rois, split_rois
 from compat.dispatch import Op
 
 _roi_pool = Op[Tensor]("roi_pool", roi_form(picks=True))
 _prroi_pool = Op[Tensor]("prroi_pool", roi_form())
 
 
-@_roi_pool.define(roi_samples(UPRIGHT, (), ()))
+@_roi_pool.define(roi_samples(UPRIGHT_ROIS, (), ()))
 def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The largest pixel that each bin touches, or 0. An RoI includes the pixel at (x2, y2)."""
     images, boxes = split_rois(features, rois, 5)
@@ -20,7 +20,7 @@ def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> T
     )
 
 
-@_prroi_pool.define(roi_samples(UPRIGHT, (), (), grad=True), tolerance=TOLERANCE)
+@_prroi_pool.define(roi_samples(UPRIGHT_ROIS, (), (), grad=True), tolerance=BILINEAR_TOLERANCE)
 def prroi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
     """The exact mean over each bin of the interpolated map, which zeros surround."""
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))

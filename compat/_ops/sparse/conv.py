@@ -8,8 +8,8 @@ from torch import Tensor
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse._slabs import convolution_slab
 from compat._ops.sparse.geometry import (
+    expose_bad_sites,
     make_window,
-    marked,
     sample_indices,
     strided_geometry,
     submanifold_geometry,
@@ -96,4 +96,4 @@ def sparse_conv(
                 f"features has dtype {features.dtype}, but {name} has {parameter.dtype}; "
                 "cast one of them, or use torch.autocast"
             )
-    return marked(_conv.dispatch(features, weight, bias, geometry, inverse), geometry)
+    return expose_bad_sites(_conv.dispatch(features, weight, bias, geometry, inverse), geometry)

@@ -154,7 +154,7 @@ def _geometry(
     return geometry
 
 
-def marked(output: Tensor, geometry: Geometry) -> Tensor:
+def expose_bad_sites(output: Tensor, geometry: Geometry) -> Tensor:
     """Keeps a layer's output from hiding a bad site whose check did not wait.
 
     A layer that finds new sites has waited for their number, so it can raise at once.
@@ -174,7 +174,8 @@ def sample_indices(draw: Draw, rows: int, shape: Sequence[int], batch_size: int 
 def _sample(
     kind: Kind, rows: int, shape: tuple[int, ...], window: Window, draw: Draw
 ) -> tuple[Geometry]:
-    out_shape = (strided_shape if kind == "strided" else transposed_shape)(shape, window)
+    shape_rule = strided_shape if kind == "strided" else transposed_shape
+    out_shape = shape_rule(shape, window)
     return (Geometry(kind, window, 2, shape, out_shape, sample_indices(draw, rows, shape)),)
 
 

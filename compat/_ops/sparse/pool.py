@@ -5,7 +5,12 @@ from functools import partial
 from torch import Tensor
 
 from compat._ops.sparse._slabs import pool_slab
-from compat._ops.sparse.geometry import make_window, marked, sample_indices, strided_geometry
+from compat._ops.sparse.geometry import (
+    expose_bad_sites,
+    make_window,
+    sample_indices,
+    strided_geometry,
+)
 from compat._ops.sparse.sites import check_features
 from compat.backends.geometry import Geometry, Window
 from compat.dispatch import Draw, Form, Op, Samples
@@ -41,11 +46,11 @@ _avg_pool = Op[Tensor]("sparse_avg_pool", Form("features[rows Channels]", choose
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     """The largest of 0 and each window's rows. Every row equal to it gets the whole gradient."""
     check_features(features, geometry.in_indices)
-    return marked(_max_pool.dispatch(features, geometry), geometry)
+    return expose_bad_sites(_max_pool.dispatch(features, geometry), geometry)
 
 
 @_avg_pool.define(_SAMPLES)
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     """The mean of the rows in each window."""
     check_features(features, geometry.in_indices)
-    return marked(_avg_pool.dispatch(features, geometry), geometry)
+    return expose_bad_sites(_avg_pool.dispatch(features, geometry), geometry)

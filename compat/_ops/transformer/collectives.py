@@ -15,10 +15,8 @@ _Collective = Callable[[Tensor, Group], Tensor]
 
 def group_size(group: Group) -> int:
     """`None` is the default group, and without `torch.distributed` this process alone."""
-    if (
-        check_thread.running.value and check_thread.owns_this_thread()
-    ):  # No other rank takes part in a check.
-        return 1
+    if check_thread.running.value and check_thread.owns_this_thread():
+        return 1  # No other rank takes part in a check.
     return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
 
 
@@ -87,7 +85,8 @@ def _sum(x: Tensor, group: Group) -> Tensor:
 def _gather(x: Tensor, group: Group) -> Tensor:
     whole = x.new_empty(len(x) * group_size(group), *x.shape[1:])
     if whole.numel():
-        _newest("all_gather_single", "all_gather_into_tensor")(whole, x.contiguous(), group=group)
+        gather = _newest("all_gather_single", "all_gather_into_tensor")
+        gather(whole, x.contiguous(), group=group)
     return whole
 
 
@@ -95,9 +94,8 @@ def _scatter(x: Tensor, group: Group) -> Tensor:
     length = share_of("the sequence axis, 0,", len(x), group_size(group))
     shard = x.new_empty(length, *x.shape[1:])
     if shard.numel():
-        _newest("reduce_scatter_single", "reduce_scatter_tensor")(
-            shard, x.contiguous(), group=group
-        )
+        scatter = _newest("reduce_scatter_single", "reduce_scatter_tensor")
+        scatter(shard, x.contiguous(), group=group)
     return shard
 
 

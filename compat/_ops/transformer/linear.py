@@ -56,10 +56,13 @@ class MainGrad:
                 raise RuntimeError(
                     "the weight's gradient is to be added to weight.main_grad, which is not set"
                 )
-            overwrite = self.overwrite or getattr(parameter, "overwrite_main_grad", False)
-            (parameter.main_grad.copy_ if overwrite else parameter.main_grad.add_)(piece)
+            if self.overwrite or getattr(parameter, "overwrite_main_grad", False):
+                parameter.main_grad.copy_(piece)
+            else:
+                parameter.main_grad.add_(piece)
             if hasattr(parameter, "grad_added_to_main_grad"):
-                parameter.grad_added_to_main_grad = hooked = True
+                parameter.grad_added_to_main_grad = True
+                hooked = True
         return torch.zeros_like(gradient, dtype=self.parameters[0].dtype) if hooked else None
 
 
@@ -74,7 +77,8 @@ def linear(
     """`x @ weight.T + bias` in the weight's dtype, or autocast's. The bias is added once."""
     check_floating("input", x)
     check_floating("weight", weight)
-    if x.dim() < 1 + (parallel.sequence and parallel.mode is not None):
+    least_axes = 2 if parallel.sequence and parallel.mode is not None else 1
+    if x.dim() < least_axes:
         raise ValueError(f"input has too few axes: {list(x.shape)}")
     if x.shape[-1] != weight.shape[1]:
         raise ValueError(f"input must have {weight.shape[1]} features, but is {list(x.shape)}")
@@ -136,49 +140,57 @@ class _Product(torch.autograd.Function):
         main_grad: MainGrad | None,
         training: bool,
     ) -> Tensor:
-        by_x, by_weight = (training and wanted for wanted in ctx.needs_input_grad[:2])
+        needs_x, needs_weight, *_ = (training and needed for needed in ctx.needs_input_grad)
         ctx.plan, ctx.main_grad = plan, main_grad
-        ctx.dtypes = x.dtype, weight.dtype if main_grad is None else working_dtype(weight.dtype)
+        ctx.grad_x_dtype = x.dtype
+        ctx.grad_weight_dtype = weight.dtype if main_grad is None else working_dtype(weight.dtype)
         if plan is None:
             x, weight = x.to(dtype), weight.to(dtype)
-            ctx.save_for_backward(x if by_weight else None, weight if by_x else None)
+            ctx.save_for_backward(x if needs_weight else None, weight if needs_x else None)
             return _plain_product(x, weight, bias, dtype)
-        x8, x8_t = plan.input.both_ways(x, True, by_weight)
-        weight8, weight8_t = plan.weight.both_ways(weight, True, by_x)
+        x8, x8_t = plan.input.both_ways(x, True, needs_weight)
+        weight8, weight8_t = plan.weight.both_ways(weight, True, needs_x)
         assert x8 is not None
         assert weight8 is not None
-        ctx.save_for_backward(*(x8_t or (None, None))[:2], *(weight8_t or (None, None))[:2])
+        ctx.save_for_backward(*_data_and_scale(x8_t), *_data_and_scale(weight8_t))
         return fp8.matmul(x8, weight8, bias, dtype)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        by_x, by_weight = (_plain_gradients if ctx.plan is None else _fp8_gradients)(ctx, grad)
-        if by_weight is not None and ctx.main_grad is not None:
-            by_weight = ctx.main_grad.receive(by_weight)
-        by_bias = grad.sum(0, dtype=working_dtype(grad.dtype)) if ctx.needs_input_grad[2] else None
-        return by_x, by_weight, by_bias, None, None, None, None
+        _, _, needs_bias, *_ = ctx.needs_input_grad
+        gradients = _plain_gradients if ctx.plan is None else _fp8_gradients
+        grad_x, grad_weight = gradients(ctx, grad)
+        if grad_weight is not None and ctx.main_grad is not None:
+            grad_weight = ctx.main_grad.receive(grad_weight)
+        grad_bias = grad.sum(0, dtype=working_dtype(grad.dtype)) if needs_bias else None
+        return grad_x, grad_weight, grad_bias, None, None, None, None
 
 
 _apply = hidden_from_dynamo(_Product.apply)
+
+
+def _data_and_scale(matrix: fp8.Quantized | None) -> tuple[Tensor | None, Tensor | None]:
+    return (None, None) if matrix is None else (matrix.data, matrix.scale)
 
 
 def _plain_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
     x, weight = ctx.saved_tensors
     wide = working_dtype(grad.dtype)
     with torch.autocast(grad.device.type, enabled=False):
-        by_x = None if weight is None else grad @ weight
-        return by_x, None if x is None else grad.T.to(wide) @ x.to(wide)
+        grad_x = None if weight is None else grad @ weight
+        grad_weight = None if x is None else grad.T.to(wide) @ x.to(wide)
+    return grad_x, grad_weight
 
 
 def _fp8_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
     plan, (x, x_scale, weight, weight_scale) = ctx.plan, ctx.saved_tensors
     grad8, grad8_t = plan.gradient.both_ways(grad, weight is not None, x is not None)
-    by_x = by_weight = None
+    grad_x = grad_weight = None
     if weight is not None:
         weight8 = fp8.Quantized(weight, weight_scale, plan.weight.format)
-        by_x = fp8.matmul(grad8, weight8, None, ctx.dtypes[0])
+        grad_x = fp8.matmul(grad8, weight8, None, ctx.grad_x_dtype)
     if x is not None:
         x8 = fp8.Quantized(x, x_scale, plan.input.format)
-        by_weight = fp8.matmul(grad8_t, x8, None, ctx.dtypes[1])
-    return by_x, by_weight
+        grad_weight = fp8.matmul(grad8_t, x8, None, ctx.grad_weight_dtype)
+    return grad_x, grad_weight

@@ -20,7 +20,8 @@ def _samples(biased: bool) -> Samples:
                 x = draw.floats(300 * draw.raw_normal(*shape, rows) + 100).T
             # As under autocast, weights may be float32.
             dtype = working_dtype(draw.dtype) if unusual or rows > 100 else draw.dtype
-            weights = [draw.floats(draw.raw_normal(*shape), dtype) for _ in range(1 + biased)]
+            count = 2 if biased else 1
+            weights = [draw.floats(draw.raw_normal(*shape), dtype) for _ in range(count)]
             return x, *weights, 0.01, unusual
 
         return make

@@ -74,9 +74,15 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
         )
     check_broadcasts("cos", cos, (*x.shape[:-1], width))
     check_same_device(x=x, cos=cos, sin=sin)
-    padded = [t if t.dim() == 4 else t[(None,) * (4 - t.dim())] for t in (x, cos, sin)]
-    y = _rotary.dispatch(*padded, interleaved)
+    y = _rotary.dispatch(
+        _with_four_axes(x), _with_four_axes(cos), _with_four_axes(sin), interleaved
+    )
     return y if x.dim() == 4 else y.view(x.shape)
+
+
+def _with_four_axes(tensor: Tensor) -> Tensor:
+    missing = 4 - tensor.dim()
+    return tensor[(None,) * missing] if missing else tensor
 
 
 def rotate_by_angles(x: Tensor, angles: Tensor, interleaved: bool) -> Tensor:

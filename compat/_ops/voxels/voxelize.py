@@ -9,15 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops import _close_calls as close_calls
 from compat._ops._checks.limits import MAX_COUNT, MAX_GROUP, check_values
-from compat._ops._checks.tensors import (
-    check_floating,
-)
+from compat._ops._checks.tensors import check_floating
+from compat._ops.voxels._close_calls import move_off_cell_edges
 from compat.backends.geometry import VoxelGrid
 from compat.dispatch import Draw, Form, Op
 
-__all__ = ["VoxelGrid", "make_voxel_grid", "voxelize"]
+__all__ = ["VoxelGrid", "make_voxel_grid", "voxel_cells", "voxelize"]
 
 
 def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> VoxelGrid:
@@ -67,7 +65,7 @@ _SAMPLES = {
 }
 _voxelize = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
     "voxelize",
-    Form("points[points Columns]", positions="points", settle=close_calls.off_the_cells_edges),
+    Form("points[points Columns]", positions="points", settle=move_off_cell_edges),
 )
 
 
@@ -103,7 +101,7 @@ def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
     if wild:
         points[::17, 0], points[5::29, 1], points[7::31, 2] = math.nan, math.inf, -1e30
     # The dtype decides a cell on an edge, so the reference gets the same one.
-    return points.to(draw.device, draw.dtype), make_voxel_grid([0.9, 1.1, 2], [-3, -4, -3, 4, 3, 3])
+    return points.to(draw.device, draw.dtype), _CUBE
 
 
 _voxel_cells = Op[Tensor](
@@ -112,7 +110,7 @@ _voxel_cells = Op[Tensor](
         "points[points Columns] -> [points Axes]",
         cut="points",
         positions="points",
-        settle=close_calls.off_the_cells_edges,
+        settle=move_off_cell_edges,
     ),
 )
 

@@ -103,5 +103,7 @@ def _layer_tasks(
             and backends()[backend].serves(device.type, forced)
             and (backend, device.type) != (REFERENCE, "cpu")
         )
-        for dtype in MODELS[model].dtypes if takers else ():
+        if not takers:
+            continue
+        for dtype in MODELS[model].dtypes:
             yield Task(layer.op, (name,), takers, str(device), dtype, model, spare)

@@ -44,7 +44,8 @@ def run(task: Task) -> Outcome:
     # The self-check would hide the faults that are sought here.
     with warnings.catch_warnings(), compat.strict(False), self_checking.override(False):
         warnings.simplefilter("ignore", compat.FallbackWarning)
-        for result in _layer_results(task) if task.model else _sample_results(task):
+        results = _layer_results(task) if task.model else _sample_results(task)
+        for result in results:
             try:
                 require_alive(device)
             except compat.BackendError as error:  # Whatever this case seemed to show is void.
@@ -54,7 +55,9 @@ def run(task: Task) -> Outcome:
                 return outcome
             outcome.results.append(result)
     if task.model and device.type != "cpu":  # Other processes share the device's memory.
-        getattr(torch.get_device_module(device), "empty_cache", lambda: None)()
+        accelerator = torch.get_device_module(device)
+        if hasattr(accelerator, "empty_cache"):
+            accelerator.empty_cache()
     return outcome
 
 
@@ -67,7 +70,8 @@ def _sample_results(task: Task) -> Iterator[Result]:
 
 def _layer_results(task: Task) -> Iterator[Result]:
     (name,) = task.samples
-    check, is_served = LayerCheck(MODELS[task.model].layers[name], task.dtype, task.device), False
+    check = LayerCheck(MODELS[task.model].layers[name], task.dtype, task.device)
+    is_served = False
     for backend in task.backends:
         if not (is_served and backend in task.spare):
             result = _try(task, name, backend, partial(check.mismatches, backend))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import nn
 
 from compat._ops._checks.settings import IntOrPair, int_pair
-from compat._ops.conv.deformable import dividing
+from compat._ops.conv.deformable import checked_groups
 
 
 class PrintsSettings(nn.Module):
@@ -55,13 +55,13 @@ class DeformableLayer(PrintsSettings):
         deform_groups: int,
     ) -> None:
         super().__init__()
-        dividing("groups", groups, out_channels, "output")
+        checked_groups("groups", groups, out_channels, "output")
         self.in_channels, self.out_channels = in_channels, out_channels
         self.kernel_size = int_pair("kernel_size", kernel_size)
         self.stride, self.dilation = int_pair("stride", stride), int_pair("dilation", dilation)
         self.padding = int_pair("padding", padding, 0)
-        self.groups = dividing("groups", groups, in_channels, "input")
-        self.deform_groups = dividing("deform_groups", deform_groups, in_channels, "input")
+        self.groups = checked_groups("groups", groups, in_channels, "input")
+        self.deform_groups = checked_groups("deform_groups", deform_groups, in_channels, "input")
         # mmcv's ConvModule copies these two from any convolution.
         self.transposed, self.output_padding = False, (0,)
 

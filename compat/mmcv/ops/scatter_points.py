@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from compat._ops.scatter import dynamic as dynamic_voxels
+from compat._ops.scatter import dynamic
 from compat.mmcv.ops._function import Function
 
 __all__ = ["DynamicScatter", "dynamic_scatter"]
@@ -26,7 +26,7 @@ def dynamic_scatter(
         The reduced features, `[voxels, channels]`, and their cells, `[voxels, axes]`. They are
         sorted by the cells' first column, then by the second, and so on.
     """
-    return dynamic_voxels.dynamic_scatter(feats, coors, reduce_type)[:2]
+    return dynamic.dynamic_scatter(feats, coors, reduce_type)[:2]
 
 
 class DynamicScatter(nn.Module):

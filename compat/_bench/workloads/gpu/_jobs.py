@@ -97,7 +97,8 @@ def plans(jobs: Iterable[Job]) -> Iterator[Plan]:
     if compat.device().type != DEVICE:
         raise Unavailable("there is no GPU")
     for job in jobs:
-        for train in (False, True) if job.trains else (False,):
+        passes = (False, True) if job.trains else (False,)
+        for train in passes:
             title = f"{job.title}, {'forward and backward' if train else 'forward'}"
             yield Plan(title, partial(_contest, title, job, train))
 

@@ -1,0 +1,8 @@
+"""Compares the sequences of choices that two kernels made, for the self-check."""
+
+from torch import Tensor
+
+
+def first_difference(actual: Tensor, expected: Tensor) -> int:
+    shared = min(len(actual), len(expected))
+    return int((actual[:shared] == expected[:shared]).cumprod(0).sum())
