@@ -16,9 +16,10 @@ _Formula = TypeVar("_Formula", bound=Callable[..., Tensor])
 
 
 def recomputed(formula: _Formula) -> _Formula:
-    """Decorate a formula that takes its arguments by position, and draws no random numbers.
+    """Decorate a formula so that autograd keeps only its inputs, and backward runs it again.
 
-    Its values, and its derivatives of any order, stay the same.
+    The formula must take its arguments by position, and draw no random numbers. Its values, and its
+    derivatives of any order, stay the same.
     """
 
     @wraps(formula)
@@ -32,7 +33,10 @@ def recomputed(formula: _Formula) -> _Formula:
 
 
 def recomputed_in_16_bits(formula: _Formula) -> _Formula:
-    """Decorate a formula that keeps about one float32 copy of its first argument."""
+    """Decorate a formula as `recomputed` does, for calls whose first argument has 16 bits.
+
+    It suits a formula for which autograd would keep about one float32 copy of that argument.
+    """
     lean = recomputed(formula)
 
     @wraps(formula)
@@ -43,7 +47,7 @@ def recomputed_in_16_bits(formula: _Formula) -> _Formula:
 
 
 def _is_plain_training(tensors: list[Tensor]) -> bool:
-    """Compilers, tracers and `torch.func` get the formula itself."""
+    """Tell whether autograd is recording, with no compiler, tracer or `torch.func` at work."""
     if torch.compiler.is_compiling() or is_jit_tracing() or not torch.is_grad_enabled():
         return False
     if is_transformed():

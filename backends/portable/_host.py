@@ -1,4 +1,4 @@
-"""Work on the host, for a device's tensors."""
+"""Runs work on the host for a device's tensors, and tells what the host lacks for that."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -19,6 +19,7 @@ _numpy = Library("numpy")
 
 @outside_the_graph
 def why_no_compiled_kernels() -> str:
+    """Return why our C++ cannot be loaded, or "" if it can."""
     return _probe_once()
 
 
@@ -32,16 +33,18 @@ def _probe_once() -> str:
 
 @outside_the_graph
 def why_no_numpy() -> str:
+    """Return why NumPy cannot be imported, or "" if it can."""
     return _numpy.reason or ""
 
 
 def on_the_host(kernel: Callable[..., _Result], first: Tensor, *others: Any) -> _Result:
-    """Runs the kernel on copies of the tensors, and moves its results to the first one's device."""
+    """Run `kernel` on host copies of its arguments, and move the results to `first`'s device."""
     results = kernel(*tree_map_only(Tensor, Tensor.cpu, (first, *others)))
     moved: _Result = tree_map_only(Tensor, partial(upload, device=first.device), results)
     return moved
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a host tensor to `device`, without a wait where that is safe."""
     # CUDA has read pageable memory by the time that the call returns. Others may not have.
     return tensor.to(device, non_blocking=device.type == "cuda" and not tensor.requires_grad)

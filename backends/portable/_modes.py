@@ -1,4 +1,4 @@
-"""When a kernel with its own gradients, or with a sweep on the host, must pass a call on."""
+"""The modes of torch in which a kernel with its own gradients, or host work, must decline."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from compat._base.torch_private import is_jit_tracing, is_transformed
 
 
 def under_transforms(*_: object) -> Iterator[str]:
-    """Declines under `torch.func`, forward-mode AD and `torch.jit.trace`."""
+    """Yield the reasons to decline under `torch.func`, forward-mode AD or `torch.jit.trace`."""
     if is_transformed():
         yield "it does not work under torch.func or forward-mode AD"
     # Torch 2.6's dynamo cannot follow the second question.
@@ -17,7 +17,10 @@ def under_transforms(*_: object) -> Iterator[str]:
 
 
 def under_transforms_or_compile(*_: object) -> Iterator[str]:
-    """Declines under `torch.compile` too, for a kernel whose loops would fix the graph's sizes."""
+    """Yield the reasons of `under_transforms`, or one to decline under `torch.compile`.
+
+    It is for a kernel whose loops would fix the graph's sizes.
+    """
     if torch.compiler.is_compiling():
         yield "it does not work under torch.compile or torch.export"
     else:

@@ -1,4 +1,4 @@
-"""The bilinear sampler of the RoI ops and of deformable convolution.
+"""The bilinear sampler of the RoI ops and the dense convolutions.
 
 A sample is a weighted sum of pixels, so sampling is a sparse matrix times a table of pixels. Only
 the matrix is kept for backward, and never the gathered pixels.
@@ -12,7 +12,11 @@ from compat.backends._shared.scatter.row_sums import weighted_row_sums
 
 
 class Pixels:
-    """Maps `[images, channels, height, width]` as a row for each pixel, and a last row of zeros."""
+    """Maps `[images, channels, height, width]`, held as a table with a row for each pixel.
+
+    The table is in the working dtype, and ends in a row of zeros that stands for every place
+    outside. Coordinates are in pixels, and a pixel's value lies at whole numbers.
+    """
 
     def __init__(self, maps: Tensor) -> None:
         images, channels, self.height, self.width = maps.shape
@@ -21,10 +25,11 @@ class Pixels:
         self.rows = torch.cat([rows, rows.new_zeros(1, channels)])
 
     def row_at(self, image: Tensor, y: Tensor, x: Tensor, valid: Tensor) -> Tensor:
+        """Return the row of each pixel, or the row of zeros where it is not `valid`."""
         return torch.where(valid, (image * self.height + y) * self.width + x, self.outside)
 
     def corners(self, image: Tensor, y: Tensor, x: Tensor, clamp: bool) -> tuple[Tensor, Tensor]:
-        """The rows of each point's four neighbours, and their weights, as `[points, 4]`.
+        """Return the rows of each point's four neighbours, and their weights: `[points, 4]`.
 
         Zeros surround the map. With `clamp`, a point up to a pixel outside first moves to the edge.
         """
@@ -37,7 +42,7 @@ class Pixels:
     def sample(
         self, image: Tensor, y: Tensor, x: Tensor, clamp: bool, scale: Tensor | None = None
     ) -> Tensor:
-        """The value at each point, times its `scale`, with the channels as a new last axis."""
+        """Return the value at each point times its `scale`, with the channels as a last axis."""
         image, y, x = torch.broadcast_tensors(image, y, x)
         rows, weights = self.corners(image.flatten(), y.flatten(), x.flatten(), clamp)
         if scale is not None:
@@ -46,7 +51,7 @@ class Pixels:
         return self.mix(rows, weights, points, len(rows)).view(*y.shape, self.rows.shape[1])
 
     def summed_samples(self, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        """The sum of the clamped samples along the last axis, which the channels replace."""
+        """Return the clamped samples summed over the last axis, which the channels replace."""
         image, y, x = torch.broadcast_tensors(image, y, x)
         rows, weights = self.corners(image.flatten(), y.flatten(), x.flatten(), clamp=True)
         shape, count = y.shape[:-1], y.shape[:-1].numel()
@@ -54,7 +59,7 @@ class Pixels:
         return self.mix(rows, weights, targets.flatten(), count).view(*shape, self.rows.shape[1])
 
     def mix(self, rows: Tensor, weights: Tensor, targets: Tensor, count: int) -> Tensor:
-        """`count` weighted sums. Line i of `rows` and `weights` adds to `targets[i]`; they rise."""
+        """Return `count` weighted sums of the table's rows, as `weighted_row_sums` does."""
         return weighted_row_sums(self.rows, rows, weights, targets, count)
 
 

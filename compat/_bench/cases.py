@@ -14,6 +14,8 @@ Run = Callable[[], object]
 
 @dataclass(frozen=True)
 class Options:
+    """What the user asked of a workload: a scan, how much denser to make it, and a plot's path."""
+
     scan: Scan | None = None
     scale: int = 1
     plot: Path | None = None
@@ -52,7 +54,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Overhead:
-    """What `wrapped` costs on top of `bare`, where one call is too short to time."""
+    """A timing of what `wrapped` costs on top of `bare`, where one call is too short to time."""
 
     title: str
     wrapped: Run

@@ -75,6 +75,7 @@ def _backends_with(ops: list[str]) -> Iterator[str]:
 
 
 def time_contest(contest: Contest, lineup: Lineup, repeats: int) -> ContestResult:
+    """Time the lineup's contestants in turns, and measure each one's memory."""
     device, runners = compat.device(), lineup.runners
     if device.type == "cpu":
         calls = dict.fromkeys(runners, 1)
@@ -104,6 +105,7 @@ def time_contest(contest: Contest, lineup: Lineup, repeats: int) -> ContestResul
 
 
 def measure_overhead(overhead: Overhead, repeats: int) -> OverheadResult:
+    """Return how many microseconds a wrapped call takes beyond a bare one."""
     runs = {"wrapped": overhead.wrapped, "bare": overhead.bare}
     loops = {name: partial(_Runner(run), overhead.calls) for name, run in runs.items()}
     times = measure.interleaved_seconds(overhead.title, loops, repeats, compat.device())

@@ -1,4 +1,4 @@
-"""Time and memory of any run."""
+"""Measures the time and the memory of any run."""
 
 import ctypes
 import gc
@@ -25,6 +25,7 @@ _TIMING, _LONG_CALL, _MOST_CALLS = 0.005, 0.02, 200
 
 @contextmanager
 def threads(count: int | None) -> Iterator[int]:
+    """Give torch `count` threads within the block, or leave it its own, and yield the number."""
     before = torch.get_num_threads()
     torch.set_num_threads(count or before)
     try:
@@ -34,6 +35,7 @@ def threads(count: int | None) -> Iterator[int]:
 
 
 def seconds(run: Run, device: torch.device) -> float:
+    """Return how long one run takes, with a wait for the device before and after."""
     synchronize = torch.get_device_module(device).synchronize
     synchronize()
     start = time.perf_counter()
@@ -43,7 +45,7 @@ def seconds(run: Run, device: torch.device) -> float:
 
 
 def calls_per_timing(run: Run, device: torch.device) -> int:
-    """How many calls in a row hide the cost of one wait for an accelerator."""
+    """Return how many calls in a row hide the cost of one wait for an accelerator."""
     once = seconds(run, device)
     if once > _LONG_CALL:
         return 1
@@ -52,7 +54,7 @@ def calls_per_timing(run: Run, device: torch.device) -> int:
 
 
 def with_old_objects_frozen(steps: Iterable[_Step]) -> Iterator[_Step]:
-    """Before each step, hide all that lives from the collector, whose full pass takes 0.1 s."""
+    """Yield each step with all older objects hidden from the collector, whose pass takes 0.1 s."""
     try:
         for step in steps:
             gc.collect()
@@ -69,9 +71,10 @@ def interleaved_seconds(
     device: torch.device,
     allowance: float = math.inf,
 ) -> dict[str, list[float]]:
-    """Take turns, so that a busy spell slows all alike. Each round starts one place later.
+    """Return each run's times, taken in turns so that a busy spell slows all alike.
 
-    A run gets no more turns once as many seconds as `allowance` would go by at its best time.
+    Each round starts one place later. A run gets no more turns once as many seconds as `allowance`
+    would go by at its best time.
     """
     names = list(runs)
     turns = [names[(lap + i) % len(names)] for lap in range(repeats) for i in range(len(names))]
@@ -83,7 +86,10 @@ def interleaved_seconds(
 
 
 def peak_gflop_per_second(device: torch.device) -> float | None:
-    """The CPU's best rate of float32 multiply-adds in registers, on torch's threads."""
+    """Return the CPU's best rate of float32 multiply-adds in registers, on torch's threads.
+
+    It is `None` for another device, and without our C++.
+    """
     if device.type != "cpu" or not cpu.backend.available:
         return None
     spin = partial(native().spin_multiply_adds, 2_000_000, 0.5)
@@ -92,7 +98,7 @@ def peak_gflop_per_second(device: torch.device) -> float | None:
 
 
 def peak_extra_bytes(run: Run, device: torch.device) -> int | None:
-    """How far one run raises the memory in use, or `None` where the system cannot tell."""
+    """Return how far one run raises the memory in use, or `None` if the system cannot tell."""
     gc.collect()
     if device.type != "cpu":
         accelerator = torch.get_device_module(device)

@@ -11,7 +11,10 @@ from compat._bench.workloads import Unavailable, optional
 
 @cache
 def mmcv_attention() -> ModuleType:
-    """Its CPU path is plain torch, so mmcv-lite has it, though `mmcv.ops` cannot be imported."""
+    """Load mmcv's module of deformable attention, or raise `Unavailable`.
+
+    Its CPU path is plain torch, so mmcv-lite has it, though `mmcv.ops` cannot be imported.
+    """
     path = Path(optional("mmcv").__path__[0], "ops", "multi_scale_deform_attn.py")
     spec = spec_from_file_location("mmcv.ops._attention_peer", path)
     if spec is None or spec.loader is None or not path.exists():

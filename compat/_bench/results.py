@@ -1,4 +1,4 @@
-"""What a timing found."""
+"""The results of timings, as `compat bench` reports them."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 # The fields of these classes are the JSON format.
 @dataclass
 class Contestant:
+    """One contestant's figures. Times are for one call, and `seconds` is their median."""
+
     name: str
     seconds: float
     all_seconds: list[float]
@@ -17,6 +19,8 @@ class Contestant:
 
 @dataclass
 class ContestResult:
+    """A contest's figures, with compat's first, and the ops and backends that compat used."""
+
     title: str
     ops: list[str]
     backends: list[str]
@@ -28,5 +32,7 @@ class ContestResult:
 
 @dataclass
 class OverheadResult:
+    """What a wrapper adds to each call."""
+
     title: str
     microseconds_per_call: float

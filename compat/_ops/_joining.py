@@ -9,7 +9,7 @@ from compat.dispatch import autocast_dtype
 
 
 def join(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """`torch.cat`, which under autocast would refuse the 16-bit dtype that is not autocast's."""
+    """Concatenate tensors, even of the 16-bit dtype that `torch.cat` refuses under autocast."""
     device_type = tensors[0].device.type
     if autocast_dtype(device_type, torch.float32) == torch.float32:
         return torch.cat(list(tensors), axis)

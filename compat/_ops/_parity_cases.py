@@ -8,7 +8,7 @@ from compat.dispatch._checking.parity import Case
 
 
 def all_cases(device: torch.device, forced: bool = False) -> list[Case]:
-    """Every op, backend, dtype and sample that may run on this device.
+    """Return a case for every op, backend, dtype and sample that may run on this device.
 
     Samples named "special" hold the FP8 bytes of NaN and infinity, which are a vendor's to choose.
     """

@@ -1,3 +1,5 @@
+"""The commands and options of the `compat` command line."""
+
 import os
 import re
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
@@ -13,6 +15,7 @@ _SCAN = "a KITTI .bin, nuScenes .pcd.bin or .npy file (default: a simulated stre
 
 
 def parser() -> ArgumentParser:
+    """Return the parser of the whole command line."""
     root = ArgumentParser(prog="compat", description=str(compat.__doc__).partition("\n")[0])
     root.add_argument("--version", action="version", version=f"compat {compat.__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -1,4 +1,4 @@
-"""Times the chosen workloads, and reports each result as it comes."""
+"""`compat bench`: times the chosen workloads, and reports each result as it comes."""
 
 import sys
 from argparse import Namespace
@@ -20,6 +20,7 @@ from compat.cli._bench_report import Report, Result, WorkloadResults
 
 
 def run(arguments: Namespace) -> int:
+    """Run `compat bench`, and return 1 if a contest failed, or else 0."""
     stdout = sys.stdout
     with redirect_stdout(sys.stderr):  # Whatever a peer prints must stay out of the JSON.
         options = Options(load_scan(arguments.scan, arguments.columns), arguments.scale)
@@ -68,7 +69,7 @@ def _fill(report: Report, arguments: Namespace, options: Options) -> Iterator[Re
 def _chosen(
     name: str, arguments: Namespace, options: Options
 ) -> Iterator[str | Overhead | Contest | Plan]:
-    """The workload's chosen items. Plans come last, once their kernels have been compiled."""
+    """Yield the workload's chosen items. Plans come last, once their kernels are compiled."""
     plans = []
     for item in workloads.items(name, "bench", options):
         if isinstance(item, str) or arguments.match.search(item.title):

@@ -17,11 +17,14 @@ Result = str | OverheadResult | ContestResult
 
 @dataclass
 class WorkloadResults:
+    """One workload's results. Its fields are the JSON format."""
+
     notes: list[str] = field(default_factory=list)
     contests: list[ContestResult] = field(default_factory=list)
     overheads: list[OverheadResult] = field(default_factory=list)
 
     def add(self, result: Result) -> None:
+        """Put a result in the list for its kind."""
         if isinstance(result, str):
             self.notes.append(result)
         elif isinstance(result, OverheadResult):
@@ -32,6 +35,8 @@ class WorkloadResults:
 
 @dataclass
 class Report:
+    """What a run has measured so far, and which titles failed. Its fields are the JSON format."""
+
     machine: dict[str, str]
     workloads: dict[str, WorkloadResults] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
@@ -45,6 +50,7 @@ class Report:
 
 
 def show(result: Result) -> None:
+    """Print one result: a note, an overhead, or a contest's table."""
     if isinstance(result, str):
         _output.say(result)
     elif isinstance(result, OverheadResult):
@@ -60,6 +66,7 @@ def show(result: Result) -> None:
 
 
 def show_losses(contests: Iterable[ContestResult]) -> None:
+    """Print a table of the rivals that beat compat by more than the noise, if any did."""
     rows = [
         (contest.title, rival.name, f"{rival.time_over_compat:.2f}")
         for contest in contests

@@ -1,3 +1,5 @@
+"""`compat demo`: runs real models on every backend here, with their times and errors."""
+
 from argparse import Namespace
 from statistics import median
 
@@ -23,6 +25,7 @@ class _CannotRun(Exception):
 
 
 def run(arguments: Namespace) -> None:
+    """Run `compat demo`."""
     if arguments.plot is not None:
         plot.check_writable(arguments.plot)
     # The demo names each backend itself, whatever the environment asks for.

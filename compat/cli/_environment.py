@@ -6,6 +6,7 @@ from compat._base.user_errors import CommandError
 
 
 def check_environment() -> None:
+    """Raise `CommandError` if `COMPAT_STRICT` or `COMPAT_BACKEND` has a value that is unknown."""
     try:
         from compat.dispatch import backends
     except ValueError as error:  # The dispatcher reads COMPAT_STRICT as it loads.

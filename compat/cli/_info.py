@@ -1,3 +1,5 @@
+"""`compat info`: lists the backends, the libraries that they call, and each op's kernels."""
+
 from argparse import Namespace
 
 from compat._ops import all_ops
@@ -6,6 +8,7 @@ from compat.dispatch import backends
 
 
 def run(arguments: Namespace) -> None:
+    """Run `compat info`."""
     ops = {
         op: [name for name, backend in backends().items() if op in backend.kernels]
         for op in all_ops()

@@ -12,6 +12,7 @@ from compat.dispatch import backends
 
 
 def backend_states() -> dict[str, dict[str, Any]]:
+    """Return for each backend whether it is available, and if not, why."""
     return {
         name: {"available": backend.available, "reason": backend.reason}
         for name, backend in backends().items()
@@ -19,7 +20,7 @@ def backend_states() -> dict[str, dict[str, Any]]:
 
 
 def libraries() -> dict[str, dict[str, str | None]]:
-    """What the available backends call."""
+    """Return the version of each library that an available backend calls, or why it is unused."""
     return {
         library.name: {"version": library.version, "reason": library.reason}
         for backend in backends().values()
@@ -29,6 +30,7 @@ def libraries() -> dict[str, dict[str, str | None]]:
 
 
 def machine() -> dict[str, str]:
+    """Return the versions of compat, torch and Python, and the names of the device and the CPU."""
     device = compat.device()
     chip = {} if device.type == "cpu" else {"chip": device_name(device)}
     return {
@@ -42,4 +44,5 @@ def machine() -> dict[str, str]:
 
 
 def say_machine() -> None:
+    """Print what `machine` returns, on one line."""
     say(", ".join(f"{part} {value}" for part, value in machine().items()))

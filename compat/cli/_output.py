@@ -25,6 +25,7 @@ def _console() -> "Console":
 
 
 def say(line: str) -> None:
+    """Print a line as it is, without wrapping it."""
     if _HAS_RICH:
         _console().print(line, soft_wrap=True)
     else:
@@ -59,11 +60,12 @@ def _plain_table(rows: Sequence[Sequence[str]], labels: int) -> str:
 
 
 def as_json(report: Mapping[str, Any], indent: int | None = 2) -> str:
+    """Return a report as JSON text, with the format's version first."""
     return json.dumps({"format_version": FORMAT_VERSION, **report}, indent=indent)
 
 
 def save_json(report: Mapping[str, Any], path: Path, indent: int | None = 2) -> None:
-    """Replace the file in one step, so that a run that is killed leaves whole JSON."""
+    """Write a report to `path` in one step, so that a run that is killed leaves whole JSON."""
     if path.exists() and not path.is_file():
         raise FileError(path, "cannot write the report: it is not a regular file")
     target = path.resolve()
@@ -76,8 +78,10 @@ def save_json(report: Mapping[str, Any], path: Path, indent: int | None = 2) -> 
 
 
 def print_json(report: Mapping[str, Any]) -> None:
+    """Print a report as JSON."""
     print(as_json(report))
 
 
 def duration(seconds: float) -> str:
+    """Return a time as text, in milliseconds, or below one of those in microseconds."""
     return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

@@ -16,13 +16,15 @@ _Result = TypeVar("_Result")
 
 
 class ProcessDied(CommandError):
+    """A worker process ended before its task did."""
+
     pass
 
 
 def map_over(
     function: Callable[[_Task], _Result], tasks: Sequence[_Task], jobs: int, title: str
 ) -> list[_Result]:
-    """The function's result for each task, in order."""
+    """Return the function's result for each task, in order, from `jobs` processes."""
     results = dict(as_they_end(function, tasks, jobs, title))
     return [results[place] for place in range(len(tasks))]
 
@@ -30,7 +32,7 @@ def map_over(
 def as_they_end(
     function: Callable[[_Task], _Result], tasks: Sequence[_Task], jobs: int, title: str
 ) -> Generator[tuple[int, _Result], None, None]:
-    """Each task's place and its result. A single job runs in this process."""
+    """Yield each task's place and its result as it ends. A single job runs in this process."""
     if jobs == 1:
         yield from enumerate(map(function, progress(tasks, title)))
         return

@@ -1,3 +1,5 @@
+"""`compat replay`: runs a call that `shadow` saved again, beside the reference."""
+
 from argparse import Namespace
 
 import compat
@@ -6,6 +8,7 @@ from compat.cli import _output
 
 
 def run(arguments: Namespace) -> int:
+    """Run `compat replay`, and return 1 if the call still differs, or else 0."""
     try:
         mismatch = compat.replay(arguments.file)
     except OSError as error:

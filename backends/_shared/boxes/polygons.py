@@ -10,26 +10,30 @@ from compat.backends._shared.points.pairs import chunk_length
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
+    """Return the cross product of vectors (x, y) that lie on the last axis."""
     return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
 
 
 def take(polygons: Tensor, corners: Tensor) -> Tensor:
+    """Return each polygon's corners at the places that its row of `corners` names."""
     return polygons.gather(1, corners[..., None].expand(-1, -1, 2))
 
 
 def signed_area(polygons: Tensor) -> Tensor:
+    """Return each polygon's area, which is negative if its corners run from +y towards +x."""
     spokes = polygons[:, 1:] - polygons[:, :1]
     return cross(spokes[:, :-1], spokes[:, 1:]).sum(1) / 2
 
 
 def anticlockwise(polygons: Tensor) -> Tensor:
+    """Return the polygons, reversed where need be so that they run from +x towards +y."""
     return torch.where((signed_area(polygons) < 0)[:, None, None], polygons.flip(1), polygons)
 
 
 def clip(subjects: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:
-    """The area that each convex subject shares with its convex window, whose corners differ.
+    """Return the area that each convex subject shares with its window, and its outline.
 
-    Its outline comes second, and means nothing where the area is 0.
+    A window is convex, and its corners differ. The outline means nothing where the area is 0.
     """
     edges = windows.roll(-1, 1) - windows
     meets = torch.ones(len(subjects), dtype=torch.bool, device=subjects.device)
@@ -40,11 +44,12 @@ def clip(subjects: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def clipped_area(subjects: Tensor, windows: Tensor) -> Tensor:
+    """Return the area that each convex subject shares with its convex window."""
     return clip(subjects, windows)[0]
 
 
 def _cut(polygons: Tensor, start: Tensor, edge: Tensor) -> tuple[Tensor, Tensor]:
-    """What lies left of a line, with one more corner, and whether anything does.
+    """Return each polygon's part left of a line, with one more corner, and whether it exists.
 
     Corners stay in order and edges are never intersected with each other, so a corner that rounding
     puts on the wrong side changes the area only by a sliver.
@@ -77,7 +82,7 @@ def _cut(polygons: Tensor, start: Tensor, edge: Tensor) -> tuple[Tensor, Tensor]
 
 
 def convex_hull(points: Tensor) -> Tensor:
-    """As many corners as there are points: the last one repeats."""
+    """Return the hull of each set of points, its last corner repeated to keep their number."""
     count = points.shape[1]
     slots = torch.arange(count, device=points.device)
     for axis in (1, 0):
@@ -101,7 +106,10 @@ def convex_hull(points: Tensor) -> Tensor:
 
 
 def two_triangles(quadrilaterals: Tensor) -> Tensor:
-    """`[count, 2, 3, 2]`, covering each one, concave or not. Sides that cross are untangled."""
+    """Return two triangles that cover each quadrilateral, as `[count, 2, 3, 2]`.
+
+    It may be concave. Sides that cross are untangled first.
+    """
     slots = torch.arange(4, device=quadrilaterals.device)
     turns = _turns(quadrilaterals)
     tangled = ((turns > 0).sum(1) == 2) & ((turns < 0).sum(1) == 2)

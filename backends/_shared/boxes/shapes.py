@@ -1,4 +1,4 @@
-"""Each kind of box as an area, a bounding box and an intersection, and the overlaps from those."""
+"""Computes the overlaps of each kind of box from its size, its bounds and its intersections."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,18 +12,22 @@ PAIRS_AT_ONCE = 1 << 20
 
 
 def pairs_at_once(device: torch.device) -> int:
-    """How many pairs of boxes one table may compare. An accelerator's calls cost more."""
+    """Return how many pairs of boxes one table may compare: more where calls cost more."""
     return PAIRS_AT_ONCE if device.type == "cpu" else 16 * PAIRS_AT_ONCE
 
 
 def clips_at_once(device: torch.device) -> int:
-    """How many pairs of polygons to clip together. Each takes about a kilobyte."""
+    """Return how many pairs of polygons to clip together. Each takes about a kilobyte."""
     return 1 << 14 if device.type == "cpu" else 1 << 18
 
 
 @dataclass(frozen=True)
 class Shape:
-    """`bounds` gives (x1, y1, x2, y2). `shared` pairs the rows of its two arguments."""
+    """A kind of box, as three functions of matrices that have a box in each row.
+
+    `size` gives each box's area or volume, and `bounds` the (x1, y1, x2, y2) around it. `shared`
+    gives the size of what the matching rows of its two arguments have in common.
+    """
 
     size: Callable[[Tensor], Tensor]
     bounds: Callable[[Tensor], Tensor]
@@ -31,7 +35,10 @@ class Shape:
 
 
 def upright_overlaps(first: Tensor, second: Tensor, mode: str, offset: int) -> Tensor:
-    """Of boxes that broadcast against each other."""
+    """Return the overlaps of boxes (x1, y1, x2, y2) that broadcast against each other.
+
+    `offset` is added to every width and height, and `mode` is as in `ratio`.
+    """
 
     def side(axis: int) -> Tensor:
         high = first[..., axis + 2].minimum(second[..., axis + 2])
@@ -45,6 +52,10 @@ def upright_overlaps(first: Tensor, second: Tensor, mode: str, offset: int) -> T
 
 
 def ratio(shared: Tensor, first: Tensor, second: Tensor, mode: str) -> Tensor:
+    """Return a shared size over the union ("iou"), over `first` ("iof"), or as it is.
+
+    The last mode is "intersection". A divisor of 0 or less counts as 1.
+    """
     if mode == "intersection":
         return shared
     whole = first + second - shared if mode == "iou" else first
@@ -52,12 +63,13 @@ def ratio(shared: Tensor, first: Tensor, second: Tensor, mode: str) -> Tensor:
 
 
 def bounds_meet(first: Tensor, second: Tensor) -> Tensor:
+    """Tell whether boxes (x1, y1, x2, y2), which broadcast, overlap or touch."""
     across = (first[..., 0] <= second[..., 2]) & (second[..., 0] <= first[..., 2])
     return across & (first[..., 1] <= second[..., 3]) & (second[..., 1] <= first[..., 3])
 
 
 def paired_overlaps(shape: Shape, first: Tensor, second: Tensor, mode: str) -> Tensor:
-    """Row by row. NaN for a box that is not finite."""
+    """Return the overlap of each pair of matching rows, or NaN if a box is not finite."""
     parts, step = [], clips_at_once(first.device)
     for a, b in zip(first.split(step), second.split(step), strict=True):
         sizes = shape.size(a), shape.size(b)
@@ -72,7 +84,10 @@ def paired_overlaps(shape: Shape, first: Tensor, second: Tensor, mode: str) -> T
 def all_overlaps(
     shape: Shape, first: Tensor, second: Tensor, mode: str, wanted: Tensor | None = None
 ) -> Tensor:
-    """Every pair, or the `wanted` ones. Only those whose bounds meet are clipped."""
+    """Return the overlap of every pair, or of the `wanted` ones, as `[first, second]`.
+
+    Only pairs whose bounds meet are clipped. The others get 0, or NaN if a box is not finite.
+    """
     near = bounds_meet(shape.bounds(first.detach())[:, None], shape.bounds(second.detach()))
     broken = _broken(first)[:, None] | _broken(second)
     near = near & ~broken if wanted is None else near & ~broken & wanted
@@ -128,6 +143,7 @@ def _cuboid_shared(first: Tensor, second: Tensor) -> Tensor:
 
 
 def corners_of(rows: Tensor) -> Tensor:
+    """View rows (x1, y1, x2, y2, ...) as polygons `[count, corners, 2]`."""
     return torch.unflatten(rows, 1, (rows.shape[1] // 2, 2))
 
 

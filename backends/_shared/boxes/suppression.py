@@ -7,12 +7,15 @@ from compat._base.precision import widen
 
 
 def best_first(scores: Tensor) -> Tensor:
-    """The rows by falling score; of equal scores, the lower row first."""
+    """Return the rows in order of falling score. Of equal scores, the lower row is first."""
     return widen(scores.detach()).sort(descending=True, stable=True).indices
 
 
 def survivors(hits: Tensor) -> Tensor:
-    """A box stays unless one that stays hits it. Each round settles at least one more box."""
+    """Return flags of the boxes that stay, where `hits[i, j]` says that i would suppress j.
+
+    A box stays unless one that stays hits it. Each round settles at least one more box.
+    """
     table = hits.float()
     keep, rounds = table.new_ones(len(table)), 4
     while True:

@@ -10,7 +10,7 @@ from compat._base.precision import widen, working_dtype
 
 
 def product_dtype(x: Tensor, dtype: torch.dtype) -> torch.dtype:
-    """What a kernel rounds its samples and the weight to, for a result of `dtype`.
+    """Return the dtype to which a kernel rounds samples and weight, for a result of `dtype`.
 
     A GPU multiplies in 16 bits where the result has them, as under autocast, and sums in float32.
     Where a sample lies is never rounded.
@@ -26,7 +26,11 @@ def tap_places(
     padding: tuple[int, int],
     dilation: tuple[int, int],
 ) -> Tensor:
-    """Each tap's y, x and scale in the offset's dtype, as `[batch, sites, taps, groups, 3]`."""
+    """Return each tap's y, x and scale, as `[batch, sites, taps, deform groups, 3]`.
+
+    The sites are the output's pixels. y and x are in the input's pixels, and all have the offset's
+    dtype.
+    """
     rows, columns = (
         (torch.arange(kernel[axis], device=offset.device) * dilation[axis] - padding[axis])[:, None]
         + torch.arange(offset.shape[2 + axis], device=offset.device) * stride[axis]
@@ -46,7 +50,11 @@ def weigh_columns(
     groups: int,
     sites: Sequence[int],
 ) -> Tensor:
-    """The maps, from chunks `[sites, taps, channels]` that cover `sites`: batch, rows, columns."""
+    """Multiply sampled columns by the weight, and return maps `[batch, out, rows, columns]`.
+
+    `columns` yields chunks `[sites, taps, channels]`, which together cover the grid whose (batch,
+    rows, columns) is `sites`.
+    """
     outputs, depth, height, width = weight.shape
     matrices = weight.permute(0, 2, 3, 1).reshape(groups, outputs // groups, height * width * depth)
     chunks = []
@@ -78,9 +86,10 @@ def convolve_by_images(
     deform_groups: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    """The whole op, from a kernel that samples maps with their channels last at `tap_places`.
+    """Run the whole of `deform_conv`, given a kernel that only samples.
 
-    It samples `most_values` at a time, unless one image has more.
+    `sample` takes maps with their channels last, and their `tap_places`. It is asked for
+    `most_values` at a time, unless one image has more.
     """
     maps = widen(x).permute(0, 2, 3, 1).contiguous()
     places = tap_places(offset.to(maps.dtype), mask, weight.shape[2:], stride, padding, dilation)

@@ -1,4 +1,4 @@
-"""Facts and formulas that several backends' transformer kernels share."""
+"""The two FP8 formats, and the formulas that several backends' FP8 kernels share."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ BLOCK = 32
 
 
 class Fp8Format(NamedTuple):
+    """The range of an FP8 format. The exponents are those of normal numbers, without bias."""
+
     fraction_bits: int
     least_exponent: int
     top_exponent: int
@@ -23,18 +25,23 @@ FP8_FORMATS = {
 
 
 def has_blocks(scale: Tensor) -> bool:
-    """A scale is one float32 multiplier, or a biased exponent in uint8 for each block."""
+    """Tell whether `scale` has a uint8 exponent for each block, and not one float32 factor."""
     return scale.dtype == torch.uint8
 
 
 def is_transposed(matrix: Tensor) -> bool:
+    """Tell whether a matrix is not contiguous, but its transpose is."""
     return not matrix.is_contiguous() and matrix.T.is_contiguous()
 
 
 def scaled_product(
     a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor, bias: Tensor | None, dtype: torch.dtype
 ) -> Tensor:
-    """`a @ b.T` for decoded operands, which hold their blocks' scales but not a tensor's."""
+    """Return `a @ b.T + bias` in `dtype`, for operands that have been decoded.
+
+    The scales of blocks are already in `a` and `b`. The scale of a whole tensor is divided out
+    here.
+    """
     if dtype == torch.float64:
         a, b = a.double(), b.double()
     product = a @ b.T

@@ -7,13 +7,14 @@ Pair = tuple[int, int]
 
 
 def surround(maps: Tensor, rows: int, columns: int) -> Tensor:
+    """Pad maps with `rows` of zeros above and below, and with `columns` on either side."""
     return functional.pad(maps, (columns, columns, rows, rows))
 
 
 def summed_windows(
     costs: Tensor, size: Pair, stride: Pair, padding: Pair, dilation: Pair
 ) -> Tensor:
-    """From the cost of each pixel, on the last two axes, that of each window."""
+    """Sum the costs of single pixels, on the last two axes, over each window."""
     if padding != (0, 0):
         costs = surround(costs, *padding)
     for axis in (-2, -1):

@@ -17,6 +17,7 @@ Reduce = Callable[[Tensor, Tensor, Tensor, str], Tensor]
 
 
 def three_nearest(nearest: Nearest, target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the results of `three_nn`, given a backend's search for the `nearest` points."""
     offsets, indices = _offsets(nearest, source, target, 3)
     distances = torch.linalg.vector_norm(offsets, dim=3)  # Its gradient at 0 is 0, and not NaN.
     return pad(distances, (0, 3 - offsets.shape[2]), value=torch.inf).to(target.dtype), indices
@@ -25,6 +26,7 @@ def three_nearest(nearest: Nearest, target: Tensor, source: Tensor) -> tuple[Ten
 def nearest_both_ways(
     nearest: Nearest, xyz1: Tensor, xyz2: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the results of `chamfer_distance`, given a backend's search for the `nearest`."""
     left, right = widen_both(xyz1, xyz2)
     offsets1, indices1 = _offsets(nearest, right, left, 1)
     offsets2, indices2 = _offsets(nearest, left, right, 1)
@@ -33,7 +35,7 @@ def nearest_both_ways(
 
 
 def _offsets(nearest: Nearest, xyz: Tensor, centres: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Offsets with a gradient, to those of the `k` nearest points that exist, and `k` indices."""
+    """Return differentiable offsets to those of the `k` nearest that exist, and `k` indices."""
     xyz, centres = widen_both(xyz, centres)
     indices = nearest(xyz.detach(), centres.detach(), k)
     return take_rows(xyz, indices[..., : xyz.shape[1]]) - centres[:, :, None], indices
@@ -46,7 +48,10 @@ def pool_box_voxels(
     shape: tuple[int, ...],
     mode: str,
 ) -> Tensor:
-    """`members` pairs sorted places in `shape` with rows of `features`."""
+    """Return the result of `roiaware_pool3d`, `[*shape, channels]`, from the voxels' members.
+
+    `members` pairs sorted flat places in `shape` with rows of `features`.
+    """
     voxels, rows = members
     filled, groups, counts = torch.unique_consecutive(
         voxels, return_inverse=True, return_counts=True
@@ -57,7 +62,10 @@ def pool_box_voxels(
 
 
 def take_box_points(points: Tensor, features: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """An empty box's indices lie just past the points, where this puts a row of zeros."""
+    """Return the results of `roipoint_pool3d`, from indices `[batch, boxes, count]`.
+
+    An empty box's indices lie just past the points, where this puts a row of zeros.
+    """
     rows = pad(torch.cat(widen_both(points, features), 2), (0, 0, 0, 1))
     pooled = take_rows(rows, indices).to(torch.promote_types(points.dtype, features.dtype))
     return pooled, (indices[..., 0] == points.shape[1]).int()

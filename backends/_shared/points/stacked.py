@@ -22,7 +22,7 @@ def sample_by_sample(
     max_radius: float,
     count: int,
 ) -> Tensor:
-    """Runs the batched `ball_query` on each sample. An empty ball's row starts with -1."""
+    """Run the batched `ball_query` on each sample, with the result of `stacked_ball_query`."""
     found = []
     for cloud, own in zip(xyz.split(sizes or [0]), centres.split(centre_sizes or [0]), strict=True):
         # No ball holds this point 0, which tells an empty ball from one with the true first.

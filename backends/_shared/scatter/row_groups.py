@@ -1,4 +1,4 @@
-"""Groups of rows, and one row for each group, with a gradient."""
+"""Groups rows by their cells, and reduces each group to one row, with a gradient."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,10 @@ from compat.backends._shared.sparse.site_keys import distinct_sites
 def group_by_cell(
     coors: Tensor, distinct: Callable[[Tensor, list[int]], tuple[Tensor, Tensor]] = distinct_sites
 ) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor, Tensor]]:
-    """The rows without a negative entry and their voxels; then `dynamic_scatter`'s three tables."""
+    """Return the rows without a negative entry, their voxels, and `dynamic_scatter`'s tables.
+
+    The tables are the sorted cells, every row's voxel or -1, and each voxel's count.
+    """
     (rows,) = (coors >= 0).all(1).nonzero(as_tuple=True)
     kept = coors.index_select(0, rows)
     limits = [int(high) + 1 for high in kept.amax(0).cpu()] if len(kept) else [1] * kept.shape[1]
@@ -24,7 +27,7 @@ def group_by_cell(
 
 
 def reduce_groups(rows: Tensor, groups: Tensor, counts: Tensor, reduction: str) -> Tensor:
-    """The "sum", "mean" or "max" of each group. `counts` has their sizes, and none is 0."""
+    """Return the "sum", "mean" or "max" of each group, whose sizes, `counts`, are never 0."""
     if reduction == "max":  # Of equal rows only the first is chosen, so it alone gets the gradient.
         return take_by_column(rows, largest_in_groups(rows.detach(), groups, counts))
     sums = rows.new_zeros(len(counts), rows.shape[1]).index_add_(0, groups, rows)

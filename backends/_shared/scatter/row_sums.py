@@ -14,7 +14,11 @@ _WITH_FUSED_BAGS_FORWARD = "cuda"
 def weighted_row_sums(
     table: Tensor, rows: Tensor, weights: Tensor, targets: Tensor, count: int
 ) -> Tensor:
-    """`count` sums. Line i of `rows` and `weights` adds to `targets[i]`, and the targets rise."""
+    """Return `count` weighted sums of the rows of `table`, as `[count, channels]`.
+
+    `rows` and `weights` are matrices of one shape. Their line i adds to the sum `targets[i]`, and
+    the targets never fall.
+    """
     targets = targets[:, None].expand_as(rows).flatten()
     return _product(table, weights.flatten(), rows.flatten(), targets, count, rising=True)
 
@@ -26,7 +30,7 @@ def _steps(table: Tensor, *lists: Tensor) -> "zip[tuple[Tensor, ...]]":
 
 
 class _Product(torch.autograd.Function):
-    """`result[targets[i]] += weights[i] * table[sources[i]]`, with derivatives of any order."""
+    """Computes `result[targets[i]] += weights[i] * table[sources[i]]`, with all derivatives."""
 
     generate_vmap_rule = True
 

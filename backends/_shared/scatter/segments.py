@@ -1,4 +1,4 @@
-"""The largest row of each group, on any device."""
+"""Finds the largest row of each group, on any device."""
 
 import torch
 from torch import Tensor
@@ -9,11 +9,12 @@ _WITHOUT_SCATTER_REDUCE = "npu"  # torch_npu 2.7.1 would run it on the host.
 
 
 def has_scatter_reduce(device: torch.device) -> bool:
+    """Tell whether `scatter_reduce` runs on this device itself, and not on the host."""
     return device.type != _WITHOUT_SCATTER_REDUCE
 
 
 def raise_to_largest(floor: Tensor, rows: Tensor, groups: Tensor) -> Tensor:
-    """Each row of `floor`, raised to the largest of the `rows` in its group. NaN wins."""
+    """Return each row of `floor`, raised to the largest of the `rows` in its group. NaN wins."""
     if has_scatter_reduce(rows.device):
         return floor.scatter_reduce(0, groups[:, None].expand_as(rows), rows, "amax")
     groups, order = groups.sort(stable=True)
@@ -31,7 +32,7 @@ def raise_to_largest(floor: Tensor, rows: Tensor, groups: Tensor) -> Tensor:
 
 
 def largest_in_groups(rows: Tensor, groups: Tensor, counts: Tensor) -> Tensor:
-    """For each group and column, the first row with the largest value. NaN wins.
+    """Return for each group and column the first row with the largest value. NaN wins.
 
     `counts` has the groups' sizes, and none is 0.
     """
@@ -46,7 +47,7 @@ def largest_in_groups(rows: Tensor, groups: Tensor, counts: Tensor) -> Tensor:
 
 
 def largest_in_runs(table: Tensor, rows: Tensor, sizes: Tensor) -> Tensor:
-    """For each run of `rows` and each column of `table`, the first row with the largest value.
+    """Return for each run of `rows`, and each column of `table`, the first largest row.
 
     `sizes` has the runs' lengths, on the host, and none is 0. NaN wins. Each run repeats its last
     row up to a power of two, so that a few dense blocks hold them all.
@@ -70,6 +71,6 @@ def largest_in_runs(table: Tensor, rows: Tensor, sizes: Tensor) -> Tensor:
 
 
 def take_by_column(table: Tensor, rows: Tensor) -> Tensor:
-    """`table.gather(0, rows)`, which would keep the whole table for backward."""
+    """Return `table.gather(0, rows)`, without keeping the whole table for backward."""
     places = rows * table.shape[1] + torch.arange(table.shape[1], device=table.device)
     return table.flatten().index_select(0, places.flatten()).view_as(rows)

@@ -10,7 +10,11 @@ from compat.backends.geometry import Geometry
 
 
 class Pairs(NamedTuple):
-    """The pairs of the first tap come first, and so on."""
+    """A geometry's output sites, and the (input row, output row) pairs that its taps join.
+
+    `in_rows` and `out_rows` are int64 `[pairs]`, tap after tap, and `tap_counts` says how many each
+    tap has.
+    """
 
     out_indices: Tensor
     in_rows: Tensor
@@ -19,6 +23,7 @@ class Pairs(NamedTuple):
 
 
 def pairs_of(geometry: Geometry) -> Pairs:
+    """Return a geometry's pairs, which are built on first use and kept with it."""
     return geometry.tables("pairs", _build)
 
 
@@ -43,7 +48,7 @@ def _build(geometry: Geometry) -> Pairs:
 
 
 def _reached_sites(geometry: Geometry) -> tuple[list[Tensor], Tensor]:
-    """The site at the other end of each tap of each input row, and whether there is one.
+    """Return the site at the other end of each tap of each input row, and whether it exists.
 
     The sites' columns broadcast to `[*kernel, rows]`, and the flags are `[taps, rows]`.
     """
@@ -69,7 +74,7 @@ def _reached_sites(geometry: Geometry) -> tuple[list[Tensor], Tensor]:
 
 
 def _find_neighbours(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """The first row at each `[tap, row]` key, and whether one is there."""
+    """Return the first row at each `[tap, row]` key, and whether one is there."""
     centre, rows = len(keys) // 2, keys.shape[1]
     own_keys, order = keys[centre].sort(stable=True)
     # Without the last key, one that lies beyond all of them still gets a place that exists.
@@ -81,7 +86,7 @@ def _find_neighbours(keys: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _places(present: Tensor) -> tuple[Tensor, list[int]]:
-    """The flat places of the set flags, and each tap's count. `nonzero` would wait once more."""
+    """Return the flat places of the set flags, and each tap's count, with a single wait."""
     # Under torch.func, torch 2.6 cannot run tolist().
     counts = [int(count) for count in present.sum(1).cpu()]
     ranks = torch.arange(1, sum(counts) + 1, device=present.device)

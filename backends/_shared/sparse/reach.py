@@ -6,7 +6,10 @@ from compat.backends.geometry import Geometry
 
 
 def reaches_any_output(geometry: Geometry) -> bool:
-    """For a geometry that has rows. Most windows cover every cell, and then nothing is read."""
+    """Tell whether any input feeds an output, in a geometry that has rows.
+
+    Most windows cover every cell, and then no index is read.
+    """
     window, reached = geometry.window, None
     axes = zip(window.size, window.stride, window.padding, window.dilation, strict=True)
     for axis, (size, stride, padding, dilation) in enumerate(axes):

@@ -11,7 +11,10 @@ from compat.backends.geometry import Geometry
 
 
 def first_rows(geometry: Geometry) -> tuple[Tensor, Tensor] | None:
-    """If input rows share a site: the first row at each site, and each row's place among those."""
+    """Return the first row at each input site, and each row's place among those.
+
+    It returns `None` if no rows share a site.
+    """
     sites = geometry._in_sites
     return None if sites.ordered else sites.kept("first rows", _first_rows)
 
@@ -31,7 +34,10 @@ def over_first_rows(
     centre: Tensor,
     repeats: tuple[Tensor, Tensor] | None,
 ) -> Tensor:
-    """A submanifold layer, by a kernel that takes each site once. `centre` is `[in, out]`."""
+    """Run a submanifold layer by `convolve`, a kernel that takes each site only once.
+
+    `centre` is the centre tap's weight, `[in, out]`, and `repeats` is what `first_rows` gave.
+    """
     if repeats is None:
         return convolve(features)
     firsts, places = repeats

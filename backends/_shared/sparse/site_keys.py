@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def site_keys(columns: Iterable[Tensor], limits: Iterable[int]) -> Tensor:
-    """One int64 for each site, in the sites' lexicographic order, on a grid of any size.
+    """Return one int64 for each site, in the sites' lexicographic order, on a grid of any size.
 
     Each column holds one coordinate of every site, in `[0, limit)`. Keys from different calls
     cannot be compared.
@@ -28,7 +28,7 @@ def site_keys(columns: Iterable[Tensor], limits: Iterable[int]) -> Tensor:
 
 
 def distinct_sites(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tensor]:
-    """The distinct rows of `indices`, sorted, and each row's place among them."""
+    """Return the distinct rows of `indices`, sorted, and each row's place among them."""
     keys, places = torch.unique(site_keys(indices.unbind(1), limits), return_inverse=True)
     sites = indices.new_empty(len(keys), indices.shape[1])
     sites[places] = indices

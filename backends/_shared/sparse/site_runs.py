@@ -15,18 +15,19 @@ _SPAN = _INFINITY - _LEAST_NORMAL
 
 
 def has_ai_cpu(device: torch.device) -> bool:
+    """Tell whether this device leaves some ops to a slow AI CPU, as an NPU does."""
     return device.type == "npu"
 
 
 def first_at_site(indices: Tensor, limits: Iterable[int]) -> Tensor:
-    """For each row, the first row with its site. It does not wait for the device."""
+    """Return for each row the first row with its site. It does not wait for the device."""
     order, is_new, runs = _sorted_runs(indices, limits)
     firsts = _run_starts(order, is_new, runs, len(order))
     return torch.empty_like(order).index_copy_(0, order, firsts.index_select(0, runs))
 
 
 def group_sites(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tensor]:
-    """The first row at each site, in the sites' order, and each row's place among those."""
+    """Return the first row at each site, in the sites' order, and each row's place among those."""
     order, is_new, runs = _sorted_runs(indices, limits)
     count = int(runs[-1]) + 1 if len(runs) else 0  # The only wait.
     places = torch.empty_like(order).index_copy_(0, order, runs)
@@ -34,13 +35,13 @@ def group_sites(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tensor]
 
 
 def sorted_sites(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tensor]:
-    """The distinct rows of `indices`, sorted, and each row's place among them."""
+    """Return the distinct rows of `indices`, sorted, and each row's place among them."""
     firsts, places = group_sites(indices, limits)
     return indices.index_select(0, firsts), places
 
 
 def _sorted_runs(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows by site and then by number, whether each starts a run, and its run's number."""
+    """Return the rows in order of site, whether each starts a run, and its run's number."""
     digits = list(_digits(indices, limits))
     order = _ascending(digits[0])
     for digit in digits[1:]:
@@ -54,7 +55,7 @@ def _sorted_runs(indices: Tensor, limits: Iterable[int]) -> tuple[Tensor, Tensor
 
 
 def _run_starts(order: Tensor, is_new: Tensor, runs: Tensor, count: int) -> Tensor:
-    """The other rows go to a spare place, since to pick out the first ones would wait."""
+    """Return each run's first row. The others go to a spare place, since a selection waits."""
     targets = torch.where(is_new, runs, count)
     return order.new_zeros(count + 1).index_copy_(0, targets, order)[:count]
 
@@ -64,7 +65,7 @@ def _ascending(digit: Tensor) -> Tensor:
 
 
 def _digits(indices: Tensor, limits: Iterable[int]) -> Iterator[Tensor]:
-    """The columns, packed into few int32 keys below `_SPAN`, the least significant first."""
+    """Yield the columns packed into few int32 keys below `_SPAN`, the least significant first."""
     (digit, span), *others = _narrow_columns(indices, limits)
     for column, limit in others:
         if span * limit <= _SPAN:

@@ -25,10 +25,11 @@ class Sites:
 
     @property
     def limits(self) -> list[int]:
+        """The bound on each column of `indices`: the batch size, and then the grid's shape."""
         return [self.batch_size, *self.shape]
 
     def kept(self, name: Hashable, build: Callable[["Sites"], _Part]) -> _Part:
-        """Returns what `build` makes of these sites, such as their sorted keys, built only once."""
+        """Return what `build` makes of these sites, such as their sorted keys, built only once."""
         # Autograd cannot save what was made in inference mode.
         key = name, torch.is_inference_mode_enabled()
         if key not in self._parts:

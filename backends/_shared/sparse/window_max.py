@@ -1,4 +1,4 @@
-"""A sparse max pool's gradient. Torch's shares it between ties, and spconv's gives each all."""
+"""A sparse max pool's gradient, which goes whole to every tied row, as spconv's does."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,10 @@ from torch import Tensor
 
 
 def window_max(members: Tensor, windows: Tensor, largest_of: Callable[[Tensor], Tensor]) -> Tensor:
-    """Returns `largest_of(members)`, whose rows `windows` names for each member."""
+    """Return `largest_of(members)`, whose gradient goes to every member that equals it.
+
+    `members` is `[pairs, channels]`, and `windows` names the result's row for each.
+    """
     largest: Tensor = _WindowMax.apply(members, windows, largest_of)  # type: ignore[no-untyped-call]
     return largest
 

@@ -33,6 +33,7 @@ _DY, _DX = 3, 4  # The axes of a sample's corners.
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:
+    """Attend a run of queries at a time, and gather the pixels again in backward."""
     output: Tensor = _Attend.apply(value, locations, weights, shapes, starts)  # type: ignore[no-untyped-call]
     return output
 
@@ -46,12 +47,12 @@ class _Corners(NamedTuple):
     x_weights: Tensor
 
     def masked(self, values: Tensor) -> Tensor:
-        """A product with 0 would keep a NaN."""
+        """Return `values` with 0 at corners outside a level. A product would keep a NaN."""
         return values.masked_fill(~self.inside, 0)
 
 
 class _Levels:
-    """`value` as a row for each pixel and head, and the way from a location to its rows."""
+    """Holds `value` as a row for each pixel and head, and finds the rows around a location."""
 
     def __init__(self, value: Tensor, shapes: Tensor, starts: Tensor, queries: int) -> None:
         batch, length, self.heads, self.depth = value.shape
@@ -79,14 +80,14 @@ class _Levels:
         return self.table.index_select(0, rows.flatten()).view(*rows.shape, self.depth)
 
     def weighted_sums(self, rows: Tensor, shares: Tensor) -> Tensor:
-        """One for each line of the two matrices."""
+        """Return the sum of the table's `rows` times their `shares`, for each line of both."""
         if rows.device.type in _WITH_FUSED_BAGS and rows.numel():
             return functional.embedding_bag(rows, self.table, mode="sum", per_sample_weights=shares)
         return self.gather(rows).mul_(shares[..., None]).sum(1)
 
 
 def _parts(value: Tensor, weights: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Runs of queries of the weights and the others, in the working dtype."""
+    """Yield the weights and the `others` for each run of queries, in the working dtype."""
     budget = _VALUES_ON_A_CPU if value.device.type == "cpu" else _VALUES_ON_AN_ACCELERATOR
     # A corner's row number and weights take about as much room as 16 values.
     values_per_query = 4 * weights[:, :1].numel() * max(value.shape[3], 16)
@@ -97,12 +98,12 @@ def _parts(value: Tensor, weights: Tensor, *others: Tensor) -> Iterator[tuple[Te
 
 
 def _by_head(corners: Tensor) -> Tensor:
-    """As a matrix with a line for each head of each query."""
+    """Return values of the corners as a matrix, with a line for each head of each query."""
     return corners.flatten(_DY).flatten(0, 2)
 
 
 class _Attend(torch.autograd.Function):
-    """Backward is differentiable torch, for higher derivatives."""
+    """Deformable attention, whose backward is differentiable torch for higher derivatives."""
 
     @staticmethod
     def forward(
@@ -157,7 +158,7 @@ def _add_to_rows(table: Tensor, rows: Tensor, values: Tensor) -> None:
 
 
 def _location_gradients(corners: _Corners, grad_bilinear: Tensor) -> Tensor:
-    """The gradient of each sample's (x, y) in pixels, from those of its corners' weights."""
+    """Return the gradient of each sample's (x, y) in pixels, from its corners' weights'."""
     across = grad_bilinear.diff(dim=_DX) * corners.y_weights
     down = grad_bilinear.diff(dim=_DY) * corners.x_weights
     return torch.stack([across.sum((_DY, _DX)), down.sum((_DY, _DX))], -1)

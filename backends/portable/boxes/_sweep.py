@@ -54,9 +54,10 @@ class _Strip(NamedTuple):
 def find_leaders(
     corners: Tensor, labels: Tensor | None, test: _Test, exact: ExactTest | None = None
 ) -> Tensor:
-    """For boxes that come best first, the kept box that suppresses each, or the box itself.
+    """Return for each box the kept box that suppresses it, or else the box itself.
 
-    `test` takes tensors of `corners` that broadcast. The result is on the host.
+    The boxes come best first, as `corners` `[boxes, 4]`, and `test` takes tensors of those that
+    broadcast. The result is on the host.
     """
     leaders = np.arange(len(corners), dtype=np.int64)
     waiting, groups = _by_label(len(corners), labels)
@@ -80,7 +81,7 @@ def find_leaders(
 
 
 def _by_label(count: int, labels: Tensor | None) -> tuple[_Rows, _Rows]:
-    """The boxes with each label's together, and a number for each that rises with the label."""
+    """Return the boxes in order of label, and for each a number that rises with its label."""
     if labels is None:
         return np.arange(count, dtype=np.int64), np.zeros(count, np.int64)
     labels, order = labels.detach().sort(stable=True)
@@ -105,7 +106,7 @@ def _plan_round(groups: _Rows, budget: _Budget) -> list[_Strip]:
 def _compare(
     corners: Tensor, waiting: _Rows, groups: _Rows, strips: list[_Strip], test: _Test
 ) -> list[NDArray[np.uint8]]:
-    """Each strip's bits, `[rows, columns / 8]`, at the cost of one wait."""
+    """Return each strip's bits, `[rows, columns / 8]`, at the cost of one wait."""
     width = strips[-1].right  # Columns beyond the last box repeat the first ones.
     both = np.stack([np.resize(waiting, width), np.resize(groups, width)])
     places, labels = _upload(both, corners.device)
@@ -129,7 +130,7 @@ def _compare(
 def _flagged_pairs(
     strips: list[_Strip], tables: list[NDArray[np.uint8]], alive: NDArray[np.bool_]
 ) -> Iterator[_Pairs]:
-    """Block by block, the flagged pairs of a box and a later one, among those alive by then."""
+    """Yield, block by block, the flagged pairs of a box and a later one that are still alive."""
     for strip, table in zip(strips, tables, strict=True):
         for top in range(strip.top, strip.bottom, _BLOCK_ROWS):
             rows = top + np.flatnonzero(alive[top : min(top + _BLOCK_ROWS, strip.bottom)])
@@ -146,7 +147,7 @@ def _flagged_pairs(
 
 
 def _confirmed(flagged: Iterable[_Pairs], waiting: _Rows, exact: ExactTest) -> Iterator[_Pairs]:
-    """Those that pass the exact test, in batches that are worth a wait."""
+    """Yield the flagged pairs that pass the exact test, in batches that are worth a wait."""
     for batch in _batches(flagged, clips_at_once(exact.boxes.device)):
         first, second = exact.boxes[_upload(waiting[batch], exact.boxes.device)]
         rows, columns = batch[:, _download(exact.test(first, second))]
@@ -154,7 +155,7 @@ def _confirmed(flagged: Iterable[_Pairs], waiting: _Rows, exact: ExactTest) -> I
 
 
 def _batches(blocks: Iterable[_Pairs], most: int) -> Iterator[_Rows]:
-    """The blocks' pairs as `[2, pairs]`, joined until another block like the last would not fit."""
+    """Yield the blocks' pairs as `[2, pairs]`, joined until one more like the last is too many."""
     gathered, count = [], 0
     for rows, columns in blocks:
         gathered.append(np.stack([rows, columns]))
@@ -167,7 +168,7 @@ def _batches(blocks: Iterable[_Pairs], most: int) -> Iterator[_Rows]:
 
 
 def _suppress(rows: _Rows, columns: _Rows, alive: NDArray[np.bool_]) -> None:
-    """In the order of `rows`, which rise, each box that is still alive removes its `columns`."""
+    """Let each box of `rows`, which rise, remove its `columns` if it is still alive."""
     edges = np.flatnonzero(np.diff(rows, prepend=-1, append=-1))
     runs = zip(rows[edges[:-1]].tolist(), edges[:-1].tolist(), edges[1:].tolist(), strict=True)
     for row, start, stop in runs:

@@ -51,6 +51,7 @@ def _compiled_declines(*_: object) -> Iterator[str]:
 def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
 ) -> Tensor:
+    """Suppress upright boxes in our C++, or without it by a table of all pairs."""
     if not _host.why_no_compiled_kernels():
         return _host.on_the_host(compiled_nms.nms, boxes, scores, labels, threshold, offset)
 
@@ -65,6 +66,7 @@ def nms(
 )
 @hidden_from_dynamo
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
+    """Suppress rotated boxes in our C++, or without it by a table of all pairs."""
     if not _host.why_no_compiled_kernels():
         return _host.on_the_host(compiled_nms.nms_rotated, boxes, scores, labels, threshold)
     return _polygon_nms(shapes.ROTATED, boxes, scores, labels, threshold)
@@ -73,12 +75,15 @@ def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold:
 @backend.kernel("nms_quadri", declines=_table_declines, limits=[_NOT_NEGATIVE])
 @hidden_from_dynamo
 def nms_quadri(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
+    """Suppress quadrilaterals by a table of all pairs."""
     return _polygon_nms(shapes.QUADRILATERAL, boxes, scores, labels, threshold)
 
 
 @backend.kernel("nms_match", declines=_table_declines)
 @hidden_from_dynamo
 def nms_match(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """Group upright boxes under the kept ones by a table of all pairs."""
+
     def suppresses(first: Tensor, second: Tensor) -> Tensor:
         return shapes.upright_overlaps(first, second, "iou", 0) >= threshold
 
@@ -99,6 +104,7 @@ def soft_nms(
     method: str,
     offset: int,
 ) -> tuple[Tensor, Tensor]:
+    """Decay the scores in our C++."""
     return _host.on_the_host(
         compiled_nms.soft_nms, boxes, scores, labels, threshold, sigma, min_score, method, offset
     )
@@ -120,7 +126,7 @@ def _leaders(
     suppresses: _Test,
     bounds: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The rows, best first, and on the host the rank of the box that each one gives way to.
+    """Return the rows, best first, and on the host the rank of the box that each yields to.
 
     With `bounds`, only the boxes whose bounds meet are put to the test.
     """

@@ -20,6 +20,7 @@ _VALUES = 2**22  # Of windows, copied at a time on a CPU; an accelerator takes 8
     limits=[Limit("at least one channel", lambda features: features.shape[1] > 0)],
 )
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
+    """Upsample a run of channels at a time, and copy their windows again in backward."""
     batch, channels, height, width = features.shape
     grouped = widen(features).reshape(batch, groups, channels // groups, height, width)
     kernels = masks.to(grouped.dtype).reshape(batch, groups, size**2, height, scale, width, scale)
@@ -33,7 +34,7 @@ def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) 
 
 @recomputed
 def _reassembled(maps: Tensor, kernels: Tensor, size: int, scale: int) -> Tensor:
-    """From `[batch, groups, channels, height, width]`, with a `scale` axis after each side."""
+    """Upsample `[batch, groups, channels, height, width]`, adding a `scale` axis to each side."""
     batch, groups, channels, height, width = maps.shape
     padded = functional.pad(maps.permute(0, 1, 3, 4, 2), (0, 0) + (size // 2,) * 4).contiguous()
     # Before CANN 8.3, an NPU would take the gradient of `unfold` on the host.

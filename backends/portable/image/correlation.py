@@ -38,6 +38,7 @@ def correlation(
     dilation: Pair,
     jump: Pair,
 ) -> Tensor:
+    """Return the cost volume, from one batched matmul for each vertical displacement."""
     batch, channels, height, width = first.shape
     side, above, beside = 2 * reach + 1, reach * jump[0], reach * jump[1]
     tiles = max(1, width // max(_LEAST_TILE, 2 * beside))

@@ -19,7 +19,7 @@ _FILLED_MAPS = Limit("at least one channel and one pixel", lambda x: 0 not in x.
 
 
 class _Axis(NamedTuple):
-    """Upsampling, padding or cropping at both ends, and decimation."""
+    """The upsampling, the padding or cropping at both ends, and the decimation of one axis."""
 
     up: int = 1
     down: int = 1
@@ -27,12 +27,12 @@ class _Axis(NamedTuple):
     after: int = 0
 
     def adjoint(self, taps: int, size: int, result_size: int) -> "_Axis":
-        """Takes a result's gradient back to `size` places, if the taps are flipped too."""
+        """Return the axis that takes a gradient back to `size` places, with flipped taps."""
         after = size * self.up - result_size * self.down + self.before - self.up + 1
         return _Axis(self.down, self.up, taps - 1 - self.before, after)
 
     def ends(self, taps: int) -> tuple[int, int]:
-        """The padding of a transposed convolution, which has `taps - 1` more places at each end."""
+        """Return the padding for a transposed convolution, which adds `taps - 1` at each end."""
         return self.before - taps + 1, self.after - taps + self.up
 
 
@@ -46,6 +46,7 @@ def upfirdn2d(
     flip: bool,
     gain: float,
 ) -> Tensor:
+    """Resample by a strided or a transposed convolution, with no zeros inserted."""
     y = widen(x)
     across, along = _Axis(up[0], down[0], *pads[:2]), _Axis(up[1], down[1], *pads[2:])
     taps = y.new_ones(1, 1) if taps is None else taps.to(y.dtype)
@@ -70,6 +71,8 @@ def filtered_lrelu(
     clamp: float | None,
     flip: bool,
 ) -> Tensor:
+    """Filter and activate a few channels at a time, and do so again in backward."""
+
     @recomputed
     def filtered(
         maps: Tensor, shift: Tensor | None, first_taps: Tensor | None, second_taps: Tensor | None
@@ -91,7 +94,7 @@ def filtered_lrelu(
 
 
 class _Resampled(torch.autograd.Function):
-    """`_correlated` is linear, so its gradient is another of its kind, and needs no input."""
+    """Runs `_correlated`, which is linear, so that its gradient needs no saved input."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, taps: Tensor, across: _Axis, along: _Axis) -> Tensor:
@@ -129,7 +132,7 @@ def _correlated(x: Tensor, taps: Tensor, across: _Axis, along: _Axis) -> Tensor:
 
 
 def _padded(x: Tensor, *sides: int) -> Tensor:
-    """Padding comes first, because one side may crop into the other's zeros."""
+    """Pad, and then crop where a side is negative, since a crop may reach into the zeros."""
     if max(sides) > 0:
         x = functional.pad(x, [max(side, 0) for side in sides])
     left, right, top, bottom = (max(-side, 0) for side in sides)

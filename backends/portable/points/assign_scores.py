@@ -12,6 +12,7 @@ from compat.backends.portable._modes import under_transforms_or_compile
 
 @backend.kernel("assign_score_withk", declines=under_transforms_or_compile)
 def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:
+    """Sum the scored neighbours straight from the table, and subtract the scored centres."""
     wide, scores = widen_both(points, scores)
     (batch, size, kernels, channels), device = points.shape, points.device
     neighbours = (indices + size * torch.arange(batch, device=device)[:, None, None]).flatten()

@@ -42,6 +42,7 @@ _FEW_CLOUDS = Limit(
     note="needs the C++ kernels",
 )
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    """Copy the clouds to the host, and choose their points there."""
     return _on_the_host(xyz, count)
 
 

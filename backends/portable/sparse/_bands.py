@@ -23,7 +23,10 @@ _PADDING_ON_A_CPU, _PADDING_ON_AN_ACCELERATOR = 2**9, 2**17
 
 
 class Bands(NamedTuple):
-    """`in_rows` and `out_rows` have a `[taps, width]` table for each band, in `tap_order`."""
+    """A geometry's pairs, as a `[taps, width]` table of rows for each band and each side.
+
+    The bands' taps, one band after another, are those of `tap_order`.
+    """
 
     tap_order: Tensor
     in_rows: list[Tensor]
@@ -31,6 +34,7 @@ class Bands(NamedTuple):
 
 
 def bands_of(geometry: Geometry) -> Bands:
+    """Return a geometry's bands, which are built on first use and kept with it."""
     return geometry.tables("portable", _build)
 
 
@@ -57,7 +61,7 @@ def _build(geometry: Geometry) -> Bands:
 
 
 def _band_shapes(falling_counts: list[int], most_padding: int) -> list[tuple[int, int]]:
-    """Each band's taps and width. A band takes taps for as long as its padding allows."""
+    """Return each band's taps and width. A band takes taps for as long as its padding allows."""
     shapes: list[tuple[int, int]] = []
     padding = 0
     for count in falling_counts:
@@ -73,7 +77,7 @@ def _band_shapes(falling_counts: list[int], most_padding: int) -> list[tuple[int
 
 
 def _moves(order: list[int], counts: list[int], shapes: list[tuple[int, int]]) -> list[int]:
-    """For each tap, how far its pairs move from their place in the list to that in the bands."""
+    """Return how far each tap's pairs move, from their place in the list to that in the bands."""
     widths = [width for taps, width in shapes for _ in range(taps)]
     in_bands = dict(zip(order, accumulate(widths, initial=0), strict=False))
     in_list = list(accumulate(counts, initial=0))

@@ -30,6 +30,7 @@ _VALUES_ON_A_CPU, _VALUES_ON_AN_ACCELERATOR = 2**18, 2**26
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:
+    """Convolve over the geometry's bands, many taps in each step."""
     bands = bands_of(geometry)
     sources, targets = bands.in_rows, bands.out_rows
     if inverse:
@@ -43,7 +44,7 @@ def sparse_conv(
 
 
 class _Convolve(torch.autograd.Function):
-    """`taps` is `[taps, out, in]`. Backward is differentiable torch, for higher derivatives."""
+    """Convolves by `taps`, `[taps, out, in]`, with a backward that is differentiable torch."""
 
     @staticmethod
     def forward(
@@ -106,7 +107,7 @@ class _Lanes:
 
 
 def _taps_per_step(taps: Tensor, rows: int) -> int:
-    """More taps mean fewer steps, and more lanes to clear and sum. The root weighs the two."""
+    """Return how many taps share a step. More mean fewer steps, but more lanes to sum."""
     budget = _VALUES_ON_A_CPU if taps.device.type == "cpu" else _VALUES_ON_AN_ACCELERATOR
     fitting = budget // ((rows + TILE) * max(1, *taps.shape[1:]))
     return max(1, min(fitting, math.isqrt(3 * len(taps))))
@@ -129,7 +130,7 @@ def _gather(rows: Tensor, table: Tensor) -> Tensor:
 
 
 def _summed_outer_products(left: Tensor, right: Tensor) -> Tensor:
-    """`left.mT @ right`. A long sum with a small result would leave most of a device idle."""
+    """Return `left.mT @ right`, in tiles where one long sum would leave most of a device idle."""
     taps, width, _ = left.shape
     if width <= TILE or min(left.shape[2], right.shape[2]) > TILE:
         return left.mT.bmm(right)

@@ -1,4 +1,4 @@
-"""It gathers by computed rows, so it never reads the level tables on the host."""
+"""Deformable attention. It gathers by computed rows, and never reads a table on the host."""
 
 import itertools
 
@@ -14,6 +14,11 @@ from compat.backends.reference import backend
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:
+    """Return each query's weighted sum of bilinear samples of the levels.
+
+    `compat._ops.attention.deformable` states the contract. Here `starts` is never `None`, and every
+    level lies within `value`.
+    """
     batch, length, heads, depth = value.shape
     # The row added at the end stands for every place outside a level.
     rows = widen(value).flatten(0, 2)

@@ -8,12 +8,14 @@ from compat.backends._shared.points.pairs import widen_both
 
 
 def row_chunks(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+    """Split `first` into runs of rows whose tables against all of `second` stay small."""
     return tuple(first.split(max(1, shapes.pairs_at_once(first.device) // max(1, len(second)))))
 
 
 def overlaps(
     shape: shapes.Shape, first: Tensor, second: Tensor, mode: str, aligned: bool
 ) -> Tensor:
+    """Return the overlaps of every pair, or of matching rows if `aligned`, in `first`'s dtype."""
     a, b = widen_both(first, second)
     if aligned:
         return shapes.paired_overlaps(shape, a, b, mode).to(first.dtype)

@@ -1,4 +1,4 @@
-"""Overlaps of upright, rotated and 3D boxes, of quadrilaterals, and of convex hulls."""
+"""Overlaps of upright boxes."""
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from compat.backends.reference.boxes._overlaps import row_chunks
 
 @backend.kernel("box_iou")
 def box_iou(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
+    """Return the overlaps of two sets of upright boxes, as `compat._ops.boxes.iou` states."""
     a, b = widen_both(first, second)
     parts = (a,) if aligned else row_chunks(a[:, None], b)
     return torch.cat([shapes.upright_overlaps(p, b, mode, offset).to(first.dtype) for p in parts])

@@ -21,9 +21,10 @@ _Suppresses = Callable[[Tensor, Tensor, Tensor], Tensor]
 def _leaders(
     boxes: Tensor, labels: Tensor | None, bounds: Tensor | None, suppresses: _Suppresses
 ) -> Tensor:
-    """For boxes that come best first, the kept box that suppresses each, or the box itself.
+    """Return for each box the kept box that suppresses it, or else the box itself.
 
-    Boxes whose `bounds` do not meet are taken not to suppress each other.
+    The boxes come best first. Those whose `bounds` do not meet are taken not to suppress each
+    other.
     """
     leaders = torch.arange(len(boxes), device=boxes.device)
     labels = torch.zeros_like(leaders) if labels is None else labels
@@ -68,6 +69,19 @@ def _kept(order: Tensor, leaders: Tensor) -> Tensor:
 def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
 ) -> Tensor:
+    """Return the rows of the upright boxes that no better kept box suppresses.
+
+    Args:
+        boxes: (x1, y1, x2, y2), as `[boxes, 4]`.
+        scores: Floating `[boxes]`. Of equal scores, the lower row is the better.
+        labels: `[boxes]` or `None`. Boxes with different labels never suppress each other.
+        threshold: An IoU above it suppresses. It may be negative, but is never NaN.
+        offset: 0 or 1, which is added to every width and height.
+
+    Returns:
+        int64 `[kept]`, best first.
+    """
+
     def suppresses(first: Tensor, second: Tensor, wanted: Tensor) -> Tensor:
         return wanted & (shapes.upright_overlaps(first[:, None], second, "iou", offset) > threshold)
 
@@ -80,6 +94,14 @@ def nms(
 
 @backend.kernel("nms_match")
 def nms_match(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """Return every row, grouped under the kept box that suppresses it, and the groups' sizes.
+
+    `boxes` and `scores` are as in `nms`, but an IoU that equals `threshold` suppresses too.
+
+    Returns:
+        int64 `[boxes]` and `[kept]`. The groups, and the rows within each, come best first.
+    """
+
     def suppresses(first: Tensor, second: Tensor, wanted: Tensor) -> Tensor:
         return wanted & (shapes.upright_overlaps(first[:, None], second, "iou", 0) >= threshold)
 
@@ -106,11 +128,16 @@ def _polygon_nms(
 
 @backend.kernel("nms_rotated")
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
+    """Return the rows that `nms` would keep, for rotated boxes `[boxes, 5]`.
+
+    A box is (cx, cy, w, h, radians), and its angle turns from +x towards +y.
+    """
     return _polygon_nms(shapes.ROTATED, boxes, scores, labels, threshold)
 
 
 @backend.kernel("nms_quadri")
 def nms_quadri(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
+    """Return the rows that `nms` would keep, for quadrilaterals `[boxes, 8]` of corners (x, y)."""
     return _polygon_nms(shapes.QUADRILATERAL, boxes, scores, labels, threshold)
 
 
@@ -129,6 +156,10 @@ def soft_nms(
     method: str,
     offset: int,
 ) -> tuple[Tensor, Tensor]:
+    """Return the rows whose scores stay at or above `min_score`, and those decayed scores.
+
+    `compat._ops.boxes.nms` states the contract, and calls `threshold` `iou_threshold`.
+    """
     corners, start = widen(boxes.detach()), widen(scores.detach())
 
     def decays(first: Tensor, second: Tensor) -> Tensor:

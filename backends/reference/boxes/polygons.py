@@ -1,4 +1,4 @@
-"""Points in quadrilaterals, what two of those share, and the smallest rectangle around points."""
+"""The ops on quadrilaterals and on convex hulls. `compat._ops.boxes.polygons` states each."""
 
 import math
 
@@ -23,6 +23,7 @@ from compat.backends.reference.boxes._overlaps import overlaps
 
 @backend.kernel("points_in_polygons")
 def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
+    """Return float32 flags of the quadrilaterals that hold each point."""
     corners = corners_of(widen(polygons.detach()))
     parts = []
     for part in widen(points.detach()).split(chunk_length(corners.numel(), points.device)):
@@ -38,6 +39,7 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
 
 @backend.kernel("convex_intersection")
 def convex_intersection(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the area that each pair of convex quadrilaterals shares, and its outline."""
     first, second = (corners.flatten(0, 1) for corners in widen_both(corners1, corners2))
     origin = first[:, :1].detach()
     area, outline = clip(anticlockwise(first - origin), anticlockwise(second - origin))
@@ -49,7 +51,7 @@ def convex_intersection(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Ten
 
 
 def _closed_ring(outline: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct corners by their angle from +x, then the first again; and the slots in use."""
+    """Return the distinct corners by angle from +x, the first again, and the slots in use."""
     corners = outline.detach()
     distinct = (corners != corners.roll(1, 1)).any(2)
     count = distinct.sum(1, keepdim=True)
@@ -62,6 +64,7 @@ def _closed_ring(outline: Tensor) -> tuple[Tensor, Tensor]:
 
 @backend.kernel("min_area_polygons")
 def min_area_polygons(pointsets: Tensor) -> Tensor:
+    """Return the corners of the smallest rectangle around each set of points."""
     length = chunk_length(pointsets.shape[1] ** 2, pointsets.device)
     parts = [_smallest_rectangle(part) for part in corners_of(widen(pointsets)).split(length)]
     broken = ~pointsets.isfinite().all(1, keepdim=True)
@@ -69,7 +72,7 @@ def min_area_polygons(pointsets: Tensor) -> Tensor:
 
 
 def _smallest_rectangle(points: Tensor) -> Tensor:
-    """One of its sides lies along a side of the hull, so each of those is tried."""
+    """Return the smallest of the rectangles that lie along a side of the points' hull."""
     hull = convex_hull(points)
     origin = hull[:, :1].detach()
     x, y = (hull.roll(-1, 1) - hull).unbind(2)
@@ -97,6 +100,7 @@ def _hulls(pointsets: Tensor) -> Tensor:
 
 @backend.kernel("convex_iou")
 def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
+    """Return the IoU of each set's convex hull with each quadrilateral."""
     points, corners = widen_both(pointsets, polygons)
     return overlaps(shapes.HULL, _hulls(points), corners, "iou", False).to(pointsets.dtype)
 
@@ -112,6 +116,7 @@ def _giou(pointsets: Tensor, polygons: Tensor) -> Tensor:
 
 @backend.kernel("convex_giou")
 def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the generalised IoU of each hull with its quadrilateral, and its gradient."""
     points, corners = widen_both(pointsets, polygons)
     # The gradient is a result, so it is needed even where the caller has turned autograd off.
     with torch.inference_mode(False), torch.enable_grad():

@@ -1,3 +1,5 @@
+"""Deformable convolution, as bilinear samples and a matrix product."""
+
 import torch
 from torch import Tensor
 
@@ -25,6 +27,12 @@ def deform_conv(
     deform_groups: int,
     dtype: torch.dtype,
 ) -> Tensor:
+    """Convolve `x` with taps that `offset` moves and `mask` scales.
+
+    `compat._ops.conv.deformable` states the contract. Here `stride`, `padding` and `dilation` are
+    (y, x) pairs, `offset` and `mask` have exactly the output's size, and the result has `dtype`.
+    The tensors' dtypes may differ.
+    """
     batch, channels, height, width = x.shape
     pixels = Pixels(x.reshape(batch * deform_groups, channels // deform_groups, height, width))
     wide = pixels.rows.dtype

@@ -1,3 +1,5 @@
+"""Masked convolution: a dense one, or under a thin mask on a CPU only the wanted pixels."""
+
 import torch
 from torch import Tensor
 
@@ -25,6 +27,11 @@ def masked_conv(
     groups: int,
     dtype: torch.dtype,
 ) -> Tensor:
+    """Convolve `x`, and return 0 wherever `mask` is false.
+
+    `compat._ops.conv.masked` states the contract. Here `mask` is bool, `padding`, `stride` and
+    `dilation` are (y, x) pairs, and the result has `dtype`.
+    """
     wide = widen(x)
     weight, bias = weight.to(wide.dtype), None if bias is None else bias.to(wide.dtype)
     if _listing_pays(mask, weight):

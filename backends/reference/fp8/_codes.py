@@ -11,6 +11,7 @@ EXPONENT_STEP = 1 << 23  # One step of a float32's exponent, in its bits.
 
 
 def encode(values: Tensor, fp8: torch.dtype) -> Tensor:
+    """Return the FP8 bytes of float32 `values`, clamped and rounded to nearest even."""
     fraction_bits, least, _, largest = FP8_FORMATS[fp8]
     size = values.abs().nan_to_num_().clamp_(max=largest)
     biased = (size.view(torch.int32) // EXPONENT_STEP).clamp_(min=127 + least)
@@ -22,6 +23,7 @@ def encode(values: Tensor, fp8: torch.dtype) -> Tensor:
 
 
 def decode(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
+    """Return the float32 values of FP8 bytes. Blocks' scales are applied, but no tensor's."""
     fraction_bits, least, _, largest = FP8_FORMATS[fp8]
     codes = torch.arange(256, dtype=torch.int32, device=data.device)
     level = (codes % 128 // 2**fraction_bits - 1).clamp(min=0)
@@ -36,10 +38,12 @@ def decode(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
 
 
 def in_blocks(x: Tensor) -> Tensor:
+    """Return a matrix as `[rows, blocks, BLOCK]`, with zeros to fill each row's last block."""
     padded = torch.nn.functional.pad(x, (0, -x.shape[1] % BLOCK))
     return padded.reshape(len(x), padded.shape[1] // BLOCK, BLOCK)
 
 
 def power_of_two(biased: Tensor) -> Tensor:
+    """Return `2 ** (biased - 127)` in float32 for int32 exponents, and NaN for 255."""
     bits = torch.where(biased == 0, EXPONENT_STEP // 2, biased * EXPONENT_STEP)
     return torch.where(biased == 255, math.nan, bits.view(torch.float32))

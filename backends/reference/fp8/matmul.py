@@ -1,4 +1,4 @@
-"""FP8 by float32 and int32 arithmetic alone, which devices without FP8 dtypes can run."""
+"""The product of FP8 matrices, which decodes both and multiplies them in torch."""
 
 import torch
 from torch import Tensor
@@ -20,5 +20,18 @@ def matmul(
     bias: Tensor | None,
     dtype: torch.dtype,
 ) -> Tensor:
+    """Return `a @ b.T + bias` for two quantised matrices, rounded once to `dtype`.
+
+    Args:
+        a: FP8 bytes as uint8 `[rows, inner]`. It may be a transposed view.
+        a_scale: The float32 `[]` by which `a` was multiplied, or the exponents of its blocks as
+            uint8 `[rows, ceil(inner / 32)]`, as `quantize_blocks` gives them.
+        a_format: `torch.float8_e4m3fn` or `torch.float8_e5m2`.
+        b: The same as `a`, but `[out, inner]`.
+        b_scale: `b`'s scale, of the same kind as `a_scale`.
+        b_format: `b`'s format, which may differ from `a`'s.
+        bias: `[out]` or `None`.
+        dtype: The dtype of the result, which is `[rows, out]` and has no gradient.
+    """
     left, right = decode(a, a_scale, a_format), decode(b, b_scale, b_format)
     return scaled_product(left, a_scale, right, b_scale, bias, dtype)

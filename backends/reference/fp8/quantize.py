@@ -1,4 +1,7 @@
-"""FP8 by float32 and int32 arithmetic alone, which devices without FP8 dtypes can run."""
+"""Converts to FP8 and back by float32 and int32 arithmetic, which any device can run.
+
+`compat._ops.fp8.quantize` states each op's contract. A kernel's `x` is never float64.
+"""
 
 import math
 
@@ -21,16 +24,19 @@ _INFINITY = 255 * EXPONENT_STEP
 
 @backend.kernel("fp8_amax")
 def amax(x: Tensor) -> Tensor:
+    """Return the largest absolute value of `x`, as float32 `[]`."""
     return x.abs().amax().float() if x.numel() else x.new_zeros((), dtype=torch.float32)
 
 
 @backend.kernel("fp8_quantize")
 def quantize(x: Tensor, scale: AtLeastFloat32, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Return the FP8 bytes of `x * scale`, and the largest absolute value of `x`."""
     return encode(x.float() * scale, fp8), amax(x)
 
 
 @backend.kernel("mxfp8_quantize")
 def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
+    """Return the MXFP8 bytes of `x`, and the biased exponent of each block."""
     size = x.shape[1]
     blocks = in_blocks(x.float())
     largest = blocks.abs().amax(2)
@@ -47,5 +53,6 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
 
 @backend.kernel("fp8_dequantize")
 def dequantize(data: Tensor, scale: AtLeastFloat32, fp8: torch.dtype) -> Tensor:
+    """Return the float32 values of a `Quantized` matrix, which is given as its three fields."""
     values = decode(data, scale, fp8)
     return values if has_blocks(scale) else values / scale

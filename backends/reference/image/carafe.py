@@ -1,3 +1,5 @@
+"""CARAFE's upsampling, one tap of the kernels at a time."""
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,6 +10,7 @@ from compat.backends.reference import backend
 
 @backend.kernel("carafe")
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
+    """Upsample `features` by the kernels in `masks`, as `compat._ops.image.carafe` states."""
     batch, channels, height, width = features.shape
     padded = functional.pad(widen(features).contiguous(), (size // 2,) * 4)
     padded = torch.unflatten(padded, 1, (groups, channels // groups))[:, :, :, None, None]

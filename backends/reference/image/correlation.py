@@ -1,3 +1,5 @@
+"""The cost volume of optical flow, one displacement at a time."""
+
 import torch
 from torch import Tensor
 
@@ -17,6 +19,11 @@ def correlation(
     dilation: Pair,
     jump: Pair,
 ) -> Tensor:
+    """Return the sum of products of each window of `first` with displaced ones of `second`.
+
+    `compat._ops.image.correlation` states the contract. Here `size` is its `kernel_size` and `jump`
+    its `dilation_patch`, and all settings but `reach` are (y, x) pairs.
+    """
     height, width = first.shape[2:]
     wide = widen(first)
     moved = surround(second.to(wide.dtype), reach * jump[0], reach * jump[1])

@@ -1,3 +1,5 @@
+"""The ops that only move values: PSANet's masks, TIN's shifts and ORN's rotated filters."""
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,6 +13,10 @@ from compat.backends.reference import backend
 @backend.kernel("psa_mask")
 @recomputed
 def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
+    """Lay each pixel's window of `rows` by `columns` values over the map.
+
+    `compat._ops.image.rearrange` states the contract, and takes the two sizes as `mask_size`.
+    """
     batch, _, height, width = x.shape
     laid = x.reshape(batch, rows, columns, height, width)
     # One axis at a time, so that the index is a small table that broadcasts.
@@ -26,13 +32,14 @@ def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
 
 
 def _window_offsets(length: int, window: int, device: torch.device) -> Tensor:
-    """At [i, j], where place i falls in the window that is centred on j."""
+    """Return at `[i, j]` where place i falls in the window that is centred on j."""
     places = torch.arange(length, device=device)
     return places[:, None] - places + (window - 1) // 2
 
 
 @backend.kernel("tin_shift")
 def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
+    """Delay each group of channels by its `shift`, as `compat._ops.image.rearrange` states."""
     frames, groups = x.shape[1], shift.shape[1]
     grouped: Tensor = x.unflatten(2, (groups, x.shape[2] // groups))
     source = (torch.arange(frames, device=x.device)[:, None] - shift[:, None])[..., None, None]
@@ -43,6 +50,16 @@ def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
 
 @backend.kernel("active_rotated_filter")
 def active_rotated_filter(x: Tensor, places: Tensor) -> Tensor:
+    """Return a copy of each filter for each rotation, with its entries moved to `places`.
+
+    Args:
+        x: `[out, in, orientations, height, width]`. A filter's entries are its last three axes.
+        places: int64 `[entries, rotations]`: where each rotation puts each entry, counted from 0.
+            Of entries with one place the last wins, and a place that gets none is 0.
+
+    Returns:
+        `[out * rotations, in * orientations, height, width]`, in `x`'s dtype.
+    """
     outputs, inputs, orientations, height, width = x.shape
     entries, rotations = places.shape
     # Turned into a gather, since a scatter leaves the winner of a collision open.

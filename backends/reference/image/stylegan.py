@@ -1,3 +1,9 @@
+"""StyleGAN's resampling filters and biased activations, written as they are defined.
+
+`compat._ops.image.stylegan` states each op's contract. A kernel's `pads` is always (left, right,
+top, bottom).
+"""
+
 from collections.abc import Callable, Sequence
 
 import torch
@@ -31,6 +37,7 @@ def upfirdn2d(
     flip: bool,
     gain: float,
 ) -> Tensor:
+    """Upsample, pad, filter and decimate `x`. Here `up` and `down` are (x, y) pairs."""
     batch, channels, height, width = x.shape
     y = widen(x)
     if max(up) > 1:
@@ -68,6 +75,7 @@ def bias_act(
     gain: float,
     clamp: float | None,
 ) -> Tensor:
+    """Add a bias, activate, scale and clamp. Here `alpha` and `gain` are never `None`."""
     y = widen(x)
     if bias is not None:
         y = y + bias.to(y.dtype).reshape(bias.shape[0], *[1] * (x.dim() - dim - 1))
@@ -91,6 +99,7 @@ def filtered_lrelu(
     clamp: float | None,
     flip: bool,
 ) -> Tensor:
+    """Add a bias, upsample, apply a leaky ReLU with its gain and clamp, and downsample."""
     y = bias_act(widen(x), bias, 1, "linear", 0, 1, None)
     y = upfirdn2d(y, up_taps, (up, up), (1, 1), pads, flip, up * up)
     y = bias_act(y, None, 1, "lrelu", slope, gain, clamp)

@@ -1,3 +1,5 @@
+"""Batch normalisation by statistics that a group of processes shares."""
+
 from collections.abc import Callable
 
 from torch import Tensor
@@ -14,7 +16,20 @@ def sync_batch_norm(
     eps: float,
     average: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`average` takes a statistic of this process to that of its group."""
+    """Normalise each channel by the mean and the variance of a group of processes.
+
+    Args:
+        x: This process's values, `[batch, channels, pixels]`. It may be empty.
+        weight: `[channels]` or `None`.
+        bias: `[channels]` or `None`.
+        eps: What is added to the variance.
+        average: Takes this process's mean of something, `[channels]`, to the group's, and has a
+            gradient. Every process must call it alike, since it is a collective.
+
+    Returns:
+        The result, with `x`'s shape and dtype, and the group's mean and biased variance. Those are
+        `[channels]` in the working dtype, without gradients.
+    """
     wide, count = widen(x), max(x.shape[0] * x.shape[2], 1)
     mean = average(wide.sum((0, 2)) / count)
     centred = wide - mean[:, None]

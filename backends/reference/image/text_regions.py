@@ -1,4 +1,4 @@
-"""A queue's order, kept a whole wave at a time: the device is awaited by wave, not by pixel.
+"""Grows text regions in a queue's order, with waits for each wave and not for each pixel.
 
 Maps get a closed border and are flattened, so a neighbour is a fixed step away.
 """
@@ -15,6 +15,21 @@ from compat.backends.reference import backend
 
 @backend.kernel("contour_expand")
 def contour_expand(masks: Tensor, labels: Tensor, min_area: int, count: int) -> Tensor:
+    """Return each pixel's label, once the seeds have grown through the first mask.
+
+    Seeds start in row-major order, and grow breadth first: up, down, left and right. A pixel goes
+    to the first neighbour that reaches it.
+
+    Args:
+        masks: bool `[kernels, height, width]`. Only the first is read, and if it is the only one,
+            nothing grows.
+        labels: The seeds, as int64 `[height, width]` in `[0, count)`. 0 means none.
+        min_area: A label with fewer pixels is dropped beforehand.
+        count: The number of labels, 0 included.
+
+    Returns:
+        int64 `[height, width]`.
+    """
     owners = _bordered(labels)
     areas = owners.new_zeros(count).index_add(0, owners, torch.ones_like(owners))
     owners = owners.masked_fill(areas[owners] < min_area, 0)
@@ -28,6 +43,21 @@ def contour_expand(masks: Tensor, labels: Tensor, min_area: int, count: int) -> 
 def pixel_group(
     mask: Tensor, embedding: Tensor, labels: Tensor, contour: Tensor, count: int, distance: float
 ) -> Tensor:
+    """Return each pixel's label, once the kernels have grown from their contours.
+
+    They grow in the order of `contour_expand`.
+
+    Args:
+        mask: bool `[height, width]`: the pixels that a kernel may take.
+        embedding: A vector for each pixel, `[height, width, channels]`.
+        labels: The kernels, as int64 `[height, width]` in `[0, count)`. 0 means none.
+        contour: bool `[height, width]`: the labelled pixels from which growth starts.
+        count: The number of labels, 0 included.
+        distance: How near to the mean of a kernel's own vectors a pixel's must be, to join it.
+
+    Returns:
+        int64 `[height, width]`.
+    """
     owners, open_pixels = _bordered(labels), _bordered(mask)
     vectors = functional.pad(widen(embedding), (0, 0, 1, 1, 1, 1)).flatten(0, 1)
     areas = owners.new_zeros(count).index_add(0, owners, torch.ones_like(owners))

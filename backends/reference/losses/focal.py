@@ -1,3 +1,5 @@
+"""The focal losses, computed in logarithms. `compat._ops.losses.focal` states each."""
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,6 +14,7 @@ from compat.backends.reference import backend
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
+    """Return the focal loss of each logit, reduced. `target` is int64 in `[0, classes]`."""
     wide = widen(x)
     hit = target[:, None] == torch.arange(x.shape[1], device=x.device)
     right = torch.where(hit, wide, -wide)
@@ -31,6 +34,7 @@ def sigmoid_focal_loss(
 def softmax_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
+    """Return the focal loss of each row, reduced. `target` is int64 in `[-1, classes)`."""
     ignored, label = target < 0, target.clamp(min=0)
     wide = widen(x).masked_fill(ignored[:, None], 0)
     log_right = wide.log_softmax(1).gather(1, label[:, None])[:, 0]

@@ -1,3 +1,5 @@
+"""Pools the points inside 3D boxes, which are those of `compat._ops.points.in_boxes`."""
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,19 @@ from compat.backends.reference import backend
 def roiaware_pool3d(
     rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
 ) -> Tensor:
+    """Cut each box into voxels, and reduce the features of the points in each.
+
+    Args:
+        rois: (x, y, z of the bottom, dx, dy, dz, yaw), as `[boxes, 7]`.
+        points: `[points, 3]`.
+        features: `[points, channels]`, which alone gets a gradient.
+        size: The number of voxels along a box's own x, y and z.
+        limit: A voxel keeps its first `limit - 1` points.
+        mode: "max" or "mean". Of equal largest values, the first gets the gradient.
+
+    Returns:
+        `[boxes, *size, channels]` in the features' dtype, with 0 in an empty voxel.
+    """
     members = _members(*widen_both(rois, points), size, limit - 1)
     return pool_box_voxels(reduce_groups, features, members, (len(rois), *size), mode)
 
@@ -18,7 +33,7 @@ def roiaware_pool3d(
 def _members(
     rois: Tensor, points: Tensor, size: tuple[int, ...], most: int
 ) -> tuple[Tensor, Tensor]:
-    """Pairs of a voxel and one of its first `most` points, sorted by voxel and then by point."""
+    """Return pairs of a voxel and one of its first `most` points, by voxel and then by point."""
     found = [points.new_zeros(2, 0, dtype=torch.int64)]
     for part in chunks(len(rois), len(points), points.device):
         inside, places = in_box_frame(points, rois[part, None])
@@ -40,6 +55,18 @@ def _members(
 def roipoint_pool3d(
     points: Tensor, features: Tensor, boxes: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
+    """Return each box's first `count` points with their features, and flags of empty boxes.
+
+    Args:
+        points: `[batch, points, 3]`.
+        features: `[batch, points, channels]`.
+        boxes: (x, y, z of the bottom, dx, dy, dz, yaw), as `[batch, boxes, 7]`.
+        count: A box with fewer points repeats them in turn, and one with none gets zeros.
+
+    Returns:
+        `[batch, boxes, count, 3 + channels]`, in the dtype to which the first two promote, and
+        int32 `[batch, boxes]`.
+    """
     batch, size = points.shape[:2]
     cloud, boxes = widen_both(points.detach(), boxes)
     indices = points.new_zeros(*boxes.shape[:2], count, dtype=torch.int64)

@@ -1,3 +1,5 @@
+"""Furthest-point sampling, a step at a time for all clouds at once."""
+
 from collections.abc import Callable
 
 import torch
@@ -10,6 +12,11 @@ from compat.backends.reference import backend
 
 @backend.kernel("furthest_point_sample")
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
+    """Choose `count` points of each cloud `[batch, points, 3]`, as int32 `[batch, count]`.
+
+    Point 0 is first. Each next one lies furthest from the nearest of those chosen, and of equals
+    the lower index wins. No later choice is a point that is not finite, while there is another.
+    """
     columns = widen(xyz).transpose(1, 2).contiguous()
 
     def distances_from(last: Tensor) -> Tensor:
@@ -20,6 +27,11 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
 
 @backend.kernel("furthest_point_sample_with_dist")
 def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
+    """Choose as `furthest_point_sample` does, by distances `[batch, points, points]`.
+
+    Row i of `table` has the distances from point i. A point counts as finite if its distance from
+    itself is.
+    """
     usable = table.diagonal(dim1=1, dim2=2).isfinite()
     return _furthest(lambda last: take_rows(table, last)[:, 0], usable, count, table.dtype)
 
@@ -27,7 +39,7 @@ def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
 def _furthest(
     distances_from: Callable[[Tensor], Tensor], usable: Tensor, count: int, dtype: torch.dtype
 ) -> Tensor:
-    """The last choice stays a tensor, so the loop never waits for the device."""
+    """Make the choices. The last one stays a tensor, so the loop never waits for the device."""
     chosen = usable.new_zeros(len(usable), count, dtype=torch.int64)
     gaps = torch.where(usable, torch.inf, -torch.inf).to(dtype)
     steps = count if len(usable) else 0  # An empty batch may have no point to choose.

@@ -1,3 +1,5 @@
+"""Reads points' features at given indices. `compat._ops.points.gather` states each op."""
+
 from torch import Tensor
 
 from compat._base.precision import widen
@@ -7,12 +9,14 @@ from compat.backends.reference import backend
 
 @backend.kernel("group_points")
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
+    """Return the features of each group's points. Every index names a point that exists."""
     # Widened for the gradient, which is a sum.
     return _take_points(widen(features), indices).to(features.dtype)
 
 
 @backend.kernel("three_interpolate")
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    """Return weighted sums of three points' features. Every index names a point that exists."""
     wide, weight = widen_both(features, weight)
     first, second, third = (
         _take_points(wide, indices[..., n]) * weight[:, None, :, n] for n in range(3)

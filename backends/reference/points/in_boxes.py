@@ -1,3 +1,5 @@
+"""Tests every point against every 3D box. `compat._ops.points.in_boxes` states each op."""
+
 from collections.abc import Iterator
 
 import torch
@@ -9,6 +11,7 @@ from compat.backends.reference import backend
 
 @backend.kernel("points_in_boxes_all")
 def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
+    """Return int32 flags of the boxes that hold each point."""
     flags = points.new_empty(*points.shape[:2], boxes.shape[1], dtype=torch.int32)
     for part, inside in _flags(points, boxes):
         flags[:, part] = inside
@@ -17,6 +20,7 @@ def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
 
 @backend.kernel("points_in_boxes_part")
 def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
+    """Return the first box that holds each point, or -1."""
     first, count = points.new_full(points.shape[:2], -1, dtype=torch.int32), boxes.shape[1]
     if count:
         box_numbers = torch.arange(count, dtype=torch.int32, device=points.device)

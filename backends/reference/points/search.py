@@ -1,3 +1,8 @@
+"""Searches among points by meeting every pair, a run of centres at a time.
+
+Indices are int32, and of equally near points the lower index wins.
+"""
+
 from collections.abc import Iterator
 
 import torch
@@ -15,6 +20,12 @@ _FEW = 4  # So many passes for the least value cost less than `topk` and the tie
 def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
 ) -> Tensor:
+    """Return the first `count` points in each centre's ball, as `[batch, centres, count]`.
+
+    `xyz` is `[batch, points, 3]`, and `centres` is `[batch, centres, 3]`. A point is in the ball if
+    `min_radius <= distance < max_radius`, or if its distance is 0. A short row is padded with its
+    first point, and one that has none with 0.
+    """
     indices = xyz.new_zeros(*centres.shape[:2], count, dtype=torch.int32)
     ranks, points = torch.arange(1, count + 1, device=xyz.device), xyz.shape[1]
     xyz, centres = widen_both(xyz, centres)
@@ -33,21 +44,31 @@ def ball_query(
 
 @backend.kernel("knn")
 def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+    """Return each centre's `k` nearest points, nearest first, as `[batch, k, centres]`.
+
+    `xyz` is `[batch, points, 3]`, and `centres` is `[batch, centres, 3]`. A NaN distance is
+    infinite. With fewer than `k` points, the rest are 0.
+    """
     return _nearest(xyz, centres, k).transpose(1, 2).contiguous()
 
 
 @backend.kernel("three_nn")
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each target's three nearest sources, as `compat._ops.points.search` states."""
     return three_nearest(_nearest, target, source)
 
 
 @backend.kernel("chamfer_distance")
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return each point's nearest in the other set, as `compat._ops.points.search` states."""
     return nearest_both_ways(_nearest, xyz1, xyz2)
 
 
 def _square_distances(xyz: Tensor, centres: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """From differences: a matrix product would lose the small distances far from the origin."""
+    """Yield each run of centres, and its squared distances `[batch, run, points]`.
+
+    They come from differences: a matrix product would lose small distances far from the origin.
+    """
     if xyz.numel() == 0:
         return
     xyz, centres = widen_both(xyz, centres)
@@ -68,7 +89,7 @@ def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
 
 
 def _smallest(values: Tensor, k: int) -> Tensor:
-    """The first `k` places of a stable sort, without the cost of one. It spoils finite `values`."""
+    """Return the first `k` places of a stable sort of finite `values`, which it may overwrite."""
     if k <= _FEW:
         found = [values.argmin(2, keepdim=True)]
         while len(found) < k:
@@ -92,5 +113,20 @@ def stacked_ball_query(
     max_radius: float,
     count: int,
 ) -> Tensor:
+    """Run `ball_query` on samples of different sizes, which lie one after another.
+
+    Args:
+        xyz: `[points, 3]`.
+        centres: `[centres, 3]`.
+        point_counts: How many of the points each sample has, as int32 or int64 `[batch]`.
+        centre_counts: The same for the centres. On a GPU, neither has been checked to add up.
+        min_radius: As in `ball_query`.
+        max_radius: As in `ball_query`.
+        count: As in `ball_query`.
+
+    Returns:
+        int32 `[centres, count]`, counted from the start of each centre's sample. An empty ball's
+        row is -1 and then zeros.
+    """
     sizes = point_counts.tolist(), centre_counts.tolist()
     return sample_by_sample(ball_query, xyz, centres, *sizes, min_radius, max_radius, count)

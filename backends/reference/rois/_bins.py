@@ -41,32 +41,35 @@ class Cells(NamedTuple):
     column: Tensor
 
     def of(self, values: Tensor) -> Tensor:
-        """Each cell's entry of a list over all bins."""
+        """Return each cell's entry of a list that has a value for every bin."""
         return values[self.first : self.first + self.bins].index_select(0, self.bin)
 
 
 def per_roi(boxes: Tensor) -> tuple[Tensor, ...]:
+    """Return each column of `boxes` as `[rois, 1, 1]`, which broadcasts over the bins."""
     return boxes[:, :, None, None].unbind(1)
 
 
 def divided(length: Tensor, parts: int) -> Tensor:
+    """Return `length / parts`, rounded the same way on every device."""
     # A GPU multiplies by the reciprocal of a Python number, which can move a ceiling up.
     return length / torch.full_like(length, parts)
 
 
 def count_along(like: Tensor, count: int, axis: int) -> Tensor:
-    """0 to count - 1, down the bins' rows (axis 0) or along their columns (axis 1)."""
+    """Return 0 to `count - 1`, down the bins' rows (axis 0) or along their columns (axis 1)."""
     numbers = torch.arange(count, dtype=like.dtype, device=like.device)
     return numbers if axis else numbers[:, None]
 
 
 def cut_into_bins(start: Tensor, length: Tensor, parts: int, axis: int) -> Span:
+    """Cut each RoI's side into equal `parts`, which are its rows (axis 0) or columns (axis 1)."""
     size = divided(length, parts)
     return Span(start + count_along(start, parts, axis) * size, size)
 
 
 def as_maps(chunks: list[Tensor], shape: tuple[int, ...]) -> Tensor:
-    """Rows for the bins `[rois, rows, columns]`, as `[rois, channels, rows, columns]`."""
+    """Join rows for the bins `[rois, rows, columns]` into `[rois, channels, rows, columns]`."""
     bins = chunks[0] if len(chunks) == 1 else torch.cat(chunks)
     return bins.view(*shape, bins.shape[1]).permute(0, 3, 1, 2).contiguous()
 
@@ -76,7 +79,7 @@ def _cells_at_once(channels: int) -> int:
 
 
 def cells_of(heights: Tensor, widths: Tensor, channels: int = 0) -> Iterator[Cells]:
-    """The cells of grids of these sizes, in chunks, after one wait for the device.
+    """Yield in chunks the cells of grids of these sizes, after one wait for the device.
 
     `channels` is the number of values that the caller holds for each cell.
     """
@@ -100,14 +103,14 @@ def cells_of(heights: Tensor, widths: Tensor, channels: int = 0) -> Iterator[Cel
 
 
 def _bins_ended(ends: Tensor, cells: int) -> Tensor:
-    """How many bins end at or before each cell. An NPU is slow at `searchsorted`."""
+    """Count the bins that end at or before each cell, without an NPU's slow `searchsorted`."""
     ones = torch.ones_like(ends, dtype=torch.int32)
     marks = ones.new_zeros(cells + 1).index_add_(0, ends, ones)
     return marks[:cells].cumsum(0, dtype=torch.int32).long()
 
 
 def _square_cells(bins: int, side: int, channels: int, device: torch.device) -> Iterator[Cells]:
-    """The cells of grids that all have one known size, which takes no wait."""
+    """Yield in chunks the cells of grids that all have one known size, which takes no wait."""
     length = max(1, _cells_at_once(channels) // side**2)
     for first in range(0, max(bins, 1), length):
         count = min(length, bins - first)
@@ -117,7 +120,7 @@ def _square_cells(bins: int, side: int, channels: int, device: torch.device) -> 
 
 
 class _Samples(NamedTuple):
-    """Along one axis: a bin has `grid` samples, and `taken` of them from `skipped` on are read."""
+    """A bin's `grid` samples along one axis, of which `taken` are read, from `skipped` on."""
 
     span: Span
     grid: Tensor
@@ -130,9 +133,10 @@ class _Samples(NamedTuple):
 
 
 def _samples(span: Span, ratio: int, middle: Tensor | float, reach: float) -> _Samples:
-    """The map lies within `reach` of `middle`. Samples beyond are 0, and all but one are skipped.
+    """Plan each bin's samples along one axis, on which the map is within `reach` of `middle`.
 
-    So the work on a huge RoI is bounded by the map. A bin without samples gets one that is NaN.
+    Samples beyond it are 0, and all but one are skipped, so the work on a huge RoI is bounded by
+    the map. A bin without samples gets one that is NaN.
     """
     start, size = span.start.detach(), span.size
     if ratio > 0:
@@ -162,7 +166,11 @@ def pool_samples(
     largest: bool = False,
     frame: Frame | None = None,
 ) -> Tensor:
-    """The mean or the largest of a grid of samples in each bin, in the working dtype."""
+    """Return the mean or the `largest` of a grid of samples in each bin, in the working dtype.
+
+    The result is `[rois, channels, rows, columns]`. With a `frame`, the spans lie along each RoI's
+    own axes.
+    """
     pixels = Pixels(features)
     shape = (len(images), down.start.shape[1], across.start.shape[2])
 

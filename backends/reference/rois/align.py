@@ -1,4 +1,14 @@
-"""The ops that pool bilinear samples of RoIs."""
+"""The ops that pool bilinear samples of RoIs.
+
+`features` is `[batch, channels, height, width]`, and `images` is each RoI's image as int64
+`[rois]`. The RoIs' other columns are in the features' working dtype, get no gradient, and are
+multiplied by `scale` to reach the map's pixels. Each result is `[rois, channels, *size]` in the
+features' dtype, where `size` is the (rows, columns) of bins. An RoI that is not finite gives 0.
+
+A bin has `ratio` samples along each side, or if that is 0 or less, the ceiling of the side's
+length. A sample up to a pixel outside the map moves to its edge, and one beyond that is 0.
+`aligned` subtracts half a pixel from scaled coordinates. Without it, an RoI's sides are at least 1.
+"""
 
 import math
 
@@ -38,6 +48,10 @@ def roi_align(
     largest: bool,
     aligned: bool,
 ) -> Tensor:
+    """Return the mean of each bin's samples, for `boxes` `[rois, 4]` of (x1, y1, x2, y2).
+
+    With `largest` it is their maximum, and the first of equal samples gets the gradient.
+    """
     left, top, right, bottom = per_roi(boxes * scale - _centre_shift(aligned))
     height, width = _sides(bottom - top, right - left, aligned)
     down, across = cut_into_bins(top, height, size[0], 0), cut_into_bins(left, width, size[1], 1)
@@ -53,6 +67,11 @@ def simple_roi_align(
     scale: float,
     aligned: bool,
 ) -> Tensor:
+    """Return one sample at each bin's centre, for `boxes` `[rois, 4]` of (x1, y1, x2, y2).
+
+    Unlike in the other ops, zeros surround the map, and `aligned` is the opposite of
+    `grid_sample`'s `align_corners`.
+    """
     left, top, right, bottom = per_roi(boxes * scale)
     centres = []
     for axis, (low, high) in enumerate([(top, bottom), (left, right)]):
@@ -75,6 +94,11 @@ def deform_roi_pool(
     ratio: int,
     gamma: float,
 ) -> Tensor:
+    """Return the aligned `roi_align` of `boxes`, `[rois, 4]`, with each bin moved.
+
+    `offset` is `[rois, 2, *size]` or `None`, and gets a gradient. A bin moves by its (x, y) times
+    `gamma` times the RoI's (width, height).
+    """
     left, top, right, bottom = per_roi(boxes * scale - 0.5)
     height, width = bottom - top, right - left
     if offset is not None:
@@ -117,6 +141,10 @@ def roi_align_rotated(
     aligned: bool,
     clockwise: bool,
 ) -> Tensor:
+    """Return the mean of each bin's samples, for `boxes` `[rois, 5]` of (cx, cy, w, h, radians).
+
+    If `clockwise`, the angle turns the w axis from +x towards +y, and otherwise the other way.
+    """
     pooled = _pool_rotated(features, images, boxes, size, scale, ratio, aligned, clockwise)
     return pooled.to(features.dtype)
 
@@ -132,6 +160,11 @@ def riroi_align_rotated(
     orientations: int,
     clockwise: bool,
 ) -> Tensor:
+    """Return the unaligned `roi_align_rotated`, with each run of `orientations` channels turned.
+
+    An RoI's angle is `orientations * angle / (2 * pi)` steps. The run is rolled forward by the
+    whole steps, and each channel is then blended with the next one by the fraction.
+    """
     pooled = _pool_rotated(features, images, boxes, size, scale, ratio, False, clockwise)
     pooled = pooled.unflatten(1, (features.shape[1] // orientations, orientations))
     turn = (boxes[:, 4] * orientations / math.tau).nan_to_num(0, 0, 0).view(-1, 1, 1, 1, 1)
@@ -156,6 +189,11 @@ def bezier_align(
     ratio: int,
     aligned: bool,
 ) -> Tensor:
+    """Return the mean of each bin's samples, for RoIs between two cubic Bezier curves.
+
+    `curves` is `[rois, 16]`: four control points (x, y) along the top, and four back along the
+    bottom.
+    """
     v, u = (divided(count_along(curves, size[axis], axis), size[axis]) for axis in (0, 1))
 
     def along(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:

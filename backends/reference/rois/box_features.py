@@ -1,4 +1,8 @@
-"""The ops that sample a map at points on each of its own boxes."""
+"""The ops that sample a map at points on each of its own boxes.
+
+`compat._ops.rois.box_features` states each op's contract. Here `boxes` is in the features' working
+dtype.
+"""
 
 import torch
 from torch import Tensor
@@ -15,6 +19,7 @@ _VALUES = 2**22  # Sampled at a time on a CPU; an accelerator takes 16 times as 
 def rotated_feature_align(
     features: Tensor, boxes: AtLeastFloat32, scale: float, points: int
 ) -> Tensor:
+    """Add to each pixel the samples on its box. Here `boxes` is `[batch, height, width, 5]`."""
     y, x, width, height = (boxes[..., :4] * scale).unbind(-1)
     places = [(y, x)]
     if points == 5:
@@ -30,6 +35,7 @@ def rotated_feature_align(
 
 @backend.kernel("border_align")
 def border_align(features: Tensor, boxes: AtLeastFloat32, pool_size: int) -> Tensor:
+    """Return the largest of the samples along each side of each box."""
     batch, channels, height, width = features.shape
     pixels = Pixels(features.reshape(batch * 4, channels // 4, height, width))
     images = torch.arange(batch * 4, device=boxes.device).view(batch, 1, 4, 1)

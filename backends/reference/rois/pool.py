@@ -1,4 +1,8 @@
-"""The ops that pool all the pixels under an RoI's bins."""
+"""The ops that pool all the pixels under an RoI's bins.
+
+`boxes` is `[rois, 4]` of (x1, y1, x2, y2). The other arguments and the result are as in the module
+`align`.
+"""
 
 import torch
 from torch import Tensor
@@ -11,7 +15,7 @@ from compat.backends.reference.rois._bins import as_maps, cells_of, count_along,
 
 
 def _edges(boxes: Tensor, size: tuple[int, int]) -> list[Tensor]:
-    """The top, bottom, left and right of every bin. An RoI without a finite area lies at 0."""
+    """Return the top, bottom, left and right of every bin. An RoI without an area lies at 0."""
     sides = boxes[:, 2:] - boxes[:, :2]
     usable = ((sides > 0) & sides.isfinite()).all(1, keepdim=True)
     left, top, right, bottom = per_roi(torch.where(usable, boxes, 0))
@@ -25,7 +29,7 @@ def _edges(boxes: Tensor, size: tuple[int, int]) -> list[Tensor]:
 
 
 def _covered(low: Tensor, high: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """The first pixel of the map from `low` to `high`, and their number."""
+    """Return the first pixel of the map from `low` to `high`, and the number of such pixels."""
     first = low.detach().floor().clamp(0, side).long()
     return first, high.detach().ceil().clamp(0, side).long() - first
 
@@ -34,6 +38,10 @@ def _covered(low: Tensor, high: Tensor, side: int) -> tuple[Tensor, Tensor]:
 def roi_pool(
     features: Tensor, images: Tensor, boxes: AtLeastFloat32, size: tuple[int, int], scale: float
 ) -> Tensor:
+    """Return the largest pixel that each bin touches, or 0 if it touches none.
+
+    1 is added to x2 and y2 before they are scaled. The first of equal pixels gets the gradient.
+    """
     pixels, shape = Pixels(features), (len(boxes), *size)
     top, bottom, left, right = _edges(torch.cat([boxes[:, :2], boxes[:, 2:] + 1], 1) * scale, size)
     y, heights = _covered(top, bottom, pixels.height)
@@ -49,7 +57,7 @@ def roi_pool(
 
 
 def _mean_weight(pixel: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """The mean, from `low` to `high`, of the pixel's weight in linear interpolation."""
+    """Return the mean, from `low` to `high`, of the pixel's weight in linear interpolation."""
     a, b = (low - pixel).clamp(-1, 1), (high - pixel).clamp(-1, 1)
     return (b - a - (b * b.abs() - a * a.abs()) / 2) / (high - low)
 
@@ -58,6 +66,10 @@ def _mean_weight(pixel: Tensor, low: Tensor, high: Tensor) -> Tensor:
 def prroi_pool(
     features: Tensor, images: Tensor, boxes: AtLeastFloat32, size: tuple[int, int], scale: float
 ) -> Tensor:
+    """Return the exact mean over each bin of the interpolated map, which zeros surround.
+
+    Unlike in the other ops, `boxes` gets a gradient.
+    """
     pixels, shape = Pixels(features), (len(boxes), *size)
     top, bottom, left, right = _edges(boxes * scale, size)
     y, heights = _covered(top, bottom + 1, pixels.height)

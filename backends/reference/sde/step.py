@@ -1,3 +1,5 @@
+"""The SDE step's pass over the latents, in an order that a replay repeats bit for bit."""
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,11 @@ def sde_step(
     noise_scale: AtLeastFloat32 | None,
     dtype: torch.dtype,
 ) -> tuple[Tensor | None, Tensor, Tensor]:
+    """Return the drawn y, the mean, and each row's mean squared error.
+
+    `compat._ops.sde.step` states the contract. Here `dtype` stands for its `rounding`, and is never
+    `None`.
+    """
     # Replay must repeat these bits. `addcmul` fuses at some places of a tensor and not at others,
     # and the order of a sum follows the strides.
     mean = sample_scale[:, None] * widen(sample) + output_scale[:, None] * widen(output)

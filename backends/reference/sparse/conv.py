@@ -1,3 +1,5 @@
+"""Sparse convolution, with a gather, a matmul and a scatter for each tap."""
+
 from torch import Tensor
 
 from compat._base import tf32
@@ -11,6 +13,10 @@ from compat.backends.reference import backend
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:
+    """Convolve the features over a geometry's pairs, as `compat._ops.sparse.conv` states.
+
+    Here the three tensors have one dtype, since autocast has been applied.
+    """
     pairs = pairs_of(geometry)
     sources, targets = pairs.in_rows.split(pairs.tap_counts), pairs.out_rows.split(pairs.tap_counts)
     if inverse:

@@ -1,3 +1,5 @@
+"""Pools over a sparse geometry's pairs. `compat._ops.sparse.pool` states each op."""
+
 from torch import Tensor
 
 from compat._base.precision import widen
@@ -10,6 +12,7 @@ from compat.backends.reference import backend
 
 @backend.kernel("sparse_max_pool")
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
+    """Return the largest of 0 and the rows in each window."""
     pairs = pairs_of(geometry)
     members = widen(features).index_select(0, pairs.in_rows)
     shape = len(geometry.out_indices), features.shape[1]
@@ -22,6 +25,7 @@ def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
 
 @backend.kernel("sparse_avg_pool")
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
+    """Return the mean of the rows in each window."""
     pairs, rows = pairs_of(geometry), len(geometry.out_indices)
     members = widen(features).index_select(0, pairs.in_rows)
     sums = members.new_zeros(rows, features.shape[1]).index_add_(0, pairs.out_rows, members)

@@ -1,3 +1,5 @@
+"""The activations, plain and gated."""
+
 import math
 from collections.abc import Callable
 
@@ -10,7 +12,7 @@ from compat.backends.reference import backend
 
 
 def _gelu(x: Tensor) -> Tensor:
-    """The tanh form. An NPU's `F.gelu` ignores which form is asked for."""
+    """Return GELU in its tanh form. An NPU's `F.gelu` ignores which form is asked for."""
     bounded = x.clamp(-30, 30)  # Past this the sigmoid is flat, and the cube could overflow.
     return x * torch.sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3))
 
@@ -28,6 +30,15 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 @backend.kernel("activation")
 @recomputed_in_16_bits
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
+    """Return `function(x)`, or if `gated` `function(a) * b` for the halves of each row.
+
+    Args:
+        x: `[rows, size]`, where `size` is even if `gated`.
+        function: "gelu" in its tanh form, "qgelu" for `x * sigmoid(1.702 * x)`, "silu", "sigmoid",
+            "relu", or "srelu" for the square of ReLU.
+        gated: Whether each row is `a` followed by `b`.
+        dtype: The dtype of the result, which is `[rows, size]`, or `[rows, size / 2]` if `gated`.
+    """
     if not gated:
         return _FUNCTIONS[function](widen(x)).to(dtype)
     a, b = widen(x).tensor_split(2, 1)

@@ -1,3 +1,5 @@
+"""Rotary position embedding."""
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,10 @@ from compat.backends.reference import backend
 
 @backend.kernel("rotary")
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    """Turn each pair of `x`'s channels by the tables, as `compat._ops.transformer.rotary` states.
+
+    Here all three tensors have four axes.
+    """
     width = cos.shape[3]
     head, axis = widen(x[..., :width]), -1 if interleaved else -2
     a, b = head.unflatten(3, (width // 2, 2) if interleaved else (2, width // 2)).unbind(axis)

@@ -1,3 +1,5 @@
+"""Groups points by cell with one sort. `compat._ops.voxels.voxelize` states each op."""
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,7 @@ from compat.backends.reference import backend
 def voxelize(
     points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the voxels, their cells, their counts, and each point's voxel."""
     cells = voxel_cells(points, grid)
     # The points outside the grid, at -1, share one more cell, which never becomes a voxel.
     keys = site_keys((cells + 1).unbind(1), [count + 1 for count in reversed(grid.cells)])
@@ -31,7 +34,7 @@ def voxelize(
 
 
 def _places_in_cells(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """For each point, the first point with its key, and how many with that key come before it."""
+    """Return for each point the first point with its key, and how many such come before it."""
     keys, by_cell = keys.sort(stable=True)
     places = torch.arange(len(keys), device=keys.device)
     is_new = (keys != keys.roll(1)) | (places == 0)
@@ -45,13 +48,14 @@ def _places_in_cells(keys: Tensor) -> tuple[Tensor, Tensor]:
 
 @backend.kernel("voxel_cells")
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
+    """Return each point's cell as int32 (z, y, x), or all -1 outside the grid."""
     cells = [_cells_along(axis, points, grid) for axis in reversed(range(len(grid.cells)))]
     table = torch.stack(cells, 1)
     return torch.where((table >= 0).all(1, keepdim=True), table, -1).int()
 
 
 def _cells_along(axis: int, points: Tensor, grid: VoxelGrid) -> Tensor:
-    """-1 outside the grid. One axis at a time, because to upload the grid a GPU would wait."""
+    """Return each point's cell on one axis, or -1. To upload all axes' sizes, a GPU would wait."""
     position = widen(points[:, axis])
     # A GPU multiplies by the reciprocal of a Python number, which can move a point off its cell.
     scaled = (position - grid.origin[axis]) / position.new_full((), grid.cell_size[axis])

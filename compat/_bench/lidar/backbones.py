@@ -32,6 +32,7 @@ class _ResidualBlock(nn.Module):
 
 
 def build(name: str, library: ModuleType) -> nn.Module:
+    """Return the backbone of this name, one of `NAMES`, made of `library`'s layers."""
     residual = name == "VoxelResBackBone8x"
     subm, strided = library.SubMConv3d, library.SparseConv3d
 
@@ -60,7 +61,7 @@ def build(name: str, library: ModuleType) -> nn.Module:
 
 
 def calibrated(name: str, scan: Scan) -> nn.Module:
-    """The network in eval mode, with seeded weights and norms that are fitted to the scan.
+    """Return the backbone in eval mode, with seeded weights and norms fitted to the scan.
 
     With the default statistics every layer would shrink the features, to almost nothing by the end.
     """
@@ -89,6 +90,7 @@ class Work:
 
 
 def count_work(network: nn.Module, scan: Scan) -> Work:
+    """Run a backbone on the scan, and return the work that its convolutions do."""
     flops, rows = [], []
 
     def count(conv: Any, inputs: tuple[Any]) -> None:

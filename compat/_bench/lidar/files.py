@@ -35,11 +35,12 @@ class _Unreadable(Exception):
 
 
 def is_nuscenes(path: Path) -> bool:
+    """Tell whether the file is named as nuScenes names its scans."""
     return path.name.lower().endswith(".pcd.bin")
 
 
 def read_points(path: Path, columns: int | None) -> Points:
-    """A row for each point, with x, y and z first."""
+    """Return a file's points, with x, y and z first in each row, or raise `FileError`."""
     try:
         data = _read_bytes(path)
         if data.startswith(npy.MAGIC_PREFIX):
@@ -130,14 +131,14 @@ def _parse_raw(data: bytes, columns: int) -> Points:
 
 
 def _has_absurd_values(points: Points, smallest: float) -> bool:
-    """Other bytes, read as float32, have exponents that no sensor gives."""
+    """Tell whether many coordinates have sizes that no sensor gives, as other bytes would."""
     sizes = np.abs(points[:, :3])
     sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
     return bool(np.count_nonzero((sizes > 1e9) | (sizes < smallest)) > 0.1 * sizes.size)
 
 
 def _likely_columns(values: Points, claimed: int) -> int:
-    """The row length, where the data plainly contradicts `claimed`.
+    """Return the length of a row: `claimed`, unless the data plainly contradicts that.
 
     Each column of a scan has a range of its own, and a wrong row length mixes them. So the right
     length is the one whose column means explain most of the variance in the values' ranks.

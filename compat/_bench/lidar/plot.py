@@ -15,7 +15,7 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 
 
 def check_writable(path: Path) -> None:
-    """Fail before the work is done, and leave whatever is at `path` as it was."""
+    """Raise `FileError` if no plot can be written at `path`, and leave what is there as it was."""
     if path.suffix.lower() not in _SUFFIXES:
         raise FileError(path, f"a plot's name must end in one of {', '.join(_SUFFIXES)}")
     existed = os.path.lexists(path)
@@ -28,6 +28,7 @@ def check_writable(path: Path) -> None:
 
 
 def save(path: Path, scan: Scan, output: Any) -> None:
+    """Draw the scan beside a backbone's sparse `output`, and write the picture to `path`."""
     from matplotlib.figure import Figure  # Slow to import, and few runs need it.
 
     figure = Figure(figsize=(13, 6), dpi=130, layout="compressed")
@@ -59,7 +60,7 @@ def save(path: Path, scan: Scan, output: Any) -> None:
 
 
 def _strength_from_above(output: Any) -> NDArray[np.float32]:
-    """The longest feature vector over each (y, x) cell, and NaN where there is none."""
+    """Return the longest feature vector's length over each (y, x) cell, or NaN for none."""
     strength = np.full(output.spatial_shape[1:], np.nan, np.float32)
     _, _, y, x = output.indices.numpy().T
     np.fmax.at(strength, (y, x), torch.linalg.vector_norm(output.features, dim=1).numpy())

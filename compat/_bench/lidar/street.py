@@ -19,7 +19,7 @@ class _Box(NamedTuple):
 
 
 def simulate_street() -> Tensor:
-    """The same points on every call: x (ahead), y (left), z and reflectance."""
+    """Return the same points on every call: x (ahead), y (left), z in metres, and reflectance."""
     rays = _rays()
     distance = torch.where(rays[:, 2] < 0, _GROUND / rays[:, 2], torch.inf)
     reflectance, roughness = torch.full_like(distance, 0.25), torch.full_like(distance, 0.02)

@@ -19,6 +19,8 @@ MAX_VOXELS = 400_000
 
 @dataclass(frozen=True)
 class Settings:
+    """How a data set's scans are cut into voxels. Lengths are in metres, in the order x, y, z."""
+
     name: str
     voxel_size: tuple[float, float, float]
     bounds: tuple[float, float, float, float, float, float]
@@ -50,17 +52,19 @@ class Scan:
     samples: int = 1
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Scan":
+        """Return the scan with its voxels on `device`, and their features in `dtype`."""
         features, indices = self.features.to(device, dtype), self.indices.to(device)
         return replace(self, features=features, indices=indices)
 
     def repeated(self, samples: int) -> "Scan":
-        """A batch of so many copies of the scan's voxels."""
+        """Return a batch of so many copies of the scan's voxels."""
         indices = self.indices.repeat(samples, 1)
         indices[:, 0] = torch.arange(samples).repeat_interleave(len(self.indices))
         features = self.features.repeat(samples, 1)
         return replace(self, features=features, indices=indices, samples=samples)
 
     def sparse_tensor(self, library: ModuleType, features: Tensor | None = None) -> Any:
+        """Return `library`'s sparse tensor of the voxels, with their own features or these."""
         features = self.features if features is None else features
         x, y, z = self.settings.grid.cells
         # The backbones' strides are made for one more layer of z than the grid has.
@@ -68,6 +72,7 @@ class Scan:
 
 
 def load_scan(path: Path | None, columns: int | None) -> Scan | None:
+    """Read and voxelise the scan at `path`, or return `None` if there is no path."""
     if path is None:
         if columns is not None:
             raise CommandError("--columns describes a scan file, and none was given")
@@ -89,6 +94,7 @@ def load_scan(path: Path | None, columns: int | None) -> Scan | None:
 
 
 def simulated_scan() -> Scan:
+    """Return the simulated street, voxelised as KITTI's scans are."""
     points = simulate_street()
     return _described("No file given, so this is a simulated street scan", points, KITTI)
 

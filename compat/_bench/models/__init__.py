@@ -9,6 +9,8 @@ from compat._bench.models.layer import Layer
 
 
 class Model(NamedTuple):
+    """A model's layers by name, and the dtypes in which each is checked."""
+
     layers: dict[str, Layer]
     dtypes: tuple[torch.dtype, ...]
 

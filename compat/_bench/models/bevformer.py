@@ -37,7 +37,7 @@ def _arguments(
 def _map_by_map(
     value: Tensor, shapes: Tensor, starts: None, locations: Tensor, weights: Tensor
 ) -> Tensor:
-    """For all six cameras at once, the reference would keep over 12 GiB for backward."""
+    """Attend one map at a time. For all six cameras, the reference would keep over 12 GiB."""
     parts = zip(value.split(1), locations.split(1), weights.split(1), strict=True)
     attend = partial(
         checkpoint, deformable_attention, use_reentrant=False, preserve_rng_state=False

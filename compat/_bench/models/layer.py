@@ -26,8 +26,9 @@ _CPP = "cpu"
 
 @dataclass(frozen=True)
 class Layer:
-    """`make` draws the arguments on the CPU. They go to `function`, or else straight to the op.
+    """One call of an op, at the size that it has in a real model.
 
+    `make` draws the arguments on the CPU. They go to `function`, or else straight to the op.
     `piecewise` gives the same results, for a call whose whole the reference could not hold.
     """
 
@@ -39,7 +40,7 @@ class Layer:
 
 @dataclass(eq=False)
 class LayerCheck:
-    """The inputs and the expected values are made once, for all the backends that are tried."""
+    """Checks backends on one layer, with inputs and expected values that are made only once."""
 
     layer: Layer
     dtype: torch.dtype
@@ -47,6 +48,7 @@ class LayerCheck:
     _expected: dict[str, dict[str, Tensor]] = field(default_factory=dict)
 
     def mismatches(self, backend: str) -> Iterator[str]:
+        """Run the layer on `backend`, and yield each way in which its results are wrong."""
         args = copied_to(self.device, self._args)
         with use_backend(backend), watching(all_ops()[self.layer.op]) as kernel_arguments:
             actual = self._results(args, backend)

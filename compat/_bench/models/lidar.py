@@ -36,7 +36,7 @@ _Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class _Dataset:
-    """A sample is `sweeps` of the simulated street, each seen in so many `directions`."""
+    """A data set whose samples are `sweeps` of the simulated street, in so many `directions`."""
 
     settings: Settings
     columns: int
@@ -69,7 +69,7 @@ def _voxels(data: _Dataset, draw: Draw) -> tuple[Any, ...]:
 
 @cache
 def _sites(data: _Dataset, stage: int, most_voxels: int) -> tuple[Tensor, _Shape]:
-    """A batch's sites and their grid, at a stage counted from 0."""
+    """Return a batch's sites and their grid, at a stage counted from 0."""
     if stage:
         indices, shape = _sites(data, stage - 1, most_voxels)
         geometry = strided_geometry(indices, shape, _BATCH, _STRIDED[stage - 1])
@@ -100,7 +100,7 @@ def _convolution(
 
 
 def _backbone(data: _Dataset, widths: tuple[int, ...]) -> dict[str, Layer]:
-    """Layers that repeat within a stage are listed once."""
+    """Return a backbone's layers by name. Those that repeat within a stage are listed once."""
     layers = {
         "voxels": Layer("voxelize", partial(_voxels, data)),
         "input layer": _convolution(data, 0, _CUBE, data.columns, widths[0]),

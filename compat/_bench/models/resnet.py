@@ -22,7 +22,7 @@ def _arguments(
 
 
 def _convolution(channels: int, reduction: int, stride: int = 1, dilation: int = 1) -> Layer:
-    """The input's sides are the image's over `reduction`."""
+    """Return a 3 by 3 layer, whose input's sides are the image's divided by `reduction`."""
     return Layer("deform_conv", partial(_arguments, channels, reduction, stride, dilation))
 
 

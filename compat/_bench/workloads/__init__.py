@@ -1,4 +1,4 @@
-"""One module a workload, found by `demo` and `bench` alike.
+"""The workloads of `demo` and `bench`, each of which is a module here.
 
 A module has `demo(options)`, `bench(options)` or both. Each yields the cases of
 `compat._bench.cases`, and a string for each line that the user should read. It imports an optional
@@ -21,6 +21,7 @@ class Unavailable(Exception):
 
 
 def optional(module: str) -> ModuleType:
+    """Import and return a module, or raise `Unavailable` with the reason why it cannot be."""
     package = module.partition(".")[0]
     try:
         return import_module(module)
@@ -31,11 +32,13 @@ def optional(module: str) -> ModuleType:
 
 
 def names() -> list[str]:
+    """Return the workloads' names, in the order in which they run."""
     # The one that is about the user's own scan goes first.
     return sorted(_public_modules(__path__), key=lambda name: name != "sparse")
 
 
 def parts(name: str) -> list[str]:
+    """Return the dotted names of a workload's parts. One that is not a package has none."""
     folders = [str(Path(folder, name)) for folder in __path__]
     return [f"{name}.{part}" for part in _public_modules(folders)]
 
@@ -45,6 +48,7 @@ def _public_modules(folders: Iterable[str]) -> list[str]:
 
 
 def items(name: str, command: Literal["demo", "bench"], options: object) -> Iterator[Any]:
+    """Yield what a workload has for this command, and a note if it lacks a package or device."""
     try:
         module = import_module(f"{__name__}.{name}")
         if hasattr(module, command):

@@ -18,6 +18,7 @@ DECODER_QUERIES = 300
 
 
 def demo(options: Options) -> Iterator[Demonstration]:
+    """Yield an encoder's attention, on levels of half the height and width."""
     inputs = make_inputs([(height // 2, width // 2) for height, width in LEVELS], queries=None)
 
     def prepare(device: torch.device, dtype: torch.dtype) -> Callable[[], Tensor]:
@@ -30,6 +31,7 @@ def demo(options: Options) -> Iterator[Demonstration]:
 
 
 def bench(options: Options) -> Iterator[Contest | str]:
+    """Yield the encoder's and the decoder's contests against mmcv, or else the reference."""
     try:
         peer, function = "mmcv", mmcv_attention().multi_scale_deformable_attn_pytorch
     except Unavailable as error:
@@ -48,7 +50,10 @@ def bench(options: Options) -> Iterator[Contest | str]:
 
 
 def make_inputs(levels: list[tuple[int, int]], queries: int | None) -> list[Tensor]:
-    """Queries lie at random, or with `None` one at each pixel, and sample near themselves."""
+    """Return seeded values, level shapes, locations and weights, on the CPU.
+
+    So many `queries` lie at random, or with `None` one at each pixel. Each samples near itself.
+    """
     generator = torch.Generator().manual_seed(0)
     normal = partial(torch.randn, generator=generator)
     shapes = torch.tensor(levels)
@@ -64,6 +69,7 @@ def make_inputs(levels: list[tuple[int, int]], queries: int | None) -> list[Tens
 
 
 def make_step(function: Callable[..., Tensor], inputs: list[Tensor], train: bool) -> Run:
+    """Return a run of `function` on the inputs, with its backward pass if `train`."""
     leaves = [t.detach().requires_grad_(train and t.is_floating_point()) for t in inputs]
 
     def step() -> None:

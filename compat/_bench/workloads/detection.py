@@ -18,6 +18,7 @@ SHRINK = 1
 
 
 def bench(options: Options) -> Iterator[Contest | str]:
+    """Yield a contest for each op against a compiled mmcv, or else the reference."""
     try:
         theirs = optional("mmcv.ops")
     except Unavailable as error:

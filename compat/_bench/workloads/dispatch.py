@@ -1,4 +1,4 @@
-"""What choosing a kernel costs."""
+"""Measures what it costs to choose a kernel."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +13,7 @@ from compat.dispatch import backends
 
 
 def bench(options: Options) -> Iterator[Overhead]:
+    """Yield the overhead of dispatch, on an op whose kernel does next to nothing."""
     # Once a geometry is built, this op's kernel has next to nothing left to do.
     op = all_ops()["sparse_output_sites"]
     site = torch.zeros(1, 2, dtype=torch.int32, device=compat.device())

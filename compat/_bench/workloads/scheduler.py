@@ -17,6 +17,7 @@ STEPS, NOISE_LEVEL = 10, 0.7
 
 
 def demo(options: Options) -> Iterator[Demonstration]:
+    """Yield a whole sampling run towards Gaussian data, whose velocity is known exactly."""
     _make_scheduler(torch.device("cpu"))
 
     def prepare(device: torch.device, dtype: torch.dtype) -> Callable[[], Tensor]:
@@ -26,6 +27,7 @@ def demo(options: Options) -> Iterator[Demonstration]:
 
 
 def bench(options: Options) -> Iterator[Contest]:
+    """Yield contests against eager torch, for a step and for a replay with backward."""
     device = compat.device()
     scheduler = _make_scheduler(device)
     generator = torch.Generator().manual_seed(0)
@@ -65,7 +67,7 @@ def _make_scheduler(device: torch.device) -> Any:
 
 
 def _sample_gaussian(device: torch.device, dtype: torch.dtype) -> Tensor:
-    """The scheduler works in float32, so in float64 this takes the eager formulas."""
+    """Sample Gaussian data by the scheduler, or in float64, which it lacks, by the formulas."""
     scheduler = _make_scheduler(device)
     scheduler.generator = generator = torch.Generator().manual_seed(0)
     normal = partial(torch.randn, (2, 1024, 64), generator=generator)
@@ -90,7 +92,7 @@ def _eager(
     noise: Tensor | None = None,
     y: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Flow-GRPO's step and its log-probability, one torch op for each symbol of the formulas."""
+    """Return Flow-GRPO's step and its log-probability, with one torch op for each symbol."""
     sigma = sigmas[index][:, None, None]
     length = sigma - sigmas[index + 1][:, None, None]
     rate = NOISE_LEVEL**2 / (2 * (1 - torch.where(sigma == 1, sigmas[1], sigma)))

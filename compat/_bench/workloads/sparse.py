@@ -20,6 +20,7 @@ from compat._bench.workloads import Unavailable, optional
 
 
 def demo(options: Options) -> Iterator[Demonstration | str]:
+    """Yield the scan's description and a backbone's forward pass, and draw a plot if asked."""
     scan = options.scan or simulated_scan()
     yield from scan.description
     network = backbones.calibrated("VoxelBackBone8x", scan)
@@ -35,6 +36,7 @@ def demo(options: Options) -> Iterator[Demonstration | str]:
 
 
 def bench(options: Options) -> Iterator[Contest | str]:
+    """Yield each backbone's contests against spconv and the reference."""
     scan = densify(options.scan or simulated_scan(), options.scale)
     yield from scan.description
     try:
@@ -61,7 +63,7 @@ def bench(options: Options) -> Iterator[Contest | str]:
 
 
 def _under_autocast(title: str, run: Run, spconv: Run | None) -> Contest:
-    """The peers stay in float32, since spconv has no bfloat16 on a CPU."""
+    """Return a contest under bfloat16 autocast. Peers stay in float32, as spconv must on a CPU."""
     peers = {"compat in float32": run}
     if spconv is not None:
         peers["spconv in float32"] = spconv
@@ -72,7 +74,7 @@ def _under_autocast(title: str, run: Run, spconv: Run | None) -> Contest:
 def make_step(
     library: ModuleType, name: str, weights: dict[str, Tensor], scan: Scan, train: bool
 ) -> Callable[[], Tensor]:
-    """A run of its own copy of the network, which leaves nothing allocated but its result."""
+    """Return a run of a new copy of a backbone, which leaves only its result allocated."""
     device = scan.features.device
     network = backbones.build(name, library).to(device, scan.features.dtype).train(train)
     network.load_state_dict(weights)
@@ -97,6 +99,6 @@ def make_step(
 
 
 def _built_on_first_run(build: Callable[[ModuleType], Run], library: ModuleType) -> Run:
-    """So that a peer that cannot even build the network fails in its warm-up."""
+    """Return a run that builds itself, so that a peer that cannot build fails in its warm-up."""
     built = cache(partial(build, library))
     return lambda: built()()

@@ -24,6 +24,8 @@ PEERS: dict[str, Callable[[Any], Any]] = {
 
 
 def demo(options: Options) -> Iterator[Demonstration]:
+    """Yield a block of RMSNorm, rotary embedding and SwiGLU."""
+
     def prepare(device: torch.device, dtype: torch.dtype) -> Callable[[], Tensor]:
         generator = torch.Generator().manual_seed(0)
         x = torch.randn(1024, 1, 512, generator=generator).to(device, dtype)
@@ -41,6 +43,7 @@ def demo(options: Options) -> Iterator[Demonstration]:
 
 
 def bench(options: Options) -> Iterator[Contest]:
+    """Yield each op's contest against eager and compiled torch, and then the FP8 layers'."""
     generator = torch.Generator().manual_seed(0)
 
     def normal(*shape: int) -> Tensor:
@@ -95,6 +98,7 @@ def _contest(
 def make_step(
     function: Callable[..., Any], inputs: Sequence[Tensor], parameters: Sequence[Tensor] = ()
 ) -> Run:
+    """Return a run of `function`, with the gradients of its `inputs` and `parameters`."""
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
 
     def step() -> None:
@@ -106,6 +110,7 @@ def make_step(
 
 
 def eager_rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply a rotary embedding in plain torch, with each pair's channels half a head apart."""
     a, b = x.chunk(2, -1)
     return x * cos + torch.cat([-b, a], -1) * sin
 
@@ -119,5 +124,6 @@ def _eager_layer_norm(x: Tensor, gamma: Tensor, bias: Tensor) -> Tensor:
 
 
 def eager_swiglu(x: Tensor) -> Tensor:
+    """Return SwiGLU of the halves of the last axis, in plain torch."""
     a, b = x.chunk(2, -1)
     return functional.silu(a) * b

@@ -1,4 +1,4 @@
-"""What compat adds to torch_npu's and mx_driving's calls, on an NPU."""
+"""Measures what compat adds to torch_npu's and mx_driving's calls, on an NPU."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,6 +17,7 @@ _PEER = "the vendor's call"
 
 
 def bench(options: Options) -> Iterator[Contest]:
+    """Yield contests between compat's layers and the vendor's calls that lie under them."""
     if compat.device().type != "npu":
         raise Unavailable("there is no NPU")
     yield from _torch_npu_contests()

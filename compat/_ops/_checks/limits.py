@@ -1,4 +1,4 @@
-"""The limits of size that docs/limits.md states. They refuse a slip before it takes the machine."""
+"""The limits of size that docs/limits.md states. They refuse a slip before memory runs out."""
 
 import math
 
@@ -18,15 +18,17 @@ MAX_LABELS = 2**24
 
 
 def check_values(name: str, *sizes: int) -> None:
-    """For a result or a table that may be far larger than the inputs."""
+    """Refuse a result or a table whose `sizes` multiply to more than `MAX_VALUES`."""
     check_product(name, sizes, "values", MAX_VALUES)
 
 
 def check_pairs(name: str, *sizes: int) -> None:
+    """Refuse a search whose `sizes` multiply to more than `MAX_PAIRS` comparisons."""
     check_product(name, sizes, "pairs", MAX_PAIRS)
 
 
 def check_product(name: str, sizes: tuple[int, ...], unit: str, most: int) -> None:
+    """Raise `ValueError` if `sizes` multiply to more than `most`, unless torch is compiling."""
     # In a graph, the comparison would put a bound on each dynamic size, which export refuses.
     if torch.compiler.is_compiling():
         return

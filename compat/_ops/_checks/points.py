@@ -1,4 +1,4 @@
-"""Input checks that the point cloud ops share."""
+"""Input checks of row indices, and of the counts of stacked samples. Both read values."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,10 @@ from compat._ops._checks.tensors import check_integer, check_shape
 
 
 def check_indices(name: str, indices: Tensor, rows: int) -> None:
-    """It waits for the device once, since a stray index would end an accelerator's process."""
+    """Check that `indices` are integers in `[0, rows)`, which waits for the device once.
+
+    A stray index that reached a kernel would end an accelerator's process.
+    """
     check_integer(name, indices)
     if indices.numel():
         low, high = map(int, torch.stack([indices.amin(), indices.amax()]).cpu())
@@ -16,7 +19,7 @@ def check_indices(name: str, indices: Tensor, rows: int) -> None:
 
 
 def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> list[int]:
-    """How many of a stacked tensor's `rows` each sample has."""
+    """Return how many of a stacked tensor's `rows` each sample has, once they add up."""
     check_integer(name, counts)
     check_shape(name, counts, samples)
     sizes = [int(size) for size in counts.cpu()]

@@ -15,6 +15,7 @@ IntOrPair = int | Sequence[int]
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
+    """Return `value` as an int, once it is known to be an integer from `least` to `most`."""
     try:
         number = value if isinstance(value, int) else operator.index(value)
     except TypeError:
@@ -27,11 +28,13 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Raise `ValueError` unless `value` is one of `choices`."""
     if value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")
 
 
 def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT) -> tuple[int, int]:
+    """Return two integers from `least` to `most`, given two or one that stands for both."""
     if isinstance(value, tuple):  # Layers pass these, and asking `Sequence` is slow.
         values = value
     elif isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1:
@@ -47,7 +50,10 @@ def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT)
     "indices_between", fake=lambda indices, *_: indices.new_empty(indices.shape, dtype=torch.int64)
 )
 def indices_between(indices: Tensor, name: str, low: int, high: int) -> Tensor:
-    """An int64 copy. It reads values, so it is an op: compiled programs keep the check."""
+    """Return an int64 copy of `indices`, once all are known to lie in `[low, high]`.
+
+    It reads values, so it is a `torch.library` op: compiled programs keep the check.
+    """
     outside = (indices < low) | (indices > high)
     if outside.any():
         raise ValueError(
@@ -59,9 +65,10 @@ def indices_between(indices: Tensor, name: str, low: int, high: int) -> Tensor:
 def check_or_clamp_indices(
     indices: Tensor, name: str, low: int, high: int, fault: str
 ) -> tuple[Tensor, Tensor | None]:
-    """`indices_between`, except on a device that checks without a wait.
+    """Return int64 indices that lie in `[low, high]`, and flags of those that strayed.
 
-    There the indices are clamped, a later call raises `fault`, and flags of the strays come second.
+    On most devices a stray index raises now, and the flags are `None`. One that checks without a
+    wait clamps the indices instead, and a later call raises the message `fault`.
     """
     if not defers(indices) or high < low:
         return indices_between(indices, name, low, high), None

@@ -80,13 +80,22 @@ load_libraries_for_deformable_attention = _attention.load_early_libraries
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor | None, locations: Tensor, weights: Tensor
 ) -> Tensor:
-    """The weighted sum of bilinear samples, as `[batch, queries, heads * depth]` in value's dtype.
+    """Return each query's weighted sum of bilinear samples of several levels of a map.
 
-    `value` is `[batch, length, heads, depth]`, `shapes` each level's (h, w), and `starts` where
-    each begins; `None` means one after another. `locations` is `[batch, queries, heads, levels,
-    points, 2]`, with (x, y) from 0 to 1 over a level, and `weights` lacks its last axis. What lies
-    outside a level, or at a location that is not finite, adds exactly 0. Autocast changes nothing:
-    no input is ever rounded.
+    What lies outside a level, or at a location that is not finite, adds exactly 0. Autocast changes
+    nothing: no input is ever rounded.
+
+    Args:
+        value: The levels' pixels, row by row, as `[batch, length, heads, depth]`.
+        shapes: Each level's (height, width), as int32 or int64 `[levels, 2]`.
+        starts: Where each level begins along `length`, as int32 or int64 `[levels]`. `None` means
+            one after another.
+        locations: `[batch, queries, heads, levels, points, 2]`. Each is an (x, y) that runs from 0
+            to 1 between a level's outer edges.
+        weights: Each sample's weight, `[batch, queries, heads, levels, points]`.
+
+    Returns:
+        `[batch, queries, heads * depth]`, in `value`'s dtype.
     """
     check_floats("value", value, "batch", "length", "heads", "head size")
     check_integer("spatial_shapes", shapes)
@@ -129,7 +138,7 @@ def _guard_levels(
     locations: Tensor,
     weights: Tensor,
 ) -> Tensor:
-    """Runs on harmless tables in place of bad ones, and then makes the whole result NaN."""
+    """Run on harmless tables in place of bad ones, and then make the whole result NaN."""
     length = value.shape[1]
     sides = shapes.clamp(0, MAX_SIDE)
     sizes = sides[:, 0].long() * sides[:, 1]
@@ -147,7 +156,10 @@ _last_checked: list[tuple[Tensor, Tensor | None, tuple[int, ...], Tensor]] = []
 
 
 def _remembered_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Tensor:
-    """A model gives all its layers the same tables, so only the first waits for the device."""
+    """Return `_checked_starts`, without a wait if the last call had the same tables.
+
+    A model gives all its layers the same tables, so only the first layer waits for the device.
+    """
     tables = [shapes] if starts is None else [shapes, starts]
     if torch.is_inference_mode_enabled() or any(table.is_inference() for table in tables):
         return _checked_starts(shapes, starts, length)
@@ -162,7 +174,11 @@ def _remembered_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Te
 
 @library_op("checked_level_starts", fake=lambda shapes, *_: shapes.new_empty(shapes.shape[0]))
 def _checked_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Tensor:
-    """It reads values, so it is an op: compiled and exported programs check their tables too."""
+    """Return each level's start, once the tables are known to fit a value of this `length`.
+
+    It reads values, so it is a `torch.library` op: compiled and exported programs check their
+    tables too.
+    """
     levels = shapes.tolist()
     sizes = [height * width for height, width in levels]
     if length > MAX_LENGTH:

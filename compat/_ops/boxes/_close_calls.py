@@ -1,6 +1,6 @@
-"""Where one rounding changes all that follows, so that two right kernels may differ widely.
+"""Tells the self-check where one rounding changes all that NMS keeps afterwards.
 
-The self-check asks these before it blames a kernel.
+Two right kernels may then differ widely, so it asks before it blames one.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def _on_the_threshold(
     labels: Tensor | None,
     threshold: float,
 ) -> bool:
-    """Whether the best box that only one list keeps overlaps a kept one by about the threshold."""
+    """Tell whether the best box that only one list keeps has an overlap near the threshold."""
     place = first_difference(actual, expected)
     disputed = torch.cat([actual[place : place + 1], expected[place : place + 1]]).sort().values
     if disputed[0] < 0 or disputed[-1] >= len(boxes):
@@ -48,6 +48,7 @@ def is_close_upright_call(
     threshold: float,
     offset: int,
 ) -> bool:
+    """Tell whether two results of `nms` part at an overlap too near the threshold to call."""
     overlaps = partial(shapes.upright_overlaps, mode="iou", offset=offset)
     return _on_the_threshold(overlaps, actual, expected, boxes, scores, labels, threshold)
 

@@ -14,6 +14,8 @@ DEFAULT_SET_NAMES = ("bboxes1", "bboxes2")
 
 
 def overlap_samples(columns: int, table: tuple[Any, ...], aligned: tuple[Any, ...]) -> Samples:
+    """Return an op's samples: two sets of boxes, then its `table` or `aligned` settings."""
+
     def pair(draw: Draw, rows: int, others: int) -> tuple[Tensor, Tensor]:
         return draw_boxes(draw, rows, columns), draw_boxes(draw, others, columns)
 
@@ -27,6 +29,7 @@ def overlap_samples(columns: int, table: tuple[Any, ...], aligned: tuple[Any, ..
 def check_box_sets(
     first: Tensor, second: Tensor, columns: int, aligned: bool, names: SetNames
 ) -> None:
+    """Check two sets of boxes `[boxes, columns]`, which have equal lengths if `aligned`."""
     check_boxes(names[0], first, columns)
     check_boxes(names[1], second, columns, first.shape[0] if aligned else "boxes")
     check_same_device(**{names[0]: first, names[1]: second})
@@ -35,6 +38,7 @@ def check_box_sets(
 
 
 def check_mode(mode: str) -> None:
+    """Raise `ValueError` unless `mode` is "iou" or "iof"."""
     if mode not in ("iou", "iof"):
         raise ValueError(f"mode must be 'iou' or 'iof', not {mode!r}")
 

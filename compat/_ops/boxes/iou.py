@@ -25,7 +25,18 @@ def _fixed_sample(draw: Draw) -> tuple[Any, ...]:
     {**overlap_samples(4, ("iou", False, 0), ("iof", True, 1)), "fixed": _fixed_sample}
 )
 def box_iou(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
-    """Of (x1, y1, x2, y2), with `offset` added to every width and height."""
+    """Return the overlaps of two sets of upright boxes.
+
+    Args:
+        first: (x1, y1, x2, y2), as `[rows, 4]`.
+        second: The same, as `[others, 4]`. Its floating dtype may be another.
+        mode: "iou" divides the shared area by the union, and "iof" by the first box's area.
+        aligned: Whether to compare only matching rows, of sets that have equal lengths.
+        offset: 0 or 1, which is added to every width and height.
+
+    Returns:
+        `[rows, others]`, or `[rows]` if `aligned`, in `first`'s dtype.
+    """
     check_box_sets(first, second, 4, aligned, DEFAULT_SET_NAMES)
     check_mode(mode)
     check_offset(offset)

@@ -1,4 +1,4 @@
-"""Conversions between the layouts of boxes, and seeded boxes of each layout for samples."""
+"""Checks and converts the layouts of boxes, and draws boxes of each layout for samples."""
 
 import torch
 from torch import Tensor
@@ -10,39 +10,45 @@ from compat.dispatch import Draw
 
 
 def check_boxes(name: str, boxes: Tensor, columns: int, rows: int | str = "boxes") -> None:
+    """Check that `boxes` is a floating matrix `[rows, columns]`."""
     check_floats(name, boxes, rows, columns)
 
 
 def check_offset(offset: int) -> None:
+    """Raise `ValueError` unless the offset of widths and heights is 0 or 1."""
     if offset not in (0, 1):
         raise ValueError(f"offset must be 0 or 1, not {offset!r}")
 
 
 def mirror_angles(boxes: Tensor) -> Tensor:
+    """Return rotated boxes `[boxes, 5]` with their angles negated."""
     return join([boxes[:, :4], -boxes[:, 4:]], 1)
 
 
 def footprints(name: str, boxes: Tensor) -> Tensor:
-    """(x, y, z, dx, dy, dz, yaw) as rotated boxes."""
+    """Return boxes (x, y, z, dx, dy, dz, yaw) as rotated boxes (x, y, dx, dy, yaw)."""
     check_boxes(name, boxes, 7)
     return join([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
 
 
 def upright_footprints(name: str, boxes: Tensor) -> Tensor:
-    """(x, y, z, dx, dy, dz, yaw) as upright boxes, without the yaw and without rounding."""
+    """Return boxes (x, y, z, dx, dy, dz, yaw) as (x1, y1, x2, y2), ignoring the yaw.
+
+    The result is at least float32, so that the corners are not rounded.
+    """
     flat = widen(footprints(name, boxes))
     return torch.cat([flat[:, :2] - flat[:, 2:4] / 2, flat[:, :2] + flat[:, 2:4] / 2], 1)
 
 
 def centred(name: str, boxes: Tensor) -> Tensor:
-    """(x1, y1, x2, y2, angle) as rotated boxes, without rounding."""
+    """Return boxes (x1, y1, x2, y2, angle) as (cx, cy, w, h, angle), in at least float32."""
     check_boxes(name, boxes, 5)
     low, high, angle = widen(boxes).split(2, 1)
     return torch.cat([(low + high) / 2, high - low, angle], 1)
 
 
 def draw_boxes(draw: Draw, count: int, columns: int, grad: bool = True) -> Tensor:
-    """Strided boxes that often overlap. The number of columns tells the layout."""
+    """Draw strided boxes that often overlap. The number of columns tells the layout."""
     centres, sizes = draw.raw_normal(count, 3), 3 + draw.raw_normal(count, 3).abs()
     angles = draw.raw_normal(count, 1)
     if columns == 4:

@@ -1,6 +1,8 @@
-"""Non-maximum suppression. Results are int64 rows, best first; of equal scores, the lower first.
+"""Non-maximum suppression.
 
-Boxes with different labels never suppress each other. `name` is what the caller calls the boxes.
+`scores` is floating `[boxes]`, and `labels` is `[boxes]` or `None`. Boxes with different labels
+never suppress each other. Results are int64 rows, best first, and of equal scores the lower row is
+the better. `name` is what errors call the boxes.
 """
 
 import math
@@ -48,6 +50,7 @@ def _samples(columns: int) -> Samples:
 def check_scored(
     name: str, boxes: Tensor, columns: int, scores: Tensor, labels: Tensor | None = None
 ) -> None:
+    """Check boxes `[boxes, columns]`, with a score and perhaps a label for each."""
     check_boxes(name, boxes, columns)
     check_product("NMS", (boxes.shape[0],), "boxes", MAX_SUPPRESSED_BOXES)
     check_floats("scores", scores, boxes.shape[0])
@@ -107,7 +110,12 @@ def nms(
     offset: int = 0,
     score_threshold: float = 0,
 ) -> Tensor:
-    """An IoU above the threshold suppresses. A positive `score_threshold` must be exceeded."""
+    """Return the rows of the upright boxes that no better kept box suppresses.
+
+    `boxes` is `[boxes, 4]` of (x1, y1, x2, y2), and `offset`, 0 or 1, is added to every width and
+    height. An IoU above `iou_threshold` suppresses. If `score_threshold` is positive, only scores
+    above it take part.
+    """
     check_scored("boxes", boxes, 4, scores, labels)
     check_offset(offset)
     options = _number("iou_threshold", iou_threshold), int(offset)
@@ -127,7 +135,10 @@ def nms_rotated(
     clockwise: bool = True,
     name: str = "boxes",
 ) -> Tensor:
-    """Kernels get clockwise angles."""
+    """Return the rows that `nms` would keep, for boxes `[boxes, 5]` of (cx, cy, w, h, radians).
+
+    If `clockwise`, an angle turns from +x towards +y. Kernels always get such angles.
+    """
     check_scored(name, boxes, 5, scores, labels)
     boxes = boxes if clockwise else mirror_angles(boxes)
     return _nms_rotated.dispatch(boxes, scores, labels, _number("iou_threshold", iou_threshold))
@@ -135,15 +146,16 @@ def nms_rotated(
 
 @_nms_quadri.define(_samples(8))
 def nms_quadri(dets: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
+    """Return the rows that `nms` would keep, for quadrilaterals `[boxes, 8]` of corners (x, y)."""
     check_scored("dets", dets, 8, scores, labels)
     return _nms_quadri.dispatch(dets, scores, labels, _number("iou_threshold", iou_threshold))
 
 
 @_nms_match.define({"plain": _sample(12, 4, None, 0.41), "empty": _sample(0, 4, None, 0.41)})
 def nms_match(boxes: Tensor, scores: Tensor, iou_threshold: float) -> tuple[Tensor, Tensor]:
-    """All rows, each kept box followed by those it suppresses, and the sizes of these groups.
+    """Return all rows, each kept box followed by those it suppresses, and the groups' sizes.
 
-    An IoU at the threshold suppresses too.
+    `boxes` is `[boxes, 4]` of (x1, y1, x2, y2). An IoU that equals the threshold suppresses too.
     """
     check_scored("boxes", boxes, 4, scores)
     return _nms_match.dispatch(boxes, scores, _number("iou_threshold", iou_threshold))
@@ -167,9 +179,15 @@ def soft_nms(
     method: str = "linear",
     offset: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """The rows that stay at or above `min_score`, and their decayed scores.
+    """Return the rows whose scores stay at or above `min_score`, and those decayed scores.
 
-    For the gradient of the scores, the decay is a constant.
+    `boxes` and `offset` are as in `nms`. The best box that is left is kept, and multiplies each
+    other score by a decay, until none is left. Where the IoU reaches `iou_threshold`, the `method`
+    "naive" decays by 0 and "linear" by `1 - iou`. "gaussian" always decays by
+    `exp(-iou**2 / sigma)`.
+
+    Both results are `[kept]`, in order of falling decayed score, and the second has the scores'
+    dtype. For its gradient, the decay is a constant.
     """
     check_scored("boxes", boxes, 4, scores, labels)
     check_offset(offset)

@@ -1,4 +1,8 @@
-"""Quadrilaterals against each other, points, and the convex hulls of sets of nine points."""
+"""The ops on quadrilaterals, and on the convex hulls of sets of nine points.
+
+`pointsets` is `[sets, 18]` and `polygons` is `[polygons, 8]`: each row lists (x, y) after (x, y).
+Results have the first argument's dtype, except for flags.
+"""
 
 from functools import partial
 
@@ -50,6 +54,7 @@ _points_in_polygons = Op[Tensor](
     }
 )
 def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
+    """Return the IoU of each set's convex hull with each quadrilateral: `[sets, polygons]`."""
     check_boxes("pointsets", pointsets, 18, "sets")
     check_boxes("polygons", polygons, 8, "polygons")
     check_same_device(pointsets=pointsets, polygons=polygons)
@@ -64,7 +69,10 @@ def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
     }
 )
 def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
-    """The generalised IoU of matching rows, and its gradient for `pointsets` as a constant."""
+    """Return the generalised IoU of each set's hull with the quadrilateral in the same row.
+
+    That is `[sets]`. Its gradient for `pointsets` comes second, as a constant `[sets, 18]`.
+    """
     check_boxes("pointsets", pointsets, 18, "sets")
     check_boxes("polygons", polygons, 8, pointsets.shape[0])
     check_same_device(pointsets=pointsets, polygons=polygons)
@@ -78,7 +86,7 @@ def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
     }
 )
 def min_area_polygons(pointsets: Tensor) -> Tensor:
-    """The four corners of the smallest rectangle around each set."""
+    """Return the four corners of the smallest rectangle around each set, as `[sets, 8]`."""
     check_boxes("pointsets", pointsets, 18, "sets")
     return _min_area_polygons.dispatch(pointsets)
 
@@ -96,7 +104,10 @@ def min_area_polygons(pointsets: Tensor) -> Tensor:
     }
 )
 def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
-    """Float32 flags, `[points, polygons]`. A point on a side is outside."""
+    """Return float32 flags `[points, polygons]` of the quadrilaterals that hold each point.
+
+    `points` is `[points, 2]`. A point on a side is outside.
+    """
     check_boxes("points", points, 2, "points")
     check_boxes("polygons", polygons, 8, "polygons")
     check_same_device(points=points, polygons=polygons)
@@ -105,7 +116,10 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
 
 
 def rotated_corners(box: Tensor) -> Tensor:
-    """Of `[batch, boxes, 5]`. They are at least float32, since 16 bits would bend the box."""
+    """Return the corners `[batch, boxes, 4, 2]` of rotated boxes `[batch, boxes, 5]`.
+
+    They are at least float32, since 16 bits would bend the box.
+    """
     check_floats("box", box, "batch", "boxes", 5)
     x, y, width, height, angle = widen(box).split(1, 2)
     along = torch.cat([width, -width, -width, width], 2) / 2
@@ -128,9 +142,10 @@ _convex_intersection = Op[tuple[Tensor, Tensor]](
 
 @_convex_intersection.define({"rows": partial(_rectangles, 3), "empty": partial(_rectangles, 0)})
 def convex_intersection(corners1: Tensor, corners2: Tensor) -> tuple[Tensor, Tensor]:
-    """Of matching convex quadrilaterals `[batch, boxes, 4, 2]`: the shared area, and its outline.
+    """Return the area that matching convex quadrilaterals share, and its outline.
 
-    That has 9 slots: the corners from +x towards +y, the first one again, and then zeros.
+    Both inputs are `[batch, boxes, 4, 2]`. The area is `[batch, boxes]`. The outline is
+    `[batch, boxes, 9, 2]`: its corners from +x towards +y, the first one again, and then zeros.
     """
     check_floats("corners1", corners1, "batch", "boxes", 4, 2)
     check_floats("corners2", corners2, *corners1.shape)

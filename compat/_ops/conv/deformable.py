@@ -65,12 +65,27 @@ def deform_conv(
     groups: int,
     deform_groups: int,
 ) -> Tensor:
-    """A convolution whose taps are moved by `offset` and scaled by `mask`.
+    """Convolve `x` with taps that `offset` moves and `mask` scales.
 
-    The offset's channels run (deform group, kernel row, kernel column, y then x). Zeros surround
-    the map, and a tap that is not finite adds 0. The result has x's dtype, or autocast's, and
-    kernels get that dtype last. On a GPU they may round the samples and the weight to it, as a
-    convolution would; offsets are never rounded.
+    Taps are sampled bilinearly. Zeros surround the map, and a tap that is not finite adds 0. On a
+    GPU a kernel may round the samples and the weight to the result's dtype, as a convolution would.
+    Offsets are never rounded.
+
+    Args:
+        x: `[batch, in, height, width]`.
+        offset: In pixels, as `[batch, 2 * taps, out height, out width]`. Its channels run (deform
+            group, kernel row, kernel column, y then x).
+        mask: `[batch, taps, out height, out width]` with channels in the same order, or `None`.
+        weight: `[out, in / groups, kernel height, kernel width]`.
+        bias: `[out]` or `None`.
+        stride: As in `torch.conv2d`.
+        padding: As in `torch.conv2d`.
+        dilation: As in `torch.conv2d`.
+        groups: As in `torch.conv2d`.
+        deform_groups: How many runs of input channels have offsets and a mask of their own.
+
+    Returns:
+        `[batch, out, out height, out width]`, in `x`'s dtype or autocast's.
     """
     check_maps("input", x)
     stride, dilation = int_pair("stride", stride), int_pair("dilation", dilation)
@@ -109,6 +124,7 @@ def deform_conv(
 
 
 def checked_groups(name: str, groups: int, channels: int, kind: str) -> int:
+    """Return `groups`, once it is known to divide the "input" or "output" `channels`."""
     groups = whole_number(name, groups, 1)
     if channels % groups:
         raise ValueError(f"{name} must divide the {channels} {kind} channels, but is {groups}")
@@ -116,7 +132,7 @@ def checked_groups(name: str, groups: int, channels: int, kind: str) -> int:
 
 
 def _leading_values(maps: Tensor, channels: int, size: list[int]) -> Tensor:
-    """Each image's first values, if the maps are larger than `size`.
+    """Return each image's first values as maps of `size`, if the maps are larger than that.
 
     mmdet's DyHead passes the offsets and mask of a finer level, and was trained on this reading.
     """
@@ -128,6 +144,6 @@ def _leading_values(maps: Tensor, channels: int, size: list[int]) -> Tensor:
 
 
 def offset_and_mask(predicted: Tensor) -> tuple[Tensor, Tensor]:
-    """The first two thirds of the channels, and the sigmoid of the rest."""
+    """Return the first two thirds of a prediction's channels, and the sigmoid of the rest."""
     taps = predicted.shape[1] // 3
     return predicted[:, : 2 * taps], predicted[:, 2 * taps :].sigmoid()

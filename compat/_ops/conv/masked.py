@@ -33,7 +33,13 @@ def masked_conv(
     dilation: IntOrPair,
     groups: int,
 ) -> Tensor:
-    """The mask has the output's size. The result has x's dtype, or autocast's."""
+    """Return `torch.conv2d` of `x` where `mask` is positive, and 0 elsewhere.
+
+    `x` is `[batch, in, height, width]`, `weight` is
+    `[out, in / groups, kernel height, kernel width]`, and `bias` is `[out]` or `None`. `mask` is
+    `[batch, out height, out width]`. The result is `[batch, out, out height, out width]`, in `x`'s
+    dtype or autocast's.
+    """
     pads = int_pair("padding", padding, 0)
     steps, gaps = int_pair("stride", stride), int_pair("dilation", dilation)
     whole_number("groups", groups)

@@ -32,17 +32,21 @@ class History:
     pending: Tensor = field(default_factory=lambda: _floats(0))
 
     def is_new(self) -> bool:
+        """Tell whether nothing has been recorded yet."""
         return len(self.amaxes) == 0 and self.pending.item() == 0
 
     def to_numbers(self) -> list[float]:
+        """Return the scale, the pending amax and the past amaxes, as one list."""
         return [self.scale.item(), self.pending.item(), *self.amaxes.tolist()]
 
     @classmethod
     def from_numbers(cls, numbers: list[float]) -> "History":
+        """Return the history that `to_numbers` described, on the CPU."""
         scale, pending, *amaxes = map(float, numbers)
         return cls(_floats(scale), _floats(amaxes), _floats(pending))
 
     def move_to(self, device: torch.device) -> None:
+        """Move the tensors to `device`, unless they are there."""
         if self.scale.device != device:
             with torch.inference_mode(False):
                 self.scale, self.amaxes, self.pending = (
@@ -52,7 +56,7 @@ class History:
 
 @dataclass(frozen=True)
 class DelayedRule:
-    """How amaxes become a scale. The callables take Transformer Engine's arguments."""
+    """Says how amaxes become a scale. The callables take Transformer Engine's arguments."""
 
     margin: float
     length: int
@@ -69,13 +73,15 @@ class UpdateQueue:
         self._waiting: dict[History, tuple[DelayedRule, torch.dtype]] = {}
 
     def add(self, history: History, rule: DelayedRule, fp8: torch.dtype) -> None:
+        """Queue a history for the next update, under this rule and for this format."""
         self._waiting[history] = rule, fp8
 
     def clear(self) -> None:
-        """The amaxes stay pending, and join their histories' next update."""
+        """Empty the queue. The amaxes stay pending, and join their histories' next update."""
         self._waiting = {}
 
     def update(self) -> None:
+        """Move each queued history's pending amax into its past, and choose its new scale."""
         waiting, self._waiting = self._waiting, {}
         batches = defaultdict(list)
         for history, settings in list(waiting.items()):  # Another thread may be adding.
@@ -113,6 +119,11 @@ def _resized(amaxes: Tensor, length: int) -> Tensor:
 
 @dataclass(frozen=True)
 class DelayedScaling(Scaling):
+    """Scales a matrix by its history's scale, and records its amax for later scales.
+
+    If it is used `in_backward`, the queue is updated when that backward pass ends.
+    """
+
     format: torch.dtype
     history: History
     rule: DelayedRule
@@ -126,6 +137,7 @@ class DelayedScaling(Scaling):
         return Quantized(data, self.history.scale, self.format)
 
     def record(self, largest: Tensor) -> None:
+        """Raise the history's pending amax to `largest`, and queue the history's update."""
         self.history.move_to(largest.device)
         # A NaN would hold the scale still for as long as it stayed in the history.
         self.history.pending = self.history.pending.maximum(largest.nan_to_num(0, torch.inf))

@@ -45,12 +45,16 @@ _matmul = Op[Tensor](
 
 @_matmul.define(_SAMPLES, variant=lambda a_scale: "blocks" if has_blocks(a_scale) else "tensor")
 def matmul(a: Quantized, b: Quantized, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """`a @ b.T + bias`, summed in float32 and rounded once. Both have the same kind of scale."""
+    """Return `a @ b.T + bias`, summed in float32 and rounded once to `dtype`.
+
+    `a` is `[rows, inner]` and `b` is `[out, inner]`, with the same kind of scale. `bias` is
+    `[out]`. No gradient flows.
+    """
     return _matmul.dispatch(*a, *b, None if bias is None else bias.detach(), dtype)
 
 
 def why_not_native(device: torch.device, blocks: bool) -> str:
-    """Why this device has no faster FP8 matmul than the reference's emulation, or ""."""
+    """Return why this device has no faster FP8 matmul than the emulation, or "" if it has."""
     a, b, *others = _SAMPLES["blocks" if blocks else "tensor"](Draw(torch.bfloat16, device))
     backend, declined = _matmul.select(*a, *b, *others)
     if backend not in (None, *PLAIN_TORCH):

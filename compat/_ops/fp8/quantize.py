@@ -1,4 +1,7 @@
-"""To FP8 and back. None of these has a gradient, and all work in float32."""
+"""Converts to FP8 and back. These ops work in float32, and have no gradient.
+
+`fp8` names the format: `torch.float8_e4m3fn` or `torch.float8_e5m2`. The bytes travel as uint8.
+"""
 
 import math
 from collections.abc import Callable
@@ -17,10 +20,11 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class Quantized(NamedTuple):
-    """A matrix of FP8 bytes, as uint8.
+    """A matrix of FP8 bytes as uint8 `[rows, columns]`, with its scale and its format.
 
-    `scale` is the float32 number by which it was multiplied, or in uint8 the biased exponent of
-    each block of 32 along a row.
+    `scale` is the float32 `[]` by which the values were multiplied. For MXFP8 it is uint8
+    `[rows, ceil(columns / 32)]`, and a byte stands for its FP8 value times `2 ** (scale - 127)` of
+    its block.
     """
 
     data: Tensor
@@ -29,7 +33,7 @@ class Quantized(NamedTuple):
 
 
 def _values(draw: Draw, rows: int, size: int, special: bool = False) -> Tensor:
-    """Of many sizes, so that some clamp and some are subnormal in FP8."""
+    """Draw values of many sizes, so that some clamp and some are subnormal in FP8."""
     raw = draw.raw_normal(rows, size) * (2 * draw.raw_normal(rows, size)).exp()
     if special:
         raw[0] = 0
@@ -46,6 +50,8 @@ def _scale(draw: Draw, value: float) -> Tensor:
 def draw_quantized(
     draw: Draw, rows: int, size: int, fp8: torch.dtype, blocks: bool, transposed: bool = False
 ) -> Quantized:
+    """Draw a quantised matrix `[rows, size]` for a sample, with one scale or with `blocks`."""
+
     def lay_out(matrix: Tensor) -> Tensor:
         placed = (matrix.T.contiguous() if transposed else matrix).to(draw.device)
         return placed.T if transposed else placed
@@ -58,7 +64,11 @@ def draw_quantized(
 
 
 def layout_and_width(matrix: Tensor, *_: Any) -> tuple[bool, int]:
-    """The layout, and the axis that counts features. A weight's gradient takes them as rows."""
+    """Return whether a matrix is transposed, and its number of features.
+
+    These set apart the kinds of call for the self-check. A weight's gradient has its features as
+    rows.
+    """
     transposed = is_transposed(matrix)
     return transposed, matrix.shape[0 if transposed else 1]
 
@@ -94,7 +104,7 @@ _dequantize = Op[Tensor](
     dtypes=_DTYPES,
 )
 def amax(x: Tensor) -> Tensor:
-    """The largest absolute value, as float32. It is 0 for an empty tensor."""
+    """Return the largest absolute value of `x` as float32 `[]`, or 0 if `x` is empty."""
     return _amax.dispatch(_at_most_float32(x))
 
 
@@ -110,7 +120,11 @@ def amax(x: Tensor) -> Tensor:
     variant=lambda fp8: _NAMES[fp8],
 )
 def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The bytes of `x * scale`, clamped and rounded to nearest even, and x's `amax`."""
+    """Return the FP8 bytes of `x * scale`, and the `amax` of `x`.
+
+    `x` is `[rows, columns]`, and `scale` is float32 `[]`. The bytes have `x`'s shape, and are
+    clamped to the format's range and rounded to nearest even.
+    """
     return _quantize.dispatch(_at_most_float32(x), scale, fp8)
 
 
@@ -146,7 +160,12 @@ def _blocks_sample(
     variant=lambda fp8, round_up: _NAMES[fp8] + (" up" if round_up else " down"),
 )
 def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
-    """MXFP8's bytes, and the exponent of each block of 32 along a row. A NaN spoils its block."""
+    """Return the MXFP8 bytes of `x`, `[rows, columns]`, and the exponents of their blocks.
+
+    A block is 32 values along a row, and the results are as in `Quantized`. With `round_up`, its
+    exponent is the least at which nothing clamps. Otherwise it is that of the block's largest
+    value, less the format's top exponent. A NaN makes the exponent 255, and so the whole block NaN.
+    """
     return _quantize_blocks.dispatch(_at_most_float32(x), fp8, round_up)
 
 
@@ -159,6 +178,7 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
     dtypes=[torch.float32],
 )
 def dequantize(matrix: Quantized) -> Tensor:
+    """Return the values of a quantised matrix, as float32 `[rows, columns]`."""
     return _dequantize.dispatch(*matrix)
 
 

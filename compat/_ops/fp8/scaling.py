@@ -11,26 +11,30 @@ from compat.backends._shared.fp8.formats import FP8_FORMATS
 
 
 class Scaling(ABC):
+    """A way to choose a matrix's scale, and to quantise it to `format`."""
+
     format: torch.dtype
 
     @abstractmethod
     def quantize(self, matrix: Tensor) -> Quantized:
-        """`matrix`, for a product that sums along its rows."""
+        """Quantise `matrix` for a product that sums along its rows."""
 
     def both_ways(
         self, matrix: Tensor, plain: bool, transposed: bool
     ) -> tuple[Quantized | None, Quantized | None]:
-        """`matrix` and its transpose. One that is not asked for may be `None`."""
+        """Quantise `matrix` and its transpose. One that is not asked for may be `None`."""
         first = self.quantize(matrix)
         return first, first._replace(data=first.data.T) if transposed else None
 
     def frozen(self) -> "Scaling":
-        """A scaling that gives later what this one gives now, and records nothing."""
+        """Return a scaling that gives later what this one gives now, and records nothing."""
         return self
 
 
 @dataclass(frozen=True)
 class CurrentScaling(Scaling):
+    """Scales a matrix by its own amax, with the scale rounded down if `power_of_two`."""
+
     format: torch.dtype
     power_of_two: bool = False
 
@@ -44,6 +48,8 @@ class CurrentScaling(Scaling):
 
 @dataclass(frozen=True)
 class FixedScaling(Scaling):
+    """Scales every matrix by one given float32 `scale`."""
+
     format: torch.dtype
     scale: Tensor
 
@@ -54,6 +60,8 @@ class FixedScaling(Scaling):
 
 @dataclass(frozen=True)
 class BlockScaling(Scaling):
+    """Scales each block of 32 values along a row by its own power of two, as MXFP8 does."""
+
     format: torch.dtype
     round_up: bool
 
@@ -70,7 +78,10 @@ class BlockScaling(Scaling):
 
 
 def fitted_scale(largest: Tensor, fallback: Tensor, fp8: torch.dtype, margin: float = 0) -> Tensor:
-    """The scale that takes `largest` to the format's limit, over 2 to the `margin`."""
+    """Return the scale that takes `largest` to the format's limit, divided by `2**margin`.
+
+    Where `largest` is 0 or not finite, it is `fallback`.
+    """
     # A number over a tensor would be multiplied by a rounded reciprocal.
     scale = torch.full_like(largest, FP8_FORMATS[fp8].largest) / largest
     scale = (scale / 2**margin if margin else scale).clamp(max=torch.finfo(torch.float32).max)

@@ -23,7 +23,19 @@ _carafe = Op[Tensor](
 
 @_carafe.define(_SAMPLES)
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
-    """The masks' channels run (group, kernel row, kernel column). It has the features' dtype."""
+    """Upsample `features`, so that each new pixel is its own weighted sum of a window.
+
+    Args:
+        features: `[batch, channels, height, width]`. Zeros surround it.
+        masks: The weights, `[batch, groups * size * size, height * scale, width * scale]`. Its
+            channels run (group, kernel row, kernel column).
+        size: The odd side of the window, which is centred on the input pixel under the new one.
+        groups: How many runs of channels have weights of their own.
+        scale: How many times longer each side becomes.
+
+    Returns:
+        `[batch, channels, height * scale, width * scale]`, in the features' dtype.
+    """
     check_carafe_settings(size, groups, scale)
     check_maps("features", features)
     batch, channels, height, width = features.shape
@@ -35,7 +47,10 @@ def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) 
 
 
 def normalised_masks(scores: Tensor, size: int, groups: int, scale: int) -> Tensor:
-    """The softmax of each kernel, at the output's size. `pixel_shuffle` fails on an empty batch."""
+    """Return `carafe`'s masks: the softmax of each kernel's scores, at the output's size.
+
+    It does without `pixel_shuffle`, which fails on an empty batch.
+    """
     check_shape("mask", scores, "batch", groups * (size * scale) ** 2, "height", "width")
     batch, _, height, width = scores.shape
     kernels = scores.reshape(batch, groups, size * size, scale, scale, height, width).softmax(2)
@@ -44,6 +59,7 @@ def normalised_masks(scores: Tensor, size: int, groups: int, scale: int) -> Tens
 
 
 def check_carafe_settings(size: int, groups: int, scale: int) -> None:
+    """Check that the settings are positive integers, and that `size` is odd."""
     whole_number("kernel_size", size)
     whole_number("group_size", groups)
     whole_number("scale_factor", scale)

@@ -34,7 +34,17 @@ def correlation(
     dilation: IntOrPair,
     dilation_patch: IntOrPair,
 ) -> Tensor:
-    """`[batch, dy, dx, height, width]`: each window of `first` times `second`'s displaced one."""
+    """Return the sum of products of each window of `first` with displaced ones of `second`.
+
+    Both are `[batch, channels, height, width]`, with zeros around them, and the sum covers the
+    channels too. `kernel_size`, `stride`, `padding` and `dilation` place the windows as in a
+    convolution. Along each axis, `second` is displaced by `-reach` to `reach` steps of
+    `dilation_patch` pixels.
+
+    Returns:
+        `[batch, dy, dx, out height, out width]` in `first`'s dtype, where `dy` and `dx` each have
+        `2 * reach + 1` places.
+    """
     check_maps("input1", first)
     check_floats("input2", second, *first.shape)
     check_same_device(input1=first, input2=second)

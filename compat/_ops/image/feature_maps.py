@@ -9,12 +9,16 @@ from compat._ops._checks.tensors import check_shape
 
 
 def running_maximum(x: Tensor, axis: int, backwards: bool) -> Tensor:
+    """Return the cumulative maximum of maps along `axis`, from its end if `backwards`."""
     check_shape("x", x, "batch", "channels", "height", "width")
     return x.flip(axis).cummax(axis).values.flip(axis) if backwards else x.cummax(axis).values
 
 
 def resize_map(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
-    """Interpolate up, or max-pool down after padding evenly with zeros. The height decides."""
+    """Resize maps to `size`: interpolate up, or max-pool down after padding evenly with zeros.
+
+    The heights decide which, or the widths if the heights are equal.
+    """
     have = tuple(x.shape[-2:])
     if have == size:
         return x
@@ -28,7 +32,7 @@ def resize_map(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
 
 
 def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Each pixel attends to its column and its row, and to itself only once."""
+    """Let each pixel of maps attend to its column and its row, and to itself only once."""
     height, width = query.shape[2:]
     itself = torch.eye(height, dtype=torch.bool, device=query.device)[:, None]
     column = torch.einsum("ncyx,ncvx->nyxv", query, key).masked_fill(itself, -torch.inf)

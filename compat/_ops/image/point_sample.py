@@ -1,4 +1,4 @@
-"""Samples at points given from 0 to 1. Torch has this kernel on every device, so it is no op."""
+"""Samples maps at points. Torch has this kernel on every device, so it is not an op."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,10 @@ _FAR = 1e4  # Outside any map, yet a pixel coordinate that an int32 holds.
 
 
 def point_sample(maps: Tensor, points: Tensor, align_corners: bool, **options: Any) -> Tensor:
-    """`grid_sample` for points (x, y) in a list or a grid. One that is not finite lies outside.
+    """Sample maps at points (x, y) that run from 0 to 1, as torch's `grid_sample` would.
+
+    `points` is a list `[batch, count, 2]` or a grid `[batch, height, width, 2]`, or for volumes
+    `[batch, depth, height, width, 3]`. A point that is not finite lies outside.
 
     The result has the maps' dtype, except under autocast, which keeps sampling in float32.
     """
@@ -42,7 +45,7 @@ def point_sample(maps: Tensor, points: Tensor, align_corners: bool, **options: A
 
 
 def grid_sample(maps: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
-    """As `point_sample`, for a grid that runs from -1 to 1."""
+    """Sample maps as `point_sample` does, at a grid that runs from -1 to 1."""
     check_maps("im", maps)
     check_floats("grid", grid, maps.shape[0], "height", "width", 2)
     check_same_device(im=maps, grid=grid)
@@ -58,21 +61,26 @@ def _sample(maps: Tensor, grid: Tensor, align_corners: bool, **options: Any) -> 
 
 
 def to_unit_range(grid: Tensor) -> Tensor:
+    """Take coordinates that run from -1 to 1 to ones that run from 0 to 1."""
     return (grid + 1) / 2
 
 
 def to_signed_range(points: Tensor) -> Tensor:
+    """Take coordinates that run from 0 to 1 to ones that run from -1 to 1."""
     return points * 2 - 1
 
 
 def cell_centres(size: IntOrPair, device: torch.device | str) -> Tensor:
-    """`[cells, 2]`: (x, y) from 0 to 1, row by row."""
+    """Return the centres (x, y) of a grid's cells, from 0 to 1 and row by row: `[cells, 2]`."""
     y, x = ((torch.arange(n, device=device) + 0.5) / n for n in int_pair("size", size, 1, MAX_BINS))
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), 2).flatten(0, 1)
 
 
 def roi_points_in_pixels(rois: Tensor, points: Tensor) -> Tensor:
-    """Points from 0 to 1 over their RoIs, in the image's pixels: at least float32, and detached."""
+    """Take points that run from 0 to 1 over their RoIs to the image's pixels.
+
+    The result is `[rois, points, 2]`, at least float32, and detached.
+    """
     check_floating("rois", rois)
     if rois.dim() != 2 or rois.shape[1] not in (4, 5):
         raise ValueError(f"rois must have shape [count, 4 or 5], not {list(rois.shape)}")
@@ -83,7 +91,10 @@ def roi_points_in_pixels(rois: Tensor, points: Tensor) -> Tensor:
 
 
 def relative_to_map(points: Tensor, image: Sequence[int] | Tensor, scale: float) -> Tensor:
-    """Points in pixels, from 0 to 1 over a map that is given as itself or as (height, width)."""
+    """Take points (x, y) in pixels to fractions of a map's width and height, times `scale`.
+
+    `image` is the map itself, or its (height, width).
+    """
     check_floating("abs_img_points", points)
     if points.shape[-1:] != (2,):
         raise ValueError(f"abs_img_points must end in an axis of 2, but is {list(points.shape)}")

@@ -25,7 +25,10 @@ _psa_mask = Op[Tensor](
 def psa_mask(x: Tensor, mask_size: IntOrPair, distribute: bool) -> Tensor:
     """Lay the window in each pixel's channels over the map, centred on that pixel.
 
-    The result's channels are the places on the map. With `distribute` they are the pixels.
+    `x` is `[batch, rows * columns, height, width]`, for a `mask_size` of (rows, columns). The
+    result is `[batch, height * width, height, width]` in `x`'s dtype, with 0 where a window does
+    not reach. Its channels are the places on the map, and its last two axes the pixels whose
+    windows these are. `distribute` swaps the two.
     """
     rows, columns = int_pair("mask_size", mask_size)
     check_floats("input", x, "batch", rows * columns, "height", "width")
@@ -49,7 +52,11 @@ _tin_shift = Op[Tensor](
 
 @_tin_shift.define(_TIN_SAMPLES)
 def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
-    """Delay each group of channels by its number of frames, and fill with zeros."""
+    """Delay each group of channels by its number of frames, and fill with zeros.
+
+    `x` is `[batch, frames, channels, pixels]`, and the result is like it. `shift` is int32 or int64
+    `[batch, groups]`, for equal runs of channels, and may be negative.
+    """
     check_floats("input", x, "batch", "frames", "channels", "pixels")
     check_integer("shift", shift)
     check_shape("shift", shift, x.shape[0], "groups")
@@ -75,7 +82,13 @@ _rotated_filter = Op[Tensor]("active_rotated_filter", Form(""))
 
 @_rotated_filter.define({"turned": _turned, "colliding": _colliding})
 def active_rotated_filter(x: Tensor, indices: Tensor) -> Tensor:
-    """`indices` says, from 1, where each rotation puts each entry. The last of a collision wins."""
+    """Return a copy of each filter for each rotation, with its entries moved.
+
+    `x` is `[out, in, orientations, height, width]`. `indices` is
+    `[orientations, height, width, rotations]`, and says, counting from 1, where each rotation puts
+    each entry. Of entries with one place, the last wins. The result is
+    `[out * rotations, in * orientations, height, width]`.
+    """
     check_floats("input", x, "out planes", "in planes", "orientations", "height", "width")
     check_integer("indices", indices)
     check_shape("indices", indices, *x.shape[2:], "rotations")

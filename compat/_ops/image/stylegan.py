@@ -47,9 +47,20 @@ def upfirdn2d(
     flip: bool,
     gain: float,
 ) -> Tensor:
-    """Insert zeros, pad or crop, convolve and decimate. Pairs are (x, y).
+    """Upsample maps with zeros, pad or crop them, convolve each channel, and decimate.
 
-    Taps with one axis run along both. `flip` makes the convolution a correlation.
+    Args:
+        x: `[batch, channels, height, width]`.
+        taps: The filter, `[height, width]`, or `[taps]` to run along both axes, or `None`.
+        up: The factor of upsampling, or (x, y). The zeros follow each pixel.
+        down: The step between the pixels that are kept, or (x, y).
+        padding: In upsampled pixels: one number, (x, y), or (left, right, top, bottom). A negative
+            one crops.
+        flip: Whether to correlate instead of convolving.
+        gain: A factor on the result.
+
+    Returns:
+        `[batch, channels, out height, out width]`, in `x`'s dtype.
     """
     check_maps("input", x)
     ups, downs, pads = int_pair("up", up), int_pair("down", down), _four_sides(padding)
@@ -67,7 +78,7 @@ def centred_upfirdn2d(
     flip: bool,
     gain: float,
 ) -> Tensor:
-    """With the further padding and gain that keep the image's extent and brightness."""
+    """Run `upfirdn2d` with the further padding and gain that keep extent and brightness."""
     ups, downs, pads = int_pair("up", up), int_pair("down", down), list(_four_sides(padding))
     for axis, size in enumerate(_filter_size("filter", taps)):
         pads[2 * axis] += (size + ups[axis] - downs[axis]) // 2
@@ -93,7 +104,17 @@ def bias_act(
     gain: float | None,
     clamp: float | None,
 ) -> Tensor:
-    """Add the bias along `dim`, activate, scale and clamp. `alpha` is the slope of "lrelu"."""
+    """Add a bias to `x`, activate it, scale it and clamp it.
+
+    Args:
+        x: A tensor of any shape. The result has its shape and dtype.
+        bias: `[x.shape[dim]]` or `None`.
+        dim: The axis along which the bias lies, counted from 0.
+        act: "linear", "relu", "lrelu", "tanh", "sigmoid", "elu", "selu", "softplus" or "swish".
+        alpha: The slope of "lrelu" below 0. `None` means 0.2.
+        gain: The factor. `None` means the root of 2 for "relu", "lrelu" and "swish", and else 1.
+        clamp: The largest absolute value of the result, or `None`.
+    """
     check_floating("input", x)
     check_choice("act", act, _DEFAULT_GAINS)
     _check_bias_and_clamp(x, bias, dim, clamp)
@@ -141,7 +162,12 @@ def filtered_lrelu(
     clamp: float | None,
     flip: bool,
 ) -> Tensor:
-    """Add the bias, upsample, apply a leaky ReLU with its gain and clamp, and downsample."""
+    """Add a bias, upsample, apply a leaky ReLU with its gain and clamp, and downsample.
+
+    `x` is `[batch, channels, height, width]`, and `bias` is `[channels]` or `None`. The first
+    `upfirdn2d` has `up_taps`, `up`, `padding` and a gain of `up * up`. The second has `down_taps`
+    and `down`. `flip` holds for both. The result has `x`'s dtype.
+    """
     check_maps("input", x)
     _check_bias_and_clamp(x, bias, 1, clamp)
     whole_number("up", up)
@@ -168,7 +194,7 @@ def _check_bias_and_clamp(x: Tensor, bias: Tensor | None, dim: int, clamp: float
 
 
 def _four_sides(padding: Padding) -> tuple[int, ...]:
-    """Left, right, top and bottom."""
+    """Return the padding as (left, right, top, bottom)."""
     sides = list(padding) if isinstance(padding, Sequence) else [padding]
     if len(sides) not in (1, 2, 4) or not all(isinstance(side, Integral) for side in sides):
         raise ValueError(f"padding must be one, two or four integers, not {padding}")

@@ -35,9 +35,14 @@ _batch_norm = Op[tuple[Tensor, Tensor, Tensor]](
 def sync_batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, group: Group, by_batch: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The result, each channel's mean and unbiased variance, and the number of values behind them.
+    """Normalise `x`, `[batch, channels, ...]`, by the statistics of a group of processes.
 
-    Processes with data count alike, or `by_batch` size. The parameters' gradients are their mean.
+    The processes that have data count alike, or if `by_batch` by their batch sizes. The gradients
+    of `weight` and `bias` are the mean over the processes.
+
+    Returns:
+        The result, each channel's mean and unbiased variance, and how many values a channel has in
+        the whole group.
     """
     check_floating("input", x)
     if x.dim() < 2:
@@ -72,7 +77,7 @@ def _with_mean_gradient(parameter: Tensor, group: Group) -> Tensor:
 
 
 def cumulative_momentum(steps: Tensor, running: Tensor) -> Tensor:
-    """The momentum that makes `running` the plain mean of all steps."""
+    """Return the momentum that makes `running` the plain mean of all `steps`."""
     return steps.to(working_dtype(running.dtype)).reciprocal()
 
 

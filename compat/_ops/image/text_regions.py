@@ -1,4 +1,4 @@
-"""Growing text instances from their kernels, breadth first, as PSENet and PAN do."""
+"""Grows text instances from their kernels, breadth first, as PSENet and PAN do."""
 
 from typing import Any
 
@@ -42,7 +42,10 @@ _group = Op[Tensor](
     dtypes=[torch.float32],
 )
 def contour_expand(masks: Tensor, labels: Tensor, min_area: int, last_label: int) -> Tensor:
-    """Each pixel's label, once the seeds have grown through the first, largest mask.
+    """Return each pixel's label, once the seeds have grown through the first, largest mask.
+
+    `masks` is `[kernels, height, width]`. `labels` is `[height, width]`, from 0 for none to
+    `last_label`, and the result is the same in int64.
 
     As in mmcv, the last mask stands for the seeds, and those between are not consulted.
     A pixel goes to the first neighbour to reach it. Seeds of under `min_area` pixels are dropped.
@@ -63,7 +66,10 @@ def contour_expand(masks: Tensor, labels: Tensor, min_area: int, last_label: int
 def pixel_group(
     mask: Tensor, embedding: Tensor, labels: Tensor, contour: Tensor, count: int, distance: float
 ) -> Tensor:
-    """Each pixel's label, once the kernels have grown from their contours through the mask.
+    """Return each pixel's label, once the kernels have grown from their contours in `mask`.
+
+    `embedding` is `[height, width, channels]`. The other tensors, and the int64 result, are
+    `[height, width]`. Labels lie below `count`, and 0 means none.
 
     A kernel takes only pixels whose embedding is nearer than `distance` to its own mean.
     """
@@ -82,7 +88,10 @@ def pixel_group(
 
 
 def list_regions(score: Tensor, labels: Tensor, count: int) -> list[list[float]]:
-    """For each label its mean score, its area, and x and y of its pixels. Label 0 has none."""
+    """List for each label its mean score, its area, and then x and y of each of its pixels.
+
+    Label 0 counts as having no pixels.
+    """
     check_floats("score", score, *labels.shape)
     score, labels = widen(score.detach().cpu()), labels.cpu()
     owners, order = labels[labels > 0].sort(stable=True)

@@ -1,4 +1,9 @@
-"""Focal loss, over a sigmoid for each class or one softmax."""
+"""Focal loss, over a sigmoid for each class or one softmax.
+
+The logits `x` are `[rows, classes]`, and `target` has an integer class for each row. `weight` is
+`[classes]` or `None`, and scales a row's loss by its target's entry. `reduction` is "none", "sum",
+or "mean", which divides the sum by the number of rows. The result has `x`'s dtype.
+"""
 
 from typing import Any
 
@@ -45,7 +50,12 @@ _softmax = Op[Tensor](
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
-    """A loss for each logit. The target one past the last class is background, of weight 1."""
+    """Return the focal loss of each logit, which is `[rows, classes]` unless it is reduced.
+
+    With p the probability of the right answer, it is `-(1 - p)**gamma * log(p)`, times `alpha` for
+    the target's class and `1 - alpha` for the others. The target one past the last class is the
+    background, whose weight is 1.
+    """
     _check(x, target, gamma, weight, reduction)
     target, strays = check_or_clamp_indices(
         target, "target", 0, x.shape[1], bad_target(_sigmoid.name)
@@ -58,7 +68,11 @@ def sigmoid_focal_loss(
 def softmax_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
-    """A loss for each row, which is 0 where the target is negative."""
+    """Return the focal loss of each row, which is `[rows]` unless it is reduced.
+
+    With p the target's probability, it is `-alpha * (1 - p)**gamma * log(p)`. It is 0 where the
+    target is negative.
+    """
     _check(x, target, gamma, weight, reduction)
     if x.shape[1] == 0:
         raise ValueError("input must have at least one class")
@@ -69,7 +83,7 @@ def softmax_focal_loss(
 
 
 def _nan_at_strays(loss: Tensor, strays: Tensor | None) -> Tensor:
-    """NaN, and no gradient, where a stray target reached."""
+    """Return `loss` with NaN, and no gradient, wherever a stray target had a part in it."""
     if strays is None:
         return loss
     if loss.dim() == 0:

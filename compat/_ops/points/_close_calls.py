@@ -9,7 +9,7 @@ _DISTANCE_MARGIN = 1e-5
 
 
 def is_close_furthest_call(actual: Tensor, expected: Tensor, xyz: Tensor, count: int) -> bool:
-    """Whether, in each cloud, the first two choices that differ are about equally far."""
+    """Tell whether, in each cloud, the first two choices that differ are about equally far."""
     for ours, theirs, cloud in zip(expected, actual, xyz.double(), strict=True):
         place = first_difference(theirs, ours)
         if place == count:

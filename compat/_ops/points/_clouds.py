@@ -1,4 +1,4 @@
-"""Searches among points `[batch, points, 3]`. Indices are int32, and of equals the lower wins."""
+"""The input check and the sample inputs that the point cloud ops share."""
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from compat.dispatch import Draw
 def draw_clouds(
     points: int, centres: int, draw: Draw, axes: int = 3, grad: bool = False
 ) -> list[Tensor]:
+    """Draw two batches of two clouds: strided `[2, points, axes]`, and `[2, centres, axes]`."""
     values = draw.raw_normal(2, axes, points).transpose(1, 2), draw.raw_normal(2, centres, axes)
     return [draw.floats(cloud, grad=grad) for cloud in values]
 
@@ -18,6 +19,10 @@ def draw_clouds(
 def draw_scene(
     batch: int, points: int, boxes: int, draw: Draw, wild: bool = True
 ) -> tuple[Tensor, Tensor]:
+    """Draw points `[batch, points, 3]` and boxes `[batch, boxes, 7]` that hold some of them.
+
+    If `wild`, some of the points are not finite.
+    """
     values = draw.raw_normal(batch, boxes, 7)
     values[..., 2] -= 1
     values[..., 3:6] = values[..., 3:6].abs() + 1.5
@@ -29,6 +34,7 @@ def draw_scene(
 
 
 def check_clouds(axes: int, **clouds: Tensor) -> None:
+    """Check clouds `[batch, points, axes]` of one batch and device, and the size of a search."""
     sizes: list[int] = []  # The batch, and then each cloud's points.
     for name, cloud in clouds.items():
         check_floats(name, cloud, sizes[0] if sizes else "batch", "points", axes)

@@ -1,4 +1,4 @@
-"""Reads points' features at given indices."""
+"""Checks indices of points: at once, or on a device that checks without a wait."""
 
 from torch import Tensor
 
@@ -9,7 +9,7 @@ from compat._ops._checks.tensors import check_integer
 
 
 def check_unless_deferred(name: str, indices: Tensor, features: Tensor, points: int) -> bool:
-    """Checks the indices, unless the device will. Returns whether it did."""
+    """Check the indices' values, unless the device will, and return whether they were checked."""
     # Empty features have no point to stand in for a stray one, or no result to show it in.
     if defers(indices) and features.numel() > 0:
         check_integer(name, indices)
@@ -19,6 +19,6 @@ def check_unless_deferred(name: str, indices: Tensor, features: Tensor, points: 
 
 
 def clamp_indices(op: str, indices: Tensor, points: int) -> tuple[Tensor, Tensor]:
-    """Indices that are safe to read at, and which of the given ones were not."""
+    """Return indices that are safe to read at, and flags of the strays, which raise later."""
     safe = indices.clamp(0, points - 1)
     return safe, flag_invalid(safe == indices, bad_index(op))

@@ -31,9 +31,11 @@ _assign = Op[Tensor](
 def assign_score_withk(
     scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor
 ) -> Tensor:
-    """The sum over kernels of score * (neighbour - centre): `[batch, channels, groups, size]`.
+    """Return for each neighbour the sum over kernels of `score * (neighbour - centre)`.
 
-    A group's first neighbour is its centre.
+    `scores` is `[batch, groups, size, kernels]`, and both features are
+    `[batch, points, kernels, channels]`. `knn_idx` is `[batch, groups, size]`, and a group's first
+    neighbour is its centre. The result is `[batch, channels, groups, size]`.
     """
     check_floats("point_features", point_features, "batch", "points", "kernels", "channels")
     batch, points, kernels, _ = point_features.shape

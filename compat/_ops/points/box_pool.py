@@ -1,4 +1,4 @@
-"""Pools the points inside 3D boxes, which are those of `points_in_boxes`."""
+"""Pools the points inside 3D boxes, which are those of `compat._ops.points.in_boxes`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -48,7 +48,10 @@ def roiaware_pool3d(
     max_pts_per_voxel: int,
     mode: str,
 ) -> Tensor:
-    """The "max" or "mean" in each voxel of each box, or 0: `[boxes, x, y, z, channels]`.
+    """Return the "max" or "mean" of the features in each voxel of each box, or 0 if it is empty.
+
+    `rois` is `[boxes, 7]`, `pts` is `[points, 3]`, and `pts_feature` is `[points, channels]`. The
+    result is `[boxes, x, y, z, channels]`.
 
     A voxel keeps its first `max_pts_per_voxel - 1` points. Only the features get a gradient.
     """
@@ -92,9 +95,11 @@ _point = Op[tuple[Tensor, Tensor]](
 def roipoint_pool3d(
     points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int
 ) -> tuple[Tensor, Tensor]:
-    """Each box's first points, repeated if they are too few, and int32 flags of the empty boxes.
+    """Return each box's first points, repeated if too few, and int32 flags of the empty boxes.
 
-    The points are `[batch, boxes, samples, 3 + channels]`, in a dtype that rounds neither part.
+    `points` is `[batch, points, 3]`, `point_features` is `[batch, points, channels]`, and `boxes3d`
+    is `[batch, boxes, 7]`. The results are `[batch, boxes, samples, 3 + channels]`, in a dtype that
+    rounds neither part, and `[batch, boxes]`.
     """
     check_floats("points", points, "batch", "points", 3)
     check_floats("point_features", point_features, *points.shape[:2], "channels")

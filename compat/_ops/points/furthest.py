@@ -42,7 +42,10 @@ _furthest_by_table = Op[Tensor](
     {"some": partial(_furthest_sample, 45, 9), "empty": partial(_furthest_sample, 3, 0)}
 )
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
-    """Point 0, then always the point furthest from those chosen, but none that is not finite."""
+    """Choose points of clouds `[batch, points, 3]`, and return them as `[batch, num_points]`.
+
+    Point 0 is first, and then always the finite point that is furthest from those chosen.
+    """
     check_clouds(3, points_xyz=points_xyz)
     count = _checked_sample_count("points_xyz", points_xyz, num_points)
     return _furthest.dispatch(points_xyz.detach(), count)
@@ -52,7 +55,7 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     {"some": partial(_table_sample, 21, 7), "empty": partial(_table_sample, 3, 0)}
 )
 def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
-    """The same, from a table of distances `[batch, points, points]`."""
+    """Choose as `furthest_point_sample` does, by distances `[batch, points, points]`."""
     check_floats("points_dist", points_dist, "batch", "points", "points")
     check_floats("points_dist", points_dist, "batch", "points", points_dist.shape[1])
     count = _checked_sample_count("points_dist", points_dist, num_points)

@@ -1,4 +1,4 @@
-"""Reads points' features at given indices."""
+"""Reads points' features at given indices, which are int32 or int64."""
 
 from collections.abc import Callable
 from functools import partial
@@ -34,7 +34,10 @@ _group = Op[Tensor](
 
 @_group.define({"groups": partial(_group_sample, 7, 4), "empty": partial(_group_sample, 0, 2)})
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
-    """`[batch, channels, points]` at `[batch, groups, size]`: `[batch, channels, groups, size]`."""
+    """Return the features `[batch, channels, points]` at `indices`, `[batch, groups, size]`.
+
+    The result is `[batch, channels, groups, size]` in the features' dtype.
+    """
     _check(features, indices, "groups", "size")
     checked = check_unless_deferred("indices", indices, features, features.shape[2])
     return _group.dispatch(features, indices, guard=None if checked else _guard_groups)
@@ -46,6 +49,10 @@ def _guard_groups(run: Callable[..., Tensor], features: Tensor, indices: Tensor)
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
+    """Return the features `[batch, channels, points]` at `indices`, `[batch, samples]`.
+
+    The result is `[batch, channels, samples]`.
+    """
     check_shape("indices", indices, "batch", "samples")
     return group_points(features, indices[..., None]).squeeze(3)
 
@@ -53,7 +60,11 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
 def stacked_group_points(
     features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
 ) -> Tensor:
-    """`[points, channels]` at `[groups, size]`, where an index counts from its sample's start."""
+    """Return the features `[points, channels]` of stacked samples at `[groups, size]`.
+
+    The two counts say how many points and groups each sample has, and an index counts from its
+    sample's start. The result is `[groups, channels, size]`.
+    """
     check_floats("features", features, "points", "channels")
     check_integer("indices", indices)
     check_shape("indices", indices, "groups", "size")
@@ -74,7 +85,7 @@ def stacked_group_points(
 def _group_stack_at_once(
     features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
 ) -> Tensor:
-    """Groups all the samples as one cloud, so that the counts stay on the device."""
+    """Group all the samples as one cloud, so that the counts stay on the device."""
     check_integer("features_batch_cnt", feature_counts)
     check_shape("features_batch_cnt", feature_counts, "batch")
     check_integer("indices_batch_cnt", index_counts)
@@ -116,7 +127,11 @@ _interpolate = Op[Tensor](
     {"some": partial(_interpolate_sample, 13), "empty": partial(_interpolate_sample, 0)}
 )
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
-    """The weighted sum of three points' features for each target, in the features' dtype."""
+    """Return for each target the weighted sum of three points' features.
+
+    `features` is `[batch, channels, points]`, and `indices` and `weight` are `[batch, targets, 3]`.
+    The result is `[batch, channels, targets]` in the features' dtype.
+    """
     _check(features, indices, "targets", 3)
     check_floats("weight", weight, *indices.shape)
     check_same_device(features=features, weight=weight)

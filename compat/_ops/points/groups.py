@@ -9,7 +9,11 @@ from compat.backends._shared.points.pairs import nth_true, widen_both
 
 
 def feature_distances(left: Tensor, right: Tensor, per_channel: bool) -> Tensor:
-    """All pairs' squared distances; or their plain distances, divided by the channels."""
+    """Return the squared distance of every pair of points, as `[batch, left, right]`.
+
+    Both inputs are `[batch, points, channels]`. With `per_channel`, it is the plain distance
+    divided by the number of channels.
+    """
     check_floats("point_feat_a", left, "batch", "points", "channels")
     check_floats("point_feat_b", right, len(left), "points", left.shape[2])
     distances = torch.cdist(*widen_both(left, right))
@@ -17,7 +21,10 @@ def feature_distances(left: Tensor, right: Tensor, per_channel: bool) -> Tensor:
 
 
 def with_coordinates(points: Tensor, features: Tensor) -> Tensor:
-    """`[batch, 3 + channels, points]`, in a dtype that rounds neither."""
+    """Put points `[batch, points, 3]` before their features `[batch, channels, points]`.
+
+    The result is `[batch, 3 + channels, points]`, in a dtype that rounds neither.
+    """
     check_floats("xyz", points, "batch", "points", 3)
     check_floats("features", features, len(points), "channels", points.shape[1])
     check_same_device(xyz=points, features=features)
@@ -25,7 +32,10 @@ def with_coordinates(points: Tensor, features: Tensor) -> Tensor:
 
 
 def offsets_from_centres(grouped: Tensor, centres: Tensor, unit: float | None) -> Tensor:
-    """`[batch, 3, centres, size]` from `[batch, centres, 3]`, in `unit`s if there is one."""
+    """Subtract centres `[batch, centres, 3]` from their groups `[batch, 3, centres, size]`.
+
+    If there is a `unit`, the offsets are divided by it.
+    """
     dtype = torch.promote_types(grouped.dtype, centres.dtype)
     grouped, centres = widen_both(grouped, centres)
     offsets = grouped - centres.transpose(1, 2)[..., None]
@@ -33,7 +43,11 @@ def offsets_from_centres(grouped: Tensor, centres: Tensor, unit: float | None) -
 
 
 def resample_evenly(indices: Tensor) -> tuple[Tensor, Tensor]:
-    """Each group's distinct indices, sorted, then random ones of them; and their float32 count."""
+    """Refill each group with its distinct indices, sorted, and then random ones of them.
+
+    The groups lie along the last axis. The float32 count of each one's distinct indices comes
+    second.
+    """
     ordered = indices.sort().values
     is_new = torch.ones_like(ordered, dtype=torch.bool)
     is_new[..., 1:] = ordered[..., 1:] != ordered[..., :-1]

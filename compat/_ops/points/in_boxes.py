@@ -1,7 +1,8 @@
-"""Which 3D boxes hold which points.
+"""Finds which 3D boxes hold which points.
 
-A box is (x, y, z of its bottom, dx, dy, dz, yaw). Side faces are outside, and top and bottom are
-inside. No gradient flows.
+`points` is `[batch, points, 3]`, and `boxes` is `[batch, boxes, 7]`. A box is (x, y, z, dx, dy, dz,
+yaw), where (x, y, z) is the middle of its bottom, and the yaw is in radians from +x towards +y.
+Side faces are outside, and top and bottom are inside. No gradient flows.
 """
 
 from functools import partial
@@ -43,7 +44,7 @@ _part = Op[Tensor](
 
 @_all.define(_SAMPLES)
 def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
-    """Int32 flags, `[batch, points, boxes]`."""
+    """Return int32 flags `[batch, points, boxes]` of the boxes that hold each point."""
     _check(points, boxes)
     check_values("the table of flags", *points.shape[:2], boxes.shape[1])
     return _all.dispatch(points.detach(), boxes.detach())
@@ -51,7 +52,7 @@ def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
 
 @_part.define(_SAMPLES)
 def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
-    """The first box that holds each point, or -1: int32 `[batch, points]`."""
+    """Return the first box that holds each point, or -1, as int32 `[batch, points]`."""
     _check(points, boxes)
     return _part.dispatch(points.detach(), boxes.detach())
 

@@ -54,9 +54,10 @@ _ball_query = Op[Tensor](
 def ball_query(
     xyz: Tensor, center_xyz: Tensor, min_radius: float, max_radius: float, sample_num: int
 ) -> Tensor:
-    """Each centre's first points with min <= distance < max, or at 0: `[batch, centres, samples]`.
+    """Return the first points in each centre's ball, as `[batch, centres, sample_num]`.
 
-    A short row is padded with its first point, and one that has none with 0.
+    A point is in it if `min_radius <= distance < max_radius`, or if its distance is 0. A short row
+    is padded with its first point, and one that has none with 0.
     """
     check_clouds(3, xyz=xyz, center_xyz=center_xyz)
     ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
@@ -95,6 +96,7 @@ def _all_samples_at_once(
     max_radius: float,
     count: int,
 ) -> Tensor:
+    """Dispatch the arguments that `stacked_ball_query` has checked to one kernel."""
     return _stacked.dispatch(
         xyz, centres, point_counts, centre_counts, min_radius, max_radius, count
     )
@@ -109,7 +111,11 @@ def stacked_ball_query(
     max_radius: float,
     sample_num: int,
 ) -> Tensor:
-    """For samples of different sizes, one after another. An empty ball's row starts with -1.
+    """Run `ball_query` on samples of different sizes, which lie one after another.
+
+    `xyz` is `[points, 3]` and `center_xyz` is `[centres, 3]`, and the two counts, `[batch]`, say
+    how many of them each sample has. The result is `[centres, sample_num]`, counted from each
+    sample's start. An empty ball's row starts with -1.
 
     Where no kernel takes all samples at once, each goes to the best kernel of `ball_query`.
     """
@@ -154,7 +160,10 @@ _knn = Op[Tensor](
 
 @_knn.define(_KNN_SAMPLES)
 def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
-    """`[batch, k, centres]`, nearest first, and padded with 0. A NaN distance is infinite."""
+    """Return each centre's `k` nearest points, nearest first, as `[batch, k, centres]`.
+
+    A NaN distance is infinite. With fewer than `k` points, the rest are 0.
+    """
     check_clouds(3, xyz=xyz, center_xyz=center_xyz)
     return _knn.dispatch(xyz.detach(), center_xyz.detach(), _checked_group("k", k, center_xyz))
 
@@ -192,9 +201,11 @@ _chamfer = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
 
 @_three_nn.define({**_pair_samples(3), "fixed": lambda draw: tuple(draw_clouds(9, 14, draw))})
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """Each target's distances to its three nearest sources, and their indices.
+    """Return each target's distances to its three nearest sources, and their indices.
 
-    A neighbour that does not exist is point 0, infinitely far.
+    `target` is `[batch, targets, 3]`, and `source` is `[batch, sources, 3]`. Both results are
+    `[batch, targets, 3]`, nearest first. The distances are not squared, and have `target`'s dtype
+    and a gradient. A neighbour that does not exist is point 0, infinitely far.
     """
     check_clouds(3, target=target, source=source)
     return _three_nn.dispatch(target, source)
@@ -202,6 +213,13 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 @_chamfer.define(_pair_samples(2))
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each 2D point's squared distance to the other set, both ways, then the nearest's indices."""
+    """Return each 2D point's squared distance to the nearest of the other set, and its index.
+
+    `xyz1` is `[batch, first, 2]`, and `xyz2` is `[batch, second, 2]`.
+
+    Returns:
+        The distances `[batch, first]` and `[batch, second]`, each in its own set's dtype and with a
+        gradient, and then the indices in the same two shapes.
+    """
     check_clouds(2, xyz1=xyz1, xyz2=xyz2)
     return _chamfer.dispatch(xyz1, xyz2)

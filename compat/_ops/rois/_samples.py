@@ -1,4 +1,4 @@
-"""The samples, forms and checks that the RoI ops share."""
+"""The samples, forms and tolerance that the RoI ops share."""
 
 from typing import Any
 
@@ -14,13 +14,14 @@ BILINEAR_TOLERANCE = 32
 
 
 def draw_maps(draw: Draw, channels: int = 4, strided: bool = False) -> Tensor:
+    """Draw maps `[2, channels, 7, 9]`, whose channels lie last in memory if `strided`."""
     if strided:
         return draw.normal(2, 7, 9, channels).permute(0, 3, 1, 2)
     return draw.normal(2, channels, 7, 9)
 
 
 def draw_coordinates(draw: Draw, values: Any, grad: bool = False) -> Tensor:
-    """At least float32, as beside 16-bit features under autocast."""
+    """Return `values` in at least float32, as they are beside 16-bit maps under autocast."""
     values = torch.as_tensor(values, dtype=torch.float64, device="cpu")
     return draw.floats(values, working_dtype(draw.dtype), grad)
 
@@ -28,6 +29,8 @@ def draw_coordinates(draw: Draw, values: Any, grad: bool = False) -> Tensor:
 def roi_samples(
     rois: list[list[float]], plain: tuple[Any, ...], other: tuple[Any, ...], grad: bool = False
 ) -> Samples:
+    """Return an op's samples: maps, `rois`, a size and a scale, then `plain` or `other`."""
+
     def make(draw: Draw, count: int, strided: bool) -> tuple[Any, ...]:
         boxes = torch.tensor(rois, dtype=torch.float64, device="cpu")[:count]
         return draw_maps(draw, strided=strided), draw_coordinates(draw, boxes, grad)
@@ -42,5 +45,6 @@ def roi_samples(
 def roi_form(
     boxes: str = "boxes", others: str = "", cut: str = "rois Channels", picks: bool = False
 ) -> Form:
+    """Return the form of an op that pools RoIs, whose kernel calls their coordinates `boxes`."""
     given = f"features[batch Channels height width] images[rois] {boxes}[rois Columns] {others}"
     return Form(f"{given} -> [rois Channels Down Across]", cut=cut, positions=boxes, picks=picks)

@@ -1,9 +1,10 @@
-"""Pooling of regions of interest.
+"""Pools bilinear samples of regions of interest (RoIs).
 
-Each result is `[rois, channels, *size]` in the features' dtype, and autocast changes nothing. An
-RoI starts with the number of its image; kernels get those as an int64 list, and the other columns
-in the working dtype. An RoI that is not finite gives 0. Only `prroi_pool` has a gradient for RoIs.
-A `ratio` is the number of samples along a bin's side; 0 or less means that side's ceiling.
+`features` is `[batch, channels, height, width]`. An RoI is a row that starts with the number of its
+image, and `scale` takes its coordinates to the map's pixels. Each result is
+`[rois, channels, *size]` in the features' dtype, and autocast changes nothing. RoIs get no
+gradient, and one that is not finite gives 0. A `ratio` is the number of samples along a bin's side;
+0 or less means the ceiling of that side's length.
 """
 
 from typing import Any
@@ -56,7 +57,11 @@ def roi_align(
     mode: str,
     aligned: bool,
 ) -> Tensor:
-    """RoIs are (image, x1, y1, x2, y2). The first of equal largest samples gets the gradient."""
+    """Return the "avg" or "max" of each bin's samples, for RoIs (image, x1, y1, x2, y2).
+
+    `aligned` subtracts half a pixel from the scaled coordinates. The first of equal largest samples
+    gets the gradient.
+    """
     if mode not in ("avg", "max"):
         raise ValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
     images, boxes = split_rois(features, rois, 5)
@@ -72,7 +77,10 @@ def roi_align(
 def simple_roi_align(
     features: Tensor, rois: Tensor, size: IntOrPair, scale: float, aligned: bool
 ) -> Tensor:
-    """One sample at each bin's centre, with zeros around the map."""
+    """Return one sample at each bin's centre, with zeros around the map.
+
+    RoIs are (image, x1, y1, x2, y2).
+    """
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
     return pool_rois(
         _simple_roi_align,
@@ -107,7 +115,10 @@ def deform_roi_pool(
     ratio: int,
     gamma: float,
 ) -> Tensor:
-    """`roi_align`, with each bin moved by its offset (x, y) times `gamma` times the RoI's sides."""
+    """Return the aligned mean of `roi_align`, with each bin moved by its `offset`.
+
+    That is `[rois, 2, *size]`. A bin moves by its (x, y) times `gamma` times the RoI's sides.
+    """
     images, boxes = split_rois(features, rois, 5)
     (size, scale), ratio = checked_bins(features, rois, size, scale), _checked_ratio(ratio)
     if offset is not None:
@@ -139,7 +150,10 @@ def roi_align_rotated(
     aligned: bool,
     clockwise: bool,
 ) -> Tensor:
-    """RoIs are (image, cx, cy, w, h, radians). `clockwise` turns the w axis from +x towards +y."""
+    """Return the mean of each bin's samples, for RoIs (image, cx, cy, w, h, radians).
+
+    If `clockwise`, the angle turns the w axis from +x towards +y.
+    """
     images, boxes = split_rois(features, rois, 6)
     options = *checked_bins(features, rois, size, scale), _checked_ratio(ratio)
     return pool_rois(
@@ -165,7 +179,7 @@ def riroi_align_rotated(
     orientations: int,
     clockwise: bool,
 ) -> Tensor:
-    """Unaligned `roi_align_rotated`, with each run of `orientations` channels turned as well."""
+    """Return the unaligned `roi_align_rotated`, with each run of `orientations` channels turned."""
     images, boxes = split_rois(features, rois, 6, ("features", "rois"))
     orientations = whole_number("num_orientations", orientations, 1)
     if features.shape[1] % orientations:
@@ -193,7 +207,10 @@ def riroi_align_rotated(
 def bezier_align(
     features: Tensor, beziers: Tensor, size: IntOrPair, scale: float, ratio: int, aligned: bool
 ) -> Tensor:
-    """An RoI is its image, four control points (x, y) along the top, and four back underneath."""
+    """Return the mean of each bin's samples, for RoIs between two cubic Bezier curves.
+
+    An RoI is its image, four control points (x, y) along the top, and four back along the bottom.
+    """
     images, curves = split_rois(features, beziers, 17, ("input", "beziers"))
     options = *checked_bins(features, beziers, size, scale), _checked_ratio(ratio)
     return pool_rois(_bezier_align, features, images, curves.detach(), *options, bool(aligned))

@@ -1,4 +1,9 @@
-"""Samples of a map at points on its own boxes. Boxes get no gradient."""
+"""Samples a map at points on its own boxes.
+
+`features` is `[batch, channels, height, width]`, and results have its dtype. Samples are bilinear.
+One up to a pixel outside the map moves to its edge, and one beyond that is 0. Boxes get no
+gradient.
+"""
 
 from typing import Any
 
@@ -49,9 +54,11 @@ def _sample(draw: Draw, strided: bool, *shape: int) -> tuple[Any, ...]:
     tolerance=BILINEAR_TOLERANCE,
 )
 def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points: int) -> Tensor:
-    """Add to each pixel the sample at its box's centre, and with 5 points those at its corners.
+    """Add to each pixel the sample at its box's centre, and with 5 `points` those at its corners.
 
-    A box is (y, x, w, h, radians): y comes first, as in mmcv.
+    `boxes` is `[batch, height, width, 5]`, or that with its first axes flattened. A box is (y, x,
+    w, h, radians): y comes first, as in mmcv. `scale` takes it to the map's pixels. The result has
+    the features' shape.
     """
     check_maps("features", features)
     check_floating("best_rbboxes", boxes)
@@ -75,9 +82,11 @@ def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points:
     tolerance=BILINEAR_TOLERANCE,
 )
 def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
-    """The largest of `pool_size + 1` samples along each side, as `[batch, channels / 4, boxes, 4]`.
+    """Return the largest of `pool_size + 1` samples along each side of each box.
 
-    The top, left, bottom and right sides each read their own quarter of the channels.
+    `boxes` is `[batch, boxes, 4]` of (x1, y1, x2, y2) in the map's pixels. The result is
+    `[batch, channels / 4, boxes, 4]`, for the top, left, bottom and right sides. Each of those
+    reads its own quarter of the channels.
     """
     check_maps("input", features)
     if features.shape[1] % 4:

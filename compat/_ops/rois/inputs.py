@@ -1,4 +1,4 @@
-"""The checks and the sample inputs that the sampling ops share."""
+"""Checks the inputs of the ops that pool RoIs, and dispatches them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +20,7 @@ from compat.dispatch import Op
 def checked_bins(
     features: Tensor, rois: Tensor, size: IntOrPair, scale: float, name: str = "output_size"
 ) -> tuple[tuple[int, int], float]:
+    """Return the checked (rows, columns) of an RoI's bins, and the scale as a float."""
     size = int_pair(name, size, 1, MAX_BINS)
     check_values("the pooled features", rois.shape[0], features.shape[1], *size)
     return size, float(scale)
@@ -28,9 +29,10 @@ def checked_bins(
 def split_rois(
     features: Tensor, rois: Tensor, columns: int, names: tuple[str, str] = ("input", "rois")
 ) -> tuple[Tensor, Tensor]:
-    """Each RoI's image and its other columns in the features' working dtype, for `pool_rois`.
+    """Return each RoI's image, and its other columns in the features' working dtype.
 
     The images are checked and int64; or, where the device will check them, still floats.
+    `pool_rois` takes either.
     """
     check_maps(names[0], features)
     check_floats(names[1], rois, "count", columns)
@@ -43,7 +45,7 @@ def split_rois(
 
 
 def pool_rois(op: Op[Tensor], features: Tensor, images: Tensor, *others: Any) -> Tensor:
-    """Dispatches an op on what `split_rois` gave."""
+    """Dispatch an op on what `split_rois` gave, with a guard if the images are unchecked."""
     guard = partial(_guard_images, op.name) if images.is_floating_point() else None
     return op.dispatch(features, images, *others, guard=guard)
 
@@ -51,7 +53,7 @@ def pool_rois(op: Op[Tensor], features: Tensor, images: Tensor, *others: Any) ->
 def _guard_images(
     op: str, run: Callable[..., Tensor], features: Tensor, images: Tensor, *others: Any
 ) -> Tensor:
-    """Pools an RoI without an image from the first one, and then makes its result NaN."""
+    """Pool an RoI whose image does not exist from the first one, and then make it NaN."""
     images = widen(images)
     lost = flag_invalid((images >= 0) & (images < features.shape[0]), bad_image(op))
     pooled = run(features, torch.where(lost, 0, images).long(), *others)
@@ -62,7 +64,11 @@ def _guard_images(
     "checked_roi_images", fake=lambda images, *_: images.new_empty(images.shape, dtype=torch.int64)
 )
 def _checked_images(images: Tensor, batch: int, name: str) -> Tensor:
-    """It reads values, so it is an op: compiled and exported programs check their RoIs too."""
+    """Return the RoIs' images as int64, once all are known to lie in the batch.
+
+    It reads values, so it is a `torch.library` op: compiled and exported programs check their RoIs
+    too.
+    """
     wide = images.to(working_dtype(images.dtype))
     exists = (wide >= 0) & (wide < batch)
     if not exists.all():

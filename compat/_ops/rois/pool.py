@@ -1,4 +1,7 @@
-"""Pools each bin of an RoI whole: its largest pixel, or the exact mean. RoIs are as in `align`."""
+"""Pools each bin of an RoI whole: its largest pixel, or the exact mean.
+
+RoIs are (image, x1, y1, x2, y2). The other arguments and the result are as in the module `align`.
+"""
 
 from torch import Tensor
 
@@ -13,7 +16,7 @@ _prroi_pool = Op[Tensor]("prroi_pool", roi_form())
 
 @_roi_pool.define(roi_samples(UPRIGHT_ROIS, (), ()))
 def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
-    """The largest pixel that each bin touches, or 0. An RoI includes the pixel at (x2, y2)."""
+    """Return the largest pixel that each bin touches, or 0. An RoI includes pixel (x2, y2)."""
     images, boxes = split_rois(features, rois, 5)
     return pool_rois(
         _roi_pool, features, images, boxes.detach(), *checked_bins(features, rois, size, scale)
@@ -22,7 +25,10 @@ def roi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> T
 
 @_prroi_pool.define(roi_samples(UPRIGHT_ROIS, (), (), grad=True), tolerance=BILINEAR_TOLERANCE)
 def prroi_pool(features: Tensor, rois: Tensor, size: IntOrPair, scale: float) -> Tensor:
-    """The exact mean over each bin of the interpolated map, which zeros surround."""
+    """Return the exact mean over each bin of the interpolated map, which zeros surround.
+
+    The RoIs get a gradient too.
+    """
     images, boxes = split_rois(features, rois, 5, ("features", "rois"))
     return pool_rois(
         _prroi_pool, features, images, boxes, *checked_bins(features, rois, size, scale)

@@ -42,10 +42,16 @@ _scatter = Op[tuple[Tensor, Tensor, Tensor, Tensor]](
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each cell's features, the sorted cells, each point's voxel (int32) and the counts (int32).
+    """Reduce the features of the points in each cell to their "max", "mean" or "sum".
 
-    A row of `coors` with a negative entry is dropped, and its voxel is -1. "max" sends the
-    gradient to the first of equal points.
+    `feats` is `[points, channels]`, and `coors` is each point's cell as int32 or int64
+    `[points, axes]`. A point whose cell has a negative entry is dropped. "max" sends the gradient
+    to the first of equal points.
+
+    Returns:
+        The features `[voxels, channels]` and the sorted cells `[voxels, axes]`, in their inputs'
+        dtypes. Then, as int32, each point's voxel or -1, `[points]`, and each voxel's number of
+        points, `[voxels]`.
     """
     check_floats("feats", feats, "points", "channels")
     check_integer("coors", coors)
@@ -61,7 +67,7 @@ def dynamic_scatter(
 def dynamic_scatter_gradient(
     grad: Tensor, feats: Tensor, point_voxels: Tensor, reduce_type: str
 ) -> Tensor:
-    """The gradient of `feats`, for a caller that has kept only each point's voxel."""
+    """Return the gradient of `feats`, for a caller that has kept only each point's voxel."""
     check_floats("feats", feats, "points", "channels")
     check_integer("coors_idx", point_voxels)
     check_shape("coors_idx", point_voxels, len(feats))

@@ -59,10 +59,21 @@ def sde_step(
     noise_scale: Tensor | None,
     rounding: torch.dtype | None,
 ) -> tuple[Tensor | None, Tensor, Tensor]:
-    """The drawn y, the mean m, and each row's mean of (y - m) squared, in which y is a constant.
+    """Return the drawn y, the mean m, and each row's mean of `(y - m)**2`.
 
-    The first three are `[rows, size]` and the scales `[rows]`. With `noise_scale`, `other` is the
-    noise, and y is rounded to `rounding` before it is scored. Without, `other` is y itself.
+    Args:
+        sample: The latents x, `[rows, size]`.
+        output: The model's output v, `[rows, size]`.
+        other: The noise, or without a `noise_scale` y itself, `[rows, size]`. It gets no gradient.
+        sample_scale: a in `m = a * x + b * v`, `[rows]`.
+        output_scale: b, `[rows]`.
+        noise_scale: s in `y = m + s * noise`, `[rows]`, or `None` to score a given y.
+        rounding: The dtype to which a drawn y is rounded before it is scored. `None` means the
+            working dtype.
+
+    Returns:
+        y as `[rows, size]`, or `None` if it was given. Then, in the working dtype, m as
+        `[rows, size]`, and the errors as `[rows]`, for whose gradient y is a constant.
     """
     dtype = rounding or working_dtype(sample.dtype)
     return _step.dispatch(
@@ -73,9 +84,10 @@ def sde_step(
 def take_step(
     step: Transition, sample: Tensor, output: Tensor, other: Tensor, *, draw: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """y, its log-probability and its mean. `other` is the noise if `draw`, and otherwise y.
+    """Return the next latents y, each row's log-probability of them, and their mean.
 
-    It works in float32. y keeps a 16-bit dtype that `sample` and `output` share.
+    `other` is the noise if `draw`, and otherwise y. It works in float32, but y keeps a 16-bit dtype
+    that `sample` and `output` share.
     """
     shared_short = sample.dtype == output.dtype and sample.dtype.itemsize == 2
     dtype = sample.dtype if shared_short else torch.float32

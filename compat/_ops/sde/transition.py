@@ -14,7 +14,7 @@ _LEAST_NOISE = 1e-15
 
 
 class Transition(NamedTuple):
-    """Each field is `[rows or 1, tokens or 1]`.
+    """The coefficients of one step, each as `[rows or 1, tokens or 1]`.
 
     The mean is `sample_scale * x + output_scale * model_output`. A row's log-probability is the sum
     over its tokens of `offset - error_weight * mean squared error`.
@@ -30,7 +30,7 @@ class Transition(NamedTuple):
 
 
 def token_sigmas(schedule: Tensor, timesteps: Tensor, full_time: int) -> tuple[Tensor, Tensor]:
-    """Each token's sigma, and the schedule's next one below it."""
+    """Return each token's sigma, and the schedule's next one below it, or else 0."""
     sigma = timesteps.to(schedule.dtype) / full_time
     if timesteps.is_floating_point() and timesteps.dtype.itemsize == 2:
         # A time that was rounded up would step only to its own place in the schedule.
@@ -49,7 +49,10 @@ def transition(
     inverted: bool,
     per_token: bool,
 ) -> Transition:
-    """The step from `sigma` to `next_sigma`. One that does not fall adds no noise but in `cps`."""
+    """Return the coefficients of the step from `sigma` to `next_sigma`, at a noise `level`.
+
+    A step that does not fall adds no noise, except in "cps".
+    """
     sigma, next_sigma = _snap_to_one(sigma), _snap_to_one(next_sigma)
     fall = sigma - next_sigma
     length = fall.clamp(min=0)
@@ -87,7 +90,7 @@ def _snap_to_one(sigma: Tensor) -> Tensor:
 def _distance_from_one(
     schedule: Tensor, sigma: Tensor, next_sigma: Tensor, length: Tensor, level: Tensor
 ) -> Tensor:
-    """`sde` divides by 1 - sigma. At 1, or too near it for this step, it takes a later sigma."""
+    """Return the `1 - sigma` by which "sde" divides, for a later sigma if this is too near 1."""
     first_below_one = torch.where(_snap_to_one(schedule) < 1, schedule, 0).amax()
     later = (1 - next_sigma.minimum(first_below_one)).maximum(length)
     distance = 1 - sigma

@@ -1,4 +1,7 @@
-"""Cuts a sparse layer's call to a slab of its grid, which runs through every sample."""
+"""Cuts a sparse layer's call down to a slab of its grid, for the self-check to repeat.
+
+A slab runs through every sample.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -93,7 +96,7 @@ def _rows_within(sites: Tensor, axis: int, span: tuple[int, int]) -> Tensor:
 
 
 def _rows_among(geometry: Geometry, some_outputs: Tensor) -> Tensor:
-    """Where these of a geometry's output sites lie among all of them."""
+    """Return where these of a geometry's output sites lie among all of them."""
     every = geometry.out_indices
     limits = geometry.batch_size, *geometry.out_shape
     keys = site_keys(torch.cat([every, some_outputs]).unbind(1), limits)

@@ -1,4 +1,4 @@
-"""What the sparse tensors of every facade share."""
+"""The base of every facade's sparse tensor, which hands checked sites from layer to layer."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class SiteCarrier:
     _carried: Carried | None = None
 
     def _place(self, indices: Tensor, sites: Sites) -> None:
-        """Sets `indices`, which equal `sites` until the user edits or replaces them."""
+        """Set `indices`, which equal `sites` until the user edits or replaces them."""
         self.indices = indices
         self._carried = Carried(
             sites, indices, None if indices.is_inference() else write_count(indices)

@@ -22,12 +22,14 @@ def add_rows(left: Tensor, right: Tensor) -> Tensor:
 
 
 def add_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
+    """Add the features of sparse tensors that have the same sites in the same order."""
     _check_aligned(features, indices)
     _check_channels(features)
     return sum(features[1:], features[0])
 
 
 def join_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
+    """Concatenate the channels of sparse tensors that have the same sites in the same order."""
     _check_aligned(features, indices)
     return torch.cat(list(features), 1)
 
@@ -35,7 +37,7 @@ def join_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Tenso
 def add_over_union(
     features: Sequence[Tensor], indices: Sequence[Tensor], shape: Sequence[int], batch_size: int
 ) -> tuple[Tensor, Tensor]:
-    """The sum of all the rows at each site, and the distinct sites, sorted."""
+    """Return the sum of all the tensors' rows at each site, and the distinct sites, sorted."""
     indices = [checked_indices(sites, shape, batch_size) for sites in indices]
     _check_operands(features, indices)
     _check_channels(features)

@@ -74,7 +74,15 @@ def sparse_conv(
 ) -> Tensor:
     """Add `weight[:, tap] @ features[i]` to output row `o` for each pair, and the bias once.
 
-    `weight` is `[out, *kernel, in]`. With `inverse`, the geometry's outputs feed its inputs.
+    Args:
+        features: `[rows, in]`, with a row for each of the geometry's input sites.
+        weight: `[out, *kernel, in]`, in the features' dtype unless autocast is on.
+        bias: `[out]` in the same dtype, or `None`.
+        geometry: Says which tap joins which input row `i` to which output row `o`.
+        inverse: Whether the geometry's outputs feed its inputs instead, through the same taps.
+
+    Returns:
+        `[out rows, out]` with a row for each output site, in the features' dtype or autocast's.
     """
     check_features(features, geometry.out_indices if inverse else geometry.in_indices)
     check_same_device(features=features, weight=weight, bias=bias)

@@ -22,7 +22,11 @@ def to_dense(
     channels_first: bool,
     carried: Carried | None = None,
 ) -> Tensor:
-    """Zeros with each row at its site, in any dtype. Of rows that share a site, the last stays."""
+    """Return a dense tensor of zeros with each row of `features`, of any dtype, at its site.
+
+    It is `[batch, channels, *shape]` if `channels_first`, and otherwise
+    `[batch, *shape, channels]`. Of rows that share a site, the last stays.
+    """
     sites, outside = read_sites(indices, shape, batch_size, carried)
     check_tensor("features", features)
     if features.dim() != 2 or len(features) != len(indices):
@@ -51,14 +55,14 @@ def to_dense(
 
 
 def _by_whole_rows(features: Tensor, sites: Sites) -> Tensor:
-    """Channels last. A slice between the indices would send the work to an NPU's AI CPU."""
+    """Return the dense tensor with channels last, which keeps the work off an NPU's AI CPU."""
     cells = features.new_zeros(math.prod(sites.limits), features.shape[1])
     cells.index_copy_(0, site_keys(sites.indices.unbind(1), sites.limits), features)
     return cells.view(*sites.limits, features.shape[1])
 
 
 def _as_the_last_at_its_site(features: Tensor, sites: Sites) -> Tensor:
-    """Gives rows that share a site the last one's values, since dropping the others would wait."""
+    """Give rows that share a site the last one's values, since dropping the others would wait."""
     last = _last_at_site(sites)
     is_last = last == torch.arange(len(last), device=last.device)
     return torch.where(is_last[:, None], features, features.detach().index_select(0, last))
@@ -73,7 +77,10 @@ def _last_at_site(sites: Sites) -> Tensor:
 
 
 def from_dense(dense: Tensor) -> tuple[Tensor, Tensor]:
-    """The features and sorted indices of the sites where any channel is not zero."""
+    """Return the features and sorted int32 indices of the sites where any channel is not 0.
+
+    `dense` is `[batch, *axes, channels]`.
+    """
     check_tensor("the dense input", dense)
     if dense.dim() < 3:
         raise ValueError(

@@ -20,7 +20,7 @@ _known_windows: dict[tuple[Any, ...], Window] = {}
 
 
 def per_axis(name: str, value: Any, axes: int, least: int) -> tuple[int, ...]:
-    """One int an axis, from one for all of them or from a sequence."""
+    """Return an int of at least `least` for each axis, given one for all or a sequence."""
     is_sequence = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
     try:
         values = tuple(map(operator.index, value if is_sequence else [value] * axes))
@@ -36,6 +36,7 @@ def per_axis(name: str, value: Any, axes: int, least: int) -> tuple[int, ...]:
 def make_window(
     axes: int, size: PerAxis, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1
 ) -> Window:
+    """Return the checked window of a layer with this many spatial `axes`."""
     window = Window(
         per_axis("kernel_size", size, axes, 1),
         per_axis("stride", stride, axes, 1),
@@ -50,7 +51,7 @@ def make_window(
 
 
 def window_of(layer: Any) -> Window:
-    """Returns the window that a layer's attributes describe now, since a model may change them."""
+    """Return the window that a layer's attributes describe now, since a model may change them."""
     settings = layer.kernel_size, layer.stride, layer.padding, layer.dilation
     if set(map(type, settings)) != {list}:
         return make_window(layer.ndim, *settings)
@@ -62,18 +63,19 @@ def window_of(layer: Any) -> Window:
 
 
 def strided_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
+    """Return the output grid of a strided layer on a grid of `shape`."""
     axes = zip(shape, window.size, window.stride, window.padding, window.dilation, strict=True)
     return tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
 
 
 def largest_input_shape(out_shape: Sequence[int], window: Window) -> tuple[int, ...]:
-    """The largest shape that `strided_shape` takes to `out_shape`."""
+    """Return the largest shape that `strided_shape` takes to `out_shape`."""
     axes = zip(out_shape, window.size, window.stride, window.padding, window.dilation, strict=True)
     return tuple(n * s - 2 * p + d * (k - 1) for n, k, s, p, d in axes)
 
 
 def transposed_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
-    """spconv's rule, which leaves dilation out."""
+    """Return the output grid of a transposed layer by spconv's rule, which ignores dilation."""
     axes = zip(shape, window.size, window.stride, window.padding, strict=True)
     return tuple((n - 1) * s - 2 * p + k for n, k, s, p in axes)
 
@@ -85,7 +87,11 @@ def submanifold_geometry(
     window: Window,
     carried: Carried | None = None,
 ) -> Geometry:
-    """The outputs are the inputs' sites. The window's stride and padding are ignored."""
+    """Return the geometry of a layer whose output sites are its input sites.
+
+    The window is centred on each site, and its stride and padding are ignored. The other arguments
+    are those of `read_sites`.
+    """
     _check_axes(shape, window)
     where = indices, shape, batch_size, carried
     return _geometry("submanifold", _centred(window), tuple(shape), *where)
@@ -98,6 +104,7 @@ def strided_geometry(
     window: Window,
     carried: Carried | None = None,
 ) -> Geometry:
+    """Return the geometry of a layer with an output wherever its window covers an input."""
     _check_axes(shape, window)
     where = indices, shape, batch_size, carried
     return _geometry("strided", window, strided_shape(shape, window), *where)
@@ -111,6 +118,7 @@ def transposed_geometry(
     output_padding: PerAxis = 0,
     carried: Carried | None = None,
 ) -> Geometry:
+    """Return the geometry of a layer that spreads each input over a window of outputs."""
     _check_axes(shape, window)
     extra = per_axis("output_padding", output_padding, len(shape), 0)
     out_shape = tuple(map(operator.add, transposed_shape(shape, window), extra))
@@ -155,9 +163,10 @@ def _geometry(
 
 
 def expose_bad_sites(output: Tensor, geometry: Geometry) -> Tensor:
-    """Keeps a layer's output from hiding a bad site whose check did not wait.
+    """Return a layer's output, so that it cannot hide a bad site whose check did not wait.
 
-    A layer that finds new sites has waited for their number, so it can raise at once.
+    A submanifold layer's rows at such sites become NaN. A layer that finds new sites has waited for
+    their number, so it can raise at once.
     """
     if geometry.kind != "submanifold":
         poll(output.device)
@@ -167,7 +176,7 @@ def expose_bad_sites(output: Tensor, geometry: Geometry) -> Tensor:
 
 
 def sample_indices(draw: Draw, rows: int, shape: Sequence[int], batch_size: int = 2) -> Tensor:
-    """Random sites in no order, some of them repeated."""
+    """Draw int32 sites `[rows, 1 + axes]` in no order, some of which may repeat."""
     return torch.stack([draw.integers(limit, rows) for limit in (batch_size, *shape)], 1).int()
 
 
@@ -192,5 +201,5 @@ _output_sites = Op[Tensor]("sparse_output_sites", Form("indices[rows Axes]"))
 
 @_output_sites.define(_SAMPLES, dtypes=[torch.int32], variant=lambda geometry: geometry.kind)
 def sparse_output_sites(geometry: Geometry) -> Tensor:
-    """The sorted sites that a strided or transposed geometry's inputs reach."""
+    """Return the sorted sites that a strided or transposed geometry's inputs reach."""
     return _output_sites.dispatch(geometry.in_indices, geometry)

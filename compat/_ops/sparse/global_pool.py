@@ -14,6 +14,7 @@ from compat.backends._shared.scatter.segments import has_scatter_reduce, raise_t
 def global_avg_pool(
     features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int
 ) -> Tensor:
+    """Return the mean of each sample's rows, as `[batch_size, channels]`."""
     samples = _samples(features, indices, shape, batch_size)
     wide = features.to(torch.promote_types(features.dtype, torch.float32))
     sums = wide.new_zeros(batch_size, wide.shape[1]).index_add_(0, samples, wide)
@@ -25,7 +26,10 @@ def global_avg_pool(
 def global_max_pool(
     features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int
 ) -> Tensor:
-    """As in `torch.max`, NaN wins, and the first of equal rows gets the gradient."""
+    """Return the maximum of each sample's rows, as `[batch_size, channels]`.
+
+    As in `torch.max`, NaN wins, and the first of equal rows gets the gradient.
+    """
     samples = _samples(features, indices, shape, batch_size)
     values, (rows, channels) = features.detach(), features.shape
     if features.numel() and not has_scatter_reduce(features.device):

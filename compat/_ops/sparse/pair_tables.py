@@ -10,7 +10,7 @@ from compat.backends.geometry import Geometry
 
 
 def _far_rows(geometry: Geometry, from_outputs: bool) -> Tensor:
-    """For each row of one side and each tap, the row on the other side, or -1."""
+    """Return for each row of one side, and each tap, the row on the other side, or -1."""
     pairs, volume = pairs_of(geometry), geometry.window.volume
     near, far = (pairs.out_rows, pairs.in_rows) if from_outputs else (pairs.in_rows, pairs.out_rows)
     taps = torch.repeat_interleave(near.new_tensor(pairs.tap_counts), output_size=len(near))
@@ -19,12 +19,12 @@ def _far_rows(geometry: Geometry, from_outputs: bool) -> Tensor:
 
 
 def neighbour_table(geometry: Geometry) -> Tensor:
-    """For each row of a submanifold geometry and each tap, the row that it reads, or -1."""
+    """Return the row that each tap of each submanifold row reads, or -1: int32 `[rows * taps]`."""
     return _far_rows(geometry, from_outputs=True).int()
 
 
 def pair_tables(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
-    """Where each output row's pairs start, the pairs sorted by that row, and each pair's site."""
+    """Return where each output row's pairs start, the pairs in that order, and each one's site."""
     rows, sites = _far_rows(geometry, from_outputs=False), geometry.out_indices
     sorted_rows, order = rows.sort(stable=True)
     starts = torch.searchsorted(sorted_rows, torch.arange(len(sites) + 1, device=rows.device))
@@ -35,7 +35,10 @@ def pair_tables(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
 def inverse_by_tables(
     features: Tensor, weight: Tensor, starts: Tensor, order: Tensor, rows: int
 ) -> Tensor:
-    """Inverse convolution where only those tables are known. `weight` is `[*kernel, in, out]`."""
+    """Run an inverse convolution back to `rows` rows, from two of the `pair_tables` alone.
+
+    `weight` is `[*kernel, in, out]`.
+    """
     check_floating("features", features)
     check_integer("unique_indices_offset", starts)
     check_integer("sorted_idx_to_former_indices", order)

@@ -1,4 +1,4 @@
-"""From points to padded voxels, and from voxels back to points."""
+"""The steps of spconv's voxel generators around `voxelize`, and the way back to points."""
 
 import torch
 from torch import Tensor
@@ -7,6 +7,7 @@ from compat._ops._checks.tensors import check_floating, check_integer, check_ten
 
 
 def placed_points(points: Tensor, columns: int, device: torch.device | str) -> Tensor:
+    """Return `points` on `device`, once they are known to be floating `[rows, columns]`."""
     check_floating("points", points)
     if points.dim() != 2 or points.shape[1] != columns:
         raise ValueError(
@@ -25,7 +26,7 @@ def pad_with_mean(voxels: Tensor, counts: Tensor) -> Tensor:
 
 
 def gather_by_voxel(features: Tensor, point_voxels: Tensor, fill: float) -> Tensor:
-    """Each point's row of `features`, or `fill` where its voxel is -1."""
+    """Return each point's row of its voxel's `features`, or `fill` where its voxel is -1."""
     check_tensor("the voxel features", features)
     check_integer("pc_voxel_id", point_voxels)
     if point_voxels.dim() != 1:

@@ -1,4 +1,8 @@
-"""Pooling over a sparse geometry's windows."""
+"""Pooling over a sparse geometry's windows.
+
+`features` is `[rows, channels]`, with a row for each input site. A result has a row for each output
+site, and the features' dtype.
+"""
 
 from functools import partial
 
@@ -44,13 +48,16 @@ _avg_pool = Op[Tensor]("sparse_avg_pool", Form("features[rows Channels]", choose
 
 @_max_pool.define(_SAMPLES)
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
-    """The largest of 0 and each window's rows. Every row equal to it gets the whole gradient."""
+    """Return the largest of 0 and the rows in each window.
+
+    Every row that equals it gets the whole gradient.
+    """
     check_features(features, geometry.in_indices)
     return expose_bad_sites(_max_pool.dispatch(features, geometry), geometry)
 
 
 @_avg_pool.define(_SAMPLES)
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
-    """The mean of the rows in each window."""
+    """Return the mean of the rows in each window, in which empty cells do not count."""
     check_features(features, geometry.in_indices)
     return expose_bad_sites(_avg_pool.dispatch(features, geometry), geometry)

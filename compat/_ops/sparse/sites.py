@@ -26,7 +26,9 @@ class Carried(NamedTuple):
 def read_sites(
     indices: Tensor, shape: Sequence[int], batch_size: int, carried: Carried | None = None
 ) -> tuple[Sites, Tensor | None]:
-    """Returns the `carried` sites if they still hold, or else a checked copy of `indices`.
+    """Return the `carried` sites if they still hold, or else a checked copy of `indices`.
+
+    `indices` is `[rows, 1 + axes]`: each row's sample, and then its place in a grid of `shape`.
 
     A GPU is not waited for. There a bad row is moved into the grid, a later call raises, and the
     second result is a `[rows, 1]` mask of such rows, whose results the caller must make NaN.
@@ -62,7 +64,7 @@ def _moved_inside(indices: Tensor, limits: Sequence[int]) -> Tensor:
 
 
 def checked_indices(indices: Tensor, shape: Sequence[int], batch_size: int) -> Tensor:
-    """`indices` as contiguous int32, once every row is known to lie in the grid and the batch."""
+    """Return `indices` as contiguous int32, once every row is known to lie in grid and batch."""
     _check_sizes(indices, shape, batch_size)
     _check_values(indices, shape, batch_size)
     return indices.to(torch.int32).contiguous()

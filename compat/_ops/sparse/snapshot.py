@@ -10,6 +10,7 @@ from compat._ops._checks.tensors import check_integer
 
 
 def same_sites(left: Tensor, right: Tensor) -> bool:
+    """Tell whether two tensors of indices hold the same rows in order, on the same device."""
     if left is right:
         return True
     if left.shape != right.shape or left.device != right.device:
@@ -19,7 +20,7 @@ def same_sites(left: Tensor, right: Tensor) -> bool:
 
 
 def counted_copy(indices: Tensor) -> Tensor:
-    """Returns a copy whose edits torch counts, as it does not for one made in inference mode."""
+    """Return a copy whose edits torch counts, as it does not for one made in inference mode."""
     if torch.is_inference_mode_enabled():
         with torch.inference_mode(False):
             return indices.clone()
@@ -27,7 +28,7 @@ def counted_copy(indices: Tensor) -> Tensor:
 
 
 def plain_indices(indices: Tensor) -> Tensor:
-    """Checked indices as contiguous int32: the same tensor if it is so already."""
+    """Return checked indices as contiguous int32: the same tensor, if it is so already."""
     return indices.to(torch.int32).contiguous()
 
 
@@ -41,7 +42,7 @@ class SiteSnapshot:
             self._remember(twin)
 
     def matches(self, indices: Tensor) -> bool:
-        """Free for the unedited twin. Any other tensor is compared by value."""
+        """Tell whether `indices` equals the sites. Only the unedited twin is not compared."""
         if indices is self._unedited_twin():
             return True
         check_integer("indices", indices)
@@ -51,7 +52,7 @@ class SiteSnapshot:
         return True
 
     def share(self) -> Tensor:
-        """The sites, in a tensor that the caller may edit."""
+        """Return the sites, in a tensor that the caller may edit."""
         twin = self._unedited_twin()
         shared = counted_copy(self._sites) if twin is None else plain_indices(twin)
         if shared is not twin:
@@ -59,7 +60,7 @@ class SiteSnapshot:
         return shared
 
     def pass_on(self, indices: Tensor) -> Tensor:
-        """Returns matching `indices` for a layer's output: the same tensor, wherever it can be."""
+        """Return matching `indices` for a layer's output: the same tensor, wherever it can be."""
         plain = plain_indices(indices)
         # Off the CPU, each later layer would wait to compare an inference tensor.
         passed = counted_copy(plain) if plain.is_inference() and not plain.is_cpu else plain

@@ -21,7 +21,7 @@ from compat.dispatch import autocast_dtype
 
 
 def tap_tables(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
-    """The output sites, the pairs and their counts, all int32."""
+    """Return a geometry's output sites, its pairs and each tap's count, all as int32."""
     pairs, rows = pairs_of(geometry), len(geometry.in_indices)
     poll(geometry.in_indices.device)  # The pairs' counts have waited for the sites' check.
     counts = pairs.in_rows.new_tensor(pairs.tap_counts)
@@ -40,7 +40,7 @@ def convolve_by_taps(
     rows: int,
     inverse: bool,
 ) -> Tensor:
-    """Convolution where only the tables are known. `filters` is `[*kernel, in, out]`."""
+    """Convolve to `rows` output rows from the tables alone. `filters` is `[*kernel, in, out]`."""
     sources, targets, sizes = _checked_pairs(features, table, counts, rows, inverse)
     check_floating("filters", filters)
     check_same_device(features=features, filters=filters, bias=bias)
@@ -60,7 +60,10 @@ def convolve_by_taps(
 
 
 def max_pool_by_taps(features: Tensor, table: Tensor, counts: Tensor, rows: int) -> Tensor:
-    """As in `sparse_max_pool`, 0 takes part, and every largest row gets the whole gradient."""
+    """Max-pool to `rows` output rows from the tables alone.
+
+    As in `sparse_max_pool`, 0 takes part, and every largest row gets the whole gradient.
+    """
     sources, targets, _ = _checked_pairs(features, table, counts, rows, inverse=False)
     members = widen(features).index_select(0, sources)
     values = members.detach()

@@ -35,10 +35,10 @@ _activation = Op[Tensor]("activation", Form("x[rows In] -> [rows Out]", cut="row
     _SAMPLES, variant=lambda function, gated: f"gated {function}" if gated else function
 )
 def activation(x: Tensor, function: str, gated: bool, interleave: int | None = None) -> Tensor:
-    """`function(x)`, or if `gated` `function(a) * b` for the halves of the last axis.
+    """Return `function(x)`, or if `gated` `function(a) * b` for the halves of the last axis.
 
-    With `interleave`, that axis alternates so many channels of each half. The result has x's
-    dtype, or autocast's. Kernels get a matrix, and that dtype.
+    `function` is one of `ACTIVATIONS`. With `interleave`, that axis alternates so many channels of
+    each half. The result has `x`'s dtype, or autocast's.
     """
     check_floating("input", x)
     dtype = autocast_dtype(x.device.type, x.dtype)
@@ -59,7 +59,7 @@ def activation(x: Tensor, function: str, gated: bool, interleave: int | None = N
 
 
 def with_quantized_input(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`function(x)`, which keeps x for backward in E4M3."""
+    """Return `function(x)`, and keep `x` for backward only in E4M3."""
     check_floating("input", x)
     if not (x.requires_grad and torch.is_grad_enabled()):
         return function(x)

@@ -14,19 +14,24 @@ _Collective = Callable[[Tensor, Group], Tensor]
 
 
 def group_size(group: Group) -> int:
-    """`None` is the default group, and without `torch.distributed` this process alone."""
+    """Return the number of processes in `group`, or 1 without `torch.distributed`.
+
+    `None` is the default group.
+    """
     if check_thread.running.value and check_thread.owns_this_thread():
         return 1  # No other rank takes part in a check.
     return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
 
 
 def share_of(name: str, count: int, size: int) -> int:
+    """Return each of `size` processes' part of `count`, which must divide evenly."""
     if count % size:
         raise ValueError(f"{name} is {count}, which does not divide among {size} processes")
     return count // size
 
 
 def maximum_over(values: Tensor, group: Group) -> Tensor:
+    """Return the largest of each of `values` over the group. It is not differentiable."""
     if group_size(group) == 1:
         return values
     values = values.clone()
@@ -35,20 +40,25 @@ def maximum_over(values: Tensor, group: Group) -> Tensor:
 
 
 def all_reduce(x: Tensor, group: Group) -> Tensor:
-    """The sum, which every rank then uses alike, so its gradient passes through."""
+    """Return the sum of `x` over the group.
+
+    Every rank then uses it alike, so its gradient passes through unchanged.
+    """
     return _apply(x, group, _sum, _same)
 
 
 def sum_gradient(x: Tensor, group: Group) -> Tensor:
-    """x, of which each rank computes a part of the gradient."""
+    """Return `x`, and in backward add up the parts of its gradient that the ranks compute."""
     return _apply(x, group, _same, _sum)
 
 
 def all_gather(x: Tensor, group: Group) -> Tensor:
+    """Return every rank's `x`, joined along axis 0. The gradient is summed and scattered."""
     return _apply(x, group, _gather, _scatter)
 
 
 def reduce_scatter(x: Tensor, group: Group) -> Tensor:
+    """Return this rank's shard of the sum of `x` over the group. The gradient is gathered."""
     return _apply(x, group, _scatter, _gather)
 
 

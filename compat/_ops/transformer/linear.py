@@ -19,7 +19,7 @@ from compat.dispatch import autocast_dtype
 
 
 class Fp8Plan(NamedTuple):
-    """How the input, the weight and the output's gradient are scaled.
+    """Says how the input, the weight and the output's gradient are scaled.
 
     While `calibrating`, nothing is quantised, and the first two only record their amaxes.
     """
@@ -31,7 +31,11 @@ class Fp8Plan(NamedTuple):
 
 
 class Parallel(NamedTuple):
-    """`mode` says whether the weight is split by "column" (outputs) or by "row" (inputs)."""
+    """Says how a linear layer is split over a `group` of processes, if it is.
+
+    The `mode` "column" splits the weight by outputs, and "row" by inputs. With `sequence`, the
+    activations outside the pair of such layers are split along axis 0.
+    """
 
     mode: str | None = None
     group: Group = None
@@ -46,7 +50,10 @@ class MainGrad:
     overwrite: bool = False
 
     def receive(self, gradient: Tensor) -> Tensor | None:
-        """What autograd gets instead: nothing, or zeros where Megatron's hooks wait for a value."""
+        """Add the gradient to each `main_grad`, or overwrite it, and return autograd's share.
+
+        That is nothing, or zeros where Megatron's hooks wait for a value.
+        """
         pieces = gradient.split([len(parameter) for parameter in self.parameters])
         hooked = False
         for parameter, piece in zip(self.parameters, pieces, strict=True):
@@ -74,7 +81,11 @@ def linear(
     parallel: Parallel,
     main_grad: MainGrad | None,
 ) -> Tensor:
-    """`x @ weight.T + bias` in the weight's dtype, or autocast's. The bias is added once."""
+    """Return `x @ weight.T + bias` in the weight's dtype, or autocast's.
+
+    `x` is `[..., in]`, and `weight` is `[out, in]`. With a `plan` the products are in FP8. However
+    the layer is split, the bias is added once.
+    """
     check_floating("input", x)
     check_floating("weight", weight)
     least_axes = 2 if parallel.sequence and parallel.mode is not None else 1
@@ -95,6 +106,7 @@ def linear(
 
 
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:
+    """Add `bias` along the last axis of `x`. Under autocast, the result has its dtype."""
     check_floats("input", x, *x.shape[:-1], len(bias))
     check_same_device(input=x, bias=bias)
     y = x + bias

@@ -41,13 +41,21 @@ _layer_norm = Op[Tensor]("layer_norm", Form("x[rows Channels] -> [rows Channels]
 
 @_rms_norm.define(_samples(biased=False))
 def rms_norm(x: Tensor, weight: Tensor, eps: float, zero_centred: bool) -> Tensor:
-    """The result has the weight's dtype, or autocast's. Kernels get a matrix, and that dtype."""
+    """Divide `x` by its root mean square over the trailing axes of `weight`, and scale it.
+
+    The scale is `weight`, or `1 + weight` if `zero_centred`. The result has `x`'s shape, and the
+    weight's dtype or autocast's.
+    """
     rows, gamma, dtype = _prepare(x, weight, eps, zero_centred)
     return _rms_norm.dispatch(rows, gamma, float(eps), dtype).reshape(x.shape)
 
 
 @_layer_norm.define(_samples(biased=True))
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, zero_centred: bool) -> Tensor:
+    """Standardise `x` over the trailing axes of `weight`, scale it, and add `bias`.
+
+    The scale and the result's dtype are as in `rms_norm`.
+    """
     rows, gamma, dtype = _prepare(x, weight, eps, zero_centred)
     check_floats("bias", bias, *weight.shape)
     check_same_device(input=x, bias=bias)

@@ -39,7 +39,7 @@ _SAMPLES = {
 
 
 def _heads(x: Tensor, cos: Tensor, *_: Any) -> tuple[int, ...]:
-    """The heads lie on whichever inner axis the tables do not vary over."""
+    """Return the sizes of the inner axes that the tables do not vary over, which hold heads."""
     return tuple(x.shape[axis] for axis in (1, 2) if cos.shape[axis] == 1)
 
 
@@ -56,10 +56,16 @@ _rotary = Op[Tensor](
 
 @_rotary.define(_SAMPLES, variant=lambda interleaved: "interleaved" if interleaved else "half")
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
-    """`x * cos + R(x) * sin`, contiguous and in x's dtype. R turns each pair (a, b) into (-b, a).
+    """Return `x * cos + R(x) * sin`, where R turns each pair of channels (a, b) into (-b, a).
 
-    Pairs are neighbours if `interleaved`, and otherwise half of the tables' width apart. Channels
-    past that width pass through. Kernels get tensors of four axes.
+    Args:
+        x: `[..., channels]`, with 1 to 4 axes. Channels past the tables' width pass through.
+        cos: `[..., width]` with an even width, whose other axes broadcast to `x`'s.
+        sin: A table of the same shape.
+        interleaved: Whether a pair's channels are neighbours, or else `width / 2` apart.
+
+    Returns:
+        A contiguous tensor of `x`'s shape and dtype.
     """
     for name, tensor in (("x", x), ("cos", cos), ("sin", sin)):
         check_floating(name, tensor)
@@ -86,26 +92,29 @@ def _with_four_axes(tensor: Tensor) -> Tensor:
 
 
 def rotate_by_angles(x: Tensor, angles: Tensor, interleaved: bool) -> Tensor:
+    """Run `rotary` with the cosines and sines of `angles`, which are in radians."""
     wide = angles.to(working_dtype(x.dtype))
     return rotary(x, wide.cos(), wide.sin(), interleaved)
 
 
 def pair_up(angles: Tensor, interleaved: bool) -> Tensor:
-    """Each pair's one value, at both of its places on the last axis."""
+    """Repeat each pair's one value at both of its places on the last axis."""
     return torch.stack([angles, angles], -1 if interleaved else -2).flatten(-2)
 
 
 def inverse_frequencies(width: int, base: float) -> Tensor:
+    """Return each pair's angle for one position, as float32 `[width / 2]` on the CPU."""
     return 1 / base ** (torch.arange(0, width, 2, dtype=torch.float32, device="cpu") / width)
 
 
 def angle_table(frequencies: Tensor, length: int, offset: int, stretch: float) -> Tensor:
+    """Return the float32 angles `[length, pairs]` of positions from `offset`, over `stretch`."""
     positions = torch.arange(length, dtype=torch.float32, device=frequencies.device) + offset
     return (positions * (1 / stretch))[:, None] * frequencies.float()
 
 
 def held_positions(lengths: Sequence[int], starts: Sequence[int], ranks: int, rank: int) -> Tensor:
-    """The positions of a rank's tokens, on the CPU, for whole sequences of these lengths.
+    """Return on the CPU the positions of a rank's tokens, in sequences of these whole lengths.
 
     With several ranks, each sequence is cut into twice as many chunks, and a rank holds one from
     each end.

@@ -12,7 +12,7 @@ _CELL_MARGIN = 1 / 32
 
 
 def move_off_cell_edges(points: Tensor, grid: VoxelGrid, *limits: int) -> tuple[Any, ...]:
-    """Voxelization's arguments, with each point that lies near an edge moved into its cell."""
+    """Return voxelization's arguments, with each point near an edge moved into its cell."""
     points, axes = widen(points), len(grid.cells)
     origin, size = points.new_tensor(grid.origin), points.new_tensor(grid.cell_size)
     places = (points[:, :axes] - origin) / size

@@ -19,7 +19,10 @@ __all__ = ["VoxelGrid", "make_voxel_grid", "voxel_cells", "voxelize"]
 
 
 def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> VoxelGrid:
-    """The grid over `bounds` (the minima, then the maxima), in float32 with halves rounded up."""
+    """Return the grid of cells of `cell_size` over `bounds`: the minima, and then the maxima.
+
+    Each axis's number of cells is computed in float32, and rounded to nearest with halves up.
+    """
     axes = len(cell_size)
     if axes == 0 or len(bounds) != 2 * axes:
         raise ValueError(
@@ -76,9 +79,19 @@ def voxelize(
     """Return the voxels, their cells, their counts, and each point's voxel.
 
     A point's cell is `floor((point - origin) / cell_size)` in float32, or in float64 for float64
-    points. Voxels come in order of first appearance and keep their first points: `[voxels,
-    max_points, columns]`, padded with zeros. Cells (z, y, x) and counts are int32. A point's voxel
-    is int64, and -1 if it has none. No gradient flows.
+    points. No gradient flows.
+
+    Args:
+        points: `[points, columns]`, with the grid's axes (x, y, z) first. Those outside are
+            dropped.
+        grid: The cells.
+        max_voxels: Voxels come in order of first appearance, and only so many are kept.
+        max_points: Each voxel keeps only its first so many points.
+
+    Returns:
+        The voxels `[voxels, max_points, columns]` in the points' dtype, padded with zeros. Their
+        cells (z, y, x), as int32 `[voxels, axes]`, and their counts, as int32 `[voxels]`. Each
+        point's voxel, as int64 `[points]`, which is -1 if its cell has none.
     """
     check_floating("points", points)
     if points.dim() != 2 or points.shape[1] < len(grid.cells):
@@ -123,7 +136,10 @@ _voxel_cells = Op[Tensor](
     }
 )
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
-    """Each point's cell as `voxelize` finds it: int32 (z, y, x), all -1 outside the grid."""
+    """Return each point's cell as `voxelize` finds it, as int32 `[points, axes]`.
+
+    A cell is (z, y, x), and all -1 outside the grid.
+    """
     check_floating("points", points)
     if points.dim() != 2 or points.shape[1] < len(grid.cells):
         raise ValueError(

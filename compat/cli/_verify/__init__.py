@@ -1,4 +1,4 @@
-"""The parity suite and real models' layers, on this machine's own devices."""
+"""`compat verify`: runs the parity suite and real models' layers on this machine's devices."""
 
 import sys
 from argparse import Namespace
@@ -13,6 +13,7 @@ _INTERRUPTED = "it was interrupted"
 
 
 def run(arguments: Namespace) -> int:
+    """Run `compat verify`, and return 0 if all is well, 130 if it was interrupted, or else 1."""
     with redirect_stdout(sys.stderr):  # Whatever a vendor prints must stay out of the JSON.
         report = Report(_plan.make(arguments.op, arguments.backend, arguments.models))
         report.save(arguments.output)

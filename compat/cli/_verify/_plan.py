@@ -38,7 +38,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Plan:
-    """`kernels` are the (op, backend) that were asked for, whether or not they can run here."""
+    """The tasks of a run, and the (op, backend) `kernels` asked for, even those that cannot run."""
 
     tasks: list[Task]
     kernels: list[tuple[str, str]]
@@ -46,7 +46,11 @@ class Plan:
 
 
 def make(ops: list[str] | None, named: list[str] | None, models: list[str] | None) -> Plan:
-    """Without `ops` or `named` backends, it takes all. Without `models`, an accelerator does."""
+    """Return the plan for these ops, `named` backends and models.
+
+    Without `ops` or `named` it takes them all. Without `models` it takes all on an accelerator, and
+    none on a CPU.
+    """
     _require_known("op", ops, all_ops())
     _require_known("backend", named, backends())
     _require_known("model", models, [*MODELS, "all", "none"])

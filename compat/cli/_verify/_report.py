@@ -25,7 +25,7 @@ class _Idle(NamedTuple):
 
 
 class Report:
-    """`stopped` says why the run ended before its last task, if it did."""
+    """The results of a plan so far. `stopped` says why the run ended early, if it did."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.stopped = plan, ""
@@ -35,6 +35,7 @@ class Report:
         self._start = time.monotonic()
 
     def add(self, place: int, outcome: Outcome) -> None:
+        """Record the outcome of the task at `place`, and stop the run if it lost the device."""
         self._results[place] = outcome.results
         if outcome.death:
             self.stopped = f"after {self.plan.tasks[place]}: {outcome.death}"
@@ -45,13 +46,16 @@ class Report:
 
     @property
     def finished(self) -> bool:
+        """Whether every task has run."""
         return not self.stopped and len(self._results) == len(self.plan.tasks)
 
     @property
     def ok(self) -> bool:
+        """Whether the run finished without a fault, and every named backend ran something."""
         return self.finished and not (self._faults() or self._idle_backends())
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the report in its JSON format."""
         results = self.results
         counts = Counter(result.status for result in results)
         return {
@@ -70,10 +74,12 @@ class Report:
         }
 
     def save(self, path: Path | None, indent: int | None = 2) -> None:
+        """Write the report as JSON, if there is a `path`."""
         if path is not None:
             _output.save_json(self.as_dict(), path, indent)
 
     def show(self) -> None:
+        """Print the counts, the kernels that never ran, and each fault."""
         _output.say(", ".join(f"{part} {value}" for part, value in self._machine.items()))
         results, faults = self.results, self._faults()
         _show_counts("op", [(each.op, each) for each in results if not each.model])
@@ -96,7 +102,7 @@ class Report:
         _output.say(f"{passed:,} cases passed, and {len(faults):,} failed.")
 
     def _next(self) -> str | None:
-        """The first task without results, which is the suspect if the process was killed."""
+        """Describe the first task without results: the suspect, if the process was killed."""
         waiting = (task for place, task in enumerate(self.plan.tasks) if place not in self._results)
         return next(map(str, waiting), None)
 

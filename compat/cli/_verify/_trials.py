@@ -21,6 +21,8 @@ from compat.dispatch._policy import self_checking
 # The fields of this class are the JSON format.
 @dataclass(frozen=True)
 class Result:
+    """How one case ended. Its `status` is "passed", "declined", "mismatch" or "error"."""
+
     op: str
     sample: str
     backend: str
@@ -33,13 +35,14 @@ class Result:
 
 @dataclass
 class Outcome:
-    """`death` says how the device was lost, if it was. The task then ended there."""
+    """One task's results. `death` says how the device was lost, if it was, which ended the task."""
 
     results: list[Result] = field(default_factory=list)
     death: str = ""
 
 
 def run(task: Task) -> Outcome:
+    """Run a task's cases, until they end or the device dies."""
     outcome, device = Outcome(), torch.device(task.device)
     # The self-check would hide the faults that are sought here.
     with warnings.catch_warnings(), compat.strict(False), self_checking.override(False):

@@ -8,5 +8,6 @@ from compat._bench.cases import Options, Plan
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Yield the plans of every part."""
     for part in workloads.parts("gpu"):
         yield from import_module(f"{workloads.__name__}.{part}").bench(options)

@@ -55,10 +55,13 @@ class Job:
 
 
 def plain(function: Function, arrange: Arrange = _as_given) -> Way:
+    """Return the way that calls a function of plain torch."""
     return Way("torch", lambda _: function, arrange)
 
 
 def compiled(function: Function, arrange: Arrange = _as_given) -> Way:
+    """Return the way that calls a function under `torch.compile`."""
+
     def pick(_: object) -> Function:
         # Inductor's pool of compilers would start up in the background of the timings.
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
@@ -68,7 +71,7 @@ def compiled(function: Function, arrange: Arrange = _as_given) -> Way:
 
 
 def torchvision(call: Function) -> Way:
-    """`call` takes `torchvision.ops`, and then the job's inputs."""
+    """Return the way that gives `call` the module `torchvision.ops`, and then the inputs."""
     return Way("torchvision.ops", lambda ops: partial(call, ops))
 
 
@@ -79,7 +82,7 @@ def mmcv_job(
     peers: Mapping[str, Way] | None = None,
     **settings: bool,
 ) -> Job:
-    """A job that is the same call into `compat.mmcv.ops` and `mmcv.ops`.
+    """Return a job that is the same call into `compat.mmcv.ops` and `mmcv.ops`.
 
     `op` is a function's name, which then starts the title, or else picks from those modules.
     """
@@ -94,6 +97,7 @@ def mmcv_job(
 
 
 def plans(jobs: Iterable[Job]) -> Iterator[Plan]:
+    """Yield a plan for each job's forward pass, and one with backward if it trains."""
     if compat.device().type != DEVICE:
         raise Unavailable("there is no GPU")
     for job in jobs:
@@ -108,7 +112,7 @@ def _contest(title: str, job: Job, train: bool) -> Contest:
     inputs = job.inputs()
 
     def peer(way: Way) -> Run:
-        """It is built in its warm-up, where one that is missing becomes a note."""
+        """Return a run that is built in its warm-up, where a missing peer becomes a note."""
         built = cache(lambda: _step(way, optional(way.module), inputs, train, job.autocast))
         return lambda: built()()
 
@@ -147,5 +151,5 @@ def _step(way: Way, module: object, inputs: Sequence[Any], train: bool, autocast
 
 
 def _random_gradient(output: Tensor) -> Tensor:
-    """Its values do not depend on the output's layout, which it has."""
+    """Draw a gradient that has the output's layout, and values that do not depend on that."""
     return torch.empty_like(output).copy_(torch.randn(output.shape, device=output.device))

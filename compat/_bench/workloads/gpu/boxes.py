@@ -23,6 +23,7 @@ from compat._bench.workloads.gpu._jobs import Job, mmcv_job, plain, plans, torch
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for suppression, overlaps, points in boxes and focal loss."""
     return plans(_jobs(scan_of(options)))
 
 
@@ -69,7 +70,7 @@ def _rotated(count: int) -> Tensor:
 
 
 def _with_scores(boxes: Tensor, scores: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The result of mmcv's functions, of which torchvision's give only the second part."""
+    """Return what mmcv's NMS does, from the kept rows that are all that torchvision's gives."""
     return torch.cat([boxes[kept], scores[kept, None]], 1), kept
 
 

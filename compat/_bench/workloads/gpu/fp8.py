@@ -34,6 +34,7 @@ class _Linear(nn.Module):
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for the linear layers, and then for the FP8 ops."""
     return plans([*_layers(), *_ops()])
 
 

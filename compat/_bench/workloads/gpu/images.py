@@ -17,6 +17,7 @@ _job = partial(mmcv_job, trains=True)
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for the ops that rearrange maps, and for StyleGAN's."""
     return plans([*_rearrangements(), *_stylegan()])
 
 

@@ -25,6 +25,7 @@ _SWEEP = 120_000
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for searches, gathers, pools over boxes, and voxels."""
     scan = scan_of(options)
     return plans([*_searches(scan), *_gathers(), *_box_pools(scan), *_voxels(scan)])
 
@@ -136,7 +137,7 @@ def _voxels(scan: Scan) -> Iterator[Job]:
 
 
 def _stacked(*clouds: Tensor) -> list[Tensor]:
-    """Each batch's samples one after another, and then each batch's counts."""
+    """Return each batch's samples one after another, and then each batch's counts."""
     counts = [each.new_full(each.shape[:1], each.shape[1], dtype=torch.int32) for each in clouds]
     return [*(each.flatten(0, 1) for each in clouds), *counts]
 

@@ -19,6 +19,7 @@ _job = partial(mmcv_job, trains=True)
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for the RoI ops."""
     return plans(_jobs())
 
 

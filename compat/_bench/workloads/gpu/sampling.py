@@ -19,6 +19,7 @@ _BATCH = 2
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for deformable attention and deformable convolution."""
     return plans(_jobs())
 
 
@@ -67,7 +68,7 @@ def _with_listed_levels(
 
 
 def _attend(value: Tensor, levels: list[list[int]], locations: Tensor, weights: Tensor) -> Tensor:
-    """Deformable attention by one `grid_sample` for each level."""
+    """Compute deformable attention by one `grid_sample` for each level."""
     maps = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in levels], 2)
     grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1).unbind(2)
     samples = [

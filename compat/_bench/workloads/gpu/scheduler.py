@@ -16,6 +16,7 @@ _ROWS, _SIZE = 8, 4096 * 64
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for a step that draws, and for a replay."""
     ours = Way("compat._ops.sde.step", attrgetter("sde_step"))
     peers = {"plain torch": plain(_step), "torch.compile": compiled(_step)}
     latents = f"{_ROWS} by {_SIZE:,}, bfloat16"

@@ -33,6 +33,7 @@ class _OnVoxels(nn.Module):
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for each backbone, dtype and batch size, and for the pools."""
     return plans(_jobs(scan_of(options)))
 
 

@@ -27,6 +27,7 @@ _LIGER = "liger_kernel.transformers"
 
 
 def bench(options: Options) -> Iterator[Plan]:
+    """Return the plans for the norms, the activations and the rotary embedding."""
     return plans(_jobs())
 
 
