@@ -43,9 +43,11 @@ class Report:
     finished: bool = False
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the report in its JSON format."""
         return asdict(self)
 
     def save(self, path: Path) -> None:
+        """Write the report to `path` as JSON."""
         _output.save_json(self.as_dict(), path)
 
 

@@ -18,7 +18,6 @@ _Result = TypeVar("_Result")
 class ProcessDied(CommandError):
     """A worker process ended before its task did."""
 
-    pass
 
 
 def map_over(

@@ -28,6 +28,7 @@ class Settings:
 
     @property
     def grid(self) -> VoxelGrid:
+        """The grid of these voxels over the bounds."""
         return make_voxel_grid(self.voxel_size, self.bounds)
 
     def __str__(self) -> str:

@@ -42,6 +42,7 @@ class Report:
 
     @property
     def results(self) -> list[Result]:
+        """The results so far, in the order of the plan's tasks."""
         return [result for place in sorted(self._results) for result in self._results[place]]
 
     @property
