@@ -199,7 +199,7 @@ def test_suppression_under_torchs_transforms():
 
 FLOWNET = """
 import torch
-from compat.cli._measure import peak_extra_bytes
+from compat._bench.measure import peak_extra_bytes
 from compat.mmcv.ops import Correlation
 
 layer, maps = Correlation(max_displacement=10, dilation_patch=2), torch.randn(2, 2, 256, 48, 64)
