@@ -19,7 +19,6 @@ class ProcessDied(CommandError):
     """A worker process ended before its task did."""
 
 
-
 def map_over(
     function: Callable[[_Task], _Result], tasks: Sequence[_Task], jobs: int, title: str
 ) -> list[_Result]:
