@@ -1,4 +1,4 @@
-"""Stands in for `torch.cuda` and `.cuda()` in a program that runs on the CPU."""
+"""Stands in for `torch.cuda` in a program that runs on the CPU."""
 
 import os
 import time
@@ -82,7 +82,7 @@ def _functions_returning(value: Any, names: str) -> dict[str, Any]:
 
 
 def stand_in_for_cuda() -> None:
-    """Replace the parts of `torch.cuda` that need a GPU, and make `.cuda()` do nothing."""
+    """Replace the parts of `torch.cuda` that need a GPU."""
     size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     chip = SimpleNamespace(name="cpu", major=0, minor=0, total_memory=size, multi_processor_count=1)
     types = [f"{kind}Tensor" for kind in _TYPES.split()]
@@ -93,7 +93,6 @@ def stand_in_for_cuda() -> None:
         **_functions_returning(_Stream(), "current_stream default_stream"),
         **_functions_returning((size, size), "mem_get_info"),
         **_functions_returning("", "memory_summary"),
-        initial_seed=lambda: torch.initial_seed(),
         is_available=_is_available,
         device_count=_device_count,
         is_bf16_supported=lambda including_emulation=True: True,
@@ -101,10 +100,6 @@ def stand_in_for_cuda() -> None:
         get_device_name=lambda device=None: chip.name,
         get_device_capability=lambda device=None: (chip.major, chip.minor),
         get_device_properties=lambda device=None: chip,
-        get_rng_state=lambda device=None: torch.get_rng_state(),
-        get_rng_state_all=lambda: [torch.get_rng_state()],
-        set_rng_state=lambda new_state, device=None: torch.set_rng_state(new_state),
-        set_rng_state_all=lambda new_states: torch.set_rng_state(new_states[0]),
         device=type("device", (nullcontext,), {}),
         stream=lambda stream: nullcontext(),
         Event=_Event,
@@ -112,9 +107,5 @@ def stand_in_for_cuda() -> None:
     )
     vars(torch.cuda.nvtx).update(_functions_returning(None, "mark range_pop range_push"))
     vars(torch.cuda.profiler).update(_functions_returning(None, "start stop"))
-    owners: list[Any] = [torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage]
-    for owner in owners:
-        owner.cuda = lambda self, *args, **kwargs: self
     tensor: Any = torch.Tensor
-    tensor.pin_memory = lambda self, device=None: self
     tensor.record_stream = lambda self, stream: None

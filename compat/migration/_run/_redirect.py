@@ -21,7 +21,7 @@ from compat._base.torch_private import (
     remember_the_factories,
     stop_ddp_from_checking_batch_norms,
 )
-from compat.migration._run import _cuda_on_cpu, _cuda_only_calls
+from compat.migration._run import _copies, _cuda_on_cpu, _cuda_only_calls, _random
 from compat.migration._run._own_code import caller_is_the_program
 
 _FACTORIES = """
@@ -46,6 +46,10 @@ target = ""
 def send_to(device: str) -> None:
     """Make every accelerator that the program names mean `device`, which is "cpu" or "cuda"."""
     global target
+    if target == device:
+        return
+    if target:
+        raise RuntimeError(f"compat already sends this process's devices to {target}, not {device}")
     target = device
     remember_the_factories()
     _wrap(torch, _FACTORIES, _move_keywords)
@@ -72,6 +76,8 @@ def send_to(device: str) -> None:
     torch.serialization.register_package(5, lambda storage: None, _restore_storage)
     if device == "cpu":
         _cuda_on_cpu.stand_in_for_cuda()
+        _copies.stand_in_for_moves()
+        _random.stand_in_for_the_generator()
         for home in (torch, torch.Tensor):
             _replace_attribute(home, "histc", _cuda_only_calls.histc)
         _replace_attribute(
