@@ -237,7 +237,7 @@ def test_what_mmcv_1_lacks_is_declined(kernels, monkeypatch, name):
             "skips NaN",
         ),
         ("dynamic_scatter", (torch.tensor([[torch.nan]]), torch.tensor([[0]]), "max"), "skips NaN"),
-        ("nms", (torch.ones(1, 4).double(), torch.ones(1), None, 0.5), "float32"),
+        ("nms", (torch.ones(1, 4).double(), torch.ones(1), None, 0.5), "no float64"),
     ],
 )
 def test_what_mmcv_gets_wrong_is_declined(kernels, name, args, reason):
