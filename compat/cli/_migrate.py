@@ -18,7 +18,8 @@ from compat.migration._libraries import (
 )
 from compat.migration._rewrite import Rewrite, rewrite
 from compat.migration._scan import Finding
-from compat.migration._source.files import Project, Unreadable
+from compat.migration._source.files import Project
+from compat.migration._source.reading import Unreadable
 
 
 def run(arguments: Namespace) -> int:
@@ -35,6 +36,8 @@ def run(arguments: Namespace) -> int:
     paths = [path for path in project.python if project.name_of(path) in moving]
     for path in progress(paths, "Rewriting") if arguments.write else paths:
         try:
+            if not path.resolve().is_relative_to(project.root.resolve()):
+                raise Unreadable("a link leads to it, outside the project")
             result = rewrite(path, libraries)
             if result.after == result.before:
                 continue

@@ -194,7 +194,7 @@ def test_files_as_people_save_them_and_files_that_cannot_be_read(project, scan):
     assert "2 MiB" in found["large.py"]["detail"]
 
 
-def test_environments_ignored_folders_and_links_are_not_entered(project, scan):
+def test_environments_ignored_folders_and_circles_are_not_entered(project, scan):
     folders = ["src", "src/out", "src/keep", "env", "conda", ".tox", "build", "other/site-packages"]
     root = project(
         {f"top/{folder}/a.py": "x.cuda()" for folder in folders}
@@ -205,8 +205,9 @@ def test_environments_ignored_folders_and_links_are_not_entered(project, scan):
     (root / "top/self.py").symlink_to("self.py")
     (root / "top/away").symlink_to(root / "far")
     report = scan("top")
-    assert [f["file"] for f in report["findings"]] == ["src/a.py", "src/keep/a.py"]
-    assert sorted(report["passed_over"]) == ["away", "build", "conda", "env", "src/out"]
+    assert [f["file"] for f in report["findings"]] == ["away/a.py", "src/a.py", "src/keep/a.py"]
+    passed_over = ["build", "conda", "env", "other/site-packages", "self.py", "src/out"]
+    assert sorted(report["passed_over"]) == passed_over
 
 
 def test_names_and_lines_are_printed_as_text_under_a_summary(project, command):

@@ -12,9 +12,10 @@ import libcst as cst
 
 from compat.migration._libraries import Manifest
 from compat.migration._rewrite._prefixer import Prefixer
-from compat.migration._source import files
 from compat.migration._source.moves import find_moves, import_key
 from compat.migration._source.names import resolve_names
+from compat.migration._source.reading import Unreadable
+from compat.migration._source.source import read_source
 
 
 @dataclass
@@ -52,12 +53,13 @@ def rewrite(path: Path, libraries: Collection[Manifest]) -> Rewrite:
     Raises:
         Unreadable: If the file does not parse, or its other bytes could not be kept.
     """
-    source, tree = files.parse(path)
+    read = read_source(path)
+    source, tree = read.content, read.tree
     moves = {import_key(each.imported): each for each in find_moves(resolve_names(tree), libraries)}
     if not moves:
         return Rewrite(path, source, source)
-    with suppress(cst.ParserSyntaxError, RecursionError, UnicodeError):
+    with suppress(cst.ParserSyntaxError, SyntaxError, RecursionError, UnicodeError):
         module = cst.parse_module(source + b"\n")  # LibCST drops a last lone CR.
         if module.bytes[:-1] == source:
             return Rewrite(path, source, module.visit(Prefixer(moves)).bytes[:-1], module.encoding)
-    raise files.Unreadable("its layout could not be kept, so edit it by hand")
+    raise Unreadable("its layout could not be kept, so edit it by hand")

@@ -6,7 +6,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.util import decode_source
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,9 +13,10 @@ from compat._base.aliases import is_under
 from compat.migration._libraries import extension_in, library_of, manifests
 from compat.migration._scan._finding import Finding, Kind
 from compat.migration._scan._strings import last_name, named_in_strings, string_clues, strings_in
-from compat.migration._source import files
 from compat.migration._source.moves import find_moves
 from compat.migration._source.names import Names, resolve_names
+from compat.migration._source.reading import Unreadable
+from compat.migration._source.source import read_source
 
 _DEVICE = re.compile(r"(cuda|npu)(:(\d*|\{.*\}|%.))?|(\w+:\w+,)*(\w+:)?[nh]ccl|torch\.cuda\.\w+")
 _DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch_npu")
@@ -58,11 +58,10 @@ def read_file(path: Path, file: str) -> FileReport:
     """Return the report of the Python file at `path`, whose name in the project is `file`."""
     report = FileReport(file)
     try:
-        source, tree = files.parse(path)
-        content = decode_source(source)
-    except (files.Unreadable, UnicodeError) as error:
-        line = getattr(error, "line", 1)
-        return FileReport(file, [Finding(file, line, "skipped", path.name, str(error))])
+        source = read_source(path)
+    except Unreadable as error:
+        return FileReport(file, [Finding(file, error.line, "skipped", path.name, str(error))])
+    tree, content = source.tree, source.code
     names, lines = resolve_names(tree), content.split("\n")
 
     def text(line: int) -> str:

@@ -1,131 +1,136 @@
-"""Finds and reads a project's source files, without importing any."""
+"""Finds a project's files, and records what it passes over."""
 
-import ast
 import os
-import sys
-import warnings
-from contextlib import suppress
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from compat.migration._source import ignored
+from compat.migration._source.requirements import is_requirements_file
 
-MOST_BYTES = 2 * 2**20
-_SHALLOW_BYTES = 20_000
-_NEVER_SOURCE = ("__pycache__", "dist-packages", "node_modules", "site-packages")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_Rules = list[tuple[Path, GitIgnoreSpec]]
-
-
-class Unreadable(Exception):
-    """A file cannot be read as Python. The message says why, and `line` where."""
-
-    def __init__(self, cause: str, line: int = 1) -> None:
-        super().__init__(cause)
-        self.line = line
+# A link that leaves the project often leads to a data set.
+MOST_ENTRIES_BEHIND_A_LINK = 100_000
 
 
 @dataclass
 class Project:
-    """The Python and CUDA files of a codebase.
+    """The files of a codebase, each once however many links lead to it.
 
     `passed_over` says why each folder or link that might hold source was not entered.
     """
 
     root: Path
     python: list[Path] = field(default_factory=list)
+    notebooks: list[Path] = field(default_factory=list)
+    requirements: list[Path] = field(default_factory=list)
     cuda: list[Path] = field(default_factory=list)
     passed_over: dict[Path, str] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files that `read_source` takes: Python files and notebooks."""
+        return self.python + self.notebooks
 
     def name_of(self, path: Path) -> str:
         """Return a file's path from the project's root, with forward slashes."""
         return path.relative_to(self.root).as_posix()
 
+    def list_for(self, path: Path) -> list[Path] | None:
+        """Return the list in which a file of this name belongs, if there is one."""
+        if is_requirements_file(path):
+            return self.requirements
+        return {".py": self.python, ".ipynb": self.notebooks, ".cu": self.cuda}.get(path.suffix)
+
 
 def find_project(path: Path) -> Project:
     """Return the project that is this one file, or all that lies in this folder.
 
-    Links inside it are not followed: their targets are either found anyway, or not its own.
+    Links are followed, also out of the folder. A file that has a path without links goes by that.
     """
-    if not path.is_dir():
-        project = Project(path.parent)
-        (project.cuda if path.suffix == ".cu" else project.python).append(path)
-        return project
-    project, inside = Project(path), path.resolve()
-    pending = [(path, _inherited_rules(inside))]
-    while pending:
-        folder, rules = pending.pop()
-        try:
-            entries = sorted(folder.iterdir())
-            rules = rules + _rules_in(folder.resolve())
-        except OSError as error:
-            project.passed_over[folder] = str(error.strerror).lower()
-            continue
-        for entry in entries:
-            is_folder = os.path.isdir(entry)
-            if entry.name in _NEVER_SOURCE or (is_folder and entry.name.startswith(".")):
-                continue
-            if not is_folder and entry.suffix not in (".py", ".cu"):
-                continue
-            if entry.is_symlink():
-                if not Path(os.path.realpath(entry)).is_relative_to(inside):
-                    project.passed_over[entry] = "a link that leads outside"
-            elif not is_folder:
-                (project.python if entry.suffix == ".py" else project.cuda).append(entry)
-            elif reason := _why_not_entered(entry.resolve(), rules):
-                project.passed_over[entry] = reason
-            else:
-                pending.append((entry, rules))
-    project.python.sort()
+    if os.path.isdir(path):
+        return _Walk(path).run()
+    project = Project(path.parent)
+    files = project.list_for(path)
+    (project.python if files is None else files).append(path)
     return project
 
 
-def _why_not_entered(folder: Path, rules: _Rules) -> str | None:
-    if any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS):
-        return "a virtual environment"
-    for home, spec in reversed(rules):  # The nearest rule that matches decides.
-        ignored = spec.check_file(f"{folder.relative_to(home).as_posix()}/").include
-        if ignored is not None:
-            return "ignored by git" if ignored else None
-    return None
+class _Walk:
+    """One pass over a folder, which takes the links last."""
 
+    def __init__(self, root: Path) -> None:
+        self._project = Project(root)
+        self._home = root.resolve()
+        self._seen: set[str] = set()
+        self._links: deque[tuple[Path, ignored.Rules]] = deque()
 
-def _rules_in(folder: Path) -> _Rules:
-    if not (file := folder / ".gitignore").is_file():
-        return []
-    lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
-    try:
-        return [(folder, GitIgnoreSpec.from_lines(lines))]
-    except ValueError:  # Skipping nothing is the safe way to be wrong.
-        return []
+    def run(self) -> Project:
+        project = self._project
+        self._enter(project.root, ignored.inherited_rules(self._home))
+        while self._links:
+            self._follow(*self._links.popleft())
+        for files in (project.python, project.notebooks, project.requirements, project.cuda):
+            files.sort()
+        return project
 
+    def _enter(self, top: Path, rules: ignored.Rules, most_entries: float = float("inf")) -> None:
+        pending = deque([(top, rules)])
+        while pending:
+            folder, rules = pending.popleft()
+            real = os.path.realpath(folder)
+            if not self._is_new(real):
+                continue
+            try:
+                entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            except OSError as error:
+                self._project.passed_over[folder] = str(error.strerror).lower()
+                continue
+            most_entries -= len(entries)
+            if most_entries < 0:
+                limit = f"{MOST_ENTRIES_BEHIND_A_LINK:,}"
+                self._project.passed_over[top] = f"a link to over {limit} files, read only in part"
+                return
+            rules = rules + ignored.rules_in(self._absolute(folder))
+            for entry in entries:
+                path = folder / entry.name
+                if entry.is_symlink():
+                    self._links.append((path, rules))
+                elif not entry.is_dir():
+                    self._add_file(path, os.path.join(real, entry.name))
+                elif self._may_enter(path, rules):
+                    pending.append((path, rules))
 
-def _inherited_rules(folder: Path) -> _Rules:
-    """Return the ignore rules above a folder in its repository, unless they ignore the folder."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-    above = [parent for parent in reversed(folder.parents) if parent.is_relative_to(top)]
-    rules = [rule for parent in above for rule in _rules_in(parent)]
-    return [] if _why_not_entered(folder, rules) else rules
+    def _follow(self, link: Path, rules: ignored.Rules) -> None:
+        real = os.path.realpath(link)
+        if real in self._seen:
+            return
+        if not os.path.exists(link):
+            if not link.suffix or self._project.list_for(link) is not None:
+                self._project.passed_over[link] = "a link that leads nowhere"
+        elif not os.path.isdir(link):
+            self._add_file(link, real)
+        elif self._home.is_relative_to(real):
+            self._project.passed_over[link] = "a link to a folder that holds the project"
+        elif self._may_enter(link, rules):
+            self._enter(link, rules, MOST_ENTRIES_BEHIND_A_LINK)
 
+    def _add_file(self, path: Path, real: str) -> None:
+        files = self._project.list_for(path)
+        if files is not None and self._is_new(real):
+            files.append(path)
 
-def parse(path: Path) -> tuple[bytes, ast.Module]:
-    """Return a Python file's bytes and its syntax tree, or raise `Unreadable`."""
-    try:
-        if not path.is_file():
-            raise Unreadable("it is not a regular file")
-        if path.stat().st_size > MOST_BYTES:
-            raise Unreadable(f"it is larger than the limit of {MOST_BYTES // 2**20} MiB")
-        source = path.read_bytes()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if sys.version_info < (3, 11) and len(source) > _SHALLOW_BYTES:
-                # There `ast.parse` crashes on a very deep tree, which the compiler refuses.
-                with suppress(SyntaxError):
-                    compile(source, path.name, "exec", dont_inherit=True)
-            return source, ast.parse(source)
-    except OSError as error:
-        raise Unreadable(str(error.strerror).lower()) from error
-    except SyntaxError as error:
-        raise Unreadable(f"it does not parse: {error.msg}", error.lineno or 1) from error
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise Unreadable(f"it does not parse: {error or 'it is nested too deeply'}") from error
+    def _may_enter(self, folder: Path, rules: ignored.Rules) -> bool:
+        if ignored.is_never_source(folder):
+            return False
+        if reason := ignored.why_not_entered(self._absolute(folder), rules):
+            self._project.passed_over[folder] = reason
+        return reason is None
+
+    def _is_new(self, real: str) -> bool:
+        is_new = real not in self._seen
+        self._seen.add(real)
+        return is_new
+
+    def _absolute(self, path: Path) -> Path:
+        """Return a path from the root of the disk, with the project's own links left in it."""
+        return self._home / path.relative_to(self._project.root)
