@@ -207,8 +207,8 @@ def test_a_compiled_program_keeps_its_checks():
 
 def test_a_last_fault_is_reported_at_exit():
     program = (
-        "import torch; from compat.backends import _deferred; from compat.mmcv import ops;"
-        "_deferred.DEVICE_TYPES.add('cpu');"
+        "import torch; from compat._base import deferred_checks; from compat.mmcv import ops;"
+        "deferred_checks.DEVICE_TYPES.add('cpu');"
         "ops.gather_points(torch.ones(1, 1, 1), torch.tensor([[1]]))"
     )
     process = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

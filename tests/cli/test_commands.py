@@ -197,10 +197,10 @@ def test_bench_has_the_detection_ops(cli, small_scan, monkeypatch):
 
 
 def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):
-    add_workload("needy", "from compat.cli._workloads import optional\noptional('not_here.ops')")
+    add_workload("needy", "from compat._bench.workloads import optional\noptional('not_here.ops')")
     add_workload(
         "noisy",
-        "from compat.cli._cases import Contest\n"
+        "from compat._bench.cases import Contest\n"
         "def bench(options):\n"
         "    yield Contest('job', int, {'broken': lambda: 1 / 0, 'loud': print}, threads=3)",
     )
@@ -217,7 +217,7 @@ def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_work
 
 PLANS = """
 import json, os, pathlib
-from compat.cli._cases import Contest, Plan
+from compat._bench.cases import Contest, Plan
 def bench(options):
     here = pathlib.Path(__file__).parent
     def build(title):
