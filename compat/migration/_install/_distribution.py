@@ -7,8 +7,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import compat
 from compat.migration._libraries import Distribution
+
+_COMPAT_FOLDER = Path(__file__).parents[2]
 
 
 class SuppliedDistribution(metadata.Distribution):
@@ -20,7 +21,7 @@ class SuppliedDistribution(metadata.Distribution):
             "Metadata-Version: 2.1",
             f"Name: {name}",
             f"Version: {version}",
-            f"Summary: The API of {name}, supplied by npu-compat {compat.__version__}",
+            f"Summary: The API of {name}, supplied by npu-compat",
         ]
         self._texts = {
             "METADATA": "\n".join(headers) + "\n",
@@ -34,7 +35,7 @@ class SuppliedDistribution(metadata.Distribution):
 
     def locate_file(self, path: str | os.PathLike[str]) -> Any:
         """Return where a file of the library lies among the facades."""
-        return Path(compat.__file__).parent / path
+        return _COMPAT_FOLDER / path
 
     def is_also_on_disk(self) -> bool:
         """Return whether a real distribution of the same name is installed."""
