@@ -37,6 +37,8 @@ CSRC = TESTS.parents[1] / "csrc"
 DEFINITIONS = Path(compat.__file__).parent / "_ops"
 BACKENDS = Path(compat.backends.__file__).parent
 PROGRAMS = BACKENDS / "triton" / "_jit"
+# Pickles name functions by these modules, which only import them.
+OLD_PATHS = {"point_search", "polygons"}
 # They build the tables of all sparse ops, so they belong to none.
 SHARED_PROGRAMS = {"sparse/bitmap", "sparse/sites"}
 
@@ -72,7 +74,7 @@ every_backend = pytest.mark.parametrize("package", sorted(public_folders(BACKEND
 
 def test_the_definitions_lie_in_the_families():
     assert public_folders(DEFINITIONS) == FAMILIES
-    assert public_modules(DEFINITIONS) == set()
+    assert public_modules(DEFINITIONS) == OLD_PATHS
     assert set(PLACES.values()) <= family_modules(DEFINITIONS)
 
 

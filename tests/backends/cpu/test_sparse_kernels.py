@@ -178,7 +178,7 @@ LOWER_INSTRUCTION_SETS = {"AVX512": ["avx2", "default"], "AVX2": ["default"]}
 def test_each_lower_instruction_set_passes_the_parity_suite(backend, capability):
     script = """
 from compat._ops import all_ops
-from compat._parity import Case, mismatches
+from compat.dispatch._checking.parity import Case, mismatches
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
 
