@@ -46,10 +46,10 @@ void box_iou_rotated_backward(Call& call, const Tensor& grad, const Tensor& firs
     const auto a = read_boxes<T>(first), b = read_boxes<T>(second);
     const int64_t columns = aligned ? 1 : shape[1];
     const T* grads = grad.dense<T>(shape);
-    Floats by_first(5 * a.size()), by_second(5 * b.size());
-    auto add_by_area = [](double scale, const RotatedBox& box, double* by) {
-      by[2] += scale * box.h;
-      by[3] += scale * box.w;
+    Floats grad_first(5 * a.size()), grad_second(5 * b.size());
+    auto add_area_gradient = [](double scale, const RotatedBox& box, double* grad_box) {
+      grad_box[2] += scale * box.h;
+      grad_box[3] += scale * box.w;
     };
     for (int64_t i = 0; i < shape[0]; ++i)
       for (int64_t column = 0; column < columns; ++column) {
@@ -59,14 +59,14 @@ void box_iou_rotated_backward(Call& call, const Tensor& grad, const Tensor& firs
         if (shared.area == 0) continue;
         const double whole = divisor(mode, a[i], b[j], shared.area);
         const double direct = grads[i * columns + column] / whole;
-        const double by_whole = -direct * shared.area / whole;
-        double *by_a = &by_first[5 * i], *by_b = &by_second[5 * j];
-        shared.add_gradients(mode == Overlap::iou ? direct - by_whole : direct, by_a, by_b);
-        if (mode != Overlap::intersection) add_by_area(by_whole, a[i], by_a);
-        if (mode == Overlap::iou) add_by_area(by_whole, b[j], by_b);
+        const double grad_whole = -direct * shared.area / whole;
+        double *grad_a = &grad_first[5 * i], *grad_b = &grad_second[5 * j];
+        shared.add_gradients(mode == Overlap::iou ? direct - grad_whole : direct, grad_a, grad_b);
+        if (mode != Overlap::intersection) add_area_gradient(grad_whole, a[i], grad_a);
+        if (mode == Overlap::iou) add_area_gradient(grad_whole, b[j], grad_b);
       }
-    std::copy(by_first.begin(), by_first.end(), call.output<T>(first.shape));
-    std::copy(by_second.begin(), by_second.end(), call.output<T>(second.shape));
+    std::copy(grad_first.begin(), grad_first.end(), call.output<T>(first.shape));
+    std::copy(grad_second.begin(), grad_second.end(), call.output<T>(second.shape));
   });
 }
 EXPORT(box_iou_rotated_backward);

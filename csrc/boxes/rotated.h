@@ -67,18 +67,18 @@ class Intersection {
   }
 
   // Each side adds its length times the outward speed of its middle, for the box that owns it.
-  void add_gradients(double scale, double* by_first, double* by_second) const {
+  void add_gradients(double scale, double* grad_first, double* grad_second) const {
     for (int i = 0; i < count_; ++i) {
       const double *p = corners_[i].at, *q = corners_[(i + 1) % count_].at;
       const bool second = corners_[i].side >= 4;
       const double nx = q[1] - p[1], ny = p[0] - q[0];
       const double mx = (p[0] + q[0]) / 2 - (second ? centre_[0] : 0);
       const double my = (p[1] + q[1]) / 2 - (second ? centre_[1] : 0);
-      double* by = second ? by_second : by_first;
-      by[0] += scale * (nx * cos_ - ny * sin_);
-      by[1] += scale * (nx * sin_ + ny * cos_);
-      by[3 - corners_[i].side % 2] += scale * std::hypot(nx, ny) / 2;
-      by[4] += scale * (mx * ny - my * nx);
+      double* grad_box = second ? grad_second : grad_first;
+      grad_box[0] += scale * (nx * cos_ - ny * sin_);
+      grad_box[1] += scale * (nx * sin_ + ny * cos_);
+      grad_box[3 - corners_[i].side % 2] += scale * std::hypot(nx, ny) / 2;
+      grad_box[4] += scale * (mx * ny - my * nx);
     }
   }
 

@@ -77,8 +77,8 @@ void deform_columns_backward(Call& call, Tensor grad, Tensor maps, Tensor places
     using W = decltype(zero);
     const Sampler<W> s(maps, places);
     const W* g = grad.dense<W>(s.columns);
-    W *by_maps = call.output<W>(maps.shape), *by_places = call.output<W>(places.shape);
-    std::fill_n(by_maps, maps.count(), 0);
+    W *grad_maps = call.output<W>(maps.shape), *grad_places = call.output<W>(places.shape);
+    std::fill_n(grad_maps, maps.count(), 0);
 
     // A task owns some channels of one group of one image.
     constexpr int64_t kBlock = 64;
@@ -91,7 +91,7 @@ void deform_columns_backward(Call& call, Tensor grad, Tensor maps, Tensor places
         const auto at = s.point(index);
         for (int k = 0; k < 4; ++k) {
           if (at.corners[k] < 0) continue;
-          W* to = by_maps + at.corners[k];
+          W* to = grad_maps + at.corners[k];
           const Vec<W> weight = splat(at.weight(k));
           for_vectors<W>(begin, end, [&](int64_t d, int64_t left) INLINED {
             const Vec<W> part = load_wide(g + index * s.depth + d, left);
@@ -115,7 +115,7 @@ void deform_columns_backward(Call& call, Tensor grad, Tensor maps, Tensor places
           for (int k = 0; k < 4; ++k) dots[k] += sums[k][lane];
         const W upper = dots[0] * (1 - at.dx) + dots[1] * at.dx;
         const W lower = dots[2] * (1 - at.dx) + dots[3] * at.dx;
-        W* to = by_places + 3 * index;
+        W* to = grad_places + 3 * index;
         to[0] = at.scale * (lower - upper);
         to[1] = at.scale * ((dots[1] - dots[0]) * (1 - at.dy) + (dots[3] - dots[2]) * at.dy);
         to[2] = upper * (1 - at.dy) + lower * at.dy;

@@ -102,17 +102,17 @@ void sigmoid_focal_loss_backward(Call& call, Tensor grad, Tensor input, Tensor t
     const Focal<W> focal(input, target, scale, gamma, alpha);
     const Reader<W> each = summed ? Reader<W>() : reader<W>(grad, input.shape);
     const Vec<W> shared = splat(summed ? *grad.dense<W>({}) : zero);
-    const Writer<W> by_input = writer<W>(call, input.dtype, input.shape);
-    W* by_scale = call.output<W>({focal.rows});
+    const Writer<W> grad_input = writer<W>(call, input.dtype, input.shape);
+    W* grad_scale = call.output<W>({focal.rows});
     parallel_rows(call.threads, focal.rows, focal.classes + 1, [&](int64_t first, int64_t last) {
       for (int64_t row = first; row < last; ++row) {
         Vec<W> sum{};
         focal.for_row(row, [&](int64_t index, int64_t left, Vec<W> loss, Vec<W> slope) INLINED {
           const Vec<W> g = summed ? shared : each.load(index, left);
-          by_input.store(index, g * slope * focal.scales[row], left);
+          grad_input.store(index, g * slope * focal.scales[row], left);
           sum = fma(g, loss, sum);
         });
-        by_scale[row] = total_of<W>(sum);
+        grad_scale[row] = total_of<W>(sum);
       }
     });
   });

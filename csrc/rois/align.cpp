@@ -199,7 +199,7 @@ void roi_align_backward(Call& call, Tensor grad, std::optional<Tensor> maps, Ten
     const Ints size{grad.sizes(4)[2], grad.shape[3]};
     const Plan<W> p(call.threads, shape, images, boxes, size, scale, ratio, bool(maps), aligned);
     require(!maps || maps->shape == shape, "the maps have the wrong shape");
-    const W* by_output = grad.dense<W>({p.count, p.channels, p.rows, p.columns});
+    const W* grad_output = grad.dense<W>({p.count, p.channels, p.rows, p.columns});
     W* output = call.output<W>(shape);
     const int64_t bins = p.rows * p.columns, area = p.height * p.width;
     parallel_workers(call.threads, shape[0] * p.blocks, [&] {
@@ -212,7 +212,7 @@ void roi_align_backward(Call& call, Tensor grad, std::optional<Tensor> maps, Ten
           p.for_bins(roi, [&](int64_t bin, const Side<W>& down, const Side<W>& across) {
             V g{};
             for (int64_t lane = 0; lane < lanes; ++lane)
-              g[lane] = by_output[(roi * p.channels + channel + lane) * bins + bin];
+              g[lane] = grad_output[(roi * p.channels + channel + lane) * bins + bin];
             if (!maps) {
               for (int64_t y = down.first; y < down.end; ++y) {
                 const V line = g * down.weights[y - down.first];

@@ -67,17 +67,18 @@ void sde_step(Call& call, Tensor sample, Tensor output, Tensor other, Tensor sam
 EXPORT(sde_step);
 
 // The gradients of the sample and the model's output. One that is not wanted is empty.
-void sde_step_backward(Call& call, std::optional<Tensor> by_drawn, std::optional<Tensor> by_mean,
-                       std::optional<Tensor> by_error, Tensor residual,
-                       Tensor sample_scale, Tensor output_scale, DType sample_dtype,
-                       DType output_dtype, bool wants_sample, bool wants_output) {
+void sde_step_backward(Call& call, std::optional<Tensor> grad_drawn,
+                       std::optional<Tensor> grad_mean, std::optional<Tensor> grad_error,
+                       Tensor residual, Tensor sample_scale, Tensor output_scale,
+                       DType sample_dtype, DType output_dtype, bool wants_sample,
+                       bool wants_output) {
   with_wide_float(residual.dtype, [&](auto zero) {
     using W = decltype(zero);
     const Ints shape = residual.sizes(2);
     const int64_t rows = shape[0], size = shape[1];
     const auto r = reader<W>(residual, shape);
-    const auto dy = reader<W>(by_drawn, shape), dm = reader<W>(by_mean, shape);
-    const W* dq = by_error ? by_error->dense<W>({rows}) : nullptr;
+    const auto dy = reader<W>(grad_drawn, shape), dm = reader<W>(grad_mean, shape);
+    const W* dq = grad_error ? grad_error->dense<W>({rows}) : nullptr;
     const W *a = sample_scale.dense<W>({rows}), *b = output_scale.dense<W>({rows});
     const auto dx = writer<W>(call, sample_dtype, wants_sample ? shape : Ints{0});
     const auto dv = writer<W>(call, output_dtype, wants_output ? shape : Ints{0});
@@ -87,8 +88,8 @@ void sde_step_backward(Call& call, std::optional<Tensor> by_drawn, std::optional
       for_vectors<W>(from, to, [&](int64_t i, int64_t left) INLINED {
         Vec<W> total{};
         if (dq) total = r.load(i, left) * of_error;
-        if (by_mean) total += dm.load(i, left);
-        if (by_drawn) total += dy.load(i, left);
+        if (grad_mean) total += dm.load(i, left);
+        if (grad_drawn) total += dy.load(i, left);
         if (wants_sample) dx.store(i, total * of_x, left);
         if (wants_output) dv.store(i, total * of_v, left);
       });

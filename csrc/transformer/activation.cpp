@@ -121,9 +121,9 @@ void activation_backward(Call& call, Tensor grad, Tensor input, int64_t function
       const auto points = evaluate<W>(f, load_pack<n.value>(x, in, left));
       auto g = load_pack<n.value>(dy, out, left);
       if (gated) {
-        const auto by_gate = times(g, points.value);
+        const auto grad_gate = times(g, points.value);
         g = times(g, load_pack<n.value>(x, in + half, left));
-        store_pack(dx, in + half, by_gate, left);
+        store_pack(dx, in + half, grad_gate, left);
       }
       store_pack(dx, in, times(g, points.slope), left);
     };

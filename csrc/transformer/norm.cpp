@@ -78,7 +78,7 @@ void norm_backward(Call& call, Tensor grad, Tensor input, Tensor weight, Tensor 
     const int64_t rows = input.sizes(2)[0], size = input.shape[1], threads = call.threads;
     const W *gamma = weight.dense<W>({size}), *kept = statistics.dense<W>({rows, 2});
     const auto outgoing = writer<W>(call, input.dtype, input.shape);
-    W *by_weight = call.output<W>({size}), *by_bias = call.output<W>({size});
+    W *grad_weight = call.output<W>({size}), *grad_bias = call.output<W>({size});
     if (size == 0) return;
     // The parts depend on the shape alone, so their sum is the same at any thread count.
     const int64_t grain = std::max({ceil_div(rows, 64), ceil_div(1 << 15, size), int64_t(64)});
@@ -112,10 +112,10 @@ void norm_backward(Call& call, Tensor grad, Tensor input, Tensor weight, Tensor 
     };
     with_typed<W>(differentiate, reader<W>(input, input.shape), reader<W>(grad, input.shape),
                   outgoing);
-    for (W* total : {by_weight, by_bias}) {
+    for (W* total : {grad_weight, grad_bias}) {
       std::fill_n(total, size, zero);
       for (int64_t part = 0; part < parts; ++part) {
-        const W* sum = &buffer[(2 * part + (total == by_bias)) * padded];
+        const W* sum = &buffer[(2 * part + (total == grad_bias)) * padded];
         for (int64_t i = 0; i < size; ++i) total[i] += sum[i];
       }
     }

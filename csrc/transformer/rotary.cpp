@@ -95,7 +95,7 @@ void rotary_tables_backward(Call& call, Tensor grad, Tensor input, Ints table, b
     const Ints& n = x.shape;
     require(grad.shape == n, "the gradient has the wrong shape");
     require_table(table, n);
-    W *by_cos = call.output<W>(table), *by_sin = call.output<W>(table);
+    W *grad_cos = call.output<W>(table), *grad_sin = call.output<W>(table);
     const int64_t width = table[3], half = width / 2;
     int64_t span[3];
     for (int axis = 0; axis < 3; ++axis) span[axis] = table[axis] == 1 ? n[axis] : 1;
@@ -122,8 +122,8 @@ void rotary_tables_backward(Call& call, Tensor grad, Tensor input, Ints table, b
                   of_cos = fma(g, value, of_cos);
                   of_sin = fma(g, turned, of_sin);
                 }
-            store_rounded(by_cos + row * width + d, of_cos, left);
-            store_rounded(by_sin + row * width + d, of_sin, left);
+            store_rounded(grad_cos + row * width + d, of_cos, left);
+            store_rounded(grad_sin + row * width + d, of_sin, left);
           });
         }
       }

@@ -54,10 +54,10 @@ def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
 def backward(
     gradients: Callable[..., tuple[Tensor, Tensor]],
     ctx: Any,
-    by_drawn: Tensor | None,
+    grad_drawn: Tensor | None,
     *others: Tensor | None,
 ) -> tuple[Any, ...]:
     wanted = ctx.needs_input_grad[:2]
-    incoming = by_drawn if ctx.drew else None, *others[:2]
+    incoming = grad_drawn if ctx.drew else None, *others[:2]
     grads = gradients(*incoming, *ctx.saved_tensors, *ctx.dtypes, *wanted)
     return *[grad if want else None for grad, want in zip(grads, wanted, strict=True)], *[None] * 6

@@ -20,10 +20,10 @@ def backward(
     grad: Tensor,
 ) -> tuple[Tensor | None, ...]:
     x, cos, sin = ctx.saved_tensors
-    by_x = by_cos = by_sin = None
+    grad_x = grad_cos = grad_sin = None
     if ctx.needs_input_grad[0]:
-        by_x = rotate(grad, cos, sin, ctx.interleaved, not ctx.adjoint)
+        grad_x = rotate(grad, cos, sin, ctx.interleaved, not ctx.adjoint)
     if x is not None:
         outer, inner = (x, grad) if ctx.adjoint else (grad, x)
-        by_cos, by_sin = tables_gradients(outer, inner, cos.shape, ctx.interleaved)
-    return by_x, by_cos, by_sin, None, None
+        grad_cos, grad_sin = tables_gradients(outer, inner, cos.shape, ctx.interleaved)
+    return grad_x, grad_cos, grad_sin, None, None

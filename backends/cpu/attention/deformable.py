@@ -21,8 +21,8 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    by_value, by_locations, by_weights = _attend_backward(grad, *ctx.saved_tensors)
-    return by_value, None, None, by_locations, by_weights
+    grad_value, grad_locations, grad_weights = _attend_backward(grad, *ctx.saved_tensors)
+    return grad_value, None, None, grad_locations, grad_weights
 
 
 def _fake(value: Tensor, *others: Tensor) -> Tensor:

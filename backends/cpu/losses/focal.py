@@ -28,8 +28,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    by_x, by_scales = _loss_backward(grad, *ctx.saved_tensors, *ctx.settings)
-    return by_x, None, by_scales, None, None, None
+    grad_x, grad_scales = _loss_backward(grad, *ctx.saved_tensors, *ctx.settings)
+    return grad_x, None, grad_scales, None, None, None
 
 
 def _fake(x: Tensor, target: Tensor, scales: Tensor, *settings: Any) -> Tensor:

@@ -35,9 +35,9 @@ def _step(
 
 @library_op("sde_step_backward", fake=shared.new_gradients)
 def _step_backward(
-    by_drawn: Tensor | None,
-    by_mean: Tensor | None,
-    by_error: Tensor | None,
+    grad_drawn: Tensor | None,
+    grad_mean: Tensor | None,
+    grad_error: Tensor | None,
     residual: Tensor,
     sample_scale: Tensor,
     output_scale: Tensor,
@@ -46,7 +46,7 @@ def _step_backward(
     wants_sample: bool,
     wants_output: bool,
 ) -> tuple[Tensor, Tensor]:
-    tensors = dense(by_drawn, by_mean, by_error, residual, sample_scale, output_scale)
+    tensors = dense(grad_drawn, grad_mean, grad_error, residual, sample_scale, output_scale)
     return native().sde_step_backward(
         *tensors, sample_dtype, output_dtype, wants_sample, wants_output
     )

@@ -28,8 +28,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     x, gamma, statistics = ctx.saved_tensors
-    by_x, by_gamma, by_bias = _norm_backward(grad, x, gamma, statistics, ctx.centred)
-    return by_x, by_gamma, by_bias if ctx.centred else None, None, None
+    grad_x, grad_gamma, grad_bias = _norm_backward(grad, x, gamma, statistics, ctx.centred)
+    return grad_x, grad_gamma, grad_bias if ctx.centred else None, None, None
 
 
 def _fake(x: Tensor, gamma: Tensor, *others: Any) -> tuple[Tensor, Tensor]:

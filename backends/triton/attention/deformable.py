@@ -39,8 +39,8 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     wants_value = ctx.needs_input_grad[0]
-    by_value, *others = _attend_backward(grad, wants_value, *ctx.saved_tensors)
-    return by_value if wants_value else None, None, None, *others
+    grad_value, *others = _attend_backward(grad, wants_value, *ctx.saved_tensors)
+    return grad_value if wants_value else None, None, None, *others
 
 
 def _new_output(value: Tensor, *others: Tensor) -> Tensor:
@@ -51,8 +51,8 @@ def _new_output(value: Tensor, *others: Tensor) -> Tensor:
 def _fake_backward(
     grad: Tensor, wants_value: bool, value: Tensor, *others: Tensor
 ) -> tuple[Tensor, ...]:
-    by_value = value.new_empty(value.shape if wants_value else 0)
-    return by_value, *(tensor.new_empty(tensor.shape) for tensor in others[2:])
+    grad_value = value.new_empty(value.shape if wants_value else 0)
+    return grad_value, *(tensor.new_empty(tensor.shape) for tensor in others[2:])
 
 
 @library_op("triton_deformable_attention", fake=_new_output, save=_save, backward=_backward)
@@ -76,11 +76,13 @@ def _attend_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     if wants_value:
         check_atomics("deformable_attention", "value")
-    by_value = value.new_zeros(value.shape if wants_value else 0, dtype=torch.float32)
-    by_locations, by_weights = (tensor.new_empty(tensor.shape) for tensor in (locations, weights))
-    results = by_value if wants_value else None, by_locations, by_weights
+    grad_value = value.new_zeros(value.shape if wants_value else 0, dtype=torch.float32)
+    grad_locations, grad_weights = (
+        tensor.new_empty(tensor.shape) for tensor in (locations, weights)
+    )
+    results = grad_value if wants_value else None, grad_locations, grad_weights
     _run("backward", (value, shapes, starts, locations, weights), grad.contiguous(), *results)
-    return by_value.to(value.dtype), by_locations, by_weights
+    return grad_value.to(value.dtype), grad_locations, grad_weights
 
 
 def _run(kernel: str, inputs: tuple[Tensor, ...], *others: Tensor | None) -> None:

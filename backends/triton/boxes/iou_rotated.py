@@ -61,9 +61,9 @@ def _overlaps(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor
 def _overlaps_backward(
     grad: Tensor, side: int, first: Tensor, second: Tensor, mode: str, aligned: bool
 ) -> Tensor:
-    by_boxes = _new_gradient(grad, side, first, second)
+    grad_boxes = _new_gradient(grad, side, first, second)
     others, group = (1, 1) if aligned else (len(first if side else second), 32)
-    count, rows = len(by_boxes), tile_rows(_TILE // group)
-    args = *dense(first, second, grad), by_boxes, count, others, mode, aligned, side, rows, group
+    count, rows = len(grad_boxes), tile_rows(_TILE // group)
+    args = *dense(first, second, grad), grad_boxes, count, others, mode, aligned, side, rows, group
     launch("boxes.iou_rotated.backward", cdiv(count, rows), *args, **UNFUSED)
-    return by_boxes
+    return grad_boxes

@@ -77,9 +77,9 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     wants_x, _, _, wants_weight, wants_bias = ctx.needs_input_grad[:5]
     args = *ctx.saved_tensors, *ctx.options, wants_x, wants_weight
     grads = _convolve_backward(grad, *args)
-    by_bias = grad.sum((0, 2, 3), dtype=torch.float32) if wants_bias else None
+    grad_bias = grad.sum((0, 2, 3), dtype=torch.float32) if wants_bias else None
     wanted = zip(grads, ctx.needs_input_grad, strict=False)
-    return *[found if wants else None for found, wants in wanted], by_bias, *[None] * 4
+    return *[found if wants else None for found, wants in wanted], grad_bias, *[None] * 4
 
 
 @library_op("triton_deform_conv", fake=_new_output, save=_save, backward=_backward)
@@ -110,12 +110,12 @@ def _fake_backward(
     grad: Tensor, x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *options: Any
 ) -> tuple[Tensor, ...]:
     *_, wants_x, wants_weight = options
-    by_x = x.new_empty(x.shape if wants_x else 0)
+    grad_x = x.new_empty(x.shape if wants_x else 0)
     if wants_x and is_channels_last(x):
-        by_x = torch.empty_like(x, memory_format=torch.channels_last)
-    by_mask = x.new_empty(0) if mask is None else mask.new_empty(mask.shape)
-    by_weight = weight.new_empty(weight.shape if wants_weight else 0)
-    return by_x, offset.new_empty(offset.shape), by_mask, by_weight
+        grad_x = torch.empty_like(x, memory_format=torch.channels_last)
+    grad_mask = x.new_empty(0) if mask is None else mask.new_empty(mask.shape)
+    grad_weight = weight.new_empty(weight.shape if wants_weight else 0)
+    return grad_x, offset.new_empty(offset.shape), grad_mask, grad_weight
 
 
 @library_op("triton_deform_conv_backward", fake=_fake_backward)
@@ -136,29 +136,33 @@ def _convolve_backward(
         check_atomics("deform_conv", "input")
     layer = _Layer(x, offset, weight, window, groups, deform_groups, grad.dtype)
     maps, rows = to_channels_last(x, layer.dtype), to_channels_last(grad, layer.dtype)
-    by_maps = maps.new_zeros(maps.shape, dtype=torch.float32) if wants_x else None
-    by_offset = offset.new_empty(offset.shape)
-    by_mask = None if mask is None else mask.new_empty(mask.shape)
-    by_matrices = []
-    for by_outputs, *tensors in layer.chunks(rows, maps, offset, mask, by_maps, by_offset, by_mask):
+    grad_maps = maps.new_zeros(maps.shape, dtype=torch.float32) if wants_x else None
+    grad_offset = offset.new_empty(offset.shape)
+    grad_mask = None if mask is None else mask.new_empty(mask.shape)
+    grad_matrices = []
+    for grad_outputs, *tensors in layer.chunks(
+        rows, maps, offset, mask, grad_maps, grad_offset, grad_mask
+    ):
         inputs, gradients = tensors[:3], tensors[3:]
-        columns = layer.new_columns(by_outputs) if wants_weight else None
-        layer.sample(*inputs, columns, layer.columns_gradient(by_outputs), *gradients)
+        columns = layer.new_columns(grad_outputs) if wants_weight else None
+        layer.sample(*inputs, columns, layer.columns_gradient(grad_outputs), *gradients)
         if columns is not None:
-            by_matrices.append(layer.matrices_gradient(by_outputs, columns))
+            grad_matrices.append(layer.matrices_gradient(grad_outputs, columns))
 
-    if by_maps is None:
-        by_x = x.new_empty(0)
+    if grad_maps is None:
+        grad_x = x.new_empty(0)
     elif is_channels_last(x):
-        by_x = by_maps.permute(0, 3, 1, 2).to(x.dtype)
+        grad_x = grad_maps.permute(0, 3, 1, 2).to(x.dtype)
     else:
-        by_x = from_channels_last(by_maps, x.shape, x.dtype)
+        grad_x = from_channels_last(grad_maps, x.shape, x.dtype)
     if wants_weight:
-        parts = by_matrices if len(by_matrices) == 1 else [part.float() for part in by_matrices]
-        by_weight = from_channels_last(added(parts), weight.shape, weight.dtype)
+        parts = (
+            grad_matrices if len(grad_matrices) == 1 else [part.float() for part in grad_matrices]
+        )
+        grad_weight = from_channels_last(added(parts), weight.shape, weight.dtype)
     else:
-        by_weight = weight.new_empty(0)
-    return by_x, by_offset, x.new_empty(0) if by_mask is None else by_mask, by_weight
+        grad_weight = weight.new_empty(0)
+    return grad_x, grad_offset, x.new_empty(0) if grad_mask is None else grad_mask, grad_weight
 
 
 class _Layer:
@@ -214,16 +218,16 @@ class _Layer:
         torch.bmm(self._by_group(columns), self._matrices().mT, out=self._by_group(outputs))
         return outputs
 
-    def columns_gradient(self, by_outputs: Tensor) -> Tensor:
-        rows = by_outputs.flatten(0, 2)
+    def columns_gradient(self, grad_outputs: Tensor) -> Tensor:
+        rows = grad_outputs.flatten(0, 2)
         if self.groups == 1:
             return torch.mm(rows, self.matrix)
-        by_columns = self.new_columns(by_outputs)
-        torch.bmm(self._by_group(rows), self._matrices(), out=self._by_group(by_columns))
-        return by_columns
+        grad_columns = self.new_columns(grad_outputs)
+        torch.bmm(self._by_group(rows), self._matrices(), out=self._by_group(grad_columns))
+        return grad_columns
 
-    def matrices_gradient(self, by_outputs: Tensor, columns: Tensor) -> Tensor:
-        rows = by_outputs.flatten(0, 2)
+    def matrices_gradient(self, grad_outputs: Tensor, columns: Tensor) -> Tensor:
+        rows = grad_outputs.flatten(0, 2)
         if self.groups == 1:
             return torch.mm(rows.t(), columns)
         return torch.bmm(self._by_group(rows).mT, self._by_group(columns))

@@ -79,7 +79,7 @@ def _focal_loss_backward(
     alpha: float,
     reduction: str,
 ) -> Tensor:
-    by_x = x.new_empty(x.shape)
-    tensors = x, target, weight, grad, by_x
+    grad_x = x.new_empty(x.shape)
+    tensors = x, target, weight, grad, grad_x
     _launch_over("losses.focal.backward", *tensors, gamma=gamma, alpha=alpha, reduction=reduction)
-    return by_x
+    return grad_x

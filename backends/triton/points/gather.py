@@ -55,14 +55,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     features, indices, weight = ctx.saved_tensors
-    by_features = by_weight = None
+    grad_features = grad_weight = None
     if ctx.needs_input_grad[0]:
-        by_features = _gather_backward(grad, indices, weight, ctx.points)
+        grad_features = _gather_backward(grad, indices, weight, ctx.points)
     if features is not None:
         safe = indices.clamp(0, ctx.points - 1)
-        by_weight = weights_gradient(widen(grad), widen(features), safe)
-        by_weight = torch.where((safe == indices).all(2, keepdim=True), by_weight, 0)
-    return by_features, None, by_weight
+        grad_weight = weights_gradient(widen(grad), widen(features), safe)
+        grad_weight = torch.where((safe == indices).all(2, keepdim=True), grad_weight, 0)
+    return grad_features, None, grad_weight
 
 
 @library_op("triton_gather_points", fake=_new_output, save=_save, backward=_backward)

@@ -130,7 +130,7 @@ def _run(
     boxes: Tensor,
     maps: Tensor | None,
     pooled: Tensor,
-    by_maps: Tensor | None,
+    grad_maps: Tensor | None,
     fault: Tensor | None,
     shape: Sequence[int],
     scale: float,
@@ -141,11 +141,11 @@ def _run(
 ) -> None:
     count, channels, rows, columns = pooled.shape
     batch, _, height, width = shape
-    bins, block, warps = _tiles(pooled, channels_last, by_maps is not None)
+    bins, block, warps = _tiles(pooled, channels_last, grad_maps is not None)
     programs = count * cdiv(rows * columns, bins) * cdiv(channels, block)
     if boxes.stride(1) != 1:
         boxes = boxes.contiguous()
-    tensors = images, boxes, maps, pooled, by_maps, fault
+    tensors = images, boxes, maps, pooled, grad_maps, fault
     numbers = images.stride(0), boxes.stride(0), batch, height, width, scale
     constants = channels, rows, columns, max(ratio, 0), largest, aligned, channels_last, bins, block
     # A fused multiply-add could move a sample over the map's edge.

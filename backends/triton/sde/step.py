@@ -73,9 +73,9 @@ def _step(
 
 @library_op("triton_sde_step_backward", fake=shared.new_gradients)
 def _step_backward(
-    by_drawn: Tensor | None,
-    by_mean: Tensor | None,
-    by_error: Tensor | None,
+    grad_drawn: Tensor | None,
+    grad_mean: Tensor | None,
+    grad_error: Tensor | None,
     residual: Tensor,
     sample_scale: Tensor,
     output_scale: Tensor,
@@ -85,10 +85,16 @@ def _step_backward(
     wants_output: bool,
 ) -> tuple[Tensor, Tensor]:
     wanted = sample_dtype, output_dtype, wants_sample, wants_output
-    grads = shared.new_gradients(by_drawn, by_mean, by_error, residual, *wanted)
+    grads = shared.new_gradients(grad_drawn, grad_mean, grad_error, residual, *wanted)
     rows, size = residual.shape
     scales = sample_scale.expand(rows), output_scale.expand(rows)
     results = grads[0] if wants_sample else None, grads[1] if wants_output else None
-    args = *dense(by_drawn, by_mean, by_error, *scales), *results, rows, size, 1 / max(size, 1)
+    args = (
+        *dense(grad_drawn, grad_mean, grad_error, *scales),
+        *results,
+        rows,
+        size,
+        1 / max(size, 1),
+    )
     _run("sde.step.backward", residual.contiguous(), *args)
     return grads

@@ -178,9 +178,9 @@ def _weight_grad(
     symmetric: bool,
     precision: str,
 ) -> Tensor:
-    by_weight = _new_weight(features, grad, table, back, links, pairs, starts)
-    outs, taps, ins = by_weight.shape
-    tiling = weight_tiling(pairs.shape[0], by_weight, precision)
+    grad_weight = _new_weight(features, grad, table, back, links, pairs, starts)
+    outs, taps, ins = grad_weight.shape
+    tiling = weight_tiling(pairs.shape[0], grad_weight, precision)
     runs, block_in, block_out = tiling.runs, tiling.block_in, tiling.block_out
     parts = features.new_empty(runs + taps, outs, ins, dtype=torch.float32)
     launch(
@@ -192,6 +192,6 @@ def _weight_grad(
         num_stages=tiling.stages,
     )
     block = block_for(outs * ins, tile_rows(1024))
-    args = parts, starts, by_weight, runs, ins, outs, taps, block
+    args = parts, starts, grad_weight, runs, ins, outs, taps, block
     launch("sparse.conv.add_weight_parts", taps * cdiv(outs * ins, block), *args)
-    return by_weight
+    return grad_weight

@@ -46,8 +46,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if back is None:
         raise RuntimeError("this sparse pool was traced without gradients; trace it with them")
     marks = [mark if mark is None else mark.detach() for mark in (target_marks, source_marks)]
-    by_values = _pool(grad, ctx.rows, False, marks[0], marks[1], back, table, links, ctx.taps)
-    return by_values, *[None] * 8
+    grad_values = _pool(grad, ctx.rows, False, marks[0], marks[1], back, table, links, ctx.taps)
+    return grad_values, *[None] * 8
 
 
 def _new_output(values: Tensor, rows: int, *_: Any) -> Tensor:

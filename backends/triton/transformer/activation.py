@@ -26,11 +26,16 @@ def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Ten
 
 @library_op("triton_activation_backward", fake=shared.new_gradient)
 def _activation_backward(grad: Tensor, x: Tensor, function: str, gated: bool) -> Tensor:
-    by_x = x.new_empty(x.shape)
+    grad_x = x.new_empty(x.shape)
     _run(
-        "transformer.activation.backward", function, gated, x.contiguous(), grad.contiguous(), by_x
+        "transformer.activation.backward",
+        function,
+        gated,
+        x.contiguous(),
+        grad.contiguous(),
+        grad_x,
     )
-    return by_x
+    return grad_x
 
 
 def _run(kernel: str, function: str, gated: bool, x: Tensor, *others: Tensor) -> None:

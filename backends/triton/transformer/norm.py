@@ -85,10 +85,10 @@ def _rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tenso
 @library_op("triton_rms_norm_backward", fake=_new_gradients)
 def _rms_norm_backward(grad: Tensor, x: Tensor, gamma: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     """It finds each row's scale again, which costs less than keeping it."""
-    by_x, by_gamma = _new_gradients(grad, x, gamma, eps)
+    grad_x, grad_gamma = _new_gradients(grad, x, gamma, eps)
     rows, size = x.shape
     if rows == 0 or size == 0:
-        return by_x, by_gamma.zero_()
+        return grad_x, grad_gamma.zero_()
     height, block, warps = _tile(size)
     height = tile_rows(height)
     inputs = x.contiguous(), gamma.contiguous(), grad.contiguous()
@@ -107,7 +107,7 @@ def _rms_norm_backward(grad: Tensor, x: Tensor, gamma: Tensor, eps: float) -> tu
         )
     groups = min(cdiv(rows, height), multiprocessors(x.device) * _WARPS_PER_MULTIPROCESSOR // warps)
     parts = x.new_empty(groups, size, dtype=torch.float32)
-    args = *inputs, statistics, by_x, parts, rows, groups, eps
+    args = *inputs, statistics, grad_x, parts, rows, groups, eps
     launch(
         "transformer.norm.backward",
         groups * cdiv(size, block),
@@ -122,10 +122,10 @@ def _rms_norm_backward(grad: Tensor, x: Tensor, gamma: Tensor, eps: float) -> tu
         "transformer.norm.add_rows",
         cdiv(size, width),
         parts,
-        by_gamma,
+        grad_gamma,
         groups,
         size,
         _SUMMED_ROWS,
         width,
     )
-    return by_x, by_gamma
+    return grad_x, grad_gamma

@@ -64,23 +64,25 @@ __attribute__((noinline)) void differentiate_head(const Attention<T>& in, const 
           dots[corner] += exchange<T, Vectors>(grad, sources[corner], targets[corner],
                                                coefficients[corner], left);
       }
-      Vec<W> by_weight{};
+      Vec<W> grad_weight{};
       UNROLL for (int corner = 0; corner < 4; ++corner) {
         dots[corner] = at.inside[corner] ? dots[corner] : Vec<W>{};
-        by_weight += at.bilinear(corner) * dots[corner];
+        grad_weight += at.bilinear(corner) * dots[corner];
       }
       // A point outside its level has no slope, even if its weight is not finite.
       const auto near = at.inside[0] | at.inside[1] | at.inside[2] | at.inside[3];
       const Vec<W> weight = near ? at.weight : Vec<W>{};
-      const Vec<W> by_x = ((1 - at.down) * (dots[1] - dots[0]) + at.down * (dots[3] - dots[2])) *
-                          weight * __builtin_convertvector(load(&in.widths[first]), Vec<W>);
-      const Vec<W> by_y = ((1 - at.right) * (dots[2] - dots[0]) + at.right * (dots[3] - dots[1])) *
-                          weight * __builtin_convertvector(load(&in.heights[first]), Vec<W>);
+      const Vec<W> grad_x =
+          ((1 - at.down) * (dots[1] - dots[0]) + at.down * (dots[3] - dots[2])) * weight *
+          __builtin_convertvector(load(&in.widths[first]), Vec<W>);
+      const Vec<W> grad_y =
+          ((1 - at.right) * (dots[2] - dots[0]) + at.right * (dots[3] - dots[1])) * weight *
+          __builtin_convertvector(load(&in.heights[first]), Vec<W>);
       const int64_t point = slot * in.points + first, left = in.points - first;
-      store_rounded(grads.weights + point, by_weight, left);
+      store_rounded(grads.weights + point, grad_weight, left);
       W* xy = grads.locations + 2 * point;
-      store_rounded(xy, interleave<W, 0>(by_x, by_y), 2 * left);
-      store_rounded(xy + kWidth, interleave<W, 1>(by_x, by_y), 2 * left - kWidth);
+      store_rounded(xy, interleave<W, 0>(grad_x, grad_y), 2 * left);
+      store_rounded(xy + kWidth, interleave<W, 1>(grad_x, grad_y), 2 * left - kWidth);
     }
   }
 }

@@ -109,10 +109,10 @@ def backward(
     starts,
     locations,
     weights,
-    by_output,
-    by_value,
-    by_locations,
-    by_weights,
+    grad_output,
+    grad_value,
+    grad_locations,
+    grad_weights,
     queries,
     length,
     HEADS: tl.constexpr,
@@ -134,11 +134,11 @@ def backward(
             pixel, width, dx, dy, left, right, top, bottom = _locate(
                 shapes, starts, level, locations + 2 * place, _only_if(fit, live)
             )
-            by_weight = tl.zeros((ROWS, GROUP, 1), tl.float32)
-            by_dx, by_dy = by_weight, by_weight
+            grad_weight = tl.zeros((ROWS, GROUP, 1), tl.float32)
+            grad_dx, grad_dy = grad_weight, grad_weight
             for block in range(0, DEPTH, BLOCK):
                 channel = block + tl.arange(0, BLOCK)[None, None, :]
-                grad = tl.load(by_output + query * DEPTH + channel, exists & (channel < DEPTH), 0)
+                grad = tl.load(grad_output + query * DEPTH + channel, exists & (channel < DEPTH), 0)
                 grad = grad.to(tl.float32)
                 for i in tl.static_range(2):
                     for j in tl.static_range(2):
@@ -147,15 +147,15 @@ def backward(
                         part_y, part_x = dy if i else 1 - dy, dx if j else 1 - dx
                         offset = base + (pixel + i * width + j) * (HEADS * DEPTH) + channel
                         found = tl.load(value + offset, wanted, 0).to(tl.float32)
-                        if by_value is not None:
+                        if grad_value is not None:
                             spread = part_y * part_x * weight * grad
-                            tl.atomic_add(by_value + offset, spread, wanted, sem="relaxed")
+                            tl.atomic_add(grad_value + offset, spread, wanted, sem="relaxed")
                         match = tl.where(inside, tl.sum(found * grad, 2)[:, :, None], 0.0)
-                        by_weight += part_y * part_x * match
-                        by_dx += (part_y if j else -part_y) * match
-                        by_dy += (part_x if i else -part_x) * match
+                        grad_weight += part_y * part_x * match
+                        grad_dx += (part_y if j else -part_y) * match
+                        grad_dy += (part_x if i else -part_x) * match
             height = tl.load(shapes + 2 * level).to(tl.int32)
             weight = tl.where((top | bottom) & (left | right), weight, 0.0)
-            tl.store(by_weights + place, by_weight, live)
-            tl.store(by_locations + 2 * place, by_dx * weight * width, live)
-            tl.store(by_locations + 2 * place + 1, by_dy * weight * height, live)
+            tl.store(grad_weights + place, grad_weight, live)
+            tl.store(grad_locations + 2 * place, grad_dx * weight * width, live)
+            tl.store(grad_locations + 2 * place + 1, grad_dy * weight * height, live)

@@ -85,7 +85,7 @@ def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.cons
     left, right = cx - bw, cx + bw
     origin = _clamp(0.0, left, right)  # Close to both boxes, so that little cancels.
     shared = tl.zeros(cx.shape, tl.float32)
-    push_x, push_y, turn, by_w, by_h = shared, shared, shared, shared, shared
+    push_x, push_y, turn, grad_w, grad_h = shared, shared, shared, shared, shared
     for edge in tl.static_range(4):
         u, v = aw if edge % 3 == 0 else -aw, ah if edge < 2 else -ah
         next_u, next_v = aw if edge >= 2 else -aw, ah if edge % 3 == 0 else -ah
@@ -105,14 +105,14 @@ def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.cons
         if SIDE == 0:
             turn -= inside * (x * dx + y * dy)
             if edge % 2 == 0:
-                by_h += inside * aw
+                grad_h += inside * aw
             else:
-                by_w += inside * ah
+                grad_w += inside * ah
         else:
             turn += inside * ((x - cx) * dx + (y - cy) * dy)
             below, above = _beside(dy, y_in, y_out, x_in, x_out)
-            by_w += dy * (to_right - to_left) * 0.5
-            by_h -= dx * (above - below) * 0.5
+            grad_w += dy * (to_right - to_left) * 0.5
+            grad_h -= dx * (above - below) * 0.5
 
     # Boxes that an axis separates share exactly nothing, whatever rounding leaves of the sum.
     along, across = tl.abs(cos), tl.abs(sin)
@@ -123,9 +123,9 @@ def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.cons
     meet &= tl.abs(cy * cos - cx * sin) < ah + bw * across + bh * along
     a_area, b_area, finite = 4 * aw * ah, 4 * bw * bh, a_finite & b_finite
     a_size, b_size, area = a_area, b_area, shared
-    height, own_height, by_z, by_dz = 1.0, 1.0, 0.0, 0.0
+    height, own_height, grad_z, grad_dz = 1.0, 1.0, 0.0, 0.0
     if MODE == "iou_3d":
-        height, a_tall, b_tall, upright, by_z, by_dz = _heights(
+        height, a_tall, b_tall, upright, grad_z, grad_dz = _heights(
             first, i, i_live, second, j, j_live, SIDE
         )
         a_size, b_size, shared = a_area * a_tall, b_area * b_tall, area * height
@@ -141,17 +141,32 @@ def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.cons
     else:
         whole = tl.full(cx.shape, 1.0, tl.float32)
     ratio = tl.div_rn(shared, whole)
-    by_shared = (1 + ratio) / whole if OF_UNION else 1 / whole
-    by_area, by_height = by_shared * height, by_shared * area
-    by_w, by_h, by_z, by_dz = by_w * by_area, by_h * by_area, by_z * by_height, by_dz * by_height
+    grad_shared = (1 + ratio) / whole if OF_UNION else 1 / whole
+    grad_area, grad_height = grad_shared * height, grad_shared * area
+    grad_w, grad_h, grad_z, grad_dz = (
+        grad_w * grad_area,
+        grad_h * grad_area,
+        grad_z * grad_height,
+        grad_dz * grad_height,
+    )
     if OF_UNION or (MODE == "iof" and SIDE == 0):
-        by_w -= 2 * (bh if SIDE else ah) * own_height * ratio / whole
-        by_h -= 2 * (bw if SIDE else aw) * own_height * ratio / whole
-        by_dz -= (b_area if SIDE else a_area) * ratio / whole
-    by_push = -by_area if SIDE else by_area
-    by_x, by_y = push_x * b_cos - push_y * b_sin, push_x * b_sin + push_y * b_cos
+        grad_w -= 2 * (bh if SIDE else ah) * own_height * ratio / whole
+        grad_h -= 2 * (bw if SIDE else aw) * own_height * ratio / whole
+        grad_dz -= (b_area if SIDE else a_area) * ratio / whole
+    grad_push = -grad_area if SIDE else grad_area
+    grad_x, grad_y = push_x * b_cos - push_y * b_sin, push_x * b_sin + push_y * b_cos
     overlap = tl.where(finite, tl.where(meet, ratio, 0.0), float("nan"))
-    return overlap, meet, by_x * by_push, by_y * by_push, by_z, by_w, by_h, by_dz, turn * by_area
+    return (
+        overlap,
+        meet,
+        grad_x * grad_push,
+        grad_y * grad_push,
+        grad_z,
+        grad_w,
+        grad_h,
+        grad_dz,
+        turn * grad_area,
+    )
 
 
 @triton.jit
@@ -180,8 +195,8 @@ def forward(
 def backward(
     first,
     second,
-    by_overlaps,
-    by_boxes,
+    grad_overlaps,
+    grad_boxes,
     count,
     others,
     MODE: tl.constexpr,
@@ -192,8 +207,15 @@ def backward(
 ):
     """The gradient of one set. A program sums over its own boxes' partners, with no atomics."""
     own = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    by_x = tl.zeros((ROWS, GROUP), tl.float32)
-    by_y, by_z, by_w, by_h, by_dz, by_angle = by_x, by_x, by_x, by_x, by_x, by_x
+    grad_x = tl.zeros((ROWS, GROUP), tl.float32)
+    grad_y, grad_z, grad_w, grad_h, grad_dz, grad_angle = (
+        grad_x,
+        grad_x,
+        grad_x,
+        grad_x,
+        grad_x,
+        grad_x,
+    )
     done = tl.zeros((), tl.int64)
     while done < others:
         other = done + tl.arange(0, GROUP)[None, :]
@@ -205,22 +227,22 @@ def backward(
         else:
             i, j, pair = other + 0 * own, own + 0 * other, other * count + own
         _, meet, x, y, z, w, h, dz, angle = _pair(first, i, live, second, j, live, MODE, SIDE)
-        grad = tl.load(by_overlaps + pair, live, 0)
-        by_x += tl.where(meet, grad * x, 0.0)
-        by_y += tl.where(meet, grad * y, 0.0)
-        by_z += tl.where(meet, grad * z, 0.0)
-        by_w += tl.where(meet, grad * w, 0.0)
-        by_h += tl.where(meet, grad * h, 0.0)
-        by_dz += tl.where(meet, grad * dz, 0.0)
-        by_angle += tl.where(meet, grad * angle, 0.0)
+        grad = tl.load(grad_overlaps + pair, live, 0)
+        grad_x += tl.where(meet, grad * x, 0.0)
+        grad_y += tl.where(meet, grad * y, 0.0)
+        grad_z += tl.where(meet, grad * z, 0.0)
+        grad_w += tl.where(meet, grad * w, 0.0)
+        grad_h += tl.where(meet, grad * h, 0.0)
+        grad_dz += tl.where(meet, grad * dz, 0.0)
+        grad_angle += tl.where(meet, grad * angle, 0.0)
         done += GROUP
     length, w_at = 7 if MODE == "iou_3d" else 5, 3 if MODE == "iou_3d" else 2
-    box = by_boxes + length * own
-    tl.store(box, tl.sum(by_x, 1)[:, None], own < count)
-    tl.store(box + 1, tl.sum(by_y, 1)[:, None], own < count)
-    tl.store(box + w_at, tl.sum(by_w, 1)[:, None], own < count)
-    tl.store(box + w_at + 1, tl.sum(by_h, 1)[:, None], own < count)
-    tl.store(box + length - 1, tl.sum(by_angle, 1)[:, None], own < count)
+    box = grad_boxes + length * own
+    tl.store(box, tl.sum(grad_x, 1)[:, None], own < count)
+    tl.store(box + 1, tl.sum(grad_y, 1)[:, None], own < count)
+    tl.store(box + w_at, tl.sum(grad_w, 1)[:, None], own < count)
+    tl.store(box + w_at + 1, tl.sum(grad_h, 1)[:, None], own < count)
+    tl.store(box + length - 1, tl.sum(grad_angle, 1)[:, None], own < count)
     if MODE == "iou_3d":
-        tl.store(box + 2, tl.sum(by_z, 1)[:, None], own < count)
-        tl.store(box + 5, tl.sum(by_dz, 1)[:, None], own < count)
+        tl.store(box + 2, tl.sum(grad_z, 1)[:, None], own < count)
+        tl.store(box + 5, tl.sum(grad_dz, 1)[:, None], own < count)

@@ -19,17 +19,17 @@ def _unmoved(site, tap, STRIDE: tl.constexpr, PADDING: tl.constexpr, DILATION: t
 
 @triton.jit(
     do_not_specialize=["height", "width", "sites", "sites_across", "offset_step", "mask_step"],
-    do_not_specialize_on_alignment=["offset", "mask", "by_offset", "by_mask"],
+    do_not_specialize_on_alignment=["offset", "mask", "grad_offset", "grad_mask"],
 )
 def sample(
     maps,
     offset,
     mask,
     columns,
-    by_columns,
-    by_maps,
-    by_offset,
-    by_mask,
+    grad_columns,
+    grad_maps,
+    grad_offset,
+    grad_mask,
     height,
     width,
     sites,
@@ -50,7 +50,7 @@ def sample(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Fills `columns`, if given. Given `by_columns`, it finds the gradients in the same pass."""
+    """Fills `columns`, if given. Given `grad_columns`, it finds the gradients in the same pass."""
     TAPS: tl.constexpr = TAPS_DOWN * TAPS_ACROSS
     POINTS: tl.constexpr = CHANNELS // DEPTH * TAPS
     program, tiles = tl.program_id(0), tl.cdiv(sites, ROWS)
@@ -70,16 +70,16 @@ def sample(
     line, dy, top, bottom = _neighbours(y, height, exists, False)
     column, dx, left, right = _neighbours(x, width, exists, False)
 
-    by_scale = tl.zeros((ROWS, 1), tl.float32)
-    by_y, by_x = by_scale, by_scale
+    grad_scale = tl.zeros((ROWS, 1), tl.float32)
+    grad_y, grad_x = grad_scale, grad_scale
     for block in range((DEPTH + BLOCK - 1) // BLOCK):
         within = block * BLOCK + tl.arange(0, BLOCK)[None, :]
         channel, has_channel = point // TAPS * DEPTH + within, within < DEPTH
         own = (image * sites + site) * (TAPS * CHANNELS) + tap * GROUP_DEPTH + channel
         if GROUP_DEPTH < CHANNELS:
             own += channel // GROUP_DEPTH * ((TAPS - 1) * GROUP_DEPTH)
-        if by_columns is not None:
-            grad = tl.load(by_columns + own, exists & has_channel, 0).to(tl.float32)
+        if grad_columns is not None:
+            grad = tl.load(grad_columns + own, exists & has_channel, 0).to(tl.float32)
         value = tl.zeros((ROWS, BLOCK), tl.float32)
         for i in tl.static_range(2):
             for j in tl.static_range(2):
@@ -89,21 +89,21 @@ def sample(
                 place = ((image * height + line + i) * width + column + j) * CHANNELS + channel
                 found = tl.load(maps + place, inside & has_channel, 0).to(tl.float32)
                 value += share * found
-                if by_maps is not None:
+                if grad_maps is not None:
                     tl.atomic_add(
-                        by_maps + place, share * grad, inside & has_channel, sem="relaxed"
+                        grad_maps + place, share * grad, inside & has_channel, sem="relaxed"
                     )
-                if by_columns is not None:
+                if grad_columns is not None:
                     match = tl.where(inside, tl.sum(found * grad, 1)[:, None], 0.0)
-                    by_scale += part_y * part_x * match
-                    by_y += (part_x if i else -part_x) * match
-                    by_x += (part_y if j else -part_y) * match
+                    grad_scale += part_y * part_x * match
+                    grad_y += (part_x if i else -part_x) * match
+                    grad_x += (part_y if j else -part_y) * match
         if columns is not None:
             tl.store(columns + own, value, exists & has_channel)
 
-    if by_columns is not None:
+    if grad_columns is not None:
         plane += image * POINTS * sites
-        tl.store(by_offset + 2 * plane + site, scale * by_y, exists)
-        tl.store(by_offset + 2 * plane + sites + site, scale * by_x, exists)
+        tl.store(grad_offset + 2 * plane + site, scale * grad_y, exists)
+        tl.store(grad_offset + 2 * plane + sites + site, scale * grad_x, exists)
         if mask is not None:
-            tl.store(by_mask + plane + site, by_scale, exists)
+            tl.store(grad_mask + plane + site, grad_scale, exists)

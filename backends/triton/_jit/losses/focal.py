@@ -63,8 +63,8 @@ def backward(
     logits,
     target,
     weight,
-    by_losses,
-    by_logits,
+    grad_losses,
+    grad_logits,
     size,
     classes,
     gamma,
@@ -74,5 +74,5 @@ def backward(
     BLOCK: tl.constexpr,
 ):
     place, _, slope = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
-    grad = tl.load(by_losses) if SUMS else tl.load(by_losses + place, place < size, 0)
-    tl.store(by_logits + place, grad.to(tl.float32) * scale * slope, place < size)
+    grad = tl.load(grad_losses) if SUMS else tl.load(grad_losses + place, place < size, 0)
+    tl.store(grad_logits + place, grad.to(tl.float32) * scale * slope, place < size)

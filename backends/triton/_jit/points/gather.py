@@ -69,22 +69,22 @@ def forward(
 
 @triton.jit(do_not_specialize=["points"])
 def backward(
-    by_output,
+    grad_output,
     indices,
     weight,
-    by_features,
+    grad_features,
     points,
     targets,
     CHANNELS: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """`by_features` has its channels last, so that the atomics add whole vectors."""
+    """`grad_features` has its channels last, so that the atomics add whole vectors."""
     TAPS: tl.constexpr = 1 if weight is None else 3
     sample, row, first_channel = _tile(targets, CHANNELS, ROWS, BLOCK)
     target, channel = row[:, None], first_channel + tl.arange(0, BLOCK)[None, :]
     exists, has_channel = target < targets, channel < CHANNELS
-    own = by_output + (sample * CHANNELS + channel) * targets + target
+    own = grad_output + (sample * CHANNELS + channel) * targets + target
     grad = tl.load(own, exists & has_channel, 0).to(tl.float32)
     place, sound = (sample * targets + target) * TAPS, exists
     for tap in tl.static_range(TAPS):
@@ -94,5 +94,5 @@ def backward(
         part = grad
         if weight is not None:
             part = grad * tl.load(weight + place + tap, exists, 0).to(tl.float32)
-        sums = by_features + (sample * points + index) * CHANNELS + channel
+        sums = grad_features + (sample * points + index) * CHANNELS + channel
         tl.atomic_add(sums, part, sound & has_channel, sem="relaxed")

@@ -52,7 +52,7 @@ def pool(
     boxes,
     maps,
     pooled,
-    by_maps,
+    grad_maps,
     fault,
     image_step,
     box_step,
@@ -70,7 +70,7 @@ def pool(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Fills `pooled`; or, given `by_maps` in the maps' layout, spreads `pooled` as a gradient.
+    """Fills `pooled`; or, given `grad_maps` in the maps' layout, spreads `pooled` as a gradient.
 
     Both directions walk the same samples, so that they agree on the largest.
     """
@@ -105,7 +105,7 @@ def pool(
         plane = image * height * width * CHANNELS + channel
     else:
         plane = (image * CHANNELS + channel) * height * width
-    if by_maps is not None:
+    if grad_maps is not None:
         grad = tl.load(own, has_cell & has_channel, 0).to(tl.float32)
 
     zeros = tl.zeros(own.shape, tl.float32)
@@ -126,18 +126,18 @@ def pool(
                 wins = live & ((value > result) | first_nan | (i + j == 0))
                 result = tl.where(wins, value, result)
                 best_y, best_x = tl.where(wins, y, best_y), tl.where(wins, x, best_x)
-            elif by_maps is None:
+            elif grad_maps is None:
                 result = _add_sample(
                     result, maps + plane, share, y, x, live, has_channel, height, width, STEP, True
                 )
             else:
                 part = share * grad
-                _spread(by_maps + plane, part, y, x, live, has_channel, height, width, STEP, True)
+                _spread(grad_maps + plane, part, y, x, live, has_channel, height, width, STEP, True)
             j += 1
         i += 1
-    if by_maps is None:
+    if grad_maps is None:
         tl.store(own, tl.where(has_image, result, float("nan")), has_cell & has_channel)
         tl.store(fault, 1, image < 0)
     elif LARGEST:
-        sums = by_maps + plane
+        sums = grad_maps + plane
         _spread(sums, grad, best_y, best_x, exists, has_channel, height, width, STEP, True)

@@ -68,13 +68,13 @@ def add_parts(parts, sums, rows, size, ROWS: tl.constexpr, LEVELS: tl.constexpr)
 @triton.jit(do_not_specialize=["rows"])
 def backward(
     residuals,
-    by_drawn,
-    by_mean,
-    by_error,
+    grad_drawn,
+    grad_mean,
+    grad_error,
     sample_scale,
     output_scale,
-    by_sample,
-    by_output,
+    grad_sample,
+    grad_output,
     rows,
     size,
     share,
@@ -84,14 +84,14 @@ def backward(
     row, column, inside = _tile(rows, size, ROWS, 1 << LEVELS)
     place = row * size + column
     grad = tl.zeros((ROWS, 1 << LEVELS), tl.float32)
-    if by_error is not None:
-        pull = tl.load(by_error + row, row < rows, 0) * (-2 * share)
+    if grad_error is not None:
+        pull = tl.load(grad_error + row, row < rows, 0) * (-2 * share)
         grad += pull * tl.load(residuals + place, inside, 0)
-    if by_drawn is not None:
-        grad += tl.load(by_drawn + place, inside, 0).to(tl.float32)
-    if by_mean is not None:
-        grad += tl.load(by_mean + place, inside, 0)
-    if by_sample is not None:
-        tl.store(by_sample + place, grad * tl.load(sample_scale + row, row < rows, 0), inside)
-    if by_output is not None:
-        tl.store(by_output + place, grad * tl.load(output_scale + row, row < rows, 0), inside)
+    if grad_drawn is not None:
+        grad += tl.load(grad_drawn + place, inside, 0).to(tl.float32)
+    if grad_mean is not None:
+        grad += tl.load(grad_mean + place, inside, 0)
+    if grad_sample is not None:
+        tl.store(grad_sample + place, grad * tl.load(sample_scale + row, row < rows, 0), inside)
+    if grad_output is not None:
+        tl.store(grad_output + place, grad * tl.load(output_scale + row, row < rows, 0), inside)

@@ -169,7 +169,7 @@ def weight_parts(
 def add_weight_parts(
     parts,
     starts,
-    by_weight,
+    grad_weight,
     runs,
     IN: tl.constexpr,
     OUT: tl.constexpr,
@@ -186,4 +186,4 @@ def add_weight_parts(
     while slot <= last:
         total += tl.load(parts + slot * (OUT * IN) + place, place < OUT * IN, 0)
         slot += 1
-    tl.store(by_weight + (place // IN * TAPS + tap) * IN + place % IN, total, place < OUT * IN)
+    tl.store(grad_weight + (place // IN * TAPS + tap) * IN + place % IN, total, place < OUT * IN)

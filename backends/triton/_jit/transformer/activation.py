@@ -63,8 +63,8 @@ def forward(
 @triton.jit(do_not_specialize=["rows"])
 def backward(
     x,
-    by_y,
-    by_x,
+    grad_y,
+    grad_x,
     rows,
     size,
     FUNCTION: tl.constexpr,
@@ -74,12 +74,12 @@ def backward(
 ):
     row, column, inside = _tile(rows, size, ROWS, BLOCK)
     source = row * (2 if GATED else 1) * size + column
-    grad = tl.load(by_y + row * size + column, inside, 0).to(tl.float32)
+    grad = tl.load(grad_y + row * size + column, inside, 0).to(tl.float32)
     value, slope = _value_and_slope(tl.load(x + source, inside, 0).to(tl.float32), FUNCTION)
     if GATED:
         gate = tl.load(x + source + size, inside, 0).to(tl.float32)
-        tl.store(by_x + source + size, grad * value, inside)
+        tl.store(grad_x + source + size, grad * value, inside)
         grad *= gate
     if FUNCTION == "relu" or FUNCTION == "srelu":
         grad = tl.where(slope == 0, 0.0, grad)  # As in torch, even an infinite gradient stops.
-    tl.store(by_x + source, grad * slope, inside)
+    tl.store(grad_x + source, grad * slope, inside)

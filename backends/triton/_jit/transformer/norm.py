@@ -26,7 +26,7 @@ def forward(x, gamma, y, rows, eps, SIZE: tl.constexpr, ROWS: tl.constexpr, BLOC
 
 
 @triton.jit
-def row_statistics(x, gamma, by_y, statistics, eps, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+def row_statistics(x, gamma, grad_y, statistics, eps, SIZE: tl.constexpr, BLOCK: tl.constexpr):
     """The scale, and the mean of gradient times unit row, where `backward` sees part of a row."""
     row = tl.program_id(0).to(tl.int64)
     squares = tl.zeros((BLOCK,), tl.float32)
@@ -39,8 +39,8 @@ def row_statistics(x, gamma, by_y, statistics, eps, SIZE: tl.constexpr, BLOCK: t
     for start in range(0, SIZE, BLOCK):
         column = start + tl.arange(0, BLOCK)
         inside = column < SIZE
-        by_unit = _load(by_y + row * SIZE + column, inside) * _load(gamma + column, inside)
-        total += by_unit * (_load(x + row * SIZE + column, inside) * scale)
+        grad_unit = _load(grad_y + row * SIZE + column, inside) * _load(gamma + column, inside)
+        total += grad_unit * (_load(x + row * SIZE + column, inside) * scale)
     tl.store(statistics + 2 * row, scale)
     tl.store(statistics + 2 * row + 1, tl.sum(total, 0) / SIZE)
 
@@ -49,9 +49,9 @@ def row_statistics(x, gamma, by_y, statistics, eps, SIZE: tl.constexpr, BLOCK: t
 def backward(
     x,
     gamma,
-    by_y,
+    grad_y,
     statistics,
-    by_x,
+    grad_x,
     parts,
     rows,
     groups,
@@ -70,7 +70,7 @@ def backward(
         row = first + tl.arange(0, ROWS)[:, None]
         place = row * SIZE + column[None, :]
         inside = (row < rows) & (column[None, :] < SIZE)
-        values, grad = _load(x + place, inside), _load(by_y + place, inside)
+        values, grad = _load(x + place, inside), _load(grad_y + place, inside)
         if statistics is None:
             # With no eps, a row past the end would have an infinite scale.
             scale = tl.rsqrt(tl.sum(values * values, 1)[:, None] / SIZE + eps)
@@ -81,7 +81,7 @@ def backward(
             scale = tl.load(statistics + 2 * row, row < rows, 0)
             unit = values * scale
             projection = tl.load(statistics + 2 * row + 1, row < rows, 0)
-        tl.store(by_x + place, (grad * weight - unit * projection) * scale, inside)
+        tl.store(grad_x + place, (grad * weight - unit * projection) * scale, inside)
         total += grad * unit
         first += groups * ROWS
     tl.store(parts + group * SIZE + column, tl.sum(total, 0), column < SIZE)
