@@ -10,7 +10,7 @@ import torch
 
 
 def instruction_set() -> str:
-    """Torch's choice, which `ATEN_CPU_CAPABILITY` can lower."""
+    """Return the instruction set that torch uses here, which `ATEN_CPU_CAPABILITY` can lower."""
     if platform.machine() == "aarch64":
         return "neon"
     capability = torch.backends.cpu.get_cpu_capability()
@@ -18,19 +18,18 @@ def instruction_set() -> str:
 
 
 def module_name() -> str:
+    """Return the name of the compiled module that fits this CPU."""
     return f"compat.backends.cpu._kernels_{instruction_set()}"
 
 
 @cache
 def native() -> Any:
+    """Return the compiled module, which is loaded on first use."""
     return import_module(module_name())
 
 
-def dense(*tensors: torch.Tensor | None) -> list[torch.Tensor | None]:
-    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
-
-
 def probe() -> str | None:
+    """Return why the compiled module cannot be used, or `None` if it loads."""
     if find_spec(module_name()) is None:
         return (
             "the C++ kernels were not compiled when compat was installed; "

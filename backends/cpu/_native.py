@@ -2,12 +2,13 @@
 
 from functools import cache
 
-from compat.backends._shared.compiled import dense, native
+from compat.backends._shared.compiled import native
+from compat.backends._shared.dense import dense
 
 __all__ = ["dense", "has_bfloat16_dot", "native"]
 
 
 @cache
 def has_bfloat16_dot() -> bool:
-    """Whether this CPU multiplies bfloat16 faster than float32."""
+    """Tell whether this CPU multiplies bfloat16 faster than float32."""
     return bool(native().has_bfloat16_dot())

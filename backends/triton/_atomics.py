@@ -1,4 +1,4 @@
-"""Gradients that atomics sum, whose order, and so whose rounding, changes from run to run."""
+"""Guards the gradients that atomics sum, whose rounding changes from run to run."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,14 +11,15 @@ def _reason(name: str) -> str:
     return f"{name}'s gradient is summed by atomics, which is not deterministic"
 
 
-def needs_atomics(name: str, tensor: Tensor) -> Iterator[str]:
+def cannot_repeat(name: str, tensor: Tensor) -> Iterator[str]:
+    """Yield a reason to decline if `tensor` needs a gradient that must be deterministic."""
     trains = tensor.requires_grad and torch.is_grad_enabled()
     if trains and torch.are_deterministic_algorithms_enabled():
         yield _reason(name)
 
 
 def check_atomics(op: str, name: str) -> None:
-    """For a backward pass: the switch may have been set since the forward pass."""
+    """Raise or warn in backward if deterministic algorithms were asked for since the forward."""
     if torch.are_deterministic_algorithms_enabled():
         message = f"{op} on triton: {_reason(name)}"
         if not torch.is_deterministic_algorithms_warn_only_enabled():

@@ -1,4 +1,4 @@
-"""Starts a kernel of `_jit`, and the arithmetic of its tiles."""
+"""Launches the kernels of `_jit`, and does the arithmetic of their tiles."""
 
 from collections.abc import Callable
 from functools import cache
@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from compat.backends.triton._probe import INTERPRETED
 from compat.backends.triton._relaunch import Relauncher, can_relaunch
@@ -19,6 +18,7 @@ ROW_FACTOR = 16 if INTERPRETED else 1
 
 @cache
 def find_kernel(name: str) -> Any:
+    """Return the Triton function `family.module.function`, importing its module on first use."""
     module, _, function = name.rpartition(".")
     return getattr(import_module(f"{__package__}._jit.{module}"), function)
 
@@ -52,24 +52,23 @@ def _launcher(name: str) -> Callable[[int, int, tuple[Any, ...], dict[str, Any]]
 
 
 def cdiv(total: int, part: int) -> int:
+    """Return `total / part`, rounded up."""
     return (total + part - 1) // part
 
 
 def block_for(size: int, most: int, least: int = 1) -> int:
-    """The power of two that covers `size`, within these bounds."""
+    """Return the power of two that covers `size`, within these bounds."""
     return min(1 << (max(size, least) - 1).bit_length(), most)
 
 
 def tile_rows(on_a_gpu: int) -> int:
+    """Return a tile's rows: `on_a_gpu`, or more under the interpreter."""
     return on_a_gpu * ROW_FACTOR
-
-
-def dense(*tensors: Tensor | None) -> list[Tensor | None]:
-    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
 @cache
 def multiprocessors(device: torch.device) -> int:
+    """Return a GPU's number of multiprocessors, or 1 for any other device."""
     if device.type != "cuda":
         return 1
     return int(torch.cuda.get_device_properties(device).multi_processor_count)

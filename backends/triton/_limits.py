@@ -1,4 +1,4 @@
-"""Reasons to decline that the kernels share."""
+"""The limits that the kernels share, and the reasons to decline that lie in the machine."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from compat._base.compiling import outside_the_graph
+from compat.backends import Limit
 from compat.backends.triton._probe import INTERPRETED, triton_version
 
 # For a launch that must round as the reference does, which fused multiply-adds would not.
 UNFUSED = {"enable_fp_fusion": False}
 # A point's number stays an int32 when a tile is added to it.
-_MOST_POINTS = 2**30
+MOST_POINTS = 2**30
 
 
 @cache
@@ -22,10 +23,12 @@ def _capability(index: int) -> tuple[int, int]:
 
 @outside_the_graph
 def capability(index: int) -> tuple[int, int]:
+    """Return a GPU's compute capability, as a constant that `torch.compile` does not trace."""
     return _capability(index)
 
 
 def old_gpu(tensor: Tensor, least: tuple[int, int] = (8, 0)) -> Iterator[str]:
+    """Yield a reason to decline if the tensor is on a GPU below the capability `least`."""
     if tensor.is_cuda:
         major, minor = capability(tensor.get_device())
         if (major, minor) < least:
@@ -38,25 +41,31 @@ def _least_without_tensor_cores() -> tuple[int, int]:
     return (7, 5) if triton_version() >= (3, 6) else (8, 0)
 
 
-def cannot_read(tensor: Tensor, *others: torch.dtype) -> Iterator[str]:
-    """A kernel that multiplies on tensor cores must ask `old_gpu` too."""
-    if tensor.is_cuda and capability(tensor.get_device()) < (8, 0):
-        yield from old_gpu(tensor, _least_without_tensor_cores())
-    if torch.float64 in (tensor.dtype, *others):
-        yield "it has no float64 kernel"
+def cannot_run(first: Tensor, *_: object) -> Iterator[str]:
+    """Yield a reason to decline if the first argument's GPU is too old for every kernel.
+
+    A kernel that multiplies on tensor cores must ask `old_gpu` too.
+    """
+    if first.is_cuda and capability(first.get_device()) < (8, 0):
+        yield from old_gpu(first, _least_without_tensor_cores())
 
 
-def cannot_write(tensor: Tensor, *others: torch.dtype) -> Iterator[str]:
-    """For a kernel that also rounds results or gradients to these dtypes."""
-    yield from cannot_read(tensor, *others)
-    if INTERPRETED and torch.bfloat16 in (tensor.dtype, *others):
+def cannot_run_or_round(first: Tensor, *dtypes: torch.dtype) -> Iterator[str]:
+    """Yield the reasons to decline for a kernel that rounds to the dtype of `first` or `dtypes`."""
+    yield from cannot_run(first)
+    if INTERPRETED and torch.bfloat16 in (first.dtype, *dtypes):
         yield "Triton's interpreter rounds to bfloat16 wrongly"
 
 
-def too_many_points(*counts: int) -> Iterator[str]:
-    if any(count > _MOST_POINTS for count in counts):
-        yield "there are more than 2^30 points"
+def few_enough_points(*clouds: str) -> Limit:
+    """Return the limit on the arguments with these names, each `[..., points, values]`."""
+    return Limit("at most 2^30 points", _have_few_points, of=" ".join(clouds))
+
+
+def _have_few_points(*clouds: Tensor) -> bool:
+    return all(cloud.shape[-2] <= MOST_POINTS for cloud in clouds)
 
 
 def wants_gradient(*tensors: Tensor) -> bool:
+    """Tell whether autograd would record a call on these tensors."""
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

@@ -1,4 +1,4 @@
-"""Whether Triton can run here."""
+"""Finds out whether Triton can run here."""
 
 import os
 from importlib import import_module
@@ -12,10 +12,12 @@ OLDEST = (3, 7) if INTERPRETED else (3, 2)
 
 
 def triton_version() -> tuple[int, ...]:
+    """Return the installed Triton's major and minor version."""
     return tuple(map(int, import_module("triton").__version__.split(".")[:2]))
 
 
 def probe() -> str | None:
+    """Return why Triton cannot run here, or `None` if it can."""
     if not INTERPRETED:
         if torch.version.cuda is None:
             return "this build of torch has no CUDA"

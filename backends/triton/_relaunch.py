@@ -5,12 +5,12 @@ constants, dtypes and alignments, so here those are the key to its compiled kern
 """
 
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from torch import Tensor
 
 from compat._base.torch_private import raw_cuda_stream
+from compat.backends.triton._probe import triton_version
 
 # The releases whose compiled kernels are known to take these arguments.
 _OLDEST, _NEWEST = (3, 6), (3, 9)
@@ -18,8 +18,8 @@ _OLDEST, _NEWEST = (3, 6), (3, 9)
 
 @cache
 def can_relaunch() -> bool:
-    release = tuple(map(int, import_module("triton").__version__.split(".")[:2]))
-    return _OLDEST <= release <= _NEWEST
+    """Tell whether the installed Triton's compiled kernels can be launched directly."""
+    return _OLDEST <= triton_version() <= _NEWEST
 
 
 def _is_short(number: int) -> bool:
@@ -27,7 +27,7 @@ def _is_short(number: int) -> bool:
 
 
 class Relauncher:
-    """One kernel's compiled forms, on every device."""
+    """Launches one kernel, and keeps its compiled forms for every device."""
 
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
@@ -37,7 +37,7 @@ class Relauncher:
     def __call__(
         self, device: int, programs: int, args: tuple[Any, ...], options: dict[str, Any]
     ) -> None:
-        """Launches on `device`, which is the current one. Only constants may be named."""
+        """Launch on `device`, which is the current one. Only constants may be named."""
         traits: list[Any] = [device, *options.items()]
         values = []
         for value, is_constant in zip(args, self._is_constant, strict=False):

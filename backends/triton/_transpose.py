@@ -12,11 +12,12 @@ _SIDE, _TILE = 64, 4096
 
 
 def is_channels_last(maps: Tensor) -> bool:
+    """Tell whether `[batch, channels, height, width]` lies densely with its channels last."""
     return maps.is_contiguous(memory_format=torch.channels_last)
 
 
 def to_channels_last(maps: Tensor, dtype: torch.dtype) -> Tensor:
-    """Returns `[batch, channels, height, width]` as a dense `[batch, height, width, channels]`."""
+    """Return `[batch, channels, height, width]` as a dense `[batch, height, width, channels]`."""
     if is_channels_last(maps):
         return maps.permute(0, 2, 3, 1).to(dtype)
     batch, channels, height, width = maps.shape
@@ -28,7 +29,7 @@ def to_channels_last(maps: Tensor, dtype: torch.dtype) -> Tensor:
 def from_channels_last(
     values: Tensor, shape: Sequence[int], dtype: torch.dtype, bias: Tensor | None = None
 ) -> Tensor:
-    """Returns dense, channels-last values as a dense `shape`, plus each channel's bias."""
+    """Return dense, channels-last values as a dense `shape`, plus each channel's bias."""
     moved = values.new_empty(shape, dtype=dtype)
     _transpose(values, moved, bias, shape[0], math.prod(shape[2:]), shape[1])
     return moved

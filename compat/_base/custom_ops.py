@@ -2,11 +2,13 @@
 
 import typing
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from compat._base.arguments import by_name
 from compat._base.compiling import hidden_from_dynamo
 from compat._base.torch_private import (
     any_requires_grad,
@@ -24,6 +26,54 @@ _library = torch.library.Library("npu_compat", "FRAGMENT")
 _SETTINGS = frozenset({int, float, bool, str, type(None), torch.dtype})
 # A subclass, such as a fake or a sharded tensor, may not hold its values.
 PLAIN_TENSORS = Tensor, nn.Parameter
+# What a `backward` returns: the gradient of each argument that has one, under that argument's name.
+Gradients = dict[str, Tensor | None]
+_NEEDS = "needs_"
+
+
+def library_op(
+    name: str,
+    *,
+    fake: Callable[..., Any],
+    save: Callable[..., None] | None = None,
+    backward: Callable[..., Gradients] | None = None,
+) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
+    """Return a decorator that turns a function into the op `npu_compat::name`.
+
+    The function's annotations are the op's schema. Call the op by position. The functions below
+    take only what their parameters name, and a name that does not exist raises `TypeError` at
+    once. `needs_x` tells whether the argument `x` needs a gradient.
+
+    Args:
+        name: The op's name in the namespace.
+        fake: Returns unfilled results of the right shapes and dtypes. It may name any argument.
+        save: Keeps what `backward` needs. It may name `ctx`, `result`, any argument and, unless
+            the op takes a list of tensors, any `needs_x`.
+        backward: Returns a dict from arguments' names to their gradients. It takes `ctx`, then a
+            gradient for each result, then any `needs_x`. A gradient that is not needed is dropped.
+            Without a `backward`, differentiating the op raises `NotImplementedError`.
+    """
+
+    def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+        schema = _schema(function)
+        names = list(signature(function).parameters)
+        fake_by_position = by_name(fake, names)
+        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        kernel = hidden_from_dynamo(function)
+        _library.impl(name, kernel, "CompositeExplicitAutograd")
+        op = getattr(torch.ops.npu_compat, name).default
+        torch.library.register_fake(op, fake_by_position, lib=_library)
+
+        takes_lists = "Tensor[]" in schema
+        setup = _save_nothing if save is None else _setup_context(save, names, takes_lists)
+        derive = _refuse if backward is None else _derivative(backward, names, _results(function))
+        registered = _with_lists(derive) if takes_lists else derive
+        torch.library.register_autograd(op, registered, setup_context=setup, lib=_library)
+        routed: Any = _route(name, op, kernel, setup, derive)
+        routed.__signature__ = signature(function)  # Dispatch reads it, if the op is a kernel.
+        return cast("Callable[_Arguments, _Result]", routed)
+
+    return register
 
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -36,28 +86,68 @@ def _refuse(ctx: Any, *grads: Any) -> Any:
     )
 
 
-def library_op(
-    name: str,
-    *,
-    fake: Callable[..., Any],
-    save: Callable[..., None] = _save_nothing,
-    backward: Callable[..., Any] = _refuse,
-) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
-    """Turn the decorated function into the op `npu_compat::name`, with its annotations as schema.
+def _results(function: Callable[..., Any]) -> int:
+    """Return the number of tensors that `function` returns."""
+    return len(typing.get_args(signature(function).return_annotation)) or 1
 
-    `save(ctx, inputs, output)` keeps what `backward(ctx, *grads)` needs. Call the op by position.
-    """
 
-    def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-        _library.define(name + _schema(function), tags=(torch.Tag.pt2_compliant_tag,))
-        kernel = hidden_from_dynamo(function)
-        _library.impl(name, kernel, "CompositeExplicitAutograd")
-        op = getattr(torch.ops.npu_compat, name).default
-        torch.library.register_fake(op, fake, lib=_library)
-        torch.library.register_autograd(op, backward, setup_context=save, lib=_library)
-        return cast("Callable[_Arguments, _Result]", _route(name, op, kernel, save, backward))
+def _setup_context(
+    save: Callable[..., None], names: Sequence[str], takes_lists: bool
+) -> Callable[..., None]:
+    """Wrap `save` as the `setup_context` that autograd calls."""
+    # Until backward, torch has a flag for each tensor of a list, which would shift the others.
+    flags = [] if takes_lists else [_NEEDS + name for name in names]
+    offered = ["ctx", "result", *names, *flags]
+    if {"ctx", "result"} & set(names):
+        raise TypeError("an op with a `save` cannot call an argument `ctx` or `result`")
+    save_by_position = by_name(save, offered)
 
-    return register
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        save_by_position(ctx, output, *inputs, *ctx.needs_input_grad)
+
+    return setup_context
+
+
+def _derivative(
+    backward: Callable[..., Gradients], names: Sequence[str], results: int
+) -> Callable[..., tuple[Any, ...]]:
+    """Wrap `backward` as the one that autograd calls, which has an entry for each argument."""
+    places = {name: place for place, name in enumerate(names)}
+    flags = {_NEEDS + name: place for name, place in places.items()}
+    parameters = list(signature(backward).parameters)
+    leading, asked = parameters[: 1 + results], parameters[1 + results :]
+    if len(leading) <= results or flags.keys() & leading or set(asked) - flags.keys():
+        raise TypeError(
+            f"a backward takes ctx, {results} gradient(s) and any of {list(flags)}, "
+            f"not {parameters}"
+        )
+    asked_places = [flags[flag] for flag in asked]
+
+    def derivative(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        needed = ctx.needs_input_grad
+        gradients = backward(ctx, *grads, *[needed[place] for place in asked_places])
+        in_order: list[Tensor | None] = [None] * len(names)
+        for name, gradient in gradients.items():
+            if name not in places:
+                raise TypeError(f"there is a gradient for {name!r}, but the arguments are {names}")
+            if needed[places[name]]:
+                in_order[places[name]] = gradient
+        return tuple(in_order)
+
+    return derivative
+
+
+def _with_lists(derivative: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
+    """Wrap a derivative so that it has a `None` for each tensor of a list, as a library's must."""
+
+    def with_lists(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        entries = zip(derivative(ctx, *grads), ctx.needs_input_grad, strict=True)
+        return tuple(
+            [None] * len(needed) if isinstance(needed, list) else gradient
+            for gradient, needed in entries
+        )
+
+    return with_lists
 
 
 def _schema(function: Callable[..., Any]) -> str:
@@ -79,9 +169,6 @@ def _route(
 ) -> Callable[..., Any]:
     """Call the op in the cheapest way that is right for whatever is watching."""
 
-    def differentiate(ctx: Any, *grads: Any) -> Any:
-        return tuple(None if isinstance(g, list) else g for g in backward(ctx, *grads))
-
     def run_and_save(ctx: Any, *args: Any) -> Any:
         output = kernel(*args)
         save(ctx, args, output)
@@ -91,11 +178,9 @@ def _route(
         members = {key: staticmethod(method) for key, method in methods.items()}
         return type(name, (torch.autograd.Function,), {**members, "generate_vmap_rule": True})
 
-    eager = function(forward=run_and_save, backward=differentiate)
+    eager = function(forward=run_and_save, backward=backward)
     # torch.func cannot use a registered derivative, and forward-mode AD would drop its tangent.
-    transformable = function(
-        forward=lambda *args: op(*args), setup_context=save, backward=differentiate
-    )
+    transformable = function(forward=lambda *args: op(*args), setup_context=save, backward=backward)
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -113,7 +198,7 @@ def _route(
 
 
 def _are_plain(arguments: Sequence[object]) -> bool:
-    """False if there is a tensor whose memory does not simply hold its values."""
+    """Tell whether the memory of every tensor among `arguments` simply holds its values."""
     for argument in arguments:
         kind = type(argument)
         if kind in _SETTINGS:  # Asking whether one of these is a tensor is slow.

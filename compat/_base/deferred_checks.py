@@ -103,7 +103,7 @@ def fault_word(message: str, device: torch.device) -> Tensor:
     return _polled_board(device).check(message).stored
 
 
-@library_op("flag_invalid", fake=lambda valid, message: torch.logical_not(valid))
+@library_op("flag_invalid", fake=lambda valid: torch.logical_not(valid))
 def flag_invalid(valid: Tensor, message: str) -> Tensor:
     """Negate `valid`, and have a later call raise `message` if any of it is false.
 

@@ -1,3 +1,5 @@
+"""Greedy and soft NMS in C++, through wrappers that other backends use on the host too."""
+
 from compat.backends._shared.boxes import compiled_nms
 from compat.backends.cpu import backend
 

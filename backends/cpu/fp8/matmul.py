@@ -1,13 +1,11 @@
-"""A transposed matrix is worked on as it lies in memory, with its blocks down the columns."""
+"""The FP8 product: the C++ decodes both factors, and torch multiplies them."""
 
 import torch
 from torch import Tensor
 
-from compat.backends._shared.fp8.formats import (
-    scaled_product,
-)
+from compat.backends._shared.fp8.formats import scaled_product
 from compat.backends.cpu import backend
-from compat.backends.cpu.fp8.quantize import decoded
+from compat.backends.cpu.fp8._decode import decoded
 
 
 @backend.kernel("fp8_matmul")

@@ -1,9 +1,11 @@
+"""The sigmoid focal loss in C++. Class weights, which may learn, reach it as rows' scales."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import working_dtype
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
@@ -22,23 +24,24 @@ def sigmoid_focal_loss(
     return (loss / max(x.shape[0], 1) if reduction == "mean" else loss).to(x.dtype)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.settings = inputs[3:]
+def _save(
+    ctx: Any, x: Tensor, target: Tensor, scales: Tensor, gamma: float, alpha: float, summed: bool
+) -> None:
+    ctx.save_for_backward(x, target, scales)
+    ctx.gamma, ctx.alpha, ctx.summed = gamma, alpha, summed
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    grad_x, grad_scales = _loss_backward(grad, *ctx.saved_tensors, *ctx.settings)
-    return grad_x, None, grad_scales, None, None, None
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    x, target, scales = ctx.saved_tensors
+    grad_x, grad_scales = _loss_backward(grad, x, target, scales, ctx.gamma, ctx.alpha, ctx.summed)
+    return {"x": grad_x, "scales": grad_scales}
 
 
-def _fake(x: Tensor, target: Tensor, scales: Tensor, *settings: Any) -> Tensor:
-    return scales.new_empty(()) if settings[-1] else x.new_empty(x.shape)
+def _fake(x: Tensor, scales: Tensor, summed: bool) -> Tensor:
+    return scales.new_empty(()) if summed else x.new_empty(x.shape)
 
 
-def _fake_backward(
-    grad: Tensor, x: Tensor, target: Tensor, scales: Tensor, *_: Any
-) -> tuple[Tensor, Tensor]:
+def _fake_backward(x: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape), scales.new_empty(scales.shape)
 
 

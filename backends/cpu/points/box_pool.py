@@ -1,3 +1,5 @@
+"""Pooling of the points in 3D boxes: the C++ lists each box's points, and torch gathers them."""
+
 from collections.abc import Sequence
 
 import torch
@@ -6,9 +8,9 @@ from torch import Tensor
 from compat._base.custom_ops import library_op
 from compat.backends._shared.points.results import pool_box_voxels, take_box_points
 from compat.backends.cpu import backend
+from compat.backends.cpu._groups import reduce_groups
 from compat.backends.cpu._native import native
-from compat.backends.cpu.points.in_boxes import scene
-from compat.backends.cpu.scatter.dynamic import reduce_groups
+from compat.backends.cpu.points._layout import cloud_and_queries
 
 
 @backend.kernel("roiaware_pool3d")
@@ -26,7 +28,7 @@ def roipoint_pool3d(
     return take_box_points(points, features, _first_points(points.detach(), boxes, count))
 
 
-def _fake_members(points: Tensor, *others: object) -> tuple[Tensor, Tensor]:
+def _fake_members(points: Tensor) -> tuple[Tensor, Tensor]:
     voxels = points.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
     return voxels, torch.empty_like(voxels)
 
@@ -35,14 +37,14 @@ def _fake_members(points: Tensor, *others: object) -> tuple[Tensor, Tensor]:
 def _voxel_members(
     points: Tensor, boxes: Tensor, size: Sequence[int], most: int
 ) -> tuple[Tensor, Tensor]:
-    voxels, rows = native().box_voxel_members(*scene(points, boxes), size, most)
+    voxels, rows = native().box_voxel_members(*cloud_and_queries(points, boxes), size, most)
     return voxels, rows
 
 
-def _fake_first(points: Tensor, boxes: Tensor, count: int) -> Tensor:
+def _fake_first(boxes: Tensor, count: int) -> Tensor:
     return boxes.new_empty(*boxes.shape[:2], count, dtype=torch.int64)
 
 
 @library_op("first_points_of_boxes", fake=_fake_first)
 def _first_points(points: Tensor, boxes: Tensor, count: int) -> Tensor:
-    return native().first_points_of_boxes(*scene(points, boxes), count)
+    return native().first_points_of_boxes(*cloud_and_queries(points, boxes), count)

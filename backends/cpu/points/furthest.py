@@ -1,8 +1,10 @@
-import torch
+"""Furthest-point sampling in C++, from points or from a table of their distances."""
+
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.precision import widen
+from compat.backends._shared.points.furthest import new_choices
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
 
@@ -17,10 +19,6 @@ def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
     return _furthest(table, True, count)
 
 
-def _fake_choices(values: Tensor, is_table: bool, count: int) -> Tensor:
-    return values.new_empty(values.shape[0], count, dtype=torch.int32)
-
-
-@library_op("furthest_points", fake=_fake_choices)
-def _furthest(values: Tensor, is_table: bool, count: int) -> Tensor:
-    return native().furthest_points(widen(values).contiguous(), is_table, count)
+@library_op("furthest_points", fake=new_choices)
+def _furthest(clouds: Tensor, is_table: bool, count: int) -> Tensor:
+    return native().furthest_points(widen(clouds).contiguous(), is_table, count)

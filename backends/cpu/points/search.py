@@ -1,13 +1,13 @@
-from typing import Any
+"""Ball query and nearest neighbours in C++."""
 
-import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
-from compat.backends._shared.points.pairs import widen_both
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
+from compat.backends._shared.points.search import new_indices
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
+from compat.backends.cpu.points._layout import cloud_and_queries
 
 
 @backend.kernel("ball_query")
@@ -32,20 +32,13 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
     return nearest_both_ways(_nearest, xyz1, xyz2)
 
 
-def as_columns(xyz: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
-    xyz, centres = widen_both(xyz, centres)
-    return xyz.transpose(1, 2).contiguous(), centres.contiguous()
+@library_op("ball_query", fake=new_indices)
+def _ball_query(
+    xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
+) -> Tensor:
+    return native().ball_query(*cloud_and_queries(xyz, centres), min_radius, max_radius, count)
 
 
-def _fake_rows(xyz: Tensor, centres: Tensor, *options: Any) -> Tensor:
-    return centres.new_empty(*centres.shape[:2], options[-1], dtype=torch.int32)
-
-
-@library_op("ball_query", fake=_fake_rows)
-def _ball_query(xyz: Tensor, centres: Tensor, low: float, high: float, count: int) -> Tensor:
-    return native().ball_query(*as_columns(xyz, centres), low, high, count)
-
-
-@library_op("nearest_points", fake=_fake_rows)
-def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
-    return native().nearest_points(*as_columns(xyz, centres), k)
+@library_op("nearest_points", fake=new_indices)
+def _nearest(xyz: Tensor, centres: Tensor, count: int) -> Tensor:
+    return native().nearest_points(*cloud_and_queries(xyz, centres), count)

@@ -1,9 +1,11 @@
+"""RoIAlign in C++."""
+
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import widen
 from compat.backends._shared.rois import align as shared
 from compat.backends.cpu import backend
@@ -25,8 +27,8 @@ def roi_align(
     return pooled.to(features.dtype)
 
 
-def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    return shared.backward(_roi_align_backward, ctx, *grads)
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    return shared.backward(_roi_align_backward, ctx, grad)
 
 
 @library_op("roi_align", fake=shared.new_output, save=shared.save, backward=_backward)
@@ -43,7 +45,7 @@ def _roi_align(
     return native().roi_align(maps, *dense(images, boxes), size, scale, ratio, largest, aligned)
 
 
-@library_op("roi_align_backward", fake=shared.new_gradient)
+@library_op("roi_align_backward", fake=lambda grad, shape: grad.new_empty(shape))
 def _roi_align_backward(
     grad: Tensor,
     maps: Tensor | None,

@@ -1,4 +1,6 @@
-from typing import Any
+"""The SDE step in C++, in one pass each way."""
+
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,17 +11,8 @@ from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
 
 
-@backend.kernel("sde_step", declines=shared.declines, limits=shared.LIMITS)
-def sde_step(*args: Any) -> tuple[Tensor | None, Tensor, Tensor]:
-    return shared.run(_step, *args)
-
-
-def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    return shared.backward(_step_backward, ctx, *grads)
-
-
-@library_op("sde_step", fake=shared.new_outputs, save=shared.save, backward=_backward)
-def _step(
+@backend.kernel("sde_step", limits=[shared.FIXED_SCALES])
+def sde_step(
     sample: Tensor,
     output: Tensor,
     other: Tensor,
@@ -27,10 +20,8 @@ def _step(
     output_scale: Tensor,
     noise_scale: Tensor | None,
     dtype: torch.dtype,
-    training: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    tensors = dense(sample, output, other, sample_scale, output_scale, noise_scale)
-    return native().sde_step(*tensors, dtype, training)
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    return shared.run(_step, sample, output, other, sample_scale, output_scale, noise_scale, dtype)
 
 
 @library_op("sde_step_backward", fake=shared.new_gradients)
@@ -43,10 +34,30 @@ def _step_backward(
     output_scale: Tensor,
     sample_dtype: torch.dtype,
     output_dtype: torch.dtype,
-    wants_sample: bool,
-    wants_output: bool,
+    needs_sample: bool,
+    needs_output: bool,
 ) -> tuple[Tensor, Tensor]:
     tensors = dense(grad_drawn, grad_mean, grad_error, residual, sample_scale, output_scale)
     return native().sde_step_backward(
-        *tensors, sample_dtype, output_dtype, wants_sample, wants_output
+        *tensors, sample_dtype, output_dtype, needs_sample, needs_output
     )
+
+
+@library_op(
+    "sde_step",
+    fake=shared.new_outputs,
+    save=shared.save,
+    backward=partial(shared.backward, _step_backward),
+)
+def _step(
+    sample: Tensor,
+    output: Tensor,
+    other: Tensor,
+    sample_scale: Tensor,
+    output_scale: Tensor,
+    noise_scale: Tensor | None,
+    dtype: torch.dtype,
+    training: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    tensors = dense(sample, output, other, sample_scale, output_scale, noise_scale)
+    return native().sde_step(*tensors, dtype, training)

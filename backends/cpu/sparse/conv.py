@@ -6,19 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, has_bfloat16_dot, native
-from compat.backends.cpu.sparse.geometry import LIMITS, grid_is_too_large, reverse, tables_of
+from compat.backends.cpu.sparse.geometry import (
+    GEOMETRY_LIMITS,
+    reverse,
+    tables_of,
+    tap_count,
+    target_count,
+)
 from compat.backends.geometry import Geometry
 
 
-@backend.kernel(
-    "sparse_conv",
-    declines=lambda features, weight, bias, geometry, _: grid_is_too_large(geometry),
-    limits=LIMITS,
-)
+@backend.kernel("sparse_conv", limits=GEOMETRY_LIMITS)
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:
@@ -30,40 +32,30 @@ def _uses_dot_products(first: Tensor, second: Tensor) -> bool:
     return first.dtype == second.dtype == torch.bfloat16 and has_bfloat16_dot()
 
 
-def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0], inputs[1], *inputs[-1])
+def _save_conv(ctx: Any, features: Tensor, weight: Tensor, pairs: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(features, weight, *pairs)
 
 
-def _conv_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+def _conv_backward(
+    ctx: Any, grad: Tensor, needs_features: bool, needs_weight: bool, needs_bias: bool
+) -> Gradients:
     features, weight, *pairs = ctx.saved_tensors
-    wants_features, wants_weight, wants_bias, _ = ctx.needs_input_grad
     grad = grad.contiguous()
-    return (
-        _conv(grad, weight.transpose(0, 2), None, reverse(pairs)) if wants_features else None,
-        _weight_grad(features, grad, pairs) if wants_weight else None,
-        _column_sums(grad) if wants_bias else None,
-        [None] * len(pairs),
-    )
+    gradients: Gradients = {}
+    if needs_features:
+        gradients["features"] = _conv(grad, weight.transpose(0, 2), None, reverse(pairs))
+    if needs_weight:
+        gradients["weight"] = _weight_grad(features, grad, pairs)
+    if needs_bias:
+        gradients["bias"] = _column_sums(grad)
+    return gradients
 
 
-def _weight_grad_backward(ctx: Any, weight: Tensor) -> tuple[Any, ...]:
-    features, grad, *pairs = ctx.saved_tensors
-    return (
-        _conv(grad, weight.transpose(0, 2), None, reverse(pairs)),
-        _conv(features, weight, None, pairs),
-        [None] * len(pairs),
-    )
+def _fake_conv(features: Tensor, weight: Tensor, pairs: Sequence[Tensor]) -> Tensor:
+    return features.new_empty(target_count(pairs), weight.shape[0])
 
 
-def _save_rows(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
-    ctx.rows = inputs[0].shape[0]
-
-
-def _fake_conv(features: Tensor, weight: Tensor, _: object, pairs: Sequence[Tensor]) -> Tensor:
-    return features.new_empty(pairs[-1].shape[0], weight.shape[0])
-
-
-@library_op("sparse_conv", fake=_fake_conv, save=_save_operands, backward=_conv_backward)
+@library_op("sparse_conv", fake=_fake_conv, save=_save_conv, backward=_conv_backward)
 def _conv(features: Tensor, weight: Tensor, bias: Tensor | None, pairs: Sequence[Tensor]) -> Tensor:
     bias = None if bias is None else widen(bias).contiguous()
     rows = features.contiguous()
@@ -74,14 +66,27 @@ def _conv(features: Tensor, weight: Tensor, bias: Tensor | None, pairs: Sequence
     return native().sparse_conv(rows, widen(weight), bias, *pairs, features.dtype)
 
 
+def _save_weight_grad(ctx: Any, features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(features, grad, *pairs)
+
+
+def _weight_grad_backward(ctx: Any, weight: Tensor) -> Gradients:
+    """Return second derivatives. What comes in has a weight's shape, and is used as one."""
+    features, grad, *pairs = ctx.saved_tensors
+    return {
+        "features": _conv(grad, weight.transpose(0, 2), None, reverse(pairs)),
+        "grad": _conv(features, weight, None, pairs),
+    }
+
+
 def _fake_weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
-    return features.new_empty(grad.shape[1], pairs[0].shape[0] - 1, features.shape[1])
+    return features.new_empty(grad.shape[1], tap_count(pairs), features.shape[1])
 
 
 @library_op(
     "sparse_conv_weight_grad",
     fake=_fake_weight_grad,
-    save=_save_operands,
+    save=_save_weight_grad,
     backward=_weight_grad_backward,
 )
 def _weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Tensor:
@@ -89,12 +94,16 @@ def _weight_grad(features: Tensor, grad: Tensor, pairs: Sequence[Tensor]) -> Ten
     return native().sparse_conv_weight_grad(*operands, *pairs, dots).to(features.dtype)
 
 
+def _save_rows(ctx: Any, matrix: Tensor) -> None:
+    ctx.rows = matrix.shape[0]
+
+
 @library_op(
     "column_sums",
     fake=lambda matrix: matrix.new_empty(matrix.shape[1]),
     save=_save_rows,
-    backward=lambda ctx, grad: (grad.expand(ctx.rows, -1),),
+    backward=lambda ctx, grad: {"matrix": grad.expand(ctx.rows, -1)},
 )
 def _column_sums(matrix: Tensor) -> Tensor:
-    """Torch's own sum depends on the thread count."""
+    """Return each column's sum, with the same bits at any thread count, unlike torch's."""
     return native().column_sums(widen(matrix).contiguous()).to(matrix.dtype)

@@ -1,60 +1,69 @@
-"""Neighbour tables. csrc/sparse/pairs.h describes their layout."""
+"""Builds a geometry's neighbour tables in C++. csrc/sparse/pairs.h describes their layout."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat.backends import Limit
 from compat.backends.cpu import backend
+from compat.backends.cpu._keys import KEY_BITS, MAX_AXES, fits_a_key
 from compat.backends.cpu._native import native
 from compat.backends.geometry import Geometry
 
-KEY_BITS = 62
-MAX_AXES = 7
-LIMITS = f"up to {MAX_AXES} axes, whose sites fit a key of {KEY_BITS} bits"
-
 
 class Tables(NamedTuple):
+    """A geometry's output sites, and the pairs of rows that each tap joins."""
+
     out_indices: Tensor
     # Tap starts, then each pair's input place and output place, then each side's row at a place.
     pairs: list[Tensor]
 
 
 def tables_of(geometry: Geometry) -> Tables:
+    """Return the geometry's tables, which are built on first use."""
     return geometry.tables(backend.name, _build)
 
 
 def reverse(pairs: Sequence[Tensor]) -> list[Tensor]:
-    """The table that takes outputs back to inputs."""
+    """Return the table that takes outputs back to inputs."""
     starts, sources, targets, source_rows, target_rows = pairs
     return [starts, targets, sources, target_rows, source_rows]
 
 
-def key_overflows(limits: Sequence[int]) -> Iterator[str]:
-    bits = sum([(limit - 1).bit_length() for limit in limits])
-    if bits > KEY_BITS:
-        yield f"a site of this grid needs a key of {bits} bits, and the limit is {KEY_BITS}"
+def tap_count(pairs: Sequence[Tensor]) -> int:
+    """Return the number of taps in a table."""
+    starts, _, _, _, _ = pairs
+    return starts.shape[0] - 1
 
 
-def grid_is_too_large(geometry: Geometry) -> Iterator[str]:
+def target_count(pairs: Sequence[Tensor]) -> int:
+    """Return the number of rows to which a table leads."""
+    _, _, _, _, target_rows = pairs
+    return target_rows.shape[0]
+
+
+def _sites_fit_a_key(geometry: Geometry) -> bool:
     if geometry.has_tables(backend.name):
-        return
-    if len(geometry.in_shape) > MAX_AXES:
-        yield f"the grid has more than {MAX_AXES} axes"
+        return True
     if geometry.kind == "submanifold":
         sizes = zip(geometry.in_shape, geometry.window.padding, strict=True)
         shape = [size + margin for size, margin in sizes]
     else:
         shape = [max(sizes) for sizes in zip(geometry.in_shape, geometry.out_shape, strict=True)]
-    yield from key_overflows([geometry.batch_size, *shape])
+    return fits_a_key([geometry.batch_size, *shape])
 
 
-@backend.kernel(
-    "sparse_output_sites", declines=lambda _, geometry: grid_is_too_large(geometry), limits=LIMITS
+GEOMETRY_LIMITS = (
+    Limit(f"at most {MAX_AXES} axes", lambda geometry: len(geometry.in_shape) <= MAX_AXES),
+    Limit(f"sites that fit a key of {KEY_BITS} bits", _sites_fit_a_key),
 )
+
+
+@backend.kernel("sparse_output_sites", limits=GEOMETRY_LIMITS)
 def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
     return tables_of(geometry).out_indices
 
@@ -86,14 +95,12 @@ def _fake_pairs(indices: Tensor, kernel: Sequence[int]) -> tuple[Tensor, Tensor,
     return starts, indices.new_empty(count), indices.new_empty(count), rows
 
 
-def _fake_resampling(
-    indices: Tensor, limits: Sequence[int], shape: Sequence[int], kernel: Sequence[int], *_: object
-) -> tuple[Tensor, ...]:
+def _fake_resampling(indices: Tensor, kernel: Sequence[int]) -> tuple[Tensor, ...]:
     rows = torch.library.get_ctx().new_dynamic_size()
     return *_fake_pairs(indices, kernel), indices.new_empty(rows, indices.shape[1])
 
 
-@library_op("submanifold_pairs", fake=lambda indices, _, kernel, __: _fake_pairs(indices, kernel))
+@library_op("submanifold_pairs", fake=_fake_pairs)
 def _submanifold_pairs(
     indices: Tensor, limits: Sequence[int], kernel: Sequence[int], dilation: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -1,4 +1,6 @@
-from typing import Any
+"""Activations in C++, plain or gated."""
+
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,16 +12,17 @@ from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
 
 
-def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    return shared.backward(_activation_backward, ctx, *grads)
-
-
-@backend.kernel("activation")
-@library_op("activation", fake=shared.new_output, save=shared.save, backward=_backward)
-def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
-    return native().activation(x.contiguous(), ACTIVATIONS.index(function), gated, dtype)
-
-
 @library_op("activation_backward", fake=shared.new_gradient)
 def _activation_backward(grad: Tensor, x: Tensor, function: str, gated: bool) -> Tensor:
     return native().activation_backward(*dense(grad, x), ACTIVATIONS.index(function), gated)
+
+
+@backend.kernel("activation")
+@library_op(
+    "activation",
+    fake=shared.new_output,
+    save=shared.save,
+    backward=partial(shared.backward, _activation_backward),
+)
+def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
+    return native().activation(x.contiguous(), ACTIVATIONS.index(function), gated, dtype)

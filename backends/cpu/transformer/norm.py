@@ -1,9 +1,11 @@
+"""RMSNorm and LayerNorm in C++. One kernel serves both, and keeps each row's statistics."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import working_dtype
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
@@ -20,24 +22,26 @@ def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.
     return _norm(x, gamma.to(wide), bias.to(wide), eps, dtype)[0]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, gamma, bias, *_ = inputs
+def _save(
+    ctx: Any, result: tuple[Tensor, Tensor], x: Tensor, gamma: Tensor, bias: Tensor | None
+) -> None:
+    _, statistics = result
     ctx.centred = bias is not None
-    ctx.save_for_backward(x, gamma, output[1])
+    ctx.save_for_backward(x, gamma, statistics)
 
 
-def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor, grad_statistics: Tensor) -> Gradients:
     x, gamma, statistics = ctx.saved_tensors
     grad_x, grad_gamma, grad_bias = _norm_backward(grad, x, gamma, statistics, ctx.centred)
-    return grad_x, grad_gamma, grad_bias if ctx.centred else None, None, None
+    return {"x": grad_x, "gamma": grad_gamma, "bias": grad_bias}
 
 
-def _fake(x: Tensor, gamma: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape, dtype=others[-1]), gamma.new_empty(x.shape[0], 2)
+def _fake(x: Tensor, gamma: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape, dtype=dtype), gamma.new_empty(x.shape[0], 2)
 
 
-def _fake_backward(grad: Tensor, x: Tensor, gamma: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in (x, gamma, gamma))
+def _fake_backward(x: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return x.new_empty(x.shape), gamma.new_empty(gamma.shape), gamma.new_empty(gamma.shape)
 
 
 @library_op("norm", fake=_fake, save=_save, backward=_backward)

@@ -1,9 +1,11 @@
+"""The rotary embedding in C++."""
+
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import at_precision_of, working_dtype
 from compat.backends._shared.transformer import rotary as shared
 from compat.backends.cpu import backend
@@ -20,12 +22,13 @@ def _dense_rows(*tensors: Tensor) -> list[Tensor]:
     return [tensor if tensor.stride(-1) == 1 else tensor.contiguous() for tensor in tensors]
 
 
-def _fake_tables(grad: Tensor, x: Tensor, shape: Sequence[int], _: bool) -> tuple[Tensor, ...]:
-    return tuple(x.new_empty(shape, dtype=working_dtype(x.dtype)) for _ in range(2))
+def _fake_tables(x: Tensor, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+    wide = working_dtype(x.dtype)
+    return x.new_empty(shape, dtype=wide), x.new_empty(shape, dtype=wide)
 
 
-def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    return shared.backward(_rotate, _tables_backward, ctx, *grads)
+def _backward(ctx: Any, grad: Tensor, needs_x: bool) -> Gradients:
+    return shared.backward(_rotate, _tables_backward, ctx, grad, needs_x)
 
 
 @library_op("rotary", fake=shared.new_output, save=shared.save, backward=_backward)

@@ -11,6 +11,7 @@ from compat._base.devices import is_capturing
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.compiled import native
+from compat.backends._shared.points.furthest import new_choices
 from compat.backends.portable import _host, backend
 
 # The device takes a step for all clouds at once, and a thread of the host for one at a time.
@@ -46,11 +47,7 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     return _on_the_host(xyz, count)
 
 
-def _fake_choices(xyz: Tensor, count: int) -> Tensor:
-    return xyz.new_empty(xyz.shape[0], count, dtype=torch.int32)
-
-
-@library_op("furthest_points_on_the_host", fake=_fake_choices)
-def _on_the_host(xyz: Tensor, count: int) -> Tensor:
-    columns = widen(xyz).transpose(1, 2).contiguous().cpu()
-    return _host.upload(native().furthest_points(columns, False, count), xyz.device)
+@library_op("furthest_points_on_the_host", fake=new_choices)
+def _on_the_host(clouds: Tensor, count: int) -> Tensor:
+    columns = widen(clouds).transpose(1, 2).contiguous().cpu()
+    return _host.upload(native().furthest_points(columns, False, count), clouds.device)

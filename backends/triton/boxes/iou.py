@@ -1,36 +1,30 @@
 """Overlaps of upright boxes, where no gradient is wanted, as in assigning boxes to anchors."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat.backends import Limit
+from compat.backends._shared.boxes.iou import new_overlaps
 from compat.backends.triton import backend
 from compat.backends.triton._launch import cdiv, launch, tile_rows
-from compat.backends.triton._limits import UNFUSED, cannot_read, wants_gradient
+from compat.backends.triton._limits import UNFUSED, cannot_run, wants_gradient
 
 _TILE = 1024
+_NO_GRADIENT = Limit(
+    "boxes without gradients", lambda first, second: not wants_gradient(first, second)
+)
 
 
-def _declines(first: Tensor, second: Tensor, *_: object) -> Iterator[str]:
-    yield from cannot_read(first, second.dtype)
-    if wants_gradient(first, second):
-        yield "it has no gradient"
-
-
-@backend.kernel("box_iou", declines=_declines, limits="no gradient")
+@backend.kernel("box_iou", declines=cannot_run, limits=[_NO_GRADIENT])
 def box_iou(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
     return _overlaps(first.float(), second.float(), mode, aligned, offset).to(first.dtype)
 
 
-def new_overlaps(first: Tensor, second: Tensor, mode: str, aligned: bool, *_: object) -> Tensor:
-    return first.new_empty(first.shape[:1] if aligned else (first.shape[0], second.shape[0]))
-
-
 @library_op("triton_box_iou", fake=new_overlaps)
 def _overlaps(first: Tensor, second: Tensor, mode: str, aligned: bool, offset: int) -> Tensor:
-    overlaps = new_overlaps(first, second, mode, aligned)
-    rows, columns = 1 if aligned else first.shape[0], second.shape[0]
+    overlaps = new_overlaps(first, second, aligned)
+    rows = 1 if aligned else first.shape[0]
+    columns = second.shape[0]
     block = 128 if aligned or columns > 32 else 32
     tile = 1 if aligned else tile_rows(_TILE // block)
     tensors = first.contiguous(), second.contiguous(), overlaps

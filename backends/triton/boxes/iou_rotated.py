@@ -3,54 +3,59 @@
 Two edges must round the corner that they share alike, so no multiply-add is fused.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat.backends._shared.boxes import iou_rotated as shared
+from compat.backends._shared.boxes.iou import new_overlaps
+from compat.backends._shared.dense import dense
 from compat.backends.triton import backend
-from compat.backends.triton._launch import cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import UNFUSED, cannot_read
-from compat.backends.triton.boxes.iou import new_overlaps
+from compat.backends.triton._launch import cdiv, launch, tile_rows
+from compat.backends.triton._limits import UNFUSED, cannot_run
 
 _TILE = 128
 
 
-def _declines(first: Tensor, second: Tensor, *_: object) -> Iterator[str]:
-    yield from cannot_read(first, second.dtype)
-
-
-@backend.kernel("box_iou_rotated", declines=_declines)
+@backend.kernel("box_iou_rotated", declines=cannot_run)
 def box_iou_rotated(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
     return _overlaps(first.float(), second.float(), mode, aligned).to(first.dtype)
 
 
-@backend.kernel("box_iou_3d", declines=_declines)
+@backend.kernel("box_iou_3d", declines=cannot_run)
 def box_iou_3d(first: Tensor, second: Tensor, aligned: bool) -> Tensor:
     return box_iou_rotated(first, second, "iou_3d", aligned)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:]
+def _gradients(
+    grad: Tensor,
+    first: Tensor,
+    second: Tensor,
+    mode: str,
+    aligned: bool,
+    needs_first: bool,
+    needs_second: bool,
+) -> tuple[Tensor | None, Tensor | None]:
+    """Return the gradients that are needed. Each takes a launch, in which a box sums its pairs."""
+    return (
+        _overlaps_backward(grad, 0, first, second, mode, aligned) if needs_first else None,
+        _overlaps_backward(grad, 1, first, second, mode, aligned) if needs_second else None,
+    )
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    grads = [
-        _overlaps_backward(grad, side, *ctx.saved_tensors, *ctx.options) if wanted else None
-        for side, wanted in enumerate(ctx.needs_input_grad[:2])
-    ]
-    return *grads, None, None
-
-
-def _new_gradient(grad: Tensor, side: int, first: Tensor, second: Tensor, *_: object) -> Tensor:
+def _new_gradient(grad: Tensor, side: int, first: Tensor, second: Tensor) -> Tensor:
     return grad.new_empty((second if side else first).shape)
 
 
-@library_op("triton_box_iou_rotated", fake=new_overlaps, save=_save, backward=_backward)
+@library_op(
+    "triton_box_iou_rotated",
+    fake=new_overlaps,
+    save=shared.save,
+    backward=partial(shared.backward, _gradients),
+)
 def _overlaps(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
-    overlaps = new_overlaps(first, second, mode, aligned)
+    overlaps = new_overlaps(first, second, aligned)
     pairs, block = overlaps.numel(), tile_rows(_TILE)
     args = *dense(first, second), overlaps, pairs, len(second), mode, aligned, block
     launch("boxes.iou_rotated.forward", cdiv(pairs, block), *args, **UNFUSED)

@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from compat._base import tf32
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import at_precision_of
+from compat.backends import Limit
 from compat.backends._shared.conv.columns import product_dtype
 from compat.backends._shared.layout import added, joined
 from compat.backends.triton import backend
-from compat.backends.triton._atomics import check_atomics, needs_atomics
+from compat.backends.triton._atomics import cannot_repeat, check_atomics
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
-from compat.backends.triton._limits import cannot_write
+from compat.backends.triton._limits import cannot_run_or_round
 from compat.backends.triton._transpose import (
     from_channels_last,
     is_channels_last,
@@ -28,19 +29,28 @@ _VALUES = 2**27  # Sampled at a time, unless one image has more.
 
 
 def _declines(
-    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *others: Any
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
 ) -> Iterator[str]:
-    written = offset.dtype, weight.dtype, (offset if mask is None else mask).dtype, others[-1]
-    yield from cannot_write(x, *[dtype for dtype in written if dtype != torch.float64])
-    yield from needs_atomics("input", x)
-    if x.shape[1] == 0:
-        yield "the input has no channels"
+    mask_dtype = offset.dtype if mask is None else mask.dtype
+    yield from cannot_run_or_round(x, offset.dtype, mask_dtype, weight.dtype, dtype)
+    yield from cannot_repeat("input", x)
 
 
 @backend.kernel(
     "deform_conv",
     declines=_declines,
-    limits="no deterministic gradient for the input",
+    limits=[Limit("at least one input channel", lambda x: x.shape[1] > 0)],
+    note="no deterministic gradient for the input",
     uses_tf32=tf32.in_matmuls,
 )
 def deform_conv(
@@ -63,23 +73,39 @@ def deform_conv(
     return _convolve(x, offset, mask, weight, bias, window, groups, deform_groups, dtype)
 
 
-def _new_output(x: Tensor, offset: Tensor, mask: object, weight: Tensor, *others: Any) -> Tensor:
-    return x.new_empty((x.shape[0], weight.shape[0], *offset.shape[2:]), dtype=others[-1])
+def _new_output(x: Tensor, offset: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.new_empty((x.shape[0], weight.shape[0], *offset.shape[2:]), dtype=dtype)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, offset, mask, weight, _, window, groups, deform_groups, _ = inputs
+def _save(
+    ctx: Any,
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    window: Sequence[int],
+    groups: int,
+    deform_groups: int,
+) -> None:
     ctx.save_for_backward(x, offset, mask, weight)
-    ctx.options = window, groups, deform_groups
+    ctx.window, ctx.groups, ctx.deform_groups = window, groups, deform_groups
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    wants_x, _, _, wants_weight, wants_bias = ctx.needs_input_grad[:5]
-    args = *ctx.saved_tensors, *ctx.options, wants_x, wants_weight
-    grads = _convolve_backward(grad, *args)
-    grad_bias = grad.sum((0, 2, 3), dtype=torch.float32) if wants_bias else None
-    wanted = zip(grads, ctx.needs_input_grad, strict=False)
-    return *[found if wants else None for found, wants in wanted], grad_bias, *[None] * 4
+def _backward(
+    ctx: Any, grad: Tensor, needs_x: bool, needs_weight: bool, needs_bias: bool
+) -> Gradients:
+    x, offset, mask, weight = ctx.saved_tensors
+    window, groups, deform_groups = ctx.window, ctx.groups, ctx.deform_groups
+    grad_x, grad_offset, grad_mask, grad_weight = _convolve_backward(
+        grad, x, offset, mask, weight, window, groups, deform_groups, needs_x, needs_weight
+    )
+    return {
+        "x": grad_x,
+        "offset": grad_offset,
+        "mask": grad_mask,
+        "weight": grad_weight,
+        "bias": grad.sum((0, 2, 3), dtype=torch.float32) if needs_bias else None,
+    }
 
 
 @library_op("triton_deform_conv", fake=_new_output, save=_save, backward=_backward)
@@ -94,12 +120,12 @@ def _convolve(
     deform_groups: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    """`window` is the stride, the padding and the dilation, each down and across."""
+    """Return the output. `window` is the stride, padding and dilation, each down and across."""
     layer = _Layer(x, offset, weight, window, groups, deform_groups, dtype)
     products = []
-    for inputs in layer.chunks(to_channels_last(x, layer.dtype), offset, mask):
-        columns = layer.new_columns(inputs[0])
-        layer.sample(*inputs, columns, None, None, None, None)
+    for maps, offsets, masks in layer.chunks(to_channels_last(x, layer.dtype), offset, mask):
+        columns = layer.new_columns(maps)
+        layer.sample(maps, offsets, masks, columns)
         products.append(layer.outputs(columns))
     shape = x.shape[0], weight.shape[0], *offset.shape[2:]
     bias = None if bias is None else bias.contiguous()
@@ -107,14 +133,18 @@ def _convolve(
 
 
 def _fake_backward(
-    grad: Tensor, x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *options: Any
-) -> tuple[Tensor, ...]:
-    *_, wants_x, wants_weight = options
-    grad_x = x.new_empty(x.shape if wants_x else 0)
-    if wants_x and is_channels_last(x):
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    needs_x: bool,
+    needs_weight: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    grad_x = x.new_empty(x.shape if needs_x else 0)
+    if needs_x and is_channels_last(x):
         grad_x = torch.empty_like(x, memory_format=torch.channels_last)
     grad_mask = x.new_empty(0) if mask is None else mask.new_empty(mask.shape)
-    grad_weight = weight.new_empty(weight.shape if wants_weight else 0)
+    grad_weight = weight.new_empty(weight.shape if needs_weight else 0)
     return grad_x, offset.new_empty(offset.shape), grad_mask, grad_weight
 
 
@@ -128,24 +158,25 @@ def _convolve_backward(
     window: Sequence[int],
     groups: int,
     deform_groups: int,
-    wants_x: bool,
-    wants_weight: bool,
+    needs_x: bool,
+    needs_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The gradients of x, the offset, the mask and the weight. One that is not wanted is empty."""
-    if wants_x:
+    """Return the gradients of x, the offset, the mask and the weight; empty if not needed."""
+    if needs_x:
         check_atomics("deform_conv", "input")
     layer = _Layer(x, offset, weight, window, groups, deform_groups, grad.dtype)
     maps, rows = to_channels_last(x, layer.dtype), to_channels_last(grad, layer.dtype)
-    grad_maps = maps.new_zeros(maps.shape, dtype=torch.float32) if wants_x else None
+    grad_maps = maps.new_zeros(maps.shape, dtype=torch.float32) if needs_x else None
     grad_offset = offset.new_empty(offset.shape)
     grad_mask = None if mask is None else mask.new_empty(mask.shape)
     grad_matrices = []
-    for grad_outputs, *tensors in layer.chunks(
-        rows, maps, offset, mask, grad_maps, grad_offset, grad_mask
-    ):
-        inputs, gradients = tensors[:3], tensors[3:]
-        columns = layer.new_columns(grad_outputs) if wants_weight else None
-        layer.sample(*inputs, columns, layer.columns_gradient(grad_outputs), *gradients)
+    chunks = layer.chunks(rows, maps, offset, mask, grad_maps, grad_offset, grad_mask)
+    for grad_outputs, images, offsets, masks, grad_images, grad_offsets, grad_masks in chunks:
+        columns = layer.new_columns(grad_outputs) if needs_weight else None
+        grad_columns = layer.columns_gradient(grad_outputs)
+        layer.sample(
+            images, offsets, masks, columns, grad_columns, grad_images, grad_offsets, grad_masks
+        )
         if columns is not None:
             grad_matrices.append(layer.matrices_gradient(grad_outputs, columns))
 
@@ -155,7 +186,7 @@ def _convolve_backward(
         grad_x = grad_maps.permute(0, 3, 1, 2).to(x.dtype)
     else:
         grad_x = from_channels_last(grad_maps, x.shape, x.dtype)
-    if wants_weight:
+    if needs_weight:
         parts = (
             grad_matrices if len(grad_matrices) == 1 else [part.float() for part in grad_matrices]
         )
@@ -190,8 +221,9 @@ class _Layer:
         self.matrix = to_channels_last(weight, self.dtype).view(outputs, self.row_length // groups)
 
     def chunks(self, *tensors: Any) -> list[Sequence[Any]]:
-        """Cuts tensors, or `None`, into runs of images whose columns are small enough."""
-        batch, length = tensors[0].shape[0], max(1, _VALUES // (self.sites * self.row_length))
+        """Cut tensors, or `None`, into runs of images whose columns are small enough."""
+        batch = tensors[0].shape[0]
+        length = max(1, _VALUES // (self.sites * self.row_length))
         if batch <= length:
             return [tensors]
         return [
@@ -202,13 +234,25 @@ class _Layer:
     def new_columns(self, images: Tensor) -> Tensor:
         return images.new_empty((images.shape[0] * self.sites, self.row_length))
 
-    def sample(self, maps: Tensor, offset: Tensor, mask: Tensor | None, *others: Any) -> None:
-        """`others` are the kernel's columns and gradients."""
-        offset, mask = _dense_images(offset), None if mask is None else _dense_images(mask)
-        rows, block, warps = _tiles(self.depth, self.dtype, others[1] is not None)
+    def sample(
+        self,
+        maps: Tensor,
+        offset: Tensor,
+        mask: Tensor | None,
+        columns: Tensor | None,
+        grad_columns: Tensor | None = None,
+        grad_maps: Tensor | None = None,
+        grad_offset: Tensor | None = None,
+        grad_mask: Tensor | None = None,
+    ) -> None:
+        """Fill `columns` if they are given, and from `grad_columns` the gradients that are."""
+        offset = _dense_images(offset)
+        mask = None if mask is None else _dense_images(mask)
+        rows, block, warps = _tiles(self.depth, grad_columns is not None)
         programs = maps.shape[0] * cdiv(self.sites, rows) * self.points
         steps = offset.stride(0), 0 if mask is None else mask.stride(0)
-        args = maps, offset, mask, *others, *self.sizes, *steps, *self.constants, rows, block
+        tensors = maps, offset, mask, columns, grad_columns, grad_maps, grad_offset, grad_mask
+        args = *tensors, *self.sizes, *steps, *self.constants, rows, block
         launch("conv.deformable.sample", programs, *args, num_warps=warps)
 
     def outputs(self, columns: Tensor) -> Tensor:
@@ -240,12 +284,12 @@ class _Layer:
 
 
 def _dense_images(maps: Tensor) -> Tensor:
-    """A slice of channels, as a layer's offsets are, needs no copy."""
+    """Return `maps` with each image dense. A slice of channels, as offsets are, needs no copy."""
     _, _, height, width = maps.shape
     return maps if maps.stride()[1:] == (height * width, width, 1) else maps.contiguous()
 
 
-def _tiles(depth: int, dtype: torch.dtype, spreads: bool) -> tuple[int, int, int]:
-    """A tile's sites and channels, and its warps."""
+def _tiles(depth: int, spreads: bool) -> tuple[int, int, int]:
+    """Return a tile's sites and channels, and its warps."""
     block = block_for(depth, 64)
     return tile_rows(min((512 if spreads else 2048) // block, 128)), block, 4

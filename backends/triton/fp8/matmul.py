@@ -1,12 +1,11 @@
 """The FP8 product, by torch's own call into cuBLAS."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.torch_private import scaled_matmul
+from compat.backends import Limit
 from compat.backends._shared.fp8.formats import has_blocks
 from compat.backends.triton import backend
 from compat.backends.triton._launch import cdiv, launch
@@ -14,32 +13,21 @@ from compat.backends.triton._limits import old_gpu
 
 _ALIGNMENT = 16
 _SIDE = 128
-
-
-def _declines(
-    a: Tensor,
-    a_scale: Tensor,
-    a_format: torch.dtype,
-    b: Tensor,
-    b_scale: Tensor,
-    b_format: torch.dtype,
-    bias: Tensor | None,
-    dtype: torch.dtype,
-) -> Iterator[str]:
-    yield from old_gpu(a, (8, 9))
-    if has_blocks(a_scale):
-        yield "it takes one scale for a tensor, not MXFP8's blocks"
-    if a_format == b_format == torch.float8_e5m2:
-        yield "cuBLAS does not multiply E5M2 by E5M2"
-    if dtype == torch.float64:
-        yield "it has no float64 kernel"
+_LIMITS = (
+    Limit("one scale for each tensor, not MXFP8's blocks", lambda a_scale: not has_blocks(a_scale)),
+    # cuBLAS does not multiply E5M2 by E5M2.
+    Limit(
+        "a factor in E4M3", lambda a_format, b_format: not a_format == b_format == torch.float8_e5m2
+    ),
+)
 
 
 # The factors are exact, but FP8 tensor cores shorten their partial sums about as much as TF32.
 @backend.kernel(
     "fp8_matmul",
-    declines=_declines,
-    limits="compute capability 8.9; no MXFP8",
+    declines=lambda a, *_: old_gpu(a, (8, 9)),
+    limits=_LIMITS,
+    note="compute capability 8.9",
     uses_tf32=lambda *_: True,
 )
 def matmul(
@@ -78,7 +66,7 @@ def _aligned(size: int) -> int:
 
 
 def _laid_out(data: Tensor, rows: int, size: int) -> Tensor:
-    """Row by row, with zeros added up to this shape."""
+    """Return `data` row by row, with zeros added up to this shape."""
     fits = data.shape == (rows, size) and data.stride() == (size, 1)
     return data if fits else _pad(data, rows, size)
 

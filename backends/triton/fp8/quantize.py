@@ -1,13 +1,14 @@
-from typing import Any
+"""FP8 and MXFP8 quantisation, each in one launch."""
 
 import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat.backends._shared.fp8 import quantize as shared
 from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, has_blocks, is_transposed
 from compat.backends.triton import backend
 from compat.backends.triton._launch import cdiv, launch
-from compat.backends.triton._limits import cannot_read
+from compat.backends.triton._limits import cannot_run
 
 # Long runs, since every program ends in an atomic on one address.
 _RUN = 8192
@@ -15,20 +16,16 @@ _RUN = 8192
 _SIDE = 64
 
 
-def _declines(x: Tensor, *_: Any) -> list[str]:
-    return list(cannot_read(x))
-
-
 def _lies_transposed(x: Tensor) -> bool:
     return x.dim() == 2 and is_transposed(x)
 
 
-@backend.kernel("fp8_amax", declines=_declines)
+@backend.kernel("fp8_amax", declines=cannot_run)
 def amax(x: Tensor) -> Tensor:
     return _amax(x.T if _lies_transposed(x) else x)
 
 
-@backend.kernel("fp8_quantize", declines=_declines)
+@backend.kernel("fp8_quantize", declines=cannot_run)
 def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     if not _lies_transposed(x):
         return _quantize(x, scale, fp8)
@@ -36,59 +33,53 @@ def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor
     return data.T, largest
 
 
-def _new_amax(x: Tensor) -> Tensor:
-    return x.new_zeros((), dtype=torch.float32)
-
-
-def _new_quantized(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape, dtype=torch.uint8), _new_amax(x)
-
-
-def _new_blocks(x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    data = x.new_empty(x.shape, dtype=torch.uint8)
-    return data, data.new_empty(x.shape[0], cdiv(x.shape[1], BLOCK))
-
-
-def _new_values(data: Tensor, *_: Any) -> Tensor:
-    return data.new_empty(data.shape, dtype=torch.float32)
-
-
-@library_op("triton_fp8_amax", fake=_new_amax)
+@library_op("triton_fp8_amax", fake=shared.new_amax)
 def _amax(x: Tensor) -> Tensor:
-    largest, count = _new_amax(x), x.numel()
+    largest, count = shared.new_amax(x), x.numel()
     args = x.contiguous(), largest.view(torch.int32), count
     launch("fp8.quantize.amax", cdiv(count, _RUN), *args, _RUN, num_warps=8)
     return largest
 
 
-@library_op("triton_fp8_quantize", fake=_new_quantized)
+@library_op("triton_fp8_quantize", fake=shared.new_quantized)
 def _quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
-    (data, largest), count = _new_quantized(x), x.numel()
+    data, largest = shared.new_quantized(x)
+    count = x.numel()
     args = x.contiguous(), _one_number(scale, x), data, largest.view(torch.int32), count
     launch(
-        "fp8.quantize.quantize", cdiv(count, _RUN), *args, *FP8_FORMATS[fp8][:3], _RUN, num_warps=8
+        "fp8.quantize.quantize",
+        cdiv(count, _RUN),
+        *args,
+        *_format_constants(fp8),
+        _RUN,
+        num_warps=8,
     )
     return data, largest
 
 
-@backend.kernel("mxfp8_quantize", declines=_declines)
-@library_op("triton_mxfp8_quantize", fake=_new_blocks)
+@backend.kernel("mxfp8_quantize", declines=cannot_run)
+@library_op("triton_mxfp8_quantize", fake=lambda x: shared.new_blocks(x, down_columns=False))
 def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
-    data, exponents = _new_blocks(x)
+    data, exponents = shared.new_blocks(x, down_columns=False)
     _over_tiles("fp8.quantize.quantize_blocks", x, data, exponents, round_up, fp8)
     return data, exponents
 
 
-@backend.kernel("fp8_dequantize", declines=_declines)
-@library_op("triton_fp8_dequantize", fake=_new_values)
+@backend.kernel("fp8_dequantize", declines=cannot_run)
+@library_op("triton_fp8_dequantize", fake=shared.new_values)
 def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
-    values, blocks = _new_values(data), has_blocks(scale)
+    values, blocks = shared.new_values(data), has_blocks(scale)
     if blocks:
         scale = scale.expand(data.shape[0], cdiv(data.shape[1], BLOCK)).contiguous()
     else:
         scale = _one_number(scale, data)
     _over_tiles("fp8.quantize.dequantize", data, scale, values, blocks, fp8)
     return values
+
+
+def _format_constants(fp8: torch.dtype) -> tuple[int, int, int]:
+    facts = FP8_FORMATS[fp8]
+    return facts.fraction_bits, facts.least_exponent, facts.top_exponent
 
 
 def _one_number(scale: Tensor, beside: Tensor) -> Tensor:
@@ -98,6 +89,7 @@ def _one_number(scale: Tensor, beside: Tensor) -> Tensor:
 def _over_tiles(
     kernel: str, matrix: Tensor, second: Tensor, third: Tensor, switch: bool, fp8: torch.dtype
 ) -> None:
+    """Launch a kernel over the tiles of `matrix`, with its two other tensors and its one flag."""
     rows, size = matrix.shape
-    args = matrix, second, third, rows, size, *matrix.stride(), switch, *FP8_FORMATS[fp8][:3]
+    args = matrix, second, third, rows, size, *matrix.stride(), switch, *_format_constants(fp8)
     launch(kernel, cdiv(rows, _SIDE) * cdiv(size, _SIDE), *args, _SIDE, _SIDE, num_warps=8)

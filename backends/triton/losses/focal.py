@@ -1,49 +1,53 @@
 """The sigmoid focal loss in one pass each way, which keeps only its inputs for the gradient."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
+from compat.backends import Limit
+from compat.backends._shared.dense import dense
 from compat.backends.triton import backend
-from compat.backends.triton._launch import cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import cannot_write, wants_gradient
+from compat.backends.triton._launch import cdiv, launch, tile_rows
+from compat.backends.triton._limits import cannot_run_or_round, wants_gradient
 
 _BLOCK = 1024
+_LIMITS = (
+    Limit("fewer than 2^31 classes", lambda x: x.shape[1] < 2**31),
+    Limit(
+        "a weight without a gradient", lambda weight: weight is None or not wants_gradient(weight)
+    ),
+)
 
 
-def _declines(
-    x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
-) -> Iterator[str]:
-    yield from cannot_write(x)
-    if x.shape[1] >= 2**31:
-        yield "there are 2^31 classes or more"
-    if weight is not None and wants_gradient(weight):
-        yield "it has no gradient for the weight"
-
-
-@backend.kernel("sigmoid_focal_loss", declines=_declines, limits="no gradient for the weight")
+@backend.kernel("sigmoid_focal_loss", declines=lambda x, *_: cannot_run_or_round(x), limits=_LIMITS)
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
     return _focal_loss(x, target, weight, gamma, alpha, reduction)
 
 
-def _new_loss(
-    x: Tensor, target: Tensor, weight: Any, gamma: Any, alpha: Any, reduction: str
-) -> Tensor:
+def _new_loss(x: Tensor, reduction: str) -> Tensor:
     return x.new_empty(x.shape if reduction == "none" else ())
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, target, weight, *ctx.options = inputs
+def _save(
+    ctx: Any,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    gamma: float,
+    alpha: float,
+    reduction: str,
+) -> None:
     ctx.save_for_backward(x, target, weight)
+    ctx.gamma, ctx.alpha, ctx.reduction = gamma, alpha, reduction
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _focal_loss_backward(grad, *ctx.saved_tensors, *ctx.options), *[None] * 5
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    x, target, weight = ctx.saved_tensors
+    return {"x": _focal_loss_backward(grad, x, target, weight, ctx.gamma, ctx.alpha, ctx.reduction)}
 
 
 def _launch_over(
@@ -69,7 +73,7 @@ def _focal_loss(
     return losses if reduction == "none" else losses.sum().to(x.dtype)
 
 
-@library_op("triton_sigmoid_focal_loss_backward", fake=lambda grad, x, *_: x.new_empty(x.shape))
+@library_op("triton_sigmoid_focal_loss_backward", fake=lambda x: x.new_empty(x.shape))
 def _focal_loss_backward(
     grad: Tensor,
     x: Tensor,

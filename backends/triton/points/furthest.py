@@ -1,15 +1,15 @@
 """Furthest-point sampling with no wait: one launch makes all the choices."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat.backends import Limit
+from compat.backends._shared.points.furthest import new_choices
 from compat.backends._shared.points.pairs import take_rows
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch
-from compat.backends.triton._limits import UNFUSED, cannot_read, too_many_points
+from compat.backends.triton._limits import UNFUSED, cannot_run, few_enough_points
 
 _TILE, _HELD, _PER_WARP = 4096, 2, 128
 _SMALLEST_TILE = 256
@@ -21,51 +21,44 @@ _BUCKET_TILE, _BUCKET_WARPS = 512, 4
 _MOST_IN_A_TABLE = 2**15
 
 
-def _declines(xyz: Tensor, count: int) -> Iterator[str]:
-    yield from cannot_read(xyz)
-    yield from too_many_points(xyz.shape[1])
-
-
-@backend.kernel("furthest_point_sample", declines=_declines)
+@backend.kernel("furthest_point_sample", declines=cannot_run, limits=[few_enough_points("xyz")])
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     return _from_points(xyz.float(), count)
 
 
-def _table_declines(table: Tensor, count: int) -> Iterator[str]:
-    yield from cannot_read(table)
-    if table.shape[1] > _MOST_IN_A_TABLE:
-        yield f"the table has more than {_MOST_IN_A_TABLE:,} points"
-
-
 @backend.kernel(
     "furthest_point_sample_with_dist",
-    declines=_table_declines,
-    limits=f"{_MOST_IN_A_TABLE:,} points",
+    declines=cannot_run,
+    limits=[
+        Limit(
+            f"at most {_MOST_IN_A_TABLE:,} points", lambda table: table.shape[1] <= _MOST_IN_A_TABLE
+        )
+    ],
 )
 def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
     return _from_table(table, count)
 
 
-def _new_choice(points: Tensor, count: int) -> Tensor:
-    return points.new_empty(points.shape[0], count, dtype=torch.int32)
-
-
-@library_op("triton_furthest_point_sample", fake=_new_choice)
-def _from_points(xyz: Tensor, count: int) -> Tensor:
-    chosen, (batch, size, _) = _new_choice(xyz, count), xyz.shape
+@library_op("triton_furthest_point_sample", fake=new_choices)
+def _from_points(clouds: Tensor, count: int) -> Tensor:
+    """Return the choices among clouds of points, `[batch, points, 3]`."""
+    batch, size, _ = clouds.shape
+    chosen = new_choices(clouds, count)
     if batch and size >= _MANY_POINTS and count >= _MANY_CHOICES:
-        _choose_by_buckets(xyz.contiguous(), chosen)
+        _choose_by_buckets(clouds.contiguous(), chosen)
         return chosen
     tile = block_for(cdiv(size, _HELD), _TILE, _SMALLEST_TILE)
     padded = max(cdiv(size, tile), _HELD) * tile
-    args = xyz.contiguous(), xyz.new_empty(batch, 4, padded), chosen, size, padded, count
-    programs, warps = batch if count else 0, max(tile // _PER_WARP, 1)
+    args = clouds.contiguous(), clouds.new_empty(batch, 4, padded), chosen, size, padded, count
+    programs = batch if count else 0
+    warps = max(tile // _PER_WARP, 1)
     launch("points.furthest.from_points", programs, *args, _HELD, tile, num_warps=warps, **UNFUSED)
     return chosen
 
 
 def _choose_by_buckets(xyz: Tensor, chosen: Tensor) -> None:
-    (batch, size, _), buckets = xyz.shape, _PARTS**_CUTS
+    batch, size, _ = xyz.shape
+    buckets = _PARTS**_CUTS
     finite = xyz.nan_to_num(0, 0, 0)
     rows = _rows_by_bucket(finite)
     bounds = take_rows(finite, rows).view(batch, buckets, -1, 3).aminmax(dim=2)
@@ -77,11 +70,13 @@ def _choose_by_buckets(xyz: Tensor, chosen: Tensor) -> None:
 
 
 def _rows_by_bucket(xyz: Tensor) -> Tensor:
-    """Cuts each cloud into equal parts along its longest axis, and then each part likewise.
+    """Return each cloud's rows, ordered into buckets of points that lie close together.
 
+    A cloud is cut into equal parts along its longest axis, and then each part likewise.
     Copies of the last point fill the buckets to a multiple of 16, which loads as vectors.
     """
-    (batch, size, _), unit = xyz.shape, 16 * _PARTS**_CUTS
+    batch, size, _ = xyz.shape
+    unit = 16 * _PARTS**_CUTS
     rows = torch.arange(cdiv(size, unit) * unit, device=xyz.device).clamp(max=size - 1)
     rows = rows.expand(batch, -1)
     for cut in range(_CUTS):
@@ -93,11 +88,13 @@ def _rows_by_bucket(xyz: Tensor) -> Tensor:
     return rows.flatten(1)
 
 
-@library_op("triton_furthest_point_sample_with_dist", fake=_new_choice)
-def _from_table(table: Tensor, count: int) -> Tensor:
-    chosen, (batch, size, _) = _new_choice(table, count), table.shape
+@library_op("triton_furthest_point_sample_with_dist", fake=new_choices)
+def _from_table(clouds: Tensor, count: int) -> Tensor:
+    """Return the choices among clouds given by their distances, `[batch, points, points]`."""
+    batch, size, _ = clouds.shape
+    chosen = new_choices(clouds, count)
     block = block_for(size, _MOST_IN_A_TABLE, _SMALLEST_TILE)
-    args = table.contiguous(), chosen, size, count, block
+    args = clouds.contiguous(), chosen, size, count, block
     warps = min(block // _SMALLEST_TILE, 32)
     launch("points.furthest.from_table", batch if count else 0, *args, num_warps=warps)
     return chosen

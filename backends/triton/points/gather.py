@@ -7,31 +7,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.deferred_checks import fault_word
 from compat._base.fault_messages import bad_index
 from compat._base.precision import widen
 from compat.backends._shared.points.gather_corrections import weights_gradient
 from compat.backends.triton import backend
-from compat.backends.triton._atomics import check_atomics, needs_atomics
+from compat.backends.triton._atomics import cannot_repeat, check_atomics
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
-from compat.backends.triton._limits import cannot_write
+from compat.backends.triton._limits import cannot_run_or_round
 from compat.backends.triton._transpose import from_channels_last
 
-_LIMITS = "no deterministic gradient for the features"
+_NOTE = "no deterministic gradient for the features"
 
 
 def _declines(features: Tensor, indices: Tensor, weight: Tensor | None = None) -> Iterator[str]:
-    yield from cannot_write(features, (features if weight is None else weight).dtype)
-    yield from needs_atomics("features", features)
+    yield from cannot_run_or_round(features, (features if weight is None else weight).dtype)
+    yield from cannot_repeat("features", features)
 
 
-@backend.kernel("group_points", declines=_declines, limits=_LIMITS, checks_indices=True)
+@backend.kernel("group_points", declines=_declines, note=_NOTE, checks_indices=True)
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     return _gather(features, indices, None)
 
 
-@backend.kernel("three_interpolate", declines=_declines, limits=_LIMITS, checks_indices=True)
+@backend.kernel("three_interpolate", declines=_declines, note=_NOTE, checks_indices=True)
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     return _gather(features, indices, weight)
 
@@ -46,23 +46,23 @@ def _new_output(features: Tensor, indices: Tensor, weight: Tensor | None) -> Ten
     return features.new_empty((*shape, size) if weight is None else shape)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    features, indices, weight = inputs
+def _save(
+    ctx: Any, features: Tensor, indices: Tensor, weight: Tensor | None, needs_weight: bool
+) -> None:
     ctx.points = features.shape[2]
-    learns_weight = weight is not None and weight.requires_grad
-    ctx.save_for_backward(features if learns_weight else None, indices, weight)
+    ctx.save_for_backward(features if needs_weight else None, indices, weight)
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor, needs_features: bool) -> Gradients:
     features, indices, weight = ctx.saved_tensors
     grad_features = grad_weight = None
-    if ctx.needs_input_grad[0]:
+    if needs_features:
         grad_features = _gather_backward(grad, indices, weight, ctx.points)
     if features is not None:
         safe = indices.clamp(0, ctx.points - 1)
         grad_weight = weights_gradient(widen(grad), widen(features), safe)
         grad_weight = torch.where((safe == indices).all(2, keepdim=True), grad_weight, 0)
-    return grad_features, None, grad_weight
+    return {"features": grad_features, "weight": grad_weight}
 
 
 @library_op("triton_gather_points", fake=_new_output, save=_save, backward=_backward)
@@ -76,7 +76,7 @@ def _gather(features: Tensor, indices: Tensor, weight: Tensor | None) -> Tensor:
 
 @library_op(
     "triton_gather_points_backward",
-    fake=lambda grad, indices, weight, points: grad.new_empty((*grad.shape[:2], points)),
+    fake=lambda grad, points: grad.new_empty((*grad.shape[:2], points)),
 )
 def _gather_backward(grad: Tensor, indices: Tensor, weight: Tensor | None, points: int) -> Tensor:
     check_atomics(_op_name(weight), "features")
@@ -87,7 +87,7 @@ def _gather_backward(grad: Tensor, indices: Tensor, weight: Tensor | None, point
 
 
 def _tiles(kernel: str, channels: int) -> tuple[int, int, int]:
-    """A tile's targets and channels, and its warps."""
+    """Return a tile's targets and channels, and its warps."""
     block = block_for(channels, 8 if kernel == "forward" else 32)
     return tile_rows(min(2048 // block, 512)), block, 4
 
@@ -103,7 +103,8 @@ def _run(
     *steps: int,
 ) -> None:
     batch, channels, *per_channel = gathered
-    targets, (rows, block, warps) = math.prod(per_channel), _tiles(kernel, channels)
+    targets = math.prod(per_channel)
+    rows, block, warps = _tiles(kernel, channels)
     programs = batch * cdiv(targets, rows) * cdiv(channels, block)
     weight = None if weight is None else weight.contiguous()
     args = source, indices.contiguous(), weight, *results, points, targets, *steps

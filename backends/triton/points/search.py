@@ -1,45 +1,44 @@
 """Ball query and nearest neighbours, each in one launch and with no wait."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import fault_word
+from compat.backends import Limit
+from compat.backends._shared.dense import dense
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
+from compat.backends._shared.points.search import new_indices
 from compat.backends._shared.points.stacked import BAD_COUNTS
 from compat.backends.triton import backend
-from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import UNFUSED, cannot_read, too_many_points, wants_gradient
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
+from compat.backends.triton._limits import UNFUSED, cannot_run, few_enough_points, wants_gradient
 
 # Centres and points in a tile, and warps.
 _BALL_TILE = 4, 128, 1
 _NEAREST_TILE = 4, 256, 1
 _MOST_NEIGHBOURS = 256
 
+_FEW_POINTS = few_enough_points("xyz", "centres")
+_FEW_NEIGHBOURS = Limit(f"a k of at most {_MOST_NEIGHBOURS}", lambda k: k <= _MOST_NEIGHBOURS)
+_COUNTS_BESIDE_POINTS = Limit(
+    "the counts on the points' device",
+    lambda xyz, point_counts, centre_counts: (
+        xyz.device == point_counts.device == centre_counts.device
+    ),
+)
 
-def _declines(xyz: Tensor, centres: Tensor, *_: object) -> Iterator[str]:
-    yield from cannot_read(xyz, centres.dtype)
-    yield from too_many_points(xyz.shape[-2], centres.shape[-2])
 
-
-@backend.kernel("ball_query", declines=_declines)
+@backend.kernel("ball_query", declines=cannot_run, limits=[_FEW_POINTS])
 def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
 ) -> Tensor:
     return _ball_query(xyz.float(), centres.float(), count, min_radius, max_radius, None, None)
 
 
-def _stacked_declines(
-    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, *_: object
-) -> Iterator[str]:
-    yield from _declines(xyz, centres)
-    if not xyz.device == point_counts.device == centre_counts.device:
-        yield "the counts are on another device"
-
-
-@backend.kernel("stacked_ball_query", declines=_stacked_declines)
+@backend.kernel(
+    "stacked_ball_query", declines=cannot_run, limits=[_FEW_POINTS, _COUNTS_BESIDE_POINTS]
+)
 def stacked_ball_query(
     xyz: Tensor,
     centres: Tensor,
@@ -53,13 +52,7 @@ def stacked_ball_query(
     return _ball_query(xyz.float(), centres.float(), *ball, point_counts, centre_counts)
 
 
-def _knn_declines(xyz: Tensor, centres: Tensor, k: int) -> Iterator[str]:
-    yield from _declines(xyz, centres)
-    if k > _MOST_NEIGHBOURS:
-        yield f"k is over {_MOST_NEIGHBOURS}"
-
-
-@backend.kernel("knn", declines=_knn_declines, limits=f"k up to {_MOST_NEIGHBOURS}")
+@backend.kernel("knn", declines=cannot_run, limits=[_FEW_POINTS, _FEW_NEIGHBOURS])
 def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return _knn(xyz.float(), centres.float(), k)
 
@@ -68,7 +61,7 @@ def _nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return _knn(xyz, centres, k).transpose(1, 2).contiguous()
 
 
-@backend.kernel("three_nn", declines=_declines)
+@backend.kernel("three_nn", declines=cannot_run, limits=[few_enough_points("target", "source")])
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     if wants_gradient(target, source):
         return three_nearest(_nearest, target, source)
@@ -76,16 +69,12 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     return distances.to(target.dtype), indices
 
 
-@backend.kernel("chamfer_distance", declines=_declines)
+@backend.kernel("chamfer_distance", declines=cannot_run, limits=[few_enough_points("xyz1", "xyz2")])
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return nearest_both_ways(_nearest, xyz1, xyz2)
 
 
-def _new_groups(xyz: Tensor, centres: Tensor, count: int, *_: object) -> Tensor:
-    return xyz.new_empty(*centres.shape[:-1], count, dtype=torch.int32)
-
-
-@library_op("triton_ball_query", fake=_new_groups)
+@library_op("triton_ball_query", fake=new_indices)
 def _ball_query(
     xyz: Tensor,
     centres: Tensor,
@@ -95,7 +84,7 @@ def _ball_query(
     point_counts: Tensor | None,
     centre_counts: Tensor | None,
 ) -> Tensor:
-    indices, centre_count = _new_groups(xyz, centres, count), centres.shape[-2]
+    indices, centre_count = new_indices(centres, count), centres.shape[-2]
     if point_counts is None:
         batch, samples, fault = xyz.shape[0], 0, None
     else:
@@ -121,13 +110,13 @@ def _knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return indices
 
 
-def _new_three(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+def _new_three(target: Tensor) -> tuple[Tensor, Tensor]:
     return target.new_empty(target.shape), target.new_empty(target.shape, dtype=torch.int32)
 
 
 @library_op("triton_three_nn", fake=_new_three)
 def _three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    distances, indices = _new_three(target, source)
+    distances, indices = _new_three(target)
     _find_nearest(source, target, indices, distances, 3, strides=(3, 1))
     return distances, indices
 
@@ -140,7 +129,7 @@ def _find_nearest(
     k: int,
     strides: tuple[int, int],
 ) -> None:
-    """`strides` are those of a centre and of a rank, in both results."""
+    """Fill `indices`, and `distances` if given. `strides` are a centre's and a rank's in both."""
     batch, centre_count, axes = centres.shape
     rows, points, warps = _NEAREST_TILE
     rows, slots = tile_rows(rows), block_for(k, _MOST_NEIGHBOURS, 32)

@@ -1,30 +1,49 @@
+"""The SDE step, whose sums are ordered so that sampling and replay round alike."""
+
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat.backends._shared.dense import dense
 from compat.backends._shared.sde import step as shared
 from compat.backends.triton import backend
-from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import cannot_write
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
+from compat.backends.triton._limits import cannot_run_or_round
 
 _TILE = 2048
 
 
-def _declines(sample: Tensor, output: Tensor, other: Tensor, *others: Any) -> Iterator[str]:
-    yield from cannot_write(sample, output.dtype, other.dtype, others[-1])
-    yield from shared.declines(sample, output, other, *others)
+def _declines(
+    sample: Tensor,
+    output: Tensor,
+    other: Tensor,
+    sample_scale: Tensor,
+    output_scale: Tensor,
+    noise_scale: Tensor | None,
+    dtype: torch.dtype,
+) -> Iterator[str]:
+    return cannot_run_or_round(sample, output.dtype, other.dtype, dtype)
 
 
-@backend.kernel("sde_step", declines=_declines, limits=shared.LIMITS)
-def sde_step(*args: Any) -> tuple[Tensor | None, Tensor, Tensor]:
-    return shared.run(_step, *args)
+@backend.kernel("sde_step", declines=_declines, limits=[shared.FIXED_SCALES])
+def sde_step(
+    sample: Tensor,
+    output: Tensor,
+    other: Tensor,
+    sample_scale: Tensor,
+    output_scale: Tensor,
+    noise_scale: Tensor | None,
+    dtype: torch.dtype,
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    return shared.run(_step, sample, output, other, sample_scale, output_scale, noise_scale, dtype)
 
 
 def _run(kernel: str, matrix: Tensor, *args: Any) -> None:
-    """The tiles depend on a row's length alone, and so does the order of its sum."""
+    """Launch a kernel over `matrix`. A row's length alone sets the tiles, and so the sums."""
     rows, size = matrix.shape
     block = block_for(size, _TILE)
     height, levels = tile_rows(_TILE // block), block.bit_length() - 1
@@ -33,16 +52,42 @@ def _run(kernel: str, matrix: Tensor, *args: Any) -> None:
 
 
 def _parts_of(matrix: Tensor, totals: Tensor) -> Tensor:
-    """Where each tile's sums go."""
+    """Return room for each tile's sums, which is `totals` itself if a row is one tile."""
     rows, size = matrix.shape
     return totals.new_empty(rows, cdiv(size, _TILE)) if size > _TILE else totals
 
 
-def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    return shared.backward(_step_backward, ctx, *grads)
+@library_op("triton_sde_step_backward", fake=shared.new_gradients)
+def _step_backward(
+    grad_drawn: Tensor | None,
+    grad_mean: Tensor | None,
+    grad_error: Tensor | None,
+    residual: Tensor,
+    sample_scale: Tensor,
+    output_scale: Tensor,
+    sample_dtype: torch.dtype,
+    output_dtype: torch.dtype,
+    needs_sample: bool,
+    needs_output: bool,
+) -> tuple[Tensor, Tensor]:
+    grad_sample, grad_output = shared.new_gradients(
+        residual, sample_dtype, output_dtype, needs_sample, needs_output
+    )
+    rows, size = residual.shape
+    scales = sample_scale.expand(rows), output_scale.expand(rows)
+    inputs = dense(grad_drawn, grad_mean, grad_error, *scales)
+    results = grad_sample if needs_sample else None, grad_output if needs_output else None
+    sizes = rows, size, 1 / max(size, 1)
+    _run("sde.step.backward", residual.contiguous(), *inputs, *results, *sizes)
+    return grad_sample, grad_output
 
 
-@library_op("triton_sde_step", fake=shared.new_outputs, save=shared.save, backward=_backward)
+@library_op(
+    "triton_sde_step",
+    fake=shared.new_outputs,
+    save=shared.save,
+    backward=partial(shared.backward, _step_backward),
+)
 def _step(
     sample: Tensor,
     output: Tensor,
@@ -69,32 +114,3 @@ def _step(
         _run("sde.step.add_parts", parts, sums, *parts.shape)
         parts = sums
     return drawn, mean, error, residual
-
-
-@library_op("triton_sde_step_backward", fake=shared.new_gradients)
-def _step_backward(
-    grad_drawn: Tensor | None,
-    grad_mean: Tensor | None,
-    grad_error: Tensor | None,
-    residual: Tensor,
-    sample_scale: Tensor,
-    output_scale: Tensor,
-    sample_dtype: torch.dtype,
-    output_dtype: torch.dtype,
-    wants_sample: bool,
-    wants_output: bool,
-) -> tuple[Tensor, Tensor]:
-    wanted = sample_dtype, output_dtype, wants_sample, wants_output
-    grads = shared.new_gradients(grad_drawn, grad_mean, grad_error, residual, *wanted)
-    rows, size = residual.shape
-    scales = sample_scale.expand(rows), output_scale.expand(rows)
-    results = grads[0] if wants_sample else None, grads[1] if wants_output else None
-    args = (
-        *dense(grad_drawn, grad_mean, grad_error, *scales),
-        *results,
-        rows,
-        size,
-        1 / max(size, 1),
-    )
-    _run("sde.step.backward", residual.contiguous(), *args)
-    return grads

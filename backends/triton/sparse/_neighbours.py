@@ -1,8 +1,10 @@
-"""Ops that build the tables of `_jit/sparse/geometry.py`, with the arguments of `_sites`."""
+"""Ops that build neighbour tables. `_jit/sparse/geometry.py` describes their layout.
+
+`limits` and `window` mean what they do in `_sites.py`.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +18,7 @@ def _warps(tile: int) -> int:
     return min(tile // 8, 16)
 
 
-def _new_table(indices: Tensor, window: Sequence[int], tile: int, *_: Any) -> tuple[Tensor, Tensor]:
+def _new_table(indices: Tensor, window: Sequence[int], tile: int) -> tuple[Tensor, Tensor]:
     tiles, taps = cdiv(indices.shape[0], tile), math.prod(window[::4])
     lines = 1 + taps + cdiv(2 + 2 * taps, tile)
     return indices.new_empty(tiles, lines, tile), indices.new_empty(taps * tiles)
@@ -35,15 +37,16 @@ def find_neighbours(
     ends: Tensor | None,
     links: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """The tiled table of the rows' neighbours, and the pairs that each tap has in each tile.
+    """Return the tiled table of the rows' neighbours, and each tap's number of pairs in each tile.
 
     `direction` is "inward", "outward", "submanifold", or "mirror", which undoes a submanifold.
     With `by_taps`, rows with like taps share a tile, so that it can skip the others.
     """
     table, pair_counts = _new_table(indices, window, tile)
     rows, known, tiles = indices.shape[0], keys.shape[0], table.shape[0]
+    first_step = (1 << known.bit_length()) // 2  # Of the binary search through the keys.
     search = (
-        *(keys, owners, ends, known, 1 << known.bit_length() >> 1, rows),
+        *(keys, owners, ends, known, first_step, rows),
         *grid_arguments(limits),
         *window_arguments(window, direction == "inward", tile),
     )
@@ -66,8 +69,9 @@ def _new_pairs(table: Tensor, pair_counts: Tensor, taps: int) -> tuple[Tensor, T
 
 @library_op("triton_list_pairs", fake=_new_pairs)
 def list_pairs(table: Tensor, pair_counts: Tensor, taps: int) -> tuple[Tensor, Tensor]:
-    """Every (row, neighbour) of a table, tap by tap, and where each tap's begin."""
-    (pairs, starts), (tiles, _, tile) = _new_pairs(table, pair_counts, taps), table.shape
+    """Return every (row, neighbour) of a table, tap by tap, and where each tap's pairs begin."""
+    pairs, starts = _new_pairs(table, pair_counts, taps)
+    tiles, _, tile = table.shape
     if tiles == 0:
         return pairs, starts.zero_()
     args = table, pair_counts.cumsum(0), pairs, starts, table.stride(0), taps, tile, tap_block(taps)

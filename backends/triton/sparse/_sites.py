@@ -8,7 +8,6 @@ coarse one, or else outward.
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,17 +23,18 @@ _FREE_WORDS, _WORDS_FOR_A_ROW = 2**20, 64
 
 
 def tap_block(taps: int) -> int:
+    """Return the number of taps that a program takes at once."""
     return block_for(taps, 32, 2)
 
 
 def grid_arguments(limits: Sequence[int]) -> tuple[int, ...]:
-    """A kernel's `limit0` to `limit3`, and `AXES`."""
+    """Return a kernel's `limit0` to `limit3`, and `AXES`."""
     axes = len(limits) - 1
     return *limits[1:], *[1] * (MAX_AXES - axes), axes
 
 
 def window_arguments(window: Sequence[int], inward: bool, rows: int) -> tuple[int, ...]:
-    """A kernel's `WINDOW`, `INWARD`, `TAPS`, `ROWS` and `BLOCK`."""
+    """Return a kernel's `WINDOW`, `INWARD`, `TAPS`, `ROWS` and `BLOCK`."""
     packed, taps, block = _packed(tuple(window))
     return packed, inward, taps, rows, block
 
@@ -50,14 +50,23 @@ def _packed(window: tuple[int, ...]) -> tuple[int, int, int]:
 
 
 def _key_dtype(limits: Sequence[int]) -> torch.dtype:
-    """Short keys sort in half the passes. The largest value is kept free, to stand for no site."""
+    """Return the shortest dtype for the keys, since short ones sort in half the passes.
+
+    Its largest value is kept free, to stand for no site.
+    """
     return torch.int32 if math.prod(limits) < 2**31 else torch.int64
 
 
 def _most_reached(window: Sequence[int], inward: bool) -> int:
-    """Inward, only every so many taps of an axis land on a site: 8 of 27 when a grid is halved."""
+    """Return the most sites that one row can reach.
+
+    Inward, only every so many taps of an axis land on a site: 8 of 27 when a grid is halved.
+    """
     axes = zip(window[::4], window[1::4], window[3::4], strict=True)
-    return math.prod(cdiv(k, s // math.gcd(s, d) if inward else 1) for k, s, d in axes)
+    return math.prod(
+        cdiv(size, stride // math.gcd(stride, dilation) if inward else 1)
+        for size, stride, dilation in axes
+    )
 
 
 def _fake_sorted(indices: Tensor, limits: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -67,7 +76,7 @@ def _fake_sorted(indices: Tensor, limits: Sequence[int]) -> tuple[Tensor, Tensor
 
 @library_op("triton_sort_sites", fake=_fake_sorted)
 def sort_sites(indices: Tensor, limits: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The sorted keys, and the row that owns each."""
+    """Return the sites' sorted keys, and the row that owns each."""
     rows = indices.shape[0]
     keys = indices.new_empty(rows, dtype=_key_dtype(limits))
     args = indices.contiguous(), keys, rows, *grid_arguments(limits), _RUN
@@ -76,19 +85,19 @@ def sort_sites(indices: Tensor, limits: Sequence[int]) -> tuple[Tensor, Tensor]:
     return keys, owners
 
 
-def _new_links(keys: Tensor, *_: Any) -> Tensor:
+def _new_links(keys: Tensor) -> Tensor:
     return keys.new_empty(keys.shape[0], 2, dtype=torch.int32)
 
 
 @library_op("triton_link_sites", fake=_new_links)
 def link_sites(keys: Tensor, owners: Tensor) -> Tensor:
-    """For each row: the next row at its site or -1, and whether an earlier one is there."""
+    """Return for each row the next row at its site or -1, and whether an earlier one is there."""
     links, rows = _new_links(keys), keys.shape[0]
     launch("sparse.sites.link", cdiv(rows, _RUN), keys, owners, links, rows, _RUN)
     return links
 
 
-def _fake_reached(indices: Tensor, limits: Sequence[int], *_: Any) -> tuple[Tensor, Tensor]:
+def _fake_reached(indices: Tensor, limits: Sequence[int]) -> tuple[Tensor, Tensor]:
     rows = torch.library.get_ctx().new_dynamic_size()
     return indices.new_empty(rows, len(limits)), indices.new_empty(rows, dtype=_key_dtype(limits))
 
@@ -97,7 +106,7 @@ def _fake_reached(indices: Tensor, limits: Sequence[int], *_: Any) -> tuple[Tens
 def reach_sites(
     indices: Tensor, limits: Sequence[int], window: Sequence[int], inward: bool
 ) -> tuple[Tensor, Tensor]:
-    """The distinct sites that the rows reach, sorted, and their keys."""
+    """Return the distinct sites that the rows reach, sorted, and their keys."""
     rows, slots, dtype = indices.shape[0], _most_reached(window, inward), _key_dtype(limits)
     # One place more than is filled, so that the last distinct key is always the filler.
     reached = indices.new_full((rows * slots + 1,), torch.iinfo(dtype).max, dtype=dtype)
@@ -118,10 +127,11 @@ def _words(limits: Sequence[int]) -> int:
 
 
 def suits_a_bitmap(limits: Sequence[int], rows: int) -> bool:
+    """Tell whether a bitmap of the grid would list the sites sooner than a sort."""
     return _words(limits) <= min(_FREE_WORDS + _WORDS_FOR_A_ROW * rows, 2**25)
 
 
-def _fake_marked(indices: Tensor, limits: Sequence[int], *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _fake_marked(indices: Tensor, limits: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     sites = indices.new_empty(torch.library.get_ctx().new_dynamic_size(), len(limits))
     return sites, indices.new_empty(_words(limits)), indices.new_empty(_words(limits))
 
@@ -130,7 +140,7 @@ def _fake_marked(indices: Tensor, limits: Sequence[int], *_: Any) -> tuple[Tenso
 def mark_sites(
     indices: Tensor, limits: Sequence[int], window: Sequence[int], inward: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The distinct sites that the rows reach, sorted, and their bitmap's `marks` and `ends`."""
+    """Return the distinct sites that the rows reach, sorted, and their bitmap's two arrays."""
     rows, words = indices.shape[0], _words(limits)
     marks, ends = indices.new_zeros(words), indices.new_zeros(words)
     grid, tile = grid_arguments(limits), tile_rows(_REACH_ROWS)

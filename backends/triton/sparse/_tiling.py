@@ -1,4 +1,4 @@
-"""How sparse convolution cuts its work. The rules ignore the GPU, so sums are cut alike on all."""
+"""Cuts up sparse convolution's work. The rules ignore the GPU, so all GPUs sum alike."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ _PROGRAMS_TO_FILL_A_GPU = 256
 
 
 class ForwardTiling(NamedTuple):
+    """A convolution's blocks of channels, the splits of its taps, and its launch options."""
+
     block_in: int
     block_out: int
     splits: int
@@ -18,6 +20,8 @@ class ForwardTiling(NamedTuple):
 
 
 class WeightTiling(NamedTuple):
+    """A weight gradient's blocks of channels and pairs, its runs of pairs, and launch options."""
+
     block_in: int
     block_out: int
     pairs: int
@@ -27,12 +31,13 @@ class WeightTiling(NamedTuple):
 
 
 def work_of_a_pair(weight: Tensor, precision: str) -> int:
-    """Its time, in 16-bit multiply-adds on tensor cores."""
+    """Return the time that one pair of rows takes, in 16-bit multiply-adds on tensor cores."""
     slowness = 1 if weight.element_size() == 2 else 2 if precision == "tf32" else 16
     return max(weight.shape[0], 16) * max(weight.shape[-1], 16) * slowness
 
 
-def forward_tiling(tiles: int, tile: int, weight: Tensor, precision: str) -> ForwardTiling:
+def forward_tiling(tiles: int, tile: int, weight: Tensor) -> ForwardTiling:
+    """Return how to cut a convolution whose table has `tiles` tiles of `tile` rows."""
     outs, taps, ins = weight.shape
     short = weight.element_size() == 2
     block_in = block_for(ins, 64 if short else 16, 16)
@@ -42,7 +47,8 @@ def forward_tiling(tiles: int, tile: int, weight: Tensor, precision: str) -> For
     return ForwardTiling(block_in, block_out, splits, 8 if tile * block_out > 4096 else 4, 5)
 
 
-def weight_tiling(most_pairs: int, weight: Tensor, precision: str) -> WeightTiling:
+def weight_tiling(most_pairs: int, weight: Tensor) -> WeightTiling:
+    """Return how to cut a weight's gradient, which sums up to `most_pairs` pairs."""
     outs, _, ins = weight.shape
     short = weight.element_size() == 2
     block_in, block_out = (block_for(size, 128 if short else 64, 16) for size in (ins, outs))

@@ -11,15 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
+from compat.backends import Limit
+from compat.backends._shared.dense import dense
 from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
-from compat.backends.triton._launch import block_for, cdiv, dense, launch, tile_rows
-from compat.backends.triton._limits import cannot_write, old_gpu
+from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
+from compat.backends.triton._limits import cannot_run_or_round, old_gpu
 from compat.backends.triton.sparse._tiling import forward_tiling, weight_tiling, work_of_a_pair
 from compat.backends.triton.sparse.geometry import (
+    GEOMETRY_LIMITS,
     MAX_TAPS,
-    geometry_is_too_large,
     links_of,
     pairs_of,
     table_of,
@@ -29,23 +31,24 @@ from compat.backends.triton.sparse.geometry import (
 MAX_CHANNELS = 2**15
 
 
-def _declines(
+def _declines(features: Tensor, *_: object) -> Iterator[str]:
+    yield from list(old_gpu(features)) or cannot_run_or_round(features)
+
+
+def _channels_fit(weight: Tensor) -> bool:
+    return 1 <= weight.shape[0] <= MAX_CHANNELS and 1 <= weight.shape[-1] <= MAX_CHANNELS
+
+
+def _uses_tf32(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
-) -> Iterator[str]:
-    yield from list(old_gpu(features)) or cannot_write(features)
-    yield from geometry_is_too_large(geometry)
-    if not (1 <= weight.shape[0] <= MAX_CHANNELS and 1 <= weight.shape[-1] <= MAX_CHANNELS):
-        yield f"it takes 1 to {MAX_CHANNELS} channels"
-
-
-def _uses_tf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
+) -> bool:
     return _precision(features.dtype, geometry._hints.tf32) == "tf32"
 
 
 @backend.kernel(
     "sparse_conv",
     declines=_declines,
-    limits="up to 4 axes and 4,096 taps; 32,768 channels",
+    limits=[*GEOMETRY_LIMITS, Limit(f"1 to {MAX_CHANNELS:,} channels", _channels_fit)],
     uses_tf32=_uses_tf32,
 )
 def sparse_conv(
@@ -64,46 +67,81 @@ def sparse_conv(
         back = table if symmetric else table_of(geometry, not inverse, by_taps)
         pairs, starts = pairs_of(geometry, by_taps)
     rows = (geometry.in_indices if inverse else geometry.out_indices).shape[0]
-    tables = table, back, links, pairs, starts, int(submanifold != inverse), symmetric, precision
+    source_side = int(submanifold != inverse)
+    tables = table, back, links, pairs, starts, source_side, symmetric, precision
     return _conv(features, weight.flatten(1, -2), bias, rows, *tables)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    *tables, ctx.source_side, ctx.symmetric, ctx.precision = inputs[-8:]
-    ctx.save_for_backward(*inputs[:2], *tables)
+def _save(
+    ctx: Any,
+    features: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    back: Tensor | None,
+    links: Tensor | None,
+    pairs: Tensor | None,
+    starts: Tensor | None,
+    source_side: int,
+    symmetric: bool,
+    precision: str,
+) -> None:
+    ctx.source_side, ctx.symmetric, ctx.precision = source_side, symmetric, precision
+    ctx.save_for_backward(features, weight, table, back, links, pairs, starts)
 
 
-def _saved(ctx: Any) -> tuple[Tensor, Tensor, tuple[Any, ...], tuple[Any, ...]]:
-    """The two operands, then the tables as they were given, and reversed."""
-    first, second, table, back, *shared = ctx.saved_tensors
-    if back is None and any(ctx.needs_input_grad[:2]):
+def _saved(
+    ctx: Any, needs_operand: bool
+) -> tuple[Tensor, Tensor, tuple[Any, ...], tuple[Any, ...]]:
+    """Return the two operands, the ops' last arguments as they were given, and those reversed."""
+    first, second, table, back, links, pairs, starts = ctx.saved_tensors
+    if back is None and needs_operand:
         raise RuntimeError(
             "this sparse convolution was traced without gradients; trace it with them"
         )
     side, settings = ctx.source_side, (ctx.symmetric, ctx.precision)
-    ahead = table, back, *shared, side, *settings
-    return first, second, ahead, (back, table, *shared, 1 - side, *settings)
+    ahead = table, back, links, pairs, starts, side, *settings
+    backwards = back, table, links, pairs, starts, 1 - side, *settings
+    return first, second, ahead, backwards
 
 
-def _conv_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    features, weight, ahead, back = _saved(ctx)
-    wants_features, wants_weight, wants_bias = ctx.needs_input_grad[:3]
+def _conv_backward(
+    ctx: Any, grad: Tensor, needs_features: bool, needs_weight: bool, needs_bias: bool
+) -> Gradients:
+    features, weight, ahead, backwards = _saved(ctx, needs_features or needs_weight)
     grad, rows = grad.contiguous(), features.shape[0]
-    return (
-        _conv(grad, weight.transpose(0, 2), None, rows, *back) if wants_features else None,
-        _weight_grad(features, grad, *ahead) if wants_weight else None,
-        grad.sum(0, dtype=torch.float32).to(grad.dtype) if wants_bias else None,
-        *[None] * 9,
-    )
+    gradients: Gradients = {}
+    if needs_features:
+        gradients["features"] = _conv(grad, weight.transpose(0, 2), None, rows, *backwards)
+    if needs_weight:
+        gradients["weight"] = _weight_grad(features, grad, *ahead)
+    if needs_bias:
+        gradients["bias"] = grad.sum(0, dtype=torch.float32).to(grad.dtype)
+    return gradients
 
 
-def _weight_grad_backward(ctx: Any, weight: Tensor) -> tuple[Any, ...]:
-    features, grad, ahead, back = _saved(ctx)
-    return (
-        _conv(grad, weight.transpose(0, 2), None, features.shape[0], *back),
-        _conv(features, weight, None, grad.shape[0], *ahead),
-        *[None] * 8,
-    )
+def _save_weight_grad(
+    ctx: Any,
+    features: Tensor,
+    grad: Tensor,
+    table: Tensor,
+    back: Tensor,
+    links: Tensor | None,
+    pairs: Tensor,
+    starts: Tensor,
+    source_side: int,
+    symmetric: bool,
+    precision: str,
+) -> None:
+    _save(ctx, features, grad, table, back, links, pairs, starts, source_side, symmetric, precision)
+
+
+def _weight_grad_backward(ctx: Any, weight: Tensor) -> Gradients:
+    """Return second derivatives. What comes in has a weight's shape, and is used as one."""
+    features, grad, ahead, backwards = _saved(ctx, needs_operand=True)
+    return {
+        "features": _conv(grad, weight.transpose(0, 2), None, features.shape[0], *backwards),
+        "grad": _conv(features, weight, None, grad.shape[0], *ahead),
+    }
 
 
 def _precision(dtype: torch.dtype, spconv_allows_tf32: bool = False) -> str:
@@ -117,7 +155,7 @@ def _precision(dtype: torch.dtype, spconv_allows_tf32: bool = False) -> str:
     return "tf32" if (matmul.allow_tf32 if chosen is None else chosen == "tf32") else "ieee"
 
 
-def _new_output(features: Tensor, weight: Tensor, bias: object, rows: int, *_: Any) -> Tensor:
+def _new_output(features: Tensor, weight: Tensor, rows: int) -> Tensor:
     return features.new_empty(rows, weight.shape[0])
 
 
@@ -136,10 +174,11 @@ def _conv(
     symmetric: bool,
     precision: str,
 ) -> Tensor:
-    (outs, taps, ins), (tiles, _, tile) = weight.shape, table.shape
-    tiling = forward_tiling(tiles, tile, weight, precision)
+    outs, taps, ins = weight.shape
+    tiles, _, tile = table.shape
+    tiling = forward_tiling(tiles, tile, weight)
     if tiling.splits == 1:
-        output = _new_output(features, weight, bias, rows)
+        output = _new_output(features, weight, rows)
     else:
         output = features.new_empty(tiling.splits, rows, outs, dtype=torch.float32)
     out_stride, tap_stride, in_stride = weight.stride()
@@ -159,12 +198,15 @@ def _conv(
     return output if tiling.splits == 1 else output.sum(0).to(features.dtype)
 
 
-def _new_weight(features: Tensor, grad: Tensor, *tables: Any) -> Tensor:
-    return features.new_empty(grad.shape[1], tables[4].shape[0] - 1, features.shape[1])
+def _new_weight(features: Tensor, grad: Tensor, starts: Tensor) -> Tensor:
+    return features.new_empty(grad.shape[1], starts.shape[0] - 1, features.shape[1])
 
 
 @library_op(
-    "triton_sparse_conv_weight_grad", fake=_new_weight, save=_save, backward=_weight_grad_backward
+    "triton_sparse_conv_weight_grad",
+    fake=_new_weight,
+    save=_save_weight_grad,
+    backward=_weight_grad_backward,
 )
 def _weight_grad(
     features: Tensor,
@@ -178,9 +220,9 @@ def _weight_grad(
     symmetric: bool,
     precision: str,
 ) -> Tensor:
-    grad_weight = _new_weight(features, grad, table, back, links, pairs, starts)
+    grad_weight = _new_weight(features, grad, starts)
     outs, taps, ins = grad_weight.shape
-    tiling = weight_tiling(pairs.shape[0], grad_weight, precision)
+    tiling = weight_tiling(pairs.shape[0], grad_weight)
     runs, block_in, block_out = tiling.runs, tiling.block_in, tiling.block_out
     parts = features.new_empty(runs + taps, outs, ins, dtype=torch.float32)
     launch(

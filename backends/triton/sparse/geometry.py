@@ -1,14 +1,15 @@
-"""A geometry's neighbour tables, each built when first needed.
+"""Builds a geometry's neighbour tables, each when it is first needed.
 
-`_jit/sparse/geometry.py` has the layout.
+`_jit/sparse/geometry.py` describes their layout.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.sparse.sites import Sites
 from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
@@ -39,32 +40,38 @@ class _Lookup(NamedTuple):
     ends: Tensor | None = None
 
 
-def geometry_is_too_large(geometry: Geometry) -> Iterator[str]:
+def _window_fits(geometry: Geometry) -> bool:
     if geometry.has_tables(backend.name):
-        return
+        return True
     window = geometry.window
-    if not 1 <= len(geometry.in_shape) <= MAX_AXES:
-        yield f"the grid must have 1 to {MAX_AXES} axes"
-    if window.volume > MAX_TAPS:
-        yield f"the window has more than {MAX_TAPS} taps"
-    if any(padding >= 2**31 for padding in window.padding):
-        yield "the window reaches further than an int32"
+    return window.volume <= MAX_TAPS and all(padding < 2**31 for padding in window.padding)
+
+
+def _sites_fit_a_key(geometry: Geometry) -> bool:
+    if geometry.has_tables(backend.name):
+        return True
     cells = max(math.prod(geometry.in_shape), math.prod(geometry.out_shape))
-    if max(geometry.batch_size, 1) * cells >= 2**63:
-        yield "a site of this grid needs a key of more than 63 bits"
+    return max(geometry.batch_size, 1) * cells < 2**63
 
 
-def _declines(indices: Tensor, geometry: Geometry) -> list[str]:
-    return [*old_gpu(indices), *geometry_is_too_large(geometry)]
+GEOMETRY_LIMITS = (
+    Limit(f"1 to {MAX_AXES} axes", lambda geometry: 1 <= len(geometry.in_shape) <= MAX_AXES),
+    Limit(f"at most {MAX_TAPS:,} taps and padding below 2^31", _window_fits),
+    Limit("sites that fit a key of 63 bits", _sites_fit_a_key),
+)
 
 
-@backend.kernel("sparse_output_sites", declines=_declines, limits="up to 4 axes and 4,096 taps")
+@backend.kernel(
+    "sparse_output_sites",
+    declines=lambda indices, geometry: old_gpu(indices),
+    limits=GEOMETRY_LIMITS,
+)
 def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
     return _outputs(geometry).indices
 
 
 def _kept(build: Callable[..., _Part]) -> Callable[..., _Part]:
-    """Builds it once for each geometry and set of further arguments, and keeps it there."""
+    """Wrap `build` so that a geometry keeps its result, for each set of further arguments."""
 
     def part(geometry: Geometry, *options: Any) -> _Part:
         parts: dict[Any, _Part] = geometry.tables(backend.name, _no_parts)
@@ -103,7 +110,7 @@ def _chains(sites: Sites) -> Tensor:
 
 
 def links_of(geometry: Geometry) -> Tensor | None:
-    """The chains of input rows that share a site, unless the sites are known to be distinct."""
+    """Return the chains of input rows that share a site, or `None` if the sites are distinct."""
     sites = geometry._in_sites
     return None if sites.ordered else sites.kept("triton links", _chains)
 
@@ -124,7 +131,7 @@ def _outputs(geometry: Geometry) -> Sites:
 
 
 def _tile_for(rows: int) -> int:
-    """Small tiles, where large ones would leave most of a GPU idle."""
+    """Return a tile's rows: few, where large tiles would leave most of a GPU idle."""
     return tile_rows(128 if rows >= 2**16 else 64 if rows >= 2**13 else 32)
 
 
@@ -147,20 +154,21 @@ def _table(geometry: Geometry, to_inputs: bool, by_taps: bool) -> tuple[Tensor, 
 
 
 def worth_sorting(geometry: Geometry, work_of_a_pair: int) -> bool:
-    """Whether skipping absent taps would save more than the sort of the rows costs."""
+    """Tell whether skipping absent taps would save more than the sort of the rows costs."""
     return geometry.in_indices.shape[0] * geometry.window.volume * work_of_a_pair >= _WORTH_SORTING
 
 
 def table_of(geometry: Geometry, to_inputs: bool, by_taps: bool = False) -> Tensor:
-    """The tiled table that leads from inputs to outputs, or back."""
+    """Return the tiled table that leads from inputs to outputs, or back."""
     return _table(geometry, to_inputs, by_taps)[0]
 
 
 @_kept
 def pairs_of(geometry: Geometry, by_taps: bool) -> tuple[Tensor, Tensor]:
-    """Every (input, output), or a submanifold's (output, input), and where each tap's begin.
+    """Return every pair of rows, tap by tap, and where each tap's pairs begin.
 
-    They come from the side on which a row has at most one neighbour for each tap.
+    A pair is (input, output), or (output, input) in a submanifold. They come from the side on
+    which a row has at most one neighbour for each tap.
     """
     table, pair_counts = _table(geometry, geometry.kind != "submanifold", by_taps)
     return list_pairs(table, pair_counts, geometry.window.volume)

@@ -1,29 +1,28 @@
-from collections.abc import Iterator, Sequence
+"""The rotary embedding in one launch, for inputs and tables of any strides."""
+
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import at_precision_of
+from compat.backends import Limit
 from compat.backends._shared.transformer import rotary as shared
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
-from compat.backends.triton._limits import cannot_write
-
-MAX_SIZE = 2**30
+from compat.backends.triton._limits import cannot_run_or_round
 
 _PAIRS = 1024
 
 
-def _declines(x: Tensor, *_: Any) -> Iterator[str]:
-    yield from cannot_write(x)
-    if x.shape[3] > MAX_SIZE:
-        yield f"a head has more than {MAX_SIZE} channels"
-
-
-@backend.kernel("rotary", declines=_declines, limits="rows of 2^30 values")
+@backend.kernel(
+    "rotary",
+    declines=lambda x, *_: cannot_run_or_round(x),
+    limits=[Limit("heads of at most 2^30 channels", lambda x: x.shape[3] <= 2**30)],
+)
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     cos, sin = at_precision_of(cos, x.dtype), at_precision_of(sin, x.dtype)
     return _rotate(x, cos, sin, interleaved, False)
@@ -32,16 +31,17 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
 def _tables_backward(
     grad: Tensor, x: Tensor, shape: torch.Size, interleaved: bool
 ) -> tuple[Tensor, Tensor]:
-    """In plain torch, since tables seldom learn."""
-    width, axis = shape[3], -1 if interleaved else -2
+    """Return the gradients of cos and sin, in plain torch, since tables seldom learn."""
+    width = shape[3]
+    axis = -1 if interleaved else -2
     grad, x = grad[..., :width].float(), x[..., :width].float()
     a, b = x.unflatten(3, (width // 2, 2) if interleaved else (2, width // 2)).unbind(axis)
     turned = torch.stack([-b, a], axis).flatten(3)
     return (grad * x).sum_to_size(shape), (grad * turned).sum_to_size(shape)
 
 
-def _backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-    return shared.backward(_rotate, _tables_backward, ctx, *grads)
+def _backward(ctx: Any, grad: Tensor, needs_x: bool) -> Gradients:
+    return shared.backward(_rotate, _tables_backward, ctx, grad, needs_x)
 
 
 @library_op("triton_rotary", fake=shared.new_output, save=shared.save, backward=_backward)
@@ -72,7 +72,7 @@ def _row_layout(
     table_strides: Sequence[int],
     y_strides: Sequence[int],
 ) -> tuple[int, ...]:
-    """The number of rows, the sizes of the two inner axes, and each tensor's three strides."""
+    """Return the number of rows, the two inner axes' sizes, and each tensor's three strides."""
     # Rows that share a table row go to one program, which then finds it in its cache.
     axes = sorted(range(3), key=lambda axis: table_shape[axis] == 1)
     outer, middle, inner = (shape[axis] for axis in axes)

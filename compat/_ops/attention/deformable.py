@@ -172,7 +172,7 @@ def _remembered_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Te
     return checked
 
 
-@library_op("checked_level_starts", fake=lambda shapes, *_: shapes.new_empty(shapes.shape[0]))
+@library_op("checked_level_starts", fake=lambda shapes: shapes.new_empty(shapes.shape[0]))
 def _checked_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Tensor:
     """Return each level's start, once the tables are known to fit a value of this `length`.
 

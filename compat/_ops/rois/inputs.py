@@ -61,7 +61,7 @@ def _guard_images(
 
 
 @library_op(
-    "checked_roi_images", fake=lambda images, *_: images.new_empty(images.shape, dtype=torch.int64)
+    "checked_roi_images", fake=lambda images: images.new_empty(images.shape, dtype=torch.int64)
 )
 def _checked_images(images: Tensor, batch: int, name: str) -> Tensor:
     """Return the RoIs' images as int64, once all are known to lie in the batch.

@@ -25,7 +25,7 @@ ON_A_GPU = SimpleNamespace(is_cuda=True, get_device=lambda: 0, dtype=torch.float
 def test_a_t4_is_served_by_a_recent_triton(backend, monkeypatch, capability, triton, reasons):
     monkeypatch.setattr(_limits, "_capability", lambda _: capability)
     monkeypatch.setattr(_limits, "triton_version", lambda: triton)
-    assert list(_limits.cannot_write(ON_A_GPU)) == reasons
+    assert list(_limits.cannot_run_or_round(ON_A_GPU)) == reasons
 
 
 def test_a_t4_gets_no_sparse_convolution(backend, monkeypatch):

@@ -1,0 +1,9 @@
+"""The fake of our own kernels for furthest-point sampling."""
+
+import torch
+from torch import Tensor
+
+
+def new_choices(clouds: Tensor, count: int) -> Tensor:
+    """Return unfilled indices `[batch, count]`, for clouds given by points or by distances."""
+    return clouds.new_empty(clouds.shape[0], count, dtype=torch.int32)
