@@ -11,7 +11,7 @@ import triton.language as tl
 
 @triton.jit
 def _neighbours(at, size, live, CLAMP: tl.constexpr):
-    """Along one axis: the lower pixel, the distance from it, and which of the two pixels exist.
+    """Return on one axis the lower pixel, the distance from it, and which of the two exist.
 
     Zeros surround the map. With `CLAMP`, a point up to a pixel outside first moves to the edge.
     """
@@ -41,7 +41,7 @@ def _add_sample(
     STEP: tl.constexpr,
     CLAMP: tl.constexpr,
 ):
-    """Returns `total` plus `share` of the sample at (y, x)."""
+    """Return `total` plus `share` of the sample at (y, x)."""
     line, dy, top, bottom = _neighbours(y, height, live, CLAMP)
     column, dx, left, right = _neighbours(x, width, live, CLAMP)
     for i in tl.static_range(2):
@@ -58,7 +58,7 @@ def _add_sample(
 def _spread(
     planes, grad, y, x, live, has_channel, height, width, STEP: tl.constexpr, CLAMP: tl.constexpr
 ):
-    """Adds a sample's gradient to its four pixels."""
+    """Add a sample's gradient to its four pixels."""
     line, dy, top, bottom = _neighbours(y, height, live, CLAMP)
     column, dx, left, right = _neighbours(x, width, live, CLAMP)
     for i in tl.static_range(2):

@@ -6,5 +6,5 @@ import triton.language as tl
 
 @triton.jit
 def _only_if(condition, mask):
-    """`condition & mask` for a scalar condition, which Triton 3.9's interpreter makes an int32."""
+    """Return `condition & mask` for a scalar, which Triton 3.9's interpreter makes an int32."""
     return tl.where(condition, mask, False)

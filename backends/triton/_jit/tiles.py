@@ -6,7 +6,7 @@ import triton.language as tl
 
 @triton.jit
 def _tile(rows, size, ROWS: tl.constexpr, BLOCK: tl.constexpr):
-    """Row and column numbers that broadcast to `[ROWS, BLOCK]`, and which lie in the matrix."""
+    """Return rows and columns that broadcast to `[ROWS, BLOCK]`, and which lie in the matrix."""
     program = tl.program_id(0).to(tl.int64)
     across = (size - 1) // BLOCK + 1
     row = (program // across * ROWS + tl.arange(0, ROWS))[:, None]

@@ -6,7 +6,7 @@ import triton.language as tl
 
 @triton.jit
 def matrices(source, target, bias, rows, columns, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """Copies `[batch, rows, columns]` to `[batch, columns, rows]`, adding each column's `bias`."""
+    """Copy `[batch, rows, columns]` to `[batch, columns, rows]`, adding each column's `bias`."""
     down, across = tl.cdiv(rows, ROWS), tl.cdiv(columns, COLUMNS)
     program = tl.program_id(0)
     start = (program // across // down).to(tl.int64) * rows * columns

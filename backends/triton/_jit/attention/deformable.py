@@ -15,7 +15,7 @@ _MAX_SIDE = tl.constexpr(2**24)
 def _queries(
     program, queries, length, HEADS: tl.constexpr, DEPTH: tl.constexpr, ROWS: tl.constexpr
 ):
-    """Each query's number among all heads' queries, and where its sample's head starts."""
+    """Return each query's number among all heads' queries, and where its sample's head starts."""
     head = program % HEADS
     tiles = tl.cdiv(queries, ROWS)
     sample = (program // HEADS // tiles).to(tl.int64)
@@ -26,7 +26,7 @@ def _queries(
 
 @triton.jit
 def _levels_fit(shapes, starts, length, LEVELS: tl.constexpr):
-    """Whether the levels add up to `length`, and each lies inside it."""
+    """Tell whether the levels add up to `length`, and each lies inside it."""
     fit, total = length >= 0, tl.zeros((), tl.int64)
     for level in tl.static_range(LEVELS):
         height = tl.load(shapes + 2 * level).to(tl.int64)
@@ -40,7 +40,7 @@ def _levels_fit(shapes, starts, length, LEVELS: tl.constexpr):
 
 @triton.jit
 def _locate(shapes, starts, level, locations, live):
-    """The top left pixel, the distances from it, and which of the four pixels exist."""
+    """Return the top left pixel, the distances from it, and which of the four pixels exist."""
     height = tl.load(shapes + 2 * level).to(tl.int32)
     width = tl.load(shapes + 2 * level + 1).to(tl.int32)
     across = tl.load(locations, live, 0).to(tl.float32) * width
@@ -75,6 +75,7 @@ def forward(
     GROUP: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `output` with each query's weighted samples, and set `fault` if the levels are bad."""
     BLOCKS: tl.constexpr = (DEPTH + BLOCK - 1) // BLOCK
     program = tl.program_id(0)
     query, base, exists = _queries(program // BLOCKS, queries, length, HEADS, DEPTH, ROWS)
@@ -123,6 +124,7 @@ def backward(
     GROUP: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill the gradients of the locations and weights, and add to `grad_value` if it is given."""
     query, base, exists = _queries(tl.program_id(0), queries, length, HEADS, DEPTH, ROWS)
     fit = _levels_fit(shapes, starts, length, LEVELS)
     for level in range(LEVELS):

@@ -47,7 +47,7 @@ def forward(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Aligned boxes make a table of one row."""
+    """Fill the table `overlaps`, which has one row if the boxes are aligned."""
     row, column, live = _tile(rows, columns, ROWS, BLOCK)
     j_live = column < columns
     i, i_live = column if ALIGNED else row, j_live if ALIGNED else row < rows

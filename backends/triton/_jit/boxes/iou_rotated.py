@@ -11,7 +11,7 @@ import triton.language as tl
 
 @triton.jit
 def _box(boxes, row, live, MODE: tl.constexpr):
-    """The centre, half of each side, the angle, and whether all are finite."""
+    """Return a box's centre, half of each side, its angle, and whether all are finite."""
     length, w_at = 7 if MODE == "iou_3d" else 5, 3 if MODE == "iou_3d" else 2
     box = boxes + length * row
     x, y, angle = (
@@ -26,7 +26,7 @@ def _box(boxes, row, live, MODE: tl.constexpr):
 
 @triton.jit
 def _may_meet(boxes, i, i_live, j, j_live):
-    """Whether the circles around two boxes meet, with room for rounding."""
+    """Tell whether the circles around two boxes meet, with room for rounding."""
     ax, ay, aw, ah, _, _ = _box(boxes, i, i_live, "iou")
     bx, by, bw, bh, _, _ = _box(boxes, j, j_live, "iou")
     reach = tl.sqrt(aw * aw + ah * ah) * 1.001 + tl.sqrt(bw * bw + bh * bh) * 1.001
@@ -40,7 +40,7 @@ def _clamp(value, low, high):
 
 @triton.jit
 def _crossings(start, step, low, high):
-    """The shares of an edge at which it enters and leaves a band."""
+    """Return the shares of an edge at which it enters and leaves a band."""
     one, other = (low - start) / step, (high - start) / step
     enters = tl.where(step == 0, tl.where(start < low, 1.0, 0.0), tl.minimum(one, other))
     leaves = tl.where(step == 0, tl.where(start > high, 0.0, 1.0), tl.maximum(one, other))
@@ -49,20 +49,20 @@ def _crossings(start, step, low, high):
 
 @triton.jit
 def _beside(step, enters, leaves, first, last):
-    """Of an edge from `first` to `last`: the shares below a band and above it."""
+    """Return the shares of an edge from `first` to `last` that lie below a band and above it."""
     before, after = _clamp(enters, first, last) - first, last - _clamp(leaves, first, last)
     return tl.where(step < 0, after, before), tl.where(step < 0, before, after)
 
 
 @triton.jit
 def _share_of_minimum(own, other):
-    """The slope of a minimum by `own`, which torch splits on a tie."""
+    """Return the slope of a minimum with respect to `own`, which torch splits on a tie."""
     return tl.where(own < other, 1.0, tl.where(own == other, 0.5, 0.0))
 
 
 @triton.jit
 def _heights(first, i, i_live, second, j, j_live, SIDE: tl.constexpr):
-    """Of 3D boxes: the shared height, each one's own, and the first's slopes by z and dz."""
+    """Return two 3D boxes' shared height, each one's own, and the first's slopes in z and dz."""
     az, a_tall = tl.load(first + 7 * i + 2, i_live, 0), tl.load(first + 7 * i + 5, i_live, 0)
     bz, b_tall = tl.load(second + 7 * j + 2, j_live, 0), tl.load(second + 7 * j + 5, j_live, 0)
     rise, a, b = bz - az, a_tall * 0.5, b_tall * 0.5
@@ -76,7 +76,7 @@ def _heights(first, i, i_live, second, j, j_live, SIDE: tl.constexpr):
 
 @triton.jit
 def _pair(first, i, i_live, second, j, j_live, MODE: tl.constexpr, SIDE: tl.constexpr):
-    """The overlap, and its derivatives by box `SIDE`, which the compiler drops if unused."""
+    """Return the overlap and its derivatives for box `SIDE`, which the compiler drops if unused."""
     ax, ay, aw, ah, a_angle, a_finite = _box(first, i, i_live, MODE)
     bx, by, bw, bh, b_angle, b_finite = _box(second, j, j_live, MODE)
     b_cos, b_sin = tl.cos(b_angle), tl.sin(b_angle)
@@ -185,6 +185,7 @@ def forward(
     ALIGNED: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `overlaps`, a block of pairs for each program."""
     pair = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = pair < pairs
     i, j = pair if ALIGNED else pair // columns, pair if ALIGNED else pair % columns
@@ -205,7 +206,7 @@ def backward(
     ROWS: tl.constexpr,
     GROUP: tl.constexpr,
 ):
-    """The gradient of one set. A program sums over its own boxes' partners, with no atomics."""
+    """Fill one set's gradient. A program sums over its own boxes' partners, with no atomics."""
     own = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     grad_x = tl.zeros((ROWS, GROUP), tl.float32)
     grad_y, grad_z, grad_w, grad_h, grad_dz, grad_angle = (

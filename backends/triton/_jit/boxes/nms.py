@@ -14,7 +14,7 @@ from compat.backends.triton._jit.boxes.iou_rotated import _may_meet, _pair_overl
 
 @triton.jit
 def _lowest_bit(bits):
-    """The lowest set bit alone, and its position, which is the exponent of its float."""
+    """Return the lowest set bit alone, and its position, which is the exponent of its float."""
     lowest = bits & -bits
     exponent = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 0xFF
     return lowest, exponent - 127
@@ -22,7 +22,7 @@ def _lowest_bit(bits):
 
 @triton.jit
 def _hit_bits(boxes, labels, leaders, present, row, live, rivals, threshold, OFFSET: tl.constexpr):
-    """For each box `row`, which of its first `rivals` among 32 `leaders` would suppress it."""
+    """Return for each box `row` which of its first `rivals` among 32 `leaders` suppress it."""
     bit = tl.arange(0, 32)[:, None]
     leads = bit < present
     leader = tl.load(leaders + bit, leads, 0)
@@ -66,7 +66,7 @@ def find_hits(
     OFFSET: tl.constexpr,
     ROWS: tl.constexpr,
 ):
-    """A program fills one word of `hits` for a tile of the `size` boxes from `start`."""
+    """Fill one word of `hits` in each program, for a tile of the `size` boxes from `start`."""
     tiles = tl.cdiv(size, ROWS)
     word, first_place = tl.program_id(0) // tiles, tl.program_id(0) % tiles * ROWS
     place = first_place + tl.arange(0, ROWS)
@@ -103,7 +103,7 @@ def _as_words(flags, WORDS: tl.constexpr):
 def settle(
     hits, kept_words, order, kept, kept_count, start, size, stride, earlier, WORDS: tl.constexpr
 ):
-    """One program appends the chunk's survivors to `kept`, 32 times `WORDS` boxes at a time."""
+    """Append the chunk's survivors to `kept` in one program, 32 times `WORDS` boxes at a time."""
     total = tl.where(start > 0, tl.load(kept_count), 0)
     for first_place in range(0, size, 32 * WORDS):
         place = first_place + tl.arange(0, 32 * WORDS)

@@ -13,7 +13,7 @@ from compat.backends.triton._jit.bilinear import _neighbours
 
 @triton.jit
 def _unmoved(site, tap, STRIDE: tl.constexpr, PADDING: tl.constexpr, DILATION: tl.constexpr):
-    """Along one axis: the pixel that a plain convolution would read."""
+    """Return on one axis the pixel that a plain convolution would read."""
     return (site.to(tl.int64) * STRIDE + tap.to(tl.int64) * DILATION - PADDING).to(tl.float32)
 
 
@@ -50,7 +50,7 @@ def sample(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Fills `columns`, if given. Given `grad_columns`, it finds the gradients in the same pass."""
+    """Fill `columns`, if given. Given `grad_columns`, find the gradients in the same pass."""
     TAPS: tl.constexpr = TAPS_DOWN * TAPS_ACROSS
     POINTS: tl.constexpr = CHANNELS // DEPTH * TAPS
     program, tiles = tl.program_id(0), tl.cdiv(sites, ROWS)

@@ -19,6 +19,7 @@ def pad(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Copy a matrix of any strides into the dense `padded`, with zeros beyond its edges."""
     row, column, inside = _tile(new_rows, new_size, ROWS, BLOCK)
     source = data + row * row_stride + column * column_stride
     codes = tl.load(source, (row < rows) & (column < size), 0)

@@ -14,7 +14,7 @@ NAN = tl.constexpr(0x7FC00000)
 
 @triton.jit
 def _size_bits(values):
-    """As integers they order as the sizes do, with NaN the largest."""
+    """Return the magnitudes' bits, which order as the magnitudes do, with NaN the largest."""
     return values.to(tl.int32, bitcast=True) & 0x7FFFFFFF
 
 
@@ -59,6 +59,7 @@ def _read_with_amax(x, largest, count, BLOCK: tl.constexpr):
 
 @triton.jit
 def amax(x, largest, count, BLOCK: tl.constexpr):
+    """Raise `largest` to the largest magnitude in `x`."""
     _read_with_amax(x, largest, count, BLOCK)
 
 
@@ -74,6 +75,7 @@ def quantize(
     TOP: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `data` with the FP8 bytes of `x` times `scale`, and raise `largest` as `amax` does."""
     place, values = _read_with_amax(x, largest, count, BLOCK)
     scaled = values * tl.load(scale).to(tl.float32)
     tl.store(data + place, _encode(scaled, FRACTION, LEAST, TOP), place < count)
@@ -95,6 +97,7 @@ def quantize_blocks(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `data` with the FP8 bytes of `x`, and `exponents` with each block's scale."""
     row, column, inside = _tile(rows, size, ROWS, BLOCK)
     values = tl.load(x + row * row_stride + column * column_stride, inside, 0).to(tl.float32)
     blocks = tl.reshape(values, (ROWS, BLOCK // 32, 32))
@@ -130,6 +133,7 @@ def dequantize(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `y` with the values of FP8 bytes, undoing the tensor's scale or its blocks'."""
     row, column, inside = _tile(rows, size, ROWS, BLOCK)
     code = tl.load(data + row * row_stride + column * column_stride, inside, 0).to(tl.int32)
     values = _decode(code, FRACTION, LEAST, TOP)

@@ -6,14 +6,14 @@ import triton.language as tl
 
 @triton.jit
 def _log_one_plus(small):
-    """The quotient undoes the rounding of the sum."""
+    """Return log(1 + small). The quotient undoes the rounding of the sum."""
     rounded = 1 + small
     return tl.where(rounded == 1, small, tl.log(rounded) * (small / (rounded - 1)))
 
 
 @triton.jit
 def _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK: tl.constexpr):
-    """This program's places in the logits, their losses, and the slopes of those."""
+    """Return this program's places in the logits, their losses, and the slopes of those."""
     start = tl.program_id(0).to(tl.int64) * BLOCK
     place = start + tl.arange(0, BLOCK)
     live = place < size
@@ -50,7 +50,7 @@ def forward(
     SUMS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """With `SUMS`, each program gives the sum of its losses, times `scale`."""
+    """Fill `losses` for each logit, or with `SUMS` with each program's sum times `scale`."""
     place, loss, _ = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
     if SUMS:
         tl.store(losses + tl.program_id(0), tl.sum(tl.where(place < size, loss, 0.0)) * scale)
@@ -73,6 +73,7 @@ def backward(
     SUMS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `grad_logits`, computing the slopes again from the logits."""
     place, _, slope = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
     grad = tl.load(grad_losses) if SUMS else tl.load(grad_losses + place, place < size, 0)
     tl.store(grad_logits + place, grad.to(tl.float32) * scale * slope, place < size)

@@ -16,8 +16,9 @@ def _first_of_widest(gaps, points):
 
 @triton.jit(do_not_specialize=["size", "count"])
 def from_points(xyz, scratch, chosen, size, padded, count, HELD: tl.constexpr, TILE: tl.constexpr):
-    """The first `HELD` tiles of points stay in registers, and the others go through the cache.
+    """Fill `chosen` for a cloud, meeting every point at every choice.
 
+    The first `HELD` tiles of points stay in registers, and the others go through the cache.
     `scratch` gets the rows x, y, z and gap, each `padded` to whole tiles.
     """
     sample = tl.program_id(0).to(tl.int64)
@@ -78,8 +79,9 @@ def from_buckets(
     BUCKETS: tl.constexpr,
     TILE: tl.constexpr,
 ):
-    """Passes over each bucket whose bounds lie as far from the last choice as its widest gap.
+    """Fill `chosen` for a cloud in buckets, skipping those that a choice cannot affect.
 
+    Those are the buckets whose bounds lie as far from the last choice as their widest gap.
     Rounding never puts a point nearer than its bucket's bounds, so no choice changes. `planes`
     has the x, y and z of the points `rows`, bucket after bucket.
     """
@@ -129,6 +131,7 @@ def from_buckets(
 
 @triton.jit(do_not_specialize=["count"])
 def from_table(table, chosen, size, count, BLOCK: tl.constexpr):
+    """Fill `chosen` for a cloud that is given by a table of its points' distances."""
     sample = tl.program_id(0).to(tl.int64)
     table += sample * size * size
     chosen += sample * count

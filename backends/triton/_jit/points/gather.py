@@ -11,7 +11,7 @@ from compat.backends.triton._jit.masks import _only_if
 
 @triton.jit
 def _tile(targets, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
-    """The program's sample, its targets and its first channel."""
+    """Return the program's sample, its targets and its first channel."""
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK - 1) // BLOCK
     program, tiles = tl.program_id(0), tl.cdiv(targets, ROWS)
     target = (program % tiles).to(tl.int64) * ROWS + tl.arange(0, ROWS)
@@ -21,7 +21,7 @@ def _tile(targets, CHANNELS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constex
 
 @triton.jit
 def _index(indices, sound, points):
-    """An index for each target, and `sound` without the targets where it is stray."""
+    """Return an index for each target, and `sound` without the targets where it is stray."""
     index = tl.load(indices, sound, 0).to(tl.int64)
     return index, sound & (index >= 0) & (index < points)
 
@@ -42,6 +42,7 @@ def forward(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `output` with the features at the indices, and set `fault` if an index is stray."""
     sample, target, first_channel = _tile(targets, CHANNELS, ROWS, BLOCK)
     exists, place = target < targets, sample * targets + target
     if weight is None:
@@ -79,7 +80,7 @@ def backward(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """`grad_features` has its channels last, so that the atomics add whole vectors."""
+    """Add to `grad_features`, which has its channels last so that atomics add whole vectors."""
     TAPS: tl.constexpr = 1 if weight is None else 3
     sample, row, first_channel = _tile(targets, CHANNELS, ROWS, BLOCK)
     target, channel = row[:, None], first_channel + tl.arange(0, BLOCK)[None, :]

@@ -8,7 +8,7 @@ from compat.backends.triton._jit.points.search import _own_centres, _position
 
 @triton.jit
 def _holds(box, live, x, y, z):
-    """Side faces are outside; top and bottom are inside."""
+    """Tell whether boxes hold points. Side faces are outside; top and bottom are inside."""
     x, y = x - tl.load(box, live, 0), y - tl.load(box + 1, live, 0)
     bottom, height = tl.load(box + 2, live, 0), tl.load(box + 5, live, 0)
     length, width = tl.load(box + 3, live, 0), tl.load(box + 4, live, 0)
@@ -30,7 +30,7 @@ def search(
     POINTS: tl.constexpr,
     BOXES: tl.constexpr,
 ):
-    """`found` gets each point's first box or -1, or else a flag for each point and box."""
+    """Fill `found` with each point's first box or -1, or else a flag for each point and box."""
     sample, point = _own_centres(size, POINTS)
     row, live = sample * size + point, point < size
     x, y, z = _position(points, row, live, 3)

@@ -13,13 +13,13 @@ def _position(points, row, live, AXES: tl.constexpr):
 
 @triton.jit
 def _square_distance(x, y, z, to_x, to_y, to_z):
-    """In the reference's order, so that without fused multiply-adds it has the same bits."""
+    """Return the square distance, summed in the reference's order so that the bits agree."""
     return (x - to_x) * (x - to_x) + (y - to_y) * (y - to_y) + (z - to_z) * (z - to_z)
 
 
 @triton.jit
 def _own_centres(centre_count, CENTRES: tl.constexpr):
-    """This program's sample, and a column of that sample's centres."""
+    """Return this program's sample, and a column of that sample's centres."""
     tiles = tl.cdiv(centre_count, CENTRES)
     centre = tl.program_id(0) % tiles * CENTRES + tl.arange(0, CENTRES)[:, None]
     return (tl.program_id(0) // tiles).to(tl.int64), centre
@@ -27,7 +27,7 @@ def _own_centres(centre_count, CENTRES: tl.constexpr):
 
 @triton.jit
 def _stacked_spans(point_counts, centre_counts, fault, samples, centre, size, centre_count):
-    """The rows at which each centre's sample begins and ends. Bad counts leave all empty."""
+    """Return the rows at which each centre's sample begins and ends; none for bad counts."""
     begin = tl.zeros(centre.shape, tl.int64)
     end = begin
     points_before, centres_before = tl.zeros((), tl.int64), tl.zeros((), tl.int64)
@@ -63,7 +63,10 @@ def ball_query(
     CENTRES: tl.constexpr,
     POINTS: tl.constexpr,
 ):
-    """With the counts of `samples`, the points are stacked, and an empty ball starts with -1."""
+    """Fill `indices` with the first points in each centre's ball.
+
+    With the counts of `samples`, the points are stacked, and an empty ball starts with -1.
+    """
     sample, centre = _own_centres(centre_count, CENTRES)
     live, row = centre < centre_count, sample * centre_count + centre
     xyz += sample * size * 3
@@ -117,8 +120,9 @@ def nearest(
     CENTRES: tl.constexpr,
     POINTS: tl.constexpr,
 ):
-    """Each centre holds its `k` best in any order, beside their ranks, so that nothing is sorted.
+    """Fill `indices`, and `distances` if given, for each centre's `k` nearest points.
 
+    Each centre holds its `k` best in any order, beside their ranks, so that nothing is sorted.
     Squares are compared by their bits, which leaves a value above infinity for "no point".
     """
     INFINITE: tl.constexpr = 0x7F800000

@@ -9,7 +9,7 @@ from compat.backends.triton._jit.masks import _only_if
 
 @triton.jit
 def _number(at, start, step, grid):
-    """Which of a bin's samples lies at `at`."""
+    """Return which of a bin's samples lies at `at`."""
     number = tl.floor(tl.div_rn(at - start, step))
     return tl.minimum(tl.where(number > 0, number, 0.0), grid - 1)
 
@@ -18,7 +18,7 @@ def _number(at, start, step, grid):
 def _side(
     edges, scale, place, pixels, PARTS: tl.constexpr, RATIO: tl.constexpr, ALIGNED: tl.constexpr
 ):
-    """Along one axis: each bin's start and size, and its samples in all, skipped and taken."""
+    """Return on one axis each bin's start and size, and its samples: all, skipped and taken."""
     zeros = tl.zeros(place.shape, tl.float32)
     shift = 0.5 if ALIGNED else 0.0
     low = tl.load(edges) * scale - shift
@@ -70,7 +70,7 @@ def pool(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Fills `pooled`; or, given `grad_maps` in the maps' layout, spreads `pooled` as a gradient.
+    """Fill `pooled`; or, given `grad_maps` in the maps' layout, spread `pooled` as a gradient.
 
     Both directions walk the same samples, so that they agree on the largest.
     """

@@ -37,6 +37,7 @@ def forward(
     ROWS: tl.constexpr,
     LEVELS: tl.constexpr,
 ):
+    """Take one step, and store each tile's sum of squared errors."""
     row, column, inside = _tile(rows, size, ROWS, 1 << LEVELS)
     place = row * size + column
     a = tl.load(sample_scale + row, row < rows, 0).to(tl.float32)
@@ -60,6 +61,7 @@ def forward(
 
 @triton.jit(do_not_specialize=["rows"])
 def add_parts(parts, sums, rows, size, ROWS: tl.constexpr, LEVELS: tl.constexpr):
+    """Add each row's `parts`, a tile at a time, into fewer `sums`."""
     row, column, inside = _tile(rows, size, ROWS, 1 << LEVELS)
     values = tl.load(parts + row * size + column, inside, 0)
     _store_sums(sums, values, row, rows, size, ROWS, LEVELS)
@@ -81,6 +83,7 @@ def backward(
     ROWS: tl.constexpr,
     LEVELS: tl.constexpr,
 ):
+    """Fill the gradients of the sample and of the model's output, where they are given."""
     row, column, inside = _tile(rows, size, ROWS, 1 << LEVELS)
     place = row * size + column
     grad = tl.zeros((ROWS, 1 << LEVELS), tl.float32)

@@ -20,7 +20,7 @@ def _count_ones(word):
 
 @triton.jit
 def _rank(marks, ends, key, inside):
-    """The row with each key, or -1."""
+    """Return the row with each key, or -1."""
     word, bit = (key >> 5).to(tl.int32), (key & 31).to(tl.uint32)
     from_here = tl.load(marks + word, inside, 0).to(tl.uint32) >> bit
     present = (from_here & 1) != 0
@@ -44,7 +44,7 @@ def mark_reached(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Sets the bit of each site that a row reaches, and counts each word's bits."""
+    """Set the bit of each site that a row reaches, and count each word's bits."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = row < rows
     for first in range(0, TAPS, BLOCK):
@@ -71,7 +71,7 @@ def list_marked(
     AXES: tl.constexpr,
     WORDS: tl.constexpr,
 ):
-    """Writes the marked sites in their order."""
+    """Write the marked sites in their order."""
     word = tl.program_id(0) * WORDS + tl.arange(0, WORDS)
     left = tl.load(marks + word, word < words, 0)
     count = _count_ones(left)

@@ -9,7 +9,7 @@ from compat.backends.triton._jit.sparse.geometry import _record
 
 @triton.jit
 def _gather(matrix, row, channel, CHANNELS: tl.constexpr):
-    """Row -1 is zeros."""
+    """Return these rows and channels of `matrix`, with zeros for row -1."""
     address = matrix + row.to(tl.int64)[:, None] * CHANNELS + channel[None, :]
     return tl.load(address, (row >= 0)[:, None] & (channel < CHANNELS)[None, :], 0)
 
@@ -55,7 +55,7 @@ def convolve(
     BLOCK_OUT: tl.constexpr,
     PRECISION: tl.constexpr,
 ):
-    """Each of `splits` programs takes a share of a tile's steps, into an output of its own."""
+    """Convolve a tile of rows. Each of `splits` programs takes a share, into its own output."""
     PARTS: tl.constexpr = (IN + BLOCK_IN - 1) // BLOCK_IN
     ACROSS: tl.constexpr = (OUT + BLOCK_OUT - 1) // BLOCK_OUT
     # Sorting leaves the tiles with most taps towards the end, and they should start first.
@@ -113,10 +113,11 @@ def convolve(
 
 @triton.jit
 def _run_length(starts, runs, TAPS: tl.constexpr):
-    """The list of pairs is cut into equal runs, and again where a tap ends.
+    """Return the length of the equal runs into which the list of pairs is cut.
 
-    Run `r` of tap `t` has slot `r + t`. So programs get equal work however the taps differ, the
-    cuts depend on the input alone, and the host need not know the counts.
+    It is cut again where a tap ends, and run `r` of tap `t` has slot `r + t`. So programs get equal
+    work however the taps differ, the cuts depend on the input alone, and the host need not know
+    the counts.
     """
     return tl.load(starts + TAPS) // runs + 1
 
@@ -139,7 +140,7 @@ def weight_parts(
     BLOCK_OUT: tl.constexpr,
     PRECISION: tl.constexpr,
 ):
-    """One slot's share of the weight's gradient."""
+    """Fill `parts` with each slot's share of the weight's gradient."""
     ACROSS: tl.constexpr = (IN + BLOCK_IN - 1) // BLOCK_IN
     DOWN: tl.constexpr = (OUT + BLOCK_OUT - 1) // BLOCK_OUT
     program = tl.program_id(0)

@@ -19,7 +19,7 @@ from compat.backends.triton._jit.sparse.sites import LIMITS, _bisect, _reach
 
 @triton.jit
 def _record(table, tile, stride, TAPS: tl.constexpr, ROWS: tl.constexpr):
-    """The addresses of a record's five parts."""
+    """Return the addresses of a record's five parts."""
     start = table + tile.to(tl.int64) * stride
     counts = start + (1 + TAPS) * ROWS
     return start + tl.arange(0, ROWS), start + ROWS, counts, counts + 2, counts + 2 + TAPS
@@ -27,7 +27,7 @@ def _record(table, tile, stride, TAPS: tl.constexpr, ROWS: tl.constexpr):
 
 @triton.jit
 def _find(keys, owners, ends, known, first_step, key, inside):
-    """The first row with each key, or -1. With `ends`, `keys` is a bitmap."""
+    """Return the first row with each key, or -1. With `ends`, `keys` is a bitmap."""
     if ends is not None:
         found = _rank(keys, ends, key, inside)
     else:
@@ -56,7 +56,7 @@ def rank_by_taps(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Gives each row a number, in whose order rows with like taps lie together."""
+    """Give each row a number, in whose order rows with like taps lie together."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = (row < rows)[:, None]
     # A larger window is sorted by its 31 middle taps.
@@ -100,7 +100,7 @@ def find_neighbours(
     SUBMANIFOLD: tl.constexpr,
     MIRROR: tl.constexpr,
 ):
-    """Writes a tile's record, and its pairs for each tap. `MIRROR` undoes a submanifold layer."""
+    """Write a tile's record, and its pairs for each tap. `MIRROR` undoes a submanifold layer."""
     tile = tl.program_id(0)
     targets, sources, counts, taps, chains = _record(table, tile, stride, TAPS, ROWS)
     lane = tl.arange(0, ROWS)
@@ -154,7 +154,7 @@ def list_pairs(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Each (row, neighbour), tap by tap. `ends` is the running sum of the tiles' counts."""
+    """Write each (row, neighbour), tap by tap. `ends` is the running sum of the tiles' counts."""
     tile, tiles = tl.program_id(0), tl.num_programs(0)
     targets, sources, counts, taps, _ = _record(table, tile, stride, TAPS, ROWS)
     row = tl.broadcast_to(tl.load(targets)[:, None], (ROWS, BLOCK))

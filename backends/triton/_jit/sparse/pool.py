@@ -43,7 +43,7 @@ def pool(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """With marks, a value counts only where its own mark equals its target's."""
+    """Pool a tile of rows. With marks, a value counts only where its mark equals its target's."""
     ACROSS: tl.constexpr = (CHANNELS + BLOCK - 1) // BLOCK
     program = tl.program_id(0)
     targets, sources, counts, _, chains = _record(table, program // ACROSS, stride, TAPS, ROWS)

@@ -21,7 +21,7 @@ def _along(
     DILATION: tl.constexpr,
     LATER_TAPS: tl.constexpr,
 ):
-    """The coordinate at a tap's other end, which is negative if it falls between two sites."""
+    """Return the coordinate at a tap's other end, negative if it falls between two sites."""
     shift = (tap // LATER_TAPS % SIZE).to(tl.int64) * DILATION - PADDING
     if INWARD:
         reached = tl.where((position - shift) % STRIDE == 0, (position - shift) // STRIDE, -1)
@@ -45,7 +45,7 @@ def _reach(
     INWARD: tl.constexpr,
     TAPS: tl.constexpr,
 ):
-    """For `[rows, taps]`: the key at the tap's other end, and whether that is in the grid."""
+    """Return for `[rows, taps]` the key at the tap's other end, and whether it is in the grid."""
     site = indices + row * (1 + AXES)
     key = tl.load(site, live, 0).to(tl.int64)
     inside = live & (tap < TAPS)
@@ -70,6 +70,7 @@ def _reach(
 def pack(
     indices, keys, rows, limit0, limit1, limit2, limit3, AXES: tl.constexpr, ROWS: tl.constexpr
 ):
+    """Fill `keys` with one number for each site, in whose order the sites sort."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     site = indices + row * (1 + AXES)
     key = tl.load(site, row < rows, 0).to(tl.int64)
@@ -92,6 +93,7 @@ def _store_site(indices, row, key, live, limit0, limit1, limit2, limit3, AXES: t
 def unpack(
     keys, indices, rows, limit0, limit1, limit2, limit3, AXES: tl.constexpr, ROWS: tl.constexpr
 ):
+    """Fill `indices` with the site that each key stands for."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     key = tl.load(keys + row, row < rows, 0)
     _store_site(indices, row, key, row < rows, limit0, limit1, limit2, limit3, AXES)
@@ -99,7 +101,7 @@ def unpack(
 
 @triton.jit(do_not_specialize=["rows"])
 def link(keys, owners, links, rows, ROWS: tl.constexpr):
-    """For each row: the next row at its site or -1, and whether an earlier one is there."""
+    """Write for each row the next row at its site or -1, and whether an earlier one is there."""
     place = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = place < rows
     key = tl.load(keys + place, live, 0)
@@ -127,7 +129,7 @@ def list_reached(
     BLOCK: tl.constexpr,
     SLOTS: tl.constexpr,
 ):
-    """The keys that each row reaches, at the front of its `SLOTS` places."""
+    """Write the keys that each row reaches, at the front of its `SLOTS` places."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     used = tl.zeros((ROWS, 1), tl.int32)
     for first in range(0, TAPS, BLOCK):
@@ -153,7 +155,7 @@ def list_reached(
 
 @triton.jit
 def _bisect(keys, owners, known, first_step, key, inside):
-    """The first row with each key, or -1, among the `known` sorted keys."""
+    """Return the first row with each key, or -1, among the `known` sorted keys."""
     key = key.to(keys.dtype.element_ty)
     place = tl.zeros_like(inside.to(tl.int32))
     step = first_step

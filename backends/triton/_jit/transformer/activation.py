@@ -52,6 +52,7 @@ def forward(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `y` with the activation of `x`."""
     row, column, inside = _tile(rows, size, ROWS, BLOCK)
     source = row * (2 if GATED else 1) * size + column
     value, _ = _value_and_slope(tl.load(x + source, inside, 0).to(tl.float32), FUNCTION)
@@ -72,6 +73,7 @@ def backward(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `grad_x`, computing the activation again from `x`."""
     row, column, inside = _tile(rows, size, ROWS, BLOCK)
     source = row * (2 if GATED else 1) * size + column
     grad = tl.load(grad_y + row * size + column, inside, 0).to(tl.float32)

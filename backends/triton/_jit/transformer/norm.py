@@ -11,6 +11,7 @@ def _load(address, inside):
 
 @triton.jit(do_not_specialize=["rows"])
 def forward(x, gamma, y, rows, eps, SIZE: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """Fill `y` with the rows of `x`, each scaled to a unit mean square and times `gamma`."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     squares = tl.zeros((ROWS, BLOCK), tl.float32)
     for start in range(0, SIZE, BLOCK):
@@ -27,7 +28,10 @@ def forward(x, gamma, y, rows, eps, SIZE: tl.constexpr, ROWS: tl.constexpr, BLOC
 
 @triton.jit
 def row_statistics(x, gamma, grad_y, statistics, eps, SIZE: tl.constexpr, BLOCK: tl.constexpr):
-    """The scale, and the mean of gradient times unit row, where `backward` sees part of a row."""
+    """Store each row's scale, and its mean of gradient times unit row.
+
+    `backward` needs these where it sees only part of a row.
+    """
     row = tl.program_id(0).to(tl.int64)
     squares = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, SIZE, BLOCK):
@@ -60,7 +64,10 @@ def backward(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Each group of programs takes every `groups`-th tile, and fills one row of `parts`."""
+    """Fill `grad_x`, and a row of gamma's `parts` for each group of programs.
+
+    Each group takes every `groups`-th tile.
+    """
     group = (tl.program_id(0) % groups).to(tl.int64)
     column = tl.program_id(0) // groups * BLOCK + tl.arange(0, BLOCK)
     weight = _load(gamma + column, column < SIZE)[None, :]
@@ -89,6 +96,7 @@ def backward(
 
 @triton.jit(do_not_specialize=["rows"])
 def add_rows(parts, sums, rows, size, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """Add the rows of `parts` into `sums`."""
     column = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros((ROWS, BLOCK), tl.float32)
     first = 0

@@ -51,6 +51,7 @@ def rotate(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """Fill `y` with `x` turned by the tables, or by the adjoint of that turn."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = row < rows
     i, j, k = row // inner // middle, row // inner % middle, row % inner

@@ -6,7 +6,7 @@ import triton.language as tl
 
 @triton.jit
 def _cell_on_axis(coordinates, live, origin, cell_size, cells):
-    """The cell's number, or -1."""
+    """Return each coordinate's cell on one axis, or -1 outside the grid."""
     scaled = tl.div_rn(tl.load(coordinates, live, 0).to(tl.float32) - origin, cell_size)
     cell = tl.where((scaled >= 0) & (scaled < 2147483648.0), scaled, -1.0).to(tl.int32)
     return tl.where(cell < cells, cell, -1)
@@ -41,7 +41,7 @@ def locate(
     AS_KEYS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """`found` gets each point's key, or else its cell (z, y, x)."""
+    """Fill `found` with each point's key, or else its cell (z, y, x)."""
     row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     point, live = points + row * columns, row < size
     x = _cell_on_axis(point, live, x_origin, x_size, x_cells)
@@ -58,7 +58,7 @@ def locate(
 
 @triton.jit(do_not_specialize=["size"])
 def mark_first_points(keys, rows, is_first, size, BLOCK: tl.constexpr):
-    """`keys` are sorted stably, and `rows` are their points."""
+    """Mark each voxel's first point. `keys` are sorted stably, and `rows` are their points."""
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = place < size
     key, before = tl.load(keys + place, live, -1), tl.load(keys + place - 1, live & (place > 0), -1)
@@ -87,7 +87,7 @@ def fill(
     AXES: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Each sorted point finds the start of its run of keys, and so its voxel and its slot there."""
+    """Put each sorted point in its voxel and slot, which the start of its run of keys gives."""
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = place < size
     key, row = tl.load(keys + place, live, -1), tl.load(rows + place, live, 0)
