@@ -55,20 +55,20 @@ def library_op(
     """
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-        schema = _schema(function)
-        names = list(signature(function).parameters)
+        schema, names = _schema(function), list(signature(function).parameters)
+        takes_lists = "Tensor[]" in schema
         fake_by_position = by_name(fake, names)
+        setup = _save_nothing if save is None else _setup_context(save, names, takes_lists)
+        derive = _refuse if backward is None else _derivative(backward, names, _results(function))
+
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
         kernel = hidden_from_dynamo(function)
         _library.impl(name, kernel, "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default
         torch.library.register_fake(op, fake_by_position, lib=_library)
-
-        takes_lists = "Tensor[]" in schema
-        setup = _save_nothing if save is None else _setup_context(save, names, takes_lists)
-        derive = _refuse if backward is None else _derivative(backward, names, _results(function))
         registered = _with_lists(derive) if takes_lists else derive
         torch.library.register_autograd(op, registered, setup_context=setup, lib=_library)
+
         routed: Any = _route(name, op, kernel, setup, derive)
         routed.__signature__ = signature(function)  # Dispatch reads it, if the op is a kernel.
         return cast("Callable[_Arguments, _Result]", routed)
@@ -103,7 +103,7 @@ def _setup_context(
     save_by_position = by_name(save, offered)
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        save_by_position(ctx, output, *inputs, *ctx.needs_input_grad)
+        save_by_position(ctx, output, *inputs, *ctx.needs_input_grad[: len(flags)])
 
     return setup_context
 
