@@ -1,7 +1,7 @@
 """What mx_driving's calls for mmcv's ops have in common."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -13,8 +13,9 @@ from torch.autograd.function import once_differentiable
 
 from compat._base.compiling import outside_the_graph
 from compat._base.devices import product_of
+from compat.backends import Limit
 from compat.backends._shared.layout import guarded
-from compat.backends.ascend._libraries import mx_driving, unfit
+from compat.backends.ascend._libraries import mx_driving
 
 # Releases differ in which of these they build for the 950.
 _KERNELS = {
@@ -35,27 +36,36 @@ _KERNELS = {
 _LISTS_FOR_THE_950 = "packages/vendors/*/op_impl/ai_core/tbe/kernel/config/ascend950"
 
 
-def unfit_for(call: str, *args: Any, on_950: bool = False) -> Iterator[str]:
-    """The reasons that hold for any call. `on_950` is for one that every release has there."""
-    yield from unfit(*args)
-    yield from _lacking(call)
-    product = product_of(args[0].device)
-    if product is None:
-        yield f"mx_driving has no {call} for this chip"
-    elif product == "A5" and not on_950:
-        yield from _lacking_on_the_950(call)
+def has_recent_chip(*tensors: Tensor) -> bool:
+    """Tell whether the first tensor is on a 910B, a 910C or a 950."""
+    return product_of(tensors[0].device) is not None
 
 
-def past_32_bits(*sizes: int) -> Iterator[str]:
-    """The reason not to give a kernel tensors with these numbers of values."""
-    if max(sizes) >= 2**31:
-        yield "a tensor is too large for 32-bit offsets"
+RECENT_CHIP = Limit("a 910B, 910C or 950", has_recent_chip)
+
+
+def missing_from_driving(
+    call: str, device: torch.device, *, check_950: bool = True
+) -> tuple[str, ...]:
+    """Return the reason, if any, why the installed mx_driving cannot make a call on a device.
+
+    Args:
+        call: The function's dotted path within the package.
+        device: The call's NPU.
+        check_950: Whether releases differ in having its kernel for the 950.
+    """
+    if reasons := _missing_call(call):
+        return reasons
+    return _missing_on_the_950(call) if check_950 and product_of(device) == "A5" else ()
+
+
+def declines_without(call: str, *, check_950: bool = True) -> Callable[..., tuple[str, ...]]:
+    """Return the `declines` of a kernel that needs this one call of mx_driving's."""
+    return lambda first, *_: missing_from_driving(call, first.device, check_950=check_950)
 
 
 @outside_the_graph
-def _lacking_on_the_950(call: str) -> tuple[str, ...]:
-    if call not in _KERNELS:
-        return (f"{call} is used on the 910B and 910C only",)
+def _missing_on_the_950(call: str) -> tuple[str, ...]:
     if _KERNELS[call] not in _built_for_the_950(mx_driving[""].__file__):
         return (f"this mx_driving has no {call} for the 950",)
     return ()
@@ -68,7 +78,7 @@ def _built_for_the_950(package_file: str) -> frozenset[str]:
 
 
 @outside_the_graph
-def _lacking(call: str) -> tuple[str, ...]:
+def _missing_call(call: str) -> tuple[str, ...]:
     try:
         attrgetter(call)(mx_driving[""])
     except AttributeError:

@@ -1,11 +1,10 @@
 """The vendor's two packages, and what every call of theirs requires."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from compat._base.compiling import outside_the_graph
 from compat._base.torch_private import keywords_of
@@ -22,15 +21,6 @@ def probe() -> str | None:
     if torch_npu.reason:
         return torch_npu.reason
     return None if torch.npu.is_available() else "torch_npu finds no NPU"  # type: ignore[attr-defined]
-
-
-def unfit(*args: Any) -> Iterator[str]:
-    """The reasons that hold for any of the vendor's calls."""
-    tensors = [arg for arg in args if isinstance(arg, Tensor)]
-    if any(tensor.dtype == torch.float64 for tensor in tensors):
-        yield "an NPU has no float64"
-    if any(tensor.numel() == 0 for tensor in tensors):
-        yield "a tensor is empty"
 
 
 @outside_the_graph

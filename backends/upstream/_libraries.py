@@ -1,13 +1,10 @@
 """The installed originals whose kernels this backend calls."""
 
 import sys
-from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from compat.backends import Library
 
@@ -45,14 +42,3 @@ def probe() -> str | None:
     if any(library.load() for library in libraries):
         return None
     return "; ".join(str(library.reason) for library in libraries)
-
-
-def cuda_kernel_declines(*args: Any) -> Iterator[str]:
-    """Yield the reasons why no CUDA kernel of these libraries can take a call's arguments."""
-    if args[0].device.type != "cuda":
-        yield "the library has this kernel for CUDA alone"
-    sizes = [arg.numel() for arg in args if isinstance(arg, Tensor)]
-    if min(sizes) == 0:
-        yield "a tensor is empty"
-    if max(sizes) >= 2**31:
-        yield "a tensor is too large for 32-bit offsets"

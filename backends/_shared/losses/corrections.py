@@ -1,17 +1,14 @@
-from collections.abc import Iterator
-
 from torch import Tensor
 from torch.nn.functional import pad
 
 # They take the logarithms of sigmoid(x) and 1 - sigmoid(x), which lose their digits beyond these.
 LOWEST_LOGIT, HIGHEST_LOGIT = -80, 12
-INEXACT = f"the kernel is inexact for logits outside [{LOWEST_LOGIT}, {HIGHEST_LOGIT}]"
+LOGITS_IN_RANGE = f"logits from {LOWEST_LOGIT} to {HIGHEST_LOGIT}"
 
 
-def unfit_logits(x: Tensor) -> Iterator[str]:
-    """This waits for the device, as the check of the targets has."""
-    if not ((x >= LOWEST_LOGIT) & (x <= HIGHEST_LOGIT)).all():
-        yield INEXACT
+def logits_are_in_range(x: Tensor) -> bool:
+    """Tell whether the kernels are exact on these logits, which waits for the device."""
+    return bool(((x >= LOWEST_LOGIT) & (x <= HIGHEST_LOGIT)).all())
 
 
 def weighted_and_reduced(

@@ -1,21 +1,16 @@
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 _LONGEST_SIDE = 2048  # Of an RoI in pixels, unless the map is larger.
 
 
-def longest_side(features: Tensor) -> int:
-    """The most pixels along an RoI that they are given."""
-    return max(_LONGEST_SIDE, *features.shape[2:])
+def rois_are_ordinary(features: Tensor, boxes: Tensor, sides: Tensor) -> bool:
+    """Tell whether no RoI is reversed, not finite, or so large that it would hang a kernel.
 
-
-def unfit_rois(features: Tensor, boxes: Tensor, sides: Tensor) -> Iterator[str]:
-    """A huge RoI would hang them. This waits for the device, as the check of the images has."""
-    usable = (sides >= 0) & (sides <= longest_side(features))
-    if not (usable.all() & (boxes.abs() < 2**24).all()):
-        yield "an RoI is reversed, huge or not finite"
+    `sides` are in pixels of the map. This waits for the device, as the check of the images has.
+    """
+    usable = (sides >= 0) & (sides <= max(_LONGEST_SIDE, *features.shape[2:]))
+    return bool(usable.all() & (boxes.abs() < 2**24).all())
 
 
 def with_images(images: Tensor, boxes: Tensor) -> Tensor:

@@ -17,6 +17,12 @@ def _cells_inside(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Tensor]:
     return rows, cells.index_select(0, rows)
 
 
+def values_to_group(points: Tensor, max_voxels: int, max_points: int) -> int:
+    """Return the size of the largest tensor that the `group` of `voxelized_by` takes or makes."""
+    rows = max(min(max_voxels, len(points)) * max_points, len(points))
+    return rows * (points.shape[1] + 3)
+
+
 def voxelized_by(
     group: Callable[[Tensor], tuple[Tensor, Tensor, Tensor]],
     points: Tensor,

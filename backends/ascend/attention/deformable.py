@@ -1,39 +1,43 @@
 """The vendor takes 8 heads of 256 channels and 64 samples, so a larger call is cut to fit."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from compat._base.devices import device_name, product_of
+from compat.backends import Limit
 from compat.backends._shared.layout import added, guarded, joined, padded_to, pieces, trimmed_to
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR, under_2_31
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import past_32_bits
-from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
+from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 _HEADS, _DEPTH, _SAMPLES = 8, 256, 64
 
 
-def _declines(
-    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
-) -> Iterator[str]:
-    yield from unfit(value, shapes, starts, locations, weights)
+def _has_kernel(value: Tensor) -> bool:
+    return product_of(value.device) is not None or "310P" in device_name(value.device)
+
+
+def _has_backward_if_needed(value: Tensor, locations: Tensor, weights: Tensor) -> bool:
+    learns = torch.is_grad_enabled() and any(t.requires_grad for t in (value, locations, weights))
+    return not learns or product_of(value.device) is not None
+
+
+def _most_values(value: Tensor, weights: Tensor) -> int:
+    """Return the size of the largest tensor in one of the vendor's calls."""
     batch, rows, heads, depth = value.shape
     values_in_a_row = min(heads, _HEADS) * min(depth + 7, _DEPTH)
-    yield from past_32_bits(batch * max(rows, weights.shape[1]) * values_in_a_row, weights.numel())
-    if product_of(value.device) is not None:
-        return
-    if "310P" not in device_name(value.device):
-        yield "mx_driving has no attention for this chip"
-    elif torch.is_grad_enabled() and any(t.requires_grad for t in (value, locations, weights)):
-        yield "mx_driving has no backward for the 310P"
+    return max(batch * max(rows, weights.shape[1]) * values_in_a_row, weights.numel())
 
 
 @backend.kernel(
     "deformable_attention",
-    declines=_declines,
     needs=mx_driving,
-    limits="no gradient on a 310P; under 2^31 values; no empty tensor",
+    limits=[
+        Limit("a 310P, 910B, 910C or 950", _has_kernel),
+        Limit("no gradient on a 310P", _has_backward_if_needed),
+        NO_EMPTY_TENSOR,
+        under_2_31("values in a tensor", _most_values),
+    ],
 )
 @on_its_device
 def deformable_attention(

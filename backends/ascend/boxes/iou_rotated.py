@@ -3,19 +3,16 @@
 Its `box_iou_rotated` is a port of mmcv's, and as wrong where two sides lie on one line.
 """
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
 from compat.backends._shared.layout import joined
 from compat.backends._shared.points.pairs import chunks
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.boxes._shared_areas import CALL, area, shared_areas
-
-LIMITS = "no empty tensor"
 
 
 def _paired(first: Tensor, second: Tensor, mode: str) -> Tensor:
@@ -55,7 +52,10 @@ def zero_the_broken(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @backend.kernel(
-    "box_iou_rotated", declines=partial(unfit_for, CALL), needs=mx_driving, limits=LIMITS
+    "box_iou_rotated",
+    needs=mx_driving,
+    declines=declines_without(CALL),
+    limits=[RECENT_CHIP, NO_EMPTY_TENSOR],
 )
 @on_its_device
 def box_iou_rotated(first: Tensor, second: Tensor, mode: str, aligned: bool) -> Tensor:
@@ -69,6 +69,11 @@ def box_iou_rotated(first: Tensor, second: Tensor, mode: str, aligned: bool) -> 
     return torch.where(finite, overlaps, torch.nan).to(first.dtype)
 
 
-@backend.kernel("box_iou_3d", declines=partial(unfit_for, CALL), needs=mx_driving, limits=LIMITS)
+@backend.kernel(
+    "box_iou_3d",
+    needs=mx_driving,
+    declines=declines_without(CALL),
+    limits=[RECENT_CHIP, NO_EMPTY_TENSOR],
+)
 def box_iou_3d(first: Tensor, second: Tensor, aligned: bool) -> Tensor:
     return box_iou_rotated(first, second, "iou", aligned)

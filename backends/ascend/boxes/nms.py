@@ -3,36 +3,33 @@
 Its `box_iou_rotated` is a port of mmcv's, and as wrong where two sides lie on one line.
 """
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.boxes.suppression import best_first, survivors
 from compat.backends._shared.layout import joined
 from compat.backends._shared.points.pairs import chunks
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.boxes._shared_areas import CALL
-from compat.backends.ascend.boxes.iou_rotated import LIMITS, overlap_table, zero_the_broken
+from compat.backends.ascend.boxes.iou_rotated import overlap_table, zero_the_broken
 
 _BLOCK = 1024
 
 
-def _nms_declines(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
-) -> Iterator[str]:
-    yield from unfit_for(CALL, boxes, scores)
-    if threshold < 2**-12:
-        yield "the threshold is so low that boxes which only touch could exceed it"
-
-
 @backend.kernel(
     "nms_rotated",
-    declines=_nms_declines,
     needs=mx_driving,
-    limits=f"{LIMITS}; a threshold of 2^-12 or more",
+    declines=declines_without(CALL),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        # Boxes that only touch could exceed a lower one.
+        Limit("a threshold of 2^-12 or more", lambda threshold: not threshold < 2**-12),
+    ],
 )
 @on_its_device
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:

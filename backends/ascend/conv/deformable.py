@@ -1,6 +1,6 @@
 """The vendor takes one deformable group, so a call is cut into runs of channels that lie in one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from compat._base import tf32
+from compat.backends import Limit
 from compat.backends._shared.layout import added, joined, pieces
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR, under_2_31
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import past_32_bits, unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, missing_from_driving
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.conv._calls import (
     CHANNELS,
@@ -23,27 +25,35 @@ from compat.backends.ascend.conv._calls import (
 )
 
 
-def _declines(
-    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *rest: Any
-) -> Iterator[str]:
+def _declines(x: Tensor, offset: Tensor, mask: Tensor | None, *_: Any) -> tuple[str, ...]:
     call = "deform_conv2d" if mask is None else "modulated_deform_conv2d"
-    yield from unfit_for(call, x, offset, mask, weight, *rest)
-    if mask is not None and weight.shape[2:] != (3, 3):
-        yield "with a mask, the kernel must be 3 by 3"
-    if x.numel() == 0:
-        return
+    return missing_from_driving(call, x.device)
+
+
+def _most_values(x: Tensor, offset: Tensor, weight: Tensor) -> int:
+    """Return the size of the map or of its samples, whichever is larger, in one call."""
     channels = min(most_channels(x, weight), x.shape[1] + CHANNELS)
-    if channels == 0:
-        yield "the map is too wide, or the kernel has too many taps"
     samples = prod(offset.shape[2:]) * prod(weight.shape[2:])
-    yield from past_32_bits(len(x) * channels * max(prod(x.shape[2:]), samples))
+    return len(x) * channels * max(prod(x.shape[2:]), samples)
 
 
 @backend.kernel(
     "deform_conv",
-    declines=_declines,
     needs=mx_driving,
-    limits="3 by 3 with a mask, and up to 180 taps without; maps up to 8191 wide; no empty tensor",
+    declines=_declines,
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        Limit(
+            "a 3 by 3 kernel if there is a mask",
+            lambda mask, weight: mask is None or weight.shape[2:] == (3, 3),
+        ),
+        Limit(
+            "a map up to 8,191 wide and up to 180 taps",
+            lambda x, weight: most_channels(x, weight) > 0,
+        ),
+        under_2_31("values in a tensor", _most_values),
+    ],
     uses_tf32=tf32.in_convolutions,
 )
 @on_its_device

@@ -1,31 +1,33 @@
 """FP8 on the 950. The vendor keeps block exponents in pairs, and multiplies by inverse scales."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.fp8.formats import BLOCK, has_blocks, is_transposed
 from compat.backends._shared.layout import padded_to
 from compat.backends.ascend import backend
 from compat.backends.ascend._libraries import torch_npu
-from compat.backends.ascend.fp8.quantize import LIMITS, unfit_for_fp8
+from compat.backends.ascend.fp8._limits import FP8_LIMITS, declines_without_fp8_call
 
 _LONGEST_AXIS = 65535
 
 
-def _matmul_declines(*args: Any) -> Iterator[str]:
-    a, b, dtype = args[0], args[3], args[-1]
-    yield from unfit_for_fp8(args, "npu_quant_matmul", "pertoken_scale_dtype", "group_sizes")
-    if dtype == torch.float64:
-        yield "an NPU has no float64"
-    if max(*b.shape, len(a) if is_transposed(a) else 0) > _LONGEST_AXIS:
-        yield f"a last axis is over {_LONGEST_AXIS}"
+def _last_axes_fit(a: Tensor, b: Tensor) -> bool:
+    """Tell whether each axis that may come last in memory is short enough for the vendor."""
+    return max(*b.shape, len(a) if is_transposed(a) else 0) <= _LONGEST_AXIS
 
 
 @backend.kernel(
-    "fp8_matmul", declines=_matmul_declines, needs=torch_npu, limits=f"{LIMITS}; 65,535 columns"
+    "fp8_matmul",
+    needs=torch_npu,
+    declines=declines_without_fp8_call("npu_quant_matmul", "pertoken_scale_dtype", "group_sizes"),
+    limits=[
+        *FP8_LIMITS,
+        Limit(f"up to {_LONGEST_AXIS:,} columns, and as many rows if transposed", _last_axes_fit),
+    ],
 )
 def matmul(
     a: Tensor,

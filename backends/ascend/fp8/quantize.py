@@ -1,26 +1,13 @@
 """FP8 on the 950. The vendor keeps block exponents in pairs, and multiplies by inverse scales."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from compat._base.devices import product_of
 from compat.backends._shared.fp8.formats import BLOCK, is_transposed
 from compat.backends._shared.layout import padded_to
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, torch_npu, unfit
-
-LIMITS = "a 950 only"
-
-
-def unfit_for_fp8(args: tuple[Any, ...], call: str, *keywords: str) -> Iterator[str]:
-    if product_of(args[0].device) != "A5":
-        yield "FP8 needs an Ascend 950, so it is emulated"
-    else:
-        yield from unfit(*args)
-        yield from lacking(call, *keywords)
+from compat.backends.ascend._libraries import torch_npu
+from compat.backends.ascend.fp8._limits import FP8_LIMITS, declines_without_fp8_call
 
 
 @backend.kernel("fp8_amax", needs=torch_npu)
@@ -30,9 +17,9 @@ def amax(x: Tensor) -> Tensor:
 
 @backend.kernel(
     "fp8_quantize",
-    declines=lambda *args: unfit_for_fp8(args, "npu_quantize", "div_mode"),
     needs=torch_npu,
-    limits=LIMITS,
+    declines=declines_without_fp8_call("npu_quantize", "div_mode"),
+    limits=FP8_LIMITS,
 )
 def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     # The scale must have x's dtype, and must not be rounded.
@@ -42,9 +29,9 @@ def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor
 
 @backend.kernel(
     "mxfp8_quantize",
-    declines=lambda *args: unfit_for_fp8(args, "npu_dynamic_mx_quant", "scale_alg"),
     needs=torch_npu,
-    limits=LIMITS,
+    declines=declines_without_fp8_call("npu_dynamic_mx_quant", "scale_alg"),
+    limits=FP8_LIMITS,
 )
 def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
     size = x.shape[1]

@@ -1,33 +1,27 @@
-from collections.abc import Iterator
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat.backends import Limit
 from compat.backends._shared.layout import guarded, joined
 from compat.backends._shared.losses.corrections import (
-    HIGHEST_LOGIT,
-    LOWEST_LOGIT,
-    unfit_logits,
+    LOGITS_IN_RANGE,
+    logits_are_in_range,
     weighted_and_reduced,
 )
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 _CLASSES = 4095  # The 950's kernel overruns its buffer with a row of about 4,700.
 
 
-def _declines(x: Tensor, *_: Any) -> Iterator[str]:
-    yield from list(unfit_for("sigmoid_focal_loss", x, on_950=True)) or unfit_logits(x)
-
-
 @backend.kernel(
     "sigmoid_focal_loss",
-    declines=_declines,
     needs=mx_driving,
-    limits=f"logits from {LOWEST_LOGIT} to {HIGHEST_LOGIT}; no empty tensor",
+    declines=declines_without("sigmoid_focal_loss", check_950=False),
+    limits=[RECENT_CHIP, NO_EMPTY_TENSOR, Limit(LOGITS_IN_RANGE, logits_are_in_range)],
 )
 @on_its_device
 def sigmoid_focal_loss(

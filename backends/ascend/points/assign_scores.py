@@ -1,13 +1,13 @@
 """PAConv's scored offsets, with the points padded and the channels cut to fit."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat.backends import Limit
 from compat.backends._shared.layout import guarded, joined, pieces
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR, under_2_31
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import first_order, past_32_bits, unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without, first_order
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 # Backward holds seven copies of a point's kernels, with their channels in blocks of 8.
@@ -15,20 +15,24 @@ _VALUES_OF_A_POINT = 5000
 _KERNELS, _NEIGHBOURS = _VALUES_OF_A_POINT // 8, 2048
 
 
-def _declines(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Iterator[str]:
-    yield from unfit_for("assign_score_withk", scores, points, centres)
+def _most_values(points: Tensor, indices: Tensor) -> int:
+    """Return the size of the largest tensor in the vendor's calls, once the points are padded."""
     batch, count, kernels, channels = points.shape
-    if kernels > _KERNELS or indices.shape[2] > _NEIGHBOURS:
-        yield f"there are over {_KERNELS} kernels, or over {_NEIGHBOURS} neighbours"
     rows = batch * max(count, *indices.shape[1:])
-    yield from past_32_bits(rows * kernels * channels, indices.numel() * max(kernels, channels))
+    return max(rows * kernels * channels, indices.numel() * max(kernels, channels))
 
 
 @backend.kernel(
     "assign_score_withk",
-    declines=_declines,
     needs=mx_driving,
-    limits=f"up to {_KERNELS} kernels and {_NEIGHBOURS} neighbours; no empty tensor",
+    declines=declines_without("assign_score_withk"),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        Limit(f"up to {_KERNELS} kernels", lambda points: points.shape[2] <= _KERNELS),
+        Limit(f"up to {_NEIGHBOURS:,} neighbours", lambda indices: indices.shape[2] <= _NEIGHBOURS),
+        under_2_31("values in a tensor", _most_values),
+    ],
 )
 @on_its_device
 def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:

@@ -1,32 +1,31 @@
 """Furthest-point sampling, and nearest neighbours."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.layout import joined, pieces
 from compat.backends._shared.points.search_corrections import shrunk
+from compat.backends._shared.vendor_limits import INPUTS_UNDER_2_31, NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 _POINTS = 383166 // 3  # In one call, over the whole batch.
 
 
-def _declines(xyz: Tensor, count: int) -> Iterator[str]:
-    yield from unfit_for("furthest_point_sampling", xyz)
-    if xyz.shape[1] > _POINTS:
-        yield f"a cloud has over {_POINTS} points"
-    if not 0 < count <= xyz.shape[1]:
-        yield "the count is 0, or more than there are points"
-
-
 @backend.kernel(
     "furthest_point_sample",
-    declines=_declines,
     needs=mx_driving,
-    limits=f"up to {_POINTS} points in a cloud; a count from 1 to the number of points",
+    declines=declines_without("furthest_point_sampling"),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        Limit(f"up to {_POINTS:,} points in a cloud", lambda xyz: xyz.shape[1] <= _POINTS),
+        Limit(
+            "a count from 1 to the number of points", lambda xyz, count: 0 < count <= xyz.shape[1]
+        ),
+    ],
 )
 @on_its_device
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
@@ -42,19 +41,17 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     return torch.where(usable[:, :1], chosen, torch.cat([chosen[:, :1], late], 1))
 
 
-def _table_declines(table: Tensor, count: int) -> Iterator[str]:
-    yield from unfit_for("furthest_point_sample_with_dist", table)
-    if count == 0:
-        yield "the count is 0"
-    if table.numel() >= 2**31:
-        yield "the table is too large for 32-bit offsets"
-
-
 @backend.kernel(
     "furthest_point_sample_with_dist",
-    declines=_table_declines,
     needs=mx_driving,
-    limits="a count above 0; under 2^31 values; a negative distance counts as 0",
+    declines=declines_without("furthest_point_sample_with_dist"),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        INPUTS_UNDER_2_31,
+        Limit("a count above 0", lambda count: count != 0),
+    ],
+    note="a negative distance counts as 0",
 )
 @on_its_device
 def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:

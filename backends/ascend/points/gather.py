@@ -1,31 +1,28 @@
 """Grouping and interpolation of points' features, in pieces that the vendor takes."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from compat._base.devices import product_of
+from compat.backends import Limit
 from compat.backends._shared.layout import guarded, joined, pieces
 from compat.backends._shared.points.gather_corrections import weights_gradient
+from compat.backends._shared.vendor_limits import INPUTS_UNDER_2_31, NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import first_order, past_32_bits, unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without, first_order
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 _CHANNELS, _LONGEST_AXIS, _VALUES = 1024, 9999, 2**24
 
 
-def _declines_to_group(features: Tensor, indices: Tensor) -> Iterator[str]:
-    yield from unfit_for("group_points", features, indices)
-    yield from past_32_bits(features.numel(), indices.numel())
-
-
 @backend.kernel(
     "group_points",
-    declines=_declines_to_group,
     needs=mx_driving,
-    limits="under 2^31 values; no empty tensor",
+    declines=declines_without("group_points"),
+    limits=[RECENT_CHIP, NO_EMPTY_TENSOR, INPUTS_UNDER_2_31],
 )
 @on_its_device
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
@@ -36,17 +33,19 @@ def group_points(features: Tensor, indices: Tensor) -> Tensor:
     return joined(groups, 1).to(features.dtype, memory_format=torch.contiguous_format, copy=True)
 
 
-def _declines_to_interpolate(features: Tensor, *rest: Tensor) -> Iterator[str]:
-    yield from unfit_for("three_interpolate", features, *rest)
-    if max(features.shape) > _LONGEST_AXIS or features.numel() > _VALUES:
-        yield f"the features have an axis over {_LONGEST_AXIS}, or over 2^24 values"
-
-
 @backend.kernel(
     "three_interpolate",
-    declines=_declines_to_interpolate,
     needs=mx_driving,
-    limits="a 910 only; features of up to 2^24 values, with each axis under 10000; no empty tensor",
+    declines=declines_without("three_interpolate", check_950=False),
+    limits=[
+        Limit("a 910B or 910C", lambda features: product_of(features.device) in ("A2", "A3")),
+        NO_EMPTY_TENSOR,
+        Limit(
+            f"features with axes up to {_LONGEST_AXIS:,}",
+            lambda features: max(features.shape) <= _LONGEST_AXIS,
+        ),
+        Limit("up to 2^24 values in the features", lambda features: features.numel() <= _VALUES),
+    ],
 )
 @on_its_device
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:

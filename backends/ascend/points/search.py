@@ -1,36 +1,39 @@
 """Furthest-point sampling, and nearest neighbours."""
 
-from collections.abc import Iterator
-from functools import partial
-
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.layout import padded_to
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
 from compat.backends._shared.points.search_corrections import nearest_by
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 _NEIGHBOURS = 99
-_ANY_TIE = "of equally near points, any may come first; no empty tensor"
-
-
-def _knn_declines(xyz: Tensor, centres: Tensor, k: int) -> Iterator[str]:
-    yield from unfit_for("knn", xyz, centres)
-    if min(k, xyz.shape[1]) > _NEIGHBOURS:
-        yield f"k is over {_NEIGHBOURS}"
+_LIMITS = RECENT_CHIP, NO_EMPTY_TENSOR
+_ANY_TIE = "of equally near points, any may come first"
 
 
 @backend.kernel(
-    "knn", declines=_knn_declines, needs=mx_driving, limits=f"{_ANY_TIE}; k up to {_NEIGHBOURS}"
+    "knn",
+    needs=mx_driving,
+    declines=declines_without("knn"),
+    limits=[
+        *_LIMITS,
+        Limit(f"k up to {_NEIGHBOURS}", lambda xyz, k: min(k, xyz.shape[1]) <= _NEIGHBOURS),
+    ],
+    note=_ANY_TIE,
 )
 @on_its_device
 def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return _nearest(xyz, centres, k).transpose(1, 2).contiguous()
 
 
-@backend.kernel("three_nn", declines=partial(unfit_for, "knn"), needs=mx_driving, limits=_ANY_TIE)
+@backend.kernel(
+    "three_nn", needs=mx_driving, declines=declines_without("knn"), limits=_LIMITS, note=_ANY_TIE
+)
 @on_its_device
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """The vendor's `three_nn` runs the same kernel as its `knn`, and has no gradient."""
@@ -38,7 +41,11 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @backend.kernel(
-    "chamfer_distance", declines=partial(unfit_for, "knn"), needs=mx_driving, limits=_ANY_TIE
+    "chamfer_distance",
+    needs=mx_driving,
+    declines=declines_without("knn"),
+    limits=_LIMITS,
+    note=_ANY_TIE,
 )
 @on_its_device
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -1,11 +1,9 @@
 """Fits rotated RoIAlign to mx_driving's kernel, by padding and cutting."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
 from compat.backends._shared.layout import guarded, joined, padded_to, pieces
-from compat.backends.ascend._driving import first_order, past_32_bits, unfit_for
+from compat.backends.ascend._driving import first_order
 from compat.backends.ascend._libraries import mx_driving
 
 WIDEST = 2**16 - 1
@@ -14,15 +12,13 @@ WIDEST = 2**16 - 1
 _ROIS, _CHANNELS = 16384, 1024
 
 
-def unfit_maps(features: Tensor, boxes: Tensor) -> Iterator[str]:
-    yield from unfit_for("roi_align_rotated", features, boxes)
+def values_in_a_call(features: Tensor) -> int:
+    """Return the size of the largest piece of the maps that `pool_rotated` gives to the vendor."""
     images, channels, height, width = features.shape
-    if width > WIDEST:
-        yield f"the map is over {WIDEST} wide"
-    yield from past_32_bits(images * min(channels + 7, _CHANNELS) * height * width)
+    return images * min(channels + 7, _CHANNELS) * height * width
 
 
-def pool(
+def pool_rotated(
     features: Tensor,
     rois: Tensor,
     size: tuple[int, int],

@@ -1,6 +1,5 @@
 """RoIAlign: the rotated one is mx_driving's, and the upright one torch_npu's except on a 950."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,38 +8,49 @@ from torch.nn.functional import pad
 
 from compat._base.compiling import hidden_from_dynamo
 from compat._base.devices import product_of
-from compat.backends._shared.rois.corrections import unfit_rois, with_images
+from compat.backends import Limit
+from compat.backends._shared.rois.corrections import rois_are_ordinary, with_images
 from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR, under_2_31
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, mx_driving, on_its_device, torch_npu, unfit
-from compat.backends.ascend.rois._rotated import WIDEST, pool, unfit_maps
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without, missing_from_driving
+from compat.backends.ascend._libraries import lacking, mx_driving, on_its_device, torch_npu
+from compat.backends.ascend.rois._rotated import WIDEST, pool_rotated, values_in_a_call
 
 
-def _upright_declines(
-    features: Tensor,
-    images: Tensor,
-    boxes: Tensor,
-    size: tuple[int, int],
-    scale: float,
-    ratio: int,
-    largest: bool,
-    aligned: bool,
-) -> Iterator[str]:
-    if product_of(features.device) == "A5":
-        reasons = [mx_driving.reason] if mx_driving.reason else [*unfit_maps(features, boxes)]
-    else:
-        reasons = [*unfit(features, boxes), *lacking("npu_roi_align"), *lacking("npu_roi_alignbk")]
-    if largest:
-        reasons.append("the vendor has the mean only")
-    yield from reasons or unfit_rois(features, boxes, (boxes[:, 2:] - boxes[:, :2]) * scale)
+def _uses_the_rotated_kernel(features: Tensor) -> bool:
+    """Tell whether upright RoIs must go to mx_driving. torch_npu lists no kernel for a 950."""
+    return product_of(features.device) == "A5"
+
+
+def _upright_declines(features: Tensor, *_: Any) -> tuple[str, ...]:
+    if not _uses_the_rotated_kernel(features):
+        return *lacking("npu_roi_align"), *lacking("npu_roi_alignbk")
+    if mx_driving.reason:
+        return (mx_driving.reason,)
+    return missing_from_driving("roi_align_rotated", features.device)
+
+
+def _upright_maps_fit(features: Tensor) -> bool:
+    fits = features.shape[3] <= WIDEST and values_in_a_call(features) < 2**31
+    return fits or not _uses_the_rotated_kernel(features)
+
+
+def _upright_rois_are_ordinary(features: Tensor, boxes: Tensor, scale: float) -> bool:
+    return rois_are_ordinary(features, boxes, (boxes[:, 2:] - boxes[:, :2]) * scale)
 
 
 @backend.kernel(
     "roi_align",
-    declines=_upright_declines,
     needs=torch_npu,
-    limits="the mean only; no reversed, huge or non-finite RoI; no empty tensor; "
-    "on a 950, needs mx_driving",
+    declines=_upright_declines,
+    limits=[
+        NO_EMPTY_TENSOR,
+        Limit("average pooling", lambda largest: not largest),
+        Limit(f"maps up to {WIDEST:,} wide and under 2^31 values on a 950", _upright_maps_fit),
+        Limit("no reversed, huge or non-finite RoI", _upright_rois_are_ordinary),
+    ],
+    note="on a 950 it uses mx_driving",
 )
 def roi_align(
     features: Tensor,
@@ -52,7 +62,7 @@ def roi_align(
     largest: bool,
     aligned: bool,
 ) -> Tensor:
-    if product_of(features.device) == "A5":  # torch_npu's manual lists no kernel for it.
+    if _uses_the_rotated_kernel(features):
         return _unturned(features, images, boxes * scale, size, max(ratio, 0), aligned)
     sampling = max(ratio, 0), 2 if aligned else 0
     pooled: Tensor = _upright(features.float(), with_images(images, boxes), size, scale, *sampling)
@@ -86,29 +96,22 @@ def _unturned(
     sides = high - low if aligned else (high - low).clamp(min=1)
     # Only the vendor's aligned mode leaves the sides as they are, and it takes off half a pixel.
     turned = pad(torch.cat([low + sides / 2 + 0.5, sides], 1), (0, 1))
-    pooled = pool(features, with_images(images, turned), size, 1.0, ratio, True, False)
+    pooled = pool_rotated(features, with_images(images, turned), size, 1.0, ratio, True, False)
     return pooled.to(features.dtype)
-
-
-def _rotated_declines(
-    features: Tensor,
-    images: Tensor,
-    boxes: Tensor,
-    size: tuple[int, int],
-    scale: float,
-    ratio: int,
-    *rest: Any,
-) -> Iterator[str]:
-    yield from unfit_maps(features, boxes)
-    if ratio <= 0:
-        yield "without a sampling ratio, one huge RoI would keep mx_driving busy without bound"
 
 
 @backend.kernel(
     "roi_align_rotated",
-    declines=_rotated_declines,
     needs=mx_driving,
-    limits=f"a sampling ratio above 0; maps up to {WIDEST} wide; no empty tensor",
+    declines=declines_without("roi_align_rotated"),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        Limit(f"maps up to {WIDEST:,} wide", lambda features: features.shape[3] <= WIDEST),
+        under_2_31("values in a tensor", values_in_a_call),
+        # Without one, a huge RoI would keep mx_driving busy without bound.
+        Limit("a sampling ratio above 0", lambda ratio: ratio > 0),
+    ],
 )
 @on_its_device
 def roi_align_rotated(
@@ -124,5 +127,5 @@ def roi_align_rotated(
     # The vendor would turn a NaN into an address.
     finite = boxes.isfinite().all(1, keepdim=True)
     rois = with_images(images, torch.where(finite, boxes, 0))
-    pooled = pool(features, rois, size, scale, ratio, aligned, clockwise)
+    pooled = pool_rotated(features, rois, size, scale, ratio, aligned, clockwise)
     return torch.where(finite[..., None, None], pooled, 0).to(features.dtype)

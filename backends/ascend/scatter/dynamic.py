@@ -1,32 +1,37 @@
 """mx_driving's `dynamic_scatter` overruns its buffers on a full voxel, so other kernels reduce."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.scatter.row_groups import group_by_cell, reduce_groups
 from compat.backends._shared.scatter.segments import take_by_column
 from compat.backends._shared.sparse.site_runs import sorted_sites
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
-from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
+from compat.backends.ascend._driving import RECENT_CHIP, has_recent_chip, missing_from_driving
+from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.scatter._largest import MOST_ROWS, first_largest
 
 
-def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> Iterator[str]:
-    if reduce_type != "max":
-        yield from unfit(feats, coors)
-        return
-    yield from unfit_for("scatter_max", feats, coors)
-    if len(feats) > MOST_ROWS:
-        yield "there are over 2^24 points"
+def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> tuple[str, ...]:
+    return missing_from_driving("scatter_max", feats.device) if reduce_type == "max" else ()
 
 
 @backend.kernel(
     "dynamic_scatter",
-    declines=_declines,
     needs=mx_driving,
-    limits="a maximum of up to 2^24 points; no empty tensor",
+    declines=_declines,
+    limits=[
+        NO_EMPTY_TENSOR,
+        Limit(
+            f"{RECENT_CHIP.text} for a maximum",
+            lambda feats, reduce_type: reduce_type != "max" or has_recent_chip(feats),
+        ),
+        Limit(
+            "up to 2^24 points for a maximum",
+            lambda feats, reduce_type: reduce_type != "max" or len(feats) <= MOST_ROWS,
+        ),
+    ],
 )
 @on_its_device
 def dynamic_scatter(

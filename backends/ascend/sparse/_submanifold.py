@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -12,23 +11,12 @@ from compat._base.devices import product_of
 from compat.backends._shared.layout import padded_to, trimmed_to
 from compat.backends._shared.sparse.repeats import over_first_rows
 from compat.backends.ascend.sparse._calls import calls, channels_within, in_tiles
-from compat.backends.ascend.sparse._tables import Tables, in_3d, unfit_window
+from compat.backends.ascend.sparse._tables import Tables, in_3d
 from compat.backends.geometry import Geometry
 
-MOST_SIDE = 7  # The vendor's tests on a 910 go this far, and its manual to 3.
-_MOST_ROWS = 2**22  # A core holds a quarter of its rows' neighbours at once, unchecked.
 _DENSE_GRID = 400_000_000  # Up to this, the vendor finds neighbours in one dense grid.
 _LONGEST_LINE = 2**14  # The bytes from one line of its map to the next are cut to 16 bits.
 _WORKSPACE_VALUES = 2**28  # The bytes of up to two copies of the float32 rows are counted in int32.
-
-
-def unfit(geometry: Geometry) -> Iterator[str]:
-    if reasons := list(unfit_window(geometry, 3 if _on_a_950(geometry) else MOST_SIDE)):
-        yield from reasons
-    elif len(geometry.in_indices) > _MOST_ROWS:
-        yield "there are over 2^22 rows"
-    elif _axis_order(geometry) is None:
-        yield "the batch's grid is too large for the vendor's 32-bit keys and 16-bit strides"
 
 
 def most_channels(geometry: Geometry) -> int:
@@ -37,7 +25,7 @@ def most_channels(geometry: Geometry) -> int:
 
 def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
     geometry, indices = tables.geometry, tables.distinct
-    side, axes = max(geometry.window.size), _axis_order(geometry)
+    side, axes = max(geometry.window.size), axis_order(geometry)
     assert axes is not None
     if taps.shape[:3] != (side,) * 3:
         margins = [(side - size) // 2 for size in reversed(taps.shape[:3]) for _ in range(2)]
@@ -46,7 +34,7 @@ def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
         indices = torch.stack([indices[:, 0], *(indices[:, 1 + axis] for axis in axes)], 1)
         taps = taps.permute(*axes, 3, 4)
     channels = taps.shape[4]
-    if _on_a_950(geometry):  # It adds the wrong rows to an output of other counts.
+    if is_on_a_950(geometry):  # It adds the wrong rows to an output of other counts.
         taps = padded_to(8, taps)
     shape = [in_3d(geometry.in_shape)[axis] for axis in axes]
     window = [side] * 3, [1] * 3, [side // 2] * 3, [1] * 3
@@ -64,11 +52,11 @@ def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
     return trimmed_to(channels, output)
 
 
-def _on_a_950(geometry: Geometry) -> bool:
+def is_on_a_950(geometry: Geometry) -> bool:
     return product_of(geometry.in_indices.device) == "A5"
 
 
-def _axis_order(geometry: Geometry) -> tuple[int, ...] | None:
+def axis_order(geometry: Geometry) -> tuple[int, ...] | None:
     """The first order of the axes that the vendor's map of the grid can hold, if any."""
     shape = in_3d(geometry.in_shape)
     for axes in itertools.permutations(range(3)):

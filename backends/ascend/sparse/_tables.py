@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,11 +13,12 @@ from torch import Tensor
 from compat.backends._shared.sparse.reach import reaches_any_output
 from compat.backends._shared.sparse.site_runs import group_sites
 from compat.backends._shared.sparse.sites import Sites
+from compat.backends.ascend._driving import declines_without
 from compat.backends.ascend._libraries import mx_driving
 from compat.backends.geometry import Geometry
 
-MOST_STRIDED_SIDE = 3
-_MOST_CELLS = 2**30  # The vendor sorts the cells' numbers as float32 bit patterns.
+# `Tables.find_pairs` starts with this call, which every release has for the 950.
+declines_without_tables = declines_without("_C.npu_sparse_conv3d", check_950=False)
 
 
 class Pairs(NamedTuple):
@@ -101,25 +102,3 @@ def most_pairs(geometry: Geometry) -> int:
     """A bound on a strided geometry's pairs that have an output, and so on its outputs."""
     axes = zip(geometry.window.size, geometry.window.stride, strict=True)
     return len(geometry.in_indices) * math.prod(-(-size // stride) for size, stride in axes)
-
-
-def unfit_window(geometry: Geometry, most_side: int) -> Iterator[str]:
-    window = geometry.window
-    if geometry.kind == "transposed":
-        yield "mx_driving has no transposed convolution"
-    if len(window.size) > 3:
-        yield "it takes at most three axes"
-    if any(step > 1 and side > 1 for step, side in zip(window.dilation, window.size, strict=True)):
-        yield "mx_driving ignores dilation"
-    if max(window.size) > most_side:
-        yield f"a side of the kernel is over {most_side}"
-
-
-def unfit_strided(geometry: Geometry) -> Iterator[str]:
-    reasons = list(unfit_window(geometry, MOST_STRIDED_SIDE))
-    rows, cells = len(geometry.in_indices), geometry.batch_size * math.prod(geometry.out_shape)
-    if cells > _MOST_CELLS or rows * geometry.window.volume >= 2**31:
-        reasons.append("the batch's grid or table is too large for the vendor's 32-bit keys")
-    if rows and not reasons and not tables_of(geometry).has_outputs:
-        reasons.append("the output has no rows")
-    yield from reasons

@@ -1,6 +1,5 @@
 """The vendor's calls ignore `bias`, `groups` and `dilation`, and take three axes alone."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,54 +7,43 @@ from torch import Tensor
 
 from compat._base import tf32
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
-from compat.backends.ascend._libraries import mx_driving, on_its_device, unfit
+from compat.backends.ascend._driving import missing_from_driving
+from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.sparse import _strided, _submanifold
 from compat.backends.ascend.sparse._calls import outdated
-from compat.backends.ascend.sparse._tables import MOST_STRIDED_SIDE, in_3d, tables_of, unfit_strided
+from compat.backends.ascend.sparse._limits import CONV_LIMITS, HAS_OUTPUTS, is_pointwise
+from compat.backends.ascend.sparse._tables import in_3d, tables_of
 from compat.backends.geometry import Geometry
 
 
 def _declines(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
-) -> Iterator[str]:
-    if _is_pointwise(geometry):
-        yield from unfit(features, weight)
-        return
+) -> tuple[str, ...]:
+    if is_pointwise(geometry):
+        return ()
     call = "ops.sparse_functional." + ("indice_inverse_conv" if inverse else "indice_conv")
-    yield from outdated() or unfit_for(call, features, weight, on_950=not inverse)
-    if geometry.kind == "submanifold":
-        yield from _submanifold.unfit(geometry)
-    else:
-        yield from unfit_strided(geometry)
-        if not _strided.most_channels(geometry):
-            yield "there are too many rows for the vendor's 32-bit offsets"
-
-
-def _is_pointwise(geometry: Geometry) -> bool:
-    return geometry.kind == "submanifold" and geometry.window.volume == 1
+    return outdated() or missing_from_driving(call, features.device, check_950=inverse)
 
 
 def _uses_hf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
     # Only the submanifold kernel is handed the switch. The rest of the products are torch's.
-    in_the_kernel = geometry.kind == "submanifold" and not _is_pointwise(geometry)
+    in_the_kernel = geometry.kind == "submanifold" and not is_pointwise(geometry)
     return tf32.in_matmuls(features) or (in_the_kernel and tf32.in_convolutions(features))
 
 
 @backend.kernel(
     "sparse_conv",
-    declines=_declines,
     needs=mx_driving,
-    limits=f"up to 3 axes and kernel sides of {MOST_STRIDED_SIDE}, or {_submanifold.MOST_SIDE} for "
-    "a submanifold layer on a 910; no dilation, transposed layer or empty tensor; 2^22 submanifold "
-    "rows; 2^30 output cells in a batch; mx_driving 26.0 or later",
+    declines=_declines,
+    limits=[*CONV_LIMITS, HAS_OUTPUTS],
     uses_tf32=_uses_hf32,
+    note="mx_driving 26.0 or later",
 )
 @on_its_device
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:
-    if _is_pointwise(geometry):  # It needs no table.
+    if is_pointwise(geometry):  # It needs no table.
         return torch.nn.functional.linear(features, weight.flatten(1), bias)
     dtype, tables = features.dtype, tables_of(geometry)
     if geometry.kind == "submanifold":

@@ -1,22 +1,19 @@
 """Strided pools and their sites. The vendor has no pool, but its convolution's tables serve."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.scatter.segments import take_by_column
 from compat.backends._shared.sparse.window_max import window_max
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._driving import missing_from_driving
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.scatter._largest import MOST_ROWS, first_largest
-from compat.backends.ascend.sparse._tables import (
-    most_pairs,
-    tables_of,
-)
-from compat.backends.ascend.sparse._windows import LIMITS, window_declines
+from compat.backends.ascend.sparse._limits import HAS_OUTPUTS, POOL_LIMITS
+from compat.backends.ascend.sparse._tables import declines_without_tables, most_pairs, tables_of
 from compat.backends.geometry import Geometry
 
 
@@ -28,17 +25,19 @@ class _Windows(NamedTuple):
     sizes: Tensor
 
 
-def _max_declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
-    yield from list(window_declines(features, geometry)) or unfit_for("scatter_max", features)
-    if most_pairs(geometry) > MOST_ROWS:
-        yield "the windows may hold over 2^24 rows in all"
+def _max_declines(features: Tensor, geometry: Geometry) -> tuple[str, ...]:
+    return declines_without_tables(features) or missing_from_driving("scatter_max", features.device)
 
 
 @backend.kernel(
     "sparse_max_pool",
-    declines=_max_declines,
     needs=mx_driving,
-    limits=f"{LIMITS}; 2^24 rows in all windows",
+    declines=_max_declines,
+    limits=[
+        *POOL_LIMITS,
+        Limit("up to 2^24 rows in all windows", lambda geometry: most_pairs(geometry) <= MOST_ROWS),
+        HAS_OUTPUTS,
+    ],
 )
 @on_its_device
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
@@ -51,7 +50,12 @@ def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     return window_max(members, out_rows, largest_of).to(features.dtype)
 
 
-@backend.kernel("sparse_avg_pool", declines=window_declines, needs=mx_driving, limits=LIMITS)
+@backend.kernel(
+    "sparse_avg_pool",
+    needs=mx_driving,
+    declines=declines_without_tables,
+    limits=[*POOL_LIMITS, HAS_OUTPUTS],
+)
 @on_its_device
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     in_rows, out_rows, sizes = geometry.tables("ascend windows", windows_of)

@@ -1,10 +1,9 @@
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, torch_npu, unfit
+from compat.backends.ascend._libraries import lacking, torch_npu
 
 # `npu_fast_gelu` is x sigmoid(1.702 x), despite its name.
 _CALLS = {
@@ -16,13 +15,11 @@ _CALLS = {
 }
 
 
-def _declines(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Iterator[str]:
-    yield from unfit(x)
-    if (function, gated) in _CALLS:
-        yield from lacking(_CALLS[function, gated])
+def _declines(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> tuple[str, ...]:
+    return lacking(_CALLS[function, gated]) if (function, gated) in _CALLS else ()
 
 
-@backend.kernel("activation", declines=_declines, needs=torch_npu)
+@backend.kernel("activation", needs=torch_npu, declines=_declines, limits=[NO_EMPTY_TENSOR])
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     # A square can overflow float16 before the gate brings it back.
     if x.dtype != dtype or (gated and function == "srelu" and dtype == torch.float16):

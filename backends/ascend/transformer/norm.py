@@ -1,19 +1,18 @@
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, torch_npu, unfit
+from compat.backends.ascend._libraries import lacking, torch_npu
 
 
-def _declines(*args: Any) -> Iterator[str]:
-    yield from unfit(*args)
-    yield from lacking("npu_rms_norm")
+def _declines(*_: Any) -> tuple[str, ...]:
+    return lacking("npu_rms_norm")
 
 
-@backend.kernel("rms_norm", declines=_declines, needs=torch_npu)
+@backend.kernel("rms_norm", needs=torch_npu, declines=_declines, limits=[NO_EMPTY_TENSOR])
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     x = x if x.dtype == dtype else x.float()  # The vendor's result has x's dtype.
     gamma = gamma if gamma.dtype == x.dtype else gamma.float()
@@ -21,7 +20,7 @@ def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor
     return y.to(dtype)
 
 
-@backend.kernel("layer_norm", declines=unfit, needs=torch_npu)
+@backend.kernel("layer_norm", needs=torch_npu, limits=[NO_EMPTY_TENSOR])
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     if not x.dtype == gamma.dtype == bias.dtype == dtype:
         x, gamma, bias = x.float(), gamma.float(), bias.float()

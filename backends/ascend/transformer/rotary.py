@@ -1,26 +1,32 @@
 """The vendor's tables may vary over one axis, S. In mode "half" they may vary over B too."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.layout import joined, pieces
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, torch_npu, unfit
+from compat.backends.ascend._libraries import lacking, torch_npu
 
 _WIDTH_LIMIT, _MOST_SHARING, _MOST_SHARING_TO_LEARN = 896, 999, 1024
 
 
-def _declines(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Iterator[str]:
-    yield from unfit(x, cos, sin)
-    yield from lacking("npu_rotary_mul", *["rotary_mode"] * interleaved)
-    if cos.shape[3] >= _WIDTH_LIMIT:
-        yield f"the rotary axis is not under {_WIDTH_LIMIT}"
+def _declines(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> tuple[str, ...]:
+    return lacking("npu_rotary_mul", "rotary_mode") if interleaved else lacking("npu_rotary_mul")
 
 
-@backend.kernel("rotary", declines=_declines, needs=torch_npu, limits="under 896 channels")
+@backend.kernel(
+    "rotary",
+    needs=torch_npu,
+    declines=_declines,
+    limits=[
+        NO_EMPTY_TENSOR,
+        Limit(f"under {_WIDTH_LIMIT} rotated channels", lambda cos: cos.shape[3] < _WIDTH_LIMIT),
+    ],
+)
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     width = cos.shape[3]
     head = x if width == x.shape[3] else x[..., :width]

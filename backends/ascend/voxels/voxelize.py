@@ -1,13 +1,13 @@
 """Each point's cell, and hard voxels. One call of the vendor's does both."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
-from compat.backends._shared.voxels.corrections import voxelized_by
+from compat.backends import Limit
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR, under_2_31
+from compat.backends._shared.voxels.corrections import values_to_group, voxelized_by
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import unfit_for
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.geometry import VoxelGrid
 
@@ -16,21 +16,19 @@ _POINTS = 1000
 _VOXEL_VALUES = 40_000  # A core holds one voxel, with its rows padded to multiples of 8.
 
 
-def _unfit_grid(grid: VoxelGrid, most: tuple[int, ...]) -> Iterator[str]:
-    if len(grid.cells) != 3 or any(a > b for a, b in zip(grid.cells, most, strict=True)):
-        yield f"the grid must have three axes, of up to {most} cells"
-
-
-def _cells_declines(points: Tensor, grid: VoxelGrid) -> Iterator[str]:
-    yield from unfit_for("voxelization", points)
-    yield from _unfit_grid(grid, (2**24,) * 3)
+def _grid_is_within(grid: VoxelGrid, most: tuple[int, int, int]) -> bool:
+    return len(grid.cells) == 3 and all(grid.cells[axis] <= most[axis] for axis in range(3))
 
 
 @backend.kernel(
     "voxel_cells",
-    declines=_cells_declines,
     needs=mx_driving,
-    limits="3 axes of up to 2^24 cells; no empty tensor",
+    declines=declines_without("voxelization"),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        Limit("3 axes of up to 2^24 cells", lambda grid: _grid_is_within(grid, (2**24,) * 3)),
+    ],
 )
 @on_its_device
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
@@ -41,26 +39,25 @@ def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
     return cells.contiguous()
 
 
-def _hard_declines(
-    points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
-) -> Iterator[str]:
-    yield from unfit_for("voxelization", points, on_950=True)
-    yield from _unfit_grid(grid, _PACKED)
-    if max_points > _POINTS:
-        yield f"a voxel may hold over {_POINTS} points"
-    elif (max_points + 2) * (points.shape[1] + 3 + 8) > _VOXEL_VALUES:
-        yield "one voxel's values may not fit a core's memory"
-    room = min(max_voxels, len(points)) * max_points
-    if len(points) > 2**24 or max(room, len(points)) * (points.shape[1] + 3) >= 2**31:
-        yield "there are over 2^24 points, or too many values for 32-bit offsets"
+def _voxel_fits_a_core(points: Tensor, max_points: int) -> bool:
+    return (max_points + 2) * (points.shape[1] + 3 + 8) <= _VOXEL_VALUES
 
 
 @backend.kernel(
     "voxelize",
-    declines=_hard_declines,
     needs=mx_driving,
-    limits=f"up to 2048 x 2048 x 256 cells, 2^24 points, and {_POINTS} points or about "
-    f"{_VOXEL_VALUES:,} values in a voxel; no empty tensor",
+    declines=declines_without("voxelization", check_950=False),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        Limit(
+            "3 axes of up to 2048 x 2048 x 256 cells", lambda grid: _grid_is_within(grid, _PACKED)
+        ),
+        Limit(f"up to {_POINTS:,} points in a voxel", lambda max_points: max_points <= _POINTS),
+        Limit(f"up to about {_VOXEL_VALUES:,} values in a voxel", _voxel_fits_a_core),
+        Limit("up to 2^24 points", lambda points: len(points) <= 2**24),
+        under_2_31("values in a tensor", values_to_group),
+    ],
 )
 @on_its_device
 def voxelize(

@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -6,31 +5,35 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from compat._base.precision import widen
+from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, built_with, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_kernel import built_with, declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 
-# On an NPU: the least and the most heads, channels in a head, and points.
-_HEADS, _DEPTH, _POINTS = (4, 8), (32, 256), (4, 8)
+# What an NPU's kernel takes. The depth is the number of channels in a head.
+_LEAST_HEADS, _MOST_HEADS = 4, 8
+_LEAST_DEPTH, _MOST_DEPTH = 32, 256
+_LEAST_POINTS, _MOST_POINTS = 4, 8
 
 
-def _declines(value: Tensor, *others: Tensor) -> Iterator[str]:
+def _output_values(value: Tensor, weights: Tensor) -> int:
     batch, _, heads, depth = value.shape
-    made = batch * others[-1].shape[1] * heads * depth
-    yield from unfit(value, *others, made=made, on_npu="ms_deform_attn_backward_npu", float64=True)
-    yield from unfit_atomic_sums()
-    too_large = heads > _HEADS[1] or depth > _DEPTH[1] or others[-1].shape[4] > _POINTS[1]
-    if value.device.type == "npu" and too_large:
-        yield "on an NPU mmcv takes 8 heads of 256 channels, and 8 points"
+    return batch * weights.shape[1] * heads * depth
 
 
-@backend.kernel(
+def _fits_an_npu(value: Tensor, weights: Tensor) -> bool:
+    heads, depth, points = value.shape[2], value.shape[3], weights.shape[4]
+    fits = heads <= _MOST_HEADS and depth <= _MOST_DEPTH and points <= _MOST_POINTS
+    return fits or value.device.type != "npu"
+
+
+@mmcv_kernel(
     "deformable_attention",
-    declines=_declines,
-    needs=mmcv,
-    limits=f"{LIMITS}; on an NPU, 8 heads of 256 channels, and 8 points",
+    on_npu="ms_deform_attn_backward_npu",
+    declines=declines_if_deterministic,
+    dtypes=None,
+    values_made=_output_values,
+    limits=[Limit("up to 8 heads of 256 channels, and 8 points, on an NPU", _fits_an_npu)],
 )
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
@@ -47,8 +50,8 @@ def _attend_on_an_npu(
 ) -> Tensor:
     """Zeros make up the least sizes that the kernel takes."""
     heads, depth = value.shape[2:]
-    more_heads, more_points = max(_HEADS[0] - heads, 0), max(_POINTS[0] - weights.shape[4], 0)
-    value = pad(value, (0, max(_DEPTH[0] - depth, 0), 0, more_heads))
+    more_heads, more_points = max(_LEAST_HEADS - heads, 0), max(_LEAST_POINTS - weights.shape[4], 0)
+    value = pad(value, (0, max(_LEAST_DEPTH - depth, 0), 0, more_heads))
     more = 0, more_points, 0, 0, 0, more_heads
     locations = pad(locations.nan_to_num(-2, -2, -2), (0, 0, *more), value=-2)
     output = _attend(value, shapes.int(), starts.int(), locations, pad(weights, more))

@@ -1,38 +1,29 @@
 """Upright NMS. The rotated forms are left out, since mmcv's rotated IoU is often wrong."""
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.boxes.suppression import best_first
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import UP_TO_FLOAT32, packed, unfit
+from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 _MOST_BOXES = 2**16  # mmcv holds a bit for each pair.
 _MOST_STEPS = 16  # Of scale, each way along an axis.
 
 
-def _declines(
-    boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int
-) -> Iterator[str]:
-    yield from unfit(boxes, on_cpu=True, on_npu="nms_npu")
-    if len(boxes) > _MOST_BOXES:
-        yield "mmcv's table of pairs would be too large"
-    if threshold < 0:
-        yield "the threshold is negative"
-
-
-@backend.kernel(
+@mmcv_kernel(
     "nms",
-    declines=_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits="1 to 65,536 boxes; no negative threshold",
+    on_cpu=True,
+    on_npu="nms_npu",
+    limits=[
+        Limit(f"up to {_MOST_BOXES:,} boxes", lambda boxes: len(boxes) <= _MOST_BOXES),
+        Limit("no negative threshold", lambda threshold: not threshold < 0),
+    ],
 )
 def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int

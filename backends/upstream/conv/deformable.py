@@ -11,21 +11,16 @@ from torch import Tensor
 from compat._base import tf32
 from compat._base.compiling import outside_the_graph
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 _FAR = 2.0**30  # Off every map, and still an int32.
 
 
-def _declines(
-    x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, *_: Any
-) -> Iterator[str]:
+def _values_made(x: Tensor, offset: Tensor, weight: Tensor) -> int:
+    """Return the size of one image's columns, or of the output if that is larger."""
     columns, outputs = x.shape[1] * math.prod(weight.shape[2:]), len(x) * len(weight)
-    made = max(columns, outputs) * math.prod(offset.shape[2:])
-    yield from unfit(x, offset, weight, made=made, on_cpu=True)
-    yield from unfit_atomic_sums()
+    return max(columns, outputs) * math.prod(offset.shape[2:])
 
 
 @outside_the_graph
@@ -41,14 +36,14 @@ def _gives_way(x: Tensor, *others: Any) -> Iterator[str]:
         yield "mmcv rounds its samples' places in 16 bits, and multiplies slowly in float32"
 
 
-@backend.kernel(
+@mmcv_kernel(
     "deform_conv",
-    declines=_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; leaves 16-bit calls on a GPU to Triton",
+    on_cpu=True,
+    declines=declines_if_deterministic,
+    values_made=_values_made,
     gives_way=_gives_way,
     uses_tf32=tf32.in_matmuls,
+    note="it leaves 16-bit calls on a GPU to Triton",
 )
 def deform_conv(
     x: Tensor,

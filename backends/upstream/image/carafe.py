@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 
 _MOST_TAPS = 384  # The tiled kernel holds each pixel's masks, over all groups, in shared memory.
@@ -20,13 +18,14 @@ def _is_tiled(masks: Tensor) -> bool:
     return masks.shape[1] <= _MOST_TAPS and masks.numel() * _THREADS_A_MASK_VALUE < 2**31 - 1024
 
 
-def _declines(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Iterator[str]:
-    yield from unfit(features, masks, made=features.numel() * scale**2)
+def _declines(features: Tensor, masks: Tensor, *_: Any) -> Iterator[str]:
     if not _is_tiled(masks):
-        yield from unfit_atomic_sums()
+        yield from declines_if_deterministic()
 
 
-@backend.kernel("carafe", declines=_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS)
+@mmcv_kernel(
+    "carafe", declines=_declines, values_made=lambda features, scale: features.numel() * scale**2
+)
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
     options: dict[str, Any] = {"kernel_size": size, "group_size": groups, "scale_factor": scale}
     forward = partial(_tiled if _is_tiled(masks) else _naive, **options)

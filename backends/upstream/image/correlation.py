@@ -1,36 +1,35 @@
 import math
-from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unfit_launch
+from compat.backends.upstream._mmcv_kernel import MOST_LAUNCH_ROWS, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 
 _Pair = tuple[int, int]
 _REACH = 54  # Backward holds a gradient for each displacement in 48 KB of shared memory.
 
 
-def _declines(
-    first: Tensor, second: Tensor, size: _Pair, reach: int, stride: _Pair, padding: _Pair, *_: Any
-) -> Iterator[str]:
-    sides = [side + 2 * more for side, more in zip(first.shape[2:], padding, strict=True)]
-    yield from unfit(first, second, made=len(first) * (2 * reach + 1) ** 2 * math.prod(sides))
-    yield from unfit_launch(max(sides))
-    if reach > _REACH:
-        yield f"the displacement is over {_REACH}"
+def _padded_sides(first: Tensor, padding: _Pair) -> _Pair:
+    return first.shape[2] + 2 * padding[0], first.shape[3] + 2 * padding[1]
 
 
-@backend.kernel(
+def _values_made(first: Tensor, reach: int, padding: _Pair) -> int:
+    return len(first) * (2 * reach + 1) ** 2 * math.prod(_padded_sides(first, padding))
+
+
+@mmcv_kernel(
     "correlation",
-    declines=_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; displacements up to {_REACH}",
+    values_made=_values_made,
+    limits=[
+        Limit(
+            f"padded maps with sides up to {MOST_LAUNCH_ROWS:,}",
+            lambda first, padding: max(_padded_sides(first, padding)) <= MOST_LAUNCH_ROWS,
+        ),
+        Limit(f"displacements up to {_REACH}", lambda reach: reach <= _REACH),
+    ],
 )
 def correlation(
     first: Tensor,

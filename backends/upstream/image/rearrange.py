@@ -1,26 +1,24 @@
 """The ops that only move values."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, linear, unfit
+from compat.backends.upstream._mmcv import linear
+from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 
-def _psa_declines(x: Tensor, *_: Any) -> Iterator[str]:
-    made = len(x) * math.prod(x.shape[2:]) ** 2
-    return unfit(x, made=made, on_cpu=True, on_npu="psamask_backward_npu")
-
-
-@backend.kernel("psa_mask", declines=_psa_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS)
+@mmcv_kernel(
+    "psa_mask",
+    on_cpu=True,
+    on_npu="psamask_backward_npu",
+    values_made=lambda x: len(x) * math.prod(x.shape[2:]) ** 2,
+)
 def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
     batch, _, height, width = x.shape
     options = {"psa_type": int(distribute), "num_": batch, "h_feature": height, "w_feature": width}
@@ -31,7 +29,7 @@ def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
     )
 
 
-@backend.kernel("tin_shift", declines=unfit, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS)
+@mmcv_kernel("tin_shift")
 def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
     """mmcv's backward shifts the same way again, so its forward serves for both."""
     shift = shift.long().clamp(-x.shape[1], x.shape[1]).int().contiguous()
@@ -46,22 +44,24 @@ def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
     ).to(x.dtype)
 
 
-def _filter_declines(x: Tensor, places: Tensor) -> Iterator[str]:
-    made = math.prod(x.shape[:2]) * (len(places) + 1) * places.shape[1]
-    function = "active_rotated_filter_backward_npu"
-    reasons = list(unfit(x, places, made=made, on_cpu=True, on_npu=function))
-    # This waits for an NPU, as the check of the indices has.
-    if not reasons and not on_a_gpu(x) and (places.sort(0).values.diff(dim=0) == 0).any():
-        reasons.append("mmcv leaves the winner of a collision open")
-    yield from reasons
+def _rotated_values(x: Tensor, places: Tensor) -> int:
+    return math.prod(x.shape[:2]) * (len(places) + 1) * places.shape[1]
 
 
-@backend.kernel(
+def _has_no_open_collision(x: Tensor, places: Tensor) -> bool:
+    """Tell whether no winner of a collision is left to mmcv. On a GPU we settle them first.
+
+    This waits for an NPU, as the check of the indices has.
+    """
+    return on_a_gpu(x) or not (places.sort(0).values.diff(dim=0) == 0).any()
+
+
+@mmcv_kernel(
     "active_rotated_filter",
-    declines=_filter_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; no two entries in one place, unless on a GPU",
+    on_cpu=True,
+    on_npu="active_rotated_filter_backward_npu",
+    values_made=_rotated_values,
+    limits=[Limit("no two entries in one place, unless on a GPU", _has_no_open_collision)],
 )
 def active_rotated_filter(x: Tensor, places: Tensor) -> Tensor:
     if not on_a_gpu(x):

@@ -1,25 +1,20 @@
 """StyleGAN's filters and leaky ReLU. Its regularisers need their second derivatives."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, lacking, unfit
+from compat.backends import Limit
+from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 from compat.backends.upstream.image._fused_filter import FusedFilter
 
 _LEAKY_RELU = 3  # In mmcv's list of activations.
 _NO_CLAMP = -1.0
-
-
-def _unfit(*tensors: Tensor | None, made: int = 0) -> Iterator[str]:
-    yield from unfit(*tensors, made=made)
-    yield from lacking("bias_act")  # Before it came, `upfirdn2d` was another function too.
+_NEW_FUNCTION = "bias_act"  # Before it came, `upfirdn2d` was another function too.
 
 
 def _readable(x: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -28,20 +23,16 @@ def _readable(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return x if is_half else x.float()
 
 
-def _unfit_to_filter(
-    x: Tensor, up: int, pads: Sequence[int], *others: Tensor | None
-) -> Iterator[str]:
+def _upsampled_values(x: Tensor, up: int, pads: Sequence[int]) -> int:
+    """Return a bound on the size of the maps once they are upsampled and padded."""
     more = 2 * max(*pads, 0)
-    made = math.prod(x.shape[:2]) * math.prod(side * up + more for side in x.shape[2:])
-    return _unfit(x, *others, made=made)
+    return math.prod(x.shape[:2]) * math.prod(side * up + more for side in x.shape[2:])
 
 
-@backend.kernel(
+@mmcv_kernel(
     "upfirdn2d",
-    declines=lambda x, taps, up, down, pads, *_: _unfit_to_filter(x, max(up), pads, taps),
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=LIMITS,
+    new_function=_NEW_FUNCTION,
+    values_made=lambda x, up, pads: _upsampled_values(x, max(up), pads),
 )
 def upfirdn2d(
     x: Tensor,
@@ -96,20 +87,16 @@ class _Filter(torch.autograd.Function):
         return by_x, by_taps, None, None, None, None, None
 
 
-def _act_declines(
-    x: Tensor, bias: Tensor | None, dim: int, act: str, alpha: float, gain: float, _: object
-) -> Iterator[str]:
-    yield from _unfit(x, bias)
-    if act != "lrelu" or alpha < 0 or gain <= 0:
-        yield "only a leaky ReLU with a positive gain and no negative slope is taken from mmcv"
-
-
-@backend.kernel(
+@mmcv_kernel(
     "bias_act",
-    declines=_act_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; the leaky ReLU only",
+    new_function=_NEW_FUNCTION,
+    limits=[
+        Limit("the leaky ReLU", lambda act: act == "lrelu"),
+        Limit(
+            "a positive gain and no negative slope",
+            lambda alpha, gain: not (alpha < 0 or gain <= 0),
+        ),
+    ],
 )
 def bias_act(
     x: Tensor,
@@ -174,22 +161,7 @@ class _Slopes(torch.autograd.Function):
         return _Slopes.apply(grad, *ctx.saved_tensors, ctx.leak), None, None  # type: ignore[no-untyped-call]
 
 
-def _filtered_declines(
-    x: Tensor,
-    up_taps: Tensor | None,
-    down_taps: Tensor | None,
-    bias: Tensor | None,
-    up: int,
-    down: int,
-    pads: Sequence[int],
-    *_: Any,
-) -> Iterator[str]:
-    return _unfit_to_filter(x, up, pads, up_taps, down_taps, bias)
-
-
-@backend.kernel(
-    "filtered_lrelu", declines=_filtered_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS
-)
+@mmcv_kernel("filtered_lrelu", new_function=_NEW_FUNCTION, values_made=_upsampled_values)
 def filtered_lrelu(
     x: Tensor,
     up_taps: Tensor | None,

@@ -1,40 +1,35 @@
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.losses.corrections import (
     HIGHEST_LOGIT,
-    INEXACT,
+    LOGITS_IN_RANGE,
     LOWEST_LOGIT,
-    unfit_logits,
+    logits_are_in_range,
     weighted_and_reduced,
 )
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, unfit, unwritten
+from compat.backends.upstream._mmcv import unwritten
+from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 
-def _declines(x: Tensor, *_: Any) -> Iterator[str]:
-    reasons = list(unfit(x, made=x.numel() + len(x), on_npu="sigmoid_focal_loss_backward_npu"))
-    if reasons or not on_a_gpu(x):
-        yield from reasons or unfit_logits(x)
-        return
+def _logits_are_in_range(x: Tensor) -> bool:
+    if not on_a_gpu(x):
+        return logits_are_in_range(x)
     # mmcv's own kernel waits next. One pass finds that nearly every call is in range.
     lowest, highest = torch.stack([*x.detach().aminmax()]).tolist()
-    if not LOWEST_LOGIT <= lowest <= highest <= HIGHEST_LOGIT:
-        yield INEXACT
+    return bool(LOWEST_LOGIT <= lowest <= highest <= HIGHEST_LOGIT)
 
 
-@backend.kernel(
+@mmcv_kernel(
     "sigmoid_focal_loss",
-    declines=_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; logits from {LOWEST_LOGIT} to {HIGHEST_LOGIT}",
+    on_npu="sigmoid_focal_loss_backward_npu",
+    values_made=lambda x: x.numel() + len(x),
+    limits=[Limit(LOGITS_IN_RANGE, _logits_are_in_range)],
 )
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str

@@ -1,27 +1,13 @@
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    unfit,
-)
+from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 
 
-def _assign_declines(
-    scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
-) -> Iterator[str]:
-    return unfit(scores, points, centres, made=indices.numel() * points.shape[3])
-
-
-@backend.kernel(
-    "assign_score_withk", declines=_assign_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS
+@mmcv_kernel(
+    "assign_score_withk", values_made=lambda points, indices: indices.numel() * points.shape[3]
 )
 def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:
     (batch, count, kernels, channels), (_, groups, size) = points.shape, indices.shape

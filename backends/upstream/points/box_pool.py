@@ -1,28 +1,23 @@
 """The pools over 3D boxes."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat.backends import Limit
 from compat.backends._shared.points.results import take_box_points
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    packed,
-    unfit,
-    unfit_atomic_sums,
-    unfit_launch,
+from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv_kernel import (
+    declines_if_deterministic,
+    launch_limit,
+    mmcv_kernel,
 )
 from compat.backends.upstream._mmcv_launch import extension
 from compat.backends.upstream.points._heights import with_whole_heights
 
-_LIMITS = f"{LIMITS}; 65,535 boxes and 2^20 points"
 _TALLEST = 2.0**16  # It stands for an infinite height, whose box would have no middle.
 
 
@@ -33,24 +28,28 @@ def _without_nan(rois: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     return rois, packed(points.detach()).nan_to_num(torch.inf)
 
 
-def _aware_declines(
-    rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
-) -> Iterator[str]:
-    made = len(rois) * max(len(points), math.prod(size) * max(limit, features.shape[1]))
-    yield from unfit(rois, points, features, made=made)
-    yield from unfit_launch(max(len(rois), features.shape[1]), max(len(points), math.prod(size)))
-    yield from unfit_atomic_sums()
-    if max(size) > 255:
-        yield "mmcv holds a voxel's place along a side in one byte"
+def _aware_values(
+    rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int
+) -> int:
+    return len(rois) * max(len(points), math.prod(size) * max(limit, features.shape[1]))
 
 
-@backend.kernel(
+def _aware_launch(
+    rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...]
+) -> tuple[int, int]:
+    return max(len(rois), features.shape[1]), max(len(points), math.prod(size))
+
+
+@mmcv_kernel(
     "roiaware_pool3d",
-    declines=_aware_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{_LIMITS}; 255 voxels a side; "
-    "a point within a rounding of a box's top or bottom may fall on either side",
+    declines=declines_if_deterministic,
+    values_made=_aware_values,
+    limits=[
+        launch_limit("boxes or channels", "points or voxels in a box", _aware_launch),
+        # mmcv holds a voxel's place along a side in one byte.
+        Limit("up to 255 voxels a side", lambda size: max(size) <= 255),
+    ],
+    note="a point within a rounding of a box's top or bottom may fall on either side",
 )
 def roiaware_pool3d(
     rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
@@ -83,14 +82,19 @@ def roiaware_pool3d(
     )
 
 
-def _point_declines(points: Tensor, features: Tensor, boxes: Tensor, count: int) -> Iterator[str]:
-    made = math.prod(boxes.shape[:2]) * max(points.shape[1], 4 * count)
-    yield from unfit(points, boxes, made=made)
-    yield from unfit_launch(max(boxes.shape[:2]), points.shape[1])
+def _point_values(points: Tensor, boxes: Tensor, count: int) -> int:
+    return math.prod(boxes.shape[:2]) * max(points.shape[1], 4 * count)
 
 
-@backend.kernel(
-    "roipoint_pool3d", declines=_point_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
+def _point_launch(points: Tensor, boxes: Tensor) -> tuple[int, int]:
+    return max(boxes.shape[:2]), points.shape[1]
+
+
+@mmcv_kernel(
+    "roipoint_pool3d",
+    inputs="points boxes",
+    values_made=_point_values,
+    limits=[launch_limit("samples or boxes", "points", _point_launch)],
 )
 def roipoint_pool3d(
     points: Tensor, features: Tensor, boxes: Tensor, count: int

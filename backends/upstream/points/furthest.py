@@ -1,31 +1,21 @@
 """Searches among points."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, packed, unfit
+from compat.backends import Limit
+from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 
 _BLOCK_BITS = 10  # Furthest-point sampling runs in one block of up to 1,024 threads.
+_SOME_POINT = Limit("a count above 0", lambda count: count != 0)
 
 
-def _furthest_declines(points: Tensor, count: int) -> Iterator[str]:
-    yield from unfit(points, made=len(points) * count)
-    if count == 0:
-        yield "no point is asked for"
-
-
-@backend.kernel(
-    "furthest_point_sample",
-    declines=_furthest_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=LIMITS,
+@mmcv_kernel(
+    "furthest_point_sample", values_made=lambda xyz, count: len(xyz) * count, limits=[_SOME_POINT]
 )
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     seats = _seating(xyz)
@@ -35,12 +25,10 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     )
 
 
-@backend.kernel(
+@mmcv_kernel(
     "furthest_point_sample_with_dist",
-    declines=_furthest_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=LIMITS,
+    values_made=lambda table, count: len(table) * count,
+    limits=[_SOME_POINT],
 )
 def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
     seats = _seating(table)

@@ -1,6 +1,4 @@
 import math
-from collections.abc import Iterator
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,27 +8,26 @@ from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.fault_messages import bad_index
 from compat.backends._shared.points.gather_corrections import weights_gradient
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    unfit,
-    unfit_atomic_sums,
-    unfit_launch,
-    unwritten,
+from compat.backends.upstream._mmcv import unwritten
+from compat.backends.upstream._mmcv_kernel import (
+    declines_if_deterministic,
+    launch_limit,
+    mmcv_kernel,
 )
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 
-def _declines(name: str, features: Tensor, indices: Tensor, *weight: Tensor) -> Iterator[str]:
-    made = features.shape[1] * max(indices.numel(), len(features) * (features.shape[2] + 1))
-    yield from unfit(features, indices, *weight, made=made, on_npu=f"{name}_backward_npu")
-    yield from unfit_launch(max(features.shape[:2]), math.prod(indices.shape[1:]))
-    yield from unfit_atomic_sums()
+def _values_made(features: Tensor, indices: Tensor) -> int:
+    """Return the size of the result, or of the features with a spare point if that is larger."""
+    batch, channels, points = features.shape
+    return channels * max(indices.numel(), batch * (points + 1))
 
 
-_LIMITS = f"{LIMITS}; 65,535 samples or channels; 2^20 indices in a sample"
+_LAUNCH = launch_limit(
+    "samples or channels",
+    "indices in a sample",
+    lambda features, indices: (max(features.shape[:2]), math.prod(indices.shape[1:])),
+)
 
 
 def _readable(op: str, features: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,12 +42,12 @@ def _readable(op: str, features: Tensor, indices: Tensor) -> tuple[Tensor, Tenso
     return features, indices.int().contiguous()
 
 
-@backend.kernel(
+@mmcv_kernel(
     "group_points",
-    declines=partial(_declines, "group_points"),
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=_LIMITS,
+    on_npu="group_points_backward_npu",
+    declines=declines_if_deterministic,
+    values_made=_values_made,
+    limits=[_LAUNCH],
     checks_indices=True,
 )
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
@@ -74,12 +71,12 @@ def group_points(features: Tensor, indices: Tensor) -> Tensor:
     return differentiable(forward, backward, rows, keeps_inputs=False).to(features.dtype)
 
 
-@backend.kernel(
+@mmcv_kernel(
     "three_interpolate",
-    declines=partial(_declines, "three_interpolate"),
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=_LIMITS,
+    on_npu="three_interpolate_backward_npu",
+    declines=declines_if_deterministic,
+    values_made=_values_made,
+    limits=[_LAUNCH],
     checks_indices=True,
 )
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:

@@ -1,32 +1,26 @@
 """Searches among points."""
 
 import math
-from collections.abc import Iterator
-from functools import partial
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
 from compat.backends._shared.points.search_corrections import nearest_by, within_reach
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, packed, unfit, unfit_launch
+from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv_kernel import launch_limit, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 
-_LIMITS = f"{LIMITS}; 65,535 samples of 2^20 centres"
+_LAUNCH = launch_limit("samples", "centres", lambda centres: centres.shape[:2])
 _NEIGHBOURS = 100
 
 
-def _ball_declines(xyz: Tensor, centres: Tensor, _: float, __: float, count: int) -> Iterator[str]:
-    yield from unfit(
-        xyz, centres, made=math.prod(centres.shape[:2]) * count, on_npu="ball_query_forward_npu"
-    )
-    yield from unfit_launch(*centres.shape[:2])
-
-
-@backend.kernel(
-    "ball_query", declines=_ball_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
+@mmcv_kernel(
+    "ball_query",
+    on_npu="ball_query_forward_npu",
+    values_made=lambda centres, count: math.prod(centres.shape[:2]) * count,
+    limits=[_LAUNCH],
 )
 def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
@@ -46,19 +40,14 @@ def ball_query(
     return indices
 
 
-def _knn_declines(xyz: Tensor, centres: Tensor, k: int) -> Iterator[str]:
-    yield from unfit(xyz, centres, made=math.prod(centres.shape[:2]) * k)
-    yield from unfit_launch(*centres.shape[:2])
-    if min(k, xyz.shape[1]) > _NEIGHBOURS:
-        yield f"k is over {_NEIGHBOURS}"
-
-
-@backend.kernel(
+@mmcv_kernel(
     "knn",
-    declines=_knn_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{_LIMITS}; k up to {_NEIGHBOURS}; of equally near points, any may come first",
+    values_made=lambda centres, k: math.prod(centres.shape[:2]) * k,
+    limits=[
+        _LAUNCH,
+        Limit(f"k up to {_NEIGHBOURS}", lambda xyz, k: min(k, xyz.shape[1]) <= _NEIGHBOURS),
+    ],
+    note="of equally near points, any may come first",
 )
 def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return nearest_by(_heap_search, xyz, centres, k).transpose(1, 2).contiguous()
@@ -72,13 +61,7 @@ def _heap_search(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return indices
 
 
-@backend.kernel(
-    "chamfer_distance",
-    declines=partial(unfit, on_npu="chamfer_distance_forward_npu"),
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=LIMITS,
-)
+@mmcv_kernel("chamfer_distance", on_npu="chamfer_distance_forward_npu")
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     clouds, usable = zip(*within_reach(xyz1.detach(), xyz2.detach()), strict=True)
     # mmcv reads points four at a time, past the end too. Copies of point 0 fill that room.
@@ -91,13 +74,8 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
     return nearest_both_ways(lambda *_: nearest.pop(0), xyz1, xyz2)
 
 
-def _three_declines(target: Tensor, source: Tensor) -> Iterator[str]:
-    yield from unfit(target, source)
-    yield from unfit_launch(*target.shape[:2])
-
-
-@backend.kernel(
-    "three_nn", declines=_three_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_LIMITS
+@mmcv_kernel(
+    "three_nn", limits=[launch_limit("samples", "targets", lambda target: target.shape[:2])]
 )
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     return three_nearest(_three_nearest, target, source)

@@ -1,14 +1,13 @@
 """Keeps from mmcv the RoIs that it would get wrong, or never finish."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import flag_invalid
-from compat.backends._shared.rois.corrections import unfit_rois, with_images
-from compat.backends.upstream._mmcv import unfit, unfit_atomic_sums
+from compat.backends import Limit
+from compat.backends._shared.rois.corrections import rois_are_ordinary, with_images
 from compat.backends.upstream._mmcv_launch import on_a_gpu
 
 FAR = 2.0**60  # Off every map at any scale that is taken, and no sum of a few overflows.
@@ -19,35 +18,24 @@ _TOO_LARGE = "an RoI without a sampling ratio is too large for mmcv, which would
 Sides = Callable[[Tensor], Tensor]
 
 
-def unfit_scale(scale: float) -> Iterator[str]:
-    if not 2**-20 <= scale <= 2**20:
-        yield "the spatial scale is outside [2^-20, 2^20]"
+SCALE_IN_RANGE = Limit("a spatial scale from 2^-20 to 2^20", lambda scale: 2**-20 <= scale <= 2**20)
 
 
-def unfit_to_sample(
-    features: Tensor,
-    boxes: Tensor,
-    size: tuple[int, int],
-    scale: float,
-    sides: Sides,
-    *,
-    on_cpu: bool = False,
-    on_npu: str = "",
-) -> Iterator[str]:
-    """Gives the reasons not to pool these boxes, whose widths and heights `sides` finds.
+def ordinary_rois_off_a_gpu(sides: Sides, name: str = "boxes") -> Limit:
+    """Return the limit on the RoIs' values. On a GPU it reads none, and `pool_safely` copes.
 
-    On a GPU it reads no values, and leaves them to `pool_safely`.
+    Elsewhere it waits for the device, so it goes last.
+
+    Args:
+        sides: Finds the RoIs' widths and heights.
+        name: The op's name for its RoIs.
     """
-    made = len(boxes) * features.shape[1] * math.prod(size)
-    reasons = [
-        *unfit(features, boxes, made=made, on_cpu=on_cpu, on_npu=on_npu),
-        *unfit_atomic_sums(),
-        *unfit_scale(scale),
-    ]
-    if reasons:
-        yield from reasons
-    elif not on_a_gpu(boxes):
-        yield from unfit_rois(features, boxes, sides(boxes * scale))
+
+    def holds(features: Tensor, rois: Tensor, scale: float) -> bool:
+        return on_a_gpu(rois) or rois_are_ordinary(features, rois, sides(rois * scale))
+
+    text = "no reversed, huge or non-finite RoI, unless on a GPU"
+    return Limit(text, holds, of=f"features {name} scale")
 
 
 def pool_safely(

@@ -6,22 +6,19 @@ import torch
 from torch import Tensor
 
 from compat._base.devices import is_capturing
+from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    lacking,
-    linear,
-    packed,
-    unwritten,
-)
+from compat.backends.upstream._mmcv import linear, packed, unwritten
+from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
-from compat.backends.upstream.rois._pooling import Size, bins, upright_sides
-from compat.backends.upstream.rois._screening import pool_safely, unfit_to_sample
+from compat.backends.upstream.rois._pooling import Size, bins, pooled_values, upright_sides
+from compat.backends.upstream.rois._screening import (
+    SCALE_IN_RANGE,
+    ordinary_rois_off_a_gpu,
+    pool_safely,
+)
 
-_ROI_LIMITS = f"{LIMITS}; no huge RoI, unless on a GPU with a sampling ratio; finite RoIs off a GPU"
+_HUGE_ROI_NOTE = "on a GPU, a huge RoI without a sampling ratio is an error"
 
 
 def _rotated_sides(boxes: Tensor) -> Tensor:
@@ -39,36 +36,19 @@ def _pooled(
     return linear(name, features, [rois], (len(rois), features.shape[1], *size), **options)
 
 
-def _align_declines(
-    features: Tensor,
-    images: Tensor,
-    boxes: Tensor,
-    size: Size,
-    scale: float,
-    ratio: int,
-    largest: bool,
-    aligned: bool,
-) -> Iterator[str]:
-    if largest:
-        yield "mmcv's maximum skips NaN, and is -3e38 in a bin without samples"
-    else:
-        yield from unfit_to_sample(
-            features,
-            boxes,
-            size,
-            scale,
-            upright_sides,
-            on_cpu=True,
-            on_npu="roi_align_backward_npu",
-        )
-
-
-@backend.kernel(
+@mmcv_kernel(
     "roi_align",
-    declines=_align_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{_ROI_LIMITS}; the mean only",
+    on_cpu=True,
+    on_npu="roi_align_backward_npu",
+    declines=declines_if_deterministic,
+    values_made=pooled_values,
+    limits=[
+        # mmcv's maximum skips NaN, and is -3e38 in a bin without samples.
+        Limit("average pooling", lambda largest: not largest),
+        SCALE_IN_RANGE,
+        ordinary_rois_off_a_gpu(upright_sides),
+    ],
+    note=_HUGE_ROI_NOTE,
 )
 def roi_align(
     features: Tensor,
@@ -105,27 +85,19 @@ def roi_align(
     return pool_safely(pool, features, images, boxes, scale, ratio, upright_sides)
 
 
-def _rotated_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float, *_: Any
-) -> Iterator[str]:
+def _rotated_declines(features: Tensor, *_: Any) -> Iterator[str]:
     if is_capturing(features.device):
         yield "mmcv launches it on the default stream, outside the CUDA graph"
-    else:
-        yield from unfit_to_sample(features, boxes, size, scale, _rotated_sides, on_cpu=True)
+    yield from declines_if_deterministic()
 
 
-def _invariant_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float, *_: Any
-) -> Iterator[str]:
-    return unfit_to_sample(features, boxes, size, scale, _rotated_sides)
-
-
-@backend.kernel(
+@mmcv_kernel(
     "roi_align_rotated",
+    on_cpu=True,
     declines=_rotated_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=_ROI_LIMITS,
+    values_made=pooled_values,
+    limits=[SCALE_IN_RANGE, ordinary_rois_off_a_gpu(_rotated_sides)],
+    note=_HUGE_ROI_NOTE,
 )
 def roi_align_rotated(
     features: Tensor,
@@ -146,12 +118,12 @@ def roi_align_rotated(
     return pool_safely(pool, features, images, boxes, scale, ratio, _rotated_sides)
 
 
-@backend.kernel(
+@mmcv_kernel(
     "riroi_align_rotated",
-    declines=_invariant_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=_ROI_LIMITS,
+    declines=declines_if_deterministic,
+    values_made=pooled_values,
+    limits=[SCALE_IN_RANGE],
+    note=_HUGE_ROI_NOTE,
 )
 def riroi_align_rotated(
     features: Tensor,
@@ -172,16 +144,14 @@ def riroi_align_rotated(
     return pool_safely(pool, features, images, boxes, scale, ratio, _rotated_sides)
 
 
-def _bezier_declines(
-    features: Tensor, images: Tensor, curves: Tensor, size: Size, scale: float, *_: Any
-) -> Iterator[str]:
-    yield from list(lacking("bezier_align_forward")) or unfit_to_sample(
-        features, curves, size, scale, _curved_sides, on_cpu=True
-    )
-
-
-@backend.kernel(
-    "bezier_align", declines=_bezier_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_ROI_LIMITS
+@mmcv_kernel(
+    "bezier_align",
+    on_cpu=True,
+    new_function="bezier_align_forward",
+    declines=declines_if_deterministic,
+    values_made=pooled_values,
+    limits=[SCALE_IN_RANGE, ordinary_rois_off_a_gpu(_curved_sides, "curves")],
+    note=_HUGE_ROI_NOTE,
 )
 def bezier_align(
     features: Tensor,
@@ -197,35 +167,23 @@ def bezier_align(
     return pool_safely(pool, features, images, curves, scale, ratio, _curved_sides)
 
 
-def _deformed_declines(
-    features: Tensor,
-    images: Tensor,
-    boxes: Tensor,
-    offset: Tensor | None,
-    size: Size,
-    scale: float,
-    ratio: int,
-    gamma: float,
-) -> Iterator[str]:
-    if offset is not None and offset.requires_grad and torch.is_grad_enabled():
-        yield "mmcv's gradient of the offsets is wrong within a pixel of the map's edge"
-    else:
-        yield from unfit_to_sample(
-            features,
-            boxes,
-            size,
-            scale,
-            upright_sides,
-            on_npu="deform_roi_pool_backward_npu",
-        )
+def _offset_is_fixed(offset: Tensor | None) -> bool:
+    return offset is None or not (offset.requires_grad and torch.is_grad_enabled())
 
 
-@backend.kernel(
+@mmcv_kernel(
     "deform_roi_pool",
-    declines=_deformed_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{_ROI_LIMITS}; offsets that need no gradient",
+    on_npu="deform_roi_pool_backward_npu",
+    inputs="features boxes",
+    declines=declines_if_deterministic,
+    values_made=pooled_values,
+    limits=[
+        # mmcv's gradient of the offsets is wrong within a pixel of the map's edge.
+        Limit("offsets that need no gradient", _offset_is_fixed),
+        SCALE_IN_RANGE,
+        ordinary_rois_off_a_gpu(upright_sides),
+    ],
+    note=_HUGE_ROI_NOTE,
 )
 def deform_roi_pool(
     features: Tensor,

@@ -1,45 +1,31 @@
 """The ops that sample a map at points on its own boxes."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    largest_magnitude,
-    linear,
-    packed,
-    unfit,
-    unfit_atomic_sums,
-)
+from compat.backends.upstream._mmcv import largest_magnitude, linear, packed
+from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
-from compat.backends.upstream.rois._screening import FAR, unfit_scale
+from compat.backends.upstream.rois._screening import FAR, SCALE_IN_RANGE
 
 
-def _rotated_declines(features: Tensor, boxes: Tensor, scale: float, points: int) -> Iterator[str]:
-    reasons = [
-        *unfit(features, boxes, on_cpu=True, on_npu="rotated_feature_align_backward_npu"),
-        *unfit_atomic_sums(),
-        *unfit_scale(scale),
-    ]
-    if not reasons and not on_a_gpu(boxes) and not (boxes.abs() < 2**24).all():
-        reasons.append("a box is huge or not finite")
-    yield from reasons
-
-
-@backend.kernel(
+@mmcv_kernel(
     "rotated_feature_align",
-    declines=_rotated_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; no huge or non-finite box, unless on a GPU",
+    on_cpu=True,
+    on_npu="rotated_feature_align_backward_npu",
+    declines=declines_if_deterministic,
+    limits=[
+        SCALE_IN_RANGE,
+        Limit(
+            "no huge or non-finite box, unless on a GPU",
+            lambda boxes: on_a_gpu(boxes) or (boxes.abs() < 2**24).all(),
+        ),
+    ],
 )
 def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points: int) -> Tensor:
     options: dict[str, Any] = {"spatial_scale": scale, "points": points}
@@ -62,20 +48,11 @@ def _is_ordinary(features: Tensor, boxes: Tensor) -> bool:
     return largest_magnitude(boxes + nan_unless_finite) < 2**24
 
 
-def _border_declines(features: Tensor, boxes: Tensor, pool_size: int) -> Iterator[str]:
-    made = math.prod(features.shape[:2]) * boxes.shape[1]
-    reasons = [*unfit(features, boxes, made=made), *unfit_atomic_sums()]
-    if not reasons and not _is_ordinary(features, boxes):
-        reasons.append("mmcv's maximum skips NaN, and a value is not finite or a box is huge")
-    yield from reasons
-
-
-@backend.kernel(
+@mmcv_kernel(
     "border_align",
-    declines=_border_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; finite features; no huge or non-finite box",
+    declines=declines_if_deterministic,
+    values_made=lambda features, boxes: math.prod(features.shape[:2]) * boxes.shape[1],
+    limits=[Limit("finite features, and no huge or non-finite box", _is_ordinary)],
 )
 def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     boxes, shape = packed(boxes), (len(features), features.shape[1] // 4, boxes.shape[1], 4)

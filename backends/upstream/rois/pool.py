@@ -1,37 +1,18 @@
-import math
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from compat.backends._shared.rois.corrections import with_images
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import (
-    LIMITS,
-    UP_TO_FLOAT32,
-    packed,
-    unfit,
-    unwritten,
-)
+from compat.backends.upstream._mmcv import packed, unwritten
+from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
-from compat.backends.upstream.rois._pooling import Size, bins, upright_sides
-from compat.backends.upstream.rois._screening import pool_safely, unfit_to_sample
+from compat.backends.upstream.rois._pooling import Size, bins, pooled_values, upright_sides
+from compat.backends.upstream.rois._screening import SCALE_IN_RANGE, pool_safely
 
 _EVERY_PIXEL = 0  # The sampling ratio of a kernel whose work grows with an RoI's area.
 
 
-def _pool_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float
-) -> Iterator[str]:
-    made = len(boxes) * features.shape[1] * math.prod(size)
-    return unfit(features, boxes, made=made, on_npu="roi_pool_forward_npu")
-
-
-@backend.kernel(
-    "roi_pool", declines=_pool_declines, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=LIMITS
-)
+@mmcv_kernel("roi_pool", on_npu="roi_pool_forward_npu", values_made=pooled_values)
 def roi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float) -> Tensor:
     """mmcv finds the pixels. They are read here, because its maximum skips NaN and -inf."""
     maps, (channels, height, width) = packed(features), features.shape[1:]
@@ -47,18 +28,12 @@ def roi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale:
     return torch.where((pixels >= 0) & finite[:, :, None, None], values, 0).to(features.dtype)
 
 
-def _precise_declines(
-    features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float
-) -> Iterator[str]:
-    return unfit_to_sample(features, boxes, size, scale, upright_sides)
-
-
-@backend.kernel(
+@mmcv_kernel(
     "prroi_pool",
-    declines=_precise_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{LIMITS}; no huge RoI; finite RoIs off a GPU",
+    declines=declines_if_deterministic,
+    values_made=pooled_values,
+    limits=[SCALE_IN_RANGE],
+    note="a huge RoI is an error",
 )
 def prroi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: Size, scale: float) -> Tensor:
     options, learns_boxes = bins(size, scale), boxes.requires_grad

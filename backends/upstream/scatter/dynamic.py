@@ -4,26 +4,30 @@ import torch
 from torch import Tensor
 
 from compat._base.precision import widen
+from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, unfit, unfit_atomic_sums
+from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension
 
 
 def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> Iterator[str]:
-    reasons = list(unfit(feats, coors, float64=True))
-    if not coors.dtype.is_signed:
-        reasons.append("mmcv marks dropped cells with -1")
     if reduce_type != "max":
-        reasons += unfit_atomic_sums()
-    elif not reasons and feats.isnan().any():  # The op waits for the device in any case.
-        reasons.append("mmcv's maximum skips NaN, and its backward then writes out of bounds")
-    yield from reasons
+        yield from declines_if_deterministic()
 
 
-@backend.kernel(
-    "dynamic_scatter", declines=_declines, needs=mmcv, limits=f"{LIMITS}; no maximum of NaN"
+@mmcv_kernel(
+    "dynamic_scatter",
+    declines=_declines,
+    dtypes=None,
+    limits=[
+        # mmcv marks dropped cells with -1.
+        Limit("coordinates of a signed dtype", lambda coors: coors.dtype.is_signed),
+        # Its maximum skips NaN, and backward then writes out of bounds. The op waits in any case.
+        Limit(
+            "no NaN in a maximum",
+            lambda feats, reduce_type: reduce_type != "max" or not feats.isnan().any(),
+        ),
+    ],
 )
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str

@@ -117,21 +117,6 @@ def _table_options(geometry: Geometry) -> dict[str, bool]:
     return {"direct_table": False}
 
 
-def unfit_geometry(geometry: Geometry) -> Iterator[str]:
-    rows, device = len(geometry.in_indices), geometry.in_indices.device
-    cells = geometry.batch_size * max(map(math.prod, (geometry.in_shape, geometry.out_shape)))
-    if device.type == "npu":
-        yield "spconv has no kernels for an NPU"
-    elif device.type == "cuda" and spconv["cppconstants"].CPU_ONLY_BUILD:
-        yield "this spconv was built without CUDA"
-    elif len(geometry.in_shape) > 4:
-        yield "spconv takes at most four axes"
-    elif cells >= 2**31 or 2 * rows * geometry.window.volume >= 2**31:
-        yield "spconv's 32-bit keys would overflow on this batch of grids"
-    elif rows == 0 or not tables_of(geometry).has_outputs:
-        yield "the input or the output has no rows"
-
-
 @contextmanager
 def safely_on(device: torch.device) -> Iterator[None]:
     """spconv uses the current GPU. On a CPU its threads race, and it asks for a CUDA stream."""
@@ -146,3 +131,7 @@ def safely_on(device: torch.device) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+def in_our_order(output: Tensor, pairs: Pairs) -> Tensor:
+    return output if pairs.order is None else output.index_select(0, pairs.order)

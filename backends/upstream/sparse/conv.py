@@ -11,9 +11,16 @@ from compat.backends._shared.sparse.repeats import over_first_rows
 from compat.backends.geometry import Geometry
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import spconv
-from compat.backends.upstream.sparse._spconv import DTYPES, LIMITS, in_our_order, spconv_declines
+from compat.backends.upstream.sparse._limits import (
+    GEOMETRY_LIMITS,
+    HAS_CHANNELS,
+    HAS_ROWS,
+    SPCONV_DTYPES,
+    declines_without_cuda,
+)
 from compat.backends.upstream.sparse._tables import (
     Pairs,
+    in_our_order,
     prefers_implicit_gemm,
     safely_on,
     tables_of,
@@ -30,10 +37,10 @@ def _uses_tf32(features: Tensor, weight: Tensor, bias: object, geometry: Geometr
 
 @backend.kernel(
     "sparse_conv",
-    declines=lambda features, _, __, geometry, ___: spconv_declines(features, geometry),
     needs=spconv,
-    dtypes=DTYPES,
-    limits=LIMITS,
+    declines=declines_without_cuda,
+    dtypes=SPCONV_DTYPES,
+    limits=[*GEOMETRY_LIMITS, HAS_CHANNELS, HAS_ROWS],
     uses_tf32=_uses_tf32,
 )
 def sparse_conv(

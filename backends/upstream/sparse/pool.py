@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -6,33 +5,34 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from compat._base.precision import widen
+from compat.backends import Limit
 from compat.backends._shared.layout import guarded
 from compat.backends.geometry import Geometry
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import spconv
-from compat.backends.upstream.sparse._spconv import DTYPES, LIMITS, in_our_order, spconv_declines
-from compat.backends.upstream.sparse._tables import (
-    Pairs,
-    safely_on,
-    tables_of,
+from compat.backends.upstream.sparse._limits import (
+    GEOMETRY_LIMITS,
+    HAS_CHANNELS,
+    HAS_ROWS,
+    SPCONV_DTYPES,
+    declines_without_cuda,
 )
-
-
-def _pool_declines(features: Tensor, geometry: Geometry) -> Iterator[str]:
-    reasons = list(spconv_declines(features, geometry))
-    if not reasons and geometry.kind == "submanifold":
-        reasons.append("spconv's table leaves out half of a submanifold's taps")
-    if not reasons and tables_of(geometry).repeats is not None:
-        reasons.append("rows share a site")
-    yield from reasons
+from compat.backends.upstream.sparse._tables import Pairs, in_our_order, safely_on, tables_of
 
 
 @backend.kernel(
     "sparse_max_pool",
-    declines=_pool_declines,
     needs=spconv,
-    dtypes=DTYPES,
-    limits=f"{LIMITS}; strided, with no repeated site",
+    declines=declines_without_cuda,
+    dtypes=SPCONV_DTYPES,
+    limits=[
+        *GEOMETRY_LIMITS,
+        HAS_CHANNELS,
+        # spconv's table leaves out half of a submanifold's taps.
+        Limit("no submanifold window", lambda geometry: geometry.kind != "submanifold"),
+        HAS_ROWS,
+        Limit("no repeated site", lambda geometry: tables_of(geometry).repeats is None),
+    ],
 )
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     pairs = tables_of(geometry).pairs(implicit=False)

@@ -8,21 +8,20 @@ import torch
 from torch import Tensor
 
 from compat._base.aliases import is_replaced
+from compat.backends import Limit
+from compat.backends._shared.vendor_limits import INPUTS_UNDER_2_31, NO_EMPTY_TENSOR
 from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import cuda_kernel_declines, transformer_engine
+from compat.backends.upstream._libraries import transformer_engine
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_LIMITS = "release 2; mixed dtypes only when forced; under 2^31 values in a tensor"
+_LIMITS = (NO_EMPTY_TENSOR, INPUTS_UNDER_2_31, Limit("a GPU", lambda x: x.device.type == "cuda"))
 
 
 def extension() -> Any:
     return transformer_engine["pytorch.cpp_extensions"]
 
 
-def engine_declines(x: Tensor, *others: Any) -> Iterator[str]:
-    yield from cuda_kernel_declines(x, *others)
-    if x.dtype not in _DTYPES:
-        yield f"Transformer Engine has no {x.dtype}"
+def engine_declines(*_: Any) -> Iterator[str]:
     if not transformer_engine[""].__version__.startswith("2."):
         yield "only release 2 of Transformer Engine has these signatures"
     if is_replaced("transformer_engine"):
@@ -40,5 +39,10 @@ def in_one_dtype(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
 
 
 engine_kernel = partial(
-    backend.kernel, needs=transformer_engine, dtypes=_DTYPES, limits=_LIMITS, gives_way=_gives_way
+    backend.kernel,
+    needs=transformer_engine,
+    dtypes=_DTYPES,
+    limits=_LIMITS,
+    gives_way=_gives_way,
+    note="release 2; mixed dtypes only when forced",
 )

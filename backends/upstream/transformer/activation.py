@@ -28,7 +28,7 @@ _GATED = {
 def _activation_declines(
     x: Tensor, function: str, gated: bool, dtype: torch.dtype
 ) -> Iterator[str]:
-    yield from engine_declines(x, dtype)
+    yield from engine_declines()
     if not hasattr(extension(), _GATED[function] if gated else function):
         yield "this Transformer Engine lacks that activation"
 

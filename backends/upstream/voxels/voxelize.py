@@ -5,15 +5,14 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from compat.backends._shared.voxels.corrections import voxelized_by
+from compat.backends import Limit
+from compat.backends._shared.voxels.corrections import values_to_group, voxelized_by
 from compat.backends.geometry import VoxelGrid
-from compat.backends.upstream import backend
-from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream._mmcv import LIMITS, UP_TO_FLOAT32, packed, unfit
+from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
 
 _MOST_CELLS = 2**28  # On a CPU, mmcv holds a number for each.
-_GRID_LIMITS = f"{LIMITS}; 3 axes, 2^28 cells"
 
 
 @lru_cache(maxsize=16)
@@ -25,20 +24,22 @@ def _size_and_range(grid: VoxelGrid) -> tuple[Tensor, Tensor]:
     return size, torch.cat([low, low + cells * size])
 
 
-def _unfit_grid(points: Tensor, grid: VoxelGrid, made: int = 0, on_npu: str = "") -> Iterator[str]:
-    yield from unfit(points, made=made, on_cpu=True, on_npu=on_npu)
-    if len(grid.cells) != 3 or math.prod(grid.cells) > _MOST_CELLS:
-        yield "mmcv takes three axes and up to 2^28 cells"
-    elif any(
-        abs(low) / size + cells > 2**20
-        for low, size, cells in zip(grid.origin, grid.cell_size, grid.cells, strict=True)
-    ):
-        yield "mmcv could not count these cells from a float32 range"
+def _is_near_zero(grid: VoxelGrid) -> bool:
+    """Tell whether mmcv can count the grid's cells from its range in float32."""
+    reaches = [
+        abs(grid.origin[axis]) / grid.cell_size[axis] + grid.cells[axis] for axis in range(3)
+    ]
+    return not any(reach > 2**20 for reach in reaches)
 
 
-@backend.kernel(
-    "voxel_cells", declines=_unfit_grid, needs=mmcv, dtypes=UP_TO_FLOAT32, limits=_GRID_LIMITS
+_GRID_LIMITS = (
+    Limit("a grid of 3 axes", lambda grid: len(grid.cells) == 3),
+    Limit("up to 2^28 cells", lambda grid: math.prod(grid.cells) <= _MOST_CELLS),
+    Limit("a grid within 2^20 cells of zero", _is_near_zero),
 )
+
+
+@mmcv_kernel("voxel_cells", on_cpu=True, limits=_GRID_LIMITS)
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
     # On a GPU mmcv marks only some columns of a point outside, and puts a NaN in cell 0.
     cells = points.new_full((len(points), 3), -1, dtype=torch.int32)
@@ -52,20 +53,14 @@ def _hard_gives_way(points: Tensor, *_: object) -> Iterator[str]:
         yield "mmcv's ordered voxels take quadratic time on a GPU, so a sort is quicker"
 
 
-def _hard_declines(
-    points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
-) -> Iterator[str]:
-    rows = max(min(max_voxels, len(points)) * max_points, len(points))
-    yield from _unfit_grid(points, grid, rows * (points.shape[1] + 3), "hard_voxelize_forward_npu")
-
-
-@backend.kernel(
+@mmcv_kernel(
     "voxelize",
-    declines=_hard_declines,
-    needs=mmcv,
-    dtypes=UP_TO_FLOAT32,
-    limits=f"{_GRID_LIMITS}; on a GPU, only when forced",
+    on_cpu=True,
+    on_npu="hard_voxelize_forward_npu",
+    values_made=values_to_group,
+    limits=_GRID_LIMITS,
     gives_way=_hard_gives_way,
+    note="on a GPU, only when forced",
 )
 def voxelize(
     points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int

@@ -15,6 +15,7 @@ from compat._ops import all_ops
 from compat.backends import Library
 from compat.backends.upstream._libraries import mmcv, transformer_engine
 from compat.dispatch import backends
+from compat.dispatch._bound_kernel import bound_kernel
 from compat.dispatch._checking.parity import Case, mismatches
 
 pytestmark = pytest.mark.only_backend("upstream")
@@ -158,9 +159,9 @@ def engine_declines(backend, monkeypatch):
 
     def reasons(of_x, of_gamma, of_result):
         tensors = torch.ones(2, 8, dtype=of_x), torch.ones(8, dtype=of_gamma)
-        kernel, args = backends()["upstream"].kernels["rms_norm"], (*tensors, 1e-5, of_result)
-        found = *kernel.gives_way(*args), *kernel.declines(*args)
-        return " ".join(reason for reason in found if "CUDA alone" not in reason)
+        kernel, args = bound_kernel("rms_norm", "upstream"), (*tensors, 1e-5, of_result)
+        found = *kernel.gives_way(*args), kernel.refusal(*args)
+        return " ".join(reason for reason in found if reason != "it needs a GPU")
 
     return reasons
 

@@ -229,14 +229,14 @@ def test_what_mmcv_1_lacks_is_declined(kernels, monkeypatch, name):
         (
             "sigmoid_focal_loss",
             (torch.tensor([[20.0]]), torch.tensor([1]), 2, 0.25, None, "sum"),
-            "inexact",
+            "logits from -80 to 12",
         ),
         (
             "border_align",
             (torch.full((1, 4, 2, 2), torch.nan), torch.ones(1, 1, 4), 1),
-            "skips NaN",
+            "finite features",
         ),
-        ("dynamic_scatter", (torch.tensor([[torch.nan]]), torch.tensor([[0]]), "max"), "skips NaN"),
+        ("dynamic_scatter", (torch.tensor([[torch.nan]]), torch.tensor([[0]]), "max"), "no NaN"),
         ("nms", (torch.ones(1, 4).double(), torch.ones(1), None, 0.5), "no float64"),
     ],
 )

@@ -59,7 +59,7 @@ def test_it_is_not_chosen_on_a_cpu_unless_forced(backend):
 
 def test_a_grid_whose_keys_overflow_is_declined(backend):
     x = ours.SparseConvTensor(torch.ones(1, 1), torch.zeros(1, 4, dtype=torch.int32), [2048] * 3, 1)
-    with pytest.raises(compat.BackendError, match="keys would overflow"):
+    with pytest.raises(compat.BackendError, match=r"under 2\^31 cells"):
         ours.SubMConv3d(1, 1, 3)(x)
 
 

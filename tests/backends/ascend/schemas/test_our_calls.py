@@ -26,7 +26,7 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
-    monkeypatch.setattr("compat.backends.ascend.fp8.quantize.product_of", lambda device: "A5")
+    monkeypatch.setattr("compat.backends.ascend.fp8._limits.product_of", lambda device: "A5")
     calls, kernel = [], KERNELS[case.op.name]
     monkeypatch.setattr(case.op, "_run", lambda _, __, args: calls.append(args) or reference(*args))
     reference = backends()["reference"].kernels[case.op.name].run
@@ -35,7 +35,7 @@ def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
         args = copied_to("meta", calls[0])
         reason = bound_kernel(case.op.name, "ascend").refusal(*args)
         # The release that goes with this project's torch has every call.
-        assert torch.__version__ < "2.13" or reason in ("", "a tensor is empty")
+        assert torch.__version__ < "2.13" or reason in ("", "it needs no empty tensor")
         if case.sample == "gated_gelu" and torch.__version__ < "2.8":
             reason = "this release's Meta kernel of npu_geglu forgets to halve the axis"
         if reason:

@@ -73,19 +73,19 @@ def test_a_950_runs_what_its_release_has_built(agrees, monkeypatch, tmp_path, op
 
 def test_what_a_950_is_not_given():
     with simulator.chip(A5):
-        refused("three_interpolate", "some", "910B and 910C only")
+        refused("three_interpolate", "some", "needs a 910B or 910C")
 
 
 @pytest.mark.parametrize("chip", ["Ascend910B", "Ascend310P3"])
 @pytest.mark.parametrize(("op", "name"), [("sigmoid_focal_loss", "mean"), ("knn", "several")])
 def test_older_chips_have_none_of_mmcvs_ops(chip, op, name):
     with simulator.chip(chip):
-        refused(op, name, "for this chip")
+        refused(op, name, "needs a 910B, 910C or 950")
 
 
 def test_the_first_generation_has_no_attention():
     with simulator.chip("Ascend910B"):
-        refused("deformable_attention", "odd", "for this chip")
+        refused("deformable_attention", "odd", "needs a 310P, 910B, 910C or 950")
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -93,7 +93,7 @@ def test_a_310p_keeps_attention_that_needs_no_gradient(frozen):
     attend, args = OPS["deformable_attention"].function, sample("deformable_attention", "odd")
     placed = [arg if arg is None else (arg.detach() if frozen else arg).npu() for arg in args]
     with simulator.chip("Ascend310P3"):
-        refused("deformable_attention", "odd", "no backward for the 310P")
+        refused("deformable_attention", "odd", "no gradient on a 310P")
         with compat.strict(), torch.set_grad_enabled(frozen), compat.trace() as trace:
             actual = attend(*placed)
     assert trace.calls[-1].backend == "ascend"

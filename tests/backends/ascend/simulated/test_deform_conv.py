@@ -115,5 +115,5 @@ def test_groups_and_taps_on_the_edge(agrees, masked, channels, outputs, groups, 
 @pytest.mark.parametrize(("size", "sides"), [((1, 8192), (1, 1)), ((1, 181), (1, 181))])
 def test_what_fits_no_call_is_declined(size, sides):
     tensors = layer(1, 1, size, (1, 0, 1), masked=False, sides=sides)
-    with pytest.raises(compat.BackendError, match="too wide, or the kernel has too many taps"):
+    with pytest.raises(compat.BackendError, match="up to 8,191 wide and up to 180 taps"):
         vendor_calls(*tensors, 1, 0, 1, 1, 1)

@@ -78,12 +78,12 @@ def test_sparse_layers_stay_on_the_vendors_kernel(
     ("case", "window", "reason"),
     [
         (("subm", (6, 7, 8), 3), {"dilation": 2}, "dilation"),
-        (("subm", (6, 7), 9), {}, "side of the kernel"),
-        (("strided", (6, 7, 8), 5), {"stride": 2}, "side of the kernel"),
+        (("subm", (6, 7), 9), {}, "kernel sides up to 3, or 7"),
+        (("strided", (6, 7, 8), 5), {"stride": 2}, "kernel sides up to 3, or 7"),
         (("subm", (20_000,) * 3, 3), {}, "16-bit strides"),
-        (("subm", (3, 3, 3, 3), 3), {}, "three axes"),
-        (("strided", (2000, 2000, 2000), 3), {"stride": 2}, "32-bit keys"),
-        (("strided", (6, 6, 6), 1), {"stride": 9, "padding": 1}, "no rows"),
+        (("subm", (3, 3, 3, 3), 3), {}, "up to 3 axes"),
+        (("strided", (2000, 2000, 2000), 3), {"stride": 2}, r"2\^30 output cells"),
+        (("strided", (6, 6, 6), 1), {"stride": 9, "padding": 1}, "one output row"),
         (("subm", (6, 7, 8), 3), {"rows": 0}, "empty"),
     ],
 )

@@ -138,7 +138,7 @@ def test_every_other_kernel_declines_an_npu(install, monkeypatch):
         if name not in SERVED and kernel.needs in (mmcv, spconv):
             with (
                 compat.use_backend("upstream"),
-                pytest.raises(compat.BackendError, match=r"(?i)npu"),
+                pytest.raises(compat.BackendError, match=r"it needs a GPU(?!.*NPU)"),
             ):
                 call(name, next(iter(OPS[name].samples)))
 

@@ -14,6 +14,7 @@ from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.dispatch import Draw
 from compat.dispatch._bound_kernel import bound_kernel
 from compat.dispatch._checking.compare import copied_to
+from compat.dispatch._contract import contract_of
 
 OPS = all_ops()
 CALLS = {
@@ -228,11 +229,11 @@ def test_rotated_nms_over_several_blocks(agrees, monkeypatch, labelled):
 @pytest.mark.parametrize(
     ("op", "args", "reason"),
     [
-        ("knn", (torch.ones(1, 100, 3), torch.ones(1, 1, 3), 100), "over 99"),
+        ("knn", (torch.ones(1, 100, 3), torch.ones(1, 1, 3), 100), "k up to 99"),
         (
             "voxelize",
             (torch.ones(1, 3), make_voxel_grid([1] * 3, [0] * 3 + [9] * 3), 1, 1001),
-            "1000",
+            "1,000 points",
         ),
         (
             "voxelize",
@@ -242,7 +243,7 @@ def test_rotated_nms_over_several_blocks(agrees, monkeypatch, labelled):
         (
             "sigmoid_focal_loss",
             (torch.tensor([[20.0]]), torch.tensor([1]), 2, 0.2, None, "sum"),
-            "inexact",
+            "logits from -80 to 12",
         ),
         (
             "roi_align",
@@ -252,9 +253,9 @@ def test_rotated_nms_over_several_blocks(agrees, monkeypatch, labelled):
         (
             "assign_score_withk",
             (torch.ones(1, 1, 1, 626), *torch.ones(2, 1, 1, 626, 1), torch.zeros(1, 1, 1).long()),
-            "over 625",
+            "up to 625 kernels",
         ),
-        ("nms_rotated", (torch.ones(1, 5), torch.ones(1), None, 0), "only touch"),
+        ("nms_rotated", (torch.ones(1, 5), torch.ones(1), None, 0), "a threshold of"),
     ],
 )
 def test_calls_past_a_limit_are_declined(op, args, reason):
@@ -277,7 +278,10 @@ def test_calls_past_a_limit_are_declined(op, args, reason):
 )
 def test_what_32_bit_offsets_cannot_reach_is_declined(op, shapes):
     args = [None if shape is None else torch.ones(()).npu().expand(shape) for shape in shapes]
-    assert bound_kernel(op, "ascend").refusal(*args) == "a tensor is too large for 32-bit offsets"
+    args += [
+        torch.float32 if name == "dtype" else None for name in contract_of(op).names[len(args) :]
+    ]
+    assert bound_kernel(op, "ascend").refusal(*args).startswith("it needs under 2^31 values in")
 
 
 @pytest.mark.parametrize("call", [*WITH_GRADIENTS, *list(OTHER_CALLS)[:2]])

@@ -137,7 +137,10 @@ def test_a_release_with_the_older_sparse_calls_is_declined(monkeypatch):
 
 
 def test_a_950_keeps_to_the_manuals_windows():
-    with simulator.chip("Ascend950PR_9599"), pytest.raises(compat.BackendError, match="over 3"):
+    with (
+        simulator.chip("Ascend950PR_9599"),
+        pytest.raises(compat.BackendError, match="sides up to 3"),
+    ):
         convolve_strictly(5)
 
 
