@@ -5,6 +5,7 @@ from functools import cache, wraps
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from compat._base.compiling import outside_the_graph
 from compat._base.torch_private import keywords_of
@@ -43,11 +44,11 @@ def on_its_device(kernel: Callable[..., _Result]) -> Callable[..., _Result]:
     """mx_driving launches on the current device, wherever its tensors are."""
 
     @wraps(kernel)
-    def run(*args: Any) -> _Result:
-        npu, index = torch.npu, args[0].device.index  # type: ignore[attr-defined]
+    def run(first: Tensor, *others: Any, **options: Any) -> _Result:
+        npu, index = torch.npu, first.device.index  # type: ignore[attr-defined]
         if index in (None, npu.current_device()):
-            return kernel(*args)
+            return kernel(first, *others, **options)
         with npu.device(index):
-            return kernel(*args)
+            return kernel(first, *others, **options)
 
     return run

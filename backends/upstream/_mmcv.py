@@ -41,9 +41,9 @@ def linear(
         return output
 
     def backward(grad: Tensor) -> list[Tensor]:
-        total = grad.new_zeros(given_shape)
-        getattr(extension, f"{name}_backward")(grad, *tables, total, **options)
-        return [total]
+        grad_x = grad.new_zeros(given_shape)
+        getattr(extension, f"{name}_backward")(grad, *tables, grad_x, **options)
+        return [grad_x]
 
     given_shape = x.shape
     return differentiable(forward, backward, x.float(), keeps_inputs=False).to(x.dtype)

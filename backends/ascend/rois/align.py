@@ -64,16 +64,17 @@ def roi_align(
 ) -> Tensor:
     if _uses_the_rotated_kernel(features):
         return _unturned(features, images, boxes * scale, size, max(ratio, 0), aligned)
-    sampling = max(ratio, 0), 2 if aligned else 0
-    pooled: Tensor = _upright(features.float(), with_images(images, boxes), size, scale, *sampling)
+    rois = with_images(images, boxes)
+    pooled: Tensor = _upright(features.float(), rois, size, scale, max(ratio, 0), aligned)
     return pooled.to(features.dtype)
 
 
 @hidden_from_dynamo  # Compiled code must not count on the vendor's calls having fake kernels.
 def _upright(
-    features: Tensor, rois: Tensor, size: tuple[int, int], scale: float, *sampling: int
+    features: Tensor, rois: Tensor, size: tuple[int, int], scale: float, ratio: int, aligned: bool
 ) -> Tensor:
     vendor, shape = torch_npu[""], list(features.shape)
+    sampling = ratio, 2 if aligned else 0  # The second is the vendor's `roi_end_mode`.
     return differentiable(
         lambda maps: vendor.npu_roi_align(maps, rois, scale, *size, *sampling),
         # Backward takes the width first.

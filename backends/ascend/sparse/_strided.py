@@ -86,7 +86,7 @@ def invert(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
     with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
         output = in_tiles(call, features, taps, most_channels(tables.geometry))
     output = trimmed_to(channels, output)
-    return output if tables.repeats is None else output.index_select(0, tables.repeats[1])
+    return output if tables.repeats is None else output.index_select(0, tables.repeats.places)
 
 
 def _inverse_call(rows: Tensor, taps: Tensor, pairs: Pairs) -> Tensor:

@@ -30,6 +30,13 @@ class Pairs(NamedTuple):
     outidx_pair: Tensor  # Each pair's output site.
 
 
+class Repeats(NamedTuple):
+    """Which rows share a site."""
+
+    firsts: Tensor  # The first row at each site.
+    places: Tensor  # Each row's place among those.
+
+
 @dataclass(eq=False)
 class Tables:
     geometry: Geometry
@@ -48,7 +55,7 @@ class Tables:
         return torch.cat([given[:, :1], given.new_zeros(len(given), missing), given[:, 1:]], 1)
 
     @cached_property
-    def repeats(self) -> tuple[Tensor, Tensor] | None:
+    def repeats(self) -> Repeats | None:
         """If rows share a site: the first row at each site, and each row's place among those."""
         sites = self.geometry._in_sites
         return None if sites.ordered else sites.kept("ascend repeats", _repeats)
@@ -57,7 +64,7 @@ class Tables:
     def distinct(self) -> Tensor:
         """The sites for a convolution, since each of the vendor's is wrong for repeated ones."""
         repeats = self.repeats
-        return self.indices if repeats is None else self.indices.index_select(0, repeats[0])
+        return self.indices if repeats is None else self.indices.index_select(0, repeats.firsts)
 
     @cached_property
     def has_outputs(self) -> bool:
@@ -84,9 +91,9 @@ def tables_of(geometry: Geometry) -> Tables:
     return geometry.tables("ascend", Tables)
 
 
-def _repeats(sites: Sites) -> tuple[Tensor, Tensor] | None:
+def _repeats(sites: Sites) -> Repeats | None:
     firsts, places = group_sites(sites.indices, sites.limits)
-    return None if len(firsts) == len(places) else (firsts, places)
+    return None if len(firsts) == len(places) else Repeats(firsts, places)
 
 
 def in_3d(values: Sequence[int], filler: int = 1) -> list[int]:

@@ -1,7 +1,5 @@
 """The vendor's calls ignore `bias`, `groups` and `dilation`, and take three axes alone."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -25,7 +23,9 @@ def _declines(
     return outdated() or missing_from_driving(call, features.device, check_950=inverse)
 
 
-def _uses_hf32(features: Tensor, weight: Tensor, bias: Any, geometry: Geometry, _: bool) -> bool:
+def _uses_hf32(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> bool:
     # Only the submanifold kernel is handed the switch. The rest of the products are torch's.
     in_the_kernel = geometry.kind == "submanifold" and not is_pointwise(geometry)
     return tf32.in_matmuls(features) or (in_the_kernel and tf32.in_convolutions(features))

@@ -41,8 +41,8 @@ def _turn(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     if _fits(x.shape[:3], cos.shape[:3], interleaved, learns):
         return _call(x, cos, sin, interleaved)
     if cos.shape[2] > 1 and cos.shape[1] < x.shape[1]:  # Put the tokens before the heads.
-        swapped = [tensor.transpose(1, 2) for tensor in (x, cos, sin)]
-        return _turn(swapped[0], swapped[1], swapped[2], interleaved).transpose(1, 2)
+        x, cos, sin = (tensor.transpose(1, 2) for tensor in (x, cos, sin))
+        return _turn(x, cos, sin, interleaved).transpose(1, 2)
     # Every axis but the heads becomes S.
     merged = 3 if cos.shape[2] > 1 else 2
     tokens, table_shape = math.prod(x.shape[:merged]), (*x.shape[:merged], *cos.shape[merged:])

@@ -58,19 +58,26 @@ def _attend_on_an_npu(
     return torch.unflatten(output, 2, value.shape[2:])[:, :, :heads, :depth].flatten(2).contiguous()
 
 
-def _attend(value: Tensor, shapes: Tensor, starts: Tensor, *samples: Tensor) -> Tensor:
-    """`im2col_step` must divide the batch, so it is the batch."""
-    tables, step = (shapes.contiguous(), starts.contiguous()), len(value)
+def _attend(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    tables = shapes.contiguous(), starts.contiguous()
+    step = len(value)  # `im2col_step` must divide the batch, so it is the batch.
 
-    def forward(value: Tensor, *samples: Tensor) -> Any:
-        return extension.ms_deform_attn_forward(value, *tables, *samples, im2col_step=step)
+    def forward(value: Tensor, locations: Tensor, weights: Tensor) -> Any:
+        return extension.ms_deform_attn_forward(
+            value, *tables, locations, weights, im2col_step=step
+        )
 
-    def backward(grad: Tensor, value: Tensor, *samples: Tensor) -> list[Tensor]:
-        grads = [torch.zeros_like(tensor) for tensor in (value, *samples)]
-        extension.ms_deform_attn_backward(value, *tables, *samples, grad, *grads, im2col_step=step)
+    def backward(grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor) -> list[Tensor]:
+        grads = [torch.zeros_like(tensor) for tensor in (value, locations, weights)]
+        extension.ms_deform_attn_backward(
+            value, *tables, locations, weights, grad, *grads, im2col_step=step
+        )
+        grad_value, grad_locations, grad_weights = grads
         if grad.device.type == "npu" and not built_with("aclnnMultiScaleDeformableAttentionGrad"):
             # An older build leaves all the x of a level's points before their y.
-            grads[1] = grads[1].view(*grads[1].shape[:4], 2, -1).mT
-        return grads
+            grad_locations = grad_locations.view(*locations.shape[:4], 2, -1).mT
+        return [grad_value, grad_locations, grad_weights]
 
-    return differentiable(forward, backward, value, *samples)
+    return differentiable(forward, backward, value, locations, weights)

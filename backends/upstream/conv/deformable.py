@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,8 +29,20 @@ def _has_triton(gpu: int) -> bool:
     return is_recent and find_spec("triton") is not None
 
 
-def _gives_way(x: Tensor, *others: Any) -> Iterator[str]:
-    is_half = others[-1] in (torch.float16, torch.bfloat16)
+def _gives_way(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: tuple[int, int],
+    padding: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+    deform_groups: int,
+    dtype: torch.dtype,
+) -> Iterator[str]:
+    is_half = dtype in (torch.float16, torch.bfloat16)
     if is_half and on_a_gpu(x) and _has_triton(x.get_device()):
         yield "mmcv rounds its samples' places in 16 bits, and multiplies slowly in float32"
 
@@ -71,14 +82,17 @@ def deform_conv(
         )
         return output
 
-    def backward(grad: Tensor, *inputs: Tensor) -> list[Tensor]:
-        grads = [torch.zeros_like(tensor) for tensor in inputs]
-        no_bias, ones, columns = (grad.new_empty(0) for _ in range(3))
-        given = *inputs[:2], no_bias, ones, *inputs[2:], columns
-        extension.modulated_deform_conv_backward(
-            *given, *grads[:2], no_bias, *grads[2:], grad, **options
+    def backward(
+        grad: Tensor, x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor
+    ) -> list[Tensor]:
+        grad_x, grad_weight, grad_offset, grad_mask = map(
+            torch.zeros_like, (x, weight, offset, mask)
         )
-        return grads
+        no_bias, ones, columns = (grad.new_empty(0) for _ in range(3))
+        given = x, weight, no_bias, ones, offset, mask, columns
+        filled = grad_x, grad_weight, no_bias, grad_offset, grad_mask
+        extension.modulated_deform_conv_backward(*given, *filled, grad, **options)
+        return [grad_x, grad_weight, grad_offset, grad_mask]
 
     # mmcv's backward would turn a NaN into an index.
     offset = offset.float().nan_to_num(_FAR).clamp(-_FAR, _FAR)

@@ -109,5 +109,8 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        by_x = ctx.call.transposed(ctx.shape, grad.shape, *ctx.saved_tensors)(grad, None)
-        return by_x, by_x.sum((0, 2, 3)) if ctx.needs_input_grad[1] else None, None
+        _, learns_bias, _ = ctx.needs_input_grad
+        (signs,) = ctx.saved_tensors
+        grad_x = ctx.call.transposed(ctx.shape, grad.shape, signs)(grad, None)
+        grad_bias = grad_x.sum((0, 2, 3)) if learns_bias else None
+        return grad_x, grad_bias, None

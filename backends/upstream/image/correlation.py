@@ -50,14 +50,14 @@ def correlation(
         for axis in range(2)
     ]
 
-    def forward(*maps: Tensor) -> Tensor:
-        output = maps[0].new_zeros(len(first), *patch, *sides)
-        extension.correlation_forward(*maps, output, *options)
+    def forward(first: Tensor, second: Tensor) -> Tensor:
+        output = first.new_zeros(len(first), *patch, *sides)
+        extension.correlation_forward(first, second, output, *options)
         return output
 
-    def backward(grad: Tensor, *maps: Tensor) -> list[Tensor]:
-        grads = [torch.zeros_like(tensor) for tensor in maps]
-        extension.correlation_backward(grad, *maps, *grads, *options)
+    def backward(grad: Tensor, first: Tensor, second: Tensor) -> list[Tensor]:
+        grads = [torch.zeros_like(first), torch.zeros_like(second)]
+        extension.correlation_backward(grad, first, second, *grads, *options)
         return grads
 
     return differentiable(forward, backward, first.float(), second.float()).to(first.dtype)

@@ -65,26 +65,29 @@ class _Filter(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, taps: Tensor, *options: Any) -> Any:
         ctx.options, ctx.size = options, x.shape
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, taps)
+        _, learns_taps, *_ = ctx.needs_input_grad
+        ctx.save_for_backward(x if learns_taps else None, taps)
         up, down, pads, flip, gain = options
         return extension.upfirdn2d(x.contiguous(), taps.contiguous(), *up, *down, *pads, flip, gain)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, taps), (up, down, pads, flip, gain) = ctx.saved_tensors, ctx.options
-        back, by_x, by_taps = [], None, None
+        x, taps = ctx.saved_tensors
+        up, down, pads, flip, gain = ctx.options
+        learns_x, learns_taps, *_ = ctx.needs_input_grad
+        back_pads, grad_x, grad_taps = [], None, None
         for axis in range(2):
             spare = ctx.size[3 - axis] * up[axis] - grad.shape[3 - axis] * down[axis]
             before = pads[2 * axis]
-            back += [taps.shape[1 - axis] - before - 1, spare + before - up[axis] + 1]
-        if ctx.needs_input_grad[0]:
-            by_x = _filter(grad, taps, down, up, back, not flip, gain)
-        if ctx.needs_input_grad[1]:  # mmcv has none. Filters are rarely learned, and are small.
+            back_pads += [taps.shape[1 - axis] - before - 1, spare + before - up[axis] + 1]
+        if learns_x:
+            grad_x = _filter(grad, taps, down, up, back_pads, not flip, gain)
+        if learns_taps:  # mmcv has none. Filters are rarely learned, and are small.
             units = torch.eye(taps.numel(), dtype=taps.dtype, device=taps.device)
             filtered = (_filter(x.float(), unit.view_as(taps), *ctx.options) for unit in units)
             sums = [(grad * each).sum() for each in filtered]
-            by_taps = torch.stack(sums).view_as(taps)
-        return by_x, by_taps, None, None, None, None, None
+            grad_taps = torch.stack(sums).view_as(taps)
+        return grad_x, grad_taps, None, None, None, None, None
 
 
 @mmcv_kernel(
@@ -137,12 +140,13 @@ class _LeakyRelu(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        by_x = _Slopes.apply(grad, *ctx.saved_tensors, ctx.leak)  # type: ignore[no-untyped-call]
-        by_bias = None
-        if ctx.needs_input_grad[1]:
+        grad_x = _Slopes.apply(grad, *ctx.saved_tensors, ctx.leak)  # type: ignore[no-untyped-call]
+        _, learns_bias, *_ = ctx.needs_input_grad
+        grad_bias = None
+        if learns_bias:
             others = [axis for axis in range(grad.dim()) if axis != ctx.leak.dim]
-            by_bias = by_x.sum(others) if others else by_x
-        return by_x, by_bias, None, None
+            grad_bias = grad_x.sum(others) if others else grad_x
+        return grad_x, grad_bias, None, None
 
 
 class _Slopes(torch.autograd.Function):

@@ -14,12 +14,15 @@ def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices:
     sizes = {"B": batch, "N0": count, "N1": groups, "M": kernels, "K": size, "O": channels}
     indices = indices.long().contiguous()
 
-    def forward(*inputs: Tensor) -> Tensor:
-        output = inputs[0].new_zeros(batch, channels, groups, size)
-        extension.assign_score_withk_forward(*inputs, indices, output, **sizes, aggregate=0)
+    def forward(points: Tensor, centres: Tensor, scores: Tensor) -> Tensor:
+        output = points.new_zeros(batch, channels, groups, size)
+        extension.assign_score_withk_forward(
+            points, centres, scores, indices, output, **sizes, aggregate=0
+        )
         return output
 
-    def backward(grad: Tensor, *inputs: Tensor) -> list[Tensor]:
+    def backward(grad: Tensor, points: Tensor, centres: Tensor, scores: Tensor) -> list[Tensor]:
+        inputs = points, centres, scores
         grads = [torch.zeros_like(tensor) for tensor in inputs]
         extension.assign_score_withk_backward(grad, *inputs, indices, *grads, **sizes, aggregate=0)
         return grads

@@ -73,9 +73,11 @@ def roiaware_pool3d(
         return pad(values, (0, 0, 0, 1))[winners, channels]  # An empty voxel's -1 reads zeros.
 
     def backward(grad: Tensor) -> list[Tensor]:
-        total = grad.new_zeros(given_shape)
-        extension.roiaware_pool3d_backward(members, winners, grad, total, pool_method=method)
-        return [total]
+        grad_features = grad.new_zeros(given_shape)
+        extension.roiaware_pool3d_backward(
+            members, winners, grad, grad_features, pool_method=method
+        )
+        return [grad_features]
 
     return differentiable(forward, backward, features.float(), keeps_inputs=False).to(
         features.dtype

@@ -63,9 +63,9 @@ def group_points(features: Tensor, indices: Tensor) -> Tensor:
         return output
 
     def backward(grad: Tensor) -> list[Tensor]:
-        total = grad.new_zeros(batch, channels, points, dtype=torch.float32)
-        extension.group_points_backward(grad.float(), indices, total, **sizes)
-        return [total.to(grad.dtype)]
+        grad_rows = grad.new_zeros(batch, channels, points, dtype=torch.float32)
+        extension.group_points_backward(grad.float(), indices, grad_rows, **sizes)
+        return [grad_rows.to(grad.dtype)]
 
     rows = features if on_a_gpu(features) else features.float()
     return differentiable(forward, backward, rows, keeps_inputs=False).to(features.dtype)
@@ -90,8 +90,8 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
         return output
 
     def backward(grad: Tensor, rows: Tensor, shares: Tensor) -> list[Tensor | None]:
-        total = torch.zeros_like(rows)
-        extension.three_interpolate_backward(grad, indices, shares, total, **sizes)
-        return [total, weights_gradient(grad, rows, indices) if learns_weight else None]
+        grad_rows = torch.zeros_like(rows)
+        extension.three_interpolate_backward(grad, indices, shares, grad_rows, **sizes)
+        return [grad_rows, weights_gradient(grad, rows, indices) if learns_weight else None]
 
     return differentiable(forward, backward, features.float(), weight.float()).to(features.dtype)

@@ -74,9 +74,9 @@ def roi_align(
         return output
 
     def backward(rois: Tensor, grad: Tensor) -> list[Tensor]:
-        total = grad.new_zeros(shape)
-        extension.roi_align_backward(grad, rois, unused, unused, total, **options)
-        return [total]
+        grad_maps = grad.new_zeros(shape)
+        extension.roi_align_backward(grad, rois, unused, unused, grad_maps, **options)
+        return [grad_maps]
 
     def pool(rois: Tensor) -> Tensor:
         pair = partial(forward, rois), partial(backward, rois)
@@ -206,9 +206,11 @@ def deform_roi_pool(
         return output
 
     def backward(rois: Tensor, grad: Tensor, maps: Tensor) -> list[Tensor]:
-        grads = torch.zeros_like(maps), torch.zeros_like(shifts)
-        extension.deform_roi_pool_backward(grad, maps, rois, shifts, *grads, **options)
-        return [grads[0]]
+        grad_maps, grad_shifts = torch.zeros_like(maps), torch.zeros_like(shifts)
+        extension.deform_roi_pool_backward(
+            grad, maps, rois, shifts, grad_maps, grad_shifts, **options
+        )
+        return [grad_maps]
 
     def pool(rois: Tensor) -> Tensor:
         pooled = differentiable(partial(forward, rois), partial(backward, rois), features.float())

@@ -66,8 +66,8 @@ def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     def backward(grad: Tensor, maps: Tensor) -> list[Tensor]:
         # For a sample off the map, mmcv adds 0 at row -1 and column -1. That must be our memory.
         before = maps.shape[3] + 1
-        total = maps.new_zeros(before + maps.numel())[before:].view_as(maps)
-        extension.border_align_backward(grad, boxes, steps, total, pool_size=pool_size)
-        return [total]
+        grad_maps = maps.new_zeros(before + maps.numel())[before:].view_as(maps)
+        extension.border_align_backward(grad, boxes, steps, grad_maps, pool_size=pool_size)
+        return [grad_maps]
 
     return differentiable(forward, backward, features.float()).to(features.dtype)

@@ -44,12 +44,12 @@ def prroi_pool(features: Tensor, images: Tensor, boxes: Tensor, size: Size, scal
         return output
 
     def backward(grad: Tensor, maps: Tensor, rois: Tensor) -> list[Tensor]:
-        grads = [torch.zeros_like(maps), torch.zeros_like(rois)]
-        extension.prroi_pool_backward(grad, rois, grads[0], **options)
+        grad_maps, grad_rois = torch.zeros_like(maps), torch.zeros_like(rois)
+        extension.prroi_pool_backward(grad, rois, grad_maps, **options)
         if learns_boxes:
             given = forward(maps, rois), grad, maps, rois
-            extension.prroi_pool_coor_backward(*given, grads[1], **options)
-        return grads
+            extension.prroi_pool_coor_backward(*given, grad_rois, **options)
+        return [grad_maps, grad_rois]
 
     def pool(rois: Tensor) -> Tensor:
         return differentiable(forward, backward, features.float(), rois).to(features.dtype)

@@ -38,11 +38,11 @@ def dynamic_scatter(
     )
 
     def backward(grad: Tensor, rows: Tensor) -> list[Tensor]:
-        total = torch.zeros_like(rows)
+        grad_rows = torch.zeros_like(rows)
         extension.dynamic_point_to_voxel_backward(
-            total, grad, rows, reduced, voxels, counts, reduce_type
+            grad_rows, grad, rows, reduced, voxels, counts, reduce_type
         )
-        return [total]
+        return [grad_rows]
 
     # Copies, since backward reads these and the caller may write to its results.
     output = differentiable(lambda _: reduced.clone(), backward, wide)

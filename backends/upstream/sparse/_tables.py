@@ -27,6 +27,12 @@ class Pairs:
     parts: tuple[Any, ...]
     order: Tensor | None
 
+    @property
+    def out_sites(self) -> Tensor:
+        """The output sites, in spconv's order."""
+        sites: Tensor = self.parts[0]
+        return sites
+
     @cached_property
     def rank(self) -> Tensor:
         assert self.order is not None
@@ -59,7 +65,8 @@ class Tables:
         geometry, window, ops = self.geometry, self.geometry.window, spconv["pytorch.ops"]
         indices = geometry.in_indices
         if self.repeats is not None:
-            indices = indices.index_select(0, self.repeats[0])
+            firsts, _ = self.repeats
+            indices = indices.index_select(0, firsts)
         sizes = [
             list(part) for part in (window.size, window.stride, window.padding, window.dilation)
         ]
@@ -78,8 +85,9 @@ class Tables:
                 parts = ops.get_indice_pairs(*where, *sizes, extra, subm, transposed)
         if subm:
             return Pairs(parts, None)
-        order = site_keys(parts[0].unbind(1), (geometry.batch_size, *geometry.out_shape)).argsort()
-        geometry.out_indices = parts[0].index_select(0, order)
+        sites, *_ = parts
+        order = site_keys(sites.unbind(1), (geometry.batch_size, *geometry.out_shape)).argsort()
+        geometry.out_indices = sites.index_select(0, order)
         return Pairs(parts, order)
 
 

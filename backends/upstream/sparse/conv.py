@@ -29,7 +29,9 @@ from compat.backends.upstream.sparse._tables import (
 _tf32_passed_on = False
 
 
-def _uses_tf32(features: Tensor, weight: Tensor, bias: object, geometry: Geometry, _: bool) -> bool:
+def _uses_tf32(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> bool:
     # The real switch may have been set directly, and the native algorithm calls torch's matmul.
     real_switch = getattr(spconv["constants"], "SPCONV_ALLOW_TF32", False)
     return bool(geometry._hints.tf32 or real_switch or tf32.in_matmuls(features))
@@ -64,19 +66,18 @@ def sparse_conv(
         output: Tensor = _NativeConvolution.apply(*arguments)  # type: ignore[no-untyped-call]
         return guarded(output)
 
-    sites = len(geometry.in_indices if repeats is None else repeats[0])
+    firsts, places = repeats or (None, None)
+    sites = len(geometry.in_indices if firsts is None else firsts)
     if subm:
         centre = weight.flatten(1, -2)[:, geometry.window.volume // 2].T
         output = over_first_rows(lambda rows: convolve(rows, sites), features, centre, repeats)
     elif inverse:
         output = convolve(features.index_select(0, pairs.rank), sites)
-        output = output if repeats is None else output.index_select(0, repeats[1])
+        output = output if places is None else output.index_select(0, places)
     else:
-        if repeats is not None:
-            features = features.new_zeros(sites, features.shape[1]).index_add(
-                0, repeats[1], features
-            )
-        output = in_our_order(convolve(features, len(pairs.parts[0])), pairs)
+        if places is not None:
+            features = features.new_zeros(sites, features.shape[1]).index_add(0, places, features)
+        output = in_our_order(convolve(features, len(pairs.out_sites)), pairs)
     return (output if bias is None else output + bias).to(dtype)
 
 
@@ -119,18 +120,27 @@ def _implicit_gemm(
 class _NativeConvolution(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, pairs: Pairs, count: int, *kind: bool
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        pairs: Pairs,
+        count: int,
+        inverse: bool,
+        subm: bool,
     ) -> Any:
         ctx.save_for_backward(features, weight)
-        ctx.tables, ctx.kind = pairs.parts[1:], kind
+        _, *ctx.tables = pairs.parts
+        ctx.kind = inverse, subm
         with safely_on(features.device):
-            return spconv["pytorch.ops"].indice_conv(features, weight, *ctx.tables, count, *kind)
+            return spconv["pytorch.ops"].indice_conv(
+                features, weight, *ctx.tables, count, *ctx.kind
+            )
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         with safely_on(grad.device):
-            grads = spconv["pytorch.ops"].indice_conv_backward(
+            grad_features, grad_weight = spconv["pytorch.ops"].indice_conv_backward(
                 *ctx.saved_tensors, grad.contiguous(), *ctx.tables, *ctx.kind
             )
-        return *grads, None, None, None, None
+        return grad_features, grad_weight, None, None, None, None

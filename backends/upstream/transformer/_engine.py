@@ -28,8 +28,9 @@ def engine_declines(*_: Any) -> Iterator[str]:
         yield "its kernels import their package by name, which compat.install() has replaced"
 
 
-def _gives_way(*args: Any) -> Iterator[str]:
-    if any(isinstance(arg, Tensor) and arg.dtype != args[-1] for arg in args):
+def gives_way_if_mixed(dtype: torch.dtype, *tensors: Tensor) -> Iterator[str]:
+    """Yield the reason to leave a call to the next backend, unless all of it is in `dtype`."""
+    if any(tensor.dtype != dtype for tensor in tensors):
         yield "with mixed dtypes, float32 copies would cost more than Transformer Engine's kernel"
 
 
@@ -43,6 +44,5 @@ engine_kernel = partial(
     needs=transformer_engine,
     dtypes=_DTYPES,
     limits=_LIMITS,
-    gives_way=_gives_way,
     note="release 2; mixed dtypes only when forced",
 )

@@ -12,6 +12,7 @@ from compat.backends.upstream.transformer._engine import (
     engine_declines,
     engine_kernel,
     extension,
+    gives_way_if_mixed,
     in_one_dtype,
 )
 
@@ -33,7 +34,11 @@ def _activation_declines(
         yield "this Transformer Engine lacks that activation"
 
 
-@engine_kernel("activation", declines=_activation_declines)
+@engine_kernel(
+    "activation",
+    declines=_activation_declines,
+    gives_way=lambda x, function, gated, dtype: gives_way_if_mixed(dtype, x),
+)
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     name = _GATED[function] if gated else function
     y: Tensor = _Activation.apply(name, *in_one_dtype(dtype, x))  # type: ignore[no-untyped-call]

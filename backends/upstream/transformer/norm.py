@@ -12,17 +12,26 @@ from compat.backends.upstream.transformer._engine import (
     engine_declines,
     engine_kernel,
     extension,
+    gives_way_if_mixed,
     in_one_dtype,
 )
 
 
-@engine_kernel("rms_norm", declines=engine_declines)
+@engine_kernel(
+    "rms_norm",
+    declines=engine_declines,
+    gives_way=lambda x, gamma, eps, dtype: gives_way_if_mixed(dtype, x, gamma),
+)
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     y: Tensor = _Norm.apply(eps, *in_one_dtype(dtype, x, gamma))  # type: ignore[no-untyped-call]
     return guarded(y).to(dtype)
 
 
-@engine_kernel("layer_norm", declines=engine_declines)
+@engine_kernel(
+    "layer_norm",
+    declines=engine_declines,
+    gives_way=lambda x, gamma, bias, eps, dtype: gives_way_if_mixed(dtype, x, gamma, bias),
+)
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     tensors = in_one_dtype(dtype, x, gamma, bias)
     y: Tensor = _Norm.apply(eps, *tensors)  # type: ignore[no-untyped-call]
