@@ -1,20 +1,17 @@
-"""What mx_driving's calls for mmcv's ops have in common."""
+"""Which of mx_driving's calls the installed release has, and for which chips."""
 
 import json
 from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from compat._base.compiling import outside_the_graph
 from compat._base.devices import product_of
 from compat.backends import Limit
-from compat.backends._shared.layout import guarded
 from compat.backends.ascend._libraries import mx_driving
 
 # Releases differ in which of these they build for the 950.
@@ -73,6 +70,7 @@ def _missing_on_the_950(call: str) -> tuple[str, ...]:
 
 @cache
 def _built_for_the_950(package_file: str) -> frozenset[str]:
+    """Read the names of the kernels that this release has compiled for the 950."""
     lists = Path(package_file).parent.glob(f"{_LISTS_FOR_THE_950}/binary_info_config.json")
     return frozenset(kernel for path in lists for kernel in json.loads(path.read_text()))
 
@@ -84,21 +82,3 @@ def _missing_call(call: str) -> tuple[str, ...]:
     except AttributeError:
         return (f"this mx_driving has no {call}",)
     return ()
-
-
-def first_order(tensor: Tensor) -> Tensor:
-    """An input for a call that would silently drop a second derivative. This makes it raise."""
-    if not (tensor.requires_grad and torch.is_grad_enabled()):
-        return tensor
-    return guarded(_FirstOrder.apply(tensor))  # type: ignore[no-untyped-call]
-
-
-class _FirstOrder(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, tensor: Tensor) -> Tensor:
-        return tensor.view_as(tensor)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad

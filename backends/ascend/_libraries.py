@@ -1,4 +1,4 @@
-"""The vendor's two packages, and what every call of theirs requires."""
+"""The vendor's two packages, torch_npu and mx_driving, and how to call them safely."""
 
 from collections.abc import Callable
 from functools import cache, wraps
@@ -19,21 +19,25 @@ mx_driving = Library("mx_driving", "ops.sparse_functional", loads_early=True)
 
 
 def probe() -> str | None:
+    """Return why torch_npu cannot serve this machine, or `None` if it can."""
     if torch_npu.reason:
         return torch_npu.reason
     return None if torch.npu.is_available() else "torch_npu finds no NPU"  # type: ignore[attr-defined]
 
 
 @outside_the_graph
-def lacking(name: str, *keywords: str) -> tuple[str, ...]:
-    """Older releases of torch_npu lack some calls, and some keywords of others."""
+def missing_from_torch_npu(name: str, *keywords: str) -> tuple[str, ...]:
+    """Return the reasons, if any, why the installed torch_npu cannot make a call.
+
+    Older releases lack some calls, and some keywords of others.
+    """
     if not hasattr(torch_npu[""], name):
         return (f"this torch_npu has no {name}",)
-    return _lacking_keywords(name, keywords) if keywords else ()
+    return _missing_keywords(name, keywords) if keywords else ()
 
 
 @cache
-def _lacking_keywords(name: str, keywords: tuple[str, ...]) -> tuple[str, ...]:
+def _missing_keywords(name: str, keywords: tuple[str, ...]) -> tuple[str, ...]:
     if not hasattr(torch.ops.npu, name):
         return ()
     known = keywords_of(getattr(torch.ops.npu, name))
@@ -41,7 +45,10 @@ def _lacking_keywords(name: str, keywords: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def on_its_device(kernel: Callable[..., _Result]) -> Callable[..., _Result]:
-    """mx_driving launches on the current device, wherever its tensors are."""
+    """Wrap a kernel so that its first tensor's NPU is the current one while it runs.
+
+    mx_driving launches on the current device, wherever its tensors are.
+    """
 
     @wraps(kernel)
     def run(first: Tensor, *others: Any, **options: Any) -> _Result:

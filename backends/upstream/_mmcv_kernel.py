@@ -127,7 +127,7 @@ def _missing_from_the_build(first: Tensor, on_npu: str, new_function: str) -> It
 
 @outside_the_graph
 def built_with(function: str) -> bool:
-    """mmcv cannot be asked which kernels it has, and its version does not tell: the binary does."""
+    """Tell whether mmcv's binary holds an NPU function, which its version does not show."""
     return function.encode() in _npu_functions(mmcv["_ext"].__file__)
 
 

@@ -20,11 +20,12 @@ _ONE_AT_A_TIME = {"filtered_lrelu"}
 
 
 def on_a_gpu(tensor: Tensor) -> bool:
+    """Tell whether mmcv would run its CUDA kernels on this tensor."""
     return tensor.device.type in GPU_TYPES
 
 
 class _Extension:
-    """mmcv's functions that take a tensor first. Several do not select its GPU themselves."""
+    """Offers mmcv's functions, run on their first tensor's GPU, which several do not select."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
@@ -32,7 +33,7 @@ class _Extension:
         return partial(_launch, name)
 
 
-extension = _Extension()
+mmcv_extension = _Extension()
 
 
 def _launch(name: str, first: Tensor, *others: Any, **options: Any) -> Any:
@@ -53,7 +54,7 @@ def _launch(name: str, first: Tensor, *others: Any, **options: Any) -> Any:
 
 
 def _meet_the_default_stream(tensor: Tensor) -> None:
-    """Has the current stream and the default one wait for each other. The host does not wait."""
+    """Have the current stream and the default one wait for each other. The host does not wait."""
     if tensor.is_cuda:
         current, default = torch.cuda.current_stream(), torch.cuda.default_stream()
         if current != default:

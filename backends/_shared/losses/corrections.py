@@ -1,7 +1,9 @@
+"""What must be checked before the vendors' sigmoid focal loss, and done after it."""
+
 from torch import Tensor
 from torch.nn.functional import pad
 
-# They take the logarithms of sigmoid(x) and 1 - sigmoid(x), which lose their digits beyond these.
+# The kernels take the logarithms of sigmoid(x) and 1 - sigmoid(x), which lose digits beyond these.
 LOWEST_LOGIT, HIGHEST_LOGIT = -80, 12
 LOGITS_IN_RANGE = f"logits from {LOWEST_LOGIT} to {HIGHEST_LOGIT}"
 
@@ -14,7 +16,11 @@ def logits_are_in_range(x: Tensor) -> bool:
 def weighted_and_reduced(
     loss: Tensor, target: Tensor, weight: Tensor | None, reduction: str
 ) -> Tensor:
-    """For the background, their focal loss would read past the weights' end."""
+    """Weigh each row of a `[rows, classes]` loss by its target's class, and reduce the result.
+
+    The vendors' kernels are not given the weights, since for the background they would read past
+    their end.
+    """
     if weight is not None:
         loss = loss * pad(weight.float(), (0, 1), value=1).index_select(0, target)[:, None]
     if reduction == "none":

@@ -1,3 +1,5 @@
+"""Finds the points in 3D boxes with a vendor's kernel that is exact only for their footprints."""
+
 from collections.abc import Callable
 
 import torch
@@ -11,7 +13,10 @@ _Flags = Callable[[Tensor, Tensor], Tensor]
 
 
 def all_boxes(flags_of: _Flags, points: Tensor, boxes: Tensor) -> Tensor:
-    """They test the footprints alone, since they round the top and bottom and let a NaN in."""
+    """Return int32 flags `[batch, points, boxes]` of the boxes that hold each point.
+
+    `flags_of` tests the footprints alone, since it rounds the top and bottom and lets a NaN in.
+    """
     points, boxes = points.float().contiguous(), boxes.float().contiguous()
     flat_points, flat_boxes = points.clone(), boxes.clone()
     flat_points[..., 2], flat_boxes[..., 2], flat_boxes[..., 5] = 0, -1, 2
@@ -20,6 +25,7 @@ def all_boxes(flags_of: _Flags, points: Tensor, boxes: Tensor) -> Tensor:
 
 
 def first_box(flags_of: _Flags, points: Tensor, boxes: Tensor) -> Tensor:
+    """Return the first box that holds each point, or -1, as int32 `[batch, points]`."""
     count = boxes.shape[1]
     countdown = torch.arange(count, 0, -1, dtype=torch.int32, device=boxes.device)
     parts = chunks(points.shape[1], len(boxes) * count, points.device)

@@ -1,25 +1,31 @@
+"""Fits clouds to the vendors' searches, which need finite points that are not too far apart."""
+
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-# They cap squared distances at 1e10. Points within the first stay under it, even from the second.
+# The kernels cap squared distances at 1e10. Points within the first of these stay under that, even
+# from the second.
 _REACH, _BEYOND = 2.0**14, 8e4
 
 
-def shrunk(xyz: Tensor) -> Tensor:
-    """Finite points, brought within reach. Scaling by a power of two changes no choice."""
+def scaled_within_reach(xyz: Tensor) -> Tensor:
+    """Scale down each finite cloud that is too wide, by a power of two, which changes no choice."""
     for _ in range(2):
         xyz = torch.where(xyz.abs().amax((1, 2), keepdim=True) > _REACH, xyz * 2**-25, xyz)
     return xyz
 
 
 def within_reach(first: Tensor, second: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """Each cloud, and which of its points are usable. The others lie beyond all that are."""
+    """Return each of two clouds, scaled alike, with flags of its usable points.
+
+    The points that are huge or not finite are moved beyond all the others.
+    """
     both = torch.cat([first.float(), second.float()], 1)
     usable = (both.abs() < 2**63).all(2, keepdim=True)
-    both = shrunk(torch.where(usable, both, 0))
+    both = scaled_within_reach(torch.where(usable, both, 0))
     both[..., :1] += _BEYOND * ~usable
     sizes = [first.shape[1], second.shape[1]]
     clouds = map(Tensor.contiguous, both.split(sizes, 1))
@@ -29,7 +35,10 @@ def within_reach(first: Tensor, second: Tensor) -> list[tuple[Tensor, Tensor]]:
 def nearest_by(
     search: Callable[[Tensor, Tensor, int], Tensor], xyz: Tensor, centres: Tensor, k: int
 ) -> Tensor:
-    """`[batch, centres, k]`, from a `search` that needs k points and finite, capped distances."""
+    """Return the k nearest points to each centre, as indices `[batch, centres, k]`.
+
+    `search` may need at least k points, and distances that are finite and capped.
+    """
     (xyz, _), (centres, usable) = within_reach(xyz, centres)
     found = min(k, xyz.shape[1])
     firsts = torch.arange(found, dtype=torch.int32, device=xyz.device)

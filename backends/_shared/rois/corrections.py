@@ -1,3 +1,5 @@
+"""Checks RoIs for the vendors' kernels, and lays them out as those take them."""
+
 import torch
 from torch import Tensor
 
@@ -14,4 +16,5 @@ def rois_are_ordinary(features: Tensor, boxes: Tensor, sides: Tensor) -> bool:
 
 
 def with_images(images: Tensor, boxes: Tensor) -> Tensor:
+    """Return a table of RoIs whose first column is each one's image, in the boxes' dtype."""
     return torch.cat([images[:, None].to(boxes.dtype), boxes], 1).contiguous()

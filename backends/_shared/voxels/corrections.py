@@ -1,3 +1,5 @@
+"""Gets exact hard voxels from a vendor's kernel, by finding each point's cell for it."""
+
 from collections.abc import Callable
 
 import torch
@@ -8,7 +10,7 @@ from compat.backends.geometry import VoxelGrid
 
 
 def _cells_inside(points: Tensor, grid: VoxelGrid) -> tuple[Tensor, Tensor]:
-    """The rows of the points in a grid of three axes, and their cells (x, y, z) as floats."""
+    """Return the rows of the points inside a grid, and their cells (x, y, z) as floats."""
     # To upload these numbers would wait for the device.
     numbers = [*grid.origin, *grid.cell_size, *grid.cells]
     origin, size, counts = torch.stack([points.new_full((), n) for n in numbers]).view(3, 3)
@@ -29,9 +31,10 @@ def voxelized_by(
     grid: VoxelGrid,
     max_points: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`group` gives voxels, cells and counts on a grid of unit cells that starts at 0.
+    """Return the voxels, their cells, their counts and each point's voxel, by a vendor's `group`.
 
-    It gets each point behind the middle of its cell, so its rounding and a NaN cannot matter.
+    `group` gives voxels, cells and counts on a grid of unit cells that starts at 0. It gets each
+    point behind the middle of its cell, so its rounding and a NaN cannot matter.
     """
     wide = points.float()
     rows, wanted = _cells_inside(wide, grid)

@@ -9,16 +9,19 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from compat.backends.ascend._driving import first_order
+from compat.backends._shared.vendor_autograd import first_order_only
 from compat.backends.ascend._libraries import mx_driving
 
-CALL = "ops.boxes_overlap_bev.BoxesOverlapBev"
+OVERLAP_CALL = "ops.boxes_overlap_bev.BoxesOverlapBev"
 _SIDE = 1024  # Large enough that the kernel's other, fixed tolerance never matters.
 _MARGIN = _SIDE * 2.0**-20
 
 
 def shared_areas(first: Tensor, second: Tensor) -> Tensor:
-    """Of matching rows of finite boxes (cx, cy, w, h, radians), whose sides are not negative."""
+    """Return the area that each row of `first` shares with the same row of `second`.
+
+    The boxes are (cx, cy, w, h, radians) and finite, and no side is negative.
+    """
     a, b = first.detach(), second.detach()
     scale = _SIDE / a[:, 2:4].maximum(b[:, 2:4]).amax(1, keepdim=True).clamp(min=2**-50)
     centre, angle = _in_frame_of(a, b)
@@ -27,33 +30,39 @@ def shared_areas(first: Tensor, second: Tensor) -> Tensor:
     angle = angle - (angle / torch.pi).round() * torch.pi
     moved = torch.cat([centre, a[:, 2:4] * scale, angle], 1)
     upright = torch.nn.functional.pad(b[:, 2:4] * scale, (2, 1)).contiguous()
-    call = attrgetter(CALL)(mx_driving[""]).apply
+    call = attrgetter(OVERLAP_CALL)(mx_driving[""]).apply
     areas: Tensor = call(moved, upright, "xywhr", "radian", True, "overlap", True, _MARGIN)
     areas = (areas / scale[:, 0] / scale[:, 0]).minimum(area(a).minimum(area(b)))
     if torch.is_grad_enabled() and (first.requires_grad or second.requires_grad):
-        swept = _swept(first_order(first), b, True) + _swept(first_order(second), a, False)
+        swept = _gradient_carrier(first_order_only(first), b, True) + _gradient_carrier(
+            first_order_only(second), a, False
+        )
         areas = areas + torch.where(areas > 0, swept - swept.detach(), 0)
     return areas
 
 
 def area(boxes: Tensor) -> Tensor:
+    """Return the area of each box (cx, cy, w, h, radians)."""
     return boxes[:, 2] * boxes[:, 3]
 
 
 def _turned(points: Tensor, angle: Tensor) -> Tensor:
-    (x, y), cos, sin = points.unbind(-1), angle.cos(), angle.sin()
+    x, y = points.unbind(-1)
+    cos, sin = angle.cos(), angle.sin()
     return torch.stack([x * cos - y * sin, x * sin + y * cos], -1)
 
 
 def _in_frame_of(boxes: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each box's centre and angle, in the frame in which the other is upright at 0."""
     return _turned(boxes[:, :2] - others[:, :2], -others[:, 4]), boxes[:, 4:] - others[:, 4:]
 
 
-def _swept(boxes: Tensor, others: Tensor, on_edge: bool) -> Tensor:
-    """A value with the shared area's gradient for `boxes`, which the vendor leaves out.
+def _gradient_carrier(boxes: Tensor, others: Tensor, on_edge: bool) -> Tensor:
+    """Return a value that has the shared area's gradient for `boxes`.
 
-    A side adds its length within the other box, times the outward speed of that part's middle.
-    A side that lies on one of the other box's counts only `on_edge`, so that one of the two does.
+    The vendor has none. A side adds its length within the other box, times the outward speed of
+    that part's middle. A side that lies on one of the other box's counts only `on_edge`, so that
+    one of the two does.
     """
     centre, angle = _in_frame_of(boxes, others)
     signs = boxes.new_tensor([[1, 1], [-1, 1], [-1, -1], [1, -1]])

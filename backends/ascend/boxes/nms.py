@@ -1,7 +1,4 @@
-"""Overlaps and suppression of rotated boxes. The vendor gets only the pairs that are near.
-
-Its `box_iou_rotated` is a port of mmcv's, and as wrong where two sides lie on one line.
-"""
+"""Rotated NMS: our own suppression, a block of boxes at a time, over mx_driving's overlaps."""
 
 import torch
 from torch import Tensor
@@ -14,8 +11,8 @@ from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
-from compat.backends.ascend.boxes._shared_areas import CALL
-from compat.backends.ascend.boxes.iou_rotated import overlap_table, zero_the_broken
+from compat.backends.ascend.boxes._overlaps import overlap_table, zero_non_finite
+from compat.backends.ascend.boxes._shared_areas import OVERLAP_CALL
 
 _BLOCK = 1024
 
@@ -23,7 +20,7 @@ _BLOCK = 1024
 @backend.kernel(
     "nms_rotated",
     needs=mx_driving,
-    declines=declines_without(CALL),
+    declines=declines_without(OVERLAP_CALL),
     limits=[
         RECENT_CHIP,
         NO_EMPTY_TENSOR,
@@ -33,7 +30,7 @@ _BLOCK = 1024
 )
 @on_its_device
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
-    boxes, _ = zero_the_broken(boxes.detach())
+    boxes, _ = zero_non_finite(boxes.detach())
     waiting = best_first(scores)
     kept = []
 

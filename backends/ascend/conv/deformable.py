@@ -1,4 +1,4 @@
-"""The vendor takes one deformable group, so a call is cut into runs of channels that lie in one."""
+"""Deformable convolution by mx_driving, which takes one deformable group in a call."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -16,7 +16,7 @@ from compat.backends.ascend import backend
 from compat.backends.ascend._driving import RECENT_CHIP, missing_from_driving
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.conv._calls import (
-    CHANNELS,
+    CHANNEL_MULTIPLE,
     Pair,
     Window,
     convolve,
@@ -32,7 +32,7 @@ def _declines(x: Tensor, offset: Tensor, mask: Tensor | None, *_: Any) -> tuple[
 
 def _most_values(x: Tensor, offset: Tensor, weight: Tensor) -> int:
     """Return the size of the map or of its samples, whichever is larger, in one call."""
-    channels = min(most_channels(x, weight), x.shape[1] + CHANNELS)
+    channels = min(most_channels(x, weight), x.shape[1] + CHANNEL_MULTIPLE)
     samples = prod(offset.shape[2:]) * prod(weight.shape[2:])
     return len(x) * channels * max(prod(x.shape[2:]), samples)
 
@@ -74,10 +74,8 @@ def deform_conv(
     offset = _clear_of_the_edge(offset.float(), x.shape[2:], weight.shape[2:], window)
     offsets = offset.chunk(deform_groups, 1)
     masks = [None] * deform_groups if mask is None else mask.float().chunk(deform_groups, 1)
-    together, shared = (
-        _groups_in_a_call(x, weight, groups, deform_groups),
-        x.shape[1] // deform_groups,
-    )
+    together = _groups_in_a_call(x, weight, groups, deform_groups)
+    shared = x.shape[1] // deform_groups  # The channels that share their offsets.
     depth, outputs = together * weight.shape[1], []
     bundles = pieces(weight, together * len(weight) // groups, 0)
     for first, filters in zip(range(0, x.shape[1], depth), bundles, strict=True):
@@ -99,12 +97,12 @@ def deform_conv(
 
 
 def _groups_in_a_call(x: Tensor, weight: Tensor, groups: int, deform_groups: int) -> int:
-    """The most that need no padding, and share their offsets."""
+    """Return the most groups that share their offsets and fit one call without padding."""
     depth, outputs, shared = weight.shape[1], len(weight) // groups, x.shape[1] // deform_groups
     if depth % 8:  # The kernel copies a group's channels in blocks of 8.
         return 1
     for count in range(min(groups, most_channels(x, weight) // depth), 1, -1):
-        aligned = count * depth % CHANNELS == count * outputs % CHANNELS == 0
+        aligned = count * depth % CHANNEL_MULTIPLE == count * outputs % CHANNEL_MULTIPLE == 0
         if aligned and shared % (count * depth) == 0:
             return count
     return 1
@@ -113,11 +111,12 @@ def _groups_in_a_call(x: Tensor, weight: Tensor, groups: int, deform_groups: int
 def _clear_of_the_edge(
     offset: Tensor, size: Sequence[int], sides: Sequence[int], window: Window
 ) -> Tensor:
-    """Moves each tap that is off the map, or not finite, to -2, where it touches no pixel.
+    """Move each tap that is off the map, or not finite, to -2, where it touches no pixel.
 
     A tap at exactly -1, as zero offsets give, then has no gradient, though the vendor gives it one.
     """
-    (stride, padding, dilation), moved = window, []
+    stride, padding, dilation = window
+    moved = []
     for axis, shift in enumerate(offset.unflatten(1, (-1, *sides, 2)).unbind(4)):
         taps = torch.arange(sides[axis], device=offset.device) * dilation[axis] - padding[axis]
         sites = torch.arange(offset.shape[2 + axis], device=offset.device) * stride[axis]

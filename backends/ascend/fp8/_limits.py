@@ -7,7 +7,7 @@ from torch import Tensor
 from compat._base.devices import product_of
 from compat.backends import Limit
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
-from compat.backends.ascend._libraries import lacking
+from compat.backends.ascend._libraries import missing_from_torch_npu
 
 
 def _is_on_a_950(*tensors: Tensor) -> bool:
@@ -22,4 +22,4 @@ def declines_without_fp8_call(call: str, *keywords: str) -> Callable[..., tuple[
 
     On another chip it gives no reason, since a newer torch_npu would not help there.
     """
-    return lambda first, *_: lacking(call, *keywords) if _is_on_a_950(first) else ()
+    return lambda first, *_: missing_from_torch_npu(call, *keywords) if _is_on_a_950(first) else ()

@@ -1,4 +1,4 @@
-"""FP8 on the 950. The vendor keeps block exponents in pairs, and multiplies by inverse scales."""
+"""The 950's FP8 matmul. It keeps block exponents in pairs, and multiplies by inverse scales."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def _last_axes_fit(a: Tensor, b: Tensor) -> bool:
         Limit(f"up to {_LONGEST_AXIS:,} columns, and as many rows if transposed", _last_axes_fit),
     ],
 )
-def matmul(
+def fp8_matmul(
     a: Tensor,
     a_scale: Tensor,
     a_format: torch.dtype,
@@ -60,7 +60,7 @@ def matmul(
 
 
 def _in_pairs(exponents: Tensor, data: Tensor) -> Tensor:
-    """`[rows, blocks / 2, 2]`, laid out in memory as the data is."""
+    """Return the exponents as `[rows, blocks / 2, 2]`, laid out in memory as the data is."""
     pairs: Tensor = padded_to(2, exponents).unflatten(1, (-1, 2))
     if is_transposed(data):
         return pairs.transpose(0, 1).contiguous().transpose(0, 1)

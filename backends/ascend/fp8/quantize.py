@@ -1,4 +1,4 @@
-"""FP8 on the 950. The vendor keeps block exponents in pairs, and multiplies by inverse scales."""
+"""Casts to FP8 and MXFP8 on the 950, and the largest magnitude on any chip."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from compat.backends.ascend.fp8._limits import FP8_LIMITS, declines_without_fp8_
 
 
 @backend.kernel("fp8_amax", needs=torch_npu)
-def amax(x: Tensor) -> Tensor:
+def fp8_amax(x: Tensor) -> Tensor:
     return x.abs().amax().float() if x.numel() else x.new_zeros((), dtype=torch.float32)
 
 
@@ -21,10 +21,10 @@ def amax(x: Tensor) -> Tensor:
     declines=declines_without_fp8_call("npu_quantize", "div_mode"),
     limits=FP8_LIMITS,
 )
-def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
+def fp8_quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     # The scale must have x's dtype, and must not be rounded.
     data = torch_npu[""].npu_quantize(x.float(), scale.view(1), None, fp8, -1, False)
-    return data.view(torch.uint8), amax(x)
+    return data.view(torch.uint8), fp8_amax(x)
 
 
 @backend.kernel(
@@ -33,7 +33,7 @@ def quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tensor
     declines=declines_without_fp8_call("npu_dynamic_mx_quant", "scale_alg"),
     limits=FP8_LIMITS,
 )
-def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
+def mxfp8_quantize(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor, Tensor]:
     size = x.shape[1]
     if x.dtype == torch.float32 and size < BLOCK:
         x = padded_to(BLOCK, x)

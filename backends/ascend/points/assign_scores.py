@@ -4,15 +4,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from compat.backends import Limit
-from compat.backends._shared.layout import guarded, joined, pieces
+from compat.backends._shared.layout import joined, pieces
+from compat.backends._shared.vendor_autograd import first_order_only, with_safe_gradient
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR, under_2_31
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import RECENT_CHIP, declines_without, first_order
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
 # Backward holds seven copies of a point's kernels, with their channels in blocks of 8.
 _VALUES_OF_A_POINT = 5000
-_KERNELS, _NEIGHBOURS = _VALUES_OF_A_POINT // 8, 2048
+_MOST_KERNELS, _MOST_NEIGHBOURS = _VALUES_OF_A_POINT // 8, 2048
 
 
 def _most_values(points: Tensor, indices: Tensor) -> int:
@@ -29,19 +30,23 @@ def _most_values(points: Tensor, indices: Tensor) -> int:
     limits=[
         RECENT_CHIP,
         NO_EMPTY_TENSOR,
-        Limit(f"up to {_KERNELS} kernels", lambda points: points.shape[2] <= _KERNELS),
-        Limit(f"up to {_NEIGHBOURS:,} neighbours", lambda indices: indices.shape[2] <= _NEIGHBOURS),
+        Limit(f"up to {_MOST_KERNELS} kernels", lambda points: points.shape[2] <= _MOST_KERNELS),
+        Limit(
+            f"up to {_MOST_NEIGHBOURS:,} neighbours",
+            lambda indices: indices.shape[2] <= _MOST_NEIGHBOURS,
+        ),
         under_2_31("values in a tensor", _most_values),
     ],
 )
 @on_its_device
 def assign_score_withk(scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor) -> Tensor:
-    scores, indices = first_order(scores.float()), indices.long()
-    banks = [first_order(bank.float()) for bank in (points, centres)]
+    scores, indices = first_order_only(scores.float()), indices.long()
+    banks = [first_order_only(bank.float()) for bank in (points, centres)]
     # The vendor refuses fewer points than there are groups, or neighbours in a group.
     if (missing := max(indices.shape[1:]) - points.shape[1]) > 0:
         banks = [pad(bank, (0, 0, 0, 0, 0, missing)) for bank in banks]
-    most, call = _VALUES_OF_A_POINT // points.shape[2] // 8 * 8, mx_driving[""].assign_score_withk
+    most = _VALUES_OF_A_POINT // points.shape[2] // 8 * 8
+    call = mx_driving[""].assign_score_withk
     parts = zip(*[pieces(bank, most, 3) for bank in banks], strict=True)
-    sums = [guarded(call(scores, *part, indices, "sum")) for part in parts]
+    sums = [with_safe_gradient(call(scores, *part, indices, "sum")) for part in parts]
     return joined(sums, 1).to(points.dtype)

@@ -1,17 +1,17 @@
-"""Furthest-point sampling, and nearest neighbours."""
+"""Furthest-point sampling by mx_driving, from points or from a table of distances."""
 
 import torch
 from torch import Tensor
 
 from compat.backends import Limit
 from compat.backends._shared.layout import joined, pieces
-from compat.backends._shared.points.search_corrections import shrunk
+from compat.backends._shared.points.search_corrections import scaled_within_reach
 from compat.backends._shared.vendor_limits import INPUTS_UNDER_2_31, NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
-_POINTS = 383166 // 3  # In one call, over the whole batch.
+_MOST_POINTS = 383166 // 3  # In one call, over the whole batch.
 
 
 @backend.kernel(
@@ -21,7 +21,9 @@ _POINTS = 383166 // 3  # In one call, over the whole batch.
     limits=[
         RECENT_CHIP,
         NO_EMPTY_TENSOR,
-        Limit(f"up to {_POINTS:,} points in a cloud", lambda xyz: xyz.shape[1] <= _POINTS),
+        Limit(
+            f"up to {_MOST_POINTS:,} points in a cloud", lambda xyz: xyz.shape[1] <= _MOST_POINTS
+        ),
         Limit(
             "a count from 1 to the number of points", lambda xyz, count: 0 < count <= xyz.shape[1]
         ),
@@ -34,7 +36,11 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     first = usable.float().argmax(1, keepdim=True)
     # As a copy of the first finite point, one that is not finite is never the furthest.
     spare = xyz.gather(1, first[..., None].expand(-1, 1, 3)).nan_to_num(0, 0, 0)
-    clouds = pieces(shrunk(torch.where(usable[..., None], xyz, spare)), _POINTS // xyz.shape[1], 0)
+    clouds = pieces(
+        scaled_within_reach(torch.where(usable[..., None], xyz, spare)),
+        _MOST_POINTS // xyz.shape[1],
+        0,
+    )
     chosen = joined([mx_driving[""].furthest_point_sampling(part, count) for part in clouds], 0)
     # If point 0 is such a copy, it still leads, and the point that it stood for comes second.
     late = torch.where(chosen == 0, first.int(), chosen)[:, :-1]
@@ -55,7 +61,10 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
 )
 @on_its_device
 def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
-    """The vendor caps distances at 1e10, and never takes a point whose distance is 0."""
+    """Sample from a table that is first scaled and clamped to suit the vendor's kernel.
+
+    That caps distances at 1e10, and never takes a point whose distance is 0.
+    """
     usable, table = table.diagonal(dim1=1, dim2=2).isfinite(), table.float()
     largest = table.nan_to_num(0, 0, 0).amax((1, 2), keepdim=True)
     scale = torch.where(largest > 2.0**80, 2.0**-96, torch.where(largest > 2.0**32, 2.0**-48, 1))

@@ -8,14 +8,15 @@ from torch.autograd.function import once_differentiable
 
 from compat._base.devices import product_of
 from compat.backends import Limit
-from compat.backends._shared.layout import guarded, joined, pieces
+from compat.backends._shared.layout import joined, pieces
 from compat.backends._shared.points.gather_corrections import weights_gradient
+from compat.backends._shared.vendor_autograd import first_order_only, with_safe_gradient
 from compat.backends._shared.vendor_limits import INPUTS_UNDER_2_31, NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._driving import RECENT_CHIP, declines_without, first_order
+from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
-_CHANNELS, _LONGEST_AXIS, _VALUES = 1024, 9999, 2**24
+_MOST_CHANNELS, _LONGEST_AXIS, _MOST_VALUES = 1024, 9999, 2**24
 
 
 @backend.kernel(
@@ -27,8 +28,8 @@ _CHANNELS, _LONGEST_AXIS, _VALUES = 1024, 9999, 2**24
 @on_its_device
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     indices = indices.int()
-    parts = pieces(first_order(features.float()), _CHANNELS, 1)
-    groups = [guarded(mx_driving[""].group_points(part, indices)) for part in parts]
+    parts = pieces(first_order_only(features.float()), _MOST_CHANNELS, 1)
+    groups = [with_safe_gradient(mx_driving[""].group_points(part, indices)) for part in parts]
     # The vendor's result is a permuted view, which autograd would forbid the caller to write to.
     return joined(groups, 1).to(features.dtype, memory_format=torch.contiguous_format, copy=True)
 
@@ -44,28 +45,27 @@ def group_points(features: Tensor, indices: Tensor) -> Tensor:
             f"features with axes up to {_LONGEST_AXIS:,}",
             lambda features: max(features.shape) <= _LONGEST_AXIS,
         ),
-        Limit("up to 2^24 values in the features", lambda features: features.numel() <= _VALUES),
+        Limit(
+            "up to 2^24 values in the features", lambda features: features.numel() <= _MOST_VALUES
+        ),
     ],
 )
 @on_its_device
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
-    wide, indices, weight = (
-        first_order(features.float().contiguous()),
-        indices.int(),
-        weight.float(),
-    )
-    targets = min(_LONGEST_AXIS, _VALUES // (len(wide) * max(wide.shape[1], 3)))
+    wide = first_order_only(features.float().contiguous())
+    indices, weight = indices.int(), weight.float()
+    targets = min(_LONGEST_AXIS, _MOST_VALUES // (len(wide) * max(wide.shape[1], 3)))
     parts = zip(pieces(indices, targets, 1), pieces(weight.detach(), targets, 1), strict=True)
     call = mx_driving[""].three_interpolate
     result = joined([call(wide, at.contiguous(), share.contiguous()) for at, share in parts], 2)
     if weight.requires_grad and torch.is_grad_enabled():
         zeros = _WeightGradient.apply(weight, wide.detach(), indices)  # type: ignore[no-untyped-call]
-        result = result + guarded(zeros)
+        result = result + with_safe_gradient(zeros)
     return result.to(features.dtype)
 
 
 class _WeightGradient(torch.autograd.Function):
-    """Zeros that carry the weights' gradient, which the vendor leaves out."""
+    """Gives zeros that carry the weights' gradient, which the vendor leaves out."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, features: Tensor, indices: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""Both ops run on `points_in_boxes_all`. The vendor's `points_in_box` counts side faces in."""
+"""Finds the points in 3D boxes, by mx_driving's `points_in_boxes_all`.
+
+Its `points_in_box` is not used, since that counts the side faces as inside.
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""Furthest-point sampling, and nearest neighbours."""
+"""Nearest neighbours and the chamfer distance, all by mx_driving's `knn`."""
 
 from torch import Tensor
 
@@ -11,7 +11,7 @@ from compat.backends.ascend import backend
 from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 
-_NEIGHBOURS = 99
+_MOST_NEIGHBOURS = 99
 _LIMITS = RECENT_CHIP, NO_EMPTY_TENSOR
 _ANY_TIE = "of equally near points, any may come first"
 
@@ -22,7 +22,9 @@ _ANY_TIE = "of equally near points, any may come first"
     declines=declines_without("knn"),
     limits=[
         *_LIMITS,
-        Limit(f"k up to {_NEIGHBOURS}", lambda xyz, k: min(k, xyz.shape[1]) <= _NEIGHBOURS),
+        Limit(
+            f"k up to {_MOST_NEIGHBOURS}", lambda xyz, k: min(k, xyz.shape[1]) <= _MOST_NEIGHBOURS
+        ),
     ],
     note=_ANY_TIE,
 )
@@ -36,7 +38,7 @@ def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
 )
 @on_its_device
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """The vendor's `three_nn` runs the same kernel as its `knn`, and has no gradient."""
+    """Search with the vendor's `knn`. Its `three_nn` runs the same kernel, and has no gradient."""
     return three_nearest(_nearest, target, source)
 
 

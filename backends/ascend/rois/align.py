@@ -14,8 +14,13 @@ from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR, under_2_31
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import RECENT_CHIP, declines_without, missing_from_driving
-from compat.backends.ascend._libraries import lacking, mx_driving, on_its_device, torch_npu
-from compat.backends.ascend.rois._rotated import WIDEST, pool_rotated, values_in_a_call
+from compat.backends.ascend._libraries import (
+    missing_from_torch_npu,
+    mx_driving,
+    on_its_device,
+    torch_npu,
+)
+from compat.backends.ascend.rois._rotated import WIDEST_MAP, pool_rotated, values_in_a_call
 
 
 def _uses_the_rotated_kernel(features: Tensor) -> bool:
@@ -25,14 +30,14 @@ def _uses_the_rotated_kernel(features: Tensor) -> bool:
 
 def _upright_declines(features: Tensor, *_: Any) -> tuple[str, ...]:
     if not _uses_the_rotated_kernel(features):
-        return *lacking("npu_roi_align"), *lacking("npu_roi_alignbk")
+        return *missing_from_torch_npu("npu_roi_align"), *missing_from_torch_npu("npu_roi_alignbk")
     if mx_driving.reason:
         return (mx_driving.reason,)
     return missing_from_driving("roi_align_rotated", features.device)
 
 
 def _upright_maps_fit(features: Tensor) -> bool:
-    fits = features.shape[3] <= WIDEST and values_in_a_call(features) < 2**31
+    fits = features.shape[3] <= WIDEST_MAP and values_in_a_call(features) < 2**31
     return fits or not _uses_the_rotated_kernel(features)
 
 
@@ -47,7 +52,7 @@ def _upright_rois_are_ordinary(features: Tensor, boxes: Tensor, scale: float) ->
     limits=[
         NO_EMPTY_TENSOR,
         Limit("average pooling", lambda largest: not largest),
-        Limit(f"maps up to {WIDEST:,} wide and under 2^31 values on a 950", _upright_maps_fit),
+        Limit(f"maps up to {WIDEST_MAP:,} wide and under 2^31 values on a 950", _upright_maps_fit),
         Limit("no reversed, huge or non-finite RoI", _upright_rois_are_ordinary),
     ],
     note="on a 950 it uses mx_driving",
@@ -63,7 +68,7 @@ def roi_align(
     aligned: bool,
 ) -> Tensor:
     if _uses_the_rotated_kernel(features):
-        return _unturned(features, images, boxes * scale, size, max(ratio, 0), aligned)
+        return _upright_as_rotated(features, images, boxes * scale, size, max(ratio, 0), aligned)
     rois = with_images(images, boxes)
     pooled: Tensor = _upright(features.float(), rois, size, scale, max(ratio, 0), aligned)
     return pooled.to(features.dtype)
@@ -73,6 +78,7 @@ def roi_align(
 def _upright(
     features: Tensor, rois: Tensor, size: tuple[int, int], scale: float, ratio: int, aligned: bool
 ) -> Tensor:
+    """Pool upright RoIs (image, x1, y1, x2, y2) with torch_npu's two calls."""
     vendor, shape = torch_npu[""], list(features.shape)
     sampling = ratio, 2 if aligned else 0  # The second is the vendor's `roi_end_mode`.
     return differentiable(
@@ -84,7 +90,7 @@ def _upright(
 
 
 @on_its_device
-def _unturned(
+def _upright_as_rotated(
     features: Tensor,
     images: Tensor,
     corners: Tensor,
@@ -92,8 +98,8 @@ def _unturned(
     ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """Upright RoIs, in pixels of the map, as rotated ones with an angle of 0."""
-    low, high = (corners - 0.5 * aligned).chunk(2, 1)
+    """Pool upright RoIs, given in pixels of the map, as rotated ones with an angle of 0."""
+    low, high = (corners - (0.5 if aligned else 0.0)).chunk(2, 1)
     sides = high - low if aligned else (high - low).clamp(min=1)
     # Only the vendor's aligned mode leaves the sides as they are, and it takes off half a pixel.
     turned = pad(torch.cat([low + sides / 2 + 0.5, sides], 1), (0, 1))
@@ -108,7 +114,7 @@ def _unturned(
     limits=[
         RECENT_CHIP,
         NO_EMPTY_TENSOR,
-        Limit(f"maps up to {WIDEST:,} wide", lambda features: features.shape[3] <= WIDEST),
+        Limit(f"maps up to {WIDEST_MAP:,} wide", lambda features: features.shape[3] <= WIDEST_MAP),
         under_2_31("values in a tensor", values_in_a_call),
         # Without one, a huge RoI would keep mx_driving busy without bound.
         Limit("a sampling ratio above 0", lambda ratio: ratio > 0),

@@ -15,7 +15,10 @@ _MOST_CHANNELS = 128  # With `MOST_ROWS`, this keeps within the manual's bound o
 
 
 def first_largest(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    """For each of `count` groups, none empty, and each column: the first largest row. NaN wins."""
+    """Return the first largest row of each group in each column, as `[count, columns]`.
+
+    No group may be empty. NaN counts as the largest.
+    """
     # The vendor takes the last of equals, loses a row of -inf, and does not say what NaN does.
     ranks = padded_to(8, values.detach().nan_to_num(torch.inf).flip(0))
     groups = groups.int().flip(0)
@@ -24,6 +27,7 @@ def first_largest(values: Tensor, groups: Tensor, count: int) -> Tensor:
 
 
 def _last_largest(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Return the vendor's winners, which are the last of equals, for any number of groups."""
     values, call = values.contiguous(), mx_driving[""].scatter_max
     if count <= _MOST_GROUPS:
         winners: Tensor = call(values, groups, None)[1]

@@ -1,4 +1,7 @@
-"""mx_driving's `dynamic_scatter` overruns its buffers on a full voxel, so other kernels reduce."""
+"""Dynamic scatter by `index_add` and mx_driving's `scatter_max`.
+
+The vendor's own `dynamic_scatter` overruns its buffers on a full voxel.
+"""
 
 from torch import Tensor
 

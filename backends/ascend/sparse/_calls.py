@@ -1,4 +1,4 @@
-"""mx_driving's three sparse convolutions, which take at most so many channels in one call."""
+"""Finds mx_driving's three sparse convolutions, and cuts a layer's channels to fit them."""
 
 import inspect
 from collections.abc import Callable
@@ -8,19 +8,22 @@ from typing import Any
 from torch import Tensor
 
 from compat._base.compiling import outside_the_graph
-from compat.backends._shared.layout import added, guarded, joined, pieces
+from compat.backends._shared.layout import added, joined, pieces
+from compat.backends._shared.vendor_autograd import with_safe_gradient
 from compat.backends.ascend._libraries import mx_driving
 
 _MOST_CHANNELS = 1024
 
 
-def calls() -> Any:
+def sparse_calls() -> Any:
+    """Return the module of mx_driving that holds its sparse convolutions."""
     return mx_driving["ops.sparse_functional"]
 
 
 @outside_the_graph
-def outdated() -> tuple[str, ...]:
-    if _takes_a_table(calls().SubMConvFunction.forward):
+def missing_sparse_calls() -> tuple[str, ...]:
+    """Return the reason, if any, why the installed mx_driving is too old for our sparse calls."""
+    if _takes_a_table(sparse_calls().SubMConvFunction.forward):
         return ()
     return ("mx_driving before 26.0 has other sparse calls",)
 
@@ -31,18 +34,23 @@ def _takes_a_table(forward: Callable[..., Any]) -> bool:
 
 
 def channels_within(values: int, rows: int) -> int:
-    """The most channels for one call, if its rows must hold fewer than so many values."""
+    """Return the most channels for one call, if its `rows` must hold fewer than `values` values."""
     return min(_MOST_CHANNELS, (values - 1) // max(rows, 1) // 16 * 16)
 
 
 def in_tiles(
     convolve: Callable[[Tensor, Tensor], Tensor], features: Tensor, taps: Tensor, most: int
 ) -> Tensor:
-    """`convolve` on at most so many channels in and out. `taps` is `[*kernel, in, out]`."""
+    """Run `convolve` on at most `most` channels in and out at a time, and combine the results.
+
+    `taps` is `[*kernel, in, out]`.
+    """
     inputs = [part.contiguous() for part in pieces(features, most, 1)]
 
     def outputs_of(block: Tensor) -> Tensor:
         parts = zip(inputs, pieces(block, most, 3), strict=True)
-        return added([guarded(convolve(rows, part.contiguous())) for rows, part in parts])
+        return added(
+            [with_safe_gradient(convolve(rows, part.contiguous())) for rows, part in parts]
+        )
 
     return joined([outputs_of(block) for block in pieces(taps, most, 4)], 1)

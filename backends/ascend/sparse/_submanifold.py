@@ -10,7 +10,7 @@ from torch import Tensor
 from compat._base.devices import product_of
 from compat.backends._shared.layout import padded_to, trimmed_to
 from compat.backends._shared.sparse.repeats import over_first_rows
-from compat.backends.ascend.sparse._calls import calls, channels_within, in_tiles
+from compat.backends.ascend.sparse._calls import channels_within, in_tiles, sparse_calls
 from compat.backends.ascend.sparse._tables import Tables, in_3d
 from compat.backends.geometry import Geometry
 
@@ -20,10 +20,12 @@ _WORKSPACE_VALUES = 2**28  # The bytes of up to two copies of the float32 rows a
 
 
 def most_channels(geometry: Geometry) -> int:
+    """Return the most channels for one call, whose workspace is counted in 32 bits."""
     return channels_within(_WORKSPACE_VALUES, len(geometry.in_indices))
 
 
 def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
+    """Run a submanifold layer, with its kernel padded to a cube. `taps` is `[*kernel, in, out]`."""
     geometry, indices = tables.geometry, tables.distinct
     side, axes = max(geometry.window.size), axis_order(geometry)
     assert axes is not None
@@ -41,7 +43,7 @@ def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
 
     def call(rows: Tensor, part: Tensor) -> Tensor:
         sizes = shape, part.shape[4], geometry.batch_size
-        results: tuple[Tensor, Tensor, Tensor] = calls().indice_subm_conv(
+        results: tuple[Tensor, Tensor, Tensor] = sparse_calls().indice_subm_conv(
             rows, indices, part, tables.neighbours, *sizes, *window, 1, None
         )
         output, _, tables.neighbours = results
@@ -53,11 +55,12 @@ def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
 
 
 def is_on_a_950(geometry: Geometry) -> bool:
+    """Tell whether a geometry's sites are on a 950."""
     return product_of(geometry.in_indices.device) == "A5"
 
 
 def axis_order(geometry: Geometry) -> tuple[int, ...] | None:
-    """The first order of the axes that the vendor's map of the grid can hold, if any."""
+    """Return the first order of the axes that the vendor's map of the grid can hold, if any."""
     shape = in_3d(geometry.in_shape)
     for axes in itertools.permutations(range(3)):
         if _map_holds([shape[axis] for axis in axes], geometry):

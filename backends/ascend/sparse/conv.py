@@ -1,4 +1,4 @@
-"""The vendor's calls ignore `bias`, `groups` and `dilation`, and take three axes alone."""
+"""Sparse convolution by mx_driving, whose calls ignore a bias and take exactly three axes."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from compat.backends.ascend import backend
 from compat.backends.ascend._driving import missing_from_driving
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.ascend.sparse import _strided, _submanifold
-from compat.backends.ascend.sparse._calls import outdated
+from compat.backends.ascend.sparse._calls import missing_sparse_calls
 from compat.backends.ascend.sparse._limits import CONV_LIMITS, HAS_OUTPUTS, is_pointwise
 from compat.backends.ascend.sparse._tables import in_3d, tables_of
 from compat.backends.geometry import Geometry
@@ -20,7 +20,7 @@ def _declines(
     if is_pointwise(geometry):
         return ()
     call = "ops.sparse_functional." + ("indice_inverse_conv" if inverse else "indice_conv")
-    return outdated() or missing_from_driving(call, features.device, check_950=inverse)
+    return missing_sparse_calls() or missing_from_driving(call, features.device, check_950=inverse)
 
 
 def _uses_hf32(

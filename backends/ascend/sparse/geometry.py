@@ -1,4 +1,4 @@
-"""Strided pools and their sites. The vendor has no pool, but its convolution's tables serve."""
+"""A strided window's output sites, by the calls that start mx_driving's convolution."""
 
 from torch import Tensor
 

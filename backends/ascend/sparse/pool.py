@@ -1,4 +1,4 @@
-"""Strided pools and their sites. The vendor has no pool, but its convolution's tables serve."""
+"""Strided sparse pools. mx_driving has none, but its convolution's tables give the windows."""
 
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ def _max_declines(features: Tensor, geometry: Geometry) -> tuple[str, ...]:
 )
 @on_its_device
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
-    in_rows, out_rows, sizes = geometry.tables("ascend windows", windows_of)
+    in_rows, out_rows, sizes = geometry.tables("ascend windows", _windows_of)
 
     def largest_of(members: Tensor) -> Tensor:
         return take_by_column(members, first_largest(members, out_rows, len(sizes))).clamp(min=0)
@@ -58,13 +58,14 @@ def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
 )
 @on_its_device
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
-    in_rows, out_rows, sizes = geometry.tables("ascend windows", windows_of)
+    in_rows, out_rows, sizes = geometry.tables("ascend windows", _windows_of)
     members = features.float().index_select(0, in_rows)
     sums = members.new_zeros(len(sizes), features.shape[1]).index_add_(0, out_rows, members)
     return (sums / sizes[:, None]).to(features.dtype)
 
 
-def windows_of(geometry: Geometry) -> _Windows:
+def _windows_of(geometry: Geometry) -> _Windows:
+    """Find the rows in each window, and set the geometry's output sites. It waits for the NPU."""
     tables = tables_of(geometry)
     (indices, offsets, order, _), sites = tables.find_pairs(tables.indices)
     geometry.out_indices = tables.on_own_axes(sites)

@@ -1,9 +1,11 @@
+"""Activations and their gated forms, by torch_npu's fused calls where it has them."""
+
 import torch
 from torch import Tensor
 
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, torch_npu
+from compat.backends.ascend._libraries import missing_from_torch_npu, torch_npu
 
 # `npu_fast_gelu` is x sigmoid(1.702 x), despite its name.
 _CALLS = {
@@ -16,7 +18,7 @@ _CALLS = {
 
 
 def _declines(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> tuple[str, ...]:
-    return lacking(_CALLS[function, gated]) if (function, gated) in _CALLS else ()
+    return missing_from_torch_npu(_CALLS[function, gated]) if (function, gated) in _CALLS else ()
 
 
 @backend.kernel("activation", needs=torch_npu, declines=_declines, limits=[NO_EMPTY_TENSOR])
@@ -26,18 +28,18 @@ def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Ten
         x = x.float()
     y: Tensor
     if not gated:
-        y = _plain(x, function)
+        y = _ungated(x, function)
     elif function == "gelu":  # The tanh form, on the first half. By default it takes the second.
         y = torch_npu[""].npu_geglu(x, -1, 1, True)[0]
     elif function == "silu":
         y = torch_npu[""].npu_swiglu(x.contiguous(), -1)
     else:
         a, b = x.chunk(2, 1)
-        y = _plain(a, function) * b
+        y = _ungated(a, function) * b
     return y.to(dtype)
 
 
-def _plain(x: Tensor, function: str) -> Tensor:
+def _ungated(x: Tensor, function: str) -> Tensor:
     y: Tensor
     if function == "gelu":
         y = torch_npu[""].npu_gelu(x, approximate="tanh")

@@ -1,3 +1,5 @@
+"""RMSNorm by torch_npu's call, and LayerNorm by torch's, which is one kernel on an NPU."""
+
 from typing import Any
 
 import torch
@@ -5,11 +7,11 @@ from torch import Tensor
 
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, torch_npu
+from compat.backends.ascend._libraries import missing_from_torch_npu, torch_npu
 
 
 def _declines(*_: Any) -> tuple[str, ...]:
-    return lacking("npu_rms_norm")
+    return missing_from_torch_npu("npu_rms_norm")
 
 
 @backend.kernel("rms_norm", needs=torch_npu, declines=_declines, limits=[NO_EMPTY_TENSOR])

@@ -1,4 +1,7 @@
-"""The vendor's tables may vary over one axis, S. In mode "half" they may vary over B too."""
+"""Rotary embedding by torch_npu, with the axes merged and split to suit it.
+
+Its tables may vary over one axis, S. In mode "half" they may vary over B too.
+"""
 
 import math
 
@@ -9,13 +12,19 @@ from compat.backends import Limit
 from compat.backends._shared.layout import joined, pieces
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
-from compat.backends.ascend._libraries import lacking, torch_npu
+from compat.backends.ascend._libraries import missing_from_torch_npu, torch_npu
 
-_WIDTH_LIMIT, _MOST_SHARING, _MOST_SHARING_TO_LEARN = 896, 999, 1024
+_WIDTH_LIMIT = 896
+# How many rows may share one row of the tables.
+_MOST_SHARING, _MOST_SHARING_TO_LEARN = 999, 1024
 
 
 def _declines(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> tuple[str, ...]:
-    return lacking("npu_rotary_mul", "rotary_mode") if interleaved else lacking("npu_rotary_mul")
+    return (
+        missing_from_torch_npu("npu_rotary_mul", "rotary_mode")
+        if interleaved
+        else missing_from_torch_npu("npu_rotary_mul")
+    )
 
 
 @backend.kernel(
@@ -37,6 +46,7 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
 
 
 def _turn(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    """Rotate all of x's channels, first reshaping what the vendor does not take as it is."""
     learns = torch.is_grad_enabled() and (cos.requires_grad or sin.requires_grad)
     if _fits(x.shape[:3], cos.shape[:3], interleaved, learns):
         return _call(x, cos, sin, interleaved)
@@ -52,12 +62,14 @@ def _turn(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
 
 
 def _fits(sizes: torch.Size, table: torch.Size, interleaved: bool, learns: bool) -> bool:
-    """Whether this is BNSD, BSND or SBND as it stands, within the limits."""
+    """Tell whether the call is BNSD, BSND or SBND as it stands, and within the vendor's limits."""
+    most = _MOST_SHARING_TO_LEARN if learns else math.inf
+    if interleaved:
+        most = _MOST_SHARING
     for s in range(3):
         b, n = (axis for axis in range(3) if axis != s)
         if table[s] != sizes[s] or table[n] != 1 or (table[b] != 1 and (interleaved or s != 2)):
             continue
-        most = _MOST_SHARING if interleaved else _MOST_SHARING_TO_LEARN if learns else math.inf
         if max(sizes[b], sizes[n]) <= _MOST_SHARING and sizes[b] * sizes[n] <= most:
             return True
     return False

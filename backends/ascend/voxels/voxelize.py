@@ -11,8 +11,8 @@ from compat.backends.ascend._driving import RECENT_CHIP, declines_without
 from compat.backends.ascend._libraries import mx_driving, on_its_device
 from compat.backends.geometry import VoxelGrid
 
-_PACKED = 2048, 2048, 256  # The vendor packs a hard voxel's cell into these, unchecked.
-_POINTS = 1000
+_PACKED_CELLS = 2048, 2048, 256  # The vendor packs a hard voxel's cell into these, unchecked.
+_MOST_POINTS = 1000
 _VOXEL_VALUES = 40_000  # A core holds one voxel, with its rows padded to multiples of 8.
 
 
@@ -51,9 +51,13 @@ def _voxel_fits_a_core(points: Tensor, max_points: int) -> bool:
         RECENT_CHIP,
         NO_EMPTY_TENSOR,
         Limit(
-            "3 axes of up to 2048 x 2048 x 256 cells", lambda grid: _grid_is_within(grid, _PACKED)
+            "3 axes of up to 2048 x 2048 x 256 cells",
+            lambda grid: _grid_is_within(grid, _PACKED_CELLS),
         ),
-        Limit(f"up to {_POINTS:,} points in a voxel", lambda max_points: max_points <= _POINTS),
+        Limit(
+            f"up to {_MOST_POINTS:,} points in a voxel",
+            lambda max_points: max_points <= _MOST_POINTS,
+        ),
         Limit(f"up to about {_VOXEL_VALUES:,} values in a voxel", _voxel_fits_a_core),
         Limit("up to 2^24 points", lambda points: len(points) <= 2**24),
         under_2_31("values in a tensor", values_to_group),

@@ -1,3 +1,5 @@
+"""Deformable attention by mmcv, on a GPU or an NPU."""
+
 from typing import Any
 
 import torch
@@ -8,7 +10,7 @@ from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._mmcv_kernel import built_with, declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 
 # What an NPU's kernel takes. The depth is the number of channels in a head.
 _LEAST_HEADS, _MOST_HEADS = 4, 8
@@ -48,7 +50,7 @@ def deformable_attention(
 def _attend_on_an_npu(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:
-    """Zeros make up the least sizes that the kernel takes."""
+    """Attend with zeros added, up to the least sizes that the NPU's kernel takes."""
     heads, depth = value.shape[2:]
     more_heads, more_points = max(_LEAST_HEADS - heads, 0), max(_LEAST_POINTS - weights.shape[4], 0)
     value = pad(value, (0, max(_LEAST_DEPTH - depth, 0), 0, more_heads))
@@ -65,13 +67,13 @@ def _attend(
     step = len(value)  # `im2col_step` must divide the batch, so it is the batch.
 
     def forward(value: Tensor, locations: Tensor, weights: Tensor) -> Any:
-        return extension.ms_deform_attn_forward(
+        return mmcv_extension.ms_deform_attn_forward(
             value, *tables, locations, weights, im2col_step=step
         )
 
     def backward(grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor) -> list[Tensor]:
         grads = [torch.zeros_like(tensor) for tensor in (value, locations, weights)]
-        extension.ms_deform_attn_backward(
+        mmcv_extension.ms_deform_attn_backward(
             value, *tables, locations, weights, grad, *grads, im2col_step=step
         )
         grad_value, grad_locations, grad_weights = grads

@@ -1,4 +1,4 @@
-"""Upright NMS. The rotated forms are left out, since mmcv's rotated IoU is often wrong."""
+"""Upright NMS by mmcv. Its rotated forms are left out, since its rotated IoU is often wrong."""
 
 import math
 from functools import lru_cache
@@ -8,9 +8,9 @@ from torch import Tensor
 
 from compat.backends import Limit
 from compat.backends._shared.boxes.suppression import best_first
-from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
 _MOST_BOXES = 2**16  # mmcv holds a bit for each pair.
 _MOST_STEPS = 16  # Of scale, each way along an axis.
@@ -36,7 +36,8 @@ def nms(
     sides = sides + offset if offset else sides
     has_area = ((sides > 0) & (sides < torch.inf)).all(1)
     if not on_a_gpu(boxes):
-        (rivals,), kept = has_area.nonzero(as_tuple=True), ~has_area
+        (rivals,) = has_area.nonzero(as_tuple=True)
+        kept = ~has_area
         if len(rivals):
             groups = None if labels is None else labels[rivals]
             kept[rivals[_kept_in_groups(boxes[rivals], groups, threshold, offset)]] = True
@@ -49,11 +50,13 @@ def nms(
 
 
 def _kept_in_groups(boxes: Tensor, groups: Tensor | None, threshold: float, offset: int) -> Tensor:
-    """The rising rows that stay, of boxes that come best first. Each group takes one call."""
+    """Return the rising rows that stay, of boxes that come best first. A group takes one call."""
     if groups is None:
         # mmcv's sort is not stable, and on an NPU it drops scores up to 0.
         ranks = torch.arange(len(boxes), 0, -1, dtype=torch.float32, device=boxes.device)
-        kept: Tensor = extension.nms(packed(boxes), ranks, iou_threshold=threshold, offset=offset)
+        kept: Tensor = mmcv_extension.nms(
+            contiguous_float(boxes), ranks, iou_threshold=threshold, offset=offset
+        )
         return kept
     ranked, rows = groups.sort(stable=True)
     sizes = ranked.unique_consecutive(return_counts=True)[1].tolist()
@@ -66,7 +69,7 @@ def _kept_in_groups(boxes: Tensor, groups: Tensor | None, threshold: float, offs
 def _scaled_apart(
     boxes: Tensor, sides: Tensor, labels: Tensor, threshold: float
 ) -> tuple[Tensor, Tensor | None]:
-    """Scales each label's boxes so that they cannot suppress another's. It waits for the device.
+    """Scale each label's boxes so that they cannot suppress another's. It waits for the device.
 
     Shifting them apart, as mmcv does, would round them. Scaling x and y by powers of two changes
     no overlap within a label. And an IoU is at most the ratio of the two widths or heights, so
@@ -93,7 +96,7 @@ def _scaled_apart(
 
 @lru_cache(maxsize=64)
 def _scales(step: int, steps: int, device: torch.device) -> Tensor:
-    """Factors for (x1, y1, x2, y2) that move neither a side nor an area by more than `steps`."""
+    """Return factors for (x1, y1, x2, y2) that move no side or area by more than `steps`."""
     moves = range(-steps, steps + 1)
     pairs = [(x, y) for x in moves for y in moves if abs(x + y) <= steps]
     factors = [[2.0 ** (step * x), 2.0 ** (step * y)] * 2 for x, y in pairs]

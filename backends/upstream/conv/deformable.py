@@ -1,4 +1,7 @@
-"""Both versions run on mmcv's modulated kernel, which takes any batch and any size of map."""
+"""Deformable convolution, with a mask or without, by mmcv's modulated kernel.
+
+Unlike its plain kernel, that one takes any batch and any size of map.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from compat._base import tf32
 from compat._base.compiling import outside_the_graph
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
 _FAR = 2.0**30  # Off every map, and still an int32.
 
@@ -24,6 +27,7 @@ def _values_made(x: Tensor, offset: Tensor, weight: Tensor) -> int:
 
 @outside_the_graph
 def _has_triton(gpu: int) -> bool:
+    """Tell whether our Triton kernels could run on the GPU with this index."""
     # An older GPU would be left with plain torch, which is slower still.
     is_recent = gpu < 0 or torch.cuda.get_device_capability(gpu) >= (8, 0)
     return is_recent and find_spec("triton") is not None
@@ -77,7 +81,7 @@ def deform_conv(
     def forward(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
         output = x.new_empty(len(x), len(weight), *offset.shape[2:])
         no_bias, ones, columns = (x.new_empty(0) for _ in range(3))
-        extension.modulated_deform_conv_forward(
+        mmcv_extension.modulated_deform_conv_forward(
             x, weight, no_bias, ones, offset, mask, output, columns, **options
         )
         return output
@@ -91,7 +95,7 @@ def deform_conv(
         no_bias, ones, columns = (grad.new_empty(0) for _ in range(3))
         given = x, weight, no_bias, ones, offset, mask, columns
         filled = grad_x, grad_weight, no_bias, grad_offset, grad_mask
-        extension.modulated_deform_conv_backward(*given, *filled, grad, **options)
+        mmcv_extension.modulated_deform_conv_backward(*given, *filled, grad, **options)
         return [grad_x, grad_weight, grad_offset, grad_mask]
 
     # mmcv's backward would turn a NaN into an index.

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 
 _SEPARABLE, _FULL = 1, 2  # A filter's number of axes.
 # The factor and kind of the upsampling, then of the downsampling. Backward swaps the two.
@@ -24,7 +24,10 @@ _MOST_TAPS = {1: 1, 2: 16, 4: 32}  # Along an axis, by factor.
 
 @dataclass(frozen=True)
 class FusedFilter:
-    """One call's settings. In backward, `signs` says which slope each upsampled value took."""
+    """One call of mmcv's `filtered_lrelu`, with its settings.
+
+    In backward, `signs` says which slope each upsampled value took.
+    """
 
     up_taps: Tensor
     down_taps: Tensor
@@ -39,7 +42,7 @@ class FusedFilter:
     signs_origin: tuple[int, int] = (0, 0)
 
     def has_kernel(self) -> bool:
-        """Whether mmcv has one for these filters, which get no gradient from it."""
+        """Tell whether mmcv has a kernel for these filters. It has none for learned ones."""
         stages = (self.up, self.up_taps), (self.down, self.down_taps)
         if torch.is_grad_enabled() and any(taps.requires_grad for _, taps in stages):
             return False
@@ -53,7 +56,7 @@ class FusedFilter:
         return result
 
     def transposed(self, given: torch.Size, made: torch.Size, signs: Tensor) -> "FusedFilter":
-        """The filter that takes the gradient of a result of shape `made` back to shape `given`."""
+        """Return the filter that takes a gradient of shape `made` back to shape `given`."""
         pads, origin = [], []
         for axis, before, start in zip((-1, -2), self.pads[::2], self.signs_origin, strict=True):
             up_span, down_span = (
@@ -78,13 +81,16 @@ class FusedFilter:
 
 
 class _Fused(torch.autograd.Function):
-    """Given the signs it is linear, and its transpose is another, so it has every derivative."""
+    """Runs a `FusedFilter`, with derivatives of any order.
+
+    Given the signs it is linear, and its transpose is another such filter.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Tensor, call: FusedFilter) -> Any:
         # They are written in inference too, since the other variant's clamp hides a NaN.
         writes_signs = call.signs is None
-        y, written, status = extension.filtered_lrelu(
+        y, written, status = mmcv_extension.filtered_lrelu(
             x.contiguous(),
             call.up_taps.contiguous(),
             call.down_taps.contiguous(),

@@ -1,3 +1,5 @@
+"""CARAFE upsampling by mmcv's tiled kernel, or by its naive one where that cannot run."""
+
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,14 +9,14 @@ from torch import Tensor
 
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 
 _MOST_TAPS = 384  # The tiled kernel holds each pixel's masks, over all groups, in shared memory.
 _THREADS_A_MASK_VALUE = 32  # In its backward, which counts them in 32 bits.
 
 
 def _is_tiled(masks: Tensor) -> bool:
-    """Whether the tiled kernel can run. The naive one is slower, and sums with atomics."""
+    """Tell whether the tiled kernel can run. The naive one is slower, and sums with atomics."""
     return masks.shape[1] <= _MOST_TAPS and masks.numel() * _THREADS_A_MASK_VALUE < 2**31 - 1024
 
 
@@ -37,7 +39,7 @@ def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) 
 def _tiled(maps: Tensor, masks: Tensor, **options: int) -> Tensor:
     output = maps.new_empty(*maps.shape[:2], *masks.shape[2:])
     with_channels_last = map(torch.empty_like, (maps, output, masks))
-    extension.carafe_forward(maps, masks, *with_channels_last, output, **options)
+    mmcv_extension.carafe_forward(maps, masks, *with_channels_last, output, **options)
     return output
 
 
@@ -45,17 +47,17 @@ def _tiled_backward(grad: Tensor, maps: Tensor, masks: Tensor, **options: int) -
     pixels = maps.permute(0, 2, 3, 1).contiguous()
     with_channels_last = map(torch.empty_like, (grad, grad, maps, masks))
     grads = [torch.empty_like(maps), torch.empty_like(masks)]
-    extension.carafe_backward(grad, pixels, masks, *with_channels_last, *grads, **options)
+    mmcv_extension.carafe_backward(grad, pixels, masks, *with_channels_last, *grads, **options)
     return grads
 
 
 def _naive(maps: Tensor, masks: Tensor, **options: int) -> Tensor:
     output = maps.new_zeros(*maps.shape[:2], *masks.shape[2:])
-    extension.carafe_naive_forward(maps, masks, output, **options)
+    mmcv_extension.carafe_naive_forward(maps, masks, output, **options)
     return output
 
 
 def _naive_backward(grad: Tensor, maps: Tensor, masks: Tensor, **options: int) -> list[Tensor]:
     grads = [torch.zeros_like(maps), torch.zeros_like(masks)]
-    extension.carafe_naive_backward(grad, maps, masks, *grads, **options)
+    mmcv_extension.carafe_naive_backward(grad, maps, masks, *grads, **options)
     return grads

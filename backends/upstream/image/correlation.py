@@ -1,3 +1,5 @@
+"""The correlation of two feature maps by mmcv."""
+
 import math
 
 import torch
@@ -6,17 +8,17 @@ from torch import Tensor
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._mmcv_kernel import MOST_LAUNCH_ROWS, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 
-_Pair = tuple[int, int]
-_REACH = 54  # Backward holds a gradient for each displacement in 48 KB of shared memory.
+_Size = tuple[int, int]
+_MOST_REACH = 54  # Backward holds a gradient for each displacement in 48 KB of shared memory.
 
 
-def _padded_sides(first: Tensor, padding: _Pair) -> _Pair:
+def _padded_sides(first: Tensor, padding: _Size) -> _Size:
     return first.shape[2] + 2 * padding[0], first.shape[3] + 2 * padding[1]
 
 
-def _values_made(first: Tensor, reach: int, padding: _Pair) -> int:
+def _values_made(first: Tensor, reach: int, padding: _Size) -> int:
     return len(first) * (2 * reach + 1) ** 2 * math.prod(_padded_sides(first, padding))
 
 
@@ -28,18 +30,18 @@ def _values_made(first: Tensor, reach: int, padding: _Pair) -> int:
             f"padded maps with sides up to {MOST_LAUNCH_ROWS:,}",
             lambda first, padding: max(_padded_sides(first, padding)) <= MOST_LAUNCH_ROWS,
         ),
-        Limit(f"displacements up to {_REACH}", lambda reach: reach <= _REACH),
+        Limit(f"displacements up to {_MOST_REACH}", lambda reach: reach <= _MOST_REACH),
     ],
 )
 def correlation(
     first: Tensor,
     second: Tensor,
-    size: _Pair,
+    size: _Size,
     reach: int,
-    stride: _Pair,
-    padding: _Pair,
-    dilation: _Pair,
-    jump: _Pair,
+    stride: _Size,
+    padding: _Size,
+    dilation: _Size,
+    jump: _Size,
 ) -> Tensor:
     patch = (2 * reach + 1,) * 2
     options = *size, *patch, *padding, *dilation, *jump, *stride
@@ -52,12 +54,12 @@ def correlation(
 
     def forward(first: Tensor, second: Tensor) -> Tensor:
         output = first.new_zeros(len(first), *patch, *sides)
-        extension.correlation_forward(first, second, output, *options)
+        mmcv_extension.correlation_forward(first, second, output, *options)
         return output
 
     def backward(grad: Tensor, first: Tensor, second: Tensor) -> list[Tensor]:
         grads = [torch.zeros_like(first), torch.zeros_like(second)]
-        extension.correlation_backward(grad, first, second, *grads, *options)
+        mmcv_extension.correlation_backward(grad, first, second, *grads, *options)
         return grads
 
     return differentiable(forward, backward, first.float(), second.float()).to(first.dtype)

@@ -1,4 +1,4 @@
-"""The ops that only move values."""
+"""mmcv's ops that only move values: PSA masks, temporal shifts and rotated filters."""
 
 import math
 
@@ -8,9 +8,9 @@ from torch.nn.functional import pad
 
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream._mmcv import linear
+from compat.backends.upstream._mmcv import run_linear_op
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
 
 @mmcv_kernel(
@@ -24,19 +24,19 @@ def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
     options = {"psa_type": int(distribute), "num_": batch, "h_feature": height, "w_feature": width}
     for axis, side in (("h", rows), ("w", columns)):
         options |= {f"{axis}_mask": side, f"half_{axis}_mask": (side - 1) // 2}
-    return linear(
+    return run_linear_op(
         "psamask", x, [], (batch, height * width, height, width), writes_all=False, **options
     )
 
 
 @mmcv_kernel("tin_shift")
 def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
-    """mmcv's backward shifts the same way again, so its forward serves for both."""
+    """Shift with mmcv's forward in both directions, since its backward shifts the wrong way."""
     shift = shift.long().clamp(-x.shape[1], x.shape[1]).int().contiguous()
 
     def shifted(frames: Tensor, by: Tensor) -> Tensor:
         output = torch.zeros_like(frames)
-        extension.tin_shift_forward(frames, by, output)
+        mmcv_extension.tin_shift_forward(frames, by, output)
         return output
 
     return differentiable(
@@ -80,4 +80,4 @@ def _rotated(x: Tensor, places: Tensor) -> Tensor:
     outputs, inputs, orientations, height, width = x.shape
     indices = (places + 1).int().reshape(*x.shape[2:], -1).contiguous()
     shape = outputs * places.shape[1], inputs * orientations, height, width
-    return linear("active_rotated_filter", x, [indices], shape, writes_all=False)
+    return run_linear_op("active_rotated_filter", x, [indices], shape, writes_all=False)

@@ -1,4 +1,4 @@
-"""StyleGAN's filters and leaky ReLU. Its regularisers need their second derivatives."""
+"""StyleGAN's filters and leaky ReLU by mmcv, with the second derivatives that its losses need."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compat.backends import Limit
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 from compat.backends.upstream.image._fused_filter import FusedFilter
 
 _LEAKY_RELU = 3  # In mmcv's list of activations.
@@ -17,8 +17,11 @@ _NO_CLAMP = -1.0
 _NEW_FUNCTION = "bias_act"  # Before it came, `upfirdn2d` was another function too.
 
 
-def _readable(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    """These kernels read float16 and work in float32, but take the bias in the input's dtype."""
+def _in_kernel_dtype(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `x` in float16 if it and the bias both are, and otherwise in float32.
+
+    These kernels read float16 and work in float32, but take the bias in the input's dtype.
+    """
     is_half = x.dtype == torch.float16 and (bias is None or bias.dtype == x.dtype)
     return x if is_half else x.float()
 
@@ -43,7 +46,7 @@ def upfirdn2d(
     flip: bool,
     gain: float,
 ) -> Tensor:
-    y, taps = _readable(x), _taps_or_one(taps, x)
+    y, taps = _in_kernel_dtype(x), _taps_or_one(taps, x)
     if taps.dim() == 1:
         y = _filter(y, taps[None], (up[0], 1), (down[0], 1), (*pads[:2], 0, 0), flip, 1.0)
         taps, up, down, pads = taps[:, None], (1, up[1]), (1, down[1]), (0, 0, *pads[2:])
@@ -60,7 +63,7 @@ def _filter(*args: Any) -> Tensor:
 
 
 class _Filter(torch.autograd.Function):
-    """Its transpose is another such filter, so it has derivatives of any order."""
+    """Runs mmcv's `upfirdn2d`. Its transpose is another such filter, so it has every derivative."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, taps: Tensor, *options: Any) -> Any:
@@ -68,7 +71,9 @@ class _Filter(torch.autograd.Function):
         _, learns_taps, *_ = ctx.needs_input_grad
         ctx.save_for_backward(x if learns_taps else None, taps)
         up, down, pads, flip, gain = options
-        return extension.upfirdn2d(x.contiguous(), taps.contiguous(), *up, *down, *pads, flip, gain)
+        return mmcv_extension.upfirdn2d(
+            x.contiguous(), taps.contiguous(), *up, *down, *pads, flip, gain
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -110,15 +115,15 @@ def bias_act(
     gain: float,
     clamp: float | None,
 ) -> Tensor:
-    given = _readable(x, bias)
+    given = _in_kernel_dtype(x, bias)
     bias = given.new_empty(0) if bias is None else bias.to(given.dtype)
-    options = _Leak(dim, alpha, gain, clamp)
+    options = _LeakyReluOptions(dim, alpha, gain, clamp)
     is_learned = torch.is_grad_enabled() and (given.requires_grad or bias.requires_grad)
     y: Tensor = _LeakyRelu.apply(given, bias, options, is_learned)  # type: ignore[no-untyped-call]
     return y.to(x.dtype)
 
 
-class _Leak(NamedTuple):
+class _LeakyReluOptions(NamedTuple):
     dim: int
     slope: float
     gain: float
@@ -126,11 +131,17 @@ class _Leak(NamedTuple):
 
 
 class _LeakyRelu(torch.autograd.Function):
+    """Adds a bias and applies a leaky ReLU, by mmcv's `bias_act`."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, bias: Tensor, leak: _Leak, is_learned: bool) -> Any:
+    def forward(
+        ctx: Any, x: Tensor, bias: Tensor, leak: _LeakyReluOptions, is_learned: bool
+    ) -> Any:
         none = x.new_empty(0)
         given = x.contiguous(), bias.contiguous(), none, none, none
-        y = extension.bias_act(*given, 0, leak.dim, _LEAKY_RELU, leak.slope, leak.gain, _NO_CLAMP)
+        y = mmcv_extension.bias_act(
+            *given, 0, leak.dim, _LEAKY_RELU, leak.slope, leak.gain, _NO_CLAMP
+        )
         ctx.leak = leak
         ctx.save_for_backward(y)
         if leak.clamp is not None:  # mmcv's clamp would hide a NaN.
@@ -140,7 +151,7 @@ class _LeakyRelu(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad_x = _Slopes.apply(grad, *ctx.saved_tensors, ctx.leak)  # type: ignore[no-untyped-call]
+        grad_x = _TimesSlopes.apply(grad, *ctx.saved_tensors, ctx.leak)  # type: ignore[no-untyped-call]
         _, learns_bias, *_ = ctx.needs_input_grad
         grad_bias = None
         if learns_bias:
@@ -149,20 +160,22 @@ class _LeakyRelu(torch.autograd.Function):
         return grad_x, grad_bias, None, None
 
 
-class _Slopes(torch.autograd.Function):
+class _TimesSlopes(torch.autograd.Function):
     """Multiplies by the slopes at the unclamped result `y`, which makes it its own backward."""
 
     @staticmethod
-    def forward(ctx: Any, grad: Tensor, y: Tensor, leak: _Leak) -> Any:
+    def forward(ctx: Any, grad: Tensor, y: Tensor, leak: _LeakyReluOptions) -> Any:
         ctx.leak = leak
         ctx.save_for_backward(y)
         none, clamp = grad.new_empty(0), _NO_CLAMP if leak.clamp is None else leak.clamp
         given = grad.contiguous(), none, none, y, none
-        return extension.bias_act(*given, 1, leak.dim, _LEAKY_RELU, leak.slope, leak.gain, clamp)
+        return mmcv_extension.bias_act(
+            *given, 1, leak.dim, _LEAKY_RELU, leak.slope, leak.gain, clamp
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _Slopes.apply(grad, *ctx.saved_tensors, ctx.leak), None, None  # type: ignore[no-untyped-call]
+        return _TimesSlopes.apply(grad, *ctx.saved_tensors, ctx.leak), None, None  # type: ignore[no-untyped-call]
 
 
 @mmcv_kernel("filtered_lrelu", new_function=_NEW_FUNCTION, values_made=_upsampled_values)
@@ -182,7 +195,7 @@ def filtered_lrelu(
     taps = _taps_or_one(up_taps, x), _taps_or_one(down_taps, x)
     fused = FusedFilter(*taps, up, down, tuple(pads), gain, slope, clamp, flip)
     if fused.has_kernel():
-        given = _readable(x, bias)
+        given = _in_kernel_dtype(x, bias)
         return fused(given, None if bias is None else bias.to(given.dtype)).to(x.dtype)
     y = x.float() if bias is None else x.float() + bias.float()[:, None, None]
     y = upfirdn2d(y, up_taps, (up, up), (1, 1), pads, flip, float(up * up))

@@ -1,3 +1,5 @@
+"""The sigmoid focal loss by mmcv, on a GPU or an NPU."""
+
 from typing import Any
 
 import torch
@@ -12,9 +14,9 @@ from compat.backends._shared.losses.corrections import (
     weighted_and_reduced,
 )
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream._mmcv import unwritten
+from compat.backends.upstream._mmcv import new_result
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
 
 def _logits_are_in_range(x: Tensor) -> bool:
@@ -37,18 +39,18 @@ def sigmoid_focal_loss(
     target = target.long().contiguous()
 
     def filled_by(entry: Any, logits: Tensor) -> Tensor:
-        result = unwritten(logits, logits.shape)
+        result = new_result(logits, logits.shape)
         entry(logits, target, logits.new_empty(0), result, gamma=gamma, alpha=alpha)
         return result
 
     def forward(logits: Tensor) -> Tensor:
-        loss = filled_by(extension.sigmoid_focal_loss_forward, logits)
+        loss = filled_by(mmcv_extension.sigmoid_focal_loss_forward, logits)
         return weighted_and_reduced(loss, target, None, reduction) if reduces_at_once else loss
 
     def backward(grad: Tensor, logits: Tensor) -> list[Tensor]:
         if reduces_at_once and reduction == "mean":
             grad = grad / len(logits)
-        return [filled_by(extension.sigmoid_focal_loss_backward, logits).mul_(grad)]
+        return [filled_by(mmcv_extension.sigmoid_focal_loss_backward, logits).mul_(grad)]
 
     # Then a scalar's gradient is not spread over a tensor of the logits' size.
     reduces_at_once = weight is None and x.device.type != "npu"

@@ -10,7 +10,7 @@ _Z, _HEIGHT = 2, 5
 
 
 def with_whole_heights(points: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """Copies in which each height is the number of the boxes' faces at or below it.
+    """Return copies in which each height is the number of the boxes' faces at or below it.
 
     That keeps each point between the same faces, and mmcv's sums of such numbers are exact.
     """

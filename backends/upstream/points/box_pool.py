@@ -1,4 +1,4 @@
-"""The pools over 3D boxes."""
+"""Pools the points in 3D boxes by mmcv, into voxels or into a fixed number of points."""
 
 import math
 
@@ -9,23 +9,23 @@ from torch.nn.functional import pad
 from compat.backends import Limit
 from compat.backends._shared.points.results import take_box_points
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import (
     declines_if_deterministic,
     launch_limit,
     mmcv_kernel,
 )
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 from compat.backends.upstream.points._heights import with_whole_heights
 
 _TALLEST = 2.0**16  # It stands for an infinite height, whose box would have no middle.
 
 
 def _without_nan(rois: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """mmcv takes a height of NaN for inside, so each NaN becomes a number that holds no point."""
-    rois = packed(rois.detach()).nan_to_num(-torch.inf, torch.inf, -torch.inf)
+    """Replace each NaN by a number that puts no point in a box. mmcv takes NaN for inside."""
+    rois = contiguous_float(rois.detach()).nan_to_num(-torch.inf, torch.inf, -torch.inf)
     rois[:, 5].nan_to_num_(posinf=_TALLEST)
-    return rois, packed(points.detach()).nan_to_num(torch.inf)
+    return rois, contiguous_float(points.detach()).nan_to_num(torch.inf)
 
 
 def _aware_values(
@@ -61,7 +61,7 @@ def roiaware_pool3d(
 
     def pooled(values: Tensor, output: Tensor) -> Tensor:
         given = *_without_nan(rois, points), values
-        extension.roiaware_pool3d_forward(*given, winners, members, output, pool_method=method)
+        mmcv_extension.roiaware_pool3d_forward(*given, winners, members, output, pool_method=method)
         return output
 
     def forward(values: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ def roiaware_pool3d(
 
     def backward(grad: Tensor) -> list[Tensor]:
         grad_features = grad.new_zeros(given_shape)
-        extension.roiaware_pool3d_backward(
+        mmcv_extension.roiaware_pool3d_backward(
             members, winners, grad, grad_features, pool_method=method
         )
         return [grad_features]
@@ -101,10 +101,14 @@ def _point_launch(points: Tensor, boxes: Tensor) -> tuple[int, int]:
 def roipoint_pool3d(
     points: Tensor, features: Tensor, boxes: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
-    """mmcv has no gradient, so it pools each point's number, and the points are read here."""
+    """Have mmcv pool each point's number, and read the points here, since it has no gradient."""
     batch, absent = points.shape[:2]
-    numbers = packed(torch.arange(absent, device=points.device).expand(batch, -1)[..., None])
+    numbers = contiguous_float(
+        torch.arange(absent, device=points.device).expand(batch, -1)[..., None]
+    )
     pooled = numbers.new_full((*boxes.shape[:2], count, 4), absent)
     empty = numbers.new_zeros(boxes.shape[:2], dtype=torch.int32)
-    extension.roipoint_pool3d_forward(*with_whole_heights(points, boxes), numbers, pooled, empty)
+    mmcv_extension.roipoint_pool3d_forward(
+        *with_whole_heights(points, boxes), numbers, pooled, empty
+    )
     return take_box_points(points, features, pooled[..., 3].long())

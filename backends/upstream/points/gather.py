@@ -1,3 +1,5 @@
+"""Grouping and three-point interpolation of points' features by mmcv."""
+
 import math
 
 import torch
@@ -8,13 +10,13 @@ from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.fault_messages import bad_index
 from compat.backends._shared.points.gather_corrections import weights_gradient
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream._mmcv import unwritten
+from compat.backends.upstream._mmcv import new_result
 from compat.backends.upstream._mmcv_kernel import (
     declines_if_deterministic,
     launch_limit,
     mmcv_kernel,
 )
-from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
 
 def _values_made(features: Tensor, indices: Tensor) -> int:
@@ -30,15 +32,16 @@ _LAUNCH = launch_limit(
 )
 
 
-def _readable(op: str, features: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """Where the device checks the indices, a stray one is sent to a new last point of NaN."""
+def _with_safe_indices(op: str, features: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the features, and int32 indices that stay within them.
+
+    Where the device checks the indices, a stray one is sent to a new last point of NaN.
+    """
     if defers(indices):
         points = features.shape[2]
         stray = flag_invalid(indices.clamp(0, points - 1) == indices, bad_index(op))
-        features, indices = (
-            pad(features, (0, 1), value=torch.nan),
-            indices.masked_fill(stray, points),
-        )
+        features = pad(features, (0, 1), value=torch.nan)
+        indices = indices.masked_fill(stray, points)
     return features, indices.int().contiguous()
 
 
@@ -51,20 +54,23 @@ def _readable(op: str, features: Tensor, indices: Tensor) -> tuple[Tensor, Tenso
     checks_indices=True,
 )
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
-    features, indices = _readable("group_points", features, indices)
-    (batch, channels, points), (_, groups, size) = features.shape, indices.shape
+    features, indices = _with_safe_indices("group_points", features, indices)
+    batch, channels, points = features.shape
+    _, groups, size = indices.shape
     sizes = {"b": batch, "c": channels, "n": points, "npoints": groups, "nsample": size}
 
     def forward(rows: Tensor) -> Tensor:
-        output = unwritten(rows, (batch, channels, groups, size))
+        output = new_result(rows, (batch, channels, groups, size))
         # It only moves values, so mmcv's float16 kernel serves for bfloat16 too.
         moved_as = torch.float16 if rows.dtype.itemsize == 2 else rows.dtype
-        extension.group_points_forward(rows.view(moved_as), indices, output.view(moved_as), **sizes)
+        mmcv_extension.group_points_forward(
+            rows.view(moved_as), indices, output.view(moved_as), **sizes
+        )
         return output
 
     def backward(grad: Tensor) -> list[Tensor]:
         grad_rows = grad.new_zeros(batch, channels, points, dtype=torch.float32)
-        extension.group_points_backward(grad.float(), indices, grad_rows, **sizes)
+        mmcv_extension.group_points_backward(grad.float(), indices, grad_rows, **sizes)
         return [grad_rows.to(grad.dtype)]
 
     rows = features if on_a_gpu(features) else features.float()
@@ -80,18 +86,19 @@ def group_points(features: Tensor, indices: Tensor) -> Tensor:
     checks_indices=True,
 )
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
-    features, indices = _readable("three_interpolate", features, indices)
+    features, indices = _with_safe_indices("three_interpolate", features, indices)
     learns_weight = weight.requires_grad
-    sizes = dict(zip("bcmn", (*features.shape, indices.shape[1]), strict=True))
+    batch, channels, points = features.shape
+    sizes = {"b": batch, "c": channels, "m": points, "n": indices.shape[1]}
 
     def forward(rows: Tensor, shares: Tensor) -> Tensor:
         output = rows.new_empty(*rows.shape[:2], indices.shape[1])
-        extension.three_interpolate_forward(rows, indices, shares, output, **sizes)
+        mmcv_extension.three_interpolate_forward(rows, indices, shares, output, **sizes)
         return output
 
     def backward(grad: Tensor, rows: Tensor, shares: Tensor) -> list[Tensor | None]:
         grad_rows = torch.zeros_like(rows)
-        extension.three_interpolate_backward(grad, indices, shares, grad_rows, **sizes)
+        mmcv_extension.three_interpolate_backward(grad, indices, shares, grad_rows, **sizes)
         return [grad_rows, weights_gradient(grad, rows, indices) if learns_weight else None]
 
     return differentiable(forward, backward, features.float(), weight.float()).to(features.dtype)

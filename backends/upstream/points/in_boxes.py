@@ -1,10 +1,12 @@
+"""Finds the points in 3D boxes by mmcv."""
+
 import math
 
 import torch
 from torch import Tensor
 
 from compat.backends.upstream._mmcv_kernel import launch_limit, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 from compat.backends.upstream.points._heights import with_whole_heights
 
 _LAUNCH = launch_limit(
@@ -22,7 +24,7 @@ _LAUNCH = launch_limit(
 def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
     flags = points.new_zeros(*points.shape[:2], boxes.shape[1], dtype=torch.int32)
     points, boxes = with_whole_heights(points, boxes)
-    extension.points_in_boxes_all_forward(boxes, points, flags)
+    mmcv_extension.points_in_boxes_all_forward(boxes, points, flags)
     return flags
 
 
@@ -30,5 +32,5 @@ def points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
 def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
     first = points.new_full(points.shape[:2], -1, dtype=torch.int32)
     points, boxes = with_whole_heights(points, boxes)
-    extension.points_in_boxes_part_forward(boxes, points, first)
+    mmcv_extension.points_in_boxes_part_forward(boxes, points, first)
     return first

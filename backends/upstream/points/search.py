@@ -1,4 +1,4 @@
-"""Searches among points."""
+"""Ball query, nearest neighbours and the chamfer distance by mmcv."""
 
 import math
 
@@ -8,12 +8,12 @@ from torch import Tensor
 from compat.backends import Limit
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
 from compat.backends._shared.points.search_corrections import nearest_by, within_reach
-from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import launch_limit, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 
 _LAUNCH = launch_limit("samples", "centres", lambda centres: centres.shape[:2])
-_NEIGHBOURS = 100
+_MOST_NEIGHBOURS = 100
 
 
 @mmcv_kernel(
@@ -26,9 +26,9 @@ def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
 ) -> Tensor:
     indices = xyz.new_zeros(*centres.shape[:2], count, dtype=torch.int32)
-    extension.ball_query_forward(
-        packed(centres),
-        packed(xyz),
+    mmcv_extension.ball_query_forward(
+        contiguous_float(centres),
+        contiguous_float(xyz),
         indices,
         b=len(xyz),
         n=xyz.shape[1],
@@ -45,7 +45,9 @@ def ball_query(
     values_made=lambda centres, k: math.prod(centres.shape[:2]) * k,
     limits=[
         _LAUNCH,
-        Limit(f"k up to {_NEIGHBOURS}", lambda xyz, k: min(k, xyz.shape[1]) <= _NEIGHBOURS),
+        Limit(
+            f"k up to {_MOST_NEIGHBOURS}", lambda xyz, k: min(k, xyz.shape[1]) <= _MOST_NEIGHBOURS
+        ),
     ],
     note="of equally near points, any may come first",
 )
@@ -57,7 +59,7 @@ def _heap_search(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     squares = centres.new_zeros(*centres.shape[:2], k)
     indices = torch.zeros_like(squares, dtype=torch.int32)
     sizes = {"b": len(xyz), "n": xyz.shape[1], "m": centres.shape[1], "nsample": k}
-    extension.knn_forward(xyz, centres, indices, squares, **sizes)
+    mmcv_extension.knn_forward(xyz, centres, indices, squares, **sizes)
     return indices
 
 
@@ -68,7 +70,7 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
     filled = [torch.cat([c, c[:, :1].expand(-1, -c.shape[1] % 4, 2)], 1) for c in clouds]
     squares = [cloud.new_zeros(cloud.shape[:2]) for cloud in filled]
     indices = [torch.zeros_like(each, dtype=torch.int32) for each in squares]
-    extension.chamfer_distance_forward(*filled, *squares, *indices)
+    mmcv_extension.chamfer_distance_forward(*filled, *squares, *indices)
     found = [at[:, : ok.shape[1], None] * ok for at, ok in zip(indices, usable, strict=True)]
     nearest = [at * (at < other.shape[1]) for at, other in zip(found, clouds[::-1], strict=True)]
     return nearest_both_ways(lambda *_: nearest.pop(0), xyz1, xyz2)
@@ -84,9 +86,9 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 def _three_nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     squares = centres.new_empty(centres.shape)
     indices = torch.empty_like(squares, dtype=torch.int32)
-    extension.three_nn_forward(
-        packed(centres),
-        packed(xyz),
+    mmcv_extension.three_nn_forward(
+        contiguous_float(centres),
+        contiguous_float(xyz),
         squares,
         indices,
         b=len(xyz),

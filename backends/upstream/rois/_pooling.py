@@ -1,3 +1,5 @@
+"""Small helpers that mmcv's RoI kernels share."""
+
 import math
 from typing import Any
 
@@ -7,10 +9,12 @@ Size = tuple[int, int]
 
 
 def upright_sides(boxes: Tensor) -> Tensor:
+    """Return the width and height of each box (x1, y1, x2, y2)."""
     return boxes[:, 2:] - boxes[:, :2]
 
 
-def bins(size: Size, scale: float, prefix: str = "pooled") -> dict[str, Any]:
+def bin_options(size: Size, scale: float, prefix: str = "pooled") -> dict[str, Any]:
+    """Return the keywords that tell an RoI kernel its bins and its spatial scale."""
     return {f"{prefix}_height": size[0], f"{prefix}_width": size[1], "spatial_scale": scale}
 
 

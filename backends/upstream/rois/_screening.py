@@ -10,7 +10,7 @@ from compat.backends import Limit
 from compat.backends._shared.rois.corrections import rois_are_ordinary, with_images
 from compat.backends.upstream._mmcv_launch import on_a_gpu
 
-FAR = 2.0**60  # Off every map at any scale that is taken, and no sum of a few overflows.
+FAR_OFF = 2.0**60  # Off every map at any scale that is taken, and no sum of a few overflows.
 # In pixels of the map. Beyond the second, a rounding of the corners could lengthen a side.
 _LONGEST_SIDE, _FARTHEST = 2**14, 2**24
 _TOO_LARGE = "an RoI without a sampling ratio is too large for mmcv, which would hang"
@@ -47,7 +47,7 @@ def pool_safely(
     ratio: int,
     sides: Sides,
 ) -> Tensor:
-    """Calls `pool` on mmcv's table of RoIs. Those that are not finite are moved off the map.
+    """Call `pool` on mmcv's table of RoIs. Those that are not finite are moved off the map.
 
     Without a `ratio`, mmcv's work grows with an RoI's area, on the map or off it. So a huge RoI
     then gives NaN, and a later call raises.
@@ -56,12 +56,12 @@ def pool_safely(
         return pool(with_images(images, boxes))
     largest = _largest_in_rows(boxes.detach())
     if ratio > 0:
-        return pool(with_images(images, torch.where(largest <= FAR, boxes, -FAR)))
+        return pool(with_images(images, torch.where(largest <= FAR_OFF, boxes, -FAR_OFF)))
     longest = max(_LONGEST_SIDE, 2 * max(features.shape[2:]))
     is_short = _largest_in_rows(sides(boxes.detach())) <= longest / scale
     usable = is_short & (largest <= _FARTHEST / scale)
     too_large = flag_invalid(usable == (largest < torch.inf), _TOO_LARGE)
-    pooled = pool(with_images(images, torch.where(usable, boxes, -FAR)))
+    pooled = pool(with_images(images, torch.where(usable, boxes, -FAR_OFF)))
     return torch.where(too_large[..., None, None], torch.nan, pooled)
 
 

@@ -1,3 +1,5 @@
+"""RoIAlign by mmcv, upright, rotated and along curves, and deformable RoI pooling."""
+
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,10 +10,10 @@ from torch import Tensor
 from compat._base.devices import is_capturing
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream._mmcv import linear, packed, unwritten
+from compat.backends.upstream._mmcv import contiguous_float, new_result, run_linear_op
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
-from compat.backends.upstream.rois._pooling import Size, bins, pooled_values, upright_sides
+from compat.backends.upstream._mmcv_launch import mmcv_extension
+from compat.backends.upstream.rois._pooling import Size, bin_options, pooled_values, upright_sides
 from compat.backends.upstream.rois._screening import (
     SCALE_IN_RANGE,
     ordinary_rois_off_a_gpu,
@@ -33,7 +35,7 @@ def _curved_sides(curves: Tensor) -> Tensor:
 def _pooled(
     name: str, features: Tensor, size: Size, options: dict[str, Any], rois: Tensor
 ) -> Tensor:
-    return linear(name, features, [rois], (len(rois), features.shape[1], *size), **options)
+    return run_linear_op(name, features, [rois], (len(rois), features.shape[1], *size), **options)
 
 
 @mmcv_kernel(
@@ -62,20 +64,20 @@ def roi_align(
 ) -> Tensor:
     shape, unused = features.shape, boxes.new_empty(0)
     options = {
-        **bins(size, scale, "aligned"),
+        **bin_options(size, scale, "aligned"),
         "sampling_ratio": max(ratio, 0),
         "pool_mode": 1,
         "aligned": aligned,
     }
 
     def forward(rois: Tensor, maps: Tensor) -> Tensor:
-        output = unwritten(maps, (len(rois), shape[1], *size))
-        extension.roi_align_forward(maps, rois, output, unused, unused, **options)
+        output = new_result(maps, (len(rois), shape[1], *size))
+        mmcv_extension.roi_align_forward(maps, rois, output, unused, unused, **options)
         return output
 
     def backward(rois: Tensor, grad: Tensor) -> list[Tensor]:
         grad_maps = grad.new_zeros(shape)
-        extension.roi_align_backward(grad, rois, unused, unused, grad_maps, **options)
+        mmcv_extension.roi_align_backward(grad, rois, unused, unused, grad_maps, **options)
         return [grad_maps]
 
     def pool(rois: Tensor) -> Tensor:
@@ -109,7 +111,7 @@ def roi_align_rotated(
     aligned: bool,
     clockwise: bool,
 ) -> Tensor:
-    options = bins(size, scale) | {
+    options = bin_options(size, scale) | {
         "sampling_ratio": max(ratio, 0),
         "aligned": aligned,
         "clockwise": clockwise,
@@ -135,7 +137,7 @@ def riroi_align_rotated(
     orientations: int,
     clockwise: bool,
 ) -> Tensor:
-    options = bins(size, scale) | {
+    options = bin_options(size, scale) | {
         "num_samples": max(ratio, 0),
         "num_orientations": orientations,
         "clockwise": clockwise,
@@ -162,7 +164,10 @@ def bezier_align(
     ratio: int,
     aligned: bool,
 ) -> Tensor:
-    options = bins(size, scale, "aligned") | {"sampling_ratio": max(ratio, 0), "aligned": aligned}
+    options = bin_options(size, scale, "aligned") | {
+        "sampling_ratio": max(ratio, 0),
+        "aligned": aligned,
+    }
     pool = partial(_pooled, "bezier_align", features, size, options)
     return pool_safely(pool, features, images, curves, scale, ratio, _curved_sides)
 
@@ -195,19 +200,23 @@ def deform_roi_pool(
     ratio: int,
     gamma: float,
 ) -> Tensor:
-    shifts = boxes.new_zeros(len(boxes), 2, *size) if offset is None else packed(offset.detach())
+    shifts = (
+        boxes.new_zeros(len(boxes), 2, *size)
+        if offset is None
+        else contiguous_float(offset.detach())
+    )
     lost = ~shifts.isfinite().all(1, keepdim=True)  # mmcv would turn a NaN into an index.
     shifts = shifts.masked_fill(lost, 0)
-    options = bins(size, scale) | {"sampling_ratio": max(ratio, 0), "gamma": gamma}
+    options = bin_options(size, scale) | {"sampling_ratio": max(ratio, 0), "gamma": gamma}
 
     def forward(rois: Tensor, maps: Tensor) -> Tensor:
-        output = unwritten(maps, (len(rois), maps.shape[1], *size))
-        extension.deform_roi_pool_forward(maps, rois, shifts, output, **options)
+        output = new_result(maps, (len(rois), maps.shape[1], *size))
+        mmcv_extension.deform_roi_pool_forward(maps, rois, shifts, output, **options)
         return output
 
     def backward(rois: Tensor, grad: Tensor, maps: Tensor) -> list[Tensor]:
         grad_maps, grad_shifts = torch.zeros_like(maps), torch.zeros_like(shifts)
-        extension.deform_roi_pool_backward(
+        mmcv_extension.deform_roi_pool_backward(
             grad, maps, rois, shifts, grad_maps, grad_shifts, **options
         )
         return [grad_maps]

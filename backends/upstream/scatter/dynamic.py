@@ -1,3 +1,5 @@
+"""Dynamic scatter by mmcv, which reduces the points in each voxel."""
+
 from collections.abc import Iterator
 
 import torch
@@ -7,7 +9,7 @@ from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 
 
 def _declines(feats: Tensor, coors: Tensor, reduce_type: str) -> Iterator[str]:
@@ -33,13 +35,13 @@ def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     wide = widen(feats).contiguous()
-    reduced, cells, voxels, counts = extension.dynamic_point_to_voxel_forward(
+    reduced, cells, voxels, counts = mmcv_extension.dynamic_point_to_voxel_forward(
         wide.detach(), coors.contiguous(), reduce_type
     )
 
     def backward(grad: Tensor, rows: Tensor) -> list[Tensor]:
         grad_rows = torch.zeros_like(rows)
-        extension.dynamic_point_to_voxel_backward(
+        mmcv_extension.dynamic_point_to_voxel_backward(
             grad_rows, grad, rows, reduced, voxels, counts, reduce_type
         )
         return [grad_rows]

@@ -22,7 +22,10 @@ from compat.backends.upstream._libraries import spconv
 
 @dataclass(eq=False)
 class Pairs:
-    """`parts` is what spconv returned. Our output row `i` is its `order[i]`, if they differ."""
+    """One of spconv's tables of pairs, and how its output rows map to ours.
+
+    `parts` is what spconv returned. Our output row `i` is its `order[i]`, if they differ.
+    """
 
     parts: tuple[Any, ...]
     order: Tensor | None
@@ -35,26 +38,34 @@ class Pairs:
 
     @cached_property
     def rank(self) -> Tensor:
+        """Our row for each of spconv's, which is the inverse of `order`."""
         assert self.order is not None
         places = torch.arange(len(self.order), device=self.order.device)
         return torch.empty_like(places).index_copy_(0, self.order, places)
 
 
 class Tables:
+    """What this backend keeps of a geometry, for all the layers that share it."""
+
     def __init__(self, geometry: Geometry) -> None:
         self.geometry: Geometry = weakref.proxy(geometry)
         self._pairs: dict[tuple[bool, bool], Pairs] = {}
 
     @property
     def repeats(self) -> tuple[Tensor, Tensor] | None:
+        """The first row at each site and each row's place among those, if rows share a site."""
         return first_rows(self.geometry)
 
     @cached_property
     def has_outputs(self) -> bool:
+        """Whether any window holds an input site."""
         return reaches_any_output(self.geometry)
 
     def pairs(self, implicit: bool, training: bool = True) -> Pairs:
-        """For implicit GEMM or the native algorithm. Only a submanifold has a lighter form."""
+        """Return the pairs for implicit GEMM or for the native algorithm, built on first use.
+
+        Only a submanifold has a lighter form for when it is not `training`.
+        """
         light = implicit and not training and self.geometry.kind == "submanifold"
         key = (implicit, light and (implicit, False) not in self._pairs)
         if key not in self._pairs:
@@ -92,15 +103,17 @@ class Tables:
 
 
 def tables_of(geometry: Geometry) -> Tables:
+    """Return this backend's tables for a geometry, which keeps them."""
     return geometry.tables("upstream", Tables)
 
 
 def prefers_implicit_gemm(geometry: Geometry) -> bool:
+    """Tell whether a layer runs as spconv's implicit GEMM, and not as its native algorithm."""
     return geometry.in_indices.device.type == "cuda" and _algorithm(geometry) != "Native"
 
 
 def _algorithm(geometry: Geometry) -> str:
-    """The one that the layer asked for, if this spconv has it for the window, or spconv's own."""
+    """Return the layer's algorithm if this spconv has it for the window, or else its default."""
     asked, taps = geometry._hints.algorithm, geometry.window.volume
     if taps <= 32:
         return asked or "MaskImplicitGemm"
@@ -117,7 +130,10 @@ def _table_parameters() -> frozenset[str]:
 
 
 def _table_options(geometry: Geometry) -> dict[str, bool]:
-    """spconv sizes its direct table without regard to dilation, and hangs when it is full."""
+    """Return the keywords that turn spconv's direct table off, where it is unwanted or unsafe.
+
+    spconv sizes that table without regard to dilation, and hangs when it is full.
+    """
     window = geometry.window
     fits = all(math.gcd(*pair) == 1 for pair in zip(window.stride, window.dilation, strict=True))
     if (fits and geometry._hints.direct_table) or "direct_table" not in _table_parameters():
@@ -127,7 +143,10 @@ def _table_options(geometry: Geometry) -> dict[str, bool]:
 
 @contextmanager
 def safely_on(device: torch.device) -> Iterator[None]:
-    """spconv uses the current GPU. On a CPU its threads race, and it asks for a CUDA stream."""
+    """Make spconv's calls safe on a device, for the length of a `with` block.
+
+    spconv uses the current GPU. On a CPU its threads race, and it asks for a CUDA stream.
+    """
     if device.type == "cuda":
         with torch.cuda.device(device):
             yield
@@ -142,4 +161,5 @@ def safely_on(device: torch.device) -> Iterator[None]:
 
 
 def in_our_order(output: Tensor, pairs: Pairs) -> Tensor:
+    """Return spconv's output rows, sorted by site as every backend's are."""
     return output if pairs.order is None else output.index_select(0, pairs.order)

@@ -1,3 +1,5 @@
+"""Sparse convolution by spconv, as implicit GEMM or by its native algorithm."""
+
 from typing import Any, cast
 
 import torch
@@ -6,8 +8,8 @@ from torch.autograd.function import once_differentiable
 
 from compat._base import tf32
 from compat._base.precision import widen
-from compat.backends._shared.layout import guarded
 from compat.backends._shared.sparse.repeats import over_first_rows
+from compat.backends._shared.vendor_autograd import with_safe_gradient
 from compat.backends.geometry import Geometry
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import spconv
@@ -62,9 +64,9 @@ def sparse_conv(
         filters = weight if implicit else _in_the_native_layout(weight)
         arguments = rows.contiguous(), filters.contiguous(), pairs, count, inverse, subm
         if implicit:
-            return guarded(_implicit_gemm(*arguments, training))
+            return with_safe_gradient(_implicit_gemm(*arguments, training))
         output: Tensor = _NativeConvolution.apply(*arguments)  # type: ignore[no-untyped-call]
-        return guarded(output)
+        return with_safe_gradient(output)
 
     firsts, places = repeats or (None, None)
     sites = len(geometry.in_indices if firsts is None else firsts)
@@ -82,14 +84,17 @@ def sparse_conv(
 
 
 def _pass_on_tf32(allowed: bool) -> None:
-    """Follows changes of the facade's switch, and otherwise leaves the real one as it was set."""
+    """Follow changes of the facade's TF32 switch, and otherwise leave the real one as it is."""
     global _tf32_passed_on
     if allowed != _tf32_passed_on:
         spconv["constants"].SPCONV_ALLOW_TF32 = _tf32_passed_on = allowed
 
 
 def _in_the_native_layout(weight: Tensor) -> Tensor:
-    """Before 2.2, spconv's native algorithm takes `[*kernel, out, in]`, or `[*kernel, in, out]`."""
+    """Return the weight as spconv's native algorithm takes it.
+
+    Before 2.2, that is `[*kernel, out, in]` or `[*kernel, in, out]`.
+    """
     constants = spconv["constants"]
     if getattr(constants, "ALL_WEIGHT_IS_KRSC", False):
         return weight
@@ -107,7 +112,7 @@ def _implicit_gemm(
 ) -> Tensor:
     _, _, *tables, masks = pairs.parts
     if inverse:  # Each table comes as its forward form, then its backward form.
-        tables = [tables[place ^ 1] for place in range(len(tables))]
+        tables[::2], tables[1::2] = tables[1::2], tables[::2]
     ops = spconv["pytorch.ops"]
     settings = count, masks, training, subm, ops.CUDAKernelTimer(False), True
     with safely_on(features.device):

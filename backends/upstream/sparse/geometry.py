@@ -1,3 +1,5 @@
+"""A strided window's output sites, which spconv finds as it builds its pairs."""
+
 from torch import Tensor
 
 from compat.backends.geometry import Geometry

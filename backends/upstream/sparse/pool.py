@@ -1,3 +1,5 @@
+"""Sparse max pooling by spconv. Its average pool is left out, since that gradient is wrong."""
+
 from typing import Any
 
 import torch
@@ -6,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from compat._base.precision import widen
 from compat.backends import Limit
-from compat.backends._shared.layout import guarded
+from compat.backends._shared.vendor_autograd import with_safe_gradient
 from compat.backends.geometry import Geometry
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import spconv
@@ -37,7 +39,7 @@ from compat.backends.upstream.sparse._tables import Pairs, in_our_order, safely_
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     pairs = tables_of(geometry).pairs(implicit=False)
     output = _MaxPool.apply(widen(features).contiguous(), pairs)  # type: ignore[no-untyped-call]
-    return in_our_order(guarded(output), pairs).to(features.dtype)
+    return in_our_order(with_safe_gradient(output), pairs).to(features.dtype)
 
 
 class _MaxPool(torch.autograd.Function):
@@ -47,7 +49,7 @@ class _MaxPool(torch.autograd.Function):
         with safely_on(features.device):
             output = spconv["pytorch.ops"].indice_maxpool(features, *ctx.tables, len(sites))
         ctx.save_for_backward(features, output)
-        return guarded(output)
+        return with_safe_gradient(output)
 
     @staticmethod
     @once_differentiable

@@ -1,4 +1,7 @@
-"""Transformer Engine's norms and activations. Its rotary kernel takes angles, and ours tables."""
+"""What the kernels over Transformer Engine share.
+
+Its rotary kernel is not used, since that takes angles and our op takes tables.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,11 +20,13 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _LIMITS = (NO_EMPTY_TENSOR, INPUTS_UNDER_2_31, Limit("a GPU", lambda x: x.device.type == "cuda"))
 
 
-def extension() -> Any:
+def engine_extension() -> Any:
+    """Return Transformer Engine's module of compiled functions."""
     return transformer_engine["pytorch.cpp_extensions"]
 
 
 def engine_declines(*_: Any) -> Iterator[str]:
+    """Yield the reasons, if any, why the installed Transformer Engine cannot be called."""
     if not transformer_engine[""].__version__.startswith("2."):
         yield "only release 2 of Transformer Engine has these signatures"
     if is_replaced("transformer_engine"):
@@ -35,6 +40,7 @@ def gives_way_if_mixed(dtype: torch.dtype, *tensors: Tensor) -> Iterator[str]:
 
 
 def in_one_dtype(dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
+    """Return the tensors contiguous, in `dtype` if they all have it and otherwise in float32."""
     common = dtype if all(tensor.dtype == dtype for tensor in tensors) else torch.float32
     return [tensor.to(common).contiguous() for tensor in tensors]
 

@@ -1,4 +1,4 @@
-"""Transformer Engine's norms and activations. Its rotary kernel takes angles, and ours tables."""
+"""Activations and their gated forms by Transformer Engine."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat.backends._shared.layout import guarded
+from compat.backends._shared.vendor_autograd import with_safe_gradient
 from compat.backends.upstream.transformer._engine import (
     engine_declines,
+    engine_extension,
     engine_kernel,
-    extension,
     gives_way_if_mixed,
     in_one_dtype,
 )
@@ -30,7 +30,7 @@ def _activation_declines(
     x: Tensor, function: str, gated: bool, dtype: torch.dtype
 ) -> Iterator[str]:
     yield from engine_declines()
-    if not hasattr(extension(), _GATED[function] if gated else function):
+    if not hasattr(engine_extension(), _GATED[function] if gated else function):
         yield "this Transformer Engine lacks that activation"
 
 
@@ -42,7 +42,7 @@ def _activation_declines(
 def activation(x: Tensor, function: str, gated: bool, dtype: torch.dtype) -> Tensor:
     name = _GATED[function] if gated else function
     y: Tensor = _Activation.apply(name, *in_one_dtype(dtype, x))  # type: ignore[no-untyped-call]
-    return guarded(y).to(dtype)
+    return with_safe_gradient(y).to(dtype)
 
 
 class _Activation(torch.autograd.Function):
@@ -51,10 +51,10 @@ class _Activation(torch.autograd.Function):
         ctx.name_of_backward = f"d{name}"
         ctx.save_for_backward(x)
         with torch.cuda.device_of(x):
-            return getattr(extension(), name)(x, None)
+            return getattr(engine_extension(), name)(x, None)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        backward = getattr(extension(), ctx.name_of_backward)
+        backward = getattr(engine_extension(), ctx.name_of_backward)
         return None, backward(grad.contiguous(), *ctx.saved_tensors, None)

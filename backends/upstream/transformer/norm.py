@@ -1,4 +1,4 @@
-"""Transformer Engine's norms and activations. Its rotary kernel takes angles, and ours tables."""
+"""RMSNorm and LayerNorm by Transformer Engine."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from compat.backends._shared.layout import guarded
+from compat.backends._shared.vendor_autograd import with_safe_gradient
 from compat.backends.upstream._libraries import transformer_engine
 from compat.backends.upstream.transformer._engine import (
     engine_declines,
+    engine_extension,
     engine_kernel,
-    extension,
     gives_way_if_mixed,
     in_one_dtype,
 )
@@ -24,7 +24,7 @@ from compat.backends.upstream.transformer._engine import (
 )
 def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     y: Tensor = _Norm.apply(eps, *in_one_dtype(dtype, x, gamma))  # type: ignore[no-untyped-call]
-    return guarded(y).to(dtype)
+    return with_safe_gradient(y).to(dtype)
 
 
 @engine_kernel(
@@ -35,14 +35,16 @@ def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     tensors = in_one_dtype(dtype, x, gamma, bias)
     y: Tensor = _Norm.apply(eps, *tensors)  # type: ignore[no-untyped-call]
-    return guarded(y).to(dtype)
+    return with_safe_gradient(y).to(dtype)
 
 
 class _Norm(torch.autograd.Function):
+    """Runs LayerNorm if it is given a bias, and otherwise RMSNorm."""
+
     @staticmethod
     def forward(ctx: Any, eps: float, x: Tensor, gamma: Tensor, *bias: Tensor) -> Any:
         dtype = transformer_engine["pytorch.constants"].TE_DType[x.dtype]
-        forward = extension().layernorm_fwd if bias else extension().rmsnorm_fwd
+        forward = engine_extension().layernorm_fwd if bias else engine_extension().rmsnorm_fwd
         with torch.cuda.device_of(x):
             y, mean, scale = forward(x, gamma, *bias, eps, None, None, dtype, 0, False)
         ctx.centred = bool(bias)
@@ -52,5 +54,7 @@ class _Norm(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        backward = extension().layernorm_bwd if ctx.centred else extension().rmsnorm_bwd
+        backward = (
+            engine_extension().layernorm_bwd if ctx.centred else engine_extension().rmsnorm_bwd
+        )
         return None, *backward(grad.contiguous(), *ctx.saved_tensors, 0, False)

@@ -1,3 +1,5 @@
+"""Each point's cell, and hard voxels, by mmcv."""
+
 import math
 from collections.abc import Iterator
 from functools import lru_cache
@@ -8,16 +10,16 @@ from torch import Tensor
 from compat.backends import Limit
 from compat.backends._shared.voxels.corrections import values_to_group, voxelized_by
 from compat.backends.geometry import VoxelGrid
-from compat.backends.upstream._mmcv import packed
+from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
-from compat.backends.upstream._mmcv_launch import extension, on_a_gpu
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
 _MOST_CELLS = 2**28  # On a CPU, mmcv holds a number for each.
 
 
 @lru_cache(maxsize=16)
 def _size_and_range(grid: VoxelGrid) -> tuple[Tensor, Tensor]:
-    """mmcv reads both on the host."""
+    """Return the cell size and the grid's range as tensors on the host, where mmcv reads them."""
     size, low, cells = torch.tensor(
         [grid.cell_size, grid.origin, grid.cells], dtype=torch.float32, device="cpu"
     )
@@ -43,8 +45,8 @@ _GRID_LIMITS = (
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
     # On a GPU mmcv marks only some columns of a point outside, and puts a NaN in cell 0.
     cells = points.new_full((len(points), 3), -1, dtype=torch.int32)
-    xyz = packed(points[:, :3].float().nan_to_num(-torch.inf))
-    extension.dynamic_voxelize_forward(xyz, *_size_and_range(grid), cells, NDim=3)
+    xyz = contiguous_float(points[:, :3].float().nan_to_num(-torch.inf))
+    mmcv_extension.dynamic_voxelize_forward(xyz, *_size_and_range(grid), cells, NDim=3)
     return cells
 
 
@@ -72,7 +74,7 @@ def voxelize(
         counts, filled = cells.new_zeros(room), torch.zeros((), dtype=torch.int64, device="cpu")
         unit = _size_and_range(VoxelGrid((0.0,) * 3, (1.0,) * 3, grid.cells))
         options = {"max_points": max_points, "max_voxels": room, "NDim": 3, "deterministic": True}
-        extension.hard_voxelize_forward(rows, *unit, voxels, cells, counts, filled, **options)
+        mmcv_extension.hard_voxelize_forward(rows, *unit, voxels, cells, counts, filled, **options)
         return voxels[: int(filled)], cells[: int(filled)], counts[: int(filled)]
 
     return voxelized_by(group, points, grid, max_points)
