@@ -113,7 +113,7 @@ class Backend:
                 declines,
                 needs=needs,
                 dtypes=tuple(dtypes) if dtypes else self.dtypes,
-                limits="; ".join(filter(None, [*texts, note])),
+                limits="; ".join(filter(None, dict.fromkeys([*texts, note]))),
                 checks_indices=checks_indices,
                 uses_tf32=uses_tf32,
                 gives_way=gives_way,

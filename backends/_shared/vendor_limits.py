@@ -18,7 +18,7 @@ def _all_are_under_2_31(*tensors: Tensor) -> bool:
 
 NO_EMPTY_TENSOR = Limit("no empty tensor", _none_is_empty)
 # The kernels find a value at an offset of 32 bits.
-INPUTS_UNDER_2_31 = Limit("under 2^31 values in an input", _all_are_under_2_31)
+INPUTS_UNDER_2_31 = Limit("under 2^31 values in a tensor", _all_are_under_2_31)
 
 
 def under_2_31(what: str, count: Callable[..., int]) -> Limit:

@@ -68,7 +68,7 @@ def mmcv_kernel(
         replace(INPUTS_UNDER_2_31, of=inputs),
     ]
     if values_made is not None:
-        common.append(under_2_31("values in a result or buffer", values_made))
+        common.append(under_2_31("values in a tensor", values_made))
     return backend.kernel(
         op, needs=mmcv, declines=all_declines, dtypes=dtypes, limits=[*common, *limits], **others
     )
@@ -107,12 +107,9 @@ def _device_limit(on_cpu: bool, on_npu: bool) -> Limit:
             return device.index in (None, torch.npu.current_device())  # type: ignore[attr-defined]
         return on_a_gpu(tensors[0]) or (on_cpu and device.type == "cpu")
 
-    devices = ["a GPU"]
-    if on_cpu:
-        devices.append("a CPU")
     if on_npu:
-        devices.append("the current NPU")
-    return Limit(" or ".join(devices), holds)
+        return Limit(f"{'a GPU, a CPU' if on_cpu else 'a GPU'} or the current NPU", holds)
+    return Limit("a GPU or a CPU" if on_cpu else "a GPU", holds)
 
 
 def _missing_from_the_build(first: Tensor, on_npu: str, new_function: str) -> Iterator[str]:

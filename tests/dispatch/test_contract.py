@@ -156,6 +156,13 @@ def test_limits_give_the_reason_and_the_support_tables_text(acme):
     assert ran(rms_norm, X, X, 0.0)[2] == "it needs an eps above 0"
 
 
+def test_limits_with_the_same_text_are_listed_once_and_all_enforced(acme):
+    limits = [Limit("short", lambda x: len(x) < 9), Limit("short", lambda gamma: len(gamma) < 4)]
+    acme.kernel("rms_norm", limits=limits)(lambda x, *_: x)
+    assert acme.kernels["rms_norm"].limits == "short"
+    assert ran(rms_norm, torch.ones(4), torch.ones(4), 1e-5)[2] == "it needs short"
+
+
 def test_a_limit_on_an_argument_that_the_op_lacks_says_so(acme):
     acme.kernel("rms_norm", limits=[Limit("few", lambda weight: True)])(lambda x, *_: x)
     assert "asks for ['weight']" in ran(rms_norm, X, X, 1e-5)[2]

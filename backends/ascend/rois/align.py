@@ -52,7 +52,9 @@ def _upright_rois_are_ordinary(features: Tensor, boxes: Tensor, scale: float) ->
     limits=[
         NO_EMPTY_TENSOR,
         Limit("average pooling", lambda largest: not largest),
-        Limit(f"maps up to {WIDEST_MAP:,} wide and under 2^31 values on a 950", _upright_maps_fit),
+        Limit(
+            f"maps, on a 950, up to {WIDEST_MAP:,} wide and of under 2^31 values", _upright_maps_fit
+        ),
         Limit("no reversed, huge or non-finite RoI", _upright_rois_are_ordinary),
     ],
     note="on a 950 it uses mx_driving",

@@ -281,7 +281,7 @@ def test_what_32_bit_offsets_cannot_reach_is_declined(op, shapes):
     args += [
         torch.float32 if name == "dtype" else None for name in contract_of(op).names[len(args) :]
     ]
-    assert bound_kernel(op, "ascend").refusal(*args).startswith("it needs under 2^31 values in")
+    assert bound_kernel(op, "ascend").refusal(*args) == "it needs under 2^31 values in a tensor"
 
 
 @pytest.mark.parametrize("call", [*WITH_GRADIENTS, *list(OTHER_CALLS)[:2]])
