@@ -1,8 +1,11 @@
 """Asks an accelerator which chip it is, and what it is doing."""
 
 import re
+from functools import cache
 
 import torch
+
+from compat._base.compiling import outside_the_graph
 
 # A plain "Ascend910B" is of the first generation.
 _PRODUCTS = {"Ascend(910_95|950)": "A5", "Ascend910_93": "A3", r"Ascend910B\d": "A2"}
@@ -17,7 +20,17 @@ def device_name(device: torch.device) -> str:
 
 def product_of(device: torch.device) -> str | None:
     """Return an NPU's Atlas generation, "A2", "A3" or "A5", or `None` for any other chip."""
-    name = device_name(device)
+    return _product_named(device_name(device))
+
+
+@outside_the_graph
+def _product_named(name: str) -> str | None:
+    # Dynamo looks through `cache`, so the mark needs a function of its own.
+    return _match_product(name)
+
+
+@cache
+def _match_product(name: str) -> str | None:
     return next((product for form, product in _PRODUCTS.items() if re.search(form, name)), None)
 
 
