@@ -40,13 +40,19 @@ def replace(name: str, ours: str) -> None:
     """Make `name` and its submodules mean `ours` and its submodules."""
 
     def ours_for(imported: str) -> str | None:
-        if not is_under(name, imported) or is_suspended(name):
+        if not is_under(name, imported) or is_suspended(name) or not is_replaced(name):
             return None
         return ours + imported.removeprefix(name)
 
     if name not in _replacements:
         _replacements[name] = ours
         _add_finder(ours_for)
+
+
+def withdraw(package: str) -> None:
+    """Undo `replace` for `package` and the names in it. Modules that are loaded stay so."""
+    for name in replacements_under(package):
+        del _replacements[name]
 
 
 def is_replaced(name: str) -> bool:

@@ -15,7 +15,8 @@ from compat.migration._source.clash import ADVICE, modules_named_compat
 def run(arguments: Namespace) -> None:
     """Replace this process with the program, whose signals and exit status are then its own."""
     command, home = _command(arguments)
-    for file in modules_named_compat(home):
+    scripts = [Path(word) for word in command if word.endswith(".py")]  # As after `torchrun`.
+    for file in modules_named_compat(home, *[each.resolve().parent for each in scripts[:1]]):
         raise FileError(file, ADVICE)
     if arguments.device == "npu" and find_spec("torch_npu") is None:
         raise CommandError("--device npu needs torch_npu, which is not installed")

@@ -113,6 +113,7 @@ def test_over_mmcv_1_its_registries_are_filled_and_its_names_keep_their_meaning(
     for name, text in MMCV_1.items():
         (tmp_path / "mmcv" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "mmcv" / name).write_text(text)
+    (tmp_path / "mmcv_full-1.dist-info").mkdir()
     passes("""
 import sys
 sys.modules["mmengine"] = None
@@ -142,6 +143,7 @@ def test_a_key_that_the_installed_release_lacks_is_left_free(passes, tmp_path):
     for name, text in (MMCV_1 | {"version.py": "__version__ = '1.4.0'"}).items():
         (tmp_path / "mmcv" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "mmcv" / name).write_text(text)
+    (tmp_path / "mmcv_full-1.dist-info").mkdir()
     passes("""
 import compat
 from compat.migration._libraries import manifests

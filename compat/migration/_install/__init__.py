@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 
 from compat._base import aliases
-from compat.migration._install import _extensions
+from compat.migration._install import _extensions, _forks
 from compat.migration._install._after_import import after_import
 from compat.migration._install._metadata import supply_metadata
-from compat.migration._libraries import Manifest, manifests, manifests_named
+from compat.migration._libraries import Hook, Manifest, manifests, manifests_named
 
 
 def install(libraries: Iterable[str] | str | None = None) -> None:
@@ -20,6 +20,7 @@ def install(libraries: Iterable[str] | str | None = None) -> None:
     Args:
         libraries: The libraries to replace, even where they are installed. By default, those that
             compat offers whole are replaced, and the others are supplied where they are missing.
+            A program's own copy of a library is kept, with a warning, unless it is named here.
 
     Raises:
         ValueError: If a library's name is unknown.
@@ -35,7 +36,8 @@ def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
     """Do the part of `install` that needs no torch, and return the libraries that were chosen."""
     if libraries is None:
         named = []
-        chosen = [each for each in manifests().values() if each.offered_whole or _is_missing(each)]
+        unforked = [each for each in manifests().values() if not _forks.keep_fork(each)]
+        chosen = [each for each in unforked if each.offered_whole or _is_missing(each)]
     else:
         named = manifests_named(libraries)
         companions = manifests_named(name for each in named for name in each.companions)
@@ -43,8 +45,11 @@ def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
     for library in chosen:
         _refuse_if_imported(library, with_extensions=library in named)
     for library in chosen:
+        _replace_modules(library)
         _supply(library)
+        _forks.watch_for_fork(library)
     for library in named:
+        _forks.overrule_fork(library)
         _extensions.replace_built_extensions(library)
     return chosen
 
@@ -92,18 +97,32 @@ def _is_loaded_original(name: str) -> bool:
     return not module.__name__.startswith("compat.")
 
 
-@cache
-def _supply(library: Manifest) -> None:
+def _replace_modules(library: Manifest) -> None:
+    if _is_replaced(library):
+        return
     for package in library.packages:
         if package in library.modules or not _is_installed(package):
             _replace_package(package, library)
     for module in library.modules:
         aliases.replace(module, f"compat.{module}")
+
+
+def _is_replaced(library: Manifest) -> bool:
+    return any(map(aliases.is_replaced, library.modules))
+
+
+@cache
+def _supply(library: Manifest) -> None:
     _extensions.supply_missing_extensions(library)
     if library.distribution:
         supply_metadata(library.distribution, library.packages)
     for hook in library.after_import:
-        after_import(hook.module, hook.action)
+        after_import(hook.module, partial(_run_hook, hook, library))
+
+
+def _run_hook(hook: Hook, library: Manifest) -> None:
+    if _is_replaced(library) or not library.modules:  # It may have given way to a fork by now.
+        hook.action()
 
 
 def _replace_package(package: str, library: Manifest) -> None:

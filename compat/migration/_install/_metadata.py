@@ -31,6 +31,8 @@ class _MetadataFinder(MetaPathFinder):
         name = getattr(context, "name", None)
         if name is not None and _normalised(name) != _normalised(self.distribution.name):
             return
+        if not aliases.replacements_under(self.packages[0]):  # It has given way to a fork.
+            return
         # A search of given folders asks what is on the disk. So does a real library as it loads.
         if "path" in getattr(context, "__dict__", ()) or aliases.is_suspended(self.packages[0]):
             return

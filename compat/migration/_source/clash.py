@@ -1,34 +1,58 @@
-"""Finds a project's own top-level module named `compat`, which would hide this package."""
+"""Finds a project's own top-level module named `compat`, which would clash with this package."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import compat
+from compat.migration._source.top_level import Layout, content_of, is_namespace_package, module_in
 
 ADVICE = (
     "the project's own module `compat` has this package's name, and Python can load only one of "
     "them. Rename it and its imports, or move it into one of the project's packages"
 )
+_TAKEN_FROM_COMPAT = re.compile(rb"^\s*from\s+compat(?:\.|\s+import[\s(]+)(\w+|\*)", re.MULTILINE)
+_IMPORT_OF_COMPAT = re.compile(rb"^\s*import\s+compat\b", re.MULTILINE)
+_ATTRIBUTE_OF_COMPAT = re.compile(rb"(?<![\w.])compat\.(\w+)")
 
 
 def modules_named_compat(*folders: Path) -> Iterator[Path]:
-    """Yield the file of each module named `compat` directly in these folders, other than ours."""
-    ours = Path(compat.__file__).resolve()
+    """Yield each module or package named `compat` directly in these folders, other than ours."""
     for folder in folders:
-        for file in (folder / "compat.py", folder / "compat" / "__init__.py"):
-            if os.path.isfile(file) and file.resolve() != ours:
+        if file := module_in(folder, "compat"):
+            if not _is_ours(file):
                 yield file
+        elif is_namespace_package(folder / "compat"):
+            yield folder / "compat"
 
 
-def clashes(root: Path, files: Sequence[Path]) -> Iterator[Path]:
-    """Yield each of a project's files that Python could import in this package's place.
+def clashes(root: Path, files: Sequence[Path]) -> list[Path]:
+    """Return each of a project's modules that Python could import in this package's place.
 
-    Any folder outside a package may be where Python starts to look.
+    A namespace package counts too, since this package would be imported in its place.
     """
-    named = [path for path in files if "compat" in (path.stem, path.parent.name)]
-    homes = {path.parent if path.stem == "compat" else path.parent.parent for path in named}
-    for home in sorted(homes | {root}):
-        chain = [folder for folder in (home, *home.parents) if folder.is_relative_to(root)]
-        if chain and not any(os.path.exists(folder / "__init__.py") for folder in chain):
-            yield from modules_named_compat(home)
+    layout = Layout(root, files)
+    found = {*layout.modules_named("compat")}
+    for folder in layout.namespaces_named("compat"):
+        if folder.parent == root or layout.imports_from(folder):
+            found.add(folder)
+    for folder in layout.folders_with("compat"):
+        if any(map(_imports_another_compat, layout.files_in(folder))):
+            found.update(modules_named_compat(folder))
+    return sorted(path for path in found if not _is_ours(path))
+
+
+def _is_ours(file: Path) -> bool:
+    return os.path.realpath(file) == os.path.realpath(compat.__file__)
+
+
+def _imports_another_compat(file: Path) -> bool:
+    """Return whether a file takes a name that this package lacks from a top-level `compat`."""
+    content = content_of(file)
+    names = _TAKEN_FROM_COMPAT.findall(content)
+    if _IMPORT_OF_COMPAT.search(content):
+        names += _ATTRIBUTE_OF_COMPAT.findall(content)
+    home = Path(compat.__file__).parent
+    strangers = {name.decode() for name in names} - {*compat.__all__, "__version__"}
+    return any(module_in(home, name) is None for name in strangers)

@@ -1,0 +1,91 @@
+"""Leaves a library alone where the program has its own copy of it."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+from compat._base import aliases
+from compat.migration._libraries import Manifest
+from compat.migration._source.top_level import is_namespace_package
+
+_FOLDERS_OF_INSTALLERS = ("site-packages", "dist-packages")
+_overruled: set[Manifest] = set()
+
+
+def overrule_fork(library: Manifest) -> None:
+    """Let compat's library take the place of the program's own copy, from now on."""
+    _overruled.add(library)
+
+
+def keep_fork(library: Manifest) -> bool:
+    """Give way to the program's own copy of a library and say so, or return that it has none."""
+    forks = [] if library in _overruled else list(filter(None, map(_fork_of, library.packages)))
+    if forks:
+        for package in library.packages:
+            aliases.withdraw(package)
+        _tell(library, forks[0])
+    return bool(forks)
+
+
+@cache
+def watch_for_fork(library: Manifest) -> None:
+    """Look again as the library is imported, since a program may add to `sys.path` until then."""
+    sys.meta_path.insert(0, _Watcher(library))
+
+
+@dataclass(eq=False)
+class _Watcher(MetaPathFinder):
+    library: Manifest
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> None:
+        if fullname in self.library.packages and not aliases.is_suspended(fullname):
+            keep_fork(self.library)
+
+
+def _fork_of(package: str) -> Path | None:
+    """Return where Python finds a package, unless an installer or compat put it there."""
+    spec = _original_spec(package)
+    if spec is None or spec.name != package:
+        return None
+    places = [Path(each) for each in spec.submodule_search_locations or ()]
+    if spec.origin is None:
+        places = list(filter(is_namespace_package, places))
+    elif not places and spec.has_location:
+        places = [Path(spec.origin)]
+    return next((place for place in places if not _was_installed(place, package)), None)
+
+
+def _original_spec(package: str) -> ModuleSpec | None:
+    if package in sys.modules:
+        return getattr(sys.modules[package], "__spec__", None)
+    with aliases.suspended([package]):
+        return find_spec(package)
+
+
+def _was_installed(place: Path, package: str) -> bool:
+    home = place.parent.parent if place.parent.suffix == ".egg" else place.parent
+    if home.name in _FOLDERS_OF_INSTALLERS:
+        return True
+    # `pip install --target` writes to any folder, and leaves this record there.
+    names = [name.lower() for name in os.listdir(home)] if os.path.isdir(home) else []
+    return any(name.startswith(package.lower()) and name.endswith(".dist-info") for name in names)
+
+
+@cache
+def _tell(library: Manifest, fork: Path) -> None:
+    name = library.name
+    warnings.warn(
+        f"compat keeps the program's own {name}, at {str(fork)!r}. To use compat's "
+        f"instead, name it: compat.install([{name!r}]), or compat run --only {name}",
+        stacklevel=1,
+    )

@@ -1,0 +1,65 @@
+"""Finds a project's own copies of the libraries that compat replaces."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from compat.migration._libraries import Manifest, manifests
+from compat.migration._source.files import Project
+from compat.migration._source.top_level import Layout, content_of, module_in
+
+
+class Fork(NamedTuple):
+    """A library of which the project has its own copy, in the folder or file at `path`."""
+
+    library: Manifest
+    path: Path
+
+    @property
+    def advice(self) -> str:
+        """What becomes of it, and how to choose otherwise."""
+        name = self.library.name
+        return f"the project's own {name} is kept. To use compat's instead, pass --only {name}"
+
+    def holds(self, file: Path) -> bool:
+        """Return whether a file is part of it."""
+        return Path(os.path.realpath(file)).is_relative_to(os.path.realpath(self.path))
+
+
+def find_forks(project: Project) -> list[Fork]:
+    """Return the forks that a project's imports may reach, also from above it in its repository."""
+    layout, above = Layout(project.root, project.sources), list(_searched_above(project.root))
+    forks = []
+    for library in manifests().values():
+        for package in library.packages:
+            files = [*layout.modules_named(package), *[module_in(e, package) for e in above]]
+            paths = [_whole(file) for file in files if file and not _is_a_wrapper(file, package)]
+            paths += filter(layout.imports_from, layout.namespaces_named(package))
+            forks += [Fork(library, path) for path in paths]
+    return forks
+
+
+def _searched_above(root: Path) -> Iterator[Path]:
+    """Yield the folders above a part of a codebase from which its programs may be started."""
+    real = root.resolve()
+    chain = [real, *real.parents]
+    packages = [os.path.exists(folder / "__init__.py") for folder in chain]
+    repositories = [index for index, each in enumerate(chain) if os.path.exists(each / ".git")]
+    start = chain.index(Path.cwd()) if Path.cwd() in chain else 0
+    outside_packages = packages.index(False) if False in packages else 0
+    top = repositories[0] if repositories else max(start, outside_packages)
+    for height in range(1, top + 1):
+        if not packages[height] or height == top:
+            yield root.joinpath(*[".."] * height)
+
+
+def _whole(file: Path) -> Path:
+    return file.parent if file.name.startswith("__init__.") else file
+
+
+def _is_a_wrapper(file: Path, package: str) -> bool:
+    """Return whether a lone module imports the library whose name it has, and so is not it."""
+    imports_it = re.compile(rf"^\s*(from|import)\s+{package}\b".encode(), re.MULTILINE)
+    return _whole(file) == file and bool(imports_it.search(content_of(file)))
