@@ -105,16 +105,17 @@ def test_nothing_lies_loose_beside_the_backends():
     assert public_folders(BACKENDS / "_shared") <= FAMILIES
 
 
-def entries_called_at(place):
-    """The C++ entries that a module of `cpu` calls, itself or through its family's shared code."""
-    file, family = BACKENDS / "cpu" / f"{place}.py", place.split("/")[0]
-    files = [file]
+def entries_called_by(file):
+    return set(re.findall(r"native\(\)\.(\w+)", file.read_text()))
+
+
+def helpers_of(file):
+    """The private and shared modules of backends/ that the file imports."""
     for node in nodes(file, ast.ImportFrom):
-        names = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        for package, _, module in (name.rpartition(".") for name in names):
-            if package == f"compat.backends._shared.{family}":
-                files.append(BACKENDS / "_shared" / family / f"{module}.py")
-    return {name for file in files for name in re.findall(r"native\(\)\.(\w+)", file.read_text())}
+        for name in [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]:
+            path = BACKENDS / f"{name.removeprefix('compat.backends.').replace('.', '/')}.py"
+            if "._" in name and path.exists():
+                yield path
 
 
 def test_each_cpp_entry_lies_at_the_path_of_the_kernel_that_calls_it():
@@ -123,8 +124,13 @@ def test_each_cpp_entry_lies_at_the_path_of_the_kernel_that_calls_it():
         parts = file.relative_to(CSRC).with_suffix("").parts
         if parts[0] != "core":
             exported["/".join(parts[:2])] |= set(re.findall(r"EXPORT\((\w+)\)", file.read_text()))
-    called = {place: entries_called_at(place) for place in family_modules(BACKENDS / "cpu")}
-    assert exported == {place: entries for place, entries in called.items() if entries}
+    kernels = family_modules(BACKENDS / "cpu")
+    assert exported.keys() <= kernels
+    for place in kernels:
+        file = BACKENDS / "cpu" / f"{place}.py"
+        # A helper may serve several kernels, and its entries lie with one of them.
+        through_helpers = set().union(*map(entries_called_by, helpers_of(file)))
+        assert entries_called_by(file) == exported[place] - through_helpers, place
     assert {path.name for path in CSRC.iterdir()} <= {"core", *FAMILIES}
 
 
