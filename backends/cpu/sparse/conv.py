@@ -11,7 +11,7 @@ from compat._base.precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, has_bfloat16_dot, native
 from compat.backends.cpu.sparse.geometry import (
-    GEOMETRY_LIMITS,
+    GEOMETRY_LIMIT,
     reverse,
     tables_of,
     tap_count,
@@ -20,7 +20,7 @@ from compat.backends.cpu.sparse.geometry import (
 from compat.backends.geometry import Geometry
 
 
-@backend.kernel("sparse_conv", limits=GEOMETRY_LIMITS)
+@backend.kernel("sparse_conv", limits=[GEOMETRY_LIMIT])
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
 ) -> Tensor:

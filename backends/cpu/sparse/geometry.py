@@ -46,9 +46,11 @@ def target_count(pairs: Sequence[Tensor]) -> int:
     return target_rows.shape[0]
 
 
-def _sites_fit_a_key(geometry: Geometry) -> bool:
+def _fits(geometry: Geometry) -> bool:
     if geometry.has_tables(backend.name):
         return True
+    if len(geometry.in_shape) > MAX_AXES:
+        return False
     if geometry.kind == "submanifold":
         sizes = zip(geometry.in_shape, geometry.window.padding, strict=True)
         shape = [size + margin for size, margin in sizes]
@@ -57,13 +59,12 @@ def _sites_fit_a_key(geometry: Geometry) -> bool:
     return fits_a_key([geometry.batch_size, *shape])
 
 
-GEOMETRY_LIMITS = (
-    Limit(f"at most {MAX_AXES} axes", lambda geometry: len(geometry.in_shape) <= MAX_AXES),
-    Limit(f"sites that fit a key of {KEY_BITS} bits", _sites_fit_a_key),
+GEOMETRY_LIMIT = Limit(
+    f"at most {MAX_AXES} axes, and sites that fit a key of {KEY_BITS} bits", _fits
 )
 
 
-@backend.kernel("sparse_output_sites", limits=GEOMETRY_LIMITS)
+@backend.kernel("sparse_output_sites", limits=[GEOMETRY_LIMIT])
 def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
     return tables_of(geometry).out_indices
 

@@ -9,16 +9,16 @@ from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import widen
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
-from compat.backends.cpu.sparse.geometry import GEOMETRY_LIMITS, reverse, tables_of, target_count
+from compat.backends.cpu.sparse.geometry import GEOMETRY_LIMIT, reverse, tables_of, target_count
 from compat.backends.geometry import Geometry
 
 
-@backend.kernel("sparse_max_pool", limits=GEOMETRY_LIMITS)
+@backend.kernel("sparse_max_pool", limits=[GEOMETRY_LIMIT])
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     return _pool(widen(features), True, tables_of(geometry).pairs).to(features.dtype)
 
 
-@backend.kernel("sparse_avg_pool", limits=GEOMETRY_LIMITS)
+@backend.kernel("sparse_avg_pool", limits=[GEOMETRY_LIMIT])
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     wide, pairs = widen(features), tables_of(geometry).pairs
     counts = _pool(wide.new_ones(wide.shape[0], 1), False, pairs)

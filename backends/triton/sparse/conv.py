@@ -20,7 +20,7 @@ from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 from compat.backends.triton._limits import cannot_run_or_round, old_gpu
 from compat.backends.triton.sparse._tiling import forward_tiling, weight_tiling, work_of_a_pair
 from compat.backends.triton.sparse.geometry import (
-    GEOMETRY_LIMITS,
+    GEOMETRY_LIMIT,
     MAX_TAPS,
     links_of,
     pairs_of,
@@ -48,7 +48,7 @@ def _uses_tf32(
 @backend.kernel(
     "sparse_conv",
     declines=_declines,
-    limits=[*GEOMETRY_LIMITS, Limit(f"1 to {MAX_CHANNELS:,} channels", _channels_fit)],
+    limits=[GEOMETRY_LIMIT, Limit(f"1 to {MAX_CHANNELS:,} channels", _channels_fit)],
     uses_tf32=_uses_tf32,
 )
 def sparse_conv(

@@ -40,31 +40,31 @@ class _Lookup(NamedTuple):
     ends: Tensor | None = None
 
 
-def _window_fits(geometry: Geometry) -> bool:
+def _fits(geometry: Geometry) -> bool:
     if geometry.has_tables(backend.name):
         return True
     window = geometry.window
-    return window.volume <= MAX_TAPS and all(padding < 2**31 for padding in window.padding)
-
-
-def _sites_fit_a_key(geometry: Geometry) -> bool:
-    if geometry.has_tables(backend.name):
-        return True
     cells = max(math.prod(geometry.in_shape), math.prod(geometry.out_shape))
-    return max(geometry.batch_size, 1) * cells < 2**63
+    return (
+        1 <= len(geometry.in_shape) <= MAX_AXES
+        and window.volume <= MAX_TAPS
+        and all(padding < 2**31 for padding in window.padding)
+        and max(geometry.batch_size, 1) * cells < 2**63
+    )
 
 
-GEOMETRY_LIMITS = (
-    Limit(f"1 to {MAX_AXES} axes", lambda geometry: 1 <= len(geometry.in_shape) <= MAX_AXES),
-    Limit(f"at most {MAX_TAPS:,} taps and padding below 2^31", _window_fits),
-    Limit("sites that fit a key of 63 bits", _sites_fit_a_key),
+# These are one limit, so that a layer whose tables are built pays for one test.
+GEOMETRY_LIMIT = Limit(
+    f"1 to {MAX_AXES} axes, at most {MAX_TAPS:,} taps, padding below 2^31, "
+    "and sites that fit a key of 63 bits",
+    _fits,
 )
 
 
 @backend.kernel(
     "sparse_output_sites",
     declines=lambda indices, geometry: old_gpu(indices),
-    limits=GEOMETRY_LIMITS,
+    limits=[GEOMETRY_LIMIT],
 )
 def sparse_output_sites(indices: Tensor, geometry: Geometry) -> Tensor:
     return _outputs(geometry).indices

@@ -11,15 +11,15 @@ from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch
 from compat.backends.triton._limits import cannot_run
-from compat.backends.triton.sparse.geometry import GEOMETRY_LIMITS, links_of, table_of
+from compat.backends.triton.sparse.geometry import GEOMETRY_LIMIT, links_of, table_of
 
 
-@backend.kernel("sparse_max_pool", declines=cannot_run, limits=GEOMETRY_LIMITS)
+@backend.kernel("sparse_max_pool", declines=cannot_run, limits=[GEOMETRY_LIMIT])
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     return _over_windows(features.float(), True, geometry).to(features.dtype)
 
 
-@backend.kernel("sparse_avg_pool", declines=cannot_run, limits=GEOMETRY_LIMITS)
+@backend.kernel("sparse_avg_pool", declines=cannot_run, limits=[GEOMETRY_LIMIT])
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     wide = features.float()
     counts = _over_windows(wide.new_ones(wide.shape[0], 1), False, geometry)

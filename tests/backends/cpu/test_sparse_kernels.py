@@ -127,7 +127,7 @@ def test_a_grid_past_64_bit_keys_goes_to_the_reference(backend):
     with compat.use_backend(None), compat.trace() as trace:
         output = sparse.sparse_conv(features, torch.ones(1, 3, 3, 3, 3, 1), None, geometry)
     assert output.flatten().tolist() == [11, 11, 100]
-    assert trace.calls[0].declined["cpu"] == "it needs sites that fit a key of 62 bits"
+    assert "sites that fit a key of 62 bits" in trace.calls[0].declined["cpu"]
 
 
 @on_cpu
