@@ -3,6 +3,7 @@
 import typing
 from collections.abc import Callable, Sequence
 from inspect import signature
+from operator import itemgetter
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
@@ -100,12 +101,19 @@ def _setup_context(
     offered = ["ctx", "result", *names, *flags]
     if {"ctx", "result"} & set(names):
         raise TypeError("an op with a `save` cannot call an argument `ctx` or `result`")
-    save_by_position = by_name(save, offered)
+    by_name(save, offered)  # This checks the names. Its wrapper would slow every training call.
+    wanted = list(signature(save).parameters)
+    if len(wanted) < 2:
+        raise TypeError(f"a save takes ctx and what it keeps, not {wanted}")
+    pick = itemgetter(*map(offered.index, wanted))
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        save_by_position(ctx, output, *inputs, *ctx.needs_input_grad[: len(flags)])
+        save(*pick((ctx, output, *inputs)))
 
-    return setup_context
+    def setup_context_with_flags(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        save(*pick((ctx, output, *inputs, *ctx.needs_input_grad)))
+
+    return setup_context_with_flags if set(flags) & set(wanted) else setup_context
 
 
 def _derivative(

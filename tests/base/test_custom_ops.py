@@ -96,6 +96,7 @@ def test_an_op_keeps_its_functions_signature():
         ({"fake": lambda x, *others: x}, r"asks for \['others'\]"),
         ({"save": lambda ctx, inputs: None}, r"asks for \['inputs'\]"),
         ({"save": lambda ctx, needs_y: None}, r"asks for \['needs_y'\]"),
+        ({"save": lambda ctx: None}, "a save takes ctx and what it keeps"),
         ({"backward": lambda ctx, grad, needs_y: {}}, "a backward takes ctx, 1 gradient"),
         ({"backward": lambda ctx, needs_x: {}}, "a backward takes ctx, 1 gradient"),
         ({"backward": lambda ctx: {}}, "a backward takes ctx, 1 gradient"),
