@@ -14,7 +14,11 @@ from compat.backends.reference import backend
 def _gelu(x: Tensor) -> Tensor:
     """Return GELU in its tanh form. An NPU's `F.gelu` ignores which form is asked for."""
     bounded = x.clamp(-30, 30)  # Past this the sigmoid is flat, and the cube could overflow.
-    return x * torch.sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3))
+    logit = math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3)
+    if x.dtype == torch.float64:
+        # Other kernels are judged by this result, and `sigmoid`'s derivative loses digits near 1.
+        return x * torch.nn.functional.logsigmoid(logit).exp()
+    return x * torch.sigmoid(logit)
 
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
