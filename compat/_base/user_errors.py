@@ -11,7 +11,7 @@ class FileError(CommandError):
     """A fault of one file, whose message starts with that file's path."""
 
     def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(f"{printable(path)}: {cause}")
+        super().__init__(f"{printable(path)}: {as_text(cause)}")
 
 
 def printable(path: Path) -> str:

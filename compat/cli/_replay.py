@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 import compat
-from compat._base.user_errors import FileError, as_text
+from compat._base.user_errors import FileError, as_text, summarise
 from compat.cli import _output
 
 
@@ -15,6 +15,8 @@ def run(arguments: Namespace) -> int:
         raise FileError(arguments.file, str(error.strerror).lower()) from error
     except (ValueError, compat.BackendError) as error:
         raise FileError(arguments.file, str(error)) from error
+    except Exception as error:  # The file chooses the device and the arguments.
+        raise FileError(arguments.file, f"its call fails here: {summarise(error)}") from error
     if mismatch is None:
         _output.say("The call agrees with the reference.")
         return 0

@@ -1,10 +1,11 @@
 """Runs each call a second time on the reference, on the CPU, and records where the two differ."""
 
+import errno
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class Mismatch:
         call_site: The file and line that made the call.
         detail: Which outputs or gradients differ, and by how much.
         file: The saved inputs, for `compat.replay`, if they were saved.
+        save_error: Why they could not be saved, such as a full disk.
     """
 
     op: str
@@ -57,6 +59,7 @@ class Mismatch:
     call_site: str
     detail: str
     file: Path | None = None
+    save_error: str | None = None
 
 
 @dataclass(eq=False)
@@ -80,7 +83,7 @@ class Shadow:
         for each in self.mismatches:
             alike.setdefault((each.op, each.backend, each.call_site), []).append(each)
         rows = [
-            (*key, str(len(found)), found[0].detail, str(found[0].file or ""))
+            (*key, str(len(found)), found[0].detail, _saved_as(found[0]))
             for key, found in alike.items()
         ]
         headings = ["op", "backend", "call site", "calls", "first difference", "saved as"]
@@ -98,11 +101,19 @@ class _Watch:
     def add(self, call: StoredCall, found: list[Difference]) -> None:
         self.report.calls_checked += 1
         if found:
-            key, file = (call.op, call.backend, call.call_site), None
-            if self.folder and key not in self.saved and len(self.saved) < _MOST_FILES:
-                self.saved.add(key)
-                file = stored_call.save(call._replace(tolerance=self.tolerance), self.folder)
-            self.report.mismatches.append(_mismatch(call, found, file))
+            self.report.mismatches.append(self._with_file(_mismatch(call, found, None), call))
+
+    def _with_file(self, mismatch: Mismatch, call: StoredCall) -> Mismatch:
+        """Save the first call of each site. A failure to do so must not end the user's run."""
+        key = call.op, call.backend, call.call_site
+        if self.folder is None or key in self.saved or len(self.saved) >= _MOST_FILES:
+            return mismatch
+        self.saved.add(key)
+        try:
+            file = stored_call.save(call._replace(tolerance=self.tolerance), self.folder)
+        except OSError as error:
+            return replace(mismatch, save_error=str(error.strerror or error).lower())
+        return replace(mismatch, file=file)
 
 
 shadowing = Setting(False)
@@ -127,7 +138,7 @@ def shadow(
         raise ValueError(f"tolerance must be at least 0 and under 1, not {tolerance!r}")
     watch = _Watch(Shadow(), None if save_to is None else Path(save_to).absolute(), tolerance)
     if watch.folder:
-        watch.folder.mkdir(parents=True, exist_ok=True)
+        _make_folder(watch.folder)
     _watches.append(watch)
     try:
         with shadowing.override(True):
@@ -199,6 +210,19 @@ def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
 
 
 run_beside_reference = hidden_from_dynamo(_run_beside_reference)
+
+
+def _make_folder(folder: Path) -> None:
+    """Make a folder now, so that a wrong path fails at once. A full disk may have room later."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+
+
+def _saved_as(mismatch: Mismatch) -> str:
+    return f"not saved: {mismatch.save_error}" if mismatch.save_error else str(mismatch.file or "")
 
 
 def _detached(arg: Any) -> Any:

@@ -1,3 +1,8 @@
+import errno
+import io
+import os
+import pickle
+import resource
 import sys
 
 import pytest
@@ -109,11 +114,74 @@ def test_a_saved_call_replays(faulty, name, tmp_path, capsys):
     assert main(["replay", str(first.file)]) == 0
 
 
-@pytest.mark.parametrize("content", [None, b"", b"text", b"PK\x03\x04", "checkpoint"])
-def test_another_file_is_refused_in_one_line(content, tmp_path, capsys):
-    file = tmp_path / "call.pt"
-    if content is not None:
-        torch.save({"op": 1}, file) if content == "checkpoint" else file.write_bytes(content)
+def test_a_full_disk_keeps_the_mismatch_and_the_run_and_leaves_no_file(faulty, tmp_path):
+    faulty("rms_norm", lambda y: y + 1)
+    x, limits = torch.randn(64, 64), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with compat.shadow(save_to=tmp_path) as shadow:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+        try:
+            y = norm(x)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert list(tmp_path.iterdir()) == []
+    (found,) = shadow.mismatches
+    assert (found.max_error, found.file) == (pytest.approx(1), None)
+    assert found.save_error == "file too large"
+    assert "not saved: file too large" in str(shadow)
+    assert torch.equal(y, norm(x))
+
+
+def test_a_disk_too_full_for_the_folder_does_not_stop_the_run(faulty, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    faulty("rms_norm", lambda y: y + 1)
+    monkeypatch.setattr(os, "mkdir", full)
+    with compat.shadow(save_to=tmp_path / "new") as shadow:
+        norm(torch.randn(2, 4))
+    assert [each.save_error for each in shadow.mismatches] == ["no space left on device"]
+
+
+def test_the_report_prints_paths_as_text(faulty, tmp_path):
+    faulty("rms_norm", lambda y: y + 1)
+    with compat.shadow(save_to=tmp_path / "\x1b[2J\n") as shadow:
+        norm(torch.randn(2, 4))
+    assert "/\\x1b[2J\\n/" in str(shadow)
+
+
+def stored(**changes):
+    call = {"compat_call": 1, "op": "rms_norm", "backend": "reference", "device": "cpu"}
+    call |= {"call_site": "a.py:1", "tolerance": None}
+    call |= {"args": (torch.full((2, 4), 3.0), torch.ones(4), 1e-5, False)}
+    torch.save(call | changes, file := io.BytesIO())
+    return file.getvalue()
+
+
+THREE = torch.tensor([3.0]).numpy().tobytes()
+FOREIGN = {
+    "absent": (lambda file: None, "no such file"),
+    "folder": (os.mkdir, "not a regular file"),
+    "pipe": (os.mkfifo, "not a regular file"),
+    "checkpoint": (lambda file: torch.save({"op": 1}, file), "not a call that"),
+    "empty": (b"", "not a call that"),
+    "text": (b"text", "not a call that"),
+    "pickle": (pickle.dumps({"compat_call": 1}, 4), "not a call that"),
+    "cut": (stored()[:-30], "not a call that"),
+    "flipped": (stored().replace(THREE * 8, bytes(32)), "damaged"),
+    "version": (stored(compat_call=torch.ones(2)), "not a call that"),
+    "newer": (stored(compat_call=2), "newer release"),
+    "op": (stored(op=["a"]), "not a call that"),
+    "backend": (stored(backend="a\n\x1b"), "backend"),
+    "device": (stored(device="far"), "fails here"),
+    "no arguments": (stored(args=()), "not a call that"),
+    "wrong arguments": (stored(args=(torch.ones(2), "a", "b", None)), "fails here"),
+}
+
+
+@pytest.mark.parametrize("name", FOREIGN)
+def test_another_file_is_refused_in_one_line(name, tmp_path, capsys, recwarn):
+    (content, cause), file = FOREIGN[name], tmp_path / "call.pt"
+    content(file) if callable(content) else file.write_bytes(content)
     assert main(["replay", str(file)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert ("no such file" if content is None else "not a call that") in line
+    assert (cause in line, line.isprintable(), recwarn.list) == (True, True, [])
