@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from compat._base.user_errors import CommandError
+from compat._base.user_errors import CommandError, as_text
 from compat.cli import _arguments
 from compat.cli._environment import check_environment
 
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             check_environment()
         return int(import_module(f"compat.cli._{arguments.command}").run(arguments) or 0)
     except CommandError as error:
-        print(f"compat {arguments.command}: {error}", file=sys.stderr)
+        print(as_text(f"compat {arguments.command}: {error}", keep="\t\n"), file=sys.stderr)
         return 1
     except BrokenPipeError:  # As after `| head`. Python would flush again as it ends.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,8 +5,10 @@ import re
 from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 import compat
+from compat._base.user_errors import as_text
 from compat._bench import workloads
 from compat._bench.lidar import MAX_COLUMNS, MIN_COLUMNS
 from compat.migration._libraries import manifests, manifests_named
@@ -14,9 +16,15 @@ from compat.migration._libraries import manifests, manifests_named
 _SCAN = "a KITTI .bin, nuScenes .pcd.bin or .npy file (default: a simulated street scan)"
 
 
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Print the usage and a message, which may repeat an argument, as text, and exit."""
+        super().error(as_text(message))
+
+
 def parser() -> ArgumentParser:
     """Return the parser of the whole command line."""
-    root = ArgumentParser(prog="compat", description=str(compat.__doc__).partition("\n")[0])
+    root = _Parser(prog="compat", description=str(compat.__doc__).partition("\n")[0])
     root.add_argument("--version", action="version", version=f"compat {compat.__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

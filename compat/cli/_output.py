@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from compat._base.user_errors import FileError
+from compat._base.user_errors import FileError, as_text
 
 if (_HAS_RICH := find_spec("rich") is not None) or TYPE_CHECKING:
     from rich import box
@@ -25,7 +25,8 @@ def _console() -> "Console":
 
 
 def say(line: str) -> None:
-    """Print a line as it is, without wrapping it."""
+    """Print a line as text, without wrapping it."""
+    line = as_text(line, keep="\t\n")
     if _HAS_RICH:
         _console().print(line, soft_wrap=True)
     else:
@@ -43,7 +44,7 @@ def table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence
         box=box.SIMPLE,
     )
     for row in rows:
-        grid.add_row(*row)
+        grid.add_row(*[as_text(cell, keep="\n") for cell in row])
     _console().print(grid)
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import json
 import re
@@ -12,6 +13,7 @@ from matplotlib.image import imread
 from compat._bench import measure
 from compat._bench import workloads as _workloads
 from compat.backends import Backend
+from compat.cli import main
 from compat.dispatch import backends
 from compat.dispatch._op import _find_candidates
 
@@ -297,3 +299,23 @@ def test_peak_memory_sees_malloc_despite_reuse_and_earlier_peaks():
     use(200)
     peak = measure.peak_extra_bytes(lambda: use(40), torch.device("cpu"))
     assert peak == pytest.approx(40 * 2**20, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *[[name, "{}"] for name in ("scan", "migrate", "replay", "run", "demo", "info")],
+        ["demo", "--plot", "{}/a.png"],
+        ["bench", "--scan", "{}"],
+        ["bench", "--output", "{}/a.json"],
+        ["verify", "--output", "{}/a.json"],
+        ["verify", "--op", "{}"],
+    ],
+    ids=" ".join,
+)
+def test_a_path_with_escape_codes_is_printed_as_text(capsys, words):
+    with contextlib.suppress(SystemExit):
+        main([word.format("\x1b[2J\x9b") for word in words])
+    printed = "".join(capsys.readouterr())
+    assert "\\x1b[2" in printed
+    assert not {"\x1b", "\x9b"} & set(printed)
