@@ -29,6 +29,7 @@ class Kernel:
     uses_tf32: Callable[..., bool] | None = None
     gives_way: Callable[..., Iterable[str]] | None = None
     enforced_limits: tuple[Limit, ...] = ()
+    casts: tuple[str, ...] = ()
 
 
 class Backend:
@@ -78,6 +79,7 @@ class Backend:
         uses_tf32: Callable[..., bool] | None = None,
         gives_way: Callable[..., Iterable[str]] | None = None,
         note: str = "",
+        casts: str = "",
     ) -> Callable[[_Function], _Function]:
         """Return a decorator that registers its function as this backend's kernel for `op`.
 
@@ -101,6 +103,8 @@ class Backend:
             gives_way: Yields the reasons why a later backend is quicker for a call, which this
                 kernel then takes only under `use_backend`.
             note: Anything else that the support table should say of it.
+            casts: The names of the arguments that it converts from any dtype itself, with spaces
+                between them. They do not count against `dtypes`.
         """
         enforced = () if isinstance(limits, str) else tuple(limits)
         texts = [limits] if isinstance(limits, str) else [limit.text for limit in enforced]
@@ -118,6 +122,7 @@ class Backend:
                 uses_tf32=uses_tf32,
                 gives_way=gives_way,
                 enforced_limits=enforced,
+                casts=tuple(casts.split()),
             )
             return run
 

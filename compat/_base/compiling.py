@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from inspect import signature
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -21,4 +22,9 @@ def outside_the_graph(function: Callable[_Arguments, _Result]) -> Callable[_Argu
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap `function` so that dynamo does not trace it, as it would after a graph break."""
     hidden = cache(partial(torch.compiler.disable, function))
-    return lambda *args: (hidden() if is_dynamo_loaded() else function)(*args)
+
+    def run(*args: Any) -> Any:
+        return (hidden() if is_dynamo_loaded() else function)(*args)
+
+    vars(run)["__signature__"] = signature(function)  # Dispatch reads a kernel's options there.
+    return run

@@ -28,7 +28,11 @@ class BoundKernel:
         self.uses_tf32 = kernel.uses_tf32 and _fitted(kernel.uses_tf32, contract)
         self._declines = kernel.declines and _fitted(kernel.declines, contract)
         self._dtypes = kernel.dtypes
-        self._names, self._in_float32 = contract.names, tuple(contract.in_float32)
+        self._typed = [
+            (place, name == "dtype", name in contract.in_float32)
+            for place, name in enumerate(contract.names)
+            if name not in kernel.casts
+        ]
         self._lacked_options = [
             (contract.names.index(name), name, default)
             for name, default in contract.options.items()
@@ -41,6 +45,8 @@ class BoundKernel:
                 *contract.required, **_options_named_by(kernel.run, contract)
             )
             self._limits = [(each.text, _test(each, contract)) for each in kernel.enforced_limits]
+            if unknown := [name for name in kernel.casts if name not in contract.names]:
+                raise TypeError(f"it casts {unknown}")
         except TypeError as error:
             self.fault = (
                 f"it does not fit the op's arguments ({', '.join(contract.names)}): {error}"
@@ -65,16 +71,17 @@ class BoundKernel:
     def _undeclared_dtype(
         self, args: Sequence[Any], declared: Sequence[torch.dtype]
     ) -> torch.dtype | None:
-        for name, arg in zip(self._names, args):  # noqa: B905 (Torch 2.6 cannot trace `strict`.)
-            if isinstance(arg, Tensor):
+        for place, is_results_dtype, may_be_float32 in self._typed:
+            arg = args[place]
+            if is_results_dtype:
+                dtype: torch.dtype = arg
+            elif isinstance(arg, Tensor):
                 dtype = arg.dtype
-            elif name == "dtype":
-                dtype = arg
             else:
                 continue
             if dtype in declared or not dtype.is_floating_point:
                 continue
-            if not (dtype == torch.float32 and name in self._in_float32):
+            if not (may_be_float32 and dtype == torch.float32):
                 return dtype
         return None
 
@@ -99,12 +106,14 @@ def _options_named_by(function: Callable[..., Any], contract: Contract) -> dict[
 
 def _fitted(function: Callable[..., Any], contract: Contract) -> Callable[..., Any]:
     """Wrap `function`, if need be, so that it is given only the options that it names."""
+    if not contract.options:
+        return function
     count = len(contract.required)
     parameters = _signature(function).parameters.values()
     by_position = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    if not contract.options or by_position[count:] == list(contract.options):
-        return function
     options = _options_named_by(function, contract)
+    if set(by_position[count:]) == set(options):  # Our decorators pass no keywords on.
+        return by_name(function, contract.names, [*contract.required, *by_position[count:]])
     return lambda *args: function(*args[:count], **{name: args[at] for name, at in options.items()})
 
 

@@ -1,14 +1,11 @@
 """What the C++ and Triton kernels declare. No kernel runs, so neither backend need be available."""
 
-from inspect import signature
-
 import pytest
 import torch
 
 from compat._ops.sparse.geometry import make_window, strided_geometry
 from compat.backends.geometry import VoxelGrid
 from compat.dispatch._bound_kernel import bound_kernel
-from compat.dispatch._contract import contract_of
 from compat.dispatch._registry import backends
 
 E4M3, E5M2, FLOAT32 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float32
@@ -42,13 +39,6 @@ def focal(classes=2, learns=False):
 
 
 X, ROW, CLOUD = shaped(2, 4), shaped(2), shaped(1, 2, 3)
-
-
-@pytest.mark.parametrize("name", ["cpu", "triton"])
-def test_every_kernel_spells_out_its_ops_arguments(name):
-    for op, kernel in backends()[name].kernels.items():
-        assert tuple(signature(kernel.run).parameters) == contract_of(op).names, op
-        assert not bound_kernel(op, name).fault
 
 
 # Each has a function that makes the call, the last value that is taken, and the first that is not.

@@ -1,9 +1,14 @@
 """Kernels are held to their op's arguments, and to the dtypes and limits that they declare."""
 
+import ast
+from inspect import signature
+from pathlib import Path
+
 import pytest
 import torch
 
 import compat
+from compat._base.compiling import hidden_from_dynamo
 from compat._ops import all_ops
 from compat.backends import Limit
 from compat.dispatch import Draw, Form, Op, backends
@@ -76,6 +81,12 @@ def test_a_kernel_is_given_the_options_that_it_names(scale, acme):
     assert ran(scale, X, 2.0, 1.0, X)[2] == "it lacks the option shift"
 
 
+def test_a_wrapped_kernel_is_given_its_options_too(scale, acme):
+    acme.kernel("scale")(hidden_from_dynamo(lambda x, factor, bias: x * factor - bias))
+    result, backend, _ = ran(scale, X, 2.0, 0.0, X)
+    assert (result.tolist(), backend) == ([-1, 2, 5], "acme")
+
+
 def test_options_are_chosen_alike_in_a_compiled_graph(scale, acme):
     acme.kernel("scale", dtypes=[torch.float32])(lambda x, factor: -x)
     compiled = torch.compile(scale, fullgraph=True, backend="eager")
@@ -113,6 +124,15 @@ def test_a_kernel_that_cannot_take_the_arguments_says_so(acme):
 def test_declared_dtypes_decline_the_others(add_backend, x, gamma, reason):
     add_backend("acme", dtypes=[torch.float32]).kernel("rms_norm")(lambda x, *_: x)
     assert ran(rms_norm, x, gamma, 1e-5)[2] == reason
+
+
+def test_an_argument_that_the_kernel_casts_may_have_any_dtype(acme):
+    acme.kernel("rms_norm", dtypes=[torch.float32], casts="gamma")(lambda x, *_: x)
+    refusal = bound_kernel("rms_norm", "acme").refusal
+    assert refusal(X, X.double(), 1e-5, torch.float32) == ""
+    assert refusal(X.double(), X, 1e-5, torch.float32) == "it has no float64 kernel"
+    acme.kernel("layer_norm", casts="weight")(lambda x, *_: x)
+    assert "it casts ['weight']" in bound_kernel("layer_norm", "acme").fault
 
 
 def test_the_results_dtype_counts_too(acme):
@@ -178,6 +198,21 @@ def test_a_released_plug_ins_limits_stay_plain_text(acme):
 def test_our_kernels_fit_their_ops(name):
     faults = {op: bound_kernel(op, name).fault for op in backends()[name].kernels}
     assert faults == dict.fromkeys(faults, "")
+
+
+@pytest.mark.parametrize("name", list(backends()))
+def test_our_kernels_spell_out_their_arguments(name):
+    for op, kernel in backends()[name].kernels.items():
+        contract, own = contract_of(op), tuple(signature(kernel.run).parameters)
+        assert own[: len(contract.required)] == contract.required, op
+        assert set(own) <= set(contract.names), op
+
+
+def test_none_of_our_kernels_gives_its_limits_as_mere_text():
+    for file in Path(compat.backends.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.keyword) and node.arg == "limits":
+                assert not isinstance(node.value, ast.Constant | ast.JoinedStr), file
 
 
 @pytest.mark.parametrize("name", list(all_ops()))

@@ -27,6 +27,7 @@ def _declines(
 
 @backend.kernel(
     "deformable_attention",
+    casts="locations weights",
     declines=_declines,
     note="no deterministic gradient for the value",
     checks_indices=True,

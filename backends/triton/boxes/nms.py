@@ -23,7 +23,7 @@ _ROWS, _ROW_WARPS = 128, 4
 _SETTLED_WORDS, _SETTLE_WARPS = 16, 16
 
 
-@backend.kernel("nms", declines=cannot_run)
+@backend.kernel("nms", casts="scores labels", declines=cannot_run)
 def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int | None
 ) -> Tensor:
@@ -32,7 +32,7 @@ def nms(
     return _nms(boxes.detach().float(), widen(scores.detach()), labels, threshold, offset)
 
 
-@backend.kernel("nms_rotated", declines=cannot_run)
+@backend.kernel("nms_rotated", casts="scores labels", declines=cannot_run)
 def nms_rotated(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> Tensor:
     return nms(boxes, scores, labels, threshold, None)
 

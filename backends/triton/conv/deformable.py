@@ -48,6 +48,7 @@ def _declines(
 
 @backend.kernel(
     "deform_conv",
+    casts="offset mask weight bias",
     declines=_declines,
     limits=[Limit("at least one input channel", lambda x: x.shape[1] > 0)],
     note="no deterministic gradient for the input",

@@ -21,7 +21,12 @@ _LIMITS = (
 )
 
 
-@backend.kernel("sigmoid_focal_loss", declines=lambda x, *_: cannot_run_or_round(x), limits=_LIMITS)
+@backend.kernel(
+    "sigmoid_focal_loss",
+    casts="weight",
+    declines=lambda x, *_: cannot_run_or_round(x),
+    limits=_LIMITS,
+)
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:

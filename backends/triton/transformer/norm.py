@@ -26,7 +26,7 @@ def rms_norm(x: Tensor, gamma: Tensor, eps: float, dtype: torch.dtype) -> Tensor
     return _rms_norm(x, gamma, eps, dtype)
 
 
-@backend.kernel("layer_norm", declines=cannot_run)
+@backend.kernel("layer_norm", casts="gamma bias", declines=cannot_run)
 def layer_norm(x: Tensor, gamma: Tensor, bias: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     """Run torch's fused kernel, which takes one dtype, and sums in float32 only on a GPU."""
     if not (x.is_cuda and x.dtype == gamma.dtype == bias.dtype == dtype):

@@ -20,6 +20,7 @@ _PAIRS = 1024
 
 @backend.kernel(
     "rotary",
+    casts="cos sin",
     declines=lambda x, *_: cannot_run_or_round(x),
     limits=[Limit("heads of at most 2^30 channels", lambda x: x.shape[3] <= 2**30)],
 )

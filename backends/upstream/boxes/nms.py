@@ -18,6 +18,7 @@ _MOST_STEPS = 16  # Of scale, each way along an axis.
 
 @mmcv_kernel(
     "nms",
+    casts="scores labels",
     on_cpu=True,
     on_npu="nms_npu",
     limits=[

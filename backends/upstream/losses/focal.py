@@ -29,6 +29,7 @@ def _logits_are_in_range(x: Tensor) -> bool:
 
 @mmcv_kernel(
     "sigmoid_focal_loss",
+    casts="weight",
     on_npu="sigmoid_focal_loss_backward_npu",
     values_made=lambda x: x.numel() + len(x),
     limits=[Limit(LOGITS_IN_RANGE, _logits_are_in_range)],

@@ -94,6 +94,7 @@ def _point_launch(points: Tensor, boxes: Tensor) -> tuple[int, int]:
 
 @mmcv_kernel(
     "roipoint_pool3d",
+    casts="features",
     inputs="points boxes",
     values_made=_point_values,
     limits=[launch_limit("samples or boxes", "points", _point_launch)],
