@@ -4,8 +4,12 @@
 call, and dynamo knows them as it knows the originals.
 """
 
+import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import torch
@@ -33,6 +37,11 @@ has_storage = torch._C._has_storage
 is_jit_tracing = torch._C._is_tracing
 is_under_torch_func = torch._C._are_functorch_transforms_active
 is_zero_tensor = Tensor._is_zerotensor
+
+# The modules that call a traced graph's functions on the program's behalf.
+GRAPH_RUNNERS = {"torch._dynamo.utils", "torch.fx.interpreter"}
+# The module whose tensors override `to` and `cpu` while a graph is made, and pass the calls on.
+GRAPH_TENSORS = "torch._subclasses.functional_tensor"
 
 
 def unwrapped(name: str) -> Any:
@@ -142,3 +151,139 @@ def keywords_of(op: Any) -> list[str]:
 def scaled_matmul(*args: Any, **options: Any) -> Tensor:
     """Multiply two FP8 matrices and their scales, in torch's own kernel."""
     return torch._scaled_mm(*args, **options)
+
+
+def keywords_of_overload(op: Any) -> list[str]:
+    """Return the names of the arguments of one overload of an op in `torch.ops`."""
+    return [argument.name for argument in op._schema.arguments]
+
+
+def plain_storage(tensor: Tensor) -> Any:
+    """Return a tensor's storage, or `None` if it has none, unseen by its class and by any mode."""
+    try:
+        if not torch._C._has_torch_function_unary(tensor):
+            return tensor.untyped_storage()
+        with torch._C.DisableTorchFunction():
+            return tensor.untyped_storage()
+    except RuntimeError:  # It is sparse, or a wrapper of `torch.func`.
+        return None
+
+
+def context_device() -> torch.device | None:
+    """Return the device of this thread's `with torch.device(...)` or `set_default_device`."""
+    if torch._C._is_torch_function_mode_enabled():
+        for mode in reversed(torch.overrides._get_current_function_mode_stack()):
+            if isinstance(mode, DeviceContext):
+                return mode.device
+    return None
+
+
+def convert_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> nn.Module:
+    """Convert a module's parameters, gradients and buffers, as `module.to` does, and return it."""
+    module._apply(convert)
+    return module
+
+
+def is_recording_a_graph() -> bool:
+    """Tell whether ops are being traced or run on fake tensors, which take no generator."""
+    keys = torch._C._TorchDispatchModeKey
+    modes = torch._C._get_dispatch_mode(keys.FAKE), torch._C._get_dispatch_mode(keys.PROXY)
+    return modes != (None, None) or is_jit_tracing()
+
+
+def run_lazy_cuda_calls_at_once() -> None:
+    """Run what code hands to `torch.cuda._lazy_call`, which would wait for a GPU to start."""
+    vars(torch.cuda)["_lazy_call"] = lambda callable, **options: callable()
+
+
+def ops_with_a_kernel_at(key: str) -> set[str]:
+    """Return the ATen ops that have their own kernel at a dispatch key, as `name.overload`."""
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
+def send_every_tensor_through_cuda_autocast() -> None:
+    """Have this thread's ops on any device reach the kernels of CUDA's autocast, while it is on."""
+    torch._C._dispatch_tls_set_dispatch_key_included(torch._C.DispatchKey.AutocastCUDA, True)
+
+
+def cast_cpu_tensors_in_custom_fwd() -> None:
+    """Have `custom_fwd(device_type="cuda", cast_inputs=...)` cast inputs that are on the CPU."""
+    cast = torch.amp.autocast_mode._cast
+
+    def cast_on_the_cpu(value: Any, device_type: str, dtype: torch.dtype) -> Any:
+        return cast(value, "cpu" if device_type == "cuda" else device_type, dtype)
+
+    torch.amp.autocast_mode._cast = cast_on_the_cpu
+
+
+def intercept_traced_calls(
+    is_constant: Callable[[Any], bool], answer: Callable[[str, dict[str, Any], Any], Any]
+) -> None:
+    """Have dynamo take `answer(file, globals, call)` as the result of each constant function.
+
+    The file and the globals are those of the code that is being traced. Dynamo also records a
+    wrapper of one of `Tensor`'s methods as that method, and does not trace into it.
+    """
+    tracer: Any = import_module("torch._dynamo.symbolic_convert").InstructionTranslatorBase
+    variables: Any = import_module("torch._dynamo.variables")
+    call_function = tracer.call_function
+
+    def intercept(self: Any, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        function = _traced_function(callee.realize(), variables)
+        if _wraps_a_tensor_method(function) and args:
+            return self.push(args[0].call_method(self, function.__name__, args[1:], kwargs))
+        arguments = [*args, *kwargs.values()]
+        if function and is_constant(function) and all(a.is_python_constant() for a in arguments):
+            values = [argument.as_python_constant() for argument in args]
+            options = {key: argument.as_python_constant() for key, argument in kwargs.items()}
+            call = partial(function, *values, **options)
+            result = answer(self.f_code.co_filename, self.f_globals, call)
+            return self.push(variables.ConstantVariable.create(result))
+        return call_function(self, callee, args, kwargs)
+
+    tracer.call_function = intercept
+
+
+def _traced_function(callee: Any, variables: Any) -> Any:
+    """Return the Python function that one of dynamo's variables stands for, if it does."""
+    function = None
+    if isinstance(callee, variables.TorchInGraphFunctionVariable | variables.SkipFunctionVariable):
+        function = callee.value
+    elif type(callee) is variables.UserFunctionVariable:
+        function = callee.fn
+    return function if isinstance(function, FunctionType) else None
+
+
+def _wraps_a_tensor_method(function: Any) -> bool:
+    is_in_place = function is not None and vars(Tensor).get(function.__name__) is function
+    return is_in_place and isinstance(inspect.unwrap(function), MethodDescriptorType)
+
+
+def choose_traced_autocasts_device(choose: Callable[[Any, Any, bool], Any]) -> None:
+    """Have dynamo record `choose(device_type, dtype, enabled)` as each autocast's device type."""
+    variable: Any = import_module("torch._dynamo.variables.ctx_manager").AutocastModeVariable
+    initialise = variable.__init__
+
+    def with_chosen_device(self: Any, target_values: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, [choose(*target_values[:3]), *target_values[1:]], *args, **kwargs)
+
+    variable.__init__ = with_chosen_device
+
+
+def trace_alike(originals: dict[Any, Any]) -> None:
+    """Give each wrapper dynamo's rule for its original, if dynamo has already looked those up."""
+    rules = import_module("torch._dynamo.trace_rules").get_torch_obj_rule_map
+    if rules.cache_info().currsize:
+        known = rules()
+        known.update({new: known[old] for new, old in originals.items() if old in known})
+
+
+def never_compile_alone(code: CodeType) -> None:
+    """Have dynamo run `code` as it is when eager code calls it, as after a graph break."""
+    import_module("torch._dynamo.eval_frame").skip_code(code)
+
+
+def never_trace_into(function: Callable[..., Any]) -> None:
+    """Have dynamo break its graph at a call of `function` that it cannot record whole."""
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]

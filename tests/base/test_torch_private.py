@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -224,6 +226,7 @@ def test_a_norm_checks_its_inputs_axes():
 
 def test_an_ops_keywords():
     assert private.keywords_of(torch.ops.aten.gelu) == ["self", "approximate"]
+    assert private.keywords_of_overload(torch.ops.aten.softmax.int) == ["self", "dim", "dtype"]
 
 
 def test_the_scaled_matmul_takes_our_keywords():
@@ -239,3 +242,113 @@ def test_the_raw_stream():
     else:  # A CPU build lacks it, but torch's own code for CUDA shows that it is still there.
         inductor = Path(torch.__file__).parent / "_dynamo/device_interface.py"
         assert "_cuda_getCurrentRawStream" in inductor.read_text()
+
+
+def test_a_storage_keeps_its_attributes_and_is_found_unseen():
+    tensor = torch.ones(2)
+    private.plain_storage(tensor).mark = 1
+    assert private.plain_storage(tensor.detach()[1:]).mark == 1
+    assert private.plain_storage(nn.UninitializedParameter()).nbytes() == 0
+    assert private.plain_storage(tensor.to_sparse()) is None
+    assert asked_inside(lambda f: torch.vmap(f)(tensor), private.plain_storage) is None
+
+
+def test_the_device_of_a_context():
+    assert private.context_device() is None
+    with torch.device("cpu"), torch.device("meta"):
+        assert private.context_device() == torch.device("meta")
+
+
+def test_a_modules_tensors_are_converted_in_place():
+    norm = nn.BatchNorm1d(1)
+    weight, norm.weight.grad = norm.weight, torch.ones(1)
+    assert private.convert_tensors(norm, lambda tensor: tensor + 1).weight is weight
+    assert [weight.item(), weight.grad.item(), norm.running_var.item()] == [2, 2, 2]
+
+
+def test_a_graph_that_is_being_recorded():
+    assert not private.is_recording_a_graph()
+    assert asked_inside(
+        lambda f: make_fx(f)(torch.ones(1)), lambda x: private.is_recording_a_graph()
+    )
+    with FakeTensorMode():
+        assert private.is_recording_a_graph()
+
+
+def test_the_modules_that_run_a_graph(monkeypatch):
+    def sin(tensor):
+        callers.add(sys._getframe(1).f_globals["__name__"])
+        return torch.sin(tensor)
+
+    callers = set()
+    monkeypatch.setattr(torch.Tensor, "sin", sin, raising=False)
+    torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(1))
+    assert callers == private.GRAPH_RUNNERS
+    assert "to" in vars(sys.modules[private.GRAPH_TENSORS].FunctionalTensor)
+
+
+def test_the_ops_at_a_dispatch_key():
+    only_cudas = private.ops_with_a_kernel_at("AutocastCUDA") - private.ops_with_a_kernel_at(
+        "AutocastCPU"
+    )
+    assert {"exp", "sum.dim_IntList"} <= only_cudas
+    assert "mm" not in only_cudas
+
+
+def test_the_names_that_change_autocast_and_dynamo():
+    printed = in_a_new_process("""
+private.run_lazy_cuda_calls_at_once()
+torch.cuda._lazy_call(lambda: print("called"), seed=True)
+
+torch.set_autocast_enabled("cuda", True)
+private.cast_cpu_tensors_in_custom_fwd()
+forward = torch.amp.custom_fwd(lambda ctx, x: x.dtype, device_type="cuda", cast_inputs=torch.half)
+print(forward(lambda: None, torch.ones(1)))
+
+private.send_every_tensor_through_cuda_autocast()
+try:
+    torch.nn.functional.binary_cross_entropy(torch.ones(1), torch.ones(1))
+except RuntimeError as error:
+    print("unsafe" in str(error))
+torch.set_autocast_enabled("cuda", False)
+
+def run(function):
+    return torch.compile(function, backend="eager")(torch.ones(1, 1))
+
+def question(number): ...
+
+private.intercept_traced_calls(lambda f: f is question, lambda file, names, call: len(file))
+print(run(lambda x: x * question(3)).item() == len("<string>"))
+
+def product(x):
+    with torch.autocast("cuda", torch.bfloat16):
+        return x @ x
+
+private.choose_traced_autocasts_device(lambda device_type, dtype, enabled: "cpu")
+print(run(product).dtype)
+
+def is_traced(x):
+    return x * torch.compiler.is_dynamo_compiling()
+
+print(run(lambda x: is_traced(x)).item())
+private.never_trace_into(is_traced)
+torch.compiler.reset()
+private.never_compile_alone(is_traced.__code__)
+print(run(lambda x: is_traced(x)).item())
+
+def cosine(x):
+    return torch.cos(x) * torch.compiler.is_dynamo_compiling()
+
+private.trace_alike({cosine: torch.cos})
+print(run(lambda x: cosine(x)).item())
+""")
+    assert printed == [
+        "called",
+        "torch.float16",
+        "True",
+        "True",
+        "torch.bfloat16",
+        "1.0",
+        "0.0",
+        "0.0",
+    ]

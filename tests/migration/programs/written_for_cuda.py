@@ -42,7 +42,8 @@ assert nn.Linear(2, 2, device="cuda").cuda().to(device).weight.device.type == "c
 assert nn.LazyLinear(2).to("cuda")(x).shape == (2,)
 generator = torch.Generator(device="cuda").manual_seed(3)
 assert isinstance(torch.default_generator, torch.Generator)
-assert torch.rand(1, generator=generator) == torch.rand(1, generator=torch.manual_seed(3))
+torch.manual_seed(3)
+assert torch.rand(1, generator=generator, device=device) == torch.rand(1, device=device)
 assert isinstance(x > 0, Union[torch.BoolTensor, torch.cuda.BoolTensor].__args__[1])  # noqa: UP007
 assert not isinstance(x, torch.cuda.BoolTensor)
 with torch.random.fork_rng(devices=[0]):

@@ -1,0 +1,75 @@
+"""Makes `torch.compile` give the answers of eager code in a program that runs on the CPU."""
+
+import sys
+from collections.abc import Iterator
+from functools import reduce
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+
+from compat._base import torch_private
+from compat.migration._install._after_import import after_import
+from compat.migration._run import _wrapping
+from compat.migration._run._autocast import meant_device_type
+
+_QUESTIONS = """
+    cuda.current_device cuda.device_count cuda.get_device_capability cuda.get_device_name
+    cuda.is_available cuda.is_bf16_supported cuda.is_current_stream_capturing cuda.is_initialized
+    accelerator.current_accelerator accelerator.current_device_index accelerator.device_count
+    accelerator.is_available npu.is_available get_autocast_dtype is_autocast_enabled
+"""
+
+
+def prepare_the_compiler() -> None:
+    """Adapt dynamo, as soon as anything has imported it."""
+    after_import("torch._dynamo", _adapt_dynamo)
+
+
+def _adapt_dynamo() -> None:
+    torch_private.intercept_traced_calls(_is_a_question, _ask_from)
+    torch_private.choose_traced_autocasts_device(meant_device_type)
+    torch_private.trace_alike(_wrapping.originals)
+    for member in vars(torch.Tensor).values():
+        if isinstance(member, FunctionType) and _is_ours(member):
+            torch_private.never_trace_into(member)
+    for code in _our_code():
+        torch_private.never_compile_alone(code)
+    # On disk, a graph that was compiled without compat has the same key and another meaning.
+    torch.compiler.config.cache_key_tag += "+compat-cpu"
+
+
+def _is_a_question(function: Any) -> bool:
+    """Tell whether a function only asks about the GPU, so that its answer is a constant."""
+    paths = (name.split(".") for name in _QUESTIONS.split())
+    return any(function is reduce(_attribute_or_none, path, torch) for path in paths)
+
+
+def _attribute_or_none(owner: Any, name: str) -> Any:
+    return getattr(owner, name, None)
+
+
+def _ask_from(file: str, namespace: dict[str, Any], question: Any) -> Any:
+    """Return the answer that the traced code would get, since it depends on who asks."""
+    return eval(compile("question()", file, "eval"), namespace, {"question": question})
+
+
+def _our_code() -> Iterator[CodeType]:
+    """Yield the code of this package's functions, which need real tensors and their real caller."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(__package__)]
+    for value in [value for module in modules for value in vars(module).values()]:
+        for member in vars(value).values() if isinstance(value, type) else [value]:
+            if isinstance(member, FunctionType) and _is_ours(member):
+                yield from _with_inner_code(member.__code__)
+    yield from _with_inner_code(torch_private.plain_storage.__code__)
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return bool(function.__globals__.get("__package__") == __package__)
+
+
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner_code(constant)

@@ -1,0 +1,1 @@
+"""What CUDA gives, as checks that `cuda_meaning.py` runs."""
