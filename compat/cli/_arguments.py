@@ -118,8 +118,12 @@ def parser() -> ArgumentParser:
             help=f"processes that {job} (default: none but this one)",
         )
 
-    scan = command("scan", "List what in a codebase blocks a move to Ascend, by file and line.")
+    scan = command("scan", "Rank what in a codebase blocks a move to Ascend, with next steps.")
     scan.add_argument("--check", action="store_true", help="exit with 1 if there is a blocker")
+    scan.add_argument("--details", action="store_true", help="list every finding, by file and line")
+    scan.add_argument(
+        "--html", type=_path, metavar="FILE", help="also write the report as one page"
+    )
 
     migrate = command("migrate", "Rewrite a codebase's imports to compat's. It shows a diff.")
     migrate.add_argument("--write", action="store_true", help="change the files")

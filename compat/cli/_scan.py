@@ -1,84 +1,105 @@
 """`compat scan`: prints what in a codebase blocks a move to Ascend."""
 
 from argparse import Namespace
-from collections import Counter
-from operator import attrgetter
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 from compat._base.user_errors import as_text
 from compat.cli import _output
-from compat.cli._project import counted, scan_path
-from compat.migration._scan import Finding
-from compat.migration._source.files import Project
+from compat.cli import _scan_summary as summary
+from compat.cli._project import counted, scan_all
+from compat.cli._scan_html import write_html
+from compat.migration._scan import Cause, Finding, Scan
 
-# In the order of need: each kind's heading, and its noun in the summary.
-_KINDS = {
-    "name_clash": ("A module named compat", "name clashes"),
-    "unserved": ("Names that compat does not offer", "unserved uses"),
-    "extension": ("The project's own CUDA extensions", "own CUDA code"),
-    "cuda_package": ("Other CUDA-only packages", "CUDA-only imports"),
-    "skipped": ("Files that were not read", "unread files"),
-    "float64": ("float64, which an NPU turns into float32", "float64"),
-    "device": ("Hard-coded devices, which `compat run --device` redirects", "hard-coded devices"),
-    "dependency": ("Packages that need `compat run` or compat.install()", ""),
-    "served": ("Served by compat", ""),
-}
+# The answer should fit on a screen, so these are the most that it shows without `--details`.
+_MOST_CAUSES, _MOST_FUNCTIONS, _MOST_UNREAD = 8, 6, 5
 
 
 def run(arguments: Namespace) -> int:
     """Print the scan's report, and return 1 if `--check` was given and there is a blocker."""
-    project, findings = scan_path(arguments.path)
-    blockers = sum(each.blocker for each in findings)
+    scan = scan_all(arguments.path)
+    if arguments.html:
+        write_html(scan, arguments.path.resolve().name, arguments.html)
     if arguments.json:
-        passed_over = {project.name_of(path): why for path, why in project.passed_over.items()}
-        rows = [vars(f) | {"backends": f.backends, "blocker": f.blocker} for f in findings]
-        totals = {"files": len(project.python), "blockers": blockers}
-        _output.print_json({**totals, "passed_over": passed_over, "findings": rows})
+        _output.print_json(_as_json(scan))
     else:
-        lines = _summary(project, findings) + _details(project, findings)
-        print("\n".join(map(as_text, lines)))
-    return int(arguments.check and blockers > 0)
+        print("\n".join(map(as_text, _lines(scan, arguments.details))))
+    return int(arguments.check and bool(summary.blocking(scan)))
 
 
-def _summary(project: Project, findings: list[Finding]) -> list[str]:
-    served = [each for each in findings if each.kind == "served"]
-    rewritten = [each for each in served if each.migrate]
-    names = {each.name for each in served}
-    works = f"{counted(len(served), 'use')} of {counted(len(names), 'name')}"
-    if slow := {each.name for each in served if each.ops and "ascend" not in each.backends}:
-        works += f"; plain torch serves {len(slow)} of them on an NPU"
-    files = counted(len({each.file for each in rewritten}), "file")
-    counts = Counter[str](each.kind for each in findings)
-    by_hand = [
-        f"{noun}: {counts[kind]:,}" for kind, (_, noun) in _KINDS.items() if noun and counts[kind]
+def _as_json(scan: Scan) -> dict[str, Any]:
+    project = scan.project
+    causes = [
+        {
+            "name": cause.name,
+            "kind": cause.kind,
+            "blockers": len(cause.blockers),
+            "stops_the_start": cause.stops_the_start,
+            "functions": cause.functions,
+            "kernels": cause.kernels,
+            "next_step": cause.next_step,
+        }
+        for cause in scan.causes
     ]
-    blockers = counted(sum(each.blocker for each in findings), "blocker")
-    return [
-        f"Read {counted(len(project.python), 'Python file')}, and found {blockers}.",
-        f"  Works now:         {works}",
-        f"  migrate rewrites:  {counted(len(rewritten), 'import')} in {files}",
-        f"  Needs a person:    {'; '.join(by_hand) or 'nothing'}",
-    ]
+    return {
+        "files": len(project.sources),
+        "blockers": sum(each.blocker for each in scan.findings),
+        "headline": summary.headline(scan),
+        "command": scan.command,
+        "causes": causes,
+        "passed_over": {project.name_of(path): why for path, why in project.passed_over.items()},
+        "findings": [
+            asdict(each) | {"backends": each.backends, "blocker": each.blocker}
+            for each in scan.findings
+        ],
+    }
 
 
-def _details(project: Project, findings: list[Finding]) -> list[str]:
-    lines = []
-    for kind, (heading, _) in _KINDS.items():
-        found = [each for each in findings if each.kind == kind]
-        if kind == "dependency":  # One place is enough, since nothing there needs an edit.
-            found = sorted(
-                {each.name: each for each in reversed(found)}.values(), key=attrgetter("name")
-            )
-        if found:
-            lines += ["", heading, *[_row(project, each) for each in found]]
-    if project.passed_over:
-        lines += ["", "Not entered"]
-        lines += [f"  {path}: {why}" for path, why in sorted(project.passed_over.items())]
-    return lines
+def _lines(scan: Scan, details: bool) -> Iterator[str]:
+    yield summary.headline(scan)
+    unread, causes = summary.unread(scan), summary.blocking(scan)
+    shown = unread if details else unread[:_MOST_UNREAD]
+    yield from [f"  Not read: {scan.project.root / place}: {why}" for place, why in shown]
+    if len(unread) > len(shown):
+        yield f"  Not read: {len(unread) - len(shown):,} more"
+    for rank, cause in enumerate(causes if details else causes[:_MOST_CAUSES], 1):
+        yield from ["", *_cause(scan, f"{rank}. ", cause, details)]
+    if not details and (rest := causes[_MOST_CAUSES:]):
+        yield from ["", f"And {len(rest)} more: {', '.join(cause.name for cause in rest)}"]
+    yield from ["", "To start it:", f"  {scan.command}", summary.command_note(scan), ""]
+    yield from [f"{label + ':':18}{line}" for label, line in summary.totals(scan).items()]
+    if not details:
+        yield from ["", "--details lists every place, and --html FILE writes a report to hand on."]
+        return
+    for cause in summary.avoidable(scan):
+        yield from ["", *_cause(scan, "", cause, details)]
+    for heading, findings in summary.other_findings(scan).items():
+        yield from ["", heading, *[f"  {_row(scan, each)}" for each in findings]]
 
 
-def _row(project: Project, finding: Finding) -> str:
-    place = f"  {project.root / finding.file}:{finding.line}:"
-    if finding.kind in ("skipped", "name_clash"):
+def _cause(scan: Scan, rank: str, cause: Cause, details: bool) -> Iterator[str]:
+    yield f"{rank}{cause.name}: {cause.what}"
+    yield f"   It {summary.effect(cause)}, in {counted(len(cause.files), 'file')}."
+    functions = [f"{name} ({count})" for name, count in cause.functions.items()]
+    for label, names in (("Has: ", cause.kernels), ("Uses:", functions)):
+        if not details and len(names) > _MOST_FUNCTIONS:
+            names[_MOST_FUNCTIONS:] = [f"and {len(names) - _MOST_FUNCTIONS} more"]
+        if names:
+            yield f"   {label}  {', '.join(names)}"
+    if not details:
+        yield f"   See:   {_row(scan, cause.blockers[0])}"
+    yield f"   Next:  {cause.next_step}"
+    for finding in cause.findings if details else ():
+        yield f"     {_row(scan, finding)}"
+        for use in finding.uses if finding.kind != "unserved" else ():
+            note = " (optional)" if use.optional else ""
+            yield f"       {scan.project.root / use.place}:{note} {use.source}"
+
+
+def _row(scan: Scan, finding: Finding) -> str:
+    place = f"{scan.project.root / finding.place}:"
+    if finding.kind == "name_clash":
         return f"{place} {finding.detail}"
     notes = [finding.detail]
     if finding.optional and finding.kind != "served":

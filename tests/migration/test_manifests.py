@@ -14,7 +14,7 @@ import pytest
 import compat
 from compat.migration import _libraries
 from compat.migration._catalogue import look_up, served_modules
-from compat.migration._catalogue._facades import offered_names
+from compat.migration._catalogue._facades import offered_names, placeholders
 from compat.migration._libraries import (
     Extension,
     Manifest,
@@ -57,7 +57,7 @@ def test_no_tool_names_a_library():
         names |= {*library.packages, *[each.name for each in library.extensions]}
         names |= {module.partition(".")[0] for module in library.build_outputs}
     pattern = re.compile(rf"(?<![a-z])({'|'.join(names)})(?![a-z])", re.IGNORECASE)
-    commands = ("scan", "migrate", "run", "project")
+    commands = ("scan", "scan_html", "scan_summary", "migrate", "run", "project")
     files = [
         *(PACKAGE / "migration").rglob("*.py"),
         *[PACKAGE / "cli" / f"_{name}.py" for name in commands],
@@ -94,6 +94,16 @@ def test_the_names_read_from_a_facades_source_are_those_that_it_has(library):
             or (name[0] != "_" and getattr(value, "__module__", "") in modules)
         }
         assert required <= offered_names(facade) <= present.keys(), facade
+
+
+@each_library
+def test_the_placeholders_read_from_a_facades_source_are_those_that_it_makes(library):
+    for name, facade in served_modules(library):
+        module = import_module(facade)
+        for each in placeholders(facade):
+            assert getattr(module, each)._is_stand_in
+            assert look_up(f"{name}.{each}").is_placeholder
+        assert placeholders(facade) or "__getattr__" not in vars(module), facade
 
 
 @each_library

@@ -210,14 +210,10 @@ def test_environments_ignored_folders_and_circles_are_not_entered(project, scan)
     assert sorted(report["passed_over"]) == passed_over
 
 
-def test_names_and_lines_are_printed_as_text_under_a_summary(project, command):
+def test_names_and_lines_are_printed_as_text(project, command):
     project({"[bold]\x1b[31m\udcff.py": "import spconv\nx.cuda()  # [/red] \x1b[2J :smile:"})
-    lines = command("scan", ".")[1].splitlines()
-    assert [line.split(":")[0].strip() for line in lines[1:4]] == [
-        "Works now",
-        "migrate rewrites",
-        "Needs a person",
-    ]
+    lines = command("scan", ".", "--details")[1].splitlines()
+    assert all(line.isprintable() for line in lines)
     assert r"  [bold]\x1b[31m\udcff.py:2: .cuda()  | x.cuda()  # [/red] \x1b[2J :smile:" in lines
 
 

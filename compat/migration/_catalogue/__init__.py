@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from compat.migration._catalogue._facades import offered_names, public_submodules
+from compat.migration._catalogue._facades import offered_names, placeholders, public_submodules
 from compat.migration._libraries import ExtensionUse, Manifest, owner_of_package
 
 _OF_EVERY_MODULE = (
@@ -32,12 +32,14 @@ class Entry(NamedTuple):
         served: Whether compat offers it.
         is_module: Whether it is a module.
         ops: The backends of each op that it can run.
+        is_placeholder: Whether it can be imported although it is not served.
     """
 
     name: str
     served: bool
     is_module: bool
     ops: dict[str, list[str]]
+    is_placeholder: bool = False
 
 
 @cache
@@ -79,7 +81,7 @@ def _follow(library: Manifest, module: str, facade: str, parts: Sequence[str]) -
             ops = {op: _backends().get(op, "").split() for op in library.ops_behind(name)}
             return Entry(name, True, False, ops)
         if not is_module:
-            return Entry(name, False, False, {})
+            return Entry(name, False, False, {}, part in placeholders(facade))
         module, facade = name, f"{facade}.{part}"
     return Entry(module, True, True, {})
 

@@ -49,6 +49,18 @@ def offered_names(module: str) -> frozenset[str]:
 
 
 @cache
+def placeholders(module: str) -> frozenset[str]:
+    """Return the names that a module's `__getattr__` makes stand-ins for."""
+    for statement in _statements(module):
+        if isinstance(statement, ast.Assign) and "__getattr__" in _assigned(statement):
+            if isinstance(statement.value, ast.Attribute):  # It is a submodule's.
+                return placeholders(f"{module}.{ast.unparse(statement.value.value)}")
+            constants = [node for node in ast.walk(statement) if isinstance(node, ast.Constant)]
+            return frozenset(name for each in constants for name in str(each.value).split())
+    return frozenset()
+
+
+@cache
 def exported_names(module: str) -> frozenset[str]:
     """Return the strings that are written in a module's `__all__`."""
     names = set()

@@ -15,6 +15,7 @@ from compat.migration._libraries._manifest import (
     Extension,
     Hook,
     Manifest,
+    OldRelease,
     RegistryKey,
 )
 
@@ -24,6 +25,7 @@ __all__ = [
     "ExtensionUse",
     "Hook",
     "Manifest",
+    "OldRelease",
     "RegistryKey",
     "extension_called",
     "extension_in",

@@ -51,6 +51,28 @@ class RegistryKey(NamedTuple):
         return not version or _release_numbers(version) >= _release_numbers(self.since)
 
 
+class OldRelease(NamedTuple):
+    """The releases of a library, or of a package built on it, that are too old for compat.
+
+    Attributes:
+        package: The top-level package.
+        served_from: The first release that compat serves.
+        why: A phrase that describes the older ones by what stops them.
+        next_step: What to do about it.
+        signs: The modules that it has since dropped, whose import gives an old release away.
+        signs_suffice: Whether such an import is a blocker where no pin says which release is meant.
+        extensions: The compiled modules that the old releases import.
+    """
+
+    package: str
+    served_from: str
+    why: str
+    next_step: str
+    signs: Sequence[str] = ()
+    signs_suffice: bool = False
+    extensions: Sequence[str] = ()
+
+
 class Hook(NamedTuple):
     """An action that `compat.install()` runs once, as soon as `module` has been imported."""
 
@@ -80,6 +102,7 @@ class Manifest:
         after_import: What to do once the program has imported certain modules.
         companions: The libraries that come with the original, and so move with it.
         dependents: The packages that import it themselves, where `migrate` cannot reach.
+        old_releases: The releases of it and of its dependents that `scan` reports as blockers.
         loaded_with_package: The submodules that importing the facade's top package makes
             reachable, for which `migrate` can write a shorter import.
         passed_on_as: The names under which projects import it from a file of their own, each with
@@ -101,6 +124,7 @@ class Manifest:
     after_import: Sequence[Hook] = ()
     companions: Sequence[str] = ()
     dependents: Sequence[str] = ()
+    old_releases: Sequence[OldRelease] = ()
     loaded_with_package: Sequence[str] = ()
     passed_on_as: Mapping[str, Sequence[str]] = field(default_factory=dict)
     loader: str | None = None

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from compat.migration._libraries import Hook, Manifest, RegistryKey
+from compat.migration._libraries import Hook, Manifest, OldRelease, RegistryKey
 
 _SPARSE_LAYERS = """
     SparseConv2d SparseConv3d SparseConv4d SparseConvTranspose2d SparseConvTranspose3d
@@ -98,6 +98,32 @@ _OPS = {
     "voxelize": "voxelization Voxelization hard_voxelize_forward",
 }
 
+_MMDET3D_EXTENSIONS = """
+    assign_score_withk_ext ball_query_ext furthest_point_sample_ext gather_points_ext
+    group_points_ext interpolate_ext iou3d_cuda knn_ext roiaware_pool3d_ext sparse_conv_ext
+    voxel_layer
+"""
+_OLD_RELEASES = [
+    OldRelease(
+        "mmcv",
+        served_from="1.7",
+        why="releases whose registries compat's layers do not fit",
+        next_step="Install the pure-Python mmcv 1.7.2, and raise the upper bounds that mmdet, "
+        "mmseg and mmdet3d assert on it.",
+        signs=["mmcv.parallel", "mmcv.runner"],
+    ),
+    OldRelease(
+        "mmdet3d",
+        served_from="1.0.0rc1",
+        why="releases that import eleven CUDA extensions of their own",
+        next_step="Move to mmdet3d 1.0.0rc6, which takes its ops from mmcv, and pin it. Until "
+        "then, `--unbuilt` lets a model that calls none of the extensions start.",
+        signs=["mmdet3d.core", "mmdet3d.ops"],
+        signs_suffice=True,
+        extensions=_MMDET3D_EXTENSIONS.split(),
+    ),
+]
+
 
 def _register_layers() -> None:
     from compat.mmcv import _registry
@@ -143,6 +169,7 @@ MANIFEST = Manifest(
         "mmtrack",
         "mmyolo",
     ],
+    old_releases=_OLD_RELEASES,
     loaded_with_package=["mmcv.ops"],
     loader="load_ext",
 )

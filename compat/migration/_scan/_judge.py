@@ -1,146 +1,181 @@
-"""Turns the names that a file mentions into findings, in the light of the whole project."""
+"""Says what a dotted name is under `compat run`, in the light of the whole project."""
 
-from collections.abc import Container, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Container, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import Literal
 
 from compat._base.aliases import is_under
 from compat.migration._catalogue import Entry, look_up, look_up_in_extension
-from compat.migration._libraries import (
-    ExtensionUse,
-    extension_called,
-    extension_in,
-    library_of,
-    manifests,
-)
+from compat.migration._libraries import ExtensionUse, Manifest, extension_in, library_of, manifests
+from compat.migration._scan._builds import Build
 from compat.migration._scan._finding import Finding, Kind
-from compat.migration._scan._one_file import FileReport, Mention
-from compat.migration._scan._packages import CUDA_ONLY
+from compat.migration._scan._modules import Modules
+from compat.migration._scan._packages import CALLS_INTO, CUDA_ONLY
+from compat.migration._scan._place import Place
 from compat.migration._source.files import Project
 
-_SUPPLIED = "is served by compat run and compat.install()"
+SUPPLIED = "is served by compat run and compat.install()"
 
 
-def judge_build(build: Finding) -> Finding:
-    """Return the finding for a place where the project builds an extension."""
-    known = extension_called(build.name)
-    if known and known.extension.facade:
-        return replace(build, kind="served", detail=_SUPPLIED)
-    return replace(build, detail="is built here")
+@dataclass(frozen=True)
+class Verdict:
+    """What a name is.
+
+    Attributes:
+        kind: The kind of its finding.
+        name: The name of its finding.
+        detail: What the report says of it.
+        state: "absent" fails to import, and "hollow" imports but raises when it is called.
+        cause: The library, package or extension that it belongs to.
+        at_each_use: Whether each use is a finding of its own, beside the import.
+        unbuilt: What `--unbuilt` takes to let the import pass, or "" if that cannot help.
+        ops: The backends of each op that it can run.
+    """
+
+    kind: Kind
+    name: str
+    detail: str = ""
+    state: Literal["works", "absent", "hollow"] = "works"
+    cause: str = ""
+    at_each_use: bool = False
+    unbuilt: str = ""
+    ops: dict[str, list[str]] = field(default_factory=dict)
+
+    def finding_at(self, place: Place) -> Finding:
+        """Return the finding for this name at a place."""
+        return place.finding(self.kind, self.name, self.detail, cause=self.cause, ops=self.ops)
 
 
 class Judge:
-    """Judges the files of one project, which builds the extensions named in `built`."""
+    """Judges the names that one project imports, where compat takes the `replaced` libraries."""
 
-    def __init__(self, project: Project, built: Iterable[str]) -> None:
-        self._built = sorted(set(built), key=lambda name: (-len(name), name))
-        self._own_packages = _top_level_names(project)
-        self._own_modules = {path.stem for path in project.python}
+    def __init__(
+        self,
+        project: Project,
+        modules: Modules,
+        builds: list[Build],
+        replaced: Collection[Manifest],
+    ) -> None:
+        self.replaced = replaced
+        self._builds = sorted(builds, key=lambda each: (-len(each.name), each.name))
+        own = modules.top_level_names()
         folders = {folder for path in project.cuda for folder in project.name_of(path).split("/")}
-        self._own_with_cuda = self._own_packages & folders
+        self._own_with_cuda = own & folders & CUDA_ONLY.keys()
+        self._own_packages = own - self._own_with_cuda
+        self._own_modules = {path.stem for path in project.python}
         self._libraries_by_dependent: dict[str, list[str]] = {}
         for library in manifests().values():
             for package in library.dependents:
                 self._libraries_by_dependent.setdefault(package, []).append(library.name)
+        self._verdicts: dict[tuple[str, str], Verdict | None] = {}
 
-    def findings_in(self, report: FileReport) -> Iterator[Finding]:
-        """Yield the findings for one file's mentions, with each dependency only once."""
-        dependencies = set()
-        for mention in report.mentions:
-            finding = self._judge(report, mention)
-            if finding is None or finding.name in dependencies:
-                continue
-            if finding.kind == "dependency":
-                dependencies.add(finding.name)
-            yield finding
+    def overrides_own_files(self, dotted: str) -> bool:
+        """Return whether a name is judged whole, even if the project has files of that name."""
+        return (
+            dotted.partition(".")[0] in self._own_with_cuda or library_of(dotted) in self.replaced
+        )
 
-    def _judge(self, report: FileReport, mention: Mention) -> Finding | None:
-        name = mention.names[0]
-        if entries := [look_up(each) for each in mention.names if library_of(each)]:
-            entry = next((each for each in entries if each.served), entries[0])
-            return _judge_entry(report, mention, entry)
-        if mention.moves:  # It imports a library's portable rest, and reaches our part through it.
-            return _finding(report, mention, "served", name)
-        if use := self._known_extension(report, mention):
-            return self._judge_known_extension(report, mention, use)
-        if mention.how == "use":
-            return None
-        cuda_package = _package_holding(name, CUDA_ONLY)
-        extension = _extension_meant(name, self._built)
-        if extension is None and cuda_package in self._own_with_cuda:
-            extension = cuda_package
-        if extension:
-            return _finding(report, mention, "extension", extension, "is the project's own")
-        if cuda_package and cuda_package not in self._own_packages:
-            return _finding(report, mention, "cuda_package", cuda_package, "has no NPU kernels")
-        dependent = _package_holding(name, self._libraries_by_dependent)
-        if dependent and dependent not in self._own_packages:
+    def cause_of(self, build: Build) -> str:
+        """Return the name under which the project imports what a build makes."""
+        apart = [each for each in build.packages if self._is_apart(each)]
+        return apart[0] if apart else build.name
+
+    def judge(self, names: Sequence[str], package: str) -> Verdict | None:
+        """Return the verdict on a name with several possible meanings: the first that works.
+
+        A name that starts with a dot is relative to `package`.
+        """
+        verdicts = []
+        for name in names:
+            key = name, package if name.startswith(".") else ""
+            if key not in self._verdicts:
+                self._verdicts[key] = self._judge(*key)
+            verdicts.append(self._verdicts[key])
+        return next((each for each in verdicts if each and each.state == "works"), verdicts[0])
+
+    def _is_apart(self, package: str) -> bool:
+        return package.partition(".")[0] not in self._own_packages
+
+    def _judge(self, name: str, package: str) -> Verdict | None:
+        if library := library_of(name):
+            return _of_entry(look_up(name), library.name) if library in self.replaced else None
+        use = extension_in(name, package)
+        if use and use.extension.name.rpartition(".")[2] not in self._own_modules:
+            return self._of_known_extension(name, use)
+        if build := self._build_meant(name):
+            return self._of_build(name, build)
+        if called := _prefix_in(name, CALLS_INTO):
+            cause = CALLS_INTO[called]
+            return Verdict("cuda_package", cause, f"is called by {called}", "hollow", cause)
+        if (module := _prefix_in(name, CUDA_ONLY)) and self._is_apart(module):
+            if module in self._own_with_cuda:
+                return _of_own(module, module, unbuilt=module)
+            detail, cause = "has no NPU kernels", CUDA_ONLY[module]
+            return Verdict("cuda_package", module, detail, "absent", cause, unbuilt=module)
+        dependent = _prefix_in(name, self._libraries_by_dependent)
+        if dependent and self._is_apart(dependent):
             detail = f"imports {' and '.join(self._libraries_by_dependent[dependent])} itself"
-            place = report.file, mention.line
-            return Finding(*place, "dependency", dependent, detail, mention.source)
+            return Verdict("dependency", dependent, detail)
         return None
 
-    def _known_extension(self, report: FileReport, mention: Mention) -> ExtensionUse | None:
-        """Return the extension of a manifest that is meant, unless the project has it in Python."""
-        for name in mention.names:
-            use = extension_in(name, report.package)
-            if use and use.extension.name.rpartition(".")[2] not in self._own_modules:
-                return use
-        return None
-
-    def _judge_known_extension(
-        self, report: FileReport, mention: Mention, use: ExtensionUse
-    ) -> Finding | None:
-        if use.inside and use.extension.facade:
-            return _judge_entry(report, mention, look_up_in_extension(use))
-        if mention.how == "use":
-            return None
-        name = _extension_meant(mention.names[0], self._built) or use.extension.name
+    def _of_known_extension(self, name: str, use: ExtensionUse) -> Verdict:
+        build = self._build_meant(name)
+        extension = build.name if build else use.extension.name
+        if use.extension.facade and use.inside:
+            return _of_entry(look_up_in_extension(use), use.extension.name)
         if use.extension.facade:
-            return _finding(report, mention, "served", name, _SUPPLIED)
-        return _finding(report, mention, "extension", name, "is the project's own")
+            return Verdict("served", extension, SUPPLIED)
+        if is_under(use.extension.name, name):  # `install` stands in only inside a package.
+            return _of_own(extension, extension, unbuilt=use.extension.name)
+        return Verdict("extension", extension, "is the project's own", "hollow", extension)
 
+    def _of_build(self, name: str, build: Build) -> Verdict:
+        top, last = name.partition(".")[0], build.name.rpartition(".")[2]
+        if not build.is_cuda:
+            return Verdict("host_extension", build.name, "must be built, which needs no CUDA")
+        if top and self._is_apart(top):
+            return _of_own(build.name, self.cause_of(build), unbuilt=top)
+        return _of_own(build.name, self.cause_of(build), build.name if last[0] == "_" else last)
 
-def _judge_entry(report: FileReport, mention: Mention, entry: Entry) -> Finding | None:
-    if entry.is_module and mention.how == "use":
+    def _build_meant(self, name: str) -> Build | None:
+        """Return the build that a name passes through, or whose installed package it lies in."""
+        parts, is_relative = name.strip(".").split("."), name.startswith(".")
+        for build in self._builds:
+            package, _, last = build.name.rpartition(".")
+            is_private = last.startswith("_")  # Many packages have a `_C`.
+            may_be_inside = is_relative or (package and not is_private)
+            if is_under(build.name, name) or (may_be_inside and last in parts):
+                return build
+        for build in self._builds:
+            package, _, last = build.name.rpartition(".")
+            installed = [*build.packages, package] if last.startswith("_") else build.packages
+            if not is_relative and parts[0] in installed and self._is_apart(parts[0]):
+                return build
         return None
-    if not entry.served:
-        return _finding(report, mention, "unserved", entry.name, "is not offered by compat")
-    finding = _finding(report, mention, "served", entry.name)
-    finding.ops = entry.ops
-    if mention.how == "string":
-        finding.detail = "is named by a string, so it needs compat.install()"
-    return finding
 
 
-def _finding(
-    report: FileReport, mention: Mention, kind: Kind, name: str, detail: str = ""
-) -> Finding:
-    place = report.file, mention.line
-    return Finding(*place, kind, name, detail, mention.source, mention.optional, mention.moves)
+def named_by_a_string(verdict: Verdict) -> Verdict:
+    """Return the verdict on a name where a string gives it, which no rewrite reaches."""
+    detail = "is named by a string, so it needs compat.install()"
+    return replace(verdict, detail=detail) if verdict.kind == "served" else verdict
 
 
-def _top_level_names(project: Project) -> set[str]:
-    """Return the names of the project's top-level packages, and of the modules at its root."""
-    packages = {path.parent for path in project.python if path.name == "__init__.py"}
-    tops = {folder.resolve().name for folder in packages if folder.parent not in packages}
-    return tops | {path.stem for path in project.python if path.parent == project.root}
+def _of_own(extension: str, cause: str, unbuilt: str) -> Verdict:
+    return Verdict("extension", extension, "is the project's own", "absent", cause, unbuilt=unbuilt)
 
 
-def _package_holding(name: str, packages: Container[str]) -> str | None:
+def _of_entry(entry: Entry, cause: str) -> Verdict:
+    if entry.served:
+        return Verdict("served", entry.name, at_each_use=not entry.is_module, ops=entry.ops)
+    if entry.is_placeholder:
+        detail = "is only a placeholder in compat, which raises when it is called"
+        return Verdict("unserved", entry.name, detail, "hollow", cause, at_each_use=True)
+    detail = "is not offered by compat"
+    return Verdict("unserved", entry.name, detail, "absent", cause, at_each_use=True)
+
+
+def _prefix_in(name: str, packages: Container[str]) -> str | None:
     """Return the one of `packages` that is this dotted name or holds it."""
     prefixes = accumulate(name.split("."), "{}.{}".format)
     return next((prefix for prefix in prefixes if prefix in packages), None)
-
-
-def _extension_meant(name: str, extensions: list[str]) -> str | None:
-    """Return the first extension that an import names, in full, relatively or by its package."""
-    parts = name.strip(".").split(".")
-    for extension in extensions:
-        package, _, last = extension.rpartition(".")
-        is_private = last.startswith("_")  # Many packages have a `_C`.
-        if is_private and package and "." not in package and parts[0] == package:
-            return extension
-        if last in parts and (not is_private or name.startswith(".") or is_under(extension, name)):
-            return extension
-    return None

@@ -1,30 +1,19 @@
-"""Finds the modules and layers that a file names in strings, which no rewrite reaches."""
+"""Finds the layers and compiled entries that a file names in strings, which no rewrite reaches."""
 
 import ast
 from collections.abc import Iterator
 from functools import cache
 
 from compat.migration._libraries import manifests
+from compat.migration._scan._syntax import last_name, strings_in
 
-_IMPORTERS = ("import_module", "__import__")
 _CONFIG_FIELDS = ("type", "conv_type")
-
-
-def last_name(node: ast.expr) -> str:
-    """Return `c` for the expressions `a.b.c` and `c`, and "" for any other kind."""
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
-
-
-def strings_in(node: ast.AST | None) -> list[str]:
-    """Return the string literals anywhere inside a node."""
-    constants = [each for each in ast.walk(node or ast.Pass()) if isinstance(each, ast.Constant)]
-    return [each.value for each in constants if isinstance(each.value, str)]
 
 
 def string_clues() -> list[str]:
     """Return words, of which any statement that `named_in_strings` would report has one."""
     loaders = [library.loader for library in manifests().values() if library.loader]
-    return [*_IMPORTERS, *loaders, *_layers_by_key()]
+    return [*loaders, *_layers_by_key()]
 
 
 def named_in_strings(node: ast.AST) -> Iterator[tuple[str, int]]:
@@ -44,8 +33,6 @@ def named_in_strings(node: ast.AST) -> Iterator[tuple[str, int]]:
 
 def _loaded_by(call: ast.Call) -> Iterator[str]:
     called = last_name(call.func)
-    if called in _IMPORTERS and call.args:
-        yield from strings_in(call.args[0])[:1]
     for library in manifests().values():
         if called == library.loader and len(call.args) > 1:
             module = ".".join([library.packages[0], *strings_in(call.args[0])])

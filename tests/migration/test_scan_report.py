@@ -1,0 +1,254 @@
+"""What `scan` finds outside import statements, and how it reports."""
+
+import json
+import os
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+from .test_source import notebook
+
+
+@pytest.fixture
+def scan(project, command):
+    def run(files, path="."):
+        project(files)
+        return json.loads(command("scan", path, "--json")[1])
+
+    return run
+
+
+def named(report, kind):
+    return [each["name"] for each in report["findings"] if each["kind"] == kind]
+
+
+def blocking(report):
+    return [each["name"] for each in report["causes"] if each["blockers"]]
+
+
+@pytest.mark.parametrize(
+    ("module", "cause"),
+    [
+        ("liger_kernel.transformers", "liger_kernel"),
+        ("xfuser.core", "xfuser"),
+        ("nvdiffrast.torch", "nvdiffrast"),
+        ("amp_C", "apex"),
+        ("fused_weight_gradient_mlp_cuda", "apex"),
+    ],
+)
+def test_a_module_goes_by_the_package_that_brings_it(scan, module, cause):
+    assert blocking(scan({"a.py": f"import {module}"})) == [cause]
+
+
+@pytest.mark.parametrize(
+    ("source", "blocks"),
+    [
+        ("import importlib\nimportlib.import_module(name='xfuser.core')", True),
+        ("from importlib import import_module as load\nload('.core', 'xfuser')", True),
+        ("from importlib import import_module\nimport_module('.core', package='xfuser')", True),
+        ("import importlib\nimportlib.import_module(f'xfuser.{part}')", True),
+        ("import importlib\nimportlib.import_module('xfuser.' + part)", True),
+        ("import importlib\nNAME = 'xfuser'\ndef f(): importlib.import_module(NAME)", True),
+        ("__import__('xfuser.core', fromlist=['x'])", True),
+        ("for name in ('os', 'xfuser'): __import__(name)", True),
+        ("import pkgutil\npkgutil.resolve_name('xfuser.core:start')", True),
+        ("from importlib.metadata import version as v\nv('xFuser')", True),
+        ("import importlib_metadata as m\nm.distribution(distribution_name='xfuser')", True),
+        ("import pkg_resources\npkg_resources.require('xfuser>=0.4')", True),
+        ("from importlib.util import find_spec as f\nf('xfuser')", False),
+        ("import importlib.util\n[importlib.util.find_spec(n) for n in ['xfuser']]", False),
+        ("import pkgutil\npkgutil.find_loader('xfuser')", False),
+        ("is_package_available('xfuser')", False),
+    ],
+)
+def test_a_package_that_a_call_names(scan, source, blocks):
+    found = [(each["name"], each["blocker"]) for each in scan({"a.py": source})["findings"]]
+    assert found == [("xfuser", blocks)]
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "kind = CppExtension\nif cuda: kind = CUDAExtension\nkind('Gather', sources)",
+        "kind = CUDAExtension if cuda else CppExtension\nkind(name='Gather', sources=sources)",
+        "from torch.utils.cpp_extension import CUDAExtension as E\nE('Gather', sources)",
+        "NAME = 'Gat'\nCUDAExtension(f'{NAME}her', sources)",
+        "def make(name): return CUDAExtension(name, sources)\nmake('Gather')",
+        "files = ['src/gather.cu']\nExtension('Gather', files)",
+    ],
+)
+def test_the_import_of_an_extension_that_setup_builds(scan, setup):
+    files = {"ops/setup.py": setup, "ops/src/gather.cu": "", "layers.py": "class Gather: pass"}
+    report = scan(files | {"a.py": "from layers import Gather\nimport Gather as g\ng.forward()"})
+    (cause,) = report["causes"]
+    assert (cause["name"], cause["blockers"], cause["functions"]) == ("Gather", 3, {"forward": 1})
+
+
+def test_an_extension_with_a_fallback_and_one_without_cuda_do_not_block(scan):
+    setup = "CUDAExtension('fast', ['fast.cu'])\nCppExtension('mesh', ['mesh.cpp'])"
+    source = "import mesh\ntry: from fast import rotate\nexcept ImportError: rotate = slow"
+    report = scan({"setup.py": setup, "fast.cu": "", "a.py": source})
+    assert (report["blockers"], named(report, "host_extension")) == (0, ["mesh"])
+
+
+def test_a_device_that_is_a_number(scan):
+    found = ["x.to(0)", "x.to(args.local_rank)", "f(device=1)", "torch.device(rank)", "device = 0"]
+    found += ["D(device_ids=[0])", "f(device_map={'': 0})", "def f(device=0): pass"]
+    others = ["x.to(dtype)", "f(device=x.device)", "f(device=None)", "f(device=True)", "f(rank=0)"]
+    report = scan({"a.py": "\n".join([*found, *others, "import torch"])})
+    assert [each["source"] for each in report["findings"]] == found
+
+
+def test_an_assert_that_needs_a_gpu_is_told_from_a_test(scan):
+    source = "assert x.is_cuda\nassert x.device.type == 'cuda' and y\nassert x.is_cuda or y"
+    assert [bool(each["detail"]) for each in scan({"a.py": source})["findings"]] == [1, 1, 0]
+
+
+def test_requirements(scan):
+    wanted = (
+        "numpy\ncupy-cuda12x>=13 ; os_name == 'posix'\nspconv-cu120\nxfuser==0.4 --hash=x\n-r b.txt"
+    )
+    links = "-e git+https://host/NVIDIA/apex.git@main\nhttps://host/gsplat-1.0-py3-none-any.whl"
+    files = {"requirements.txt": f"{wanted}\n{links}", "requirements-dev.txt": "pynvml"}
+    files |= {"environment.yml": "dependencies:\n- cuda=12\n- triton=3.1"}
+    report = scan(files | {"a.py": "try: import xfuser\nexcept ImportError: pass"})
+    assert blocking(report) == ["apex", "cupy", "gsplat", "triton"]
+    assert [each["name"] for each in report["causes"][4:]] == ["pynvml", "xfuser"]
+    assert named(report, "requirement") == ["spconv"]
+
+
+@pytest.mark.parametrize(
+    ("files", "old"),
+    [
+        ({"requirements.txt": "mmcv-full>=1.3.8,<=1.4.0"}, ["mmcv before 1.7"]),
+        ({"docs/install.md": "Run `pip install torch mmcv-full==1.4.0`."}, ["mmcv before 1.7"]),
+        ({"requirements.txt": "mmcv>1.7,<2\nmmdet3d>=0.17", "a.py": "import mmcv.runner"}, []),
+        ({"a.py": "from mmdet3d.core import bbox"}, ["mmdet3d before 1.0.0rc1"]),
+        ({"a.py": "import mmdet3d.core", "README.md": "pip install mmdet3d==1.0.0rc6"}, []),
+        ({"a.py": "import mmdet3d.core", "mmdet3d/__init__.py": ""}, []),
+    ],
+)
+def test_a_release_that_compat_does_not_serve(scan, files, old):
+    assert blocking(scan(files)) == old
+
+
+def test_a_notebooks_findings_have_their_cells(scan, command):
+    cells = [
+        "!pip install -q 'gsplat>=1'",
+        "x = 1\nimport xfuser",
+        "def (",
+        "xfuser.start().cuda()",
+    ]
+    report = scan({"n.ipynb": notebook(*cells)}, "n.ipynb")
+    assert [(each["cell"], each["line"], each["name"]) for each in report["findings"]] == [
+        (2, 1, "gsplat"),
+        (3, 2, "xfuser"),
+        (4, 1, "n.ipynb"),
+        (5, 1, ".cuda()"),
+    ]
+    assert report["findings"][1]["uses"][0]["cell"] == 5
+    assert "n.ipynb:cell 3:2: xfuser" in command("scan", "n.ipynb")[1]
+
+
+def test_the_headline_says_what_was_not_read(scan, command):
+    files = {"a.py": "", "old.py": "print 1", "n.ipynb": notebook("def ("), "env/pyvenv.cfg": ""}
+    assert scan(files)["headline"] == (
+        "Read 1 Python file and 1 notebook, and found 0 blockers. "
+        "Did not read 1 file, 1 notebook cell and 1 folder, which may hide more."
+    )
+    assert command("scan", ".")[1].count("Not read: ") == 3
+
+
+def test_code_that_is_too_deep_to_follow_costs_only_its_own_file(scan):
+    report = scan({"a.py": "x" + ".y()" * 900, "b.py": "import xfuser"})
+    assert (named(report, "skipped"), blocking(report)) == (["a.py"], ["xfuser"])
+
+
+def test_a_projects_own_copy_of_a_library_is_followed_and_not_served(scan, command):
+    report = scan({"spconv/__init__.py": "import cupy", "a.py": "from spconv import own_layer"})
+    assert (named(report, "fork"), named(report, "unserved")) == (["spconv"], [])
+    assert blocking(report) == ["cupy"]
+    assert "--only spconv" in command("scan", ".")[1]
+
+
+PROGRAM = {
+    "my project/tools/train.py": "import net.model\nif __name__ == '__main__': print('started')",
+    "my project/tools/plot.py": "import kaolin",
+    "my project/setup.py": "CUDAExtension('net.pool_ext', ['pool.cu'])",
+    "my project/net/__init__.py": "",
+    "my project/net/model.py": """
+        import gsplat
+        from . import pool_ext
+        try: import natten
+        except ImportError: natten = None
+        if natten: natten.warm_up()
+        try: import deep_ep
+        except ImportError: pass
+        def f(): gsplat.draw(pool_ext.pool(), gsplat.draw()), deep_ep.send()
+        def g():
+            import xfuser
+            xfuser.a(), xfuser.b(), xfuser.c(), xfuser.d()
+    """,
+}
+
+
+def test_the_causes_are_ranked_and_the_details_wait_for_a_request(scan, command):
+    report = scan(PROGRAM, "my project")
+    assert blocking(report) == ["gsplat", "net.pool_ext", "deep_ep", "xfuser", "kaolin"]
+    assert [each["stops_the_start"] for each in report["causes"][:3]] == [True, True, False]
+    short, long = [command("scan", "my project", *flags)[1] for flags in ([], ["--details"])]
+    assert short.splitlines()[2].startswith("1. gsplat")
+    assert short.count("Next: ") == 5
+    assert ("natten.warm_up()" in short, "natten.warm_up()" in long) == (False, True)
+
+
+AS_A_MODULE = {"p/app/__init__.py": "import gsplat", "p/app/model.py": ""}
+AS_A_MODULE["p/app/__main__.py"] = "from . import model\nprint('started')"
+
+
+@pytest.mark.parametrize(("files", "folder"), [(PROGRAM, "my project"), (AS_A_MODULE, "p")])
+def test_the_command_starts_the_program(scan, files, folder):
+    line = scan(files, folder)["command"].replace(" --device cpu", "")  # That would load torch.
+    shell = f'compat() {{ "$PYTHON" -m compat "$@"; }}; {line}'
+    environment = os.environ | {"PYTHON": sys.executable}
+    done = subprocess.run(["sh", "-c", shell], capture_output=True, env=environment, timeout=60)
+    assert done.stdout == b"started\n", done.stderr
+
+
+@pytest.mark.parametrize("source", ["import triton", "import gsplat\ngsplat.set_up()"])
+def test_the_report_says_when_no_stand_in_would_start_the_program(scan, command, source):
+    assert "--unbuilt" not in scan({"train.py": source})["command"]
+    assert f"only once you have dealt with {source.split()[1]}" in command("scan", ".")[1]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_and_keeps_names_and_lines_as_text(project, command):
+    line = "gsplat.draw('</pre><script>alert(1)</script>{{ 7 * 7 }}')"
+    root = project({"<img src=x>\x1b\udcff.py": f"import gsplat\n{line}", "<i>.py": "print 1"})
+    assert command("scan", ".", "--html", "report.html", "--check")[0] == 1
+    page = Page((root / "report.html").read_text("utf-8"))
+    assert page.tags.isdisjoint({"script", "img", "i", "link"})
+    assert {value for name, value in page.attributes if name in ("href", "src")} == {"#cause-1"}
+    for text in (line, r"<img src=x>\x1b\udcff.py:1", "<i>.py:1", "compat run", "1. gsplat"):
+        assert text in page.text
+
+
+def test_a_page_that_cannot_be_written_is_one_line(project, command):
+    project({"a.py": ""})
+    status, _, errors = command("scan", ".", "--html", "absent/report.html")
+    assert (status, errors.count("\n"), "cannot write the report" in errors) == (1, 1, True)
