@@ -11,7 +11,9 @@ import compat
 from compat._base.user_errors import as_text
 from compat._bench import workloads
 from compat._bench.lidar import MAX_COLUMNS, MIN_COLUMNS
+from compat.cli._python_flags import CommandParser
 from compat.migration._libraries import manifests, manifests_named
+from compat.migration._run._settings import DEVICES
 
 _SCAN = "a KITTI .bin, nuScenes .pcd.bin or .npy file (default: a simulated street scan)"
 
@@ -26,7 +28,9 @@ def parser() -> ArgumentParser:
     """Return the parser of the whole command line."""
     root = _Parser(prog="compat", description=str(compat.__doc__).partition("\n")[0])
     root.add_argument("--version", action="version", version=f"compat {compat.__version__}")
-    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = root.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=CommandParser
+    )
 
     def command(name: str, job: str) -> ArgumentParser:
         return commands.add_parser(name, help=job, description=job)
@@ -159,16 +163,24 @@ def parser() -> ArgumentParser:
 def _add_run_options(run: ArgumentParser) -> None:
     run.add_argument(
         "--device",
-        choices=["cpu", "npu", "cuda"],
+        choices=DEVICES,
         help="send the devices that the program names to this one",
     )
+    for flag, meaning in {
+        "--unbuilt": "extensions that may be missing or broken: they import, and raise when called",
+        "--own": "count these as the program's own code, which is told that it has a GPU",
+        "--not-own": "count these as libraries, which are told that there is none",
+    }.items():
+        run.add_argument(
+            flag, type=_names, action="extend", default=[], metavar="MODULE,...", help=meaning
+        )
     run.add_argument(
-        "--unbuilt",
-        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
-        action="extend",
+        "--extension",
+        type=_port,
+        action="append",
         default=[],
-        metavar="MODULE,...",
-        help="compiled extensions that are not built: they import, and raise when called",
+        metavar="NAME=MODULE",
+        help="import your own port, a module or a .py file, in place of NAME; may be repeated",
     )
     run.add_argument("--trace", action="store_true", help="at exit, print which kernels ran")
     run.add_argument(
@@ -184,8 +196,21 @@ def _add_run_options(run: ArgumentParser) -> None:
         "program",
         nargs=REMAINDER,
         metavar="SCRIPT ...",
-        help="a script, a module or a command such as torchrun, and its arguments",
+        help="a script, a module or a command such as torchrun, and its arguments; "
+        "Python's own flags, such as -u and -c, may come before it",
     )
+    run.set_defaults(python_flags=[])
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _port(text: str) -> tuple[str, str]:
+    name, _, port = text.partition("=")
+    if not (name and port):
+        raise ArgumentTypeError(f"{text!r} is not of the form NAME=MODULE")
+    return name, port
 
 
 def _libraries(text: str) -> list[str]:

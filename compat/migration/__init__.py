@@ -1,5 +1,5 @@
 """Tools for moving a codebase onto compat."""
 
-from compat.migration._install import install
+from compat.migration._from_python import install
 
 __all__ = ["install"]

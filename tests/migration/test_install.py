@@ -217,8 +217,8 @@ boxes, keep = torch.ones(2, 7), torch.zeros(2, dtype=torch.long)
 assert iou3d_nms_cuda.nms_gpu(boxes, keep, 0.5) == 1 and bev_pool_ext.ported is True
 with pytest.raises(NotImplementedError, match="pointnet2_stack_cuda.ball_query_wrapper"):
     pointnet2_stack_cuda.ball_query_wrapper()
-with pytest.raises(ImportError, match=r"roiaware_pool3d_cuda.so"):
-    import pcdet.ops.roiaware_pool3d_cuda
+from pcdet.ops import roiaware_pool3d_cuda  # Its file is there, and fails to load.
+assert roiaware_pool3d_cuda.__name__.startswith("compat.")
 with pytest.raises(ModuleNotFoundError):
     import pointnet2_stack_cuda
 print("end")

@@ -100,3 +100,10 @@ def test_what_cannot_start_is_one_line(project, python, words, cause):
     project({"train.py": "", "tools/train.py": "", "tools/compat.py": "", "train.sh": "#!/bin/sh"})
     (line,) = python(*RUN, *words, status=1).stderr.splitlines()
     assert cause in line
+
+
+@pytest.mark.parametrize("order", ["before", "after"])
+def test_install_does_the_same_from_python_before_or_after_torch(project, python, order):
+    ports = {"port.py": "forward = lambda: 'port'", "other port.py": "forward = lambda: 'file'"}
+    root = project(ports | {"ops/__init__.py": ""})
+    assert python(PROGRAMS / "installs_itself.py", order, path=root).stdout == "done\n"

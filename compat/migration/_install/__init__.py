@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from compat._base import aliases
 from compat.migration._install import _extensions, _forks
@@ -12,28 +14,8 @@ from compat.migration._install._metadata import supply_metadata
 from compat.migration._libraries import Hook, Manifest, manifests, manifests_named
 
 
-def install(libraries: Iterable[str] | str | None = None) -> None:
-    """Make `import spconv`, `mmcv.ops` and the others give compat's, so that code runs unmodified.
-
-    Call this before anything imports them. Calling it again does no harm.
-
-    Args:
-        libraries: The libraries to replace, even where they are installed. By default, those that
-            compat offers whole are replaced, and the others are supplied where they are missing.
-            A program's own copy of a library is kept, with a warning, unless it is named here.
-
-    Raises:
-        ValueError: If a library's name is unknown.
-        RuntimeError: If an original that would be replaced has already been imported. Nothing has
-            changed then.
-    """
-    chosen = replace_libraries(libraries)
-    if ops := ops_to_load_early(chosen):
-        load_early_libraries(ops)
-
-
 def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
-    """Do the part of `install` that needs no torch, and return the libraries that were chosen."""
+    """Replace these libraries, or for `None` the default ones, and return those chosen."""
     if libraries is None:
         named = []
         unforked = [each for each in manifests().values() if not _forks.keep_fork(each)]
@@ -67,6 +49,13 @@ def load_early_libraries(ops: Sequence[str]) -> None:
     definitions = all_ops()
     for op in ops:
         definitions[op].load_early_libraries()
+
+
+def __getattr__(name: str) -> Any:
+    """Give `install`, which a pickle may look for under this path."""
+    if name != "install":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("compat.migration").install
 
 
 def _is_installed(package: str) -> bool:

@@ -1,34 +1,48 @@
-"""Lets a codebase import its own compiled extensions where they are not built."""
+"""Lets a codebase import its own compiled extensions where they are missing or cannot run.
 
+What the project has in Python is always used.
+"""
+
+import os
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
+from typing import Any
 
 from compat._base.aliases import is_under
 from compat.migration._install._unbuilt import fill_with_stand_ins
-from compat.migration._libraries import Extension, Manifest, extension_called
+from compat.migration._libraries import Manifest, extension_called
 
 # These have modules with an extension's last name, such as `_C` and our own facades.
 _NEVER_A_PROJECTS = ("compat", "torch")
 
 
-@cache
 def supply_missing_extensions(library: Manifest) -> None:
     """Serve a library's extensions and build outputs wherever an import of them would fail."""
     if library.extensions or library.build_outputs:
-        sys.meta_path.append(_ExtensionFinder(library, replaces_built=False))
+        _installed_finder().libraries.add(library)
 
 
-@cache
 def replace_built_extensions(library: Manifest) -> None:
     """Serve a library's extensions even where they are built."""
     if library.extensions:
-        sys.meta_path.insert(0, _ExtensionFinder(library, replaces_built=True))
+        _installed_finder().replaced.add(library)
+
+
+def pass_over_cuda_builds() -> None:
+    """Load no compiled file of a known or unbuilt extension, since its kernels need a GPU."""
+    _installed_finder().has_cuda = False
+
+
+def stand_in_for_unbuilt(names: Iterable[str]) -> None:
+    """Make these modules import where they are missing or fail to, with names that raise."""
+    for name in names:
+        _installed_finder().unbuilt.add(name)
 
 
 def loaded_built_extensions(library: Manifest) -> list[str]:
@@ -36,71 +50,127 @@ def loaded_built_extensions(library: Manifest) -> list[str]:
     return [
         name
         for name, module in list(sys.modules.items())
-        if _extension_of(library, name)
+        if (known := extension_called(name))
+        and known.library is library
+        and may_be_a_projects(name)
         and isinstance(getattr(module, "__loader__", None), ExtensionFileLoader)
     ]
 
 
-def stand_in_for_unbuilt(names: Sequence[str]) -> None:
-    """Make these modules import, whether or not they exist, with names that raise when called.
-
-    A name means a top-level package with its submodules, or the end of any module's dotted path.
-    """
-    if names:
-        sys.meta_path.insert(0, _UnbuiltFinder(names))
-
-
-def _may_be_a_projects(module: str) -> bool:
+def may_be_a_projects(module: str) -> bool:
+    """Return whether a module lies outside torch and compat."""
     return module.partition(".")[0] not in _NEVER_A_PROJECTS
 
 
-def _extension_of(library: Manifest, module: str) -> Extension | None:
-    known = extension_called(module)
-    if known and known.library is library and _may_be_a_projects(module):
-        return known.extension
-    return None
+def is_meant_by(name: str, module: str) -> bool:
+    """Return whether a user's name is a module's whole dotted name, or the end of it."""
+    return f".{module}".endswith(f".{name}") and may_be_a_projects(module)
 
 
-def _spec(module: str, facade: str | None) -> ModuleSpec:
+@dataclass(eq=False)
+class _Finder(MetaPathFinder):
+    libraries: set[Manifest] = field(default_factory=set)
+    replaced: set[Manifest] = field(default_factory=set)
+    unbuilt: set[str] = field(default_factory=set)
+    has_cuda: bool = True
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if not may_be_a_projects(fullname):
+            return None
+        for library in self.libraries:
+            if attributes := library.build_outputs.get(fullname):
+                written = self._find_without_us(fullname, path)
+                return written or ModuleSpec(fullname, _AttributeLoader(attributes))
+        known = extension_called(fullname)
+        is_unbuilt = any(is_under(n, fullname) or is_meant_by(n, fullname) for n in self.unbuilt)
+        if not (is_unbuilt or (known and known.library in self.libraries)):
+            return None
+        facade = known.extension.facade if known else None
+        # A program that probes for a top-level package has a way on without it.
+        must_import = bool(is_unbuilt or facade or path is not None)
+        own = self._find_without_us(fullname, path)
+        if own is None or own.origin is None:  # A folder may hold nothing but C++ sources.
+            folders = list(own.submodule_search_locations or ()) if own else []
+            return _substitute(fullname, facade, "is not built", folders) if must_import else None
+        if not isinstance(own.loader, ExtensionFileLoader):
+            # An error in a project's port of a known extension is for its author to see.
+            return _with_fallback(own, facade) if is_unbuilt else own
+        if not self.has_cuda or (known and known.library in self.replaced):
+            return _source_beside(own) or _substitute(fullname, facade, "is built for a GPU")
+        return _with_fallback(own, facade) if must_import else own
+
+    def _find_without_us(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
+        return next(filter(None, specs), None)
+
+
+_finder = _Finder()
+
+
+def _installed_finder() -> _Finder:
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+    return _finder
+
+
+def _substitute(
+    module: str, facade: str | None, reason: str, folders: Sequence[str] = ()
+) -> ModuleSpec:
+    """Return the spec of compat's facade, or else of a package of stand-ins."""
     if facade:
         return ModuleSpec(module, _FacadeLoader(facade))
-    return ModuleSpec(module, _StandInLoader(), is_package=True)
+    spec = ModuleSpec(module, _StandInLoader(reason))
+    spec.submodule_search_locations = list(folders)
+    return spec
+
+
+def _source_beside(built: ModuleSpec) -> ModuleSpec | None:
+    """Return the spec of a Python file that a compiled file of the same name hides."""
+    folder, file = os.path.split(built.origin or "")
+    source = os.path.join(folder, f"{file.partition('.')[0]}.py")
+    return spec_from_file_location(built.name, source) if os.path.isfile(source) else None
+
+
+def _with_fallback(own: ModuleSpec, facade: str | None) -> ModuleSpec:
+    spec = ModuleSpec(own.name, _FallbackLoader(own, facade), origin=own.origin)
+    spec.submodule_search_locations = own.submodule_search_locations
+    return spec
+
+
+def load(spec: ModuleSpec) -> ModuleType:
+    """Run the module that a spec describes, enter it in `sys.modules`, and return it."""
+    sys.modules[spec.name] = module = module_from_spec(spec)
+    try:
+        if spec.loader is not None:
+            spec.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(spec.name, None)
+        raise
+    return sys.modules[spec.name]
 
 
 @dataclass(eq=False)
-class _ExtensionFinder(MetaPathFinder):
-    library: Manifest
-    replaces_built: bool
+class _FallbackLoader(Loader):
+    """Loads a project's own module, and another in its place if that fails to load."""
 
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if fullname in self.library.build_outputs and not self.replaces_built:
-            return ModuleSpec(fullname, _AttributeLoader(self.library.build_outputs[fullname]))
-        if (extension := _extension_of(self.library, fullname)) is None:
-            return None
-        if self.replaces_built:
-            # A project's own port in Python can run anywhere, so it stays.
-            own = PathFinder.find_spec(fullname, path)
-            if own is not None and isinstance(own.loader, SourceFileLoader):
-                return None
-        elif extension.facade is None and path is None:
-            return None  # A program that probes for a top-level package has a way on without it.
-        return _spec(fullname, extension.facade)
+    own: ModuleSpec
+    facade: str | None
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.own.loader, name)
 
-@dataclass(eq=False)
-class _UnbuiltFinder(MetaPathFinder):
-    names: Sequence[str]
-
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        is_named = any(is_under(n, fullname) or fullname.endswith(f".{n}") for n in self.names)
-        if not (is_named and _may_be_a_projects(fullname)):
-            return None
-        known = extension_called(fullname)
-        return _spec(fullname, known.extension.facade if known else None)
+    def exec_module(self, module: ModuleType) -> None:
+        try:
+            load(self.own)
+        except (ImportError, OSError) as error:
+            is_compiled = isinstance(self.own.loader, ExtensionFileLoader)
+            source = _source_beside(self.own) if is_compiled else None
+            folders = self.own.submodule_search_locations or ()
+            reason = f"failed to load ({error})"
+            load(source or _substitute(self.own.name, self.facade, reason, folders))
 
 
 @dataclass(eq=False)
@@ -119,6 +189,9 @@ class _AttributeLoader(Loader):
         vars(module).update(self.attributes)
 
 
+@dataclass(eq=False)
 class _StandInLoader(Loader):
+    reason: str
+
     def exec_module(self, module: ModuleType) -> None:
-        fill_with_stand_ins(module)
+        fill_with_stand_ins(module, self.reason)

@@ -1,27 +1,40 @@
-"""Stand-ins for the names in a compiled extension that is not built, and that compat lacks."""
+"""Stand-ins for the names in a compiled extension that cannot run, and that compat lacks."""
 
-from functools import partial
+from importlib import import_module
+from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any, NoReturn
 
 
-def fill_with_stand_ins(module: ModuleType) -> None:
+def fill_with_stand_ins(module: ModuleType, reason: str) -> None:
     """Give a module every name. Each can be imported and subclassed, and raises when called."""
-    vars(module)["__getattr__"] = partial(_stand_in, module.__name__)
+    advice = (
+        f"is in a compiled extension that {reason}, and compat has no kernel for it. Supply your "
+        f"own with compat run --extension {module.__name__}=MODULE, or compat.install(extensions=)"
+    )
+
+    def look_up(entry: str) -> Any:
+        submodule = f"{module.__name__}.{entry}"
+        if not entry.startswith("__") and PathFinder.find_spec(submodule, module.__path__):
+            return import_module(submodule)
+        return _stand_in(module.__name__, entry, advice)
+
+    vars(module)["__getattr__"] = look_up
 
 
 class _StandIn(type):
+    _entry: str
+    _advice: str
+
     def __getattr__(cls, entry: str) -> type:
-        return _stand_in(cls.__qualname__, entry)
+        return _stand_in(cls.__qualname__, entry, cls._advice)
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{cls._entry} is in a compiled extension that is not built here, and compat has no "
-            "kernel for it"
-        )
+        raise NotImplementedError(f"{cls._entry} {cls._advice}")
 
 
-def _stand_in(owner: str, entry: str) -> type:
+def _stand_in(owner: str, entry: str, advice: str) -> type:
     if entry.startswith("__"):
         raise AttributeError(f"{owner} has no attribute {entry!r}")
-    return _StandIn(entry, (), {"__qualname__": f"{owner}.{entry}", "_entry": f"{owner}.{entry}"})
+    name = f"{owner}.{entry}"
+    return _StandIn(entry, (), {"__qualname__": name, "_entry": name, "_advice": advice})

@@ -1,4 +1,4 @@
-"""Prepares one process of `compat run`.
+"""Prepares one process for `compat run` or `compat.install()`.
 
 Whatever needs torch waits until the program imports it, so that the program can still set the
 environment first.
@@ -6,7 +6,8 @@ environment first.
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.abc import MetaPathFinder
@@ -17,31 +18,55 @@ from types import ModuleType
 from compat._base import aliases
 from compat.migration._install import (
     _extensions,
+    _ports,
     load_early_libraries,
     ops_to_load_early,
     replace_libraries,
 )
 from compat.migration._install._after_import import after_import
 from compat.migration._libraries import Manifest, manifests
-from compat.migration._run._own_code import caller_is_the_program
+from compat.migration._run._own_code import caller_is_the_program, state_owners
 from compat.migration._run._settings import Settings, inherited_settings
 
 _HERE = "compat.migration._run"
+_in_force = Settings()
 
 
 def prepare_process() -> None:
-    """Apply the options of the `compat run` that started this process, if one did."""
+    """Apply the options that the process which started this one passed on, if it did."""
     if (settings := inherited_settings()) is None:
         return
-    libraries = _replace_libraries(settings.only)
-    _supply_extensions(settings)
-    if settings.device == "npu":
-        after_import("torch", _transfer_to_npu, outside=["torch_npu", "compat.backends"])
-    elif device := settings.device:
-        sys.meta_path.insert(0, _TorchNpu(is_installed=find_spec("torch_npu") is not None))
-        after_import("torch", lambda: _redirect(device))
-        after_import("compat.dispatch", lambda: _turn_off_ascend(device))
-    if settings.device in (None, "npu") and (ops := ops_to_load_early(libraries)):
+    with _scripts_folder_on_the_path():
+        libraries = apply_to_libraries(settings)
+    apply_to_the_rest(settings, libraries)
+
+
+def settings_in_force() -> Settings:
+    """Return all that this process has been asked for so far."""
+    return _in_force
+
+
+def apply_to_libraries(settings: Settings) -> list[Manifest]:
+    """Replace the libraries that `settings` ask for, and return them."""
+    global _in_force
+    # The named ones go first, since they overrule a program's own copy.
+    libraries = replace_libraries(settings.named_libraries)
+    if settings.default_libraries:
+        libraries += replace_libraries(None)
+    asked = Settings(settings.default_libraries, settings.named_libraries)
+    _in_force = _in_force.joined_with(asked)
+    return libraries
+
+
+def apply_to_the_rest(settings: Settings, libraries: Sequence[Manifest]) -> None:
+    """Apply all but the choice of libraries. What is in force already is not done again."""
+    global _in_force
+    before, _in_force = _in_force, _in_force.joined_with(settings)
+    state_owners(settings.own, settings.not_own)
+    _supply_extensions(_in_force)
+    if settings.device and not before.device:
+        _choose_device(settings.device)
+    if _in_force.device in (None, "npu") and (ops := ops_to_load_early(libraries)):
         # Each of these imports torch, and the ops cannot load while one is half imported.
         importers = ["torch_npu", "compat.backends", "compat.dispatch", "compat._ops"]
         after_import("torch", lambda: load_early_libraries(ops), outside=importers)
@@ -49,23 +74,38 @@ def prepare_process() -> None:
         after_import("compat.dispatch", lambda: _start_reports(settings))
 
 
-def _replace_libraries(only: list[str] | None) -> list[Manifest]:
-    # A library may lie beside the script, whose folder is not yet on the path.
-    has_no_script = sys.argv[0] in ("", "-", "-c", "-m")
-    sys.path.insert(0, "" if has_no_script else os.path.dirname(os.path.realpath(sys.argv[0])))
+@contextmanager
+def _scripts_folder_on_the_path() -> Iterator[None]:
+    """Add the folder that Python is about to add, since a library may lie beside the script."""
+    before, script = sys.path[:], sys.argv[0]
+    if os.path.isdir(script):
+        sys.path.insert(0, script)
+    elif not getattr(sys.flags, "safe_path", False):
+        has_no_script = script in ("", "-", "-c", "-m")
+        sys.path.insert(0, "" if has_no_script else os.path.dirname(os.path.realpath(script)))
     try:
-        return replace_libraries(only)
+        yield
     finally:
-        del sys.path[0]
+        sys.path[:] = before
 
 
 def _supply_extensions(settings: Settings) -> None:
     """Supply every project's extensions, whatever `--only` says, since no rewrite can move them."""
     for library in manifests().values():
         _extensions.supply_missing_extensions(library)
-        if settings.device in ("cpu", "npu"):  # One that is built for CUDA cannot run there.
-            _extensions.replace_built_extensions(library)
+    if settings.device in ("cpu", "npu"):
+        _extensions.pass_over_cuda_builds()
     _extensions.stand_in_for_unbuilt(settings.unbuilt)
+    _ports.supply_ports(settings.extensions)
+
+
+def _choose_device(device: str) -> None:
+    if device == "npu":
+        after_import("torch", _transfer_to_npu, outside=["torch_npu", "compat.backends"])
+        return
+    sys.meta_path.insert(0, _TorchNpu(is_installed=find_spec("torch_npu") is not None))
+    after_import("torch", lambda: _redirect(device))
+    after_import("compat.dispatch", lambda: _turn_off_ascend(device))
 
 
 @dataclass(eq=False)
