@@ -1,22 +1,15 @@
 """`compat migrate`: shows or writes the rewrite of a codebase's imports."""
 
-import difflib
-import re
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
 from compat._base.user_errors import FileError, as_text
 from compat._bench.progress import progress
+from compat.cli._patch import print_patch
 from compat.cli._project import counted, scan_path
-from compat.migration._libraries import (
-    Manifest,
-    extension_in,
-    library_of,
-    manifests,
-    manifests_named,
-)
-from compat.migration._rewrite import Rewrite, rewrite
+from compat.migration._libraries import extension_in, library_of, manifests_named
+from compat.migration._rewrite import Migration, plan_migration, rewrite_of
 from compat.migration._scan import Finding
 from compat.migration._source.files import Project
 from compat.migration._source.reading import Unreadable
@@ -24,66 +17,86 @@ from compat.migration._source.reading import Unreadable
 
 def run(arguments: Namespace) -> int:
     """Print the diff or write the files, and return 1 if any file could not be rewritten."""
-    project, findings = scan_path(arguments.path)
+    scan = scan_path(arguments.path, manifests_named(arguments.only or ()))
+    project, findings = scan.project, scan.findings
     for each in findings:
         if each.kind == "name_clash":
             raise FileError(project.root / each.file, each.detail)
-    named = manifests_named(manifests() if arguments.only is None else arguments.only)
-    libraries = {*named, *manifests_named(name for each in named for name in each.companions)}
-    notes = list(_notes(project, findings, libraries))
-    changed, failed = 0, False
-    moving = {each.file for each in findings if each.migrate}
-    paths = [path for path in project.python if project.name_of(path) in moving]
-    for path in progress(paths, "Rewriting") if arguments.write else paths:
+    migration = plan_migration(project, project.sources, arguments.only)
+    plans = [plan for plan in migration.files if plan.changes]
+    folder, failures = _folder_of_the_patch(arguments.path), []
+    for plan in progress(plans, "Rewriting") if arguments.write else plans:
         try:
-            if not path.resolve().is_relative_to(project.root.resolve()):
-                raise Unreadable("a link leads to it, outside the project")
-            result = rewrite(path, libraries)
-            if result.after == result.before:
-                continue
             if arguments.write:
-                result.write()
+                rewrite_of(plan).write()
             else:
-                sys.stdout.writelines(_diff(result))
-            changed += 1
+                print_patch(rewrite_of(plan), folder)
         except (Unreadable, OSError) as error:
-            failed = True
-            notes.append(f"{path}: left alone: {getattr(error, 'strerror', None) or error}")
-    files = counted(changed, "file")
-    summary = f"Rewrote {files}." if arguments.write else f"--write would rewrite {files}."
-    print("\n".join(map(as_text, [summary if changed else "Nothing to rewrite.", *notes])))
-    return int(failed)
+            failures.append(f"{plan.path}: left alone: {getattr(error, 'strerror', None) or error}")
+    lines = [_summary(len(plans) - len(failures), arguments.write, folder), *failures]
+    lines += _what_stays(migration)
+    lines += _what_was_not_read(project, findings)
+    lines += _what_still_needs_install(project, findings, migration)
+    print("\n".join(map(as_text, dict.fromkeys(lines))))
+    return int(bool(failures))
 
 
-def _diff(result: Rewrite) -> Iterator[str]:
-    encoding = result.encoding.removesuffix("-sig")  # A patch needs the byte order mark too.
-    old, new = [re.findall(r".*\n|.+", s.decode(encoding)) for s in (result.before, result.after)]
-    name = as_text(str(result.path))
-    for line in difflib.unified_diff(old, new, name, name):
-        text = line.removesuffix("\n").removesuffix("\r")
-        ending = line[len(text) :] or "\n\\ No newline at end of file\n"
-        yield as_text(text, keep="\t\ufeff") + ending
+def _folder_of_the_patch(path: Path) -> Path:
+    """Return the folder from which the patch's paths start. git takes none that leads upward."""
+    real = path.resolve()
+    if real.is_relative_to(Path.cwd()):
+        return Path.cwd()
+    return real if real.is_dir() else real.parent
 
 
-def _notes(project: Project, findings: list[Finding], libraries: set[Manifest]) -> Iterator[str]:
-    """Yield a line for each thing that the rewrite leaves for the user to do."""
-    library_names = {library.name for library in libraries}
-    indirect, extensions = set(), set()
+def _summary(changed: int, was_written: bool, folder: Path) -> str:
+    if not changed:
+        return "Nothing to rewrite."
+    if was_written:
+        return f"Rewrote {counted(changed, 'file')}."
+    where = "" if folder == Path.cwd() else f" The diff applies in {folder}."
+    return f"--write would rewrite {counted(changed, 'file')}.{where}"
+
+
+def _what_stays(migration: Migration) -> Iterator[str]:
+    for fork in migration.forks:
+        yield f"{fork.path}: {fork.advice}"
+    yield from sorted(
+        f"No import of {library.name} moves, since {why}."
+        for library, why in migration.held.items()
+    )
+    for plan in migration.files:
+        for remark in sorted([*plan.stays, *plan.strings], key=lambda each: each.line):
+            yield f"{plan.place(remark.line)}: {remark.text}"
+    for path in migration.outside:
+        yield f"{path}: left alone: a link leads to it, outside the project"
+
+
+def _what_was_not_read(project: Project, findings: list[Finding]) -> Iterator[str]:
     for each in findings:
-        place = f"{project.root / each.file}:{each.line}"
-        moves = library_of(each.name) in libraries
         if each.kind == "skipped":
-            yield f"{place}: left alone: {each.detail}"
-        elif each.kind == "unserved" and moves:
-            yield f"{place}: compat does not offer {each.name}; an import that names it stays"
-        elif each.kind == "dependency" and library_names.intersection(each.detail.split()):
-            indirect.add(f"{each.name} {each.detail}")
-        elif each.kind == "served" and (use := extension_in(each.name)):
-            extensions.add(use.extension.name)
-        elif each.kind == "served" and each.detail and moves:
-            indirect.add(f"{each.name} is named by a string")
+            yield f"{project.root / each.place}: left alone: {each.detail}"
     for path, why in sorted(project.passed_over.items()):
         yield f"{path}: not entered: {why}"
+
+
+def _what_still_needs_install(
+    project: Project, findings: list[Finding], migration: Migration
+) -> Iterator[str]:
+    """Yield the reasons why the rewritten program cannot do without `compat.install()`."""
+    moved = {library.name for library in migration.libraries}
+    rewritten = {plan.place(each.line) for plan in migration.files for each in plan.changes}
+    indirect = {f"{library.name} has not moved" for library in migration.held}
+    extensions = set()
+    for each in findings:
+        is_served = each.kind == "served"
+        is_a_string = each.detail and str(project.root / each.place) not in rewritten
+        if each.kind == "dependency" and moved.intersection(each.detail.split()):
+            indirect.add(f"{each.name} {each.detail}")
+        elif is_served and (use := extension_in(each.name)):
+            extensions.add(use.extension.name)
+        elif is_served and is_a_string and library_of(each.name) in migration.libraries:
+            indirect.add(f"{each.name} is named by a string")
     if extensions:
         names = " and ".join(sorted(extensions))
         yield f"compat.install() or `compat run` is still needed, since it supplies {names}."

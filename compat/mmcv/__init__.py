@@ -1,7 +1,9 @@
 """The API of mmcv. `ops` is ours and needs only torch; every other name is mmcv-lite's."""
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from compat._base.aliases import alias_submodules
@@ -49,4 +51,25 @@ def _public_names() -> list[str]:
     return sorted({"ops", *[name for name in theirs if not name.startswith("_")]})
 
 
+def _is_the_originals(name: str) -> bool:
+    return name != "ops" and not name.startswith("_") and find_spec("mmcv") is not None
+
+
+class _Facade(ModuleType):
+    """Makes a change such as `mmcv.imread = patched` in the original, where all modules see it."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not _is_the_originals(name):
+            super().__setattr__(name, value)
+        elif value is None or value is not sys.modules.get(f"{__name__}.{name}"):
+            setattr(import_module("mmcv"), name, value)  # An import's binding must undo no change.
+
+    def __delattr__(self, name: str) -> None:
+        if _is_the_originals(name):
+            delattr(import_module("mmcv"), name)
+        else:
+            super().__delattr__(name)
+
+
+sys.modules[__name__].__class__ = _Facade
 alias_submodules(__name__, _original_submodule)

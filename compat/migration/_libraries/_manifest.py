@@ -107,6 +107,8 @@ class Manifest:
             reachable, for which `migrate` can write a shorter import.
         passed_on_as: The names under which projects import it from a file of their own, each with
             the modules that it may mean.
+        shared_state: What its parts share, if the original's parts would silently not follow ours.
+            `migrate` then moves all of a project's imports of it, or none.
         loader: Its function that takes one of its modules by name and a list of that module's
             entries, as in `load_ext("_ext", ["nms"])`.
     """
@@ -127,11 +129,12 @@ class Manifest:
     old_releases: Sequence[OldRelease] = ()
     loaded_with_package: Sequence[str] = ()
     passed_on_as: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    shared_state: str | None = None
     loader: str | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if isinstance(value, str) and name not in ("name", "loader"):
+            if isinstance(value, str) and name not in ("name", "loader", "shared_state"):
                 raise TypeError(f"{name} in the manifest of {self.name} cannot be one string")
         if not self.modules and not self.extensions:
             raise ValueError(f"the manifest of {self.name} needs modules or extensions")

@@ -23,5 +23,6 @@ MANIFEST = Manifest(
         "rotary": "apply_rotary_pos_emb",
     },
     dependents=["megatron", "nemo"],
+    shared_state="the state of FP8's autocast",
     loaded_with_package=["transformer_engine.pytorch"],
 )

@@ -25,6 +25,7 @@ class Project:
     requirements: list[Path] = field(default_factory=list)
     cuda: list[Path] = field(default_factory=list)
     passed_over: dict[Path, str] = field(default_factory=dict)
+    is_one_file: bool = False
 
     @property
     def sources(self) -> list[Path]:
@@ -49,7 +50,7 @@ def find_project(path: Path) -> Project:
     """
     if os.path.isdir(path):
         return _Walk(path).run()
-    project = Project(path.parent)
+    project = Project(path.parent, is_one_file=True)
     files = project.list_for(path)
     (project.python if files is None else files).append(path)
     return project

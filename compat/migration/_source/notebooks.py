@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 from compat.migration._source.reading import Unreadable
 
-MOST_BYTES = 256 * 2**20  # Most of a notebook is its pictures.
-
 
 class Cell(NamedTuple):
     """A code cell: its number among all cells, its text, and the JSON's keys that lead to that."""

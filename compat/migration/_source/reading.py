@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 MOST_BYTES = 2 * 2**20
+_MOST_BYTES_OF_A_NOTEBOOK = 256 * 2**20  # Most of them are its pictures.
 _SHALLOW_CHARACTERS = 20_000
 
 
@@ -19,8 +20,9 @@ class Unreadable(Exception):
         self.line = line
 
 
-def read_bytes(path: Path, most: int = MOST_BYTES) -> bytes:
-    """Return the content of a regular file of at most `most` bytes, or raise `Unreadable`."""
+def read_bytes(path: Path) -> bytes:
+    """Return the content of a regular file that is not too large, or raise `Unreadable`."""
+    most = _MOST_BYTES_OF_A_NOTEBOOK if path.suffix == ".ipynb" else MOST_BYTES
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

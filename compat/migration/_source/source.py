@@ -70,11 +70,15 @@ class Source:
 
 def read_source(path: Path) -> Source:
     """Return the Python in a file or notebook, or raise `Unreadable`."""
-    return _read_notebook(path) if path.suffix == ".ipynb" else _read_python(path)
+    return source_in(read_bytes(path), path.suffix)
 
 
-def _read_python(path: Path) -> Source:
-    content = read_bytes(path)
+def source_in(content: bytes, suffix: str) -> Source:
+    """Return the Python in the bytes of a file with this suffix, or raise `Unreadable`."""
+    return _read_notebook(content) if suffix == ".ipynb" else _read_python(content)
+
+
+def _read_python(content: bytes) -> Source:
     try:
         # Python imports a file whose comments are not UTF-8, though `tokenize` refuses it.
         head = io.StringIO(content.decode(errors="replace"), newline=None)
@@ -88,8 +92,7 @@ def _read_python(path: Path) -> Source:
     return Source(content, encoding, code, parse(code))
 
 
-def _read_notebook(path: Path) -> Source:
-    content = read_bytes(path, notebooks.MOST_BYTES)
+def _read_notebook(content: bytes) -> Source:
     cells = notebooks.code_cells(content)
     if sum(len(cell.text) for cell in cells) > MOST_BYTES:
         raise Unreadable(f"its code is larger than the limit of {MOST_BYTES // 2**20} MiB")
