@@ -11,6 +11,7 @@ from compat.migration._scan._devices import ASSERTED
 
 # The findings that belong to no cause, in the order of need.
 _HEADINGS = {
+    "fork": "The project's own copies of libraries",
     "host_extension": "Extensions to build, which need no CUDA",
     "float64": "float64, which an NPU turns into float32",
     "device": "Hard-coded devices, which `compat run --device` redirects",
@@ -69,7 +70,7 @@ def command_note(scan: Scan) -> str:
     program = "Add the program's own arguments" if scan.script else "Put your program for SCRIPT"
     notes = [f"{program}, and on an Ascend machine use --device npu."]
     if " --unbuilt " in scan.command:
-        notes.append("What --unbuilt names imports, and raises when it is called.")
+        notes.append("The modules after --unbuilt import, and raise when they are called.")
     if scan.to_mend_first:
         notes.append(f"It starts only once you have dealt with {_in_words(scan.to_mend_first)}.")
     return " ".join(notes)
@@ -94,7 +95,7 @@ def totals(scan: Scan) -> dict[str, str]:
     forks = [f"{each.file}: {each.detail}" for each in scan.findings if each.kind == "fork"]
     lines = {
         "Its own copies": "; ".join(forks),
-        "Has a fallback": ", ".join(cause.name for cause in avoidable(scan)),
+        "Has a fallback": ", ".join(map(_what_is_missing, avoidable(scan))),
         "Works now": works,
         "migrate rewrites": f"{counted(len(rewritten), 'import')} in {files}",
         "Needs a person": "; ".join(f"{noun}: {n:,}" for noun, n in by_hand.items() if n),
@@ -112,6 +113,10 @@ def other_findings(scan: Scan) -> dict[str, list[Finding]]:
         if found:
             groups[heading] = found
     return groups
+
+
+def _what_is_missing(cause: Cause) -> str:
+    return f"some names of {cause.name}" if cause.kind == "unserved" else cause.name
 
 
 def _read(scan: Scan, paths: Iterable[Path]) -> set[str]:

@@ -48,6 +48,9 @@ BLOCKED = {
     "a lost function": "try:\n import deep_ep\n def f(): pass\nexcept ImportError: pass\nf()",
     "another exception": "try: import deep_ep\nexcept KeyError: pass",
     "a second package": "try: import deep_gemm\nexcept ImportError: import deep_ep",
+    "a star": "try: from deep_ep import *\nexcept ImportError: pass\ndef f(): print(send())\nf()",
+    "an assert that is not caught": FLAG + "try: assert HAVE\nexcept ImportError: pass",
+    "a patch": FLAG + "deep_ep.send = print",
     "a version": FLAG + "if deep_ep.__version__ > '1': pass",
     "a global": "def load():\n global ep\n try: import deep_ep as ep\n except ImportError: pass\n"
     "def f(): ep.send()\nload()\nf()",
@@ -94,6 +97,10 @@ RUNS = {
     "types": "from typing import TYPE_CHECKING\nif TYPE_CHECKING: from deep_ep import B\n"
     "def f(x: 'B'): pass",
     "a parameter of that name": NONE + "def f(send): send()\nf(print)",
+    "an idle star": "try: from deep_ep import *\nexcept ImportError: pass\n"
+    "def f(**k): print(k, __name__)\nf()",
+    "a raise that is caught": FLAG + "try:\n if not HAVE: raise KeyError\nexcept KeyError: pass\n"
+    "else: deep_ep.send()",
     "a limit of the fallback": FLAG + "def f(x):\n if HAVE: return deep_ep.send()\n"
     " if x: raise ValueError\nf(0)",
 }
@@ -221,3 +228,18 @@ def test_a_kernel_under_a_mocked_compiler_blocks_only_where_it_is_launched(
         ["add"],
         False,
     )
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.py": "if TYPE_CHECKING: import lazy", "lazy.py": "import deep_ep"},
+        {"a.py": FLAG + "class Fast:\n def forward(self): deep_ep.send()\ndef f(x: Fast): pass"},
+        {"p/__init__.py": FLAG + "__all__ = ['f']\ndef f(): deep_ep.send()\nif HAVE: f()"},
+        {"a.py": "try: import deep_ep\nexcept Exception: traceback.print_exc()"},
+    ],
+    ids=["only for types", "only in an annotation", "exported", "a crash that is only printed"],
+)
+def test_what_only_looks_like_a_guard_is_none(project, command, files):
+    project(files)
+    assert command("scan", ".", "--check")[0] == 1

@@ -92,7 +92,7 @@ class Cause:
     def next_step(self) -> str:
         """What to do about it."""
         if not self.blockers:
-            return "The program has a way round it, so leave it uninstalled."
+            return "Nothing is needed, since no path that runs depends on it."
         if self.kind == "release":
             return old_releases()[self.name].next_step
         if self.name == UNCLAIMED_SOURCES:

@@ -59,7 +59,8 @@ def find_start(modules: Modules, followed: Mapping[str, Module]) -> Start:
     script = min(programs, key=_likelihood, default=None)
     if script is None:
         loaded, homes = _loaded_with(modules.tops, followed)
-        return Start(None, loaded, sorted(home or "." for home in homes | {""}))
+        top = ".." if modules.root_name else ""
+        return Start(None, loaded, sorted(home or "." for home in homes | {top}))
     # What a script imports in its own functions is nearly always imported.
     firsts = [script, *[file for file, _ in followed[script].imports]]
     above = modules.packages_above(script) if followed[script].imports_relatively else []

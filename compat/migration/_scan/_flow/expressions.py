@@ -59,8 +59,6 @@ def evaluate(frame: Frame, node: ast.AST, role: Role = "use") -> Value:
 
 def test(frame: Frame, node: ast.expr) -> Flag:
     """Follow a condition, and return whether it holds."""
-    if last_name(node) == "TYPE_CHECKING":
-        return Flag(False, True)
     value = evaluate(frame, node, "look")
     if not isinstance(value, Flag) and (module := module_asked_about(node)):
         value = probe(frame, module, node.lineno) or value

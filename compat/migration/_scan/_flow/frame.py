@@ -1,18 +1,23 @@
 """The position of a walk through one module, class or function."""
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import builtins
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from compat.migration._scan._flow.records import Mention, Scope, Site
-from compat.migration._scan._flow.values import Causes, Module, State, Value
+from compat.migration._scan._flow.values import Causes, Imported, Module, State, Value
 from compat.migration._scan._judge import Judge, Verdict
 from compat.migration._scan._modules import Modules, folder_of
 from compat.migration._scan._place import place_in
 from compat.migration._scan._syntax import last_name
 from compat.migration._source.source import Source
 
+# The key of a missing module after `import *`, from which any unbound name is taken to come.
+EVERY_NAME = "*"
+_REPORTS_A_CRASH = ("exception", "format_exc", "print_exc", "print_exception")
 _CAUGHT_BY_ALL = ("Exception", "BaseException")
 # The classes that catch each failure: of a module's import, of a name's import, and of a use.
 NO_MODULE = ("ModuleNotFoundError", "PackageNotFoundError", "ImportError", *_CAUGHT_BY_ALL)
@@ -97,11 +102,22 @@ class Frame:
         for names in (self.state.names, self.outer, self.attributes, self.module.names):
             if name in names:
                 return names[name]
+        starred = self.state.names.get(EVERY_NAME) or self.module.names.get(EVERY_NAME)
+        if isinstance(starred, Imported) and name.isidentifier() and not _is_built_in(name):
+            return replace(starred, names=(f"{starred.names[0]}.{name}",))
         return None
 
     def refer_to(self, name: str) -> None:
         """Note that this path names a function, class or file."""
         (self.scope.reaches if self.state.runs else self.scope.avoids).add(name)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Follow code that runs nothing, such as an annotation. It guards nothing either."""
+        skipped, avoids = self.state.skipped, self.scope.avoids
+        self.state.skipped, self.scope.avoids = True, set()
+        yield
+        self.state.skipped, self.scope.avoids = skipped, avoids
 
     def judge(self, names: Sequence[str]) -> Verdict | None:
         """Return the verdict on a dotted name in this file."""
@@ -123,7 +139,7 @@ class Frame:
         """Return the `try` and the clause that catch one of these classes, and then go on."""
         for attempt in reversed(self.attempts):
             handler = next((each for each in attempt.handlers if _catches(each, classes)), None)
-            if handler and not gives_up(handler.body):
+            if handler and not (gives_up(handler.body) or _reports_a_crash(handler)):
                 return attempt, handler
         return None
 
@@ -140,12 +156,13 @@ class Frame:
         else:
             self.state.failure = self.state.failure or cause
 
-    def insist_on(self, causes: Causes, line: int) -> None:
-        """Note that a line stops the program because these imports failed."""
-        site = self.site(line, guarded=self.catcher(NO_NAME) is not None)
+    def insist_on(self, causes: Causes, line: int, raised: Sequence[str] = ()) -> None:
+        """Note that a line raises one of the `raised` classes, because these imports failed."""
+        classes = (*raised, *_CAUGHT_BY_ALL)
+        site = self.site(line, guarded=self.catcher(classes) is not None)
         for cause in causes:
             cause.uses.append(("", site))
-            self.fail(cause, NO_NAME)
+            self.fail(cause, classes)
 
 
 def gives_up(body: Sequence[ast.stmt]) -> bool:
@@ -153,6 +170,25 @@ def gives_up(body: Sequence[ast.stmt]) -> bool:
     calls = [each.value for each in body if isinstance(each, ast.Expr)]
     exits = any(isinstance(c, ast.Call) and last_name(c.func) in ("exit", "quit") for c in calls)
     return exits or any(isinstance(each, ast.Raise) for each in body)
+
+
+def raised_by(body: Sequence[ast.stmt]) -> list[str]:
+    """Return the classes that catch what a block raises, as far as their names tell."""
+    raised = [each.exc for each in body if isinstance(each, ast.Raise) and each.exc]
+    names = [last_name(each.func if isinstance(each, ast.Call) else each) for each in raised]
+    return [*names, "ImportError"] if "ModuleNotFoundError" in names else names
+
+
+def _is_built_in(name: str) -> bool:
+    return name.startswith("__") or hasattr(builtins, name)
+
+
+def _reports_a_crash(handler: ast.ExceptHandler) -> bool:
+    """Return whether a clause catches anything only to print its traceback."""
+    calls = [each.func for each in ast.walk(handler) if isinstance(each, ast.Call)]
+    return _catches(handler, _CAUGHT_BY_ALL) and any(
+        last_name(f) in _REPORTS_A_CRASH for f in calls
+    )
 
 
 def _catches(handler: ast.ExceptHandler, classes: Sequence[str]) -> bool:

@@ -4,7 +4,7 @@ import ast
 from dataclasses import replace
 
 from compat.migration._libraries import manifests
-from compat.migration._scan._flow.frame import NO_MODULE, NO_NAME, Frame
+from compat.migration._scan._flow.frame import EVERY_NAME, NO_MODULE, NO_NAME, Frame
 from compat.migration._scan._flow.values import NONE, Flag, Imported, Module, Value
 from compat.migration._scan._judge import Verdict, named_by_a_string
 from compat.migration._scan._releases import sign_of_a_release
@@ -37,8 +37,8 @@ def follow_import_from(frame: Frame, statement: ast.ImportFrom) -> None:
         if alias.name == "*":
             if module:
                 frame.state.names.update(module.names)
-            else:
-                _outside(frame, source, alias.lineno, statement.lineno)
+            elif (whole := _outside(frame, source, alias.lineno, statement.lineno)).is_absent:
+                frame.state.names[EVERY_NAME] = whole
             continue
         if module and module is not frame.module and alias.name in module.names:
             value = module.names[alias.name]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from compat.migration._scan._flow.expressions import evaluate, key_of, loop_over, test
-from compat.migration._scan._flow.frame import Attempt, Frame, gives_up
+from compat.migration._scan._flow.frame import Attempt, Frame, gives_up, raised_by
 from compat.migration._scan._flow.imports import follow_import, follow_import_from
 from compat.migration._scan._flow.records import Scope
 from compat.migration._scan._flow.values import (
@@ -16,6 +16,7 @@ from compat.migration._scan._flow.values import (
     Function,
     Imported,
     State,
+    Text,
     Value,
     as_flag,
     either,
@@ -47,6 +48,10 @@ def follow(frame: Frame, block: Sequence[ast.stmt]) -> None:
                 follow_import(frame, node)
             case ast.ImportFrom():
                 follow_import_from(frame, node)
+            case ast.If() if last_name(node.test) == "TYPE_CHECKING":
+                with frame.aside():
+                    follow(frame, node.body)
+                follow(frame, node.orelse)
             case ast.If():
                 _if(frame, node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
@@ -57,7 +62,7 @@ def follow(frame: Frame, block: Sequence[ast.stmt]) -> None:
                 _leave(frame, node)
             case ast.Assert():
                 if (flag := test(frame, node.test)).truth is False:
-                    frame.insist_on(flag.causes, node.lineno)
+                    frame.insist_on(flag.causes, node.lineno, ["AssertionError"])
             case ast.With() | ast.AsyncWith():
                 _with(frame, node)
             case ast.For() | ast.AsyncFor():
@@ -86,18 +91,19 @@ def _assign(frame: Frame, targets: Sequence[ast.expr], source: ast.expr) -> None
     keys = [key_of(target) for target in targets]
     value = evaluate(frame, source, "look" if all(keys) else "use")
     for target, key in zip(targets, keys, strict=True):
-        if key is None:
-            _store_into(frame, target)
-        else:
+        if key is not None:
             _bind(frame, key, value)
-
-
-def _store_into(frame: Frame, target: ast.expr) -> None:
-    """Follow a target that is no plain name. Setting an attribute runs nothing of its owner's."""
-    before = frame.state.skipped
-    frame.state.skipped |= isinstance(target, ast.Attribute)
-    evaluate(frame, target)
-    frame.state.skipped = before
+        elif isinstance(target, ast.Attribute):  # It may set what is not there yet.
+            evaluate(frame, target.value, "check")
+        else:
+            evaluate(frame, target)
+    if (
+        keys == ["__all__"]
+        and isinstance(value, Text)
+        and frame.module.file.endswith("__init__.py")
+    ):
+        for exported in value.choices:  # The package's users may call these.
+            frame.refer_to(exported)
 
 
 def _bind(frame: Frame, key: str, value: Value) -> None:
@@ -109,12 +115,12 @@ def _bind(frame: Frame, key: str, value: Value) -> None:
 
 def _annotation(frame: Frame, node: ast.expr | None) -> None:
     """Follow an annotation. Only an attribute in one can fail, and only where it is evaluated."""
-    if node is not None:
-        before = frame.state.skipped
-        is_postponed = frame.look_up("annotations") == Imported(("__future__.annotations",))
-        frame.state.skipped |= is_postponed or not isinstance(node, ast.Attribute)
+    is_postponed = frame.module.names.get("annotations") == Imported(("__future__.annotations",))
+    if isinstance(node, ast.Attribute) and not is_postponed:
         evaluate(frame, node, "check")
-        frame.state.skipped = before
+    elif node is not None:
+        with frame.aside():
+            evaluate(frame, node, "check")
 
 
 def _leave(frame: Frame, node: ast.Return | ast.Continue | ast.Break) -> None:
@@ -140,7 +146,7 @@ def _if(frame: Frame, node: ast.If) -> None:
     for case, block in ((True, node.body), (False, node.orelse)):
         frame.state = before.fork(skipped=flag.truth is (not case))
         if flag.truth is case and flag.causes and gives_up(block):
-            frame.insist_on(flag.causes, node.lineno)
+            frame.insist_on(flag.causes, node.lineno, raised_by(block))
         follow(frame, block)
         paths.append(frame.state)
     frame.state = join(paths, flag.causes)
@@ -187,6 +193,8 @@ def _try(
     for handler in handlers:
         is_skipped = succeeds or (fails and handler is not attempt.taken)
         frame.state = (attempt.state or before).fork(is_skipped)
+        if handler.name:
+            frame.state.names[handler.name] = None
         follow(frame, handler.body)
         # A clause that raises does not lead to the lines below.
         frame.state.ended |= gives_up(handler.body)
@@ -233,8 +241,8 @@ def _function(frame: Frame, node: _Def) -> None:
     inside.attempts, inside.returns, inside.shared = [], [], []
     for decorator in node.decorator_list:
         _decorate(frame, inside, decorator, node)
-    positional = [*signature.posonlyargs, *signature.args]
-    for parameter in filter(None, [*positional, *signature.kwonlyargs, signature.vararg]):
+    named = [*signature.posonlyargs, *signature.args, *signature.kwonlyargs]
+    for parameter in filter(None, [*named, signature.vararg, signature.kwarg]):
         _annotation(frame, parameter.annotation)
         state.names[parameter.arg] = None
     _annotation(frame, node.returns)
