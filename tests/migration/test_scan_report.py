@@ -173,6 +173,12 @@ def test_a_projects_own_copy_of_a_library_is_followed_and_not_served(scan, comma
     assert "--only spconv" in command("scan", ".")[1]
 
 
+def test_the_neighbours_of_an_installed_package_are_not_its_copies(scan):
+    files = {f"site-packages/{name}/__init__.py": "import spconv" for name in ("net", "spconv")}
+    report = scan(files, "site-packages/net")
+    assert (named(report, "fork"), named(report, "served")) == ([], ["spconv"])
+
+
 PROGRAM = {
     "my project/tools/train.py": "import net.model\nif __name__ == '__main__': print('started')",
     "my project/tools/plot.py": "import kaolin",

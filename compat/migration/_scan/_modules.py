@@ -1,6 +1,7 @@
 """Finds which of a project's own files an import means."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Modules:
         self.files = {project.name_of(path) for path in project.python}
         self.root_name = project.root.resolve().name if "__init__.py" in self.files else None
         packages = {folder_of(file) for file in self.files if Path(file).name == "__init__.py"}
-        self._packages = packages
+        self._packages_holding = cache(partial(_packages_holding, packages))
         inits = [_join(package, "__init__.py") for package in sorted(packages)]
         self.tops = [file for file in inits if not self.packages_above(file)]
         self._homes: dict[str, list[str]] = {}
@@ -41,9 +42,7 @@ class Modules:
 
     def packages_above(self, file: str) -> list[str]:
         """Return the `__init__.py` files that run before a module does, from the top down."""
-        folders = _folders_above(file)[::-1]
-        inits = [_join(folder, "__init__.py") for folder in folders if folder in self._packages]
-        return [each for each in inits if each != file]
+        return [each for each in self._packages_holding(folder_of(file)) if each != file]
 
     def find(self, dotted: str, importer: str) -> Found | None:
         """Return the module that a file means by a dotted name, which may start with dots."""
@@ -75,6 +74,11 @@ class Modules:
 def folder_of(file: str) -> str:
     """Return the folder of a path in the project, which is "" at its root."""
     return file.rpartition("/")[0]
+
+
+def _packages_holding(packages: set[str], folder: str) -> list[str]:
+    folders = reversed(_folders_above(_join(folder, "__init__.py")))
+    return [_join(each, "__init__.py") for each in folders if each in packages]
 
 
 def _folders_above(file: str) -> list[str]:

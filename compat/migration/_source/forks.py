@@ -51,7 +51,8 @@ def _searched_above(root: Path) -> Iterator[Path]:
     outside_packages = packages.index(False) if False in packages else 0
     top = repositories[0] if repositories else max(start, outside_packages)
     for height in range(1, top + 1):
-        if not packages[height] or height == top:
+        is_installed = chain[height].name in ("site-packages", "dist-packages")
+        if (not packages[height] or height == top) and not is_installed:
             yield root.joinpath(*[".."] * height)
 
 
