@@ -87,7 +87,7 @@ def totals(scan: Scan) -> dict[str, str]:
     counts = Counter[str](each.kind for each in scan.findings)
     by_hand = {
         "hard-coded devices": counts["device"],
-        "asserts that need a GPU": sum(each.detail == ASSERTED for each in scan.findings),
+        "asserts that fail on a CPU": sum(each.detail == ASSERTED for each in scan.findings),
         "float64": counts["float64"],
         "requirements to change": counts["requirement"],
         "extensions to build": len({f.name for f in scan.findings if f.kind == "host_extension"}),

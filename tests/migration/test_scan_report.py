@@ -101,9 +101,23 @@ def test_a_device_that_is_a_number(scan):
     assert [each["source"] for each in report["findings"]] == found
 
 
-def test_an_assert_that_needs_a_gpu_is_told_from_a_test(scan):
-    source = "assert x.is_cuda\nassert x.device.type == 'cuda' and y\nassert x.is_cuda or y"
-    assert [bool(each["detail"]) for each in scan({"a.py": source})["findings"]] == [1, 1, 0]
+def test_an_assert_that_fails_on_a_cpu_is_told_from_a_test(scan):
+    source = "assert x.is_cuda and y\nassert x.is_cuda or y\nif x.is_cuda: pass"
+    assert [bool(each["detail"]) for each in scan({"a.py": source})["findings"]] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("source", "blocks"),
+    [
+        ("assert x.device.type == 'cuda' and y", True),
+        ("if device.type != 'cuda': raise ValueError", True),
+        ("assert x.device.type == 'cuda' or y", False),
+        ("if x.device.type != 'cuda': slow(x)", False),
+        ("if is_apex_available(): assert x.device.type == 'cuda'", False),
+    ],
+)
+def test_a_check_that_refuses_every_other_device(scan, source, blocks):
+    assert blocking(scan({"a.py": source})) == ["device.type"] * blocks
 
 
 def test_requirements(scan):

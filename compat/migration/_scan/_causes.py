@@ -26,6 +26,10 @@ _WORDING: dict[Kind, tuple[str, str]] = {
         "a CUDA-only package",
         "Turn off the option that needs it, or replace these calls with torch's.",
     ),
+    "device_check": (
+        "checks that refuse every device but a GPU",
+        "Remove them or allow other devices, since `compat run` does not change the type.",
+    ),
     "unserved": (
         "names that compat does not offer",
         "Turn off the options that use them, or take the nearest name in compat's support table.",

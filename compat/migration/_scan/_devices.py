@@ -10,7 +10,7 @@ from compat.migration._scan._finding import Kind
 from compat.migration._scan._syntax import defaults_of, last_name
 from compat.migration._source.names import Names
 
-ASSERTED = "is asserted, which fails for a tensor that is not on a GPU"
+ASSERTED = "is asserted, which holds on an NPU but fails on a CPU"
 _DEVICE = re.compile(r"(cuda|npu)(:(\d*|\{.*\}|%.))?|(\w+:\w+,)*(\w+:)?[nh]ccl|torch\.cuda\.\w+")
 _DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch_npu")
 _FLOAT64 = ("torch.float64", "torch.double", "torch.DoubleTensor", "torch.cuda.DoubleTensor")
@@ -65,14 +65,25 @@ def hard_coded(nodes: list[ast.AST], names: Names) -> Iterator[tuple[Kind, str, 
 
 
 def asserted_lines(nodes: list[ast.AST]) -> set[int]:
-    """Return the lines at which an `assert` demands that a tensor be on a GPU."""
-    lines = set()
-    for test in [node.test for node in nodes if isinstance(node, ast.Assert)]:
-        is_an_and = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
-        for part in test.values if isinstance(test, ast.BoolOp) and is_an_and else [test]:
-            if ast.unparse(part).endswith((".is_cuda", ".device.type == 'cuda'")):
-                lines.add(part.end_lineno or part.lineno)
-    return lines
+    """Return the lines at which an `assert` demands `is_cuda`."""
+    tests = [node.test for node in nodes if isinstance(node, ast.Assert)]
+    parts = [part for test in tests for part in _parts(test, ast.And)]
+    return {part.end_lineno or part.lineno for part in parts if last_name(part) == "is_cuda"}
+
+
+def insists_on_cuda(test: ast.expr, stops_if: bool) -> bool:
+    """Return whether a test that stops a program lets only the device type "cuda" through."""
+    joint, operator = (ast.Or, ast.NotEq) if stops_if else (ast.And, ast.Eq)
+    for part in _parts(test, joint):
+        match part:
+            case ast.Compare(ast.Attribute(device, "type"), [sign], [ast.Constant("cuda")]):
+                if isinstance(sign, operator) and "device" in last_name(device):
+                    return True
+    return False
+
+
+def _parts(test: ast.expr, joint: type[ast.boolop]) -> list[ast.expr]:
+    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, joint) else [test]
 
 
 def _is_a_device_module(name: str) -> bool:

@@ -16,10 +16,19 @@ Kind = Literal[
     "cuda_package",
     "kernel",
     "release",
+    "device_check",
     "name_clash",
     "skipped",
 ]
-BLOCKING = ("unserved", "extension", "cuda_package", "kernel", "release", "name_clash")
+BLOCKING = (
+    "unserved",
+    "extension",
+    "cuda_package",
+    "kernel",
+    "release",
+    "device_check",
+    "name_clash",
+)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def findings_in(source: Source, names: Names, file: str, judge: Judge) -> Iterat
     nodes = nodes_near(source.tree, source.code, [*device_clues(names), *string_clues()])
     asserted = asserted_lines(nodes)
     for kind, name, line in hard_coded(nodes, names):
-        is_asserted = line in asserted and name in (".is_cuda", '"cuda"')
+        is_asserted = line in asserted and name == ".is_cuda"
         yield place_in(source, file, line).finding(kind, name, ASSERTED if is_asserted else "")
     for node in nodes:
         for name, line in named_in_strings(node):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from compat.migration._scan._devices import insists_on_cuda
 from compat.migration._scan._flow.expressions import evaluate, key_of, loop_over, test
 from compat.migration._scan._flow.frame import Attempt, Frame, gives_up, raised_by
 from compat.migration._scan._flow.imports import follow_import, follow_import_from
@@ -30,6 +31,7 @@ _Def = ast.FunctionDef | ast.AsyncFunctionDef
 # Python, torch or a registry calls these, though no line names them.
 _CALLED_UNNAMED = re.compile(r"__\w+__|forward|backward|setup_context")
 _REGISTERS = re.compile("regist|route|command|fixture", re.IGNORECASE)
+_DEVICE_CHECK = Verdict("device_check", "device.type", 'must be "cuda", which holds only on a GPU')
 
 
 def follow(frame: Frame, block: Sequence[ast.stmt]) -> None:
@@ -61,6 +63,8 @@ def follow(frame: Frame, block: Sequence[ast.stmt]) -> None:
             case ast.Return() | ast.Continue() | ast.Break():
                 _leave(frame, node)
             case ast.Assert():
+                if insists_on_cuda(node.test, stops_if=False):
+                    frame.mention(_DEVICE_CHECK, node.lineno, "use", guarded=False)
                 if (flag := test(frame, node.test)).truth is False:
                     frame.insist_on(flag.causes, node.lineno, ["AssertionError"])
             case ast.With() | ast.AsyncWith():
@@ -142,6 +146,8 @@ def _any_of(frame: Frame, blocks: Sequence[Sequence[ast.stmt]]) -> None:
 
 def _if(frame: Frame, node: ast.If) -> None:
     flag = test(frame, node.test)
+    if insists_on_cuda(node.test, stops_if=True) and gives_up(node.body):
+        frame.mention(_DEVICE_CHECK, node.lineno, "use", guarded=False)
     before, paths = frame.state, []
     for case, block in ((True, node.body), (False, node.orelse)):
         frame.state = before.fork(skipped=flag.truth is (not case))
