@@ -43,6 +43,9 @@ GRAPH_RUNNERS = {"torch._dynamo.utils", "torch.fx.interpreter"}
 # The module whose tensors override `to` and `cpu` while a graph is made, and pass the calls on.
 GRAPH_TENSORS = "torch._subclasses.functional_tensor"
 
+# Programs call these of `torch.cuda` and its `memory`, though they look private.
+CUDA_NAMES_FOR_USERS = ("_dump_snapshot", "_record_memory_history", "_sleep", "_snapshot")
+
 
 def unwrapped(name: str) -> Any:
     """Return the C++ function that `torch.<name>` is until another library wraps it."""
@@ -143,6 +146,24 @@ def stop_ddp_from_checking_batch_norms() -> None:
     vars(nn.parallel)["DistributedDataParallel"]._passing_sync_batchnorm_handle = lambda *_: None
 
 
+def keep_plain_attention_on() -> None:
+    """Keep the one kernel of attention that takes every input, whichever ones a program allows."""
+    switch = torch._C._set_sdp_use_math
+    switch(True)
+    vars(torch._C)["_set_sdp_use_math"] = lambda enabled: switch(True)
+
+
+def take_the_cpu_as_the_accelerator() -> None:
+    """Have FSDP and the collectives default to the CPU, even in a torch that is built for CUDA."""
+    vars(torch._C)["_get_accelerator"] = lambda *args, **kwargs: torch.device("cpu")
+
+
+def let_fsdp_sync_cpu_tensors() -> None:
+    """Let FSDP's `sync_module_states` take a module on the CPU, which it would refuse."""
+    helpers = import_module("torch.distributed.fsdp._init_utils")
+    vars(helpers)["_check_module_states_for_sync_module_states"] = lambda states: None
+
+
 def keywords_of(op: Any) -> list[str]:
     """Return the names of the arguments of an op in `torch.ops`."""
     return [argument.name for argument in op.default._schema.arguments]
@@ -240,6 +261,22 @@ def intercept_traced_calls(
             call = partial(function, *values, **options)
             result = answer(self.f_code.co_filename, self.f_globals, call)
             return self.push(variables.ConstantVariable.create(result))
+        return call_function(self, callee, args, kwargs)
+
+    tracer.call_function = intercept
+
+
+def break_the_graph_at(is_left_out: Callable[[Any], bool]) -> None:
+    """Have dynamo leave each call of these functions and classes to Python, whatever its rules."""
+    tracer: Any = import_module("torch._dynamo.symbolic_convert").InstructionTranslatorBase
+    variables: Any = import_module("torch._dynamo.variables")
+    call_function = tracer.call_function
+
+    def intercept(self: Any, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        known = vars(callee.realize())
+        if is_left_out(known.get("value", known.get("fn"))):
+            callee = variables.SkipFunctionVariable(import_module("torch._dynamo").graph_break)
+            args, kwargs = [], {}
         return call_function(self, callee, args, kwargs)
 
     tracer.call_function = intercept

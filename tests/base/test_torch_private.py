@@ -341,6 +341,13 @@ def cosine(x):
 
 private.trace_alike({cosine: torch.cos})
 print(run(lambda x: cosine(x)).item())
+
+def left_out(x):
+    return x * torch.compiler.is_dynamo_compiling()
+
+private.never_compile_alone(left_out.__code__)
+private.break_the_graph_at(lambda function: function is left_out)
+print(run(lambda x: left_out(x + 1)).item())
 """)
     assert printed == [
         "called",
@@ -351,4 +358,35 @@ print(run(lambda x: cosine(x)).item())
         "1.0",
         "0.0",
         "0.0",
+        "0.0",
     ]
+
+
+def test_plain_attention_stays_on_and_the_cpu_is_the_default_device():
+    printed = in_a_new_process("""
+from torch.nn.attention import SDPBackend, sdpa_kernel
+private.keep_plain_attention_on()
+with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+    print(torch.nn.functional.scaled_dot_product_attention(*torch.ones(3, 1, 1, 1, 1)).item())
+torch._C._get_accelerator = lambda: torch.device("cuda")
+print(torch.get_device_module().__name__)
+torch.get_device_module.cache_clear()
+private.take_the_cpu_as_the_accelerator()
+print(torch.get_device_module().__name__)
+""")
+    assert printed == ["1.0", "torch.cuda", "torch.cpu"]
+
+
+def test_fsdp_takes_cpu_tensors_to_sync(monkeypatch):
+    from torch.distributed.fsdp import _init_utils as helpers
+
+    name = "_check_module_states_for_sync_module_states"
+    monkeypatch.setattr(helpers, name, getattr(helpers, name))  # It is put back afterwards.
+    with pytest.raises(ValueError, match="CPU"):
+        getattr(helpers, name)([torch.ones(1)])
+    private.let_fsdp_sync_cpu_tensors()
+    assert getattr(helpers, name)([torch.ones(1)]) is None
+
+
+def test_the_names_of_cuda_that_only_look_private_are_there():
+    assert set(private.CUDA_NAMES_FOR_USERS) <= {*vars(torch.cuda), *vars(torch.cuda.memory)}

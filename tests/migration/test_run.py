@@ -107,3 +107,9 @@ def test_install_does_the_same_from_python_before_or_after_torch(project, python
     ports = {"port.py": "forward = lambda: 'port'", "other port.py": "forward = lambda: 'file'"}
     root = project(ports | {"ops/__init__.py": ""})
     assert python(PROGRAMS / "installs_itself.py", order, path=root).stdout == "done\n"
+
+
+def test_each_of_torchs_names_for_a_gpu_works_or_names_a_way_on(project, python):
+    project({})
+    done = python(PROGRAMS / "cuda_surface.py")
+    assert done.stdout == "done\n", done.stderr

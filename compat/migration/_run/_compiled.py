@@ -12,12 +12,15 @@ from compat._base import torch_private
 from compat.migration._install._after_import import after_import
 from compat.migration._run import _wrapping
 from compat.migration._run._autocast import meant_device_type
+from compat.migration._run._surface._names import is_a_stand_in
 
 _QUESTIONS = """
     cuda.current_device cuda.device_count cuda.get_device_capability cuda.get_device_name
     cuda.is_available cuda.is_bf16_supported cuda.is_current_stream_capturing cuda.is_initialized
     accelerator.current_accelerator accelerator.current_device_index accelerator.device_count
     accelerator.is_available npu.is_available get_autocast_dtype is_autocast_enabled
+    cuda.empty_cache cuda.synchronize cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
+    accelerator.synchronize
 """
 
 
@@ -27,6 +30,8 @@ def prepare_the_compiler() -> None:
 
 
 def _adapt_dynamo() -> None:
+    # Dynamo's own handling of streams and devices needs torch's real ones.
+    torch_private.break_the_graph_at(is_a_stand_in)
     torch_private.intercept_traced_calls(_is_a_question, _ask_from)
     torch_private.choose_traced_autocasts_device(meant_device_type)
     torch_private.trace_alike(_wrapping.originals)
@@ -40,7 +45,7 @@ def _adapt_dynamo() -> None:
 
 
 def _is_a_question(function: Any) -> bool:
-    """Tell whether a function only asks about the GPU, so that its answer is a constant."""
+    """Tell whether a function only asks about the GPU or does nothing, and so is a constant."""
     paths = (name.split(".") for name in _QUESTIONS.split())
     return any(function is reduce(_attribute_or_none, path, torch) for path in paths)
 
@@ -65,7 +70,7 @@ def _our_code() -> Iterator[CodeType]:
 
 
 def _is_ours(function: FunctionType) -> bool:
-    return bool(function.__globals__.get("__package__") == __package__)
+    return bool(function.__globals__.get("__name__", "").startswith(__package__))
 
 
 def _with_inner_code(code: CodeType) -> Iterator[CodeType]:

@@ -54,7 +54,6 @@ def send_to(device: str) -> None:
         _stand_in_for_a_gpu()
     else:
         _rename_npus()
-    change_arguments(torch, "get_device_module", _name_cuda_module)
     change_arguments(torch, "load set_default_tensor_type", _move_keywords_and_tensor_type)
     change_arguments(torch.amp.GradScaler, "__init__", _move_arguments)
     if hasattr(torch.library, "register_autocast"):  # Torch 2.6 lacks it.
@@ -62,7 +61,8 @@ def send_to(device: str) -> None:
     allow_on_lazy_parameters(torch.Tensor.to)
     vars(torch)["Generator"] = _Generator
     if torch.distributed.is_available():
-        change_arguments(torch.distributed, "init_process_group new_group", _move_collectives)
+        for home in (torch.distributed, torch.distributed.distributed_c10d):
+            change_arguments(home, "init_process_group new_group", _move_collectives)
         change_arguments(torch.distributed, "init_device_mesh", _move_arguments)
         change_arguments(torch.distributed.device_mesh, "init_device_mesh", _move_arguments)
     # A checkpoint names the device on which it was saved.
@@ -102,6 +102,7 @@ def _rename_npus() -> None:
     change_arguments(torch.amp, "custom_fwd custom_bwd", _move_keywords)
     change_arguments(torch.autocast, "__init__", _move_autocast)
     change_arguments(DeviceContext, "__init__", _move_destination)
+    change_arguments(torch, "get_device_module", _name_cuda_module)
 
 
 def on_target(value: Any) -> Any:
@@ -157,7 +158,6 @@ def _move_keywords_and_tensor_type(args: Args, kwargs: Kwargs) -> Args:
 
 
 def _name_cuda_module(args: Args, kwargs: Kwargs) -> Args:
-    # `torch.cpu` lacks most of what `torch.cuda` has, or stands in for.
     return tuple(["cuda" if ACCELERATOR.fullmatch(str(device)) else device for device in args])
 
 
@@ -170,9 +170,10 @@ def _move_autocast(args: Args, kwargs: Kwargs) -> Args:
 
 def _move_collectives(args: Args, kwargs: Kwargs) -> Args:
     def renamed(backend: Any) -> Any:
-        if not isinstance(backend, str) or not re.fullmatch(r"(\w+:\w+,)*(\w+:)?[nh]ccl", backend):
+        name = backend.lower() if isinstance(backend, str) else ""
+        if not re.fullmatch(r"(\w+:\w+,)*(\w+:)?[nh]ccl(,\w+:\w+)*", name):
             return backend
-        return "gloo" if target == "cpu" else backend.replace("hccl", "nccl").replace("npu", "cuda")
+        return "gloo" if target == "cpu" else name.replace("hccl", "nccl").replace("npu", "cuda")
 
     if "backend" in kwargs:
         kwargs["backend"] = renamed(kwargs["backend"])

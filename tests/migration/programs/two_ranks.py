@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 
+import collectives
 import torch
 from mmcv.ops import nms
 
@@ -23,6 +24,7 @@ if __name__ == "__main__":
     assert worker.exitcode == 0
 
     torch.cuda.set_device(rank % torch.cuda.device_count())
+    assert (torch.cuda.device_count(), torch.cuda.current_device()) == (2, rank)
     torch.distributed.init_process_group("nccl", device_id=torch.device("cuda", rank))
     layer = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).cuda(rank), [rank])
     layer(torch.full((1,), 2.0 * rank, device=rank)).backward()
@@ -41,4 +43,7 @@ if __name__ == "__main__":
         [actual, part.grad, 2 * shared.module.weight.grad, shared.module.running_var],
         [expected[:, :, rows], image.grad[:, :, rows], plain.weight.grad, plain.running_var],
     )
+    collectives.check_reductions(rank)
+    collectives.check_moves(rank)
+    collectives.check_fsdp(rank)
     torch.distributed.destroy_process_group()
