@@ -41,9 +41,7 @@ class BoundKernel:
         self.fault = ""
         self._limits: list[tuple[str, Callable[..., object]]] = []
         try:
-            _signature(kernel.run).bind(
-                *contract.required, **_options_named_by(kernel.run, contract)
-            )
+            _check_fit(kernel.run, contract)
             self._limits = [(each.text, _test(each, contract)) for each in kernel.enforced_limits]
             if unknown := [name for name in kernel.casts if name not in contract.names]:
                 raise TypeError(f"it casts {unknown}")
@@ -91,17 +89,35 @@ def bound_kernel(op: str, backend: str) -> BoundKernel:
     return BoundKernel(backends()[backend].kernels[op], contract_of(op))
 
 
-def _signature(function: Callable[..., Any]) -> Signature:
+def _signature(function: Callable[..., Any], follow_wrapped: bool = True) -> Signature:
     try:
-        return signature(function)
+        return signature(function, follow_wrapped=follow_wrapped)
     except (TypeError, ValueError):  # A function written in C may not say.
         return _ANY_POSITIONS
+
+
+def _check_fit(function: Callable[..., Any], contract: Contract) -> None:
+    """Raise `TypeError` if `function` cannot take the op's arguments."""
+    try:
+        _signature(function).bind(*contract.required, **_options_named_by(function, contract))
+    except TypeError:
+        if not hasattr(function, "__wrapped__"):
+            raise
+        # A decorator may add arguments or drop some, so its wrapper has the last word.
+        _signature(function, follow_wrapped=False).bind(*contract.required)
 
 
 def _options_named_by(function: Callable[..., Any], contract: Contract) -> dict[str, int]:
     """Return the places of the options that `function` names. `*args` and `**kwargs` name none."""
     parameters = _signature(function).parameters
-    return {name: contract.names.index(name) for name in contract.options if name in parameters}
+    # A kernel may call the required arguments what it likes, even by a later option's name.
+    named = parameters.keys() - _positional_names(function)[: len(contract.required)]
+    return {name: contract.names.index(name) for name in contract.options if name in named}
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    parameters = _signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def _fitted(function: Callable[..., Any], contract: Contract) -> Callable[..., Any]:
@@ -109,8 +125,7 @@ def _fitted(function: Callable[..., Any], contract: Contract) -> Callable[..., A
     if not contract.options:
         return function
     count = len(contract.required)
-    parameters = _signature(function).parameters.values()
-    by_position = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    by_position = _positional_names(function)
     options = _options_named_by(function, contract)
     if set(by_position[count:]) == set(options):  # Our decorators pass no keywords on.
         return by_name(function, contract.names, [*contract.required, *by_position[count:]])
@@ -122,6 +137,9 @@ def _test(limit: Limit, contract: Contract) -> Callable[..., object]:
     holds = limit.holds
     if limit.of:
         return by_name(holds, contract.names, limit.of.split())
-    if [p.kind for p in signature(holds).parameters.values()] == [Parameter.VAR_POSITIONAL]:
+    own = _signature(holds)
+    if own is _ANY_POSITIONS:
+        raise TypeError(f"the limit {limit.text!r} needs `of`, as its function names no parameters")
+    if [p.kind for p in own.parameters.values()] == [Parameter.VAR_POSITIONAL]:
         return lambda *args: holds(*[arg for arg in args if isinstance(arg, Tensor)])
     return by_name(holds, contract.names)

@@ -1,6 +1,7 @@
 """Kernels are held to their op's arguments, and to the dtypes and limits that they declare."""
 
 import ast
+from functools import wraps
 from inspect import signature
 from pathlib import Path
 
@@ -85,6 +86,26 @@ def test_a_wrapped_kernel_is_given_its_options_too(scale, acme):
     acme.kernel("scale")(hidden_from_dynamo(lambda x, factor, bias: x * factor - bias))
     result, backend, _ = ran(scale, X, 2.0, 0.0, X)
     assert (result.tolist(), backend) == ([-1, 2, 5], "acme")
+
+
+def test_a_kernels_own_name_for_an_argument_is_not_taken_for_a_later_option(scale, acme):
+    acme.kernel("scale", declines=lambda x, shift: [])(lambda x, bias: x * bias)
+    result, backend, _ = ran(scale, X, 2.0)
+    assert (result.tolist(), backend) == ([-2, 4, 10], "acme")
+    assert ran(scale, X, 2.0, 0.0, X)[2] == "it lacks the option bias"
+
+
+def test_a_kernel_may_get_further_arguments_from_its_decorator(acme):
+    def with_handle(function):
+        return wraps(function)(lambda *args: function(torch.neg, *args))
+
+    @acme.kernel("rms_norm")
+    @with_handle
+    def kernel(handle, x, gamma, eps, dtype):
+        return handle(x)
+
+    result, backend, _ = ran(rms_norm, X, X, 1e-5)
+    assert (result.tolist(), backend) == ([1, -2, -5], "acme")
 
 
 def test_options_are_chosen_alike_in_a_compiled_graph(scale, acme):
@@ -186,6 +207,15 @@ def test_limits_with_the_same_text_are_listed_once_and_all_enforced(acme):
 def test_a_limit_on_an_argument_that_the_op_lacks_says_so(acme):
     acme.kernel("rms_norm", limits=[Limit("few", lambda weight: True)])(lambda x, *_: x)
     assert "asks for ['weight']" in ran(rms_norm, X, X, 1e-5)[2]
+
+
+def test_a_limit_that_hides_its_parameters_must_name_its_arguments(acme, add_backend):
+    acme.kernel("rms_norm", limits=[Limit("floats", torch.is_floating_point)])(lambda x, *_: x)
+    named = Limit("floats", torch.is_floating_point, of="x")
+    add_backend("named", priority=499).kernel("rms_norm", limits=[named])(lambda x, *_: x)
+    _, backend, reason = ran(rms_norm, X, X, 1e-5)
+    assert backend == "named"
+    assert "the limit 'floats' needs `of`" in reason
 
 
 def test_a_released_plug_ins_limits_stay_plain_text(acme):
