@@ -34,7 +34,8 @@ class Form:
     picks: bool = False
     # From the arguments, ones on which no rounding can change the results.
     settle: Callable[..., tuple[Any, ...]] | None = None
-    # From the two first outputs and the arguments, whether they part at a choice too close to call.
+    # From the arguments that it names and the two first outputs, `actual` and `expected`, whether
+    # these part at a choice too close to call.
     close_call: Callable[..., bool] | None = None
     # From the arguments that it names, `result` and `seed`, the part of a large call that the host
     # repeats. It is for an op that cannot be cut along its axes.

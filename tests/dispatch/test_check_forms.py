@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from compat._base.arguments import by_name
 from compat._ops import all_ops
 from compat.backends import Backend
 from compat.dispatch import Draw, backends
@@ -91,3 +92,23 @@ def test_a_wrong_kernel_fails_on_a_part(name, as_vendor, tiny_budget):
     for args in calls_of(op):
         assert check(op, args) is not Outcome.PASSED
     assert isinstance(check(op, calls_of(op)[0]), str)
+
+
+def test_a_close_call_is_still_excused_once_its_op_has_an_option(as_vendor, monkeypatch):
+    op, kernels = all_ops()["nms"], backends()["reference"].kernels
+    released = kernels["nms"]
+    as_vendor(op, lambda kept: kept[:1])
+
+    def nms(boxes, scores, labels, threshold, offset, most=None):
+        return released.run(boxes, scores, labels, threshold, offset)[:most]
+
+    monkeypatch.setitem(kernels, "nms", replace(released, run=nms))
+    boxes, scores = torch.tensor([[0.0, 0, 2, 1], [0, 0, 1, 1]]), torch.tensor([2.0, 1])
+    assert check(op, (boxes, scores, None, 0.5001, 0, None)) is Outcome.UNDECIDED
+    assert "its shape is" in check(op, (boxes, scores, None, 0.9, 0, None))
+
+
+@every_op
+def test_its_test_of_a_close_call_names_the_kernels_arguments(op):
+    if op.form.close_call:
+        by_name(op.form.close_call, ("actual", "expected", *contract_of(op.name).names))

@@ -133,7 +133,7 @@ def _judge(
     part, runs = _on_the_device(op, kernel, args, seed, gain)
     if not runs:
         return Outcome.TOO_LARGE
-    on_host, form = host.arguments_on_host(args, part), op.form
+    on_host = host.arguments_on_host(args, part)
     expected = _on_the_host(op, part, on_host, gain)
     precision = judging.precision_of(args, tolerance_for(op.name, backend, args, 0).uses_tf32)
     gaps: dict[str, judging.Gap] = {}
@@ -153,7 +153,7 @@ def _judge(
         if gain < 1 or excess * _LEAST_GAIN > 1:
             return Outcome.UNDECIDED
         return _judge(op, backend, args, seed, may_untie, 2.0 ** -math.ceil(math.log2(excess)))
-    if form.close_call and form.close_call(actual["output 0"], expected["output 0"], *on_host):
+    if _is_a_close_call(op, actual, expected, on_host):
         return Outcome.UNDECIDED
 
     def run_shaken(shake: int, sign: int) -> Results:
@@ -171,6 +171,16 @@ def _judge(
             return second
     name, gap = next(iter(left.items()))
     return f"{_for_a_person(op, name)}: {gap.description()}"
+
+
+def _is_a_close_call(
+    op: Definition, actual: Results, expected: Results, args: Sequence[Any]
+) -> bool:
+    """Tell whether the two results part at a choice that one rounding could change."""
+    if op.form.close_call is None:
+        return False
+    is_close = by_name(op.form.close_call, ("actual", "expected", *contract_of(op.name).names))
+    return is_close(actual["output 0"], expected["output 0"], *args)
 
 
 def _for_a_person(op: Definition, result: str) -> str:
