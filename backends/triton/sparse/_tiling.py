@@ -32,7 +32,8 @@ class WeightTiling(NamedTuple):
 
 def work_of_a_pair(weight: Tensor, precision: str) -> int:
     """Return the time that one pair of rows takes, in 16-bit multiply-adds on tensor cores."""
-    slowness = 1 if weight.element_size() == 2 else 2 if precision == "tf32" else 16
+    slowness_of_float32 = 2 if precision == "tf32" else 16
+    slowness = 1 if weight.element_size() == 2 else slowness_of_float32
     return max(weight.shape[0], 16) * max(weight.shape[-1], 16) * slowness
 
 

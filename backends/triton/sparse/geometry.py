@@ -132,7 +132,9 @@ def _outputs(geometry: Geometry) -> Sites:
 
 def _tile_for(rows: int) -> int:
     """Return a tile's rows: few, where large tiles would leave most of a GPU idle."""
-    return tile_rows(128 if rows >= 2**16 else 64 if rows >= 2**13 else 32)
+    if rows >= 2**16:
+        return tile_rows(128)
+    return tile_rows(64 if rows >= 2**13 else 32)
 
 
 @_kept

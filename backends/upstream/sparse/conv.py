@@ -111,15 +111,18 @@ def _implicit_gemm(
     training: bool,
 ) -> Tensor:
     _, _, *tables, masks = pairs.parts
-    if inverse:  # Each table comes as its forward form, then its backward form.
-        tables[::2], tables[1::2] = tables[1::2], tables[::2]
+    # Each table comes as its forward form, then its backward form.
+    forward, backward = tables[::2], tables[1::2]
+    if inverse:
+        forward, backward = backward, forward
+        tables[::2], tables[1::2] = forward, backward
     ops = spconv["pytorch.ops"]
     settings = count, masks, training, subm, ops.CUDAKernelTimer(False), True
     with safely_on(features.device):
         if training:
             function = spconv["pytorch.functional"].implicit_gemm
             return cast("Tensor", function(features, weight, *tables, *settings))
-        return cast("Tensor", ops.implicit_gemm(features, weight, *tables[::2], *settings)[0])
+        return cast("Tensor", ops.implicit_gemm(features, weight, *forward, *settings)[0])
 
 
 class _NativeConvolution(torch.autograd.Function):

@@ -20,14 +20,13 @@ DECODER_QUERIES = 300
 def demo(options: Options) -> Iterator[Demonstration]:
     """Yield an encoder's attention, on levels of half the height and width."""
     inputs = make_inputs([(height // 2, width // 2) for height, width in LEVELS], queries=None)
+    queries = _count_queries(inputs)
 
     def prepare(device: torch.device, dtype: torch.dtype) -> Callable[[], Tensor]:
         placed = [t.to(device, dtype if t.is_floating_point() else None) for t in inputs]
         return partial(ours, *placed)
 
-    yield Demonstration(
-        f"Deformable attention, {inputs[0].shape[1]:,} queries, forward, float32", prepare
-    )
+    yield Demonstration(f"Deformable attention, {queries:,} queries, forward, float32", prepare)
 
 
 def bench(options: Options) -> Iterator[Contest | str]:
@@ -42,7 +41,7 @@ def bench(options: Options) -> Iterator[Contest | str]:
         for train in (False, True):
             passes = "forward and backward" if train else "forward"
             yield Contest(
-                f"Deformable attention, {part}, {inputs[2].shape[1]:,} queries, {passes}",
+                f"Deformable attention, {part}, {_count_queries(inputs):,} queries, {passes}",
                 make_step(ours, inputs, train),
                 {peer: make_step(function, inputs, train)},
                 threads=1,
@@ -66,6 +65,11 @@ def make_inputs(levels: list[tuple[int, int]], queries: int | None) -> list[Tens
     locations = centres[:, None, None, None] + 2 * normal(*each, 2) / shapes.flip(1)[:, None]
     weights = normal(*each).flatten(3).softmax(3).view(each)
     return [normal(1, sum(map(len, pixels)), HEADS, DEPTH), shapes, locations, weights]
+
+
+def _count_queries(inputs: list[Tensor]) -> int:
+    _, _, locations, _ = inputs
+    return locations.shape[1]
 
 
 def make_step(function: Callable[..., Tensor], inputs: list[Tensor], train: bool) -> Run:

@@ -80,9 +80,18 @@ class ExtraStateModule(nn.Module):
             f"_extra_state has version {stored[_VERSION_KEY]}; upgrade compat to read it"
         )
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        *args: Any,
+    ) -> None:
         """Load as usual but with `_extra_state` optional, so that torch's checkpoints load."""
-        super()._load_from_state_dict(state_dict, prefix, *args)
-        missing_keys = args[2]
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, *args
+        )
         if f"{prefix}_extra_state" in missing_keys:
             missing_keys.remove(f"{prefix}_extra_state")
