@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> int:
             failures.append(f"{plan.path}: left alone: {getattr(error, 'strerror', None) or error}")
     lines = [_summary(len(plans) - len(failures), arguments.write, folder), *failures]
     lines += _what_stays(migration)
-    lines += _what_was_not_read(project, findings)
+    lines += _what_was_not_read(project, findings, migration)
     lines += _what_still_needs_install(project, findings, migration)
     print("\n".join(map(as_text, dict.fromkeys(lines))))
     return int(bool(failures))
@@ -72,9 +72,12 @@ def _what_stays(migration: Migration) -> Iterator[str]:
         yield f"{path}: left alone: a link leads to it, outside the project"
 
 
-def _what_was_not_read(project: Project, findings: list[Finding]) -> Iterator[str]:
+def _what_was_not_read(
+    project: Project, findings: list[Finding], migration: Migration
+) -> Iterator[str]:
+    planned = {plan.path for plan in migration.files}  # The scan gives up sooner on deep nesting.
     for each in findings:
-        if each.kind == "skipped":
+        if each.kind == "skipped" and (each.cell or project.root / each.file not in planned):
             yield f"{project.root / each.place}: left alone: {each.detail}"
     for path, why in sorted(project.passed_over.items()):
         yield f"{path}: not entered: {why}"

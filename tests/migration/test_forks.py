@@ -1,5 +1,6 @@
 """A project's own modules that have the name of a replaced library, or of compat."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,12 @@ def test_every_clash_with_compat_is_found(project, files, found):
 def test_run_refuses_a_script_beside_a_namespace_named_compat(project, python, program):
     project({"t/compat/six.py": "", "t/train.py": ""})
     assert "t/compat: the project's own module" in python(*RUN, *program, status=1).stderr
+
+
+def test_a_clash_that_only_a_shell_script_leads_to_is_told(project, python):
+    project({"t/compat.py": "", "t/train.py": ""})
+    done = python(*RUN, "sh", "-c", '"$0" t/train.py; true', sys.executable)
+    assert "t/compat.py': the project's own module" in done.stderr
 
 
 def test_run_keeps_a_fork_and_says_so_unless_the_library_is_named(project, python):

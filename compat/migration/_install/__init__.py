@@ -16,6 +16,7 @@ from compat.migration._libraries import Hook, Manifest, manifests, manifests_nam
 
 def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
     """Replace these libraries, or for `None` the default ones, and return those chosen."""
+    _forks.tell_of_clash()
     if libraries is None:
         named = []
         unforked = [each for each in manifests().values() if not _forks.keep_fork(each)]

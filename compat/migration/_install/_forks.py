@@ -1,4 +1,4 @@
-"""Leaves a library alone where the program has its own copy of it."""
+"""Looks out for a program's own modules that have a replaced library's name, or compat's."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ from types import ModuleType
 
 from compat._base import aliases
 from compat.migration._libraries import Manifest
+from compat.migration._source.clash import ADVICE, modules_named_compat
 from compat.migration._source.top_level import is_namespace_package
 
 _FOLDERS_OF_INSTALLERS = ("site-packages", "dist-packages")
@@ -39,6 +40,13 @@ def keep_fork(library: Manifest) -> bool:
 def watch_for_fork(library: Manifest) -> None:
     """Look again as the library is imported, since a program may add to `sys.path` until then."""
     sys.meta_path.insert(0, _Watcher(library))
+
+
+@cache
+def tell_of_clash() -> None:
+    """Warn of the program's own module named `compat`, which this package now hides."""
+    for path in modules_named_compat(*map(Path, sys.path[:1])):
+        warnings.warn(f"{str(path)!r}: {ADVICE}", stacklevel=1)
 
 
 @dataclass(eq=False)

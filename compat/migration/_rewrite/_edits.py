@@ -63,4 +63,5 @@ class Code:
     def _offset(self, line: int, column: int) -> int:
         """Return the index of a place whose column counts bytes of UTF-8, as the parser's do."""
         start = self.line_starts[line - 1]
-        return start + len(self.text[start : start + column].encode()[:column].decode())
+        before = self.text[start : start + column].encode()[:column]
+        return start + len(before.decode(errors="ignore"))  # In an f-string it may be inexact.

@@ -56,14 +56,18 @@ def _notebook_locator(source: Source) -> _Locator:
     cells = {cell.number: cell for cell in code_cells(source.content)}
     members = cache(partial(_members, text))
 
-    def locate(line: int, before_end: int) -> int:
-        place = source.place(line)
-        cell = cells[place.cell or 0]
-        span = (text.index("{"), len(text))
+    @cache
+    def line_ends_and_places(number: int) -> tuple[list[int], list[int]]:
+        cell, span = cells[number], (text.index("{"), len(text))
         for key in cell.keys:
             span = members(span[0])[key]
         ends = [*[each.start() for each in LINE_END.finditer(cell.text)], len(cell.text)]
-        return _character_places(text, *span)[ends[place.line - 1] - before_end]
+        return ends, _character_places(text, *span)
+
+    def locate(line: int, before_end: int) -> int:
+        place = source.place(line)
+        ends, places = line_ends_and_places(place.cell or 0)
+        return places[ends[place.line - 1] - before_end]
 
     return locate
 

@@ -6,6 +6,7 @@ import re
 import tokenize
 from bisect import bisect_right
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ class Source:
         commands: A notebook's shell commands and magics, such as "pip install x" for both
             `!pip install x` and `%pip install x`.
         unread: The notebook's cells that are missing from `code`, each with the cause.
-        cells: The number of each code cell, by its first line.
+        cells: The first line and the number of each code cell.
     """
 
     content: bytes
@@ -57,15 +58,14 @@ class Source:
     tree: ast.Module
     commands: list[Line] = field(default_factory=list)
     unread: list[Line] = field(default_factory=list)
-    cells: dict[int, int] = field(default_factory=dict)
+    cells: list[tuple[int, int]] = field(default_factory=list)
 
     def place(self, line: int) -> Place:
         """Return where the user finds a line of `code`."""
         if not self.cells:
             return Place(line)
-        starts = list(self.cells)
-        start = starts[bisect_right(starts, line) - 1]
-        return Place(line - start + 1, self.cells[start])
+        start, cell = self.cells[bisect_right(self.cells, line, key=itemgetter(0)) - 1]
+        return Place(line - start + 1, cell)
 
 
 def read_source(path: Path) -> Source:
@@ -99,7 +99,7 @@ def _read_notebook(content: bytes) -> Source:
     source = Source(content, "utf-8", "", ast.Module([], []))
     lines: list[str] = []
     for cell in cells:
-        source.cells[len(lines) + 1] = cell.number
+        source.cells.append((len(lines) + 1, cell.number))
         lines += _read_cell(_plain(cell.text), len(lines), source)
     source.code = "\n".join(lines)
     source.tree = parse(source.code)
