@@ -100,6 +100,7 @@ def test_a_file_that_cannot_be_read_says_why(project, name):
 def test_no_file_ends_a_command_for_the_others(project, command):
     root = project({name: content for name, (content, _) in BROKEN.items()})
     project({"z.py": "import spconv as s", "requirements.txt": b"\xff\0\xd6"})
+    project({"requirements-long.txt": "mmcv==" + "9" * 5000})
     for name in ("pipe.py", "pipe.ipynb", "requirements-pipe.txt", ".gitignore"):
         os.mkfifo(root / name)
     findings = json.loads(command("scan", ".", "--json")[1])["findings"]

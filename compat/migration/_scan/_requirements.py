@@ -20,6 +20,7 @@ from compat.migration._source.reading import Unreadable, read_bytes
 from compat.migration._source.requirements import read_requirements
 from compat.migration._source.source import Source
 
+_LONGEST_REQUIREMENT = 500  # A far longer one can overflow the parser or `int`.
 REQUIRED = "is required here, and is built for CUDA"
 _INSTALLS = re.compile(r"\b(?:pip3?|mim|conda|mamba)\s+install\s+(.*?)(?:$|&&|;\s|\s#|`)")
 _TAKES_A_VALUE = ("-c", "-f", "-i", "-n", "-r", "--extra-index-url", "--find-links", "--index-url")
@@ -100,7 +101,7 @@ def _installed_by(command: str, place: Place) -> Iterator[Request]:
 def _parsed(text: str, place: Place) -> Iterator[Request]:
     """Yield the request in a requirement, a URL or a path. An option has none."""
     text = re.sub(r"^(-e|--editable)[\s=]+", "", text)
-    text = re.split(r"\s--?[a-z]", text)[0]
+    text = re.split(r"\s--?[a-z]", text)[0][:_LONGEST_REQUIREMENT]
     text = re.sub(r"^([\w.-]+)=([\d.]*\d).*", r"\1==\2.*", text)  # conda's `name=1.2=build`.
     try:
         requirement = Requirement(text)
