@@ -40,6 +40,8 @@ _WIDENED = (
     *("adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "fft_", "fractional_"),
     *("grid_sampler", "max_unpool", "reflection_pad", "replication_pad", "stft", "trace"),
 )
+# The same holds for these, which the CPU's autocast does not take.
+_MISSED_BY_THE_CPU = "fft_hfft2 fft_hfftn fft_ihfft2 fft_ihfftn"
 
 _Rule = Callable[[Any, Args, Kwargs], Any]
 _to: Callable[..., Tensor] = Tensor.to
@@ -70,6 +72,8 @@ def _kernels() -> dict[str, Callable[..., Any]]:
             kernels[name] = partial(_follow_rule, rule)
     for name in on_the_cpu - on_cuda:
         kernels[name] = partial(_follow_rule, _widened) if name.startswith(_WIDENED) else _pass_on
+    for name in _MISSED_BY_THE_CPU.split():
+        kernels[name] = partial(_follow_rule, _widened)
     for name in _RECURRENT.split():
         kernels[f"{name}.input"] = kernels[f"{name}.data"] = partial(_follow_rule, _in_lower)
     return kernels

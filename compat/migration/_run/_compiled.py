@@ -22,6 +22,13 @@ _QUESTIONS = """
     cuda.empty_cache cuda.synchronize cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
     accelerator.synchronize
 """
+# The functions from outside this package that its wrappers call.
+_HELPERS = (
+    torch_private.context_device,
+    torch_private.convert_tensors,
+    torch_private.is_recording_a_graph,
+    torch_private.plain_storage,
+)
 
 
 def prepare_the_compiler() -> None:
@@ -66,7 +73,8 @@ def _our_code() -> Iterator[CodeType]:
         for member in vars(value).values() if isinstance(value, type) else [value]:
             if isinstance(member, FunctionType) and _is_ours(member):
                 yield from _with_inner_code(member.__code__)
-    yield from _with_inner_code(torch_private.plain_storage.__code__)
+    for helper in _HELPERS:
+        yield helper.__code__
 
 
 def _is_ours(function: FunctionType) -> bool:

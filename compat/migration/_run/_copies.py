@@ -57,17 +57,19 @@ def finish_move(source: Tensor, result: Tensor, destination: Place, asker: Calle
 
 
 def _would_copy(tensor: Tensor, destination: Place, asker: Caller) -> bool:
-    if nn.parameter.is_lazy(tensor):
+    if nn.parameter.is_lazy(tensor) or tensor.is_mkldnn:  # Torch cannot copy these with `to`.
         return False
     start = place_of(tensor)
     if {start, destination} == {Place.HOST, Place.GPU}:
         return True
-    if start is destination or asker in ("torch", "compat"):  # These two know the real device.
+    if asker in ("torch", "compat"):  # These two know the real device.
         return False
-    if destination in ON_THE_GPU and start is not Place.HOST:
-        # A copy would turn a leaf into a tensor that gets no gradient and no optimizer takes.
-        return start is not Place.GPU and not tensor.requires_grad
-    return True
+    if Place.HOST in (start, destination):
+        return start is not destination
+    if start in (Place.GPU, destination) and destination in ON_THE_GPU:
+        return False
+    # A copy would turn a leaf into a tensor that gets no gradient and that no optimizer takes.
+    return not tensor.requires_grad
 
 
 def _redirect_destination(args: Args, kwargs: Kwargs) -> tuple[Place | None, Args]:

@@ -43,6 +43,8 @@ def stand_in_for_factories() -> None:
     wrap(torch.nested, "as_nested_tensor nested_tensor", _wrap_factory)
     wrap(Tensor, METHODS, _wrap_factory)
     wrap(TensorType, "__call__", lambda original: _wrap_constructor(original, Place.GPU))
+    # By this name dynamo knows the class in `x.type(torch.cuda.HalfTensor)`.
+    TensorType.__module__, TensorType.__qualname__ = "torch", "tensortype"
     wrap(DeviceContext, "__init__", _wrap_device_context)
 
 

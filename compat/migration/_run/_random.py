@@ -55,6 +55,12 @@ class GpuGenerator(Generator):
     def clone_state(self) -> Any:
         return GpuGenerator().set_state(self.get_state())
 
+    def __reduce__(self) -> Any:
+        return GpuGenerator, (), self.get_state()
+
+    def __setstate__(self, state: Tensor) -> None:
+        self.set_state(state)
+
     def graphsafe_get_state(self) -> Any:
         return self.clone_state()
 

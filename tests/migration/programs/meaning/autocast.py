@@ -145,7 +145,19 @@ def check_a_fourier_transform_keeps_its_precision():  # Nor this one, in torch 2
     with torch.autocast("cuda"):
         spectrum = torch.fft.rfft(torch.ones(4, dtype=HALF).cuda())
         signal = torch.fft.irfft(spectrum)
+        assert torch.fft.ihfft2(signal.view(2, 2)).dtype == torch.complex32
     assert (spectrum.dtype, signal.dtype, signal.tolist()) == (torch.complex32, HALF, [1] * 4)
+
+
+def check_a_custom_ops_rule_for_cuda():
+    @torch.library.custom_op("meaning::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return 2 * x
+
+    if hasattr(torch.library, "register_autocast"):  # Torch 2.6 lacks it.
+        torch.library.register_autocast("meaning::double", "cuda", HALF)
+        with torch.autocast("cuda"):
+            assert double(torch.ones(1).cuda()).dtype == HALF
 
 
 def check_a_scaler_skips_an_overflow_and_then_steps():

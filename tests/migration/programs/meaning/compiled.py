@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import torch
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -52,8 +53,10 @@ def check_moves_and_factories():
         moved = [x.cuda(), x.cpu(), x.to(device), x.to("cuda", torch.half), x.to(x.device)]
         made = [torch.ones(2, device="cuda"), torch.arange(2, device=device), x.new_zeros(1)]
         converted = [torch.tensor([1, 2], device="cuda"), torch.as_tensor(x, device="cuda")]
+        converted += [x.type(torch.cuda.HalfTensor), torch.from_numpy(array).cuda()]
         return [*moved, *made, *converted, torch.zeros_like(x, device=0), x.type_as(made[1])]
 
+    array = np.ones(2)
     assert_same_as_eager(make)
 
 

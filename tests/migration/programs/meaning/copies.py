@@ -1,7 +1,9 @@
 """Where CUDA copies, later writes do not show through. Where it does not, they do."""
 
 import copy
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -59,6 +61,24 @@ def check_moves_to_the_host_copy():
     for index, move in enumerate(moves_to_the_host()):
         for source in (torch.zeros(2).cuda(), torch.zeros(2, device="cuda") + 1):
             assert not shows_through(source, move), index
+
+
+def check_a_name_that_may_mean_either_place_copies():
+    configured = json.loads('"cpu"')
+    for move in (lambda x: x.to(configured), lambda x: x.type("torch.FloatTensor")):
+        for source in (torch.zeros(2).cuda(), torch.zeros(2).cuda() + 1):
+            assert not shows_through(source, move)
+        weight = nn.Parameter(torch.ones(1).cuda())
+        assert move(weight) is weight
+
+
+def check_a_library_that_names_the_cpu_may_mean_the_gpu():
+    model = nn.Linear(1, 1)
+    library = {"__name__": "library", "model": model}
+    exec(
+        compile("model.to('cpu')", Path(torch.__file__).parents[1] / "library.py", "exec"), library
+    )
+    assert not shows_through(model.weight.data, lambda x: x.cpu())
 
 
 def check_a_tensor_that_is_already_there_is_not_copied():
@@ -134,6 +154,7 @@ def check_unusual_tensors_move():
     assert not shows_through(tagged, lambda x: x.to("cuda"))
     assert shows_through(tagged.cuda(), lambda x: x.to("cuda"))
     assert torch.eye(2).to_sparse().cuda().cpu().to_dense().trace() == 2
+    assert not torch.backends.mkldnn.is_available() or torch.ones(1).to_mkldnn().cpu().is_mkldnn
     assert torch.vmap(lambda x: x.cuda().to(x.device).cpu())(torch.ones(2)).tolist() == [1, 1]
     assert torch.func.grad(lambda x: x.cuda().cpu() * torch.ones_like(x))(torch.ones(())) == 1
     assert torch.ones(1).cuda().to("meta").device.type == "meta"

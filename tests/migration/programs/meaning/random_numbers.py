@@ -1,5 +1,6 @@
 """The GPU and the host each have their own random numbers."""
 
+import copy
 import io
 import struct
 
@@ -127,6 +128,13 @@ def check_each_state_is_saved_and_restored_alone():
         gpu, host = on_the_gpu(), on_the_host()
         put(torch.load(io.BytesIO(file.getvalue())))
         assert (on_the_gpu() == gpu, on_the_host() == host) == restores
+
+
+def check_a_generator_is_copied_with_its_state():
+    for generator in (torch.Generator("cuda"), torch.cuda.default_generators[0]):
+        generator.manual_seed(4)
+        copies = [copy.deepcopy(generator), generator.clone_state(), generator]
+        assert len({torch.rand(1, device="cuda", generator=each).item() for each in copies}) == 1
 
 
 def check_a_real_gpus_state_is_taken():
