@@ -309,11 +309,13 @@ def choose_traced_autocasts_device(choose: Callable[[Any, Any, bool], Any]) -> N
 
 
 def trace_alike(originals: dict[Any, Any]) -> None:
-    """Give each wrapper dynamo's rule for its original, if dynamo has already looked those up."""
+    """Give each wrapper dynamo's rule and handler for its original, where it has listed those."""
     rules = import_module("torch._dynamo.trace_rules").get_torch_obj_rule_map
-    if rules.cache_info().currsize:
-        known = rules()
-        known.update({new: known[old] for new, old in originals.items() if old in known})
+    handlers = import_module("torch._dynamo.variables").TorchInGraphFunctionVariable._get_handlers
+    for table in (rules, handlers):
+        if table.cache_info().currsize:
+            known = table()
+            known.update({new: known[old] for new, old in originals.items() if old in known})
 
 
 def never_compile_alone(code: CodeType) -> None:

@@ -58,7 +58,7 @@ class GpuGenerator(Generator):
     def __reduce__(self) -> Any:
         return GpuGenerator, (), self.get_state()
 
-    def __setstate__(self, state: Tensor) -> None:
+    def __setstate__(self, state: Any) -> None:
         self.set_state(state)
 
     def graphsafe_get_state(self) -> Any:
