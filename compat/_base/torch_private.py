@@ -260,7 +260,7 @@ def intercept_traced_calls(
             options = {key: argument.as_python_constant() for key, argument in kwargs.items()}
             call = partial(function, *values, **options)
             result = answer(self.f_code.co_filename, self.f_globals, call)
-            return self.push(variables.ConstantVariable.create(result))
+            return self.push(_traced_constant(result, variables))
         return call_function(self, callee, args, kwargs)
 
     tracer.call_function = intercept
@@ -280,6 +280,13 @@ def break_the_graph_at(is_left_out: Callable[[Any], bool]) -> None:
         return call_function(self, callee, args, kwargs)
 
     tracer.call_function = intercept
+
+
+def _traced_constant(value: Any, variables: Any) -> Any:
+    """Return dynamo's variable for a literal, or for an object whose attributes are literals."""
+    if hasattr(value, "__dict__"):
+        return variables.UserDefinedObjectVariable(value)
+    return variables.ConstantVariable.create(value)
 
 
 def _traced_function(callee: Any, variables: Any) -> Any:

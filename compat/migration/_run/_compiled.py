@@ -20,7 +20,7 @@ _QUESTIONS = """
     accelerator.current_accelerator accelerator.current_device_index accelerator.device_count
     accelerator.is_available npu.is_available get_autocast_dtype is_autocast_enabled
     cuda.empty_cache cuda.synchronize cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
-    accelerator.synchronize
+    accelerator.synchronize cuda.get_device_properties
 """
 # The functions from outside this package that its wrappers call.
 _HELPERS = (

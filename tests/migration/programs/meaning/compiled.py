@@ -32,6 +32,7 @@ def check_questions_about_the_gpu():
     def ask(x):
         cuda = torch.cuda
         answers = cuda.is_available(), cuda.device_count(), cuda.current_device() + 1
+        answers += (cuda.get_device_properties(x.device).total_memory > 0,)
         return [x * answer for answer in (*answers, cuda.is_bf16_supported())]
 
     assert all(each.min() == 1 for each in assert_same_as_eager(ask))
