@@ -114,3 +114,15 @@ def test_what_an_installer_wrote_is_no_fork(project, python, files):
     root = project(files | {"train.py": WHOSE})
     done = python(*RUN, "train.py", path=root / next(iter(files)).partition("/")[0])
     assert ("/compat/spconv/" in done.stdout, done.stderr) == (True, "")
+
+
+@pytest.mark.parametrize(("tree", "is_kept"), [("elsewhere", False), ("work/third_party", True)])
+def test_an_editable_install_is_a_fork_only_inside_the_project(
+    project, python, monkeypatch, tree, is_kept
+):
+    built = {f"{tree}/spconv/__init__.py": "", f"{tree}/spconv_cu120.egg-info/PKG-INFO": ""}
+    root = project({**built, "work/whose.py": WHOSE})
+    monkeypatch.chdir(root / "work")
+    done = python(*RUN, "whose.py", path=root / tree)
+    assert done.stdout.startswith(str(root / tree)) == is_kept
+    assert ("keeps the program's own spconv" in done.stderr) == is_kept

@@ -205,6 +205,7 @@ def pcdet(tmp_path):
     (ops := tmp_path / "pcdet" / "ops").mkdir(parents=True)
     (ops / "roiaware_pool3d_cuda.so").write_text("It needs libcudart.")
     (ops / "bev_pool_ext.py").write_text("ported = True")
+    (tmp_path / "other" / "ops").mkdir(parents=True)
 
 
 def test_openpcdets_extensions_are_supplied_where_they_are_missing(passes, pcdet):
@@ -221,6 +222,10 @@ from pcdet.ops import roiaware_pool3d_cuda  # Its file is there, and fails to lo
 assert roiaware_pool3d_cuda.__name__.startswith("compat.")
 with pytest.raises(ModuleNotFoundError):
     import pointnet2_stack_cuda
+with pytest.raises(ImportError):  # So this project's `except ImportError` finds its own fallback.
+    from other.ops import bev_pool_ext
+compat.install("openpcdet")
+from other.ops import bev_pool_ext
 print("end")
 """)
 

@@ -28,6 +28,11 @@ def supply_missing_extensions(library: Manifest) -> None:
         _installed_finder().libraries.add(library)
 
 
+def stand_in_within_any_package() -> None:
+    """Give stand-ins for known extensions in every package, and not only in their own project's."""
+    _installed_finder().in_any_package = True
+
+
 def replace_built_extensions(library: Manifest) -> None:
     """Serve a library's extensions even where they are built."""
     if library.extensions:
@@ -73,6 +78,7 @@ class _Finder(MetaPathFinder):
     replaced: set[Manifest] = field(default_factory=set)
     unbuilt: set[str] = field(default_factory=set)
     has_cuda: bool = True
+    in_any_package: bool = False
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -88,8 +94,9 @@ class _Finder(MetaPathFinder):
         if not (is_unbuilt or (known and known.library in self.libraries)):
             return None
         facade = known.extension.facade if known else None
-        # A program that probes for a top-level package has a way on without it.
-        must_import = bool(is_unbuilt or facade or path is not None)
+        must_import = bool(
+            is_unbuilt or facade or (known and self._stands_in(known.library, fullname))
+        )
         own = self._find_without_us(fullname, path)
         if own is None or own.origin is None:  # A folder may hold nothing but C++ sources.
             folders = list(own.submodule_search_locations or ()) if own else []
@@ -100,6 +107,13 @@ class _Finder(MetaPathFinder):
         if not self.has_cuda or (known and known.library in self.replaced):
             return _source_beside(own) or _substitute(fullname, facade, "is built for a GPU")
         return _with_fallback(own, facade) if must_import else own
+
+    def _stands_in(self, library: Manifest, module: str) -> bool:
+        """Tell whether a stand-in is wanted, though it defeats any `except ImportError`."""
+        package, dot, _ = module.partition(".")
+        if not dot:  # A program that probes for a top-level package has a way on without it.
+            return False
+        return self.in_any_package or library in self.replaced or package in library.home_packages
 
     def _find_without_us(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]

@@ -84,9 +84,15 @@ def _was_installed(place: Path, package: str) -> bool:
     home = place.parent.parent if place.parent.suffix == ".egg" else place.parent
     if home.name in _FOLDERS_OF_INSTALLERS:
         return True
-    # `pip install --target` writes to any folder, and leaves this record there.
     names = [name.lower() for name in os.listdir(home)] if os.path.isdir(home) else []
-    return any(name.startswith(package.lower()) and name.endswith(".dist-info") for name in names)
+    records = {Path(name).suffix for name in names if name.startswith(package.lower())}
+    # `pip install --target` leaves the first in any folder, and `--editable` the second.
+    return ".dist-info" in records or (".egg-info" in records and not _is_in_the_project(home))
+
+
+def _is_in_the_project(folder: Path) -> bool:
+    starts = [Path.cwd(), *map(Path, sys.path[:1])]
+    return any(folder.resolve().is_relative_to(start.resolve()) for start in starts)
 
 
 @cache

@@ -93,6 +93,7 @@ class Manifest:
             stays the original's, and is no blocker.
         distribution: Its package metadata, for programs that probe for it that way.
         extensions: The compiled extensions that it builds inside its own packages.
+        home_packages: The top-level packages that import those extensions with no fallback.
         build_outputs: The Python modules that only its build writes, each with its attributes.
         registry_keys: The strings by which configs name its layers.
         ops: For each op, the classes and functions that can run it, with spaces between them. Each
@@ -119,6 +120,7 @@ class Manifest:
     rest_is_portable: bool = False
     distribution: Distribution | None = None
     extensions: Sequence[Extension] = ()
+    home_packages: Sequence[str] = ()
     build_outputs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     registry_keys: Sequence[RegistryKey] = ()
     ops: Mapping[str, str] = field(default_factory=dict)

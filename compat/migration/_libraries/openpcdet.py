@@ -16,6 +16,7 @@ MANIFEST = Manifest(
         Extension("pointnet2_stack_cuda"),
         Extension("roipoint_pool3d_cuda"),
     ],
+    home_packages=["pcdet"],
     build_outputs={"pcdet.version": {"__version__": "0.6.0"}},
     ops={
         "box_iou_rotated": "*boxes_*_bev_?pu",

@@ -93,6 +93,7 @@ def _supply_extensions(settings: Settings) -> None:
     """Supply every project's extensions, whatever `--only` says, since no rewrite can move them."""
     for library in manifests().values():
         _extensions.supply_missing_extensions(library)
+    _extensions.stand_in_within_any_package()
     if settings.device in ("cpu", "npu"):
         _extensions.pass_over_cuda_builds()
     _extensions.stand_in_for_unbuilt(settings.unbuilt)
