@@ -19,6 +19,8 @@ def check_reductions(rank):
         assert x.item() == 40_000
     dist.all_reduce(x := on_gpu(1 + rank), dist._make_nccl_premul_sum(2.0))
     assert x.item() == 6
+    dist.all_reduce(flags := on_gpu(1, rank, 0, dtype=torch.bool))
+    assert flags.view(torch.uint8).tolist() == [1, 1, 0]
     dist.reduce(x := on_gpu(1 + rank, 1 + rank), dst=0, op=mean)
     assert x.tolist() == [[1.5, 1.5], [2, 2]][rank]
     dist.reduce_scatter(x := torch.empty(1 + rank), [on_gpu(rank), on_gpu(2, 3 + rank)])

@@ -99,11 +99,19 @@ def _wrapper_for(collective: _Collective) -> Callable[[Function], Function]:
             bound.apply_defaults()
             if bound.arguments["group"] == dist.GroupMember.NON_GROUP_MEMBER:
                 return original(*args, **kwargs)
+            _keep_flags_valid(bound.arguments)
             return collective(original, bound.arguments)
 
         return call
 
     return make_wrapper
+
+
+def _keep_flags_valid(call: dict[str, Any]) -> None:
+    """Sum bools as NCCL does. Gloo adds their bytes, and leaves values other than 0 and 1."""
+    result = call.get("tensor", call.get("output"))
+    if "op" in call and call["op"] == ReduceOp.SUM and getattr(result, "dtype", None) == torch.bool:
+        call["op"] = ReduceOp.MAX
 
 
 def _finished(call: dict[str, Any], outputs: list[Tensor]) -> _Finished | None:

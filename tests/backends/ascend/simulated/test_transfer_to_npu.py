@@ -42,3 +42,9 @@ def test_compat_run_mends_it(failures):
 
 def test_our_import_of_mx_driving_mends_it(failures):
     assert failures("2.7.1", PROGRAM, "layer") == {}
+
+
+def test_install_mends_it_too(failures):
+    install = "import compat, runpy, sys; compat.install([], device='npu')"
+    start = f"{install}; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    assert failures("2.13.0", "-c", start, PROGRAM, "nothing") == {}
