@@ -3,15 +3,16 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 
-import compat
 from compat.migration._source.top_level import Layout, content_of, is_namespace_package, module_in
 
 ADVICE = (
     "the project's own module `compat` has this package's name, and Python can load only one of "
     "them. Rename it and its imports, or move it into one of the project's packages"
 )
+_HOME = Path(__file__).parents[2]
 _TAKEN_FROM_COMPAT = re.compile(rb"^\s*from\s+compat(?:\.|\s+import[\s(]+)(\w+|\*)", re.MULTILINE)
 _IMPORT_OF_COMPAT = re.compile(rb"^\s*import\s+compat\b", re.MULTILINE)
 _ATTRIBUTE_OF_COMPAT = re.compile(rb"(?<![\w.])compat\.(\w+)")
@@ -44,7 +45,7 @@ def clashes(root: Path, files: Sequence[Path]) -> list[Path]:
 
 
 def _is_ours(file: Path) -> bool:
-    return os.path.realpath(file) == os.path.realpath(compat.__file__)
+    return os.path.realpath(file) == os.path.realpath(_HOME / "__init__.py")
 
 
 def _imports_another_compat(file: Path) -> bool:
@@ -53,6 +54,7 @@ def _imports_another_compat(file: Path) -> bool:
     names = _TAKEN_FROM_COMPAT.findall(content)
     if _IMPORT_OF_COMPAT.search(content):
         names += _ATTRIBUTE_OF_COMPAT.findall(content)
-    home = Path(compat.__file__).parent
-    strangers = {name.decode() for name in names} - {*compat.__all__, "__version__"}
-    return any(module_in(home, name) is None for name in strangers)
+    # By name, since the package's own `install` leads here.
+    ours = {*import_module("compat").__all__, "__version__"}
+    strangers = {name.decode() for name in names} - ours
+    return any(module_in(_HOME, name) is None for name in strangers)
