@@ -68,6 +68,11 @@ def test_a_package_that_a_call_names(scan, source, blocks):
     assert found == [("xfuser", blocks)]
 
 
+def test_the_message_of_an_exception_names_no_package(scan):
+    source = "def f(): raise ImportError('spconv')\ndef g(): raise NotInstalledError('xfuser')"
+    assert scan({"a.py": source})["findings"] == []
+
+
 @pytest.mark.parametrize(
     "setup",
     [

@@ -21,6 +21,7 @@ _METADATA = re.compile(
 )
 # Helpers such as `is_package_available("x")` and `try_import("x")`.
 _HELPER = re.compile(r"(?i)import(?!an)|available|installed|(module|package)_exists")
+_EXCEPTION = re.compile(r"[A-Z]\w*(Error|Exception|Warning|Unavailable|NotAvailable|NotInstalled)")
 _QUESTION = re.compile(r"(?i)_*(?:is_)?(\w+?)_(?:is_)?(?:available|installed)|_*ha(?:s|ve)_(\w+)")
 _MINIMUM = re.compile(r"_*is_(\w\w+)_min_version")
 _FIRST_PARAMETERS = ("name", "modname", "distribution_name", "dist", "fullname")
@@ -64,7 +65,7 @@ def module_named_by(
         return Named(names, called != "importorskip", gives_the_module=not is_top_only)
     if called in _FINDERS:
         return Named(names, raises=False)
-    if _HELPER.search(called):
+    if _HELPER.search(called) and not _EXCEPTION.fullmatch(called):
         return Named(names, raises=False, gives_the_module="import" not in called.lower())
     return None
 

@@ -74,9 +74,11 @@ def avoided_scopes(scopes: Sequence[Scope]) -> set[Scope]:
         count = len(avoided)
         running = [scope for scope in scopes if scope not in avoided]
         unreached = named.difference(*[scope.reaches - {scope.name} for scope in running])
-        guarded = set[str]().union(*[s.avoids for s in scopes], *[s.reaches for s in avoided])
+        on_dead_paths = set[str]().union(*[scope.avoids for scope in scopes])
+        on_dead_paths.update(*[scope.reaches for scope in avoided])
+        only_on_dead_paths = unreached & on_dead_paths
         for scope in running:
-            if scope.parent in avoided or (scope.name in unreached and scope.name in guarded):
+            if scope.parent in avoided or scope.name in only_on_dead_paths:
                 avoided.add(scope)
         if len(avoided) == count:
             return avoided
