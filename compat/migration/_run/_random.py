@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import WeightedRandomSampler, random_split
 
 from compat._base.torch_private import (
     Generator,
@@ -20,11 +21,13 @@ from compat._base.torch_private import (
     run_lazy_cuda_calls_at_once,
 )
 from compat.migration._run._own_code import caller_is_the_program
-from compat.migration._run._places import ON_THE_GPU, Place, place_of
+from compat.migration._run._places import DEVICES, ON_THE_GPU, Place, note_place, place_of
 from compat.migration._run._wrapping import Args, Function, Kwargs, wrap
 
 _IN_PLACE = "bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_"
 _CUDA_STATE_BYTES = 16  # A seed and an offset.
+# The device in a pickle of the GPU's generator. Without compat, it loads as one of the CPU's.
+PICKLED_GPU = "cpu:0"
 _real = torch.default_generator
 _host = Generator()
 
@@ -42,6 +45,10 @@ def _seeded_state(seed: int, offset: int = 0) -> Tensor:
 class GpuGenerator(Generator):
     """Stands for `torch.Generator("cuda")`."""
 
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return DEVICES[Place.GPU]
+
     def manual_seed(self, seed: int) -> Any:
         return self.set_state(_seeded_state(seed))
 
@@ -56,10 +63,7 @@ class GpuGenerator(Generator):
         return GpuGenerator().set_state(self.get_state())
 
     def __reduce__(self) -> Any:
-        return GpuGenerator, (), self.get_state()
-
-    def __setstate__(self, state: Any) -> None:
-        self.set_state(state)
+        return torch.Generator, (PICKLED_GPU,), (self.initial_seed(), None, self.get_state())
 
     def graphsafe_get_state(self) -> Any:
         return self.clone_state()
@@ -117,6 +121,9 @@ def stand_in_for_the_generator() -> None:
     wrap(Tensor, _IN_PLACE, _wrap_fill)
     wrap(Tensor, "bernoulli multinomial", _wrap_sampler)
     wrap(torch, "bernoulli binomial multinomial poisson", _wrap_sampler)
+    # Ranks that share the host's seed must agree on their data, whatever their GPUs' seeds are.
+    random_split.__defaults__ = (_host,)
+    wrap(WeightedRandomSampler, "__init__", _wrap_weighted_sampler)
 
 
 def draw(function: Function, args: Args, kwargs: Kwargs, on_the_host: bool) -> Any:
@@ -157,6 +164,15 @@ def _wrap_sampler(original: Function) -> Function:
         return draw(original, args, kwargs, on_the_host)
 
     return sample
+
+
+def _wrap_weighted_sampler(original: Function) -> Function:
+    def __init__(self: WeightedRandomSampler, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if place_of(self.weights) is Place.UNKNOWN:
+            note_place(self.weights, Place.HOST)
+
+    return __init__
 
 
 def _wrap_get_state(original: Function) -> Function:

@@ -60,6 +60,7 @@ def send_to(device: str) -> None:
         change_arguments(torch.library, "register_autocast", _move_arguments)
     allow_on_lazy_parameters(torch.Tensor.to)
     vars(torch)["Generator"] = _Generator
+    _Generator.__module__, _Generator.__qualname__ = "torch", "Generator"  # For pickle.
     if torch.distributed.is_available():
         for home in (torch.distributed, torch.distributed.distributed_c10d):
             change_arguments(home, "init_process_group new_group", _move_collectives)
@@ -202,7 +203,8 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 
 class _Generator(Generator, metaclass=_AnyGenerator):
     def __new__(cls, device: Any = "cpu") -> Any:
-        if target == "cpu" and place_named(device) in ON_THE_GPU:
+        is_the_gpus = device == _random.PICKLED_GPU or place_named(device) in ON_THE_GPU
+        if target == "cpu" and is_the_gpus:
             return _random.GpuGenerator()
         return Generator(_device_on_target(device))
 

@@ -2,13 +2,14 @@
 
 import copy
 import io
+import pickle
 import struct
 
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, WeightedRandomSampler, random_split
 
 
 def on_the_gpu():
@@ -187,3 +188,26 @@ def check_a_checkpoint_draws_the_same_again():
 
     assert run(lambda x: checkpoint(block, x, use_reentrant=True)) == run(block)
     assert run(lambda x: checkpoint(block, x, use_reentrant=False)) == run(block)
+
+
+def check_ranks_that_share_the_hosts_seed_agree_on_their_data():
+    draws = [
+        lambda: random_split(range(20), [10, 10])[0].indices,
+        lambda: list(WeightedRandomSampler(1 / torch.arange(1, 20), 10)),
+    ]
+    for draw in draws:
+        assert seeds_that_matter(lambda draw=draw: torch.tensor(draw())) == (True, False)
+
+
+def check_a_pickled_generator_goes_on_and_does_not_need_compat():
+    for device in ("cpu", "cuda"):
+        generator = torch.Generator(device).manual_seed(3)
+        torch.rand(3, generator=generator)
+        pickled = pickle.dumps(generator)
+        assert b"compat" not in pickled
+        loaded = pickle.loads(pickled)
+        assert torch.equal(loaded.get_state(), generator.get_state())
+        for other in (loaded, torch.Generator(generator.device)):
+            assert torch.equal(
+                other.manual_seed(4).get_state(), generator.manual_seed(4).get_state()
+            )
