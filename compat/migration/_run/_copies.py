@@ -36,6 +36,7 @@ def stand_in_for_moves() -> None:
     wrap(Tensor, "cpu", _wrap_cpu)
     wrap(Tensor, "type", _wrap_type)
     wrap(Tensor, "type_as", _wrap_type_as)
+    wrap(Tensor, "numpy", _wrap_numpy)
     wrap(Tensor, "cuda", lambda original: _cuda)
     wrap(Tensor, "pin_memory", lambda original: _pin_memory)
     wrap(nn.Module, "to", _wrap_module_to)
@@ -101,6 +102,15 @@ def _wrap_cpu(original: Function) -> Function:
         return finish_move(self, original(self, *args, **kwargs), Place.HOST, caller())
 
     return cpu
+
+
+def _wrap_numpy(original: Function) -> Function:
+    def numpy(self: Tensor, *, force: bool = False) -> Any:
+        if force:  # It stands for `detach().cpu().numpy()`.
+            self = finish_move(self, self, Place.HOST, caller())
+        return original(self, force=force)
+
+    return numpy
 
 
 def _cuda(

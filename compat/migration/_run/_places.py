@@ -1,9 +1,10 @@
 """Keeps track of where a tensor would be if the machine had a GPU.
 
-Factories and moves note the place on the storage, which views share. The place of any other op's
-result is unknown, since following every op would slow them all.
+Factories, moves and clones note the place on the storage, which views share. The place of any other
+op's result is unknown, since following every op would slow them all.
 """
 
+import copy
 import re
 import sys
 from enum import Enum
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from compat._base.torch_private import GRAPH_RUNNERS, GRAPH_TENSORS, plain_storage
+from compat.migration._run._wrapping import Function, wrap
 
 Caller = Literal["torch", "compat", "graph", "other"]
 
@@ -98,3 +100,20 @@ def let_devices_carry_places() -> None:
         return DEVICES[place_beside(tensor)] if real == _CPU else real
 
     Tensor.device = property(device, doc=Tensor.device.__doc__)  # type: ignore[assignment]
+    # A copy of a device would stand for the host. Devices never change, so none is needed.
+    vars(copy)["_deepcopy_dispatch"][_Device] = lambda device, memo: device
+
+
+def let_clones_keep_places() -> None:
+    """Put a clone or a deep copy where its source is, as averaged weights are made that way."""
+    wrap(Tensor, "clone __deepcopy__", _wrap_clone)
+
+
+def _wrap_clone(original: Function) -> Function:
+    def clone(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
+        if isinstance(result, Tensor):
+            note_place(result, place_of(self))
+        return result
+
+    return clone

@@ -31,6 +31,7 @@ from compat.migration._run._own_code import caller_is_the_program
 from compat.migration._run._places import (
     ACCELERATOR,
     ON_THE_GPU,
+    let_clones_keep_places,
     let_devices_carry_places,
     place_named,
 )
@@ -79,8 +80,10 @@ def send_to(device: str) -> None:
 def _stand_in_for_a_gpu() -> None:
     _cuda_on_cpu.stand_in_for_cuda()
     let_devices_carry_places()
+    let_clones_keep_places()
     _factories.stand_in_for_factories()
     _copies.stand_in_for_moves()
+    allow_on_lazy_parameters(torch.Tensor.cpu)
     _random.stand_in_for_the_generator()
     _autocast.stand_in_for_autocast()
     for home in (torch, torch.Tensor):

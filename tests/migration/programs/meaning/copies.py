@@ -163,3 +163,25 @@ def check_unusual_tensors_move():
     image = torch.ones(1, 2, 2, 2).cuda(memory_format=torch.channels_last)
     assert image.cpu().is_contiguous(memory_format=torch.channels_last)
     assert pickle.loads(pickle.dumps(image.device)) == torch.device("cpu")
+
+
+def check_averaged_weights_are_updated_through_a_move():
+    model = nn.BatchNorm1d(1).cuda()
+    cloned = [value.detach().clone() for value in model.state_dict().values()]
+    for average in [*copy.deepcopy(model).state_dict().values(), *cloned]:
+        for device in ("cuda", model.weight.device, copy.deepcopy(model.weight.device)):
+            assert average.to(device) is average
+        assert not shows_through(average, lambda x: x.cpu())
+    for on_the_host in (torch.zeros(2).clone(), copy.deepcopy(torch.zeros(2))):
+        assert on_the_host.cpu() is on_the_host
+        assert not shows_through(on_the_host, lambda x: x.cuda())
+
+
+def check_a_forced_array_is_a_copy_of_the_gpus_tensor():
+    assert not shows_through(torch.zeros(2).cuda(), lambda x: x.numpy(force=True))
+    assert shows_through(torch.zeros(2), lambda x: x.numpy(force=True))
+
+
+def check_a_lazy_parameter_can_be_moved():
+    weight = nn.LazyLinear(1).weight
+    assert weight.cuda().cpu() is weight
