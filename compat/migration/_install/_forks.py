@@ -1,6 +1,5 @@
 """Looks out for a program's own modules that have a replaced library's name, or compat's."""
 
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,9 +14,9 @@ from types import ModuleType
 from compat._base import aliases
 from compat.migration._libraries import Manifest
 from compat.migration._source.clash import ADVICE, modules_named_compat
+from compat.migration._source.installed import FOLDERS_OF_INSTALLERS, installations_in
 from compat.migration._source.top_level import is_namespace_package
 
-_FOLDERS_OF_INSTALLERS = ("site-packages", "dist-packages")
 _overruled: set[Manifest] = set()
 
 
@@ -82,10 +81,9 @@ def _original_spec(package: str) -> ModuleSpec | None:
 
 def _was_installed(place: Path, package: str) -> bool:
     home = place.parent.parent if place.parent.suffix == ".egg" else place.parent
-    if home.name in _FOLDERS_OF_INSTALLERS:
+    if home.name in FOLDERS_OF_INSTALLERS:
         return True
-    names = [name.lower() for name in os.listdir(home)] if os.path.isdir(home) else []
-    records = {Path(name).suffix for name in names if name.startswith(package.lower())}
+    records = {one.metadata.suffix for one in installations_in(home) if one.is_named_for(package)}
     # `pip install --target` leaves the first in any folder, and `--editable` the second.
     return ".dist-info" in records or (".egg-info" in records and not _is_in_the_project(home))
 

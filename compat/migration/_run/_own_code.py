@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType
 
 from compat._base.aliases import is_under
-from compat.migration._run._installed import Installation, installation_of
+from compat.migration._source.installed import Installation, installation_of
 
 _NEVER_THE_PROGRAM = ("compat", "torch")
 # Modules that the user has named, and whether each is the program's.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from compat.migration._libraries import Manifest, manifests
 from compat.migration._source.files import Project
+from compat.migration._source.installed import FOLDERS_OF_INSTALLERS
 from compat.migration._source.top_level import Layout, content_of, module_in
 
 
@@ -51,7 +52,7 @@ def _searched_above(root: Path) -> Iterator[Path]:
     outside_packages = packages.index(False) if False in packages else 0
     top = repositories[0] if repositories else max(start, outside_packages)
     for height in range(1, top + 1):
-        is_installed = chain[height].name in ("site-packages", "dist-packages")
+        is_installed = chain[height].name in FOLDERS_OF_INSTALLERS
         if (not packages[height] or height == top) and not is_installed:
             yield root.joinpath(*[".."] * height)
 

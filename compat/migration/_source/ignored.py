@@ -5,10 +5,11 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from compat.migration._source.installed import FOLDERS_OF_INSTALLERS
+
 Rules = list[tuple[Path, GitIgnoreSpec]]
 
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_INSTALLED = ("dist-packages", "site-packages")
 _OF_TOOLS = frozenset(
     """
     .eggs .git .hg .ipynb_checkpoints .mypy_cache .nox .pytest_cache .ruff_cache .svn .tox
@@ -31,7 +32,7 @@ def why_not_entered(folder: Path, rules: Rules) -> str | None:
     """Return why a folder that may hold source is not the project's own, or `None` if it is."""
     if any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS):
         return "a virtual environment"
-    if folder.name in _INSTALLED:
+    if folder.name in FOLDERS_OF_INSTALLERS:
         return "installed packages"
     if folder.name.startswith("."):
         return "a hidden folder"

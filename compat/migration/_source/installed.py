@@ -1,4 +1,4 @@
-"""Finds the record that pip, uv or conda left of a file that it installed, in whatever folder."""
+"""Finds the records that pip, uv or conda left of what it installed, in whatever folder."""
 
 import csv
 import json
@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+FOLDERS_OF_INSTALLERS = ("site-packages", "dist-packages")
 # The kinds of metadata folder, and the file in each that lists what was installed. The egg-info
 # that a build leaves in a source tree has no such list.
 _LISTS = {".dist-info": "RECORD", ".egg-info": "installed-files.txt"}
@@ -18,6 +19,10 @@ class Installation:
     """One installed distribution, known by its metadata folder."""
 
     metadata: Path
+
+    def is_named_for(self, package: str) -> bool:
+        """Return whether its name starts with a package's, as `spconv_cu120` does."""
+        return self.metadata.name.lower().startswith(package.lower())
 
     def holds(self, file: Path) -> bool:
         """Return whether the installer wrote this file, which may be a command in `bin`."""
@@ -48,21 +53,21 @@ class Installation:
 def installation_of(file: Path) -> Installation | None:
     """Return the distribution that a file was installed with, or `None` if no record lists it."""
     for folder in file.parents:
-        package = file.relative_to(folder).parts[0].removesuffix(".py").lower()
+        package = file.relative_to(folder).parts[0].removesuffix(".py")
         # Most are named for their package, which saves reading the others' lists.
-        likely_first = sorted(
-            _installations_in(folder),
-            key=lambda each: not each.metadata.name.lower().startswith(package),
-        )
+        likely_first = sorted(_remembered_in(folder), key=lambda one: not one.is_named_for(package))
         if found := next((each for each in likely_first if each.holds(file)), None):
             return found
     return None
 
 
-@cache
-def _installations_in(folder: Path) -> list[Installation]:
+def installations_in(folder: Path) -> list[Installation]:
+    """Return the distributions whose metadata lies directly in a folder."""
     try:
         names = os.listdir(folder)
     except OSError:
         return []
     return [Installation(folder / name) for name in names if Path(name).suffix in _LISTS]
+
+
+_remembered_in = cache(installations_in)
