@@ -55,6 +55,7 @@ def test_a_part_of_a_project_knows_of_its_fork(project, part):
         ({"compat/notes.md": "", "tests/compat/test_old.py": ""}, []),
         ({"t/__init__.py": "", "t/compat.py": SCRIPT, "t/a.py": f"from . import b\n{SCRIPT}"}, []),
         ({"t/__init__.py": "", "t/compat.py": "", "t/a.py": "from compat.mmcv import ops"}, []),
+        ({"t/__init__.py": "", "t/compat.py": "", "t/a.py": "from compat import install"}, []),
     ],
 )
 def test_every_clash_with_compat_is_found(project, files, found):

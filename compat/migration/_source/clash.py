@@ -1,9 +1,10 @@
 """Finds a project's own top-level module named `compat`, which would clash with this package."""
 
+import ast
 import os
 import re
 from collections.abc import Iterator, Sequence
-from importlib import import_module
+from functools import cache
 from pathlib import Path
 
 from compat.migration._source.top_level import Layout, content_of, is_namespace_package, module_in
@@ -54,7 +55,14 @@ def _imports_another_compat(file: Path) -> bool:
     names = _TAKEN_FROM_COMPAT.findall(content)
     if _IMPORT_OF_COMPAT.search(content):
         names += _ATTRIBUTE_OF_COMPAT.findall(content)
-    # By name, since the package's own `install` leads here.
-    ours = {*import_module("compat").__all__, "__version__"}
-    strangers = {name.decode() for name in names} - ours
+    strangers = {name.decode() for name in names} - _our_names()
     return any(module_in(_HOME, name) is None for name in strangers)
+
+
+@cache
+def _our_names() -> set[str]:
+    """Return `__version__` and the names in this package's `__all__`, from its source."""
+    for node in ast.parse(content_of(_HOME / "__init__.py")).body:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
+            return {"__version__", *ast.literal_eval(node.value)}
+    return set()
