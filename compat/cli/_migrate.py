@@ -54,8 +54,11 @@ def _summary(changed: int, was_written: bool, folder: Path) -> str:
         return "Nothing to rewrite."
     if was_written:
         return f"Rewrote {counted(changed, 'file')}."
-    where = "" if folder == Path.cwd() else f" The diff applies in {folder}."
-    return f"--write would rewrite {counted(changed, 'file')}.{where}"
+    where = "here" if folder == Path.cwd() else f"in {folder}"
+    return (
+        f"--write would rewrite {counted(changed, 'file')}. "
+        f"With `git apply -p0`, the diff applies {where}."
+    )
 
 
 def _what_stays(migration: Migration) -> Iterator[str]:

@@ -84,6 +84,7 @@ def test_the_diff_does_what_write_does(top, capsysbinary, start, path, applied_i
     diff = capsysbinary.readouterr().out
     assert contents(top) == filled(b"")
     assert (f"applies in {top}.".encode() in diff) == (start != applied_in)
+    assert b"`git apply -p0`" in diff
     subprocess.run(["git", "apply", "-p0"], input=diff, cwd=top.parent / applied_in, check=True)
     assert contents(top) == filled(b"compat.")
 
