@@ -19,6 +19,7 @@ from compat.migration._run._places import (
     Caller,
     Place,
     caller,
+    is_of_unknown_origin,
     note_place,
     place_beside,
     place_named,
@@ -154,9 +155,12 @@ def _wrap_type_as(original: Function) -> Function:
 
 def _wrap_module_to(original: Function) -> Function:
     def to(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        named = args[0] if args else kwargs.get("device")
         destination, args = _redirect_destination(args, kwargs)
         if not destination:
             return original(self, *args, **kwargs)
+        if is_of_unknown_origin(named):
+            destination = Place.UNKNOWN  # So a later `.cpu()` of the weights is a copy.
         if not (args or "device" in kwargs):
             args = (kwargs.pop("tensor"),)
         if args and isinstance(args[0], Tensor):

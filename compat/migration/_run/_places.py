@@ -71,6 +71,11 @@ def place_named(device: Any) -> Place | None:
     return Place.GPU if type(device) is int else None
 
 
+def is_of_unknown_origin(device: Any) -> bool:
+    """Tell whether this is a CPU device that a library may have chosen for want of a GPU."""
+    return isinstance(device, _Device) and device.type == "cpu" and id(device) not in _PLACES
+
+
 def is_spelled_out(name: str) -> bool:
     """Tell the "cpu" of a source file, which Python interns, from `tensor.device.type`."""
     return name is sys.intern("cpu")

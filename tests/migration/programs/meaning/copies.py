@@ -106,7 +106,9 @@ def check_an_array_is_copied_only_to_the_gpu():
 
 
 def check_the_best_weights_stay_the_best():
-    for model in (nn.BatchNorm1d(2).cuda(), copy.deepcopy(nn.BatchNorm1d(2).cuda())):
+    a_librarys_choice = torch.device("cpu")  # As `accelerator.device` is, where it finds no GPU.
+    on_the_gpu = nn.BatchNorm1d(2).cuda()
+    for model in (copy.deepcopy(on_the_gpu), on_the_gpu, nn.BatchNorm1d(2).to(a_librarys_choice)):
         best = {key: value.cpu() for key, value in model.state_dict().items()}
         model(torch.eye(2).cuda()).sum().backward()
         torch.optim.SGD(model.parameters(), 1).step()
