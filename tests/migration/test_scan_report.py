@@ -107,8 +107,10 @@ def test_a_device_that_is_a_number(scan):
 
 
 def test_an_assert_that_fails_on_a_cpu_is_told_from_a_test(scan):
-    source = "assert x.is_cuda and y\nassert x.is_cuda or y\nif x.is_cuda: pass"
-    assert [bool(each["detail"]) for each in scan({"a.py": source})["findings"]] == [1, 0, 0]
+    stopping = ["assert x.is_cuda and y", "if y or not x.is_cuda: raise ValueError"]
+    passing = ["assert x.is_cuda or y", "if x.is_cuda: pass", "if not x.is_cuda: slow(x)"]
+    findings = scan({"a.py": "\n".join(stopping + passing)})["findings"]
+    assert [each["source"] for each in findings if each["detail"]] == stopping
 
 
 @pytest.mark.parametrize(
@@ -116,6 +118,9 @@ def test_an_assert_that_fails_on_a_cpu_is_told_from_a_test(scan):
     [
         ("assert x.device.type == 'cuda' and y", True),
         ("if device.type != 'cuda': raise ValueError", True),
+        ("if not x.device.type == 'cuda': raise ValueError", True),
+        ("if x.device.type == 'cuda': fast(x)\nelse: raise ValueError", True),
+        ("assert x.device.type in ('cuda', 'cpu')", False),
         ("assert x.device.type == 'cuda' or y", False),
         ("if x.device.type != 'cuda': slow(x)", False),
         ("if is_apex_available(): assert x.device.type == 'cuda'", False),
@@ -123,6 +128,25 @@ def test_an_assert_that_fails_on_a_cpu_is_told_from_a_test(scan):
 )
 def test_a_check_that_refuses_every_other_device(scan, source, blocks):
     assert blocking(scan({"a.py": source})) == ["device.type"] * blocks
+
+
+HALVES = "['torch.cuda.HalfTensor', 'torch.cuda.BFloat16Tensor']"
+
+
+@pytest.mark.parametrize(
+    ("source", "blocks"),
+    [
+        ("assert p.grad.type() == 'torch.cuda.FloatTensor'", True),
+        (f"if p.type() not in {HALVES}: raise TypeError", True),
+        (f"if p.type() in {HALVES}: f()\nelif p.type() in {HALVES}: g()\nelse: raise E", True),
+        (f"if p.type() in {HALVES}: f()\nelif p.is_floating_point(): g()\nelse: raise E", False),
+        (f"if p.type() in {HALVES}: f()\nelse: g()", False),
+        (f"if p.type() in {HALVES}: raise TypeError", False),
+        ("assert p.type() in ('torch.cuda.FloatTensor', 'torch.FloatTensor')", False),
+    ],
+)
+def test_a_check_that_takes_only_cudas_tensor_types(scan, source, blocks):
+    assert blocking(scan({"a.py": source})) == ["tensor.type()"] * blocks
 
 
 def test_requirements(scan):

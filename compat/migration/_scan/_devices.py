@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from compat._base.aliases import is_under
 from compat.migration._scan._finding import Kind
-from compat.migration._scan._syntax import defaults_of, last_name
+from compat.migration._scan._syntax import defaults_of, gives_up, last_name
 from compat.migration._source.names import Names
 
 ASSERTED = "is asserted, which holds on an NPU but fails on a CPU"
 _DEVICE = re.compile(r"(cuda|npu)(:(\d*|\{.*\}|%.))?|(\w+:\w+,)*(\w+:)?[nh]ccl|torch\.cuda\.\w+")
+_CUDA_TYPE = re.compile(r"cuda|torch\.cuda\.\w+Tensor")
 _DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch_npu")
 _FLOAT64 = ("torch.float64", "torch.double", "torch.DoubleTensor", "torch.cuda.DoubleTensor")
 _DEVICE_PARAMETERS = ("device", "device_ids", "device_map", "map_location", "output_device")
@@ -65,21 +66,58 @@ def hard_coded(nodes: list[ast.AST], names: Names) -> Iterator[tuple[Kind, str, 
 
 
 def asserted_lines(nodes: list[ast.AST]) -> set[int]:
-    """Return the lines at which an `assert` demands `is_cuda`."""
-    tests = [node.test for node in nodes if isinstance(node, ast.Assert)]
-    parts = [part for test in tests for part in _parts(test, ast.And)]
-    return {part.end_lineno or part.lineno for part in parts if last_name(part) == "is_cuda"}
+    """Return the lines at which an `assert`, or a test before a `raise`, demands `is_cuda`."""
+    demands: list[ast.expr] = []
+    for node in nodes:
+        if isinstance(node, ast.Assert):
+            demands += _parts(node.test, ast.And)
+        elif isinstance(node, ast.If) and gives_up(node.body):
+            negations = [
+                each for each in _parts(node.test, ast.Or) if isinstance(each, ast.UnaryOp)
+            ]
+            demands += [part for each in negations for part in _parts(each.operand, ast.And)]
+    return {each.end_lineno or each.lineno for each in demands if last_name(each) == "is_cuda"}
 
 
-def insists_on_cuda(test: ast.expr, stops_if: bool) -> bool:
-    """Return whether a test that stops a program lets only the device type "cuda" through."""
-    joint, operator = (ast.Or, ast.NotEq) if stops_if else (ast.And, ast.Eq)
+def check_for_cuda(statement: ast.Assert | ast.If) -> str | None:
+    """Return what a statement asks, if it stops the program unless the answer names CUDA."""
+    if isinstance(statement, ast.Assert):
+        return _asked_for_cuda(statement.test, holds=True)
+    if gives_up(statement.body):
+        return _asked_for_cuda(statement.test, holds=False)
+    asked = _asked_for_cuda(statement.test, holds=True)
+    match statement.orelse:
+        case [ast.If() as rest]:
+            return check_for_cuda(rest) and asked
+        case rest_of_it:
+            return asked if gives_up(rest_of_it) else None
+
+
+def _asked_for_cuda(test: ast.expr, holds: bool) -> str | None:
+    """Return the name of the type that must be CUDA's for a test to come out this way."""
+    joint, signs = (ast.And, (ast.Eq, ast.In)) if holds else (ast.Or, (ast.NotEq, ast.NotIn))
     for part in _parts(test, joint):
         match part:
-            case ast.Compare(ast.Attribute(device, "type"), [sign], [ast.Constant("cuda")]):
-                if isinstance(sign, operator) and "device" in last_name(device):
-                    return True
-    return False
+            case ast.UnaryOp(ast.Not(), negated) if asked := _asked_for_cuda(negated, not holds):
+                return asked
+            case ast.Compare(left, [sign], [right]) if isinstance(sign, signs):
+                asked = _type_asked(left)
+                if asked and all(map(_names_cuda, getattr(right, "elts", None) or [right])):
+                    return asked
+    return None
+
+
+def _type_asked(node: ast.expr) -> str | None:
+    match node:
+        case ast.Attribute(device, "type") if "device" in last_name(device):
+            return "device.type"
+        case ast.Call(ast.Attribute(_, "type"), [], []):
+            return "tensor.type()"
+    return None
+
+
+def _names_cuda(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and bool(_CUDA_TYPE.fullmatch(str(node.value)))
 
 
 def _parts(test: ast.expr, joint: type[ast.boolop]) -> list[ast.expr]:

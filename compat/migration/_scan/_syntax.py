@@ -1,6 +1,7 @@
 """Small questions about syntax trees."""
 
 import ast
+from collections.abc import Sequence
 
 
 def last_name(node: ast.expr) -> str:
@@ -12,6 +13,13 @@ def strings_in(node: ast.AST | None) -> list[str]:
     """Return the string literals anywhere inside a node."""
     constants = [each for each in ast.walk(node or ast.Pass()) if isinstance(each, ast.Constant)]
     return [each.value for each in constants if isinstance(each.value, str)]
+
+
+def gives_up(body: Sequence[ast.stmt]) -> bool:
+    """Return whether a block raises or exits, whatever happens in it."""
+    calls = [each.value for each in body if isinstance(each, ast.Expr)]
+    exits = any(isinstance(c, ast.Call) and last_name(c.func) in ("exit", "quit") for c in calls)
+    return exits or any(isinstance(each, ast.Raise) for each in body)
 
 
 def defaults_of(signature: ast.arguments) -> dict[str, ast.expr]:

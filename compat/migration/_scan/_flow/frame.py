@@ -12,7 +12,7 @@ from compat.migration._scan._flow.values import Causes, Imported, Module, State,
 from compat.migration._scan._judge import Judge, Verdict
 from compat.migration._scan._modules import Modules, folder_of
 from compat.migration._scan._place import place_in
-from compat.migration._scan._syntax import last_name
+from compat.migration._scan._syntax import gives_up, last_name
 from compat.migration._source.source import Source
 
 # The key of a missing module after `import *`, from which any unbound name is taken to come.
@@ -163,13 +163,6 @@ class Frame:
         for cause in causes:
             cause.uses.append(("", site))
             self.fail(cause, classes)
-
-
-def gives_up(body: Sequence[ast.stmt]) -> bool:
-    """Return whether a block raises or exits, whatever happens in it."""
-    calls = [each.value for each in body if isinstance(each, ast.Expr)]
-    exits = any(isinstance(c, ast.Call) and last_name(c.func) in ("exit", "quit") for c in calls)
-    return exits or any(isinstance(each, ast.Raise) for each in body)
 
 
 def raised_by(body: Sequence[ast.stmt]) -> list[str]:

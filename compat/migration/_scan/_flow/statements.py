@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from compat.migration._scan._devices import insists_on_cuda
+from compat.migration._scan._devices import check_for_cuda
 from compat.migration._scan._flow.expressions import evaluate, key_of, loop_over, test
-from compat.migration._scan._flow.frame import Attempt, Frame, gives_up, raised_by
+from compat.migration._scan._flow.frame import Attempt, Frame, raised_by
 from compat.migration._scan._flow.imports import follow_import, follow_import_from
 from compat.migration._scan._flow.records import Scope
 from compat.migration._scan._flow.values import (
@@ -25,13 +25,12 @@ from compat.migration._scan._flow.values import (
 )
 from compat.migration._scan._judge import Verdict
 from compat.migration._scan._packages import COMPILERS
-from compat.migration._scan._syntax import defaults_of, last_name
+from compat.migration._scan._syntax import defaults_of, gives_up, last_name
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
 # Python, torch or a registry calls these, though no line names them.
 _CALLED_UNNAMED = re.compile(r"__\w+__|forward|backward|setup_context")
 _REGISTERS = re.compile("regist|route|command|fixture", re.IGNORECASE)
-_DEVICE_CHECK = Verdict("device_check", "device.type", 'must be "cuda", which holds only on a GPU')
 
 
 def follow(frame: Frame, block: Sequence[ast.stmt]) -> None:
@@ -63,8 +62,7 @@ def follow(frame: Frame, block: Sequence[ast.stmt]) -> None:
             case ast.Return() | ast.Continue() | ast.Break():
                 _leave(frame, node)
             case ast.Assert():
-                if insists_on_cuda(node.test, stops_if=False):
-                    frame.mention(_DEVICE_CHECK, node.lineno, "use", guarded=False)
+                _note_a_check_for_cuda(frame, node)
                 if (flag := test(frame, node.test)).truth is False:
                     frame.insist_on(flag.causes, node.lineno, ["AssertionError"])
             case ast.With() | ast.AsyncWith():
@@ -146,8 +144,7 @@ def _any_of(frame: Frame, blocks: Sequence[Sequence[ast.stmt]]) -> None:
 
 def _if(frame: Frame, node: ast.If) -> None:
     flag = test(frame, node.test)
-    if insists_on_cuda(node.test, stops_if=True) and gives_up(node.body):
-        frame.mention(_DEVICE_CHECK, node.lineno, "use", guarded=False)
+    _note_a_check_for_cuda(frame, node)
     before, paths = frame.state, []
     for case, block in ((True, node.body), (False, node.orelse)):
         frame.state = before.fork(skipped=flag.truth is (not case))
@@ -158,6 +155,12 @@ def _if(frame: Frame, node: ast.If) -> None:
     frame.state = join(paths, flag.causes)
     if flag.causes and len(flag.open_parts) == 1 and not gives_up(node.body):
         _note_an_option_turned_off(frame, flag, before, paths[0])
+
+
+def _note_a_check_for_cuda(frame: Frame, node: ast.Assert | ast.If) -> None:
+    if asked := check_for_cuda(node):
+        verdict = Verdict("device_check", asked, "must name CUDA, which it does only on a GPU")
+        frame.mention(verdict, node.lineno, "use", guarded=False)
 
 
 def _note_an_option_turned_off(frame: Frame, flag: Flag, before: State, inside: State) -> None:
