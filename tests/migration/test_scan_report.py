@@ -149,6 +149,25 @@ def test_a_check_that_takes_only_cudas_tensor_types(scan, source, blocks):
     assert blocking(scan({"a.py": source})) == ["tensor.type()"] * blocks
 
 
+@pytest.mark.parametrize(
+    ("decorator", "name", "blocks"),
+    [
+        ("CONV_LAYERS.register_module()", "SubMConv3d", True),
+        ("cnn.CONV_LAYERS.register_module('DCN', force=False)", "Mine", True),
+        ("CONV_LAYERS.register_module(name=['Mine', 'DCN'])", "Mine", True),
+        ("CONV_LAYERS.register_module(force=True)", "SubMConv3d", False),
+        ("CONV_LAYERS.register_module('Mine')", "SubMConv3d", False),
+        ("MY_LAYERS.register_module()", "SubMConv3d", False),
+    ],
+)
+def test_a_key_that_compat_has_registered_stops_the_start(scan, command, decorator, name, blocks):
+    assert (
+        blocking(scan({"train.py": f"@{decorator}\nclass {name}: pass"}))
+        == ["CONV_LAYERS"] * blocks
+    )
+    assert ("dealt with CONV_LAYERS" in command("scan", ".")[1]) == blocks
+
+
 def test_requirements(scan):
     wanted = (
         "numpy\ncupy-cuda12x>=13 ; os_name == 'posix'\nspconv-cu120\nxfuser==0.4 --hash=x\n-r b.txt"
@@ -270,6 +289,11 @@ def test_the_command_starts_the_program(scan, files, folder):
 def test_the_report_says_when_no_stand_in_would_start_the_program(scan, command, source):
     assert "--unbuilt" not in scan({"train.py": source})["command"]
     assert f"only once you have dealt with {source.split()[1]}" in command("scan", ".")[1]
+
+
+def test_what_no_stand_in_helps_with_comes_first(scan):
+    source = "import gsplat, triton\ndef f(): gsplat.draw(), gsplat.draw()"
+    assert blocking(scan({"train.py": source})) == ["triton", "gsplat"]
 
 
 class Page(HTMLParser):

@@ -86,8 +86,10 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
     findings += _taken_names(project, forks)
     findings = _distinct(findings)
     causes = rank_causes(findings)
+    lasting = to_mend_first(settled, causes)
+    causes.sort(key=lambda cause: cause.name not in lasting)
     command = start.command(project.root, unbuilt_names(settled, causes))
-    return Scan(project, findings, causes, start.script, command, to_mend_first(settled, causes))
+    return Scan(project, findings, causes, start.script, command, lasting)
 
 
 def _taken_names(project: Project, forks: list[Fork]) -> Iterator[Finding]:

@@ -30,6 +30,10 @@ _WORDING: dict[Kind, tuple[str, str]] = {
         "checks that refuse every device but a GPU",
         "Remove them or allow other devices, since `compat run` does not change the type.",
     ),
+    "taken_key": (
+        "a registry in which compat's layers already hold the project's keys",
+        "Register with `force=True` to keep the project's layers, or not at all to take compat's.",
+    ),
     "unserved": (
         "names that compat does not offer",
         "Turn off the options that use them, or take the nearest name in compat's support table.",

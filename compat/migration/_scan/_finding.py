@@ -17,6 +17,7 @@ Kind = Literal[
     "kernel",
     "release",
     "device_check",
+    "taken_key",
     "name_clash",
     "skipped",
 ]
@@ -27,6 +28,7 @@ BLOCKING = (
     "kernel",
     "release",
     "device_check",
+    "taken_key",
     "name_clash",
 )
 

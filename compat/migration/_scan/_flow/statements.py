@@ -25,6 +25,7 @@ from compat.migration._scan._flow.values import (
 )
 from compat.migration._scan._judge import Verdict
 from compat.migration._scan._packages import COMPILERS
+from compat.migration._scan._registries import taken_key
 from compat.migration._scan._syntax import defaults_of, gives_up, last_name
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
@@ -227,6 +228,9 @@ def _scope_of(frame: Frame, node: _Def | ast.ClassDef) -> Scope:
 def _class(frame: Frame, node: ast.ClassDef) -> None:
     for each in [*node.decorator_list, *node.keywords]:
         evaluate(frame, each)
+    for decorator in node.decorator_list:
+        if verdict := taken_key(decorator, node.name, frame.world.judge.replaced):
+            frame.mention(verdict, decorator.lineno, "use", guarded=False)
     scope = _scope_of(frame, node)
     inside = replace(frame, scope=scope, state=frame.state.fork(), attributes={})
     inside.closure = frame.closure if frame.on_import else frame.state.names
