@@ -62,10 +62,14 @@ class Cause:
         return next(kind for kind in _WORDING if kind in kinds)
 
     @property
+    def concerns_the_whole(self) -> bool:
+        """Whether it lies in how the project is set up, and not in one path through its code."""
+        return self.kind in ("name_clash", "release")
+
+    @property
     def stops_the_start(self) -> bool:
         """Whether it stops the program as that loads, whichever model is chosen."""
-        is_whole = self.kind in ("name_clash", "release")
-        return is_whole or any(each.stops_the_start for each in self.blockers)
+        return self.concerns_the_whole or any(each.stops_the_start for each in self.blockers)
 
     @property
     def uses(self) -> list[Use]:
@@ -125,7 +129,7 @@ def _rank(cause: Cause) -> tuple[list[int], str]:
     needed = [use for use in cause.uses if not use.optional]
     # What a program imports only inside a function is usually for an option.
     is_loaded = any(each.loads_at_start for each in cause.blockers)
-    is_whole = cause.kind in ("name_clash", "release")
+    is_whole = cause.concerns_the_whole
     weight = len(needed) + len({use.file for use in needed})
     gravity = bool(cause.blockers), is_whole, cause.stops_the_start, is_loaded, weight
     return [-each for each in gravity], cause.name

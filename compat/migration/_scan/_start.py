@@ -95,10 +95,7 @@ def to_mend_first(settled: Settled, causes: list[Cause]) -> list[str]:
     """Return the causes that stop the program's start in a way that `--unbuilt` cannot help."""
     stopping = [(mention, finding) for mention, finding in settled if finding.stops_the_start]
     lasting = {finding.cause for mention, finding in stopping if not _can_be_left_unbuilt(mention)}
-    for cause in causes:
-        if cause.kind == "release" and not old_releases()[cause.name].extensions:
-            lasting.add(cause.name)
-    return [each.name for each in causes if each.name in lasting or each.kind == "name_clash"]
+    return [each.name for each in causes if each.name in lasting or each.concerns_the_whole]
 
 
 def _can_be_left_unbuilt(mention: Mention) -> bool:
