@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compat.cli._project import counted
 from compat.migration._scan import Cause, Finding, Scan
-from compat.migration._scan._devices import ASSERTED
+from compat.migration._scan._devices import FAILS_ON_A_CPU
 
 # The findings that belong to no cause, in the order of need.
 _HEADINGS = {
@@ -87,7 +87,6 @@ def totals(scan: Scan) -> dict[str, str]:
     counts = Counter[str](each.kind for each in scan.findings)
     by_hand = {
         "hard-coded devices": counts["device"],
-        "asserts that fail on a CPU": sum(each.detail == ASSERTED for each in scan.findings),
         "float64": counts["float64"],
         "requirements to change": counts["requirement"],
         "extensions to build": len({f.name for f in scan.findings if f.kind == "host_extension"}),
@@ -96,6 +95,7 @@ def totals(scan: Scan) -> dict[str, str]:
     lines = {
         "Its own copies": "; ".join(forks),
         "Has a fallback": ", ".join(map(_what_is_missing, avoidable(scan))),
+        "Fails on a CPU": _failing_on_a_cpu(scan),
         "Works now": works,
         "migrate rewrites": f"{counted(len(rewritten), 'import')} in {files}",
         "Needs a person": "; ".join(f"{noun}: {n:,}" for noun, n in by_hand.items() if n),
@@ -113,6 +113,11 @@ def other_findings(scan: Scan) -> dict[str, list[Finding]]:
         if found:
             groups[heading] = found
     return groups
+
+
+def _failing_on_a_cpu(scan: Scan) -> str:
+    counts = Counter(each.name for each in scan.findings if each.detail == FAILS_ON_A_CPU)
+    return "; ".join(f"{name} in {counted(count, 'place')}" for name, count in counts.items())
 
 
 def _what_is_missing(cause: Cause) -> str:

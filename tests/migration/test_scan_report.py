@@ -114,6 +114,18 @@ def test_an_assert_that_fails_on_a_cpu_is_told_from_a_test(scan):
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        "from mmcv.parallel import MMDistributedDataParallel as Wrapper\nWrapper(model)",
+        "import mmcv\nmmcv.parallel.MMDistributedDataParallel(model)",
+    ],
+)
+def test_a_librarys_class_that_fails_on_a_cpu_is_named_and_is_no_blocker(scan, command, source):
+    assert scan({"a.py": source})["blockers"] == 0
+    assert "MMDistributedDataParallel in 1 place" in command("scan", ".")[1]
+
+
+@pytest.mark.parametrize(
     ("source", "blocks"),
     [
         ("assert x.device.type == 'cuda' and y", True),

@@ -171,6 +171,8 @@ MANIFEST = Manifest(
         "mmyolo",
     ],
     old_releases=_OLD_RELEASES,
+    # Without `device_ids`, it hands the model a batch that it has not unpacked.
+    failing_on_a_cpu=["mmcv.parallel.MMDistributedDataParallel"],
     loaded_with_package=["mmcv.ops"],
     loader="load_ext",
 )

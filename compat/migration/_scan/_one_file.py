@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from compat.migration._scan._devices import (
-    ASSERTED,
+    FAILS_ON_A_CPU,
     asserted_lines,
     device_clues,
+    failing_on_a_cpu,
     hard_coded,
     nodes_near,
 )
@@ -22,8 +23,8 @@ def findings_in(source: Source, names: Names, file: str, judge: Judge) -> Iterat
     nodes = nodes_near(source.tree, source.code, [*device_clues(names), *string_clues()])
     asserted = asserted_lines(nodes)
     for kind, name, line in hard_coded(nodes, names):
-        is_asserted = line in asserted and name == ".is_cuda"
-        yield place_in(source, file, line).finding(kind, name, ASSERTED if is_asserted else "")
+        fails = line in asserted if name == ".is_cuda" else name in failing_on_a_cpu()
+        yield place_in(source, file, line).finding(kind, name, FAILS_ON_A_CPU if fails else "")
     for node in nodes:
         for name, line in named_in_strings(node):
             if verdict := judge.judge([name], ""):
