@@ -314,6 +314,11 @@ def test_what_no_stand_in_helps_with_comes_first(scan):
     assert blocking(scan({"train.py": source})) == ["triton", "gsplat"]
 
 
+def test_a_check_of_the_device_comes_before_a_package_that_lets_the_program_start(scan):
+    source = "def f():\n assert x.device.type == 'cuda'\n import gsplat\n gsplat.draw()"
+    assert blocking(scan({"train.py": source})) == ["device.type", "gsplat"]
+
+
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()

@@ -129,7 +129,8 @@ def _rank(cause: Cause) -> tuple[list[int], str]:
     needed = [use for use in cause.uses if not use.optional]
     # What a program imports only inside a function is usually for an option.
     is_loaded = any(each.loads_at_start for each in cause.blockers)
-    is_whole = cause.concerns_the_whole
+    # A check has no uses to count, and no missing package hints that it is only for an option.
+    is_a_check = cause.kind == "device_check"
     weight = len(needed) + len({use.file for use in needed})
-    gravity = bool(cause.blockers), is_whole, cause.stops_the_start, is_loaded, weight
-    return [-each for each in gravity], cause.name
+    gravity = bool(cause.blockers), cause.concerns_the_whole, cause.stops_the_start, is_a_check
+    return [-each for each in (*gravity, is_loaded, weight)], cause.name
