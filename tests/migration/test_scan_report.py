@@ -125,6 +125,13 @@ def test_a_librarys_class_that_fails_on_a_cpu_is_named_and_is_no_blocker(scan, c
     assert "MMDistributedDataParallel in 1 place" in command("scan", ".")[1]
 
 
+@pytest.mark.parametrize(("pin", "fails"), [("==1.4.0", True), (">=1.4", False), ("", False)])
+def test_a_class_that_a_later_release_mends_is_named_only_under_an_old_pin(scan, pin, fails):
+    source = "from mmcv.parallel import MMDataParallel\nMMDataParallel(model)"
+    report = scan({"a.py": source, "requirements.txt": f"mmcv-full{pin}\nnumpy<1.2"})
+    assert named(report, "device") == ["mmcv.parallel.MMDataParallel"] * fails
+
+
 @pytest.mark.parametrize(
     ("source", "blocks"),
     [

@@ -171,8 +171,11 @@ MANIFEST = Manifest(
         "mmyolo",
     ],
     old_releases=_OLD_RELEASES,
-    # Without `device_ids`, it hands the model a batch that it has not unpacked.
-    failing_on_a_cpu=["mmcv.parallel.MMDistributedDataParallel"],
+    failing_on_a_cpu={
+        "mmcv.parallel.MMDataParallel": "1.4.4",  # It adds an axis to each tensor of a batch.
+        "mmcv.parallel.MMDistributedDataParallel": "",  # It does not unpack the batch.
+        "mmcv.runner.init_dist": "",  # It divides by the number of GPUs.
+    },
     loaded_with_package=["mmcv.ops"],
     loader="load_ext",
 )

@@ -12,7 +12,7 @@ from compat.migration._scan._flow import Flow
 from compat.migration._scan._judge import Judge
 from compat.migration._scan._modules import Modules
 from compat.migration._scan._one_file import findings_in
-from compat.migration._scan._releases import judge_releases
+from compat.migration._scan._releases import is_mended, judge_releases
 from compat.migration._scan._requirements import (
     Request,
     judge_requests,
@@ -84,7 +84,7 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
     findings += judge_requests(requests, judge, imports)
     findings += judge_releases(signs, pins, modules.top_level_names())
     findings += _taken_names(project, forks)
-    findings = _distinct(findings)
+    findings = _distinct([each for each in findings if not is_mended(each, pins)])
     causes = rank_causes(findings)
     lasting = to_mend_first(settled, causes)
     causes.sort(key=lambda cause: cause.name not in lasting)

@@ -24,9 +24,10 @@ _NUMBER_CLUES = (*_DEVICE_PARAMETERS, ".to(")
 
 
 @cache
-def failing_on_a_cpu() -> set[str]:
-    """Return the dotted names of the libraries' own classes that need an accelerator."""
-    return {name for library in manifests().values() for name in library.failing_on_a_cpu}
+def failing_on_a_cpu() -> dict[str, str]:
+    """Return the libraries' names that need an accelerator, each with any release that mends it."""
+    libraries = manifests().values()
+    return {name: mended for each in libraries for name, mended in each.failing_on_a_cpu.items()}
 
 
 def device_clues(names: Names) -> list[str]:
