@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -141,6 +142,10 @@ def _table_options(geometry: Geometry) -> dict[str, bool]:
     return {"direct_table": False}
 
 
+# The thread that left first would undo the changes below for the others.
+_one_thread_on_the_cpu = threading.RLock()
+
+
 @contextmanager
 def safely_on(device: torch.device) -> Iterator[None]:
     """Make spconv's calls safe on a device, for the length of a `with` block.
@@ -151,13 +156,14 @@ def safely_on(device: torch.device) -> Iterator[None]:
         with torch.cuda.device(device):
             yield
         return
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with patch.object(spconv["pytorch.ops"], "get_current_stream", lambda: 0):
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    with _one_thread_on_the_cpu:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with patch.object(spconv["pytorch.ops"], "get_current_stream", lambda: 0):
+                yield
+        finally:
+            torch.set_num_threads(threads)
 
 
 def in_our_order(output: Tensor, pairs: Pairs) -> Tensor:

@@ -3,6 +3,8 @@
 import copy
 import functools
 import inspect
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from unittest.mock import patch
 
 import pytest
@@ -11,6 +13,8 @@ from torch.testing import assert_close
 
 import compat
 import compat.spconv.pytorch as ours
+from compat.backends.upstream._libraries import spconv as spconv_library
+from compat.backends.upstream.sparse._tables import safely_on
 
 pytestmark = [pytest.mark.oracle("spconv"), pytest.mark.only_backend("upstream")]
 
@@ -178,3 +182,22 @@ def test_the_weight_layouts_of_spconv_2_1(backend, monkeypatch, in_first):
     monkeypatch.setattr(ops, "indice_conv", old_forward)
     monkeypatch.setattr(ops, "indice_conv_backward", old_backward)
     assert_like_the_reference(ours.SparseSequential(ours.SubMConv3d(3, 4, 5)), rows=300)
+
+
+def test_a_thread_that_leaves_first_does_not_undo_anothers_patch(backend):
+    ops, cpu = spconv_library["pytorch.ops"], torch.device("cpu")
+    original, entered, left = ops.get_current_stream, Event(), Event()
+
+    def stream_after_the_other_has_left():
+        with safely_on(cpu):
+            entered.set()
+            left.wait(60)
+            return ops.get_current_stream()
+
+    with ThreadPoolExecutor(1) as pool:
+        with safely_on(cpu):
+            stream = pool.submit(stream_after_the_other_has_left)
+            entered.wait(0.2)
+        left.set()
+        assert stream.result() == 0
+    assert ops.get_current_stream is original
