@@ -23,4 +23,7 @@ def by_name(
     if list(wanted) == list(offered):
         return function
     places = tuple(offered.index(name) for name in wanted)
+    if len(places) == 1:  # Most limits read one argument, and they run on every call.
+        (only,) = places
+        return lambda *args: function(args[only])
     return lambda *args: function(*[args[place] for place in places])

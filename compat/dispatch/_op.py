@@ -70,7 +70,7 @@ class Op(Definition, Generic[_Result]):
             result: _Result = check_thread.intercept(self.name, args)
             return result
         device_type = args[0].device.type
-        backend, declined = self.select(*args, unchecked=guard is not None)
+        backend, declined = self.select(*args, unchecked=guard is not None, on=device_type)
         if backend is None and guard is not None:
             return guard(self.dispatch, *args)
         if backend is None and may_decline.value:
@@ -96,11 +96,16 @@ class Op(Definition, Generic[_Result]):
                 return run(*args)
         return run(*args)
 
-    def select(self, *args: Any, unchecked: bool = False) -> tuple[str | None, dict[str, str]]:
-        """Return the backend that would run `args`, if any, and why preferred ones would not."""
+    def select(
+        self, *args: Any, unchecked: bool = False, on: str = ""
+    ) -> tuple[str | None, dict[str, str]]:
+        """Return the backend that would run `args`, if any, and why preferred ones would not.
+
+        `on` is the type of their device, where the caller has it, since torch is slow to name it.
+        """
         declined: dict[str, str] = {}
-        device = args[0].device
-        for backend, reason in _candidates(self.name, device.type, forced_backend.value):
+        device_type = on or args[0].device.type
+        for backend, reason in _candidates(self.name, device_type, forced_backend.value):
             kernel = self._kernels[backend]
             if unchecked and not reason and not kernel.checks_indices:
                 break
@@ -111,7 +116,7 @@ class Op(Definition, Generic[_Result]):
             if (
                 not reason
                 and backend not in PLAIN_TORCH
-                and device.type not in ("cpu", "meta")
+                and device_type not in ("cpu", "meta")
                 and self_checking.value
             ):
                 reason = self._fault(backend, args)

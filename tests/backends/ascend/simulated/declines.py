@@ -33,7 +33,7 @@ class _Dispatched(Exception):
 
 @cache
 def _kernel_arguments(op, sample, dtype, device):
-    def stop(*args, unchecked=False):
+    def stop(*args, unchecked=False, on=""):
         if unchecked:  # The op then checks its indices, and dispatches again.
             return None, {}
         raise _Dispatched(*args)
