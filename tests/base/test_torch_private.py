@@ -370,7 +370,7 @@ with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
     print(torch.nn.functional.scaled_dot_product_attention(*torch.ones(3, 1, 1, 1, 1)).item())
 torch._C._get_accelerator = lambda: torch.device("cuda")
 print(torch.get_device_module().__name__)
-torch.get_device_module.cache_clear()
+getattr(torch.get_device_module, "cache_clear", lambda: None)()  # Torch 2.6 keeps no cache.
 private.take_the_cpu_as_the_accelerator()
 print(torch.get_device_module().__name__)
 """)

@@ -56,7 +56,7 @@ def test_a_torch_that_has_already_compiled_is_redirected_too(python, tmp_path):
 )
 def test_the_rules_are_those_in_torchs_header(macro, rules):
     header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text()
-    body = re.search(rf"(?s)#define AT_FORALL_{macro}\(_\)(.*?)\n\n", header)[1]
+    body = re.search(rf"(?s)#define AT_FORALL_{macro}\(_\)(.*?)(\n\n|\Z)", header)[1]
     names = [name.replace(", ", ".") for name in re.findall(r"_\((.+?)\)", body)]
     kernels = _autocast_kernels._kernels()
     assert {kernels[name].args[0].__name__ for name in names if name in kernels} == rules
