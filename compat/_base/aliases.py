@@ -114,6 +114,18 @@ class _Finder(MetaPathFinder):
 class _Loader(Loader):
     original: str
 
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        """Return a forwarding module, since another thread may take it before ours has loaded."""
+
+        def from_the_original(name: str) -> object:
+            if spec.name not in sys.modules:  # Python is still setting this module up.
+                raise AttributeError(name)
+            return getattr(import_module(self.original), name)
+
+        module = ModuleType(spec.name)
+        vars(module)["__getattr__"] = from_the_original
+        return module
+
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = import_module(self.original)
         share_loaded(module.__name__, self.original)

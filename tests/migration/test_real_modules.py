@@ -3,7 +3,7 @@
 import builtins
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -185,3 +185,17 @@ def test_a_library_that_fails_to_load_leaves_ours_in_place(signals, project):
     ours = import_module("slow.part")
     assert "no driver" in Library("slow").reason
     assert import_module("slow.part") is ours
+
+
+@pytest.mark.parametrize(
+    "code", ["import slow; whose = slow.whose", "whose = import_module('slow.late').whose"]
+)
+def test_a_thread_gets_ours_while_another_is_still_importing_it(signals, code):
+    signals.facade_may_end.clear()
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(whose, "from slow import whose")
+        assert signals.facade_loading.wait(PATIENCE)
+        second = pool.submit(whose, code)
+        wait([second], timeout=0.1)
+        signals.facade_may_end.set()
+        assert (first.result(), second.result()) == ("ours", "ours")

@@ -55,7 +55,7 @@ class Source:
         path = self.folder.joinpath(*module.split("."))
         return next(filter(Path.exists, [path / "__init__.py", path.with_suffix(".py")]), None)
 
-    @cache  # noqa: B019  A session has one source.
+    @cache  # noqa: B019  A test run has one source.
     def find(self, module, name):
         """The outline of `from module import name`, or `None` if that would fail."""
         if not self.file(module):
