@@ -1,6 +1,6 @@
-"""Ball query in samples of different sizes, which lie one after another."""
+"""Searches in samples of different sizes, which lie one after another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -31,3 +31,25 @@ def sample_by_sample(
     indices = torch.cat(found) - 1
     indices[:, 1:].clamp_(min=0)
     return indices
+
+
+def spans(point_counts: Tensor, centre_counts: Tensor) -> Iterator[tuple[slice, slice]]:
+    """Yield the rows of the points, and of the centres, of each sample that has both."""
+    point, centre = 0, 0
+    for points, centres in zip(point_counts.tolist(), centre_counts.tolist(), strict=True):
+        if points and centres:
+            yield slice(point, point + points), slice(centre, centre + centres)
+        point, centre = point + points, centre + centres
+
+
+def squares_to(rows: Tensor, xyz: Tensor, centres: Tensor) -> Tensor:
+    """Return the squared distances from `centres` to `rows` of `xyz`, `[centres, k]`.
+
+    Row -1 is infinitely far, and so is a point whose distance is NaN.
+    """
+    columns = pad(xyz.T, (1, 0), value=torch.inf)
+    places = rows.flatten() + 1
+    squares = centres.new_zeros(rows.shape)
+    for column, own in zip(columns, centres.T, strict=True):
+        squares += (column.index_select(0, places).view(rows.shape) - own[:, None]).square_()
+    return squares.nan_to_num_(torch.inf, torch.inf)

@@ -20,7 +20,11 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     columns = widen(xyz).transpose(1, 2).contiguous()
 
     def distances_from(last: Tensor) -> Tensor:
-        return (columns - columns.gather(2, last[:, None].expand(-1, 3, 1))).square_().sum(1)
+        return (
+            (columns - columns.gather(2, last[:, None].expand(-1, xyz.shape[2], 1)))
+            .square_()
+            .sum(1)
+        )
 
     return _furthest(distances_from, columns.isfinite().all(1), count, columns.dtype)
 
@@ -34,6 +38,20 @@ def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
     """
     usable = table.diagonal(dim1=1, dim2=2).isfinite()
     return _furthest(lambda last: take_rows(table, last)[:, 0], usable, count, table.dtype)
+
+
+@backend.kernel("stacked_furthest_point_sample")
+def stacked_furthest_point_sample(xyz: Tensor, point_counts: Tensor, pick_counts: Tensor) -> Tensor:
+    """Run `furthest_point_sample` on samples of different sizes, which lie one after another.
+
+    `xyz` is `[points, axes]`. The counts, `[batch]`, are checked and lie on the host. They say how
+    many points each sample has, and how many to choose. The result is int32 rows of `xyz`.
+    """
+    chosen, start = [xyz.new_empty(0, dtype=torch.int32)], 0
+    for size, count in zip(point_counts.tolist(), pick_counts.tolist(), strict=True):
+        chosen.append(furthest_point_sample(xyz[None, start : start + size], count)[0] + start)
+        start += size
+    return torch.cat(chosen)
 
 
 def _furthest(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from compat.backends._shared.points.pairs import chunks, nth_true, widen_both
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
-from compat.backends._shared.points.stacked import sample_by_sample
+from compat.backends._shared.points.stacked import sample_by_sample, spans, squares_to
 from compat.backends.reference import backend
 
 _FEW = 4  # So many passes for the least value cost less than `topk` and the ties that it leaves.
@@ -130,3 +130,19 @@ def stacked_ball_query(
     """
     sizes = point_counts.tolist(), centre_counts.tolist()
     return sample_by_sample(ball_query, xyz, centres, *sizes, min_radius, max_radius, count)
+
+
+@backend.kernel("stacked_knn")
+def stacked_knn(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, k: int
+) -> tuple[Tensor, Tensor]:
+    """Return each centre's `k` nearest rows and their squares, as `compat._ops.points.search` says.
+
+    The counts are checked and lie on the host, unless the kernel declares `checks_indices`.
+    """
+    xyz, centres = widen_both(xyz, centres)
+    rows = xyz.new_full((len(centres), k), -1, dtype=torch.int32)
+    for points, own in spans(point_counts, centre_counts):
+        found = min(k, points.stop - points.start)
+        rows[own, :found] = _nearest(xyz[None, points], centres[None, own], found)[0] + points.start
+    return rows, squares_to(rows, xyz, centres)

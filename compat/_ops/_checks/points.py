@@ -22,7 +22,7 @@ def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> 
     """Return how many of a stacked tensor's `rows` each sample has, once they add up."""
     check_integer(name, counts)
     check_shape(name, counts, samples)
-    sizes = [int(size) for size in counts.cpu()]
+    sizes: list[int] = counts.tolist()
     if sum(sizes) != rows or any(size < 0 for size in sizes):
         raise ValueError(f"{name} must hold counts that add up to {rows}, not {sizes}")
     return sizes

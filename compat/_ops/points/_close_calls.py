@@ -21,3 +21,17 @@ def is_close_furthest_call(actual: Tensor, expected: Tensor, xyz: Tensor, count:
         if other < best * (1 - _DISTANCE_MARGIN):
             return False
     return True
+
+
+def is_close_stacked_furthest_call(
+    actual: Tensor, expected: Tensor, xyz: Tensor, point_counts: Tensor, pick_counts: Tensor
+) -> bool:
+    """Tell whether `is_close_furthest_call` holds for each of the stacked samples."""
+    picks, start = pick_counts.tolist(), 0
+    clouds = xyz.split(point_counts.tolist())
+    for theirs, ours, cloud in zip(actual.split(picks), expected.split(picks), clouds, strict=True):
+        choices = theirs[None] - start, ours[None] - start
+        if not is_close_furthest_call(*choices, cloud[None], len(ours)):
+            return False
+        start += len(cloud)
+    return True

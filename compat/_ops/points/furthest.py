@@ -3,13 +3,16 @@
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compat._ops._checks.limits import MAX_FURTHEST_POINTS, check_pairs
+from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import whole_number
-from compat._ops._checks.tensors import check_floats
-from compat._ops.points._close_calls import is_close_furthest_call
+from compat._ops._checks.tensors import check_floats, check_integer, check_shape
+from compat._ops.points._close_calls import is_close_furthest_call, is_close_stacked_furthest_call
 from compat._ops.points._clouds import check_clouds, draw_clouds
+from compat._ops.points._stacks import check_stack, draw_stacks, host_counts
 from compat.dispatch import Draw, Form, Op
 
 
@@ -68,3 +71,62 @@ def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
     if count and len(points) and not points.shape[1]:
         raise ValueError(f"num_points is {count}, but {name} has no points")
     return count
+
+
+def _stacked_sample(sizes: list[int], picks: list[int], axes: int, draw: Draw) -> tuple[Any, ...]:
+    xyz, _, point_counts, _ = draw_stacks(sizes, [0] * len(sizes), draw, axes)
+    return xyz, point_counts, torch.tensor(picks, device=draw.device)
+
+
+_stacked = Op[Tensor](
+    "stacked_furthest_point_sample",
+    Form(
+        "xyz[points Axes] point_counts[batch] pick_counts[batch] -> [picks]",
+        pairs="points picks",
+        positions="xyz",
+        close_call=is_close_stacked_furthest_call,
+    ),
+)
+
+
+@_stacked.define(
+    {
+        "uneven": partial(_stacked_sample, [45, 0, 7, 3, 38], [9, 0, 0, 5, 4], 3),
+        "flat": partial(_stacked_sample, [9, 30], [4, 7], 2),
+        "features": partial(_stacked_sample, [11, 26], [5, 4], 5),
+        "empty": partial(_stacked_sample, [3], [0], 3),
+    }
+)
+def stacked_furthest_point_sample(
+    xyz: Tensor,
+    point_counts: Tensor,
+    pick_counts: Tensor,
+    names: tuple[str, str] = ("point_counts", "pick_counts"),
+) -> Tensor:
+    """Run `furthest_point_sample` on samples of different sizes, which lie one after another.
+
+    A sample's first point leads its choices, and fills them up once every point has been chosen.
+    The counts decide the result's length, so they are always read on the host.
+
+    Args:
+        xyz: `[points, axes]`, with any number of axes.
+        point_counts: How many of the points each sample has, `[batch]`, on any device.
+        pick_counts: How many to choose from each sample, `[batch]`, on any device.
+        names: What errors call the two counts.
+
+    Returns:
+        Rows of `xyz`, sample after sample, as `[pick_counts.sum()]`.
+    """
+    check_stack("xyz", xyz)
+    sizes = stacked_counts(names[0], point_counts, len(xyz), "batch")
+    check_integer(names[1], pick_counts)
+    check_shape(names[1], pick_counts, len(sizes))
+    picks = pick_counts.tolist()
+    for sample, (size, count) in enumerate(zip(sizes, picks, strict=True)):
+        whole_number(names[1], count, 0, MAX_FURTHEST_POINTS)
+        check_pairs("the search", size, count)
+        if count and not size:
+            raise ValueError(
+                f"{names[1]} asks for {count} points of sample {sample}, which has none"
+            )
+    return _stacked.dispatch(xyz.detach(), host_counts(sizes), host_counts(picks))

@@ -1,4 +1,8 @@
-"""Searches among points `[batch, points, 3]`. Indices are int32, and of equals the lower wins."""
+"""Searches among points. Indices are int32, and of equally near points the lower wins.
+
+Clouds are batched, as `[batch, points, 3]`, or stacked: the samples lie one after another in
+`[points, axes]`, and counts `[batch]` say how many points each has.
+"""
 
 from functools import partial
 from typing import Any
@@ -12,6 +16,7 @@ from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._clouds import check_clouds, draw_clouds
+from compat._ops.points._stacks import check_stacks, draw_stacks, search_stacks
 from compat.backends._shared.points.stacked import sample_by_sample
 from compat.dispatch import Draw, Form, Op, Samples
 from compat.dispatch._registry import PLAIN_TORCH
@@ -166,6 +171,60 @@ def knn(xyz: Tensor, center_xyz: Tensor, k: int) -> Tensor:
     """
     check_clouds(3, xyz=xyz, center_xyz=center_xyz)
     return _knn.dispatch(xyz.detach(), center_xyz.detach(), _checked_group("k", k, center_xyz))
+
+
+def _stacked_samples(*settings: Any) -> Samples:
+    def sample(sizes: list[int], centre_sizes: list[int], axes: int, draw: Draw) -> tuple[Any, ...]:
+        return *draw_stacks(sizes, centre_sizes, draw, axes), *settings
+
+    return {
+        "uneven": partial(sample, [40, 0, 7, 3, 21], [6, 2, 0, 2, 9], 3),
+        "flat": partial(sample, [9, 30], [4, 3], 2),
+        "features": partial(sample, [11, 26], [5, 4], 5),
+        "empty": partial(sample, [5], [0], 3),
+    }
+
+
+_COUNTS = "point_counts", "centre_counts"
+_stacked_knn = Op[tuple[Tensor, Tensor]](
+    "stacked_knn",
+    Form(
+        "xyz[points Axes] centres[centres Axes] point_counts[batch] centre_counts[batch] "
+        "-> [centres K] [centres K]",
+        pairs="points centres",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
+
+
+@_stacked_knn.define(_stacked_samples(5))
+def stacked_knn(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    k: int,
+    names: tuple[str, str] = _COUNTS,
+) -> tuple[Tensor, Tensor]:
+    """Find each centre's `k` nearest points in its own sample, nearest first.
+
+    Args:
+        xyz: `[points, axes]`, with any number of axes.
+        centres: `[centres, axes]`.
+        point_counts: How many of the points each sample has, `[batch]`, on any device.
+        centre_counts: The same for the centres.
+        k: How many neighbours to find.
+        names: What errors call the two counts.
+
+    Returns:
+        Rows of `xyz`, and their squared distances, both `[centres, k]`. The squares are float32,
+        or float64 for float64, and have no gradient. A NaN distance is infinite. Where a sample
+        has fewer than `k` points, the rest are row -1, infinitely far.
+    """
+    check_stacks("axes", xyz=xyz, centres=centres)
+    k = _checked_group("k", k, centres)
+    return search_stacks(_stacked_knn, names, xyz, centres, point_counts, centre_counts, k)
 
 
 def _pair_samples(axes: int) -> Samples:

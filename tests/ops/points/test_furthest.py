@@ -3,7 +3,9 @@
 import math
 
 import pytest
+import torch
 
+from compat._ops.points.furthest import stacked_furthest_point_sample
 from compat.mmcv.ops.ball_query import ball_query
 from compat.mmcv.ops.furthest_point_sample import (
     furthest_point_sample,
@@ -24,6 +26,22 @@ def test_furthest_points_match_a_loop(backend):
             chosen.append(gaps.index(max(gaps)))
     assert furthest_point_sample(points, 24).tolist() == expected
     assert furthest_point_sample_with_dist(table, 24).tolist() == expected
+
+
+@pytest.mark.verifies("stacked_furthest_point_sample")
+@pytest.mark.parametrize("axes", [1, 2, 3, 7])
+def test_stacked_furthest_points_match_a_loop(axes, backend):
+    sizes, picks, expected = [20, 0, 4, 6, 17], [9, 0, 6, 0, 1], []
+    points = torch.randint(-2, 3, (47, axes)).float()
+    table = squares(points[None], points[None])[0].tolist()
+    for rows, count in zip(torch.arange(47).split(sizes), picks, strict=True):
+        rows, chosen = rows.tolist(), []
+        for _ in range(count):
+            gaps = [min((table[row][n] for n in chosen), default=0) for row in rows]
+            chosen.append(rows[gaps.index(max(gaps))])
+        expected += chosen
+    actual = stacked_furthest_point_sample(points, torch.tensor(sizes), torch.tensor(picks))
+    assert (actual.dtype, actual.tolist()) == (torch.int32, expected)
 
 
 def test_points_that_are_not_finite_are_passed_over(backend):

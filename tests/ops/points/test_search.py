@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from compat._ops import all_ops
+from compat._ops.points.search import stacked_knn
 from compat.mmcv.ops.ball_query import ball_query
 from compat.mmcv.ops.chamfer_distance import chamfer_distance
 from compat.mmcv.ops.group_points import grouping_operation
@@ -68,6 +69,19 @@ def test_knn_is_a_stable_sort_by_distance(k, backend):
     expected = squares(centres, points).sort(stable=True).indices[..., :k].mT.int()
     torch.testing.assert_close(knn(k, points, centres), expected)
     torch.testing.assert_close(knn(k, points.mT, centres.mT, transposed=True), expected)
+
+
+@pytest.mark.verifies("stacked_knn")
+@pytest.mark.parametrize(("axes", "k"), [(1, 3), (2, 1), (3, 9), (7, 9)])
+def test_stacked_knn_is_a_stable_sort_within_each_sample(axes, k, backend):
+    sizes, centre_sizes = torch.tensor([23, 0, 7, 4, 20]), torch.tensor([5, 1, 3, 0, 6])
+    points, centres = (torch.randint(-2, 3, (n, axes)).float() for n in (54, 15))
+    table = squares(centres[None], points[None])[0]
+    owners, centre_owners = torch.repeat_interleave(sizes), torch.repeat_interleave(centre_sizes)
+    table[centre_owners[:, None] != owners] = math.inf
+    expected, rows = (each[:, :k] for each in table.sort(stable=True))
+    actual = stacked_knn(points, centres, sizes, centre_sizes, k)
+    torch.testing.assert_close(actual, (torch.where(expected.isinf(), -1, rows).int(), expected))
 
 
 @pytest.mark.verifies("three_nn", "chamfer_distance")
