@@ -54,6 +54,16 @@ class Definition:
 
         return register
 
+    def without_chance(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """Return a kernel's arguments, changed so that it draws no random numbers."""
+        named = zip(contract_of(self.name).names, args, strict=True)
+        return tuple(0.0 if name == self.form.chance else arg for name, arg in named)
+
+    def draws(self, args: Sequence[Any]) -> bool:
+        """Tell whether a kernel's results on these arguments are random."""
+        names, chance = contract_of(self.name).names, self.form.chance
+        return bool(chance and args[names.index(chance)])
+
 
 def _only_one(*args: Any) -> str:
     return ""

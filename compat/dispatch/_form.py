@@ -32,6 +32,8 @@ class Form:
     origin: float = 1
     # Whether it picks a largest or a nearest, so that ties leave its indices and gradients open.
     picks: bool = False
+    # The argument that is the chance of something random. The checks can compare only at 0.
+    chance: str = ""
     # From the arguments, ones on which no rounding can change the results.
     settle: Callable[..., tuple[Any, ...]] | None = None
     # From the arguments that it names and the two first outputs, `actual` and `expected`, whether

@@ -90,7 +90,7 @@ class Op(Definition, Generic[_Result]):
     def _run(self, backend: str, device_type: str, args: tuple[Any, ...]) -> _Result:
         run: Callable[..., _Result] = self._kernels[backend].run
         if _shadow.shadowing.value:
-            run = partial(_shadow.run_beside_reference, self.name, backend)
+            run = partial(_shadow.run_beside_reference, self, backend)
         if autocast_is_on(device_type):
             with torch.autocast(device_type, enabled=False):
                 return run(*args)

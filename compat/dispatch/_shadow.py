@@ -31,6 +31,7 @@ from compat.dispatch._checking.compare import (
 )
 from compat.dispatch._checking.stored_call import StoredCall
 from compat.dispatch._contract import contract_of, device_of
+from compat.dispatch._definition import Definition
 from compat.dispatch._errors import BackendError
 from compat.dispatch._policy import Setting, require_available
 from compat.dispatch._registry import REFERENCE, backends, run_reference
@@ -69,7 +70,8 @@ class Shadow:
     Attributes:
         mismatches: The calls that differ from the reference, in order.
         calls_checked: How many calls were compared.
-        calls_skipped: How many could not be repeated, such as those under `torch.func`.
+        calls_skipped: How many could not be repeated, such as those with dropout or under
+            `torch.func`.
     """
 
     mismatches: list[Mismatch] = field(default_factory=list)
@@ -177,13 +179,15 @@ def replay(file: str | os.PathLike[str]) -> Mismatch | None:
     return _mismatch(call, found, Path(file)) if found else None
 
 
-def _run_beside_reference(op: str, backend: str, *args: Any) -> Any:
+def _run_beside_reference(definition: Definition, backend: str, *args: Any) -> Any:
+    op = definition.name
     run, device = bound_kernel(op, backend).run, device_of(args)
     watches, result = tuple(_watches), run(*args)
     if backend == REFERENCE and device.type == "cpu":
         return result
     # A function among the arguments talks to other processes, which would not answer twice.
-    if not can_be_repeated(args) or device.type == "meta" or any(map(callable, args)):
+    would_differ = any(map(callable, args)) or definition.draws(args)
+    if not can_be_repeated(args) or device.type == "meta" or would_differ:
         for watch in watches:
             watch.report.calls_skipped += 1
         return result

@@ -169,7 +169,9 @@ def share_of_safe_range(actual: Results, expected: Results, prefix: str) -> floa
     """
     limits = [torch.finfo(value.dtype).max for value in _floats(actual.values())]
     chosen = _floats(value for name, value in expected.items() if name.startswith(prefix))
-    sizes = [float(value.abs().max()) for value in chosen if value.numel()]
+    # Minus infinity is the logarithm of an empty sum, and no sign of overflow.
+    finite = [value.masked_fill(value == -math.inf, 0) for value in chosen if value.numel()]
+    sizes = [float(value.abs().max()) for value in finite]
     if any(map(math.isnan, sizes)):
         return math.inf
     return max(sizes) / min(limits) * _OVERFLOW_MARGIN if sizes else 0

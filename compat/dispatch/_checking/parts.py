@@ -104,7 +104,7 @@ def choose_places(op: Definition, args: Sequence[Any], result: Any, seed: int) -
                     break
     generator = torch.Generator().manual_seed(seed)
     cut = [name for name in lengths if kept[name] < lengths[name]]
-    chosen = {name: _spread(kept[name], lengths[name], generator) for name in cut}
+    chosen = {name: spread(kept[name], lengths[name], generator) for name in cut}
     return _Places(budgets(), op, chosen, lengths) if chosen else Whole(budgets())
 
 
@@ -134,7 +134,7 @@ def _product(names: str, lengths: Mapping[str, int]) -> int:
     return math.prod(lengths[name] for name in names.split())
 
 
-def _spread(count: int, length: int, generator: torch.Generator) -> Tensor:
+def spread(count: int, length: int, generator: torch.Generator) -> Tensor:
     """Choose places at both ends, where loops go wrong, and one from each stretch between them."""
     first, last = count // 4, max(count // 4, 1)
     between = count - first - last
