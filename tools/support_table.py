@@ -61,7 +61,7 @@ def _kernel_rows() -> Iterator[list[str]]:
 
 def _library_rows() -> Iterator[list[str]]:
     for name, library in manifests().items():
-        modules = [*library.modules, *[each.name for each in library.extensions if each.facade]]
+        modules = [*library.modules, *[module for module, _ in library.own_modules_served]]
         replaced = ", ".join(f"`{module}`" for module in modules)
         when = "always" if library.offered_whole else "where it is missing"
         yield [f"`{name}`", replaced, when, " ".join(library.distribution or ["none"])]

@@ -7,8 +7,8 @@ from pathlib import Path
 from compat._base.user_errors import FileError, as_text
 from compat._bench.progress import progress
 from compat.cli._patch import print_patch
-from compat.cli._project import counted, scan_path
-from compat.migration._libraries import extension_in, library_of, manifests_named
+from compat.cli._project import counted, in_words, scan_path
+from compat.migration._libraries import extension_in, library_of, manifests, manifests_named
 from compat.migration._rewrite import Migration, plan_migration, rewrite_of
 from compat.migration._scan import Finding
 from compat.migration._source.files import Project
@@ -93,6 +93,7 @@ def _what_still_needs_install(
     moved = {library.name for library in migration.libraries}
     rewritten = {plan.place(each.line) for plan in migration.files for each in plan.changes}
     indirect = {f"{library.name} has not moved" for library in migration.held}
+    kernel_files = {file.name for library in manifests().values() for file in library.kernel_files}
     extensions = set()
     for each in findings:
         is_served = each.kind == "served"
@@ -101,10 +102,12 @@ def _what_still_needs_install(
             indirect.add(f"{each.name} {each.detail}")
         elif is_served and (use := extension_in(each.name)):
             extensions.add(use.extension.name)
+        elif is_served and each.name in kernel_files:
+            extensions.add(each.name)
         elif is_served and is_a_string and library_of(each.name) in migration.libraries:
             indirect.add(f"{each.name} is named by a string")
     if extensions:
-        names = " and ".join(sorted(extensions))
+        names = in_words(sorted(extensions))
         yield f"compat.install() or `compat run` is still needed, since it supplies {names}."
     if indirect:
         yield "compat.install() is still needed before the first import, or `compat run`, since:"

@@ -40,6 +40,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def in_words(items: list[str]) -> str:
+    """Return a list as a phrase, such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def _mark_moves(project: Project, findings: list[Finding]) -> None:
     """Settle each finding's `migrate`, since what one file does may keep another's imports."""
     served = [each for each in findings if each.kind == "served" and owner_of_package(each.name)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
 
-from compat.cli._project import counted
+from compat.cli._project import counted, in_words
 from compat.migration._scan import Cause, Finding, Scan
 from compat.migration._scan._devices import FAILS_ON_A_CPU
 
@@ -72,7 +72,7 @@ def command_note(scan: Scan) -> str:
     if " --unbuilt " in scan.command:
         notes.append("The modules after --unbuilt import, and raise when they are called.")
     if scan.to_mend_first:
-        notes.append(f"It starts only once you have dealt with {_in_words(scan.to_mend_first)}.")
+        notes.append(f"It starts only once you have dealt with {in_words(scan.to_mend_first)}.")
     return " ".join(notes)
 
 
@@ -130,8 +130,4 @@ def _read(scan: Scan, paths: Iterable[Path]) -> set[str]:
 
 
 def _listed(*counts: tuple[int, str]) -> str:
-    return _in_words([counted(count, noun) for count, noun in counts if count])
-
-
-def _in_words(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return in_words([counted(count, noun) for count, noun in counts if count])

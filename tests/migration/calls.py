@@ -166,6 +166,7 @@ _MX_DRIVING = {
     "MultiScaleDeformableAttnFunction": [attention],
     "npu_multi_scale_deformable_attn_function": [attention],
 }
+_KITTI = {"rotate_iou_gpu_eval": [(rand(3, 5).detach().numpy(), rand(2, 5).detach().numpy())]}
 _OPENPCDET = {
     "boxes_aligned_iou_bev_cpu": [(solid, solid, zeros(3))],
     "boxes_aligned_overlap_bev_gpu": [(solid, solid, zeros(3))],
@@ -180,8 +181,9 @@ _OPENPCDET = {
 FUNCTIONS = {
     "mindspeed": {"npu_rotary_position_embedding": [(floats(3, 1, 2, 4), *rand(2, 3, 1, 1, 4))]},
     "mmcv": _MMCV,
+    "mmdet3d": _KITTI,
     "mx_driving": _MX_DRIVING,
-    "openpcdet": _OPENPCDET,
+    "openpcdet": _OPENPCDET | _KITTI,
     "transformer_engine": {"apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))]},
 }
 

@@ -151,7 +151,7 @@ def test_the_longer_of_two_projects_extension_names_wins(monkeypatch):
 def test_a_mistake_in_a_manifest_is_named(monkeypatch):
     with pytest.raises(TypeError, match="modules in the manifest of acme cannot be one string"):
         Manifest(name="acme", modules="acme")
-    with pytest.raises(ValueError, match="needs modules or extensions"):
+    with pytest.raises(ValueError, match="needs modules, extensions or kernel_files"):
         Manifest(name="acme")
     module = sys.modules["compat.migration._libraries.cumm"]
     monkeypatch.setattr(module, "MANIFEST", replace(module.MANIFEST, name="acme"))

@@ -25,6 +25,11 @@ def mirror_angles(boxes: Tensor) -> Tensor:
     return join([boxes[:, :4], -boxes[:, 4:]], 1)
 
 
+def unsigned_sides(boxes: Tensor) -> Tensor:
+    """Return rotated boxes `[boxes, 5]` with the signs of their widths and heights dropped."""
+    return join([boxes[:, :2], boxes[:, 2:4].abs(), boxes[:, 4:]], 1)
+
+
 def footprints(name: str, boxes: Tensor) -> Tensor:
     """Return boxes (x, y, z, dx, dy, dz, yaw) as rotated boxes (x, y, dx, dy, yaw)."""
     check_boxes(name, boxes, 7)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compat.migration._catalogue._facades import offered_names, placeholders, public_submodules
-from compat.migration._libraries import ExtensionUse, Manifest, owner_of_package
+from compat.migration._libraries import ExtensionUse, KernelFile, Manifest, owner_of_package
 
 _OF_EVERY_MODULE = (
     "__all__",
@@ -59,11 +59,16 @@ def look_up_in_extension(use: ExtensionUse) -> Entry:
     return _follow(library, extension.name, extension.facade, inside)
 
 
+def look_up_in_kernel_file(library: Manifest, file: KernelFile, name: str) -> Entry:
+    """Return what compat has for a name that a project's kernel file defines."""
+    return _follow(library, file.name, file.facade, [name])
+
+
 def served_modules(library: Manifest) -> Iterator[tuple[str, str]]:
     """Yield each module of a library that compat serves: the original's name, and that of ours."""
     roots = library.modules if library.rest_is_portable else library.packages
     modules = [(root, f"compat.{root}") for root in roots]
-    modules += [(each.name, each.facade) for each in library.extensions if each.facade]
+    modules += library.own_modules_served
     for module, facade in modules:  # The list grows as it is read.
         yield module, facade
         modules += [(f"{module}.{part}", f"{facade}.{part}") for part in public_submodules(facade)]

@@ -73,6 +73,7 @@ def _refuse_if_imported(library: Manifest, with_extensions: bool) -> None:
     originals = [name for name in library.modules if _is_loaded_original(name)]
     if with_extensions:
         originals += _extensions.loaded_built_extensions(library)
+        originals += _extensions.loaded_kernel_files(library)
     if originals:
         raise RuntimeError(
             f"the original {originals[0]} has already been imported; call compat.install() before "

@@ -1,6 +1,6 @@
 """Lets a codebase import its own compiled extensions where they are missing or cannot run.
 
-What the project has in Python is always used.
+What the project has in Python is always used, but for the kernel files that manifests name.
 """
 
 import os
@@ -11,20 +11,23 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from compat._base.aliases import is_under
+from compat.migration._install._kernel_files import KernelFileLoader, is_the_projects_own
 from compat.migration._install._unbuilt import fill_with_stand_ins
 from compat.migration._libraries import Manifest, extension_called
+from compat.migration._source.kernel_files import kernel_file_at, may_be_a_kernel_file
 
 # These have modules with an extension's last name, such as `_C` and our own facades.
 _NEVER_A_PROJECTS = ("compat", "torch")
 
 
 def supply_missing_extensions(library: Manifest) -> None:
-    """Serve a library's extensions and build outputs wherever an import of them would fail."""
-    if library.extensions or library.build_outputs:
+    """Serve a library's extensions, kernel files and build outputs wherever they would fail."""
+    if library.extensions or library.kernel_files or library.build_outputs:
         _installed_finder().libraries.add(library)
 
 
@@ -34,8 +37,8 @@ def stand_in_within_any_package() -> None:
 
 
 def replace_built_extensions(library: Manifest) -> None:
-    """Serve a library's extensions even where they are built."""
-    if library.extensions:
+    """Serve a library's extensions and kernel files even where the project's own would run."""
+    if library.extensions or library.kernel_files:
         _installed_finder().replaced.add(library)
 
 
@@ -59,6 +62,18 @@ def loaded_built_extensions(library: Manifest) -> list[str]:
         and known.library is library
         and may_be_a_projects(name)
         and isinstance(getattr(module, "__loader__", None), ExtensionFileLoader)
+    ]
+
+
+def loaded_kernel_files(library: Manifest) -> list[str]:
+    """Return the names of the library's kernel files whose own code has already been imported."""
+    return [
+        name
+        for name, module in list(sys.modules.items())
+        if may_be_a_kernel_file(name)
+        and (found := kernel_file_at(Path(getattr(module, "__file__", None) or "")))
+        and found.library is library
+        and is_the_projects_own(module, found)
     ]
 
 
@@ -89,6 +104,8 @@ class _Finder(MetaPathFinder):
             if attributes := library.build_outputs.get(fullname):
                 written = self._find_without_us(fullname, path)
                 return written or ModuleSpec(fullname, _AttributeLoader(attributes))
+        if may_be_a_kernel_file(fullname) and (spec := self._find_kernel_file(fullname, path)):
+            return spec
         known = extension_called(fullname)
         is_unbuilt = any(is_under(n, fullname) or is_meant_by(n, fullname) for n in self.unbuilt)
         if not (is_unbuilt or (known and known.library in self.libraries)):
@@ -107,6 +124,17 @@ class _Finder(MetaPathFinder):
         if not self.has_cuda or (known and known.library in self.replaced):
             return _source_beside(own) or _substitute(fullname, facade, "is built for a GPU")
         return _with_fallback(own, facade) if must_import else own
+
+    def _find_kernel_file(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        spec = self._find_without_us(name, path)
+        if spec is None or spec.origin is None or spec.loader is None:
+            return None
+        found = kernel_file_at(Path(spec.origin))
+        if found is None or found.library not in self.libraries:
+            return None
+        may_use_a_gpu = self.has_cuda and found.library not in self.replaced
+        spec.loader = KernelFileLoader(spec.loader, found, may_use_a_gpu)
+        return spec
 
     def _stands_in(self, library: Manifest, module: str) -> bool:
         """Tell whether a stand-in is wanted, though it defeats any `except ImportError`."""

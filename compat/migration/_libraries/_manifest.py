@@ -31,6 +31,20 @@ class Extension(NamedTuple):
     source_folder: str | None = None
 
 
+class KernelFile(NamedTuple):
+    """A project's Python file of `numba.cuda` kernels, whose entry points ours take the place of.
+
+    A file is taken for it only if it also has such kernels and defines all of the facade's names.
+
+    Attributes:
+        name: The end of its path, with dots. It includes the folder, which forks keep.
+        facade: The module of ours that has its entry points.
+    """
+
+    name: str
+    facade: str
+
+
 class RegistryKey(NamedTuple):
     """A string by which a config names a layer, as in `dict(type="DCN")`.
 
@@ -93,6 +107,7 @@ class Manifest:
             stays the original's, and is no blocker.
         distribution: Its package metadata, for programs that probe for it that way.
         extensions: The compiled extensions that it builds inside its own packages.
+        kernel_files: Its Python files that cannot run without an NVIDIA GPU.
         home_packages: The top-level packages that import those extensions with no fallback.
         build_outputs: The Python modules that only its build writes, each with its attributes.
         registry_keys: The strings by which configs name its layers.
@@ -122,6 +137,7 @@ class Manifest:
     rest_is_portable: bool = False
     distribution: Distribution | None = None
     extensions: Sequence[Extension] = ()
+    kernel_files: Sequence[KernelFile] = ()
     home_packages: Sequence[str] = ()
     build_outputs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     registry_keys: Sequence[RegistryKey] = ()
@@ -141,13 +157,21 @@ class Manifest:
         for name, value in vars(self).items():
             if isinstance(value, str) and name not in ("name", "loader", "shared_state"):
                 raise TypeError(f"{name} in the manifest of {self.name} cannot be one string")
-        if not self.modules and not self.extensions:
-            raise ValueError(f"the manifest of {self.name} needs modules or extensions")
+        if not (self.modules or self.extensions or self.kernel_files):
+            raise ValueError(
+                f"the manifest of {self.name} needs modules, extensions or kernel_files"
+            )
 
     @property
     def packages(self) -> list[str]:
         """The top-level packages that hold `modules`."""
         return list(dict.fromkeys(module.partition(".")[0] for module in self.modules))
+
+    @property
+    def own_modules_served(self) -> list[tuple[str, str]]:
+        """The name and facade of each extension and kernel file that compat serves."""
+        own: list[Extension | KernelFile] = [*self.extensions, *self.kernel_files]
+        return [(each.name, each.facade) for each in own if each.facade]
 
     def replaces(self, dotted: str) -> bool:
         """Return whether a dotted name lies in one of `modules`."""

@@ -20,7 +20,7 @@ from compat.migration._scan._requirements import (
     requests_in_files,
     requests_in_guides,
 )
-from compat.migration._scan._settle import judge_builds, settle
+from compat.migration._scan._settle import judge_builds, judge_kernel_files, settle
 from compat.migration._scan._start import find_start, to_mend_first, unbuilt_names
 from compat.migration._source import clash
 from compat.migration._source.files import Project
@@ -81,6 +81,7 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
     pins = [*requests, *requests_in_guides(project)]
     findings += flow.unread + imports
     findings += judge_builds(project, builds, judge, imports)
+    findings += judge_kernel_files(judge)
     findings += judge_requests(requests, judge, imports)
     findings += judge_releases(signs, pins, modules.top_level_names())
     findings += _taken_names(project, forks)

@@ -6,14 +6,22 @@ from itertools import accumulate
 from typing import Literal
 
 from compat._base.aliases import is_under
-from compat.migration._catalogue import Entry, look_up, look_up_in_extension
-from compat.migration._libraries import ExtensionUse, Manifest, extension_in, library_of, manifests
+from compat.migration._catalogue import Entry, look_up, look_up_in_extension, look_up_in_kernel_file
+from compat.migration._libraries import (
+    ExtensionUse,
+    KernelFile,
+    Manifest,
+    extension_in,
+    library_of,
+    manifests,
+)
 from compat.migration._scan._builds import Build
 from compat.migration._scan._finding import Finding, Kind
 from compat.migration._scan._modules import Modules
 from compat.migration._scan._packages import CALLS_INTO, CUDA_ONLY
 from compat.migration._scan._place import Place
 from compat.migration._source.files import Project
+from compat.migration._source.kernel_files import kernel_file_at
 
 SUPPLIED = "is served by compat run and compat.install()"
 
@@ -68,6 +76,16 @@ class Judge:
         for library in manifests().values():
             for package in library.dependents:
                 self._libraries_by_dependent.setdefault(package, []).append(library.name)
+        self.kernel_files = {
+            project.name_of(path): found
+            for path in project.python
+            if (found := kernel_file_at(path))
+        }
+        self._in_kernel_files = {
+            f"{known.name}.{name}": _of_kernel_file(library, known, name)
+            for library, known, served, others in self.kernel_files.values()
+            for name in served | others
+        }
         self._verdicts: dict[tuple[str, str], Verdict | None] = {}
 
     def overrides_own_files(self, dotted: str) -> bool:
@@ -100,6 +118,8 @@ class Judge:
     def _judge(self, name: str, package: str) -> Verdict | None:
         if library := library_of(name):
             return _of_entry(look_up(name), library.name) if library in self.replaced else None
+        if defined := _prefix_in(name, self._in_kernel_files):
+            return self._in_kernel_files[defined]
         use = extension_in(name, package)
         if use and use.extension.name.rpartition(".")[2] not in self._own_modules:
             return self._of_known_extension(name, use)
@@ -163,6 +183,10 @@ def named_by_a_string(verdict: Verdict) -> Verdict:
 
 def _of_own(extension: str, cause: str, unbuilt: str) -> Verdict:
     return Verdict("extension", extension, "is the project's own", "absent", cause, unbuilt=unbuilt)
+
+
+def _of_kernel_file(library: Manifest, file: KernelFile, name: str) -> Verdict:
+    return _of_entry(look_up_in_kernel_file(library, file, name), file.name)
 
 
 def _of_entry(entry: Entry, cause: str) -> Verdict:

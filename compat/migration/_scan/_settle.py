@@ -67,6 +67,13 @@ def judge_builds(
             yield finding(Place(file, 1), path.name, "is CUDA source", owner)
 
 
+def judge_kernel_files(judge: Judge) -> Iterator[Finding]:
+    """Yield a finding for each of the project's kernel files whose place ours takes."""
+    detail = f"{SUPPLIED}, where its numba.cuda kernels have no GPU"
+    for file, found in judge.kernel_files.items():
+        yield Place(file, 1).finding("served", found.known.name, detail)
+
+
 def _is_served(build: Build) -> bool:
     known = extension_called(build.name)
     return bool(known and known.extension.facade)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from compat.migration._scan._finding import Finding
 from compat.migration._scan._flow.frame import Frame, World
 from compat.migration._scan._flow.statements import follow
-from compat.migration._scan._flow.values import Module
+from compat.migration._scan._flow.values import Imported, Module
 from compat.migration._scan._judge import Judge
 from compat.migration._scan._modules import Modules
 from compat.migration._scan._place import Place
@@ -57,6 +57,10 @@ class Flow:
         if file in self.modules:
             return self.modules[file]
         module = self.modules[file] = Module(file)
+        if found := self.world.judge.kernel_files.get(file):  # None of its own code runs.
+            for name in found.served | found.others:
+                module.names[name] = Imported((f"{found.known.name}.{name}",))
+            return module
         with self._reading(file):
             source = read_source(self._project.root / file)
             names = resolve_names(source.tree)
