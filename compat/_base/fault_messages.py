@@ -4,11 +4,13 @@ BAD_COUNTS = (
     "group_points: features_batch_cnt and indices_batch_cnt must hold counts that add up to the "
     "rows of features and of indices"
 )
+BAD_GROUP = "scatter or gather: index must lie between 0 and the number of groups"
 BAD_LEVELS = (
     "deformable_attention: spatial_shapes must hold sizes that add up to value's length, "
     "and level_start_index must keep each level inside it"
 )
 BAD_PLACES = "active_rotated_filter: indices must lie between 1 and a filter's size"
+BAD_POINTERS = "segment or gather: indptr must never fall, and must lie within the rows"
 
 
 def bad_image(op: str) -> str:

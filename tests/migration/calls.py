@@ -178,12 +178,25 @@ _OPENPCDET = {
     "points_in_boxes_cpu": [(solid, cloud[0], ints(3, 9))],
     "points_in_boxes_gpu": [(solid[None], cloud, ints(1, 9))],
 }
+_REDUCTIONS = ["sum", "add", "mean", "min", "max"]
+_BY_INDEX = [
+    *["scatter", "scatter_mul", "segment_coo"],
+    *[f"scatter_{name}" for name in [*_REDUCTIONS, "softmax", "log_softmax", "logsumexp", "std"]],
+    *[f"segment_{name}_coo" for name in _REDUCTIONS],
+]
+_BY_POINTERS = ["segment_csr", *[f"segment_{name}_csr" for name in _REDUCTIONS]]
+_TORCH_SCATTER = {
+    **{name: [(floats(3), labels)] for name in [*_BY_INDEX, "gather_coo", *_BY_POINTERS]},
+    "gather_csr": [(floats(2), labels)],
+    "broadcast": [(labels, floats(3, 2), 0)],
+}
 FUNCTIONS = {
     "mindspeed": {"npu_rotary_position_embedding": [(floats(3, 1, 2, 4), *rand(2, 3, 1, 1, 4))]},
     "mmcv": _MMCV,
     "mmdet3d": _KITTI,
     "mx_driving": _MX_DRIVING,
     "openpcdet": _OPENPCDET | _KITTI,
+    "torch_scatter": _TORCH_SCATTER,
     "transformer_engine": {"apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))]},
 }
 

@@ -106,11 +106,11 @@ def test_a_served_name_has_its_ops_and_backends(project, scan):
 def test_a_package_is_one_finding_a_statement_and_one_with_cuda_source_is_an_extension(
     project, scan
 ):
-    source = "from torch_scatter import (\n a,\n b)\nimport pointops2.knn\nimport triton"
+    source = "from torch_sparse import (\n a,\n b)\nimport pointops2.knn\nimport triton"
     own = dict.fromkeys(["libs/pointops2/__init__.py", "libs/pointops2/src/k.cu", "triton.py"], "")
     project({"a.py": source} | own)
     assert {place for place in places(scan()) if place[0] == "a.py"} == {
-        ("a.py", 1, "cuda_package", "torch_scatter"),
+        ("a.py", 1, "cuda_package", "torch_sparse"),
         ("a.py", 4, "extension", "pointops2"),
     }
 

@@ -52,7 +52,6 @@ _NEXT_STEPS = {
     "CPU meanwhile.",
     "pynvml": "Drop these queries of NVIDIA's driver, or ask `torch.npu`.",
     "torch_cluster": "Build it for the CPU and call it there, or use `torch.cdist` and `topk`.",
-    "torch_scatter": "Use torch's `scatter_reduce`, `index_add` and `segment_reduce` in its place.",
     "triton": "Install triton, so that the imports pass. Then give each kernel that your model "
     "launches a path in torch, or try it with triton-ascend.",
     "xfuser yunchang": "Run without sequence parallelism, or split the sequence with "

@@ -1,0 +1,56 @@
+"""The parts of `scatter_reduce` and `segment_reduce` that any device can run in plain torch."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.scatter.segments import take_by_column
+
+# The values, and for "min" and "max" the winners.
+Reduced = tuple[Tensor, Tensor | None]
+
+PICKS = ("min", "max")
+
+
+def group_sizes(index: Tensor, count: int) -> Tensor:
+    """Return how often each number below `count` is in `index`, as int32, without a wait."""
+    ones = torch.ones_like(index, dtype=torch.int32)
+    return ones.new_zeros(count).index_add(0, index, ones)
+
+
+def segments_of_rows(indptr: Tensor, rows: int) -> Tensor:
+    """Return for each of `rows` rows how many pointers lie at or before it, as int64."""
+    return group_sizes(indptr, rows + 1)[:rows].cumsum(0, dtype=torch.int32).long()
+
+
+def as_scatter(
+    scatter: Callable[[Tensor, Tensor, int, str], Reduced],
+    src: Tensor,
+    indptr: Tensor,
+    reduction: str,
+) -> Reduced:
+    """Do `segment_reduce` by a kernel of `scatter_reduce`.
+
+    The rows before the first pointer and after the last have a spare group each.
+    """
+    index = segments_of_rows(indptr, src.shape[0])
+    values, winners = scatter(src, index, indptr.shape[0] + 1, reduction)
+    return values[1:-1], None if winners is None else winners[1:-1]
+
+
+def ranks_of(src: Tensor, reduction: str) -> Tensor:
+    """Return values whose largest is the winner of a "min" or a "max". NaN becomes -inf."""
+    values = src.detach()
+    if not values.is_floating_point():
+        return values if reduction == "max" else ~values  # To negate could overflow.
+    signed = values if reduction == "max" else -values
+    return signed.nan_to_num(-torch.inf, torch.inf, -torch.inf)
+
+
+def take_winners(src: Tensor, winners: Tensor) -> Tensor:
+    """Return the winning values of `src`, with their gradient, and 0 where there is no winner."""
+    rows = src.shape[0]
+    if rows == 0:
+        return src.sum(0, dtype=src.dtype).expand_as(winners).clone()
+    return torch.where(winners < rows, take_by_column(src, winners.clamp(max=rows - 1)), 0)

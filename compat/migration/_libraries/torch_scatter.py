@@ -1,0 +1,15 @@
+"""The manifest of torch_scatter, the library of reductions over groups."""
+
+from compat.migration._libraries import Distribution, Manifest
+
+MANIFEST = Manifest(
+    name="torch_scatter",
+    modules=["torch_scatter"],
+    offered_whole=True,
+    distribution=Distribution("torch_scatter", "2.1.2"),
+    ops={
+        "scatter_reduce": "scatter scatter_* segment_coo segment_*_coo",
+        "segment_reduce": "segment_csr segment_*_csr",
+    },
+    dependents=["pcdet", "pointcept", "torch_geometric", "torch_sparse"],
+)
