@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from compat.migration._run._arguments import on_target
 from compat.migration._run._own_code import caller_is_the_program
-from compat.migration._run._redirect import on_target
 
 npu = sys.modules["torch_npu.npu"] = sys.modules["torch.npu"]
 _real_device = torch.device
