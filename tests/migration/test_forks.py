@@ -27,6 +27,8 @@ WHOSE = "from importlib.util import find_spec\nprint(find_spec('spconv').origin)
         ({"net/spconv/__init__.py": "", "a.py": "from net.spconv import x"}, []),
         ({"configs/spconv/small.py": "", "a.py": "import spconv.pytorch"}, []),
         ({"wrappers/spconv.py": "import spconv.pytorch"}, []),
+        ({"target/spconv/__init__.py": "", "target/spconv_cu120-2.3.dist-info/METADATA": ""}, []),
+        ({"x/spconv/__init__.py": "", "x/spconv_cu120.egg-info/PKG-INFO": ""}, ["x/spconv"]),
     ],
 )
 def test_a_fork_is_what_an_import_could_reach(project, files, forks):
@@ -109,9 +111,10 @@ def test_install_keeps_a_fork_that_is_imported_already_or_put_on_the_path_later(
         {"site-packages/spconv/__init__.py": ""},
         {"target/spconv/__init__.py": "", "target/spconv_cu120-2.3.dist-info/METADATA": ""},
         {"checkouts/spconv/setup.py": ""},
+        {"wrappers/spconv.py": "import spconv.pytorch"},
     ],
 )
-def test_what_an_installer_wrote_is_no_fork(project, python, files):
+def test_what_an_installer_wrote_or_a_wrapper_is_no_fork(project, python, files):
     root = project(files | {"train.py": WHOSE})
     done = python(*RUN, "train.py", path=root / next(iter(files)).partition("/")[0])
     assert ("/compat/spconv/" in done.stdout, done.stderr) == (True, "")

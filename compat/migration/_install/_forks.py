@@ -14,7 +14,7 @@ from types import ModuleType
 from compat._base import aliases
 from compat.migration._libraries import Manifest
 from compat.migration._source.clash import ADVICE, modules_named_compat
-from compat.migration._source.installed import FOLDERS_OF_INSTALLERS, installations_in
+from compat.migration._source.forks import is_a_fork
 from compat.migration._source.top_level import is_namespace_package
 
 _overruled: set[Manifest] = set()
@@ -60,7 +60,7 @@ class _Watcher(MetaPathFinder):
 
 
 def _fork_of(package: str) -> Path | None:
-    """Return where Python finds a package, unless an installer or compat put it there."""
+    """Return where Python finds a package, if that is the program's own copy."""
     spec = _original_spec(package)
     if spec is None or spec.name != package:
         return None
@@ -69,7 +69,8 @@ def _fork_of(package: str) -> Path | None:
         places = list(filter(is_namespace_package, places))
     elif not places and spec.has_location:
         places = [Path(spec.origin)]
-    return next((place for place in places if not _was_installed(place, package)), None)
+    project = [Path.cwd(), *map(Path, sys.path[:1])]
+    return next((place for place in places if is_a_fork(place, package, project)), None)
 
 
 def _original_spec(package: str) -> ModuleSpec | None:
@@ -77,20 +78,6 @@ def _original_spec(package: str) -> ModuleSpec | None:
         return getattr(sys.modules[package], "__spec__", None)
     with aliases.suspended([package]):
         return find_spec(package)
-
-
-def _was_installed(place: Path, package: str) -> bool:
-    home = place.parent.parent if place.parent.suffix == ".egg" else place.parent
-    if home.name in FOLDERS_OF_INSTALLERS:
-        return True
-    records = {one.metadata.suffix for one in installations_in(home) if one.is_named_for(package)}
-    # `pip install --target` leaves the first in any folder, and `--editable` the second.
-    return ".dist-info" in records or (".egg-info" in records and not _is_in_the_project(home))
-
-
-def _is_in_the_project(folder: Path) -> bool:
-    starts = [Path.cwd(), *map(Path, sys.path[:1])]
-    return any(folder.resolve().is_relative_to(start.resolve()) for start in starts)
 
 
 @cache

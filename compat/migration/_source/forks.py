@@ -1,14 +1,18 @@
-"""Finds a project's own copies of the libraries that compat replaces."""
+"""Finds a project's own copies of the libraries that compat replaces.
+
+`is_a_fork` is the one rule. `install` asks it about what Python finds, and `scan` and `migrate`,
+which cannot know the program's path, about all that Python might find.
+"""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from compat.migration._libraries import Manifest, manifests
 from compat.migration._source.files import Project
-from compat.migration._source.installed import FOLDERS_OF_INSTALLERS
+from compat.migration._source.installed import FOLDERS_OF_INSTALLERS, installations_in
 from compat.migration._source.top_level import Layout, content_of, module_in
 
 
@@ -29,16 +33,31 @@ class Fork(NamedTuple):
         return Path(os.path.realpath(file)).is_relative_to(os.path.realpath(self.path))
 
 
+def is_a_fork(place: Path, package: str, project: Iterable[Path]) -> bool:
+    """Return whether the folder or file that a package's import gives is a project's own copy.
+
+    An editable install is one only if it lies under one of the `project` folders.
+    """
+    home = place.parent.parent if place.parent.suffix == ".egg" else place.parent
+    if home.name in FOLDERS_OF_INSTALLERS or _is_a_wrapper(place, package):
+        return False
+    records = {one.metadata.suffix for one in installations_in(home) if one.is_named_for(package)}
+    if ".dist-info" in records:  # `pip install --target` leaves it in any folder.
+        return False
+    is_editable = ".egg-info" in records
+    return not is_editable or any(home.resolve().is_relative_to(e.resolve()) for e in project)
+
+
 def find_forks(project: Project) -> list[Fork]:
     """Return the forks that a project's imports may reach, also from above it in its repository."""
     layout, above = Layout(project.root, project.sources), list(_searched_above(project.root))
-    forks = []
+    folders, forks = [project.root, *above], []
     for library in manifests().values():
         for package in library.packages:
             files = [*layout.modules_named(package), *[module_in(e, package) for e in above]]
-            paths = [_whole(file) for file in files if file and not _is_a_wrapper(file, package)]
+            paths = [_whole(file) for file in files if file]
             paths += filter(layout.imports_from, layout.namespaces_named(package))
-            forks += [Fork(library, path) for path in paths]
+            forks += [Fork(library, path) for path in paths if is_a_fork(path, package, folders)]
     return forks
 
 
@@ -61,7 +80,7 @@ def _whole(file: Path) -> Path:
     return file.parent if file.name.startswith("__init__.") else file
 
 
-def _is_a_wrapper(file: Path, package: str) -> bool:
+def _is_a_wrapper(place: Path, package: str) -> bool:
     """Return whether a lone module imports the library whose name it has, and so is not it."""
     imports_it = re.compile(rf"^\s*(from|import)\s+{package}\b".encode(), re.MULTILINE)
-    return _whole(file) == file and bool(imports_it.search(content_of(file)))
+    return os.path.isfile(place) and bool(imports_it.search(content_of(place)))
