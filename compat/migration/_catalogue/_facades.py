@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-import compat
 from compat._base.aliases import is_under
 
+_PACKAGE = Path(__file__).parents[2]
 _BELOW_THE_FACADES = ("compat.backends", "compat.dispatch")
 
 
 @cache
 def source_file(module: str) -> Path | None:
     """Return the file of one of compat's modules, or `None` if it has no such module."""
-    path = Path(compat.__file__).parent.joinpath(*module.split(".")[1:])
+    path = _PACKAGE.joinpath(*module.split(".")[1:])
     files = path / "__init__.py", path.with_name(f"{path.name}.py")
     return next((file for file in files if file.is_file()), None)
 
