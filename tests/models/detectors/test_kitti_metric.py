@@ -27,7 +27,7 @@ def frame(index, ahead):
         "name": np.array(["Car"]),
         "truncated": np.zeros(1),
         "occluded": np.zeros(1),
-        "alpha": np.zeros(1),
+        "alpha": np.array([-10]),  # It means that orientation is not scored.
         "bbox": np.array([[100.0, 100, 200, 200]]),
         "dimensions": np.array([[LENGTH, 1.5, 1.6]]),
         "location": np.array([[3, 1.7, 10 + index]]) + ahead * LENGTH * heading,
