@@ -190,7 +190,39 @@ _TORCH_SCATTER = {
     "gather_csr": [(floats(2), labels)],
     "broadcast": [(labels, floats(3, 2), 0)],
 }
+tokens, ends = floats(3, 1, 4), torch.tensor([0, 3], dtype=torch.int32)
+qkv, both_ends, band = floats(3, 3, 1, 4), (ends, ends, 3, 3), (1, True, -1, -1, 0, None, False)
+batch, no_buffers = tokens[None], (None, None, None)
+
+
+def _passes_of_flash_attn():
+    forward = {"": (*[batch] * 3, 0, *band), "varlen_": (*[tokens] * 3, *both_ends, 0, *band)}
+    given = {
+        "": (*[batch] * 5, rand(1, 1, 3), *no_buffers),
+        "varlen_": (*[tokens] * 5, rand(1, 3), *no_buffers, *both_ends),
+    }
+    for kind, arguments in forward.items():
+        yield f"_flash_attn_{kind}forward", [arguments]
+        state = torch.get_rng_state()
+        yield f"_flash_attn_{kind}backward", [(*given[kind], p, *band, state) for p in (0, 0.5)]
+
+
+_FLASH_ATTN = {
+    **dict(_passes_of_flash_attn()),
+    "flash_attn_func": [(batch, batch, batch)],
+    "flash_attn_kvpacked_func": [(batch, qkv[None, :, 1:])],
+    "flash_attn_qkvpacked_func": [(qkv[None],)],
+    "flash_attn_with_kvcache": [(batch, *rand(2, 1, 4, 1, 4), batch, batch, *rand(2, 4, 2), 1)],
+}
+for _kind in ("varlen", "unpadded"):
+    _FLASH_ATTN |= {
+        f"flash_attn_{_kind}_func": [(tokens, tokens, tokens, *both_ends, 0)],
+        f"flash_attn_{_kind}_kvpacked_func": [(tokens, qkv[:, 1:], *both_ends, 0)],
+        f"flash_attn_{_kind}_qkvpacked_func": [(qkv, ends, 3, 0)],
+    }
+
 FUNCTIONS = {
+    "flash_attn": _FLASH_ATTN,
     "mindspeed": {"npu_rotary_position_embedding": [(floats(3, 1, 2, 4), *rand(2, 3, 1, 1, 4))]},
     "mmcv": _MMCV,
     "mmdet3d": _KITTI,

@@ -82,9 +82,10 @@ def test_no_tool_names_a_library():
 def test_the_names_read_from_a_facades_source_are_those_that_it_has(library):
     modules = {facade: import_module(facade) for _, facade in served_modules(library)}
     for facade, module in modules.items():
+        listed = {name: getattr(module, name, module) for name in vars(module).get("__all__", ())}
         present = {
             name: value
-            for name, value in vars(module).items()
+            for name, value in (listed | vars(module)).items()
             if not isinstance(value, ModuleType) and not getattr(value, "_is_stand_in", False)
         }
         required = {
@@ -103,7 +104,8 @@ def test_the_placeholders_read_from_a_facades_source_are_those_that_it_makes(lib
         for each in placeholders(facade):
             assert getattr(module, each)._is_stand_in
             assert look_up(f"{name}.{each}").is_placeholder
-        assert placeholders(facade) or "__getattr__" not in vars(module), facade
+        on_demand = placeholders(facade) or offered_names(facade) - vars(module).keys()
+        assert on_demand or "__getattr__" not in vars(module), facade
 
 
 @each_library

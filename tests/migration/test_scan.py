@@ -21,7 +21,7 @@ from mmcv.ops.nms import batched_nms  # served mmcv.ops.nms.batched_nms
 from mmcv.ops import made_up  # unserved mmcv.ops.made_up
 from mmdet.models import ResNet  # dependency mmdet
 from mx_driving import bev_pool  # unserved mx_driving.bev_pool
-from flash_attn import flash_attn_func  # cuda_package flash_attn
+from natten import na2d  # cuda_package natten
 from numba import cuda  # cuda_package numba.cuda
 from numba import jit
 from torch import cuda as gpu  # device torch.cuda

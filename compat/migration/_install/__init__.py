@@ -19,7 +19,8 @@ def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
     _forks.tell_of_clash()
     if libraries is None:
         named = []
-        unforked = [each for each in manifests().values() if not _forks.keep_fork(each)]
+        harmless = filter(_does_no_harm_unasked, manifests().values())
+        unforked = [each for each in harmless if not _forks.keep_fork(each)]
         chosen = [each for each in unforked if each.offered_whole or _is_missing(each)]
     else:
         named = manifests_named(libraries)
@@ -67,6 +68,11 @@ def _is_installed(package: str) -> bool:
 
 def _is_missing(library: Manifest) -> bool:
     return not any(map(_is_installed, library.packages))
+
+
+def _does_no_harm_unasked(library: Manifest) -> bool:
+    originals = [package for package in library.breaks if not aliases.is_replaced(package)]
+    return not library.only_if_named and not any(map(_is_installed, originals))
 
 
 def _refuse_if_imported(library: Manifest, with_extensions: bool) -> None:

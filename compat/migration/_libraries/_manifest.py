@@ -103,6 +103,10 @@ class Manifest:
         modules: The original modules whose place ours take. The facade of `x.y` is `compat.x.y`.
         offered_whole: Whether the facade has enough to replace an installed original by default.
             Otherwise it is supplied only where the original is missing, or where it is named.
+        only_if_named: Whether it is left out unless the user names it, since programs that find it
+            take a worse path than they would without it.
+        breaks: The packages whose originals fail to import beside ours, because they go on to its
+            compiled parts. Where one is installed, it is left out unless the user names it.
         rest_is_portable: Whether the package is plain Python outside `modules`. That part then
             stays the original's, and is no blocker.
         distribution: Its package metadata, for programs that probe for it that way.
@@ -134,6 +138,8 @@ class Manifest:
     name: str
     modules: Sequence[str] = ()
     offered_whole: bool = False
+    only_if_named: bool = False
+    breaks: Sequence[str] = ()
     rest_is_portable: bool = False
     distribution: Distribution | None = None
     extensions: Sequence[Extension] = ()

@@ -40,7 +40,7 @@ COMPILERS = ("numba.cuda", "triton")
 
 _ATTENTION = "Call torch's `scaled_dot_product_attention` in its place."
 _NEXT_STEPS = {
-    "flash_attn flash_attn_3 flash_attn_interface flashattn_hopper": _ATTENTION,
+    "flash_attn_3 flash_attn_interface flashattn_hopper": _ATTENTION,
     "natten sageattention xformers": _ATTENTION,
     "apex": "Turn off the options that fuse, and take torch's own optimizers, norms and autocast.",
     "MinkowskiEngine torchsparse": "Choose a backbone that is built on a sparse library which "

@@ -1,0 +1,71 @@
+"""Takes the padding out of a batch of sequences, and puts it back."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from compat._ops._checks.tensors import check_integer, check_same_device, check_shape, check_tensor
+
+
+def take_rows(x: Tensor, indices: Tensor) -> Tensor:
+    """Return the rows of `x` that `indices` names."""
+    _check_indices(x, indices, "rows")
+    return x.index_select(0, indices)
+
+
+def put_rows(values: Tensor, indices: Tensor, rows: int) -> Tensor:
+    """Return `rows` rows of zeros, with each of `values` at its index."""
+    _check_indices(values, indices, len(values))
+    return values.new_zeros(rows, *values.shape[1:]).index_put_((indices,), values)
+
+
+def _check_indices(x: Tensor, indices: Tensor, count: int | str) -> None:
+    check_tensor("input", x)
+    check_integer("indices", indices)
+    check_shape("indices", indices, count)
+    check_same_device(input=x, indices=indices)
+
+
+def without_padding(
+    x: Tensor, in_use: Tensor, unused: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, int, Tensor]:
+    """Pack the tokens of `x[batch, tokens, ...]` that either mask `[batch, tokens]` marks.
+
+    Returns:
+        The tokens, their rows in the flattened batch, the running totals of the lengths, the
+        greatest length, and how many tokens of each sequence are in use.
+    """
+    _check_mask("attention_mask", in_use, x)
+    kept = in_use = in_use.bool()
+    if unused is not None:
+        _check_mask("unused_mask", unused, x)
+        kept = in_use | unused.bool()
+    return *_packed(x, kept, kept.sum(1)), in_use.sum(1, dtype=torch.int32)
+
+
+def without_padding_by_lengths(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+    """Pack a batch each of whose rows holds several sequences, as `without_padding` does.
+
+    A row of `lengths[batch, tokens]` has its sequences' lengths, and then zeros.
+    """
+    _check_mask("attention_mask_in_length", lengths, x)
+    totals = lengths.sum(1, keepdim=True)
+    if ((lengths < 0) | (totals > x.shape[1])).any():
+        raise ValueError(
+            f"each row of attention_mask_in_length must hold lengths that fit in {x.shape[1]:,}"
+        )
+    return _packed(x, torch.arange(x.shape[1], device=x.device) < totals, lengths[lengths > 0])
+
+
+def _check_mask(name: str, mask: Tensor, x: Tensor) -> None:
+    check_tensor("hidden_states", x)
+    check_shape(name, mask, "batch", "tokens")
+    check_shape(name, mask, *x.shape[:2])
+    check_same_device(hidden_states=x, **{name: mask})
+
+
+def _packed(x: Tensor, kept: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor, int]:
+    indices = kept.flatten().nonzero().flatten()
+    after_a_zero = pad(lengths, (1, 0))
+    starts = after_a_zero.cumsum(0, dtype=torch.int32)
+    return x.flatten(0, 1).index_select(0, indices), indices, starts, int(after_a_zero.max())
