@@ -1,6 +1,6 @@
 """Runs work on the host for a device's tensors, and tells what the host lacks for that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from compat._base.compiling import outside_the_graph
 from compat._base.torch_private import tree_map_only
 from compat.backends import Library
 from compat.backends._shared.compiled import probe
+from compat.backends.portable._modes import under_transforms
 
 _Result = TypeVar("_Result")
 
@@ -21,6 +22,13 @@ _numpy = Library("numpy")
 def why_no_compiled_kernels() -> str:
     """Return why our C++ cannot be loaded, or "" if it can."""
     return _probe_once()
+
+
+def compiled_declines(*_: object) -> Iterator[str]:
+    """Yield the reasons why a call cannot go to our C++ on the host."""
+    yield from under_transforms()
+    if reason := why_no_compiled_kernels():
+        yield reason
 
 
 @cache

@@ -19,11 +19,15 @@ class _ForCuda(Library):
 
 
 class _Compiled(Library):
-    """A library that is imported only if it has a compiled `_ext`, which mmcv-lite lacks."""
+    """A library that is imported only if it has its first submodule, the compiled one.
+
+    mmcv-lite lacks that, and so do other projects' packages named pointops.
+    """
 
     def _import(self) -> str | None:
         package = None if self.name in sys.modules else find_spec(self.name)
-        if package and not PathFinder.find_spec("_ext", package.submodule_search_locations):
+        compiled = self._submodules[0]
+        if package and not PathFinder.find_spec(compiled, package.submodule_search_locations or []):
             return f"this {self.name} has no compiled ops"
         return super()._import()
 
@@ -33,12 +37,14 @@ spconv = _ForCuda(
 )
 # Importing `mmcv.ops` would register its layers under the names that ours take.
 mmcv = _Compiled("mmcv", "_ext")
+pointgroup_ops = _ForCuda("pointgroup_ops_cuda")
+pointops = _Compiled("pointops", "_C")
 transformer_engine = _ForCuda("transformer_engine", "pytorch.constants", "pytorch.cpp_extensions")
 
 
 def probe() -> str | None:
     """Return why none of the libraries can be used, or `None` if one can."""
-    libraries = (spconv, mmcv, transformer_engine)
+    libraries = (spconv, mmcv, pointgroup_ops, pointops, transformer_engine)
     if any(library.load() for library in libraries):
         return None
     return "; ".join(str(library.reason) for library in libraries)

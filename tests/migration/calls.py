@@ -220,6 +220,30 @@ for _kind in ("varlen", "unpadded"):
         f"flash_attn_{_kind}_kvpacked_func": [(tokens, qkv[:, 1:], *both_ends, 0)],
         f"flash_attn_{_kind}_qkvpacked_func": [(qkv, ends, 3, 0)],
     }
+stack, groups, pairs = cloud[0], ints(9, 2), (ints(3), ints(3))
+_POINTOPS = {
+    "aggregation": [(floats(9, 4), floats(9, 2, 4), floats(9, 2, 2), groups)],
+    "attention_fusion_step": [(floats(3, 2), floats(9, 2, 4), *pairs)],
+    "attention_relation_step": [(floats(9, 2, 4), floats(9, 2, 4), floats(4), *pairs)],
+    "ball_query": [(2, 1, 0, stack, counts)],
+    "ball_query_and_group": [(floats(9, 4), stack, counts, None, None, None, 1, 0, 2)],
+    "batch2offset": [(ints(9),)],
+    "farthest_point_sampling": [(stack, counts, counts)],
+    "grouping": [(groups, floats(9, 4), stack)],
+    "grouping2": [(floats(9, 4), groups)],
+    "interpolation": [(stack, stack, floats(9, 4), counts, counts)],
+    "interpolation2": [(stack, stack, floats(9, 4), counts, counts)],
+    "knn_query": [(2, stack, counts)],
+    "knn_query_and_group": [(floats(9, 4), stack, counts, None, None, None, 2)],
+    "offset2batch": [(counts,)],
+    "query_and_group": [(2, stack, stack, floats(9, 4), None, counts, counts)],
+    "random_ball_query": [(2, 1, 0, stack, counts)],
+    "subtraction": [(floats(9, 4), floats(9, 4), groups)],
+}
+_POINTGROUP_OPS = {
+    "ballquery_batch_p": [(stack, ints(9), torch.tensor([0, 9]), 0.5, 3)],
+    "bfs_cluster": [(ints(9), ints(3), groups, 1)],
+}
 
 FUNCTIONS = {
     "flash_attn": _FLASH_ATTN,
@@ -228,6 +252,8 @@ FUNCTIONS = {
     "mmdet3d": _KITTI,
     "mx_driving": _MX_DRIVING,
     "openpcdet": _OPENPCDET | _KITTI,
+    "pointgroup_ops": _POINTGROUP_OPS,
+    "pointops": _POINTOPS,
     "torch_scatter": _TORCH_SCATTER,
     "transformer_engine": {"apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))]},
 }
@@ -250,6 +276,7 @@ def _in_each_recipe(context, keyword):
 
 # These take more than one call. Each is given the class or function.
 SCRIPTS = {
+    "pointgroup_ops": {"Clustering": lambda build: build([], labels).cluster(stack, rand(9, 3))},
     "spconv": {
         "PointToVoxel": partial(_voxelize, axes=3),
         **{f"Point2VoxelCPU{axes}d": partial(_voxelize, axes=axes) for axes in range(1, 5)},

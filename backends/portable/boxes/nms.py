@@ -40,12 +40,6 @@ def _compiled_or_table_declines(*_: object) -> Iterator[str]:
         yield from under_transforms()
 
 
-def _compiled_declines(*_: object) -> Iterator[str]:
-    yield from under_transforms()
-    if reason := _host.why_no_compiled_kernels():
-        yield reason
-
-
 @backend.kernel("nms", declines=_compiled_or_table_declines)
 @hidden_from_dynamo
 def nms(
@@ -92,7 +86,7 @@ def nms_match(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, 
     return order[_host.upload(members, order.device)], _host.upload(sizes[sizes > 0], order.device)
 
 
-@backend.kernel("soft_nms", declines=_compiled_declines, note="needs the C++ kernels")
+@backend.kernel("soft_nms", declines=_host.compiled_declines, note="needs the C++ kernels")
 @hidden_from_dynamo
 def soft_nms(
     boxes: Tensor,

@@ -10,6 +10,7 @@ from torch.func import functional_call
 import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
+from compat import pointgroup_ops, pointops
 from compat.backends.portable import _host
 from compat.mmcv import ops
 from compat.mmcv.ops.diff_iou_rotated import box2corners
@@ -189,6 +190,33 @@ def two_clouds(draw, axes=3):
 def test_ball_query(draw, agree):
     options = draw.number(0, 0.25), draw.number(0.3, 0.5, 2), draw.count(1, 5, 200)
     agree(ops.ball_query, *options, *two_clouds(draw))
+
+
+def ends_of_samples(draw, points):
+    return torch.tensor([*sorted(draw.choices(range(points + 1), k=2)), points])
+
+
+@no_indices
+def test_pointops_ball_query(draw, agree):
+    xyz, centres = cloud(draw, draw.size(257), 3), cloud(draw, draw.size(513), 3)
+    stacks = xyz, ends_of_samples(draw, len(xyz)), centres, ends_of_samples(draw, len(centres))
+    options = draw.count(1, 5, 200), draw.number(0.5, 1), draw.number(0, 0.25)
+    agree(lambda *args: pointops.ball_query(*args)[0], *options, *stacks)
+
+
+@no_indices
+def test_ballquery_batch_p(draw, agree):
+    xyz = cloud(draw, draw.size(513), 3)
+    ends = ends_of_samples(draw, len(xyz))
+    samples = pointops.offset2batch(ends), torch.cat([ends[:1] * 0, ends])
+    agree(pointgroup_ops.ballquery_batch_p, xyz, *samples, draw.number(0.25, 1, 9), 1)
+
+
+@pytest.mark.troubles("index", "setting")
+def test_bfs_cluster(draw, agree):
+    points, entries = draw.size(129), draw.size(513)
+    lists = draw.indices(points, entries), draw.indices(min(entries // 2, 9), points, 2)
+    agree(pointgroup_ops.bfs_cluster, draw.indices(2, points), *lists, draw.count(1, 3))
 
 
 @no_indices

@@ -118,6 +118,22 @@ KITTI_VOXELS = make_voxel_grid([0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1])
 KITTI_PILLARS = make_voxel_grid([0.16, 0.16, 4], [0, -39.68, -3, 69.12, 39.68, 1])
 
 
+def _room(make):
+    xyz = make.cloud(1, 100_000)[0]
+    return xyz, torch.tensor([len(xyz)]), 0.15, 1000
+
+
+def _lists_of_a_room(make):
+    lists = all_ops()["ball_lists"].function(*_room(Inputs("cpu", make.shrink)))
+    return make.indices(2, len(lists[1])), *map(make.put, lists), 50
+
+
+def _two_rooms(make):
+    clouds = make.cloud(2, 40_000), make.cloud(2, 10_000)
+    counts = [torch.tensor([cloud.shape[1]] * 2) for cloud in clouds]
+    return *(cloud.flatten(0, 1) for cloud in clouds), *counts, 16, 0.0, 0.3, True
+
+
 def _pillar_features(make):
     cells = (make.sweep(120_000, 3) / 0.16).int()
     cells[:, 1] += 248
@@ -275,6 +291,9 @@ CALLS = {
     "stacked_ball_query": Call(
         "PV-RCNN: 16 of 2 x 16,384 points for 2,048 centres", _stacked_clouds
     ),
+    "ball_lists": Call("PointGroup: a room of 100,000 points", _room),
+    "breadth_first_clusters": Call("PointGroup: the same room", _lists_of_a_room),
+    "shell_query": Call("pointops: 16 of 2 x 40,000 points for 10,000 centres", _two_rooms),
     "knn": Call(
         "PAConv: 32 of 8 x 4,096 points for 1,024 centres",
         lambda m: (m.cloud(8, 4096), m.cloud(8, 1024), 32),

@@ -33,6 +33,9 @@ AT_FULL_SIZE = {
     "active_rotated_filter": Most(65, 1, 6, 1),
     "contour_expand": Most(3, 2, 1, 1),
     "pixel_group": Most(6, 5, 1, 1),
+    "ball_lists": Most(4, 1, 8, 1),
+    "breadth_first_clusters": Most(25, 5, 8, 1),
+    "shell_query": Most(4, 2, 2, 1),
     "sde_step": Most(25, 0, 55, 9),
 }
 # At full size, the simulator takes up to half a minute for one of these.
@@ -76,11 +79,12 @@ AT_AN_EIGHTH = {
     "fp8_dequantize": Most(30, 0, 3, 1),
     "fp8_matmul": Most(65, 0, 4, 1),
 }
+ON_THE_HOST = {"ball_lists", "breadth_first_clusters", "furthest_point_sample", "shell_query"}
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_costs_stay_within_their_bounds(name):
-    if name == "furthest_point_sample" and (reason := _host.why_no_compiled_kernels()):
+    if name in ON_THE_HOST and (reason := _host.why_no_compiled_kernels()):
         pytest.skip(reason)
     bounds, shrink = (AT_FULL_SIZE, 1) if name in AT_FULL_SIZE else (AT_AN_EIGHTH, 8)
     costs = costs_of(name, shrink)
