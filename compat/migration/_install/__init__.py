@@ -67,7 +67,7 @@ def _is_installed(package: str) -> bool:
 
 
 def _is_missing(library: Manifest) -> bool:
-    return not any(map(_is_installed, library.packages))
+    return not any(map(_is_installed, library.packages)) or _forks.finds_only_its_source(library)
 
 
 def _does_no_harm_unasked(library: Manifest) -> bool:

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
@@ -15,7 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from compat._base.aliases import is_under
+from compat._base.aliases import is_replaced, is_under
+from compat.migration._install._after_import import after_import
 from compat.migration._install._kernel_files import KernelFileLoader, is_the_projects_own
 from compat.migration._install._unbuilt import fill_with_stand_ins
 from compat.migration._libraries import Manifest, extension_called
@@ -51,6 +53,15 @@ def stand_in_for_unbuilt(names: Iterable[str]) -> None:
     """Make these modules import where they are missing or fail to, with names that raise."""
     for name in names:
         _installed_finder().unbuilt.add(name)
+        if is_replaced(name):
+            after_import(name, partial(_stand_in_beside_ours, name))
+
+
+def _stand_in_beside_ours(name: str) -> None:
+    """Give a facade the names that it lacks, since the program may mean another such package."""
+    module = sys.modules[name]
+    if is_replaced(name) and "__getattr__" not in vars(module):
+        fill_with_stand_ins(module, name, "is not built")
 
 
 def loaded_built_extensions(library: Manifest) -> list[str]:
@@ -236,4 +247,4 @@ class _StandInLoader(Loader):
     reason: str
 
     def exec_module(self, module: ModuleType) -> None:
-        fill_with_stand_ins(module, self.reason)
+        fill_with_stand_ins(module, module.__name__, self.reason)

@@ -35,6 +35,13 @@ def keep_fork(library: Manifest) -> bool:
     return bool(forks)
 
 
+def finds_only_its_source(library: Manifest) -> bool:
+    """Return whether Python would import the library's source folder, which works only as built."""
+    specs = filter(None, map(_original_spec, library.packages if library.source_signs else ()))
+    places = [place for spec in specs for place in spec.submodule_search_locations or ()]
+    return bool(places) and all(library.is_its_source(Path(place)) for place in places)
+
+
 @cache
 def watch_for_fork(library: Manifest) -> None:
     """Look again as the library is imported, since a program may add to `sys.path` until then."""

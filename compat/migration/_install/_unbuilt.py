@@ -6,18 +6,18 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 
-def fill_with_stand_ins(module: ModuleType, reason: str) -> None:
-    """Give a module every name. Each can be imported and subclassed, and raises when called."""
+def fill_with_stand_ins(module: ModuleType, name: str, reason: str) -> None:
+    """Give the module `name` every name. Each can be imported and subclassed, but not called."""
     advice = (
         f"is in a compiled extension that {reason}, and compat has no kernel for it. Supply your "
-        f"own with compat run --extension {module.__name__}=MODULE, or compat.install(extensions=)"
+        f"own with compat run --extension {name}=MODULE, or compat.install(extensions=)"
     )
 
     def look_up(entry: str) -> Any:
-        submodule = f"{module.__name__}.{entry}"
+        submodule = f"{name}.{entry}"
         if not entry.startswith("__") and PathFinder.find_spec(submodule, module.__path__):
             return import_module(submodule)
-        return _stand_in(module.__name__, entry, advice)
+        return _stand_in(name, entry, advice)
 
     vars(module)["__getattr__"] = look_up
 

@@ -1,9 +1,11 @@
 """The form of a manifest: all that the migration tools know of one replaced library."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 from compat._base.aliases import is_under
@@ -110,6 +112,9 @@ class Manifest:
         rest_is_portable: Whether the package is plain Python outside `modules`. That part then
             stays the original's, and is no blocker.
         distribution: Its package metadata, for programs that probe for it that way.
+        source_signs: For a library that lies in other projects' repositories, and whose name
+            unrelated packages have too: paths that only its own source folder has. A folder that
+            has them all is not kept as a fork, and one of that name which lacks any is.
         extensions: The compiled extensions that it builds inside its own packages.
         kernel_files: Its Python files that cannot run without an NVIDIA GPU.
         home_packages: The top-level packages that import those extensions with no fallback.
@@ -142,6 +147,7 @@ class Manifest:
     breaks: Sequence[str] = ()
     rest_is_portable: bool = False
     distribution: Distribution | None = None
+    source_signs: Sequence[str] = ()
     extensions: Sequence[Extension] = ()
     kernel_files: Sequence[KernelFile] = ()
     home_packages: Sequence[str] = ()
@@ -178,6 +184,11 @@ class Manifest:
         """The name and facade of each extension and kernel file that compat serves."""
         own: list[Extension | KernelFile] = [*self.extensions, *self.kernel_files]
         return [(each.name, each.facade) for each in own if each.facade]
+
+    def is_its_source(self, folder: Path) -> bool:
+        """Return whether a folder has all of `source_signs`, if there are any."""
+        signs = [os.path.exists(folder / sign) for sign in self.source_signs]
+        return bool(signs) and all(signs)
 
     def replaces(self, dotted: str) -> bool:
         """Return whether a dotted name lies in one of `modules`."""

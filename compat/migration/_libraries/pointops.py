@@ -5,6 +5,7 @@ from compat.migration._libraries import Manifest
 MANIFEST = Manifest(
     name="pointops",
     modules=["pointops"],
+    source_signs=["functions/query.py", "src/random_ball_query"],
     ops={
         "shell_query": "*BallQuery *ball_query ball_query_and_group",
         "stacked_furthest_point_sample": "FarthestPointSampling farthest_point_sampling",

@@ -9,7 +9,7 @@ from compat.migration._libraries import Manifest, manifests, manifests_named
 from compat.migration._rewrite._file import Rewrite, rewrite
 from compat.migration._rewrite._plan import FilePlan, clues_to, plan_file
 from compat.migration._source.files import Project
-from compat.migration._source.forks import Fork, find_forks
+from compat.migration._source.forks import Fork, find_forks, find_library_sources
 from compat.migration._source.reading import Unreadable
 from compat.migration._source.source import read_source
 from compat.migration._source.top_level import content_of
@@ -49,8 +49,9 @@ def plan_migration(project: Project, paths: Iterable[Path], only: list[str] | No
     libraries = _with_companions(manifests_named(manifests() if only is None else only))
     libraries -= _with_companions([each.library for each in kept]) - {*manifests_named(only or ())}
     migration = Migration(libraries, kept)
+    copies = forks + find_library_sources(project)
     for path in paths:
-        if _may_name(path, libraries) and not any(fork.holds(path) for fork in forks):
+        if _may_name(path, libraries) and not any(copy.holds(path) for copy in copies):
             _add_file(migration, path, project)
     for library in libraries:
         if why := _why_held(library, migration):

@@ -1,6 +1,7 @@
 """Finds what in a codebase ties it to one device or library, without importing it."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from compat.migration._scan._builds import find_builds
 from compat.migration._scan._causes import Cause, rank_causes
 from compat.migration._scan._finding import Finding
 from compat.migration._scan._flow import Flow
-from compat.migration._scan._judge import Judge
+from compat.migration._scan._judge import SUPPLIED, Judge
 from compat.migration._scan._modules import Modules
 from compat.migration._scan._one_file import findings_in
 from compat.migration._scan._releases import is_mended, judge_releases
@@ -24,7 +25,7 @@ from compat.migration._scan._settle import judge_builds, judge_kernel_files, set
 from compat.migration._scan._start import find_start, to_mend_first, unbuilt_names
 from compat.migration._source import clash
 from compat.migration._source.files import Project
-from compat.migration._source.forks import Fork, find_forks
+from compat.migration._source.forks import Fork, find_forks, find_library_sources
 from compat.migration._source.names import Names
 from compat.migration._source.source import Source
 
@@ -61,6 +62,8 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
     """
     forks = [fork for fork in find_forks(project) if fork.library not in named]
     replaced = set(manifests().values()) - {fork.library for fork in forks}
+    sources = [each for each in find_library_sources(project) if each.library in replaced]
+    whole, project = project, _without(project, sources)
     modules, builds = Modules(project), find_builds(project)
     judge = Judge(project, modules, builds, replaced)
     asked = list(requests_in_files(project))
@@ -73,7 +76,8 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
 
     flow = Flow(project, modules, judge, inspect)
     for path in paths:
-        flow.follow(project.name_of(path))
+        if not any(source.holds(path) for source in sources):
+            flow.follow(project.name_of(path))
     start = find_start(modules, flow.modules)
     settled = list(settle(flow.world, start.loaded))
     imports = [each for _, each in settled if each.kind != "release"]
@@ -85,12 +89,25 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
     findings += judge_requests(requests, judge, imports)
     findings += judge_releases(signs, pins, modules.top_level_names())
     findings += _taken_names(project, forks)
+    findings += [
+        Finding(project.name_of(path / "setup.py"), 1, "served", library.name, SUPPLIED)
+        for library, path in sources
+    ]
     findings = _distinct([each for each in findings if not is_mended(each, pins)])
     causes = rank_causes(findings)
     lasting = to_mend_first(settled, causes)
     causes.sort(key=lambda cause: cause.name not in lasting)
     command = start.command(project.root, unbuilt_names(settled, causes))
-    return Scan(project, findings, causes, start.script, command, lasting)
+    return Scan(whole, findings, causes, start.script, command, lasting)
+
+
+def _without(project: Project, copies: list[Fork]) -> Project:
+    """Return a project without the Python and CUDA files that lie in these folders."""
+
+    def rest(paths: list[Path]) -> list[Path]:
+        return [path for path in paths if not any(copy.holds(path) for copy in copies)]
+
+    return replace(project, python=rest(project.python), cuda=rest(project.cuda))
 
 
 def _taken_names(project: Project, forks: list[Fork]) -> Iterator[Finding]:

@@ -116,8 +116,10 @@ class Judge:
         return package.partition(".")[0] not in self._own_packages
 
     def _judge(self, name: str, package: str) -> Verdict | None:
-        if library := library_of(name):
-            return _of_entry(look_up(name), library.name) if library in self.replaced else None
+        if (library := library_of(name)) and library in self.replaced:
+            return _of_entry(look_up(name), library.name)
+        if library and not library.source_signs:  # A namesake is judged as any other package is.
+            return None
         if defined := _prefix_in(name, self._in_kernel_files):
             return self._in_kernel_files[defined]
         use = extension_in(name, package)

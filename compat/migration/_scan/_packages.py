@@ -18,7 +18,7 @@ _OTHERS = """
     flash_attn flash_attn_2_cuda flash_attn_3 flash_attn_3_cuda flash_attn_cuda flash_attn_interface
     flash_mla flashattn_hopper flashinfer fused_dense_lib grouped_gemm gsplat kaolin liger_kernel
     mamba_ssm megablocks modelopt natten numba.cuda nvdiffrast nvidia.dali nvidia_kitchen
-    nvidia_resiliency_ext nvshmem pointnet2_ops pointops2 pycuda pyg_lib
+    nvidia_resiliency_ext nvshmem pointgroup_ops pointnet2_ops pointops pointops2 pycuda pyg_lib
     pynvml pytorch3d._C pytorch3d.ops rotary_emb sageattention selective_scan_cuda sgl_kernel
     simple_knn tensorrt tensorrt_llm tinycudann torch_cluster torch_memory_saver torch_points3d
     torch_points_kernels torch_scatter torch_sparse torch_spline_conv torch_tensorrt torchsparse

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from compat.migration._libraries import Manifest, manifests
+from compat.migration._libraries import Manifest, manifests, owner_of_package
 from compat.migration._source.files import Project
 from compat.migration._source.installed import FOLDERS_OF_INSTALLERS, installations_in
 from compat.migration._source.top_level import Layout, content_of, module_in
@@ -38,6 +38,8 @@ def is_a_fork(place: Path, package: str, project: Iterable[Path]) -> bool:
 
     An editable install is one only if it lies under one of the `project` folders.
     """
+    if (library := owner_of_package(package)) and library.is_its_source(place):
+        return False
     home = place.parent.parent if place.parent.suffix == ".egg" else place.parent
     if home.name in FOLDERS_OF_INSTALLERS or _is_a_wrapper(place, package):
         return False
@@ -57,8 +59,25 @@ def find_forks(project: Project) -> list[Fork]:
             files = [*layout.modules_named(package), *[module_in(e, package) for e in above]]
             paths = [_whole(file) for file in files if file]
             paths += filter(layout.imports_from, layout.namespaces_named(package))
+            if library.source_signs:  # A build installs the package from a folder of any layout.
+                paths += [each for each in _checkouts(project, package) if each not in paths]
             forks += [Fork(library, path) for path in paths if is_a_fork(path, package, folders)]
     return forks
+
+
+def find_library_sources(project: Project) -> list[Fork]:
+    """Return the folders that hold a library's own source, which compat saves from being built."""
+    return [
+        Fork(library, folder)
+        for library in manifests().values()
+        for folder in _checkouts(project, library.name)
+        if library.is_its_source(folder)
+    ]
+
+
+def _checkouts(project: Project, name: str) -> list[Path]:
+    """Return the project's folders of this name that have a `setup.py`."""
+    return [path.parent for path in project.python if path.parts[-2:] == (name, "setup.py")]
 
 
 def _searched_above(root: Path) -> Iterator[Path]:
