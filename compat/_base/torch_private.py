@@ -38,6 +38,13 @@ is_jit_tracing = torch._C._is_tracing
 is_under_torch_func = torch._C._are_functorch_transforms_active
 is_zero_tensor = Tensor._is_zerotensor
 
+# Unlike `scaled_dot_product_attention`, the first gives the log-sum-exp, which the second takes.
+cpu_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+cpu_attention_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+# Given fewer heads of keys than of queries, an older one reads past their end.
+CPU_ATTENTION_TAKES_GROUPS = torch.__version__ >= "2.10"
+cpu_multiplies_bfloat16 = torch.cpu._is_avx512_bf16_supported
+
 # The modules that call a traced graph's functions on the program's behalf.
 GRAPH_RUNNERS = {"torch._dynamo.utils", "torch.fx.interpreter"}
 # The module whose tensors override `to` and `cpu` while a graph is made, and pass the calls on.

@@ -390,3 +390,15 @@ def test_fsdp_takes_cpu_tensors_to_sync(monkeypatch):
 
 def test_the_names_of_cuda_that_only_look_private_are_there():
     assert set(private.CUDA_NAMES_FOR_USERS) <= {*vars(torch.cuda), *vars(torch.cuda.memory)}
+
+
+def test_the_cpus_attention_gives_and_takes_the_log_sum_exp():
+    key_heads = 2 if private.CPU_ATTENTION_TAKES_GROUPS else 4
+    q, k, v = (torch.randn(1, heads, 5, 8, requires_grad=True) for heads in (4, *[key_heads] * 2))
+    scores = 0.5 * q @ k.repeat_interleave(4 // key_heads, 1).mT
+    expected = scores.softmax(-1) @ v.repeat_interleave(4 // key_heads, 1)
+    out, lse = private.cpu_attention(q, k, v, 0.0, False, attn_mask=None, scale=0.5)
+    torch.testing.assert_close((out, lse), (expected, scores.logsumexp(-1)))
+    grads = private.cpu_attention_backward(out, q, k, v, out, lse, 0.0, False, scale=0.5)
+    torch.testing.assert_close(grads, torch.autograd.grad(expected, [q, k, v], out))
+    assert isinstance(private.cpu_multiplies_bfloat16(), bool)

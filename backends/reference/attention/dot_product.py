@@ -171,11 +171,12 @@ def attention_backward(
         inputs = [x.to(wide, copy=True).requires_grad_() for x in (q, k, v)]
         slopes = None if alibi_slopes is None else alibi_slopes.clone()
         own_out, own_lse = attention(*inputs, *band, *lengths, slopes, softcap, None, None, 0, True)
-    assert own_lse is not None
-    # `out` is the mean of each part's own result, weighted by that part's share of the softmax.
-    share = (own_lse.detach() - lse).exp().masked_fill(lse.isinf(), 0)
-    unused = (share == 0).mT[..., None]  # Their rows may hold anything.
-    grad_own = (widen(grad) * share.mT[..., None]).masked_fill(unused, 0)
-    grad_lse = (grad_own * (own_out.detach() - widen(out))).masked_fill(unused, 0).sum(-1).mT
-    grad_q, grad_k, grad_v = torch.autograd.grad([own_out, own_lse], inputs, [grad_own, grad_lse])
-    return grad_q.to(q.dtype), grad_k.to(q.dtype), grad_v.to(q.dtype)
+        assert own_lse is not None
+        # `out` is the mean of each part's own result, weighted by that part's share of the softmax.
+        share = (own_lse.detach() - lse).exp().masked_fill(lse.isinf(), 0).mT[..., None]
+        unused = share == 0  # Their rows may hold anything.
+        grad_own = (widen(grad) * share).masked_fill(unused, 0)
+        grad_lse = (grad_own * (own_out.detach() - widen(out))).masked_fill(unused, 0).sum(-1).mT
+        grads = torch.autograd.grad([own_out, own_lse], inputs, [grad_own, grad_lse])
+    grad_q, grad_k, grad_v = (x.to(q.dtype) for x in grads)
+    return grad_q, grad_k, grad_v

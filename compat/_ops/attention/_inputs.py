@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from compat._base.custom_ops import PLAIN_TENSORS
 from compat._base.devices import is_capturing
 from compat._base.precision import working_dtype
 from compat._ops._checks.settings import whole_number
@@ -19,25 +19,9 @@ from compat._ops._checks.tensors import (
     check_shape,
     check_tensor,
 )
-from compat.backends._shared.attention.sequences import Sequences, sequences_of
+from compat.backends._shared.attention.call import Call
+from compat.backends._shared.attention.sequences import Sequences
 from compat.dispatch import autocast_inputs
-
-
-class Call(NamedTuple):
-    """The first arguments of the kernels of `attention` and `attention_backward`."""
-
-    q: Tensor
-    k: Tensor
-    v: Tensor
-    scale: float
-    left: int
-    right: int
-    bottom_right: bool
-    cu_seqlens_q: Tensor | None
-    cu_seqlens_k: Tensor | None
-    seqused_q: Tensor | None
-    seqused_k: Tensor | None
-    alibi_slopes: Tensor | None
 
 
 def checked(
@@ -53,8 +37,12 @@ def checked(
     seqused_q: Tensor | None,
     seqused_k: Tensor | None,
     alibi_slopes: Tensor | None,
+    softcap: float,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    dropout: float = 0.0,
 ) -> Call:
-    """Check what both ops take, apply autocast, and make packed tensors a batch of 1."""
+    """Check the arguments, apply autocast, and make packed tensors a batch of 1."""
     if (cu_seqlens_q is None) != (cu_seqlens_k is None):
         raise ValueError("packed sequences need both cu_seqlens_q and cu_seqlens_k")
     q, k, v = _checked_tensors(q, k, v, is_packed=cu_seqlens_q is not None)
@@ -63,16 +51,16 @@ def checked(
     if alibi_slopes is not None:
         alibi_slopes = _checked_slopes(alibi_slopes, q, count)
     scale = q.shape[3] ** -0.5 if scale is None else float(scale)
-    if not -math.inf < scale < math.inf:
-        raise ValueError(f"the softmax's scale must be finite, not {scale}")
+    _check_numbers(scale, softcap, dropout)
     left, right = _checked_window(window)
     right = 0 if causal else right
     has_places = left >= 0 or right >= 0 or alibi_slopes is not None
     bottom_right = bool(bottom_right) or not has_places
-    call = Call(q, k, v, scale, left, right, bottom_right, *lengths, alibi_slopes)
+    leading = q, k, v, scale, left, right, bottom_right, *lengths, alibi_slopes, float(softcap)
+    call = Call(*leading)
     if any(table is not None for table in lengths):
         _sequences_if_readable(call)
-    return call
+    return Call(*leading, *_checked_tables(call, bias, mask), float(dropout))
 
 
 def _checked_tensors(
@@ -134,7 +122,7 @@ def _checked_slopes(slopes: Tensor, q: Tensor, count: int) -> Tensor:
 
 
 def _checked_window(window: Sequence[int]) -> tuple[int, int]:
-    if not isinstance(window, tuple | list) or len(window) != 2:
+    if not isinstance(window, (tuple, list)) or len(window) != 2:
         raise ValueError(f"the window's size must be a pair (left, right), not {window!r}")
     left, right = (whole_number("each side of the window", side, least=-1) for side in window)
     return left, right
@@ -142,27 +130,23 @@ def _checked_window(window: Sequence[int]) -> tuple[int, int]:
 
 def _sequences_if_readable(call: Call) -> Sequences | None:
     """Check and return the lengths, unless a graph is being made. Its kernel then checks them."""
-    if torch.compiler.is_compiling() or call.q.is_meta or is_capturing(call.q.device):
+    if torch.compiler.is_compiling() or is_capturing(call.q.device):
         return None
-    lengths = call.cu_seqlens_q, call.cu_seqlens_k, call.seqused_q, call.seqused_k
-    return sequences_of(call.q, call.k, *lengths)
+    if call.q.is_meta or type(call.q) not in PLAIN_TENSORS:
+        return None
+    return call.sequences()
 
 
-def checked_cap(softcap: float) -> float:
-    """Return the cap as a float, once it is known to be finite and not negative."""
+def _check_numbers(scale: float, softcap: float, dropout: float) -> None:
+    if not -math.inf < scale < math.inf:
+        raise ValueError(f"the softmax's scale must be finite, not {scale}")
     if not 0 <= softcap < math.inf:
         raise ValueError(f"softcap must be positive and finite, or 0 for no cap, not {softcap}")
-    return float(softcap)
-
-
-def checked_dropout(dropout: float) -> float:
-    """Return the chance of dropout as a float, once it is known to lie in [0, 1)."""
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and under 1, not {dropout}")
-    return float(dropout)
 
 
-def checked_tables(
+def _checked_tables(
     call: Call, bias: Tensor | None, mask: Tensor | None
 ) -> tuple[Tensor | None, Tensor | None]:
     """Return the bias and the mask with 4 axes. The bias is in `q`'s dtype or its working one."""

@@ -10,6 +10,7 @@ from compat._base.precision import working_dtype
 from compat._ops.attention import _inputs
 from compat._ops.attention._check_part import choose_part
 from compat._ops.attention._samples import BACKWARD_SAMPLES, SAMPLES
+from compat.backends._shared.attention.call import BACKWARD_FIELDS
 from compat.dispatch import Form, Op
 
 NO_WINDOW = (-1, -1)
@@ -97,12 +98,10 @@ def attention(
         as `[batch, heads, queries]` or if packed `[heads, queries]`. Both have gradients.
     """
     lengths = cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k
-    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *lengths, alibi_slopes)
-    softcap, dropout = _inputs.checked_cap(softcap), _inputs.checked_dropout(dropout)
-    bias, mask = _inputs.checked_tables(call, bias, mask)
+    scoring = alibi_slopes, softcap, bias, mask, dropout
+    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *lengths, *scoring)
     _inputs.check_sinks(call, sinks)
-    needs_lse = bool(with_lse) or sinks is not None
-    out, lse = _attention.dispatch(*call, softcap, bias, mask, dropout, needs_lse)
+    out, lse = _attention.dispatch(*call, bool(with_lse) or sinks is not None)
     if sinks is not None and lse is not None:
         out, lse = _with_sinks(out, lse, sinks)
     if not with_lse:
@@ -145,11 +144,12 @@ def attention_backward(
     query that saw no key. The other arguments are `attention`'s, and the results have no gradients.
     """
     lengths = cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k
-    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *lengths, alibi_slopes)
+    scoring = alibi_slopes, softcap
+    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *lengths, *scoring)
     _inputs.check_results(q, v, grad, out, lse)
     is_packed = cu_seqlens_q is not None
     results = grad.to(call.q.dtype), out.to(call.q.dtype), lse.to(working_dtype(q.dtype))
-    arguments = *call, _inputs.checked_cap(softcap), *[x[None] if is_packed else x for x in results]
+    arguments = *call[:BACKWARD_FIELDS], *[x[None] if is_packed else x for x in results]
     with torch.no_grad():
         grads = _backward.dispatch(*[x.detach() if isinstance(x, Tensor) else x for x in arguments])
     grad_q, grad_k, grad_v = (x.squeeze(0) if is_packed else x for x in grads)

@@ -53,11 +53,11 @@ class Tolerance(NamedTuple):
 def tolerance_for(op: str, backend: str, args: Sequence[Any], epsilons: float) -> Tolerance:
     """Return what a kernel may be off by on these arguments, which lie on its device."""
     kernel = bound_kernel(op, backend)
-    if device_of(args).type == "cpu" and kernel.needs is None:
+    uses_tf32 = kernel.uses_tf32 is not None and kernel.uses_tf32(*args)
+    if device_of(args).type == "cpu" and kernel.needs is None and not uses_tf32:
         return Tolerance(epsilons, for_vendor=False)
-    if kernel.uses_tf32 is not None:
-        uses_tf32 = kernel.uses_tf32(*args)
-    else:  # A plug-in may be older than the declaration, so it is trusted where an op has products.
+    if kernel.uses_tf32 is None:
+        # A plug-in may be older than the declaration, so it is trusted where an op has products.
         uses_tf32 = is_plugin(backend) and backends()[REFERENCE].kernels[op].uses_tf32 is not None
     dtypes = [arg.dtype if isinstance(arg, Tensor) else arg for arg in args]
     halves = [each for each in dtypes if each is torch.float16 or each is torch.bfloat16]

@@ -176,12 +176,15 @@ def moved(call, move):
     return {name: leaf(x) if isinstance(x, torch.Tensor) else x for name, x in call.items()}
 
 
+def widened(call):
+    return moved(call, lambda x: x.double() if x.is_floating_point() else x)
+
+
 def assert_matches_formula(attention, call, with_lse, share, device="cpu"):
     """Each result may be off by `share` of its largest value, or of 1 if that is larger."""
     placed = moved(call, lambda x: x.to(device))
     actual = results_of(lambda **given: attention(**given, with_lse=with_lse), placed, with_lse)
-    wide = moved(call, lambda x: x.double() if x.is_floating_point() else x)
-    for name, expected in results_of(attention_by_formula, wide, with_lse).items():
+    for name, expected in results_of(attention_by_formula, widened(call), with_lse).items():
         largest = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0
         torch.testing.assert_close(
             actual[name],
@@ -190,3 +193,35 @@ def assert_matches_formula(attention, call, with_lse, share, device="cpu"):
             atol=share * max(largest, 1),
             msg=lambda text, name=name: f"{name}: {text}",
         )
+
+
+def assert_dropout_is_right(attention, device, dtype, share, **options):
+    """With the identity as values, the result is the weights, and shows which were dropped."""
+    chance, keys = 0.3, 32
+    shapes = {"q": (3, 40, 4, keys), "k": (3, keys, 2, keys)}
+    call = {name: (torch.randn(shape) / 2).to(dtype) for name, shape in shapes.items()}
+    call["v"] = torch.eye(keys, dtype=dtype)[None, :, None].repeat(3, 1, 2, 1)
+    call = {name: x.requires_grad_() for name, x in call.items()}
+
+    def run(**given):
+        return attention(**given, **options, dropout=chance, with_lse=True)
+
+    placed = moved(call, lambda x: x.to(device))
+    actual = results_of(run, placed, True)
+    kept = actual["out"] != 0
+    assert not torch.equal(run(**placed)[0].cpu() != 0, kept)
+
+    def by_formula(q, k, v):
+        weights, lse = attention_by_formula(q, k, v.detach(), **options)
+        values = v.repeat_interleave(2, 2)
+        return torch.einsum("bqhk,bkhd->bqhd", weights * kept / (1 - chance), values), lse
+
+    torch.testing.assert_close(
+        actual, results_of(by_formula, widened(call), True), rtol=0, atol=20 * share
+    )
+    seen = attention_by_formula(**widened(call), **options)[0] > 0
+    assert abs(float(kept[seen].double().mean()) - (1 - chance)) < 0.025
+    for axis in range(4):  # No sequence, query, head or key repeats another's draws.
+        both = seen & seen.roll(1, axis)
+        agreement = float((kept == kept.roll(1, axis))[both].double().mean())
+        assert abs(agreement - (chance**2 + (1 - chance) ** 2)) < 0.03
