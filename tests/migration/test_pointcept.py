@@ -39,7 +39,7 @@ def test_their_source_is_neither_a_fork_nor_a_blocker(project, command, python, 
     assert (done.stdout, done.stderr) == ("compat.pointops.query\n", "")
 
     command("migrate", ".", "--write")
-    assert (root / "train.py").read_text().count("from compat") == 2
+    assert (root / "train.py").read_text().count(" compat.point") == 2
     assert "compat" not in (root / folder / "pointops/functions/query.py").read_text()
 
 
