@@ -39,3 +39,9 @@ def unpacked(name: str, x: Tensor, is_batched: bool) -> tuple[Tensor, ...]:
     """Return the parts of `qkv` or `kv`, one for each letter of its name."""
     check_floats(name, x, *(["batch"] if is_batched else []), "tokens", len(name), "heads", "depth")
     return x.unbind(-3)
+
+
+def refuse_group(process_group: object) -> None:
+    """Raise `NotImplementedError` if a layer is asked to work across ranks."""
+    if process_group is not None:
+        raise NotImplementedError("compat's flash_attn does not split a layer over a process_group")

@@ -193,6 +193,7 @@ _TORCH_SCATTER = {
 tokens, ends = floats(3, 1, 4), torch.tensor([0, 3], dtype=torch.int32)
 qkv, both_ends, band = floats(3, 3, 1, 4), (ends, ends, 3, 3), (1, True, -1, -1, 0, None, False)
 batch, no_buffers = tokens[None], (None, None, None)
+with_a_cache, angles = (batch, *rand(2, 1, 4, 1, 4), batch, batch), rand(2, 4, 2)
 
 
 def _passes_of_flash_attn():
@@ -212,7 +213,39 @@ _FLASH_ATTN = {
     "flash_attn_func": [(batch, batch, batch)],
     "flash_attn_kvpacked_func": [(batch, qkv[None, :, 1:])],
     "flash_attn_qkvpacked_func": [(qkv[None],)],
-    "flash_attn_with_kvcache": [(batch, *rand(2, 1, 4, 1, 4), batch, batch, *rand(2, 4, 2), 1)],
+    "flash_attn_with_kvcache": [(*with_a_cache, *angles, 1)],
+    "apply_rotary": [(batch, *angles)],
+    "apply_rotary_emb": [(batch, *angles)],
+    "apply_rotary_emb_torch": [(batch, *angles[:, 1:])],
+    "apply_rotary_emb_kv_": [(qkv[None, :, 1:], *angles)],
+    "apply_rotary_emb_qkv_": [(qkv[None], *angles)],
+    "layer_norm": [(tokens, ones(4), None, 1e-5)],
+    "rms_norm": [(tokens, ones(4), 1e-5)],
+    "dropout_add_layer_norm": [(tokens, tokens, ones(4), None, 0, 1e-5)],
+    "dropout_add_rms_norm": [(tokens, tokens, ones(4), None, 0, 1e-5)],
+    "layer_norm_fn": [
+        (tokens, ones(4), *[None] * 5, 1e-5, 0, None, 0, 0, 0, rms) for rms in (0, 1)
+    ],
+    "rms_norm_fn": [(tokens, ones(4), None)],
+}
+_FLASH_ATTN_3 = {
+    "flash_attn_func": [(batch, batch, batch)],
+    "flash_attn_qkvpacked_func": [(qkv[None],)],
+    "flash_attn_varlen_func": [(tokens, tokens, tokens, *both_ends)],
+    "flash_attn_with_kvcache": [(*with_a_cache, None, *angles, 1)],
+    "_flash_attn_forward": [
+        (*with_a_cache, *[None] * 6, ends[:1], *[None] * 5, *angles, *[None] * 5, True)
+    ],
+    "_flash_attn_backward": [(*[batch] * 5, rand(1, 1, 3), *[None] * 10, True)],
+}
+_XFORMERS = {
+    **{
+        f"memory_efficient_attention{kind}": [(batch, batch, batch)]
+        for kind in ("", "_forward", "_forward_requires_grad", "_partial")
+    },
+    "memory_efficient_attention_backward": [
+        (batch, batch, rand(1, 1, 3), batch, batch, batch, bias) for bias in (None, rand(3, 3))
+    ],
 }
 for _kind in ("varlen", "unpadded"):
     _FLASH_ATTN |= {
@@ -247,6 +280,8 @@ _POINTGROUP_OPS = {
 
 FUNCTIONS = {
     "flash_attn": _FLASH_ATTN,
+    "flash_attn_3": _FLASH_ATTN_3,
+    "xformers": _XFORMERS,
     "mindspeed": {"npu_rotary_position_embedding": [(floats(3, 1, 2, 4), *rand(2, 3, 1, 1, 4))]},
     "mmcv": _MMCV,
     "mmdet3d": _KITTI,

@@ -31,7 +31,8 @@ WITHOUT_OPS = """
     box2corners calc_square_dist check* conv2d conv_transpose2d denormalize from_numpy
     gather_features_by_pc_voxel_id generate_grid get_compil* get_default_* get_npu_version
     get_sampler_cls get_shape_from_feature_map is_* no_weight_gradients normalize point_sample
-    index_*first_axis* pad_input unpad_input*
+    AttentionOp index_*first_axis* pad_input unpad_input* cross_entropy_loss fused_*_func
+    flash_attn_combine index_select_cat merge_attentions rotate_half scaled_index_add swiglu unbind
     joined scatter_nd sparse_add* split_features
 """
 

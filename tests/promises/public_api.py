@@ -72,7 +72,7 @@ def exported(module):
         and (getattr(value, "__module__", "") == module.__name__ or name.isupper())
     ]
     lookup = vars(module).get("__getattr__")
-    stand_ins = inspect.getclosurevars(lookup).nonlocals["known"] if lookup else []
+    stand_ins = inspect.getclosurevars(lookup).nonlocals.get("known", []) if lookup else []
     return [*vars(module).get("__all__", own), *stand_ins, *vars(module).keys() & {"__version__"}]
 
 

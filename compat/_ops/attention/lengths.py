@@ -52,11 +52,14 @@ def lengths_between(name: str, starts: Sequence[int], rows: int | None = None) -
     return lengths
 
 
-def checked_starts(side: str, starts: Tensor, longest: int | Tensor | None) -> Tensor:
+def checked_starts(
+    side: str, starts: Tensor, longest: int | Tensor | None, used: Tensor | None = None
+) -> Tensor:
     """Return `cu_seqlens` for attention, once no sequence is known to exceed `max_seqlen`.
 
-    `side` ends both names. The check shares attention's one read of the lengths. So it is left out
-    where nothing may be read, and where `longest` would itself have to come from a device.
+    `side` ends both names, and `used` has the lengths if they are shorter than `starts` says. The
+    check shares attention's one read of them. So it is left out where nothing may be read, and
+    where `longest` would itself have to come from a device.
     """
     name, limit_name = f"cu_seqlens{side}", f"max_seqlen{side}"
     check_integer(name, starts)
@@ -65,7 +68,10 @@ def checked_starts(side: str, starts: Tensor, longest: int | Tensor | None) -> T
         return starts
     values = host_values(starts)
     if longest is not None and not (isinstance(longest, Tensor) and not longest.is_cpu):
-        found = _longest_step(values)
+        if used is None:
+            found = _longest_step(values)
+        else:
+            found = max(values_of(f"seqused{side}", used, len(values) - 1, starts), default=0)
         if found > whole_number(limit_name, longest, least=0):
             raise ValueError(
                 f"{limit_name} is {int(longest):,}, but {name} has a sequence of {found:,} tokens"

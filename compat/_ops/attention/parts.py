@@ -92,11 +92,28 @@ def gradients(
     check_floats("out", out, *own_out.shape)
     check_floats("dout", grad, *own_out.shape)
     check_floats("softmax_lse", lse, *own_lse.shape)
-    # `out` is the mean of each part's own result, weighted by that part's share of the softmax.
-    share = (own_lse.detach() - lse.detach()).exp().masked_fill(lse.isinf(), 0)
-    of_out = widen(grad.detach()) * share.mT[..., None]
-    of_lse = row_products(of_out, widen(own_out) - widen(out))
-    return torch.autograd.grad([own_out, own_lse], inputs, [of_out.to(own_out.dtype), of_lse])
+    return share_of_gradients(inputs, own_out, own_lse, grad, out, lse)
+
+
+def share_of_gradients(
+    inputs: Sequence[Tensor],
+    own_out: Tensor,
+    own_lse: Tensor,
+    grad: Tensor,
+    out: Tensor,
+    lse: Tensor,
+) -> tuple[Tensor, ...]:
+    """Return the gradients of one part's inputs, given `grad`, which is that of the whole `out`.
+
+    `out` is the mean of each part's own result, weighted by that part's share of the softmax.
+    """
+    tokens = 0 if lse.dim() == 2 else 1  # Their axis in `out`. In `lse` it is the last.
+    with torch.no_grad():
+        share = (own_lse - lse).exp().masked_fill(lse.isinf(), 0).movedim(-1, tokens)
+        of_out = widen(grad) * share.reshape(*out.shape[:-1], 1)
+        of_lse = (of_out * (widen(own_out) - widen(out))).sum(-1).reshape(share.shape)
+    upstream = of_out.to(own_out.dtype), of_lse.movedim(tokens, -1)
+    return torch.autograd.grad([own_out, own_lse], inputs, upstream)
 
 
 def write_into(name: str, buffer: Tensor | None, value: Tensor) -> Tensor:

@@ -105,3 +105,8 @@ def decays(rates: Tensor, length: int, scale_base: float) -> Tensor:
     """Return XPos's float32 factors `[length, pairs]` for queries, which are 1 at the middle."""
     from_middle = torch.arange(length, dtype=torch.float32, device=rates.device) - length // 2
     return rates.float() ** (from_middle / scale_base)[:, None]
+
+
+def in_place_of(x: Tensor, result: Tensor) -> Tensor:
+    """Write `result` over `x` and return that, unless autograd follows `x` and may need it."""
+    return result if x.requires_grad and torch.is_grad_enabled() else x.copy_(result)

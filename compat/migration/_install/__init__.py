@@ -11,7 +11,7 @@ from compat._base import aliases
 from compat.migration._install import _extensions, _forks
 from compat.migration._install._after_import import after_import
 from compat.migration._install._metadata import supply_metadata
-from compat.migration._libraries import Hook, Manifest, manifests, manifests_named
+from compat.migration._libraries import Hook, Manifest, default_libraries, manifests_named
 
 
 def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
@@ -19,7 +19,7 @@ def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
     _forks.tell_of_clash()
     if libraries is None:
         named = []
-        harmless = filter(_does_no_harm_unasked, manifests().values())
+        harmless = [each for each in default_libraries() if not _would_break_another(each)]
         unforked = [each for each in harmless if not _forks.keep_fork(each)]
         chosen = [each for each in unforked if each.offered_whole or _is_missing(each)]
     else:
@@ -70,9 +70,9 @@ def _is_missing(library: Manifest) -> bool:
     return not any(map(_is_installed, library.packages)) or _forks.finds_only_its_source(library)
 
 
-def _does_no_harm_unasked(library: Manifest) -> bool:
+def _would_break_another(library: Manifest) -> bool:
     originals = [package for package in library.breaks if not aliases.is_replaced(package)]
-    return not library.only_if_named and not any(map(_is_installed, originals))
+    return any(map(_is_installed, originals))
 
 
 def _refuse_if_imported(library: Manifest, with_extensions: bool) -> None:

@@ -29,6 +29,7 @@ __all__ = [
     "Manifest",
     "OldRelease",
     "RegistryKey",
+    "default_libraries",
     "extension_called",
     "extension_in",
     "library_of",
@@ -57,6 +58,11 @@ def manifests() -> dict[str, Manifest]:
                 raise ValueError(f"the manifest in {name}.py has the name {manifest.name!r}")
             found[name] = manifest
     return found
+
+
+def default_libraries() -> list[Manifest]:
+    """Return the manifests of the libraries that the user need not name."""
+    return [library for library in manifests().values() if not library.only_if_named]
 
 
 def manifests_named(libraries: Iterable[str] | str) -> list[Manifest]:

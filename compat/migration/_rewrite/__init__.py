@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compat.migration._libraries import Manifest, manifests, manifests_named
+from compat.migration._libraries import Manifest, default_libraries, manifests_named
 from compat.migration._rewrite._file import Rewrite, rewrite
 from compat.migration._rewrite._plan import FilePlan, clues_to, plan_file
 from compat.migration._source.files import Project
@@ -42,11 +42,11 @@ def plan_migration(project: Project, paths: Iterable[Path], only: list[str] | No
     """Return the move of these files of a project.
 
     `only` names the libraries to move, even where the project has a fork. By default they are all
-    those of which it has none.
+    those of which it has none, but for any that must be named.
     """
     forks = find_forks(project)
     kept = [each for each in forks if only is None or each.library.name not in only]
-    libraries = _with_companions(manifests_named(manifests() if only is None else only))
+    libraries = _with_companions(default_libraries() if only is None else manifests_named(only))
     libraries -= _with_companions([each.library for each in kept]) - {*manifests_named(only or ())}
     migration = Migration(libraries, kept)
     copies = forks + find_library_sources(project)

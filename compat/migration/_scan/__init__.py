@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from compat.migration._libraries import Manifest, manifests
+from compat.migration._libraries import Manifest, default_libraries
 from compat.migration._scan._builds import find_builds
 from compat.migration._scan._causes import Cause, rank_causes
 from compat.migration._scan._finding import Finding
@@ -61,7 +61,7 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
         named: The libraries that compat replaces even if the project has its own copies.
     """
     forks = [fork for fork in find_forks(project) if fork.library not in named]
-    replaced = set(manifests().values()) - {fork.library for fork in forks}
+    replaced = {*default_libraries(), *named} - {fork.library for fork in forks}
     sources = [each for each in find_library_sources(project) if each.library in replaced]
     whole, project = project, _without(project, sources)
     modules, builds = Modules(project), find_builds(project)

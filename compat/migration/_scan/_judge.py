@@ -118,6 +118,8 @@ class Judge:
     def _judge(self, name: str, package: str) -> Verdict | None:
         if (library := library_of(name)) and library in self.replaced:
             return _of_entry(look_up(name), library.name)
+        if library and library.only_if_named:
+            return _of_unnamed(name.partition(".")[0], library.name)
         if library and not library.source_signs:  # A namesake is judged as any other package is.
             return None
         if defined := _prefix_in(name, self._in_kernel_files):
@@ -189,6 +191,11 @@ def _of_own(extension: str, cause: str, unbuilt: str) -> Verdict:
 
 def _of_kernel_file(library: Manifest, file: KernelFile, name: str) -> Verdict:
     return _of_entry(look_up_in_kernel_file(library, file, name), file.name)
+
+
+def _of_unnamed(package: str, library: str) -> Verdict:
+    detail = f"is served only where it is named, as in --only {library}"
+    return Verdict("cuda_package", package, detail, "absent", library)
 
 
 def _of_entry(entry: Entry, cause: str) -> Verdict:

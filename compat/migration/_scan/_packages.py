@@ -40,8 +40,8 @@ COMPILERS = ("numba.cuda", "triton")
 
 _ATTENTION = "Call torch's `scaled_dot_product_attention` in its place."
 _NEXT_STEPS = {
-    "flash_attn_3 flash_attn_interface flashattn_hopper": _ATTENTION,
-    "natten sageattention xformers": _ATTENTION,
+    "flash_attn_3": "Name it beside the other libraries, as in `--only flash_attn,flash_attn_3`.",
+    "flashattn_hopper natten sageattention": _ATTENTION,
     "apex": "Turn off the options that fuse, and take torch's own optimizers, norms and autocast.",
     "MinkowskiEngine torchsparse": "Choose a backbone that is built on a sparse library which "
     "compat serves, or port these layers to one.",

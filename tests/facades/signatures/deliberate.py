@@ -194,3 +194,15 @@ TRANSFORMER_ENGINE = {
         *only("theirs", "RMSNorm", "inf_rmsnorm_sm_margin"),
     ],
 }
+
+XFORMERS = {
+    "These classes only name a kernel, and compat picks its own.": [
+        *only("theirs", "AttentionOpBase", "not_supported_reasons shape_not_supported_reasons"),
+        *only("theirs", "AttentionOpBase", "supports"),
+        *only("theirs", "AttentionBwOpBase", "apply not_supported_reasons"),
+        *only("theirs", "AttentionFwOpBase", "apply"),
+        *only("theirs", "BaseOperator", "is_available"),
+        *only("theirs", "BwOp", "apply not_supported_reasons"),
+        *only("theirs", "FwOp", "apply apply_bmhk not_supported_reasons"),
+    ],
+}

@@ -113,9 +113,13 @@ class Source:
     def _class(self, node, module):
         bases = [self._value(base, module) for base in node.bases]
         members = dict(_members(node))
-        if any("dataclass" in ast.unparse(each) for each in node.decorator_list):
-            members.setdefault("__init__", _function(_fields(node)))
         bases = tuple(filter(None, map(_base, bases)))
+        if any("dataclass" in ast.unparse(each) for each in node.decorator_list):
+            inherited = [field for base in bases for field in getattr(base, "_fields", ())]
+            members["_fields"] = {
+                field.name: field for field in [*inherited, *_fields(node)]
+            }.values()
+            members.setdefault("__init__", _function(members["_fields"]))
         if AutogradFunction in bases:
             _, *parameters = members["forward"].__func__.__signature__.parameters.values()
             members = {"apply": staticmethod(_function(parameters))}

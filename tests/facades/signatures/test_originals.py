@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import platform
 import re
 from importlib.metadata import distributions
 from pathlib import Path
@@ -15,6 +16,8 @@ from ...promises.public_api import exported, public_modules
 from . import deliberate
 from .comparison import differences
 from .outline import Source
+
+only_on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it has no other wheel")
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +43,7 @@ def test_the_sources_are_the_releases_that_we_follow(source):
     [
         pytest.param("compat.mmcv.ops", deliberate.MMCV, id="mmcv"),
         pytest.param("compat.transformer_engine", deliberate.TRANSFORMER_ENGINE, id="engine"),
+        pytest.param("compat.xformers", deliberate.XFORMERS, id="xformers", marks=only_on_x86),
     ],
 )
 def test_every_difference_is_deliberate(source, facade, reasons):

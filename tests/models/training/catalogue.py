@@ -15,11 +15,18 @@ from torch.utils._pytree import tree_leaves, tree_map
 import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
+from compat.flash_attn import flash_attention
+from compat.flash_attn.layers.rotary import RotaryEmbedding
+from compat.flash_attn.losses.cross_entropy import CrossEntropyLoss
+from compat.flash_attn.modules import mha, mlp
+from compat.flash_attn.ops import fused_dense, layer_norm, rms_norm
+from compat.flash_attn.ops.triton import layer_norm as triton_norm
 from compat.mmcv import ops
 from compat.mmcv.ops import merge_cells, points_sampler, sparse_conv
 from compat.mx_driving import spconv as driving
 from compat.mx_driving.modules import sparse_modules
 from compat.transformer_engine.common import recipe
+from compat.xformers.ops import SwiGLU
 
 assert_same = partial(torch.testing.assert_close, rtol=0, atol=0)
 
@@ -289,8 +296,41 @@ def _transformer_engine():
     yield "RotaryPositionEmbedding", rotary
 
 
+def _flash_attn():
+    def tokens(n):
+        return [floats(n, 3, 8)]
+
+    def qkv(n):
+        return [floats(n, 4, 3, 2, 8)]
+
+    layers = {
+        "DropoutAddLayerNorm": layer_norm.DropoutAddLayerNorm,
+        "DropoutAddRMSNorm": rms_norm.DropoutAddRMSNorm,
+        "RMSNorm": rms_norm.RMSNorm,
+        "triton.RMSNorm": triton_norm.RMSNorm,
+        "FusedDense": partial(fused_dense.FusedDense, out_features=4),
+        "FusedMLP": mlp.FusedMLP,
+        "Mlp": mlp.Mlp,
+        "GatedMlp": partial(mlp.GatedMlp, multiple_of=4),
+        "FlashMHA": partial(flash_attention.FlashMHA, num_heads=2),
+    }
+    for name, layer in layers.items():
+        yield name, Example(partial(layer, 8), tokens)
+    yield "FlashSelfAttention", Example(mha.FlashSelfAttention, qkv)
+    cross = Example(mha.FlashCrossAttention, qkv, lambda layer, x: layer(x[:, :, 0], x[:, :, 1:]))
+    yield "FlashCrossAttention", cross
+    rotating = Example(partial(RotaryEmbedding, 4), qkv, lambda layer, x: layer(x.clone()))
+    yield "RotaryEmbedding", rotating
+    loss = partial(CrossEntropyLoss, reduction="sum")
+    yield "CrossEntropyLoss", Example(loss, lambda n: [floats(n, 8), torch.randint(8, (n,))])
+
+
+def _xformers():
+    yield "SwiGLU", Example(partial(SwiGLU, 8, 6), lambda n: [floats(n, 8)])
+
+
 EXAMPLES = {
     family.__name__[1:] + "." + name: example
-    for family in (_spconv, _mx_driving, _mmcv, _transformer_engine)
+    for family in (_spconv, _mx_driving, _mmcv, _transformer_engine, _flash_attn, _xformers)
     for name, example in family()
 }

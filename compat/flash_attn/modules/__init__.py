@@ -1,0 +1,1 @@
+"""flash_attn's layers of attention and its MLPs."""
