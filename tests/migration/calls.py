@@ -1,7 +1,8 @@
 """A small call of each facade function that runs an op, and of each option that chooses one.
 
-`FUNCTIONS` has lists of arguments by the function's name in its library. Layers that are missing
-from the training catalogue, or that have such options, are in `LAYERS`.
+`FUNCTIONS` has lists of arguments by the function's name in its library, or by `module.name` where
+two share one. Layers that are missing from the training catalogue, or that have such options, are
+in `LAYERS`.
 """
 
 from functools import partial
@@ -17,6 +18,7 @@ from compat.mmcv.ops import points_sampler, sparse_ops
 from compat.mx_driving.ops import sparse_functional as driving
 
 from ..models.training.catalogue import RECIPES, Example, floats, maps, rois
+from .openpcdet_calls import named_arguments
 
 rand, zeros, ones = torch.rand, torch.zeros, torch.ones
 
@@ -168,6 +170,7 @@ _MX_DRIVING = {
 }
 _KITTI = {"rotate_iou_gpu_eval": [(rand(3, 5).detach().numpy(), rand(2, 5).detach().numpy())]}
 _OPENPCDET = {
+    **{entry: [given.values()] for entry, given in named_arguments().items()},
     "boxes_aligned_iou_bev_cpu": [(solid, solid, zeros(3))],
     "boxes_aligned_overlap_bev_gpu": [(solid, solid, zeros(3))],
     "boxes_iou_bev_gpu": [(solid, solid, zeros(3, 3))],

@@ -9,6 +9,7 @@ import pytest
 RUN = ("-m", "compat", "run")
 SO = EXTENSION_SUFFIXES[0]
 OWN = "def forward(): return 'own'"
+OURS = "'compat._extensions.openpcdet.bev_pool_ext' has no attribute"
 TRY = """
 from importlib import import_module
 import sys
@@ -25,9 +26,10 @@ CASES = [
     ({"facade/iou3d_nms_cuda.py": OWN}, "facade.iou3d_nms_cuda", "own"),
     ({"both/bev_pool_ext.py": OWN, f"both/bev_pool_ext{SO}": "?"}, "both.bev_pool_ext", "own"),
     ({"typo/bev_pool_ext.py": "import nmupy"}, "typo.bev_pool_ext", "No module named 'nmupy'"),
-    ({"sources/bev_pool_ext/a.cu": ""}, "sources.bev_pool_ext", "that is not built"),
-    ({f"broken/bev_pool_ext{SO}": "?"}, "broken.bev_pool_ext", "--extension broken.bev_pool_ext="),
-    ({}, "bev_pool_ext", "ModuleNotFoundError"),
+    ({"sources/bev_pool_ext/a.cu": ""}, "sources.bev_pool_ext", OURS),
+    ({f"broken/bev_pool_ext{SO}": "?"}, "broken.bev_pool_ext", OURS),
+    ({"sources/acme_ext/a.cu": ""}, "sources.acme_ext", "that is not built"),
+    ({f"broken/acme_ext{SO}": "?"}, "broken.acme_ext", "--extension broken.acme_ext="),
     ({"plain.py": OWN}, "plain", "own"),
     ({"half/__init__.py": f"from half._C import knn\n{OWN}"}, "half", "own"),
     ({}, "half._C", "NotImplementedError half._C.forward"),
@@ -44,7 +46,7 @@ PORTS = ["knn_cuda=ports.knn_cuda", "ingroup_inds_cuda=my port.py", "vendor=kit"
 @pytest.mark.parametrize("device", [[], ["--device", "cpu"]], ids=["any_device", "cpu"])
 def test_what_a_project_has_in_python_is_used(project, python, device):
     project({name: text for files, _, _ in CASES for name, text in files.items()})
-    options = [*device, "--unbuilt", "plain,half,loose,failing"]
+    options = [*device, "--unbuilt", "plain,half,loose,failing,acme_ext"]
     options += [f"--extension={port}" for port in PORTS]
     done = python(*RUN, *options, "-c", TRY, *[module for _, module, _ in CASES])
     for (_, module, expected), line in zip(CASES, done.stdout.splitlines(), strict=True):

@@ -210,22 +210,36 @@ def pcdet(tmp_path):
 
 def test_openpcdets_extensions_are_supplied_where_they_are_missing(passes, pcdet):
     passes("""
-import compat, pytest, torch
+import compat, torch
 compat.install()
 from pcdet.ops import bev_pool_ext, iou3d_nms_cuda, pointnet2_stack_cuda
 from pcdet.version import __version__
 boxes, keep = torch.ones(2, 7), torch.zeros(2, dtype=torch.long)
 assert iou3d_nms_cuda.nms_gpu(boxes, keep, 0.5) == 1 and bev_pool_ext.ported is True
-with pytest.raises(NotImplementedError, match="pointnet2_stack_cuda.ball_query_wrapper"):
-    pointnet2_stack_cuda.ball_query_wrapper()
 from pcdet.ops import roiaware_pool3d_cuda  # Its file is there, and fails to load.
 assert roiaware_pool3d_cuda.__name__.startswith("compat.")
+import other.ops.pointnet2_stack_cuda as in_a_fork
+assert in_a_fork is pointnet2_stack_cuda and in_a_fork.__name__.startswith("compat.")
+print("end")
+""")
+
+
+def test_a_known_extension_that_we_lack_imports_only_in_its_own_project(passes, pcdet):
+    passes("""
+import compat, pytest
+from compat.migration._libraries import Extension, Manifest, manifests
+lacking = [Extension("acme_ext")]
+manifests()["acme"] = Manifest(name="acme", extensions=lacking, home_packages=["pcdet"])
+compat.install()
+from pcdet.ops import acme_ext
+with pytest.raises(NotImplementedError, match="acme_ext.forward"):
+    acme_ext.forward()
 with pytest.raises(ModuleNotFoundError):
-    import pointnet2_stack_cuda
+    import acme_ext
 with pytest.raises(ImportError):  # So this project's `except ImportError` finds its own fallback.
-    from other.ops import bev_pool_ext
-compat.install("openpcdet")
-from other.ops import bev_pool_ext
+    from other.ops import acme_ext
+compat.install("acme")
+from other.ops import acme_ext
 print("end")
 """)
 

@@ -1,4 +1,4 @@
-"""OpenPCDet's two extensions, called as its Python calls them. The cases are worked by hand."""
+"""OpenPCDet's two extensions for boxes, called as its Python calls them, on hand-worked cases."""
 
 import math
 

@@ -33,7 +33,7 @@ WITHOUT_OPS = """
     get_sampler_cls get_shape_from_feature_map is_* no_weight_gradients normalize point_sample
     AttentionOp index_*first_axis* pad_input unpad_input* cross_entropy_loss fused_*_func
     flash_attn_combine index_select_cat merge_attentions rotate_half scaled_index_add swiglu unbind
-    joined scatter_nd sparse_add* split_features
+    joined scatter_nd sparse_add* split_features vector_pool_grad_wrapper
 """
 
 
@@ -108,7 +108,8 @@ def test_each_name_runs_exactly_the_ops_that_its_manifest_gives(library, traced_
     names, seen = dict(offered(library)), defaultdict(set)
     for dotted, value in names.items():
         name = dotted.rpartition(".")[2]
-        for arguments in FUNCTIONS.get(library.name, {}).get(name, ()):
+        calls, with_module = FUNCTIONS.get(library.name, {}), ".".join(dotted.split(".")[-2:])
+        for arguments in calls.get(with_module) or calls.get(name, ()):
             seen[value] |= ops_run_by(partial(call_and_differentiate, value, arguments))
         if script := SCRIPTS.get(library.name, {}).get(name):
             seen[value] |= ops_run_by(partial(script, value))

@@ -45,13 +45,13 @@ def test_a_shell_script_runs_as_one_and_its_python_is_reached(project, python):
 def test_extensions_that_are_not_built_import_and_raise_when_called(project, python):
     program = """
         import pointops.functions
-        from pcdet.ops import bev_pool_ext
+        from pcdet.ops import fork_ext
         from pcdet.version import __version__
         from pointops._C import knn
 
         class Layer(pointops.Grouping): ...
 
-        for call in (knn, pointops.functions.query.apply, bev_pool_ext.forward, Layer):
+        for call in (knn, pointops.functions.query.apply, fork_ext.forward, Layer):
             try:
                 call(1)
             except NotImplementedError as error:
@@ -59,11 +59,11 @@ def test_extensions_that_are_not_built_import_and_raise_when_called(project, pyt
         import pointops2
     """
     project({"train.py": program, "pcdet/ops/__init__.py": ""})
-    done = python(*RUN, "--unbuilt", "pointops", "train.py", status=1)
+    done = python(*RUN, "--unbuilt", "pointops,fork_ext", "train.py", status=1)
     assert done.stdout.split() == [
         "pointops._C.knn",
         "pointops.functions.query.apply",
-        "pcdet.ops.bev_pool_ext.forward",
+        "pcdet.ops.fork_ext.forward",
         "pointops.Grouping",
     ]
     assert "No module named 'pointops2'" in done.stderr

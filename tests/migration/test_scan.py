@@ -130,7 +130,7 @@ def test_a_name_that_an_extension_lacks_is_a_blocker(project, scan):
         ext.nms_gpu(boxes)
         ext.boxes_union_gpu(boxes)
         utils.iou3d_nms_cuda.footprints(boxes)
-        pointnet2_stack_cuda.ball_query_wrapper(points), bev_pool_ext.ported(), print(ext)
+        pointnet2_stack_cuda.voxel_query_wrapper(points), bev_pool_ext.ported(), print(ext)
     """
     others = ["ops/bev_pool_ext.py", "ops/iou3d_nms/src/kernel.cu"]
     project({"ops/a.py": source} | dict.fromkeys(others, ""))
@@ -139,10 +139,11 @@ def test_a_name_that_an_extension_lacks_is_a_blocker(project, scan):
         (1, "iou3d_nms_cuda", False),
         (2, "roiaware_pool3d_cuda.forward", False, "roiaware_pool3d"),
         (2, "roiaware_pool3d_cuda.made_up", True),
-        (3, "pointnet2_stack_cuda", True),
+        (3, "pointnet2_stack_cuda", False),
         (5, "iou3d_nms_cuda.nms_gpu", False, "nms_rotated"),
         (6, "iou3d_nms_cuda.boxes_union_gpu", True),
         (7, "iou3d_nms_cuda.footprints", True),
+        (8, "pointnet2_stack_cuda.voxel_query_wrapper", False, "voxel_query"),
     ]
 
 

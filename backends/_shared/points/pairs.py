@@ -53,3 +53,8 @@ def in_box_frame(points: Tensor, boxes: Tensor) -> tuple[Tensor, tuple[Tensor, T
     level = (z >= bottom) & (z <= bottom + height)
     inside = level & (along.abs() < length / 2) & (across.abs() < width / 2)
     return inside, (along, across, z - bottom)
+
+
+def square_of(length: float, dtype: torch.dtype) -> float:
+    """Return a length's square as a kernel in `dtype` has it: rounded before, and after."""
+    return float(torch.tensor(length, dtype=dtype, device="cpu").square())

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from compat.backends._shared.points.pairs import chunks, in_box_frame, nth_true, widen_both
 from compat.backends._shared.points.results import pool_box_voxels, take_box_points
+from compat.backends._shared.scatter.ranks import ranks_in_runs
 from compat.backends._shared.scatter.row_groups import reduce_groups
 from compat.backends.reference import backend
 
@@ -45,8 +46,7 @@ def _members(
             cell = (from_face / (side / cells)).nan_to_num(0).clamp(0, cells - 1)
             voxels = voxels * cells + cell.long()
         voxels, order = voxels.sort(stable=True)
-        slots = torch.arange(len(voxels), device=points.device) - torch.searchsorted(voxels, voxels)
-        found.append(torch.stack([voxels, rows[order]])[:, slots < most])
+        found.append(torch.stack([voxels, rows[order]])[:, ranks_in_runs(voxels) < most])
     voxels, rows = torch.cat(found, 1)
     return voxels, rows
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from compat._extensions.openpcdet._buffers import check_buffer, fill
+from compat._ops._checks.tensors import check_tensor
 from compat._ops.boxes import nms
 from compat._ops.boxes.iou_rotated import box_iou_rotated, rotated_intersections
 from compat._ops.boxes.layouts import footprints, upright_footprints
@@ -26,7 +28,9 @@ def _from_above(boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _fill(result: Tensor, values: Tensor) -> int:
-    result.copy_(values.reshape(result.shape))
+    check_tensor("result", result)
+    is_column = values.dim() == 1 and result.dim() == 2
+    fill(result=(result, values[:, None] if is_column else values))
     return 1
 
 
@@ -75,7 +79,12 @@ def _equal_scores(boxes: Tensor) -> Tensor:
 
 
 def _fill_start(keep: Tensor, kept: Tensor) -> int:
-    keep[: len(kept)] = kept.to(keep.device)
+    check_tensor("keep", keep)
+    kept = kept.to(keep.device)  # OpenPCDet has it on the host.
+    check_buffer("keep", keep, kept, "boxes")
+    if len(keep) < len(kept):
+        raise ValueError(f"keep has room for {len(keep)} boxes, but {len(kept)} are kept")
+    keep[: len(kept)] = kept
     return len(kept)
 
 

@@ -6,16 +6,16 @@ from torch import Tensor
 from compat._ops._checks.tensors import check_integer, check_shape
 
 
-def check_indices(name: str, indices: Tensor, rows: int) -> None:
-    """Check that `indices` are integers in `[0, rows)`, which waits for the device once.
+def check_indices(name: str, indices: Tensor, rows: int, least: int = 0) -> None:
+    """Check that `indices` are integers in `[least, rows)`, which waits for the device once.
 
     A stray index that reached a kernel would end an accelerator's process.
     """
     check_integer(name, indices)
     if indices.numel():
         low, high = map(int, torch.stack([indices.amin(), indices.amax()]).cpu())
-        if low < 0 or high >= rows:
-            raise ValueError(f"{name} holds {low if low < 0 else high}, outside {rows} points")
+        if low < least or high >= rows:
+            raise ValueError(f"{name} holds {low if low < least else high}, outside {rows} points")
 
 
 def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> list[int]:
@@ -26,3 +26,14 @@ def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> 
     if sum(sizes) != rows or any(size < 0 for size in sizes):
         raise ValueError(f"{name} must hold counts that add up to {rows}, not {sizes}")
     return sizes
+
+
+def check_runs(name: str, starts: Tensor, lengths: Tensor, within: str, rows: int) -> None:
+    """Check that runs of rows lie inside the tensor called `within`, which waits for the device."""
+    starts, lengths = starts.long(), lengths.long()
+    outside = (starts < 0) | (starts > rows) | (lengths < 0) | (lengths > rows - starts)
+    if outside.any():
+        raise ValueError(
+            f"{name} must keep within the {rows} rows of {within}, "
+            f"not take {int(lengths[outside][0])} from row {int(starts[outside][0])}"
+        )

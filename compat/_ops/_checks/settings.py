@@ -27,6 +27,13 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -
     return number
 
 
+def positive_length(name: str, value: float) -> float:
+    """Return `value` as a float, once it is known to be over 0 and finite in float32."""
+    if not 0 < value <= torch.finfo(torch.float32).max:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return float(value)
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Raise `ValueError` unless `value` is one of `choices`."""
     if value not in choices:

@@ -11,6 +11,8 @@ import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat import pointgroup_ops, pointops
+from compat._ops.points import group_rows, vector_pool, voxel_query
+from compat._ops.scatter import bev_pool, ranks
 from compat.backends.portable import _host
 from compat.mmcv import ops
 from compat.mmcv.ops.diff_iou_rotated import box2corners
@@ -408,3 +410,58 @@ def test_sde_step(draw, agree):
         return step.prev_sample, step.log_prob, step.prev_sample_mean
 
     agree(run, draw.floats(*shape), draw.floats(*shape), widest=torch.float32)
+
+
+def test_voxel_query(draw, agree):
+    points, centres, grid = draw.size(65), draw.size(257), [draw.size(5) for _ in range(4)]
+    table = draw.indices(3 * points, *grid) - max(2 * points, 1)
+    cells = draw.indices(7, centres, 4)
+    cells = torch.cat([cells[:, :1] % max(grid[0], 1), cells[:, 1:] - 1], 1)
+    settings = [draw.count(0, 1, 4) for _ in range(3)], draw.number(0.5, 2), draw.count(1, 5, 99)
+    clouds = cloud(draw, points, 3), cloud(draw, centres, 3)
+    agree(voxel_query.voxel_query, *clouds, cells, table, *settings)
+
+
+@no_indices
+def test_vector_pools_searches(draw, agree):
+    samples = range(draw.size(3))
+    sizes, centres = ([draw.size(most) for _ in samples] for most in (4097, 65))
+    stack = cloud(draw, sum(sizes), 3), cloud(draw, sum(centres), 3)
+    counts = torch.tensor([sizes, centres], dtype=torch.int32)
+    search = *stack, *counts, draw.number(0.25, 1, 3), draw.count(1, 7, 1000), draw.flag()
+    if draw.random() < 0.3:
+        agree(vector_pool.stacked_neighbours, *search)
+    else:
+        features, grid = draw.floats(sum(sizes), draw.size(9)), [draw.count(1, 3) for _ in range(3)]
+        agree(vector_pool.vector_pool, features, *search, grid, draw.flag())
+
+
+def test_three_nn_among(draw, agree):
+    points, centres = draw.size(65), draw.size(129)
+    clouds = cloud(draw, points, 3), cloud(draw, centres, draw.size(33), 3)
+    lists = draw.indices(points, 60), draw.indices(40, centres), draw.indices(21, centres)
+    agree(vector_pool.three_nn_among, *clouds, *lists)
+
+
+def test_group_rows(draw, agree):
+    points, channels, groups, size = draw.size(33), draw.size(65), draw.size(129), draw.size(17)
+    rows = draw.indices(points + 1, groups, size) - 1
+    if draw.flag():
+        agree(group_rows.group_rows, draw.floats(points, channels), rows)
+    else:
+        agree(group_rows.ungroup_rows, draw.floats(groups, channels, size), rows, points)
+
+
+@pytest.mark.troubles("index")
+def test_ranks_in_groups(draw, agree):
+    agree(ranks.ranks_in_groups, draw.indices(draw.choice([3, 500, 2**30]), draw.size(4097)))
+
+
+def test_bev_pool(draw, agree):
+    runs, channels = draw.size(129), draw.size(65)
+    starts, lengths = 9 * torch.randperm(runs) + draw.indices(3, runs), draw.indices(7, runs) + 1
+    tables = 2 * torch.randperm(runs) + draw.indices(2, runs), starts, lengths
+    if draw.flag():
+        agree(bev_pool.bev_pool, draw.floats(9 * runs, channels), *tables, 2 * runs)
+    else:
+        agree(bev_pool.bev_unpool, draw.floats(2 * runs, channels), *tables, 9 * runs)

@@ -43,6 +43,7 @@ CALLS = (
     "points_in_boxes_all",
     "sigmoid_focal_loss",
     "voxelization",
+    "bev_pool",
 )
 
 

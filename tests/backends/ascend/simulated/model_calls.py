@@ -190,7 +190,64 @@ def _stacked_clouds(make):
     return points, centres, *counts, 0.0, 0.8, 16
 
 
+def _voxel_windows(make):
+    xyz, centres = make.sweep(30_000, 3), make.sweep(2 * 128 * 216, 3)
+    table = make.indices(100 * len(xyz), 2, 11, 400, 352) - 99 * len(xyz)
+    cells = torch.stack([make.indices(size, len(centres)) for size in table.shape], 1)
+    return xyz, centres, cells, table, (4, 4, 4), 0.8, 16
+
+
+def _neighbour_lists(make):
+    xyz, centres = make.sweep(30_000, 3), make.long(2 * 4096)
+    starts, lengths = make.indices(50_000, centres), make.indices(300, centres)
+    return xyz, make.fixed(centres, 27, 3), make.indices(len(xyz), 51_000), starts, lengths
+
+
+def _vector_pool(make):
+    points, centres = make.sweep(2 * 4096, 3), make.sweep(2 * 128 * 216, 3)
+    counts = [make.put(torch.tensor([len(rows) // 2] * 2)) for rows in (points, centres)]
+    return make.learnt(len(points), 30), points, centres, *counts, 0.8, 32, False, (3, 3, 3), True
+
+
+def _roi_grid_rows(make):
+    return make.indices(4096, make.long(128 * 216), 16)
+
+
+def _frustum_runs(make):
+    """The cells, starts and lengths of runs of 32 points."""
+    runs = make.put(torch.arange(make.long(56_000), dtype=torch.int32))
+    return 2 * runs, 32 * runs, torch.full_like(runs, 32)
+
+
 CALLS = {
+    "voxel_query": Call("Voxel R-CNN: 16 of 9 x 9 x 9 voxels for 55,296 centres", _voxel_windows),
+    "stacked_neighbours": Call(
+        "PV-RCNN++: 2 x 16,384 points for 2,048 centres",
+        lambda m: (*_stacked_clouds(m)[:4], 2.4, 1000, False),
+    ),
+    "three_nn_among": Call(
+        "PV-RCNN++: 27 cells of 8,192 centres, in lists of up to 300", _neighbour_lists
+    ),
+    "vector_pool": Call("PV-RCNN++: 2 x 4,096 x 30 for 55,296 centres", _vector_pool),
+    "group_rows": Call(
+        "PV-RCNN: 27,648 groups of 16 from 4,096 x 128",
+        lambda m: (m.fixed(4096, 128), _roi_grid_rows(m)),
+    ),
+    "ungroup_rows": Call(
+        "PV-RCNN: the gradient of the same",
+        lambda m: (m.fixed(m.long(128 * 216), 128, 16), _roi_grid_rows(m), 4096),
+    ),
+    "ranks_in_groups": Call(
+        "DSVT: 60,000 pillars in 1,600 windows", lambda m: (m.indices(1600, m.long(60_000)).long(),)
+    ),
+    "bev_pool": Call(
+        "BEVFusion: 1,792,000 x 80 into 360 x 360 cells",
+        lambda m: (m.fixed(32 * m.long(56_000), 80), *_frustum_runs(m), 360 * 360),
+    ),
+    "bev_unpool": Call(
+        "BEVFusion: the gradient of the same",
+        lambda m: (m.fixed(360 * 360, 80), *_frustum_runs(m), 32 * m.long(56_000)),
+    ),
     "roi_align": Call(
         "Mask R-CNN: 1,024 RoIs on 2 x 256 x 200 x 336",
         lambda m: (m.maps(2, 256, 200, 336), m.rois(1024, 800, 1344, 112), 7, 0.25, 0, "avg", True),

@@ -40,6 +40,15 @@ AT_FULL_SIZE = {
 }
 # At full size, the simulator takes up to half a minute for one of these.
 AT_AN_EIGHTH = {
+    "voxel_query": Most(115, 1, 165, 1),
+    "stacked_neighbours": Most(85, 3, 7, 1),
+    "three_nn_among": Most(62, 3, 80, 1),
+    "vector_pool": Most(150, 5, 31, 1),
+    "group_rows": Most(9, 1, 62, 1),
+    "ungroup_rows": Most(11, 1, 35, 1),
+    "ranks_in_groups": Most(7, 0, 1, 1),
+    "bev_pool": Most(53, 2, 90, 1),
+    "bev_unpool": Most(52, 2, 120, 1),
     "roi_align": Most(230, 2, 60, 5),
     "simple_roi_align": Most(95, 1, 40, 1),
     "roi_pool": Most(160, 2, 9, 1),

@@ -5,6 +5,7 @@ Both the stand-in Python layer and the vendor's real one run over these.
 
 from .assign_scores import assign_score_withk, assign_score_withk_grad
 from .attention import multi_scale_deformable_attn, multi_scale_deformable_attn_backward
+from .bev_pool import npu_bev_pool, npu_bev_pool_backward
 from .boxes import npu_boxes_overlap_bev, npu_points_in_box_all
 from .focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
 from .largest import scatter_max
@@ -32,6 +33,8 @@ __all__ = [
     "knn",
     "multi_scale_deformable_attn",
     "multi_scale_deformable_attn_backward",
+    "npu_bev_pool",
+    "npu_bev_pool_backward",
     "npu_boxes_overlap_bev",
     "npu_points_in_box_all",
     "npu_sparse_conv3d",

@@ -1,0 +1,42 @@
+"""Writes results into the tensors that a caller passed for them, once they are known to fit."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from compat._ops._checks.tensors import check_floating, check_integer, check_shape
+
+
+def check_buffer(name: str, buffer: Tensor, like: Tensor, *sizes: int | str) -> None:
+    """Check that `buffer` has these `sizes`, and can hold values such as those of `like`."""
+    (check_floating if like.is_floating_point() else check_integer)(name, buffer)
+    check_shape(name, buffer, *sizes)
+    if buffer.device != like.device:
+        raise ValueError(f"{name} must be on {like.device}, as the inputs are, not {buffer.device}")
+    axes = zip(buffer.shape, buffer.stride(), strict=True)
+    if buffer.numel() and any(size > 1 and stride == 0 for size, stride in axes):
+        raise ValueError(f"{name} is expanded, so its elements share their memory")
+
+
+def fill(**pairs: tuple[Tensor, Tensor]) -> None:
+    """Copy the values of each (buffer, values) to its buffer, or to none if one does not fit."""
+    for name, (buffer, values) in pairs.items():
+        check_buffer(name, buffer, values, *values.shape)
+    for buffer, values in pairs.values():
+        buffer.detach().copy_(values.detach())
+
+
+def add_gradient(
+    name: str, total: Tensor, grad: Tensor, linear: Callable[..., Tensor], *constants: Tensor
+) -> None:
+    """Add to `total` the gradient of x in `linear(x, *constants)`, given that of its result."""
+    check_floating("grad_out", grad)
+    check_buffer(name, total, grad, *total.shape)
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = torch.zeros(total.shape, dtype=grad.dtype, device=grad.device, requires_grad=True)
+        # Autograd refuses to keep a tensor that was made in inference mode, but keeps its copy.
+        result = linear(leaf, *[constant.detach().clone() for constant in constants])
+        check_shape("grad_out", grad, *result.shape)
+        (gradient,) = torch.autograd.grad(result, leaf, grad)
+    total.detach().add_(gradient)

@@ -1,0 +1,92 @@
+"""Groups the rows of stacked samples' features `[points, channels]`, and sends gradients back.
+
+A row of -1 stands for zeros.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compat._ops._checks.limits import check_values
+from compat._ops._checks.points import check_indices, stacked_counts
+from compat._ops._checks.settings import whole_number
+from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat._ops.points._stacks import host_counts
+from compat.dispatch import Draw, Form, Op
+
+_POINTS = 11
+# The groups, channels and members of a group.
+_SHAPES = {"groups": (7, 5, 4), "wide": (5, 37, 19), "empty": (0, 3, 2)}
+
+
+def _group_sample(groups: int, channels: int, size: int, draw: Draw) -> tuple[Any, ...]:
+    return draw.normal(channels, _POINTS).t(), draw.integers(_POINTS + 1, groups, size).int() - 1
+
+
+def _ungroup_sample(groups: int, channels: int, size: int, draw: Draw) -> tuple[Any, ...]:
+    rows = draw.integers(_POINTS + 1, groups, size) - 1
+    return draw.normal(groups, channels, size), rows, _POINTS
+
+
+_group = Op[Tensor](
+    "group_rows",
+    Form(
+        "features[points Channels] rows[groups Size] -> [groups Channels Size]",
+        cut="groups Channels",
+    ),
+)
+_ungroup = Op[Tensor](
+    "ungroup_rows",
+    Form("grouped[groups Channels Size] rows[groups Size] -> [points Channels]", cut="Channels"),
+)
+
+
+@_group.define({name: partial(_group_sample, *shape) for name, shape in _SHAPES.items()})
+def group_rows(features: Tensor, rows: Tensor) -> Tensor:
+    """Return the features at `rows`, `[groups, size]`, as `[groups, channels, size]`."""
+    check_floats("features", features, "points", "channels")
+    check_shape("rows", rows, "groups", "size")
+    check_same_device(features=features, rows=rows)
+    check_values("the gathered features", features.shape[1], *rows.shape)
+    check_indices("rows", rows, len(features), least=-1)
+    return _group.dispatch(features, rows)
+
+
+@_ungroup.define({name: partial(_ungroup_sample, *shape) for name, shape in _SHAPES.items()})
+def ungroup_rows(grouped: Tensor, rows: Tensor, points: int) -> Tensor:
+    """Add `[groups, channels, size]` to its `rows` of `[points, channels]`, from zeros.
+
+    This is the gradient of `group_rows`.
+    """
+    check_floats("grouped", grouped, "groups", "channels", "size")
+    check_shape("rows", rows, grouped.shape[0], grouped.shape[2])
+    check_same_device(grouped=grouped, rows=rows)
+    points = whole_number("points", points, 0)
+    check_values("the points' features", points, grouped.shape[1])
+    check_indices("rows", rows, points, least=-1)
+    return _ungroup.dispatch(grouped, rows, points)
+
+
+def rows_in_stack(
+    idx: Tensor, idx_batch_cnt: Tensor, features_batch_cnt: Tensor, points: int
+) -> Tensor:
+    """Turn indices `[groups, size]` that count from their samples' starts into rows of the stack.
+
+    Callers point an empty ball at point 0, so in a sample without points that becomes -1.
+    """
+    check_integer("idx", idx)
+    groups = host_counts(stacked_counts("idx_batch_cnt", idx_batch_cnt, len(idx), "batch"))
+    sizes = host_counts(
+        stacked_counts("features_batch_cnt", features_batch_cnt, points, len(groups))
+    )
+    starts = torch.where(sizes > 0, sizes.cumsum(0) - sizes, -1)
+    own = torch.stack([starts, sizes], 1).repeat_interleave(groups, 0).to(idx)
+    strays = (idx < 0) | (idx >= own[:, 1:].clamp(min=1))
+    if strays.any():
+        size = own[:, 1:].expand_as(idx)[strays][0]
+        raise ValueError(
+            f"idx holds {int(idx[strays][0])}, outside its sample's {int(size)} points"
+        )
+    return idx + own[:, :1]

@@ -1,0 +1,162 @@
+// Lists the points around each centre of stacked samples, and the cells that they fall in.
+#include "core/call.h"
+#include "points/vector_pool/neighbourhoods.h"
+
+namespace compat {
+namespace {
+
+using List = std::vector<int32_t>;
+
+// Where each sample's rows start, and at the end their number.
+Ints starts_of(const Tensor& counts, int64_t batch, int64_t rows) {
+  const int64_t* sizes = counts.dense<int64_t>({batch});
+  Ints starts{0};
+  for (int64_t sample = 0; sample < batch; ++sample) {
+    require(0 <= sizes[sample] && sizes[sample] <= rows, "a count is out of range");
+    starts.push_back(starts.back() + sizes[sample]);
+  }
+  require(starts.back() == rows && rows < INT32_MAX, "the counts do not add up");
+  return starts;
+}
+
+template <class T>
+struct Stack {
+  int64_t count;
+  const T *xyz, *centres;
+  Ints starts, centre_starts;
+
+  Stack(const Tensor& points, const Tensor& places, const Tensor& counts,
+        const Tensor& centre_counts)
+      : count(places.sizes(2)[0]), xyz(points.dense<T>({points.sizes(2)[0], 3})),
+        centres(places.dense<T>({count, 3})),
+        starts(starts_of(counts, counts.sizes(1)[0], points.shape[0])),
+        centre_starts(starts_of(centre_counts, counts.shape[0], count)) {}
+
+  // Outputs what `append(sample, centre, list)` adds for each centre in turn, as rows of the shape
+  // `row`. Each thread has its own copy of `append`.
+  template <class Append>
+  void output_lists(Call& call, Ints row, const Append& append) const {
+    constexpr int64_t kGrain = 64;
+    std::vector<std::optional<Sample<T>>> samples(starts.size() - 1);
+    parallel_for(call.threads, samples.size(), [&](int64_t n) {
+      if (centre_starts[n] < centre_starts[n + 1])
+        samples[n].emplace(xyz, starts[n], starts[n + 1] - starts[n]);
+    });
+    std::vector<List> lists(ceil_div(count, kGrain));
+    parallel_workers(call.threads, lists.size(), [&] {
+      return [&, own = append](int64_t task) mutable {
+        for (int64_t centre = task * kGrain; centre < std::min(count, (task + 1) * kGrain); ++centre) {
+          const auto after = std::upper_bound(centre_starts.begin(), centre_starts.end(), centre);
+          own(*samples[after - centre_starts.begin() - 1], centre, lists[task]);
+        }
+      };
+    });
+    int64_t values = 0;
+    for (const List& list : lists) values += list.size();
+    row.insert(row.begin(), row.empty() ? values : values / row[0]);
+    int32_t* output = call.output<int32_t>(row);
+    for (const List& list : lists) output = std::copy(list.begin(), list.end(), output);
+  }
+};
+
+void stacked_neighbours(Call& call, const Tensor& xyz, const Tensor& centres, const Tensor& counts,
+                        const Tensor& centre_counts, double reach, int64_t most, bool ball) {
+  require(0 < most && most <= INT32_MAX, "a count is out of range");
+  with_wide_float(xyz.dtype, [&](auto type) {
+    using T = decltype(type);
+    const Stack<T> stack(xyz, centres, counts, centre_counts);
+    const Region<T> region{T(reach), ball};
+    List lengths(stack.count);
+    const auto append = [&, first = FirstPoints()](const Sample<T>& sample, int64_t centre,
+                                                   List& list) mutable {
+      const List& found = first.of(sample, region, stack.centres + 3 * centre, most);
+      list.insert(list.end(), found.begin(), found.end());
+      lengths[centre] = found.size();
+    };
+    stack.output_lists(call, {}, append);
+    std::copy(lengths.begin(), lengths.end(), call.output<int32_t>({stack.count}));
+  });
+}
+EXPORT(stacked_neighbours);
+
+// The cells of the cube around a centre, with z fastest.
+template <class T>
+struct Grid {
+  T reach;
+  std::array<int32_t, 3> counts;
+
+  int32_t cells() const { return counts[0] * counts[1] * counts[2]; }
+
+  int32_t cell_of(const T* point, const T* centre) const {
+    int32_t cell = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      const T count = counts[axis];
+      const T along = (point[axis] - centre[axis] + reach) / (reach * 2 / count);
+      cell = cell * counts[axis] + int32_t(along > 0 ? std::min(along, count) : 0);
+    }
+    return std::min(cell, cells() - 1);
+  }
+};
+
+// Lists a centre's members as (point, centre, cell), by cell and then by point.
+template <class T>
+struct CellMembers {
+  const Stack<T>& stack;
+  Region<T> region;
+  Grid<T> grid;
+  int64_t most;
+  bool first_only;
+  FirstPoints first{};
+  List earliest{};
+  std::vector<std::pair<int32_t, int32_t>> members{};  // Of a cell and a point.
+
+  void operator()(const Sample<T>& sample, int64_t centre, List& list) {
+    const T* middle = stack.centres + 3 * centre;
+    members.clear();
+    if (first_only) {
+      find_first_of_each_cell(sample, middle);
+    } else {
+      for (int64_t point : first.of(sample, region, middle, most))
+        members.emplace_back(grid.cell_of(stack.xyz + 3 * point, middle), point);
+    }
+    std::sort(members.begin(), members.end());
+    for (const auto& [cell, point] : members) list.insert(list.end(), {point, int32_t(centre), cell});
+  }
+
+  void find_first_of_each_cell(const Sample<T>& sample, const T* middle) {
+    earliest.assign(grid.cells(), INT32_MAX);
+    const auto is_spent = [&](const Bounds<T, 3>& bounds, int32_t point) {
+      return bounds.low == bounds.high && earliest[grid.cell_of(bounds.low.data(), middle)] < point;
+    };
+    sample.search(region, middle, is_spent, [&](int32_t point) {
+      int32_t& best = earliest[grid.cell_of(stack.xyz + 3 * int64_t(point), middle)];
+      best = std::min(best, point);
+    });
+    for (int32_t cell = 0; cell < grid.cells(); ++cell)
+      if (earliest[cell] < INT32_MAX) members.emplace_back(cell, earliest[cell]);
+    if (int64_t(members.size()) <= most) return;
+    std::nth_element(members.begin(), members.begin() + most, members.end(),
+                     [](const auto& a, const auto& b) { return a.second < b.second; });
+    members.resize(most);
+  }
+};
+
+void cell_members(Call& call, const Tensor& xyz, const Tensor& centres, const Tensor& counts,
+                  const Tensor& centre_counts, double reach, int64_t most, bool ball,
+                  const Ints& grid, bool first_only) {
+  constexpr int64_t kMostCells = 1 << 20;
+  require(0 < most && most <= INT32_MAX && grid.size() == 3, "a count is out of range");
+  for (int64_t cells : grid) require(0 < cells && cells <= kMostCells, "a count is out of range");
+  require(grid[0] * grid[1] * grid[2] <= kMostCells, "a count is out of range");
+  const std::array sides{int32_t(grid[0]), int32_t(grid[1]), int32_t(grid[2])};
+  with_wide_float(xyz.dtype, [&](auto type) {
+    using T = decltype(type);
+    const Stack<T> stack(xyz, centres, counts, centre_counts);
+    stack.output_lists(call, {3},
+                       CellMembers<T>{stack, {T(reach), ball}, {T(reach), sides}, most, first_only});
+  });
+}
+EXPORT(cell_members);
+
+}  // namespace
+}  // namespace compat
