@@ -64,6 +64,8 @@ def _library_rows() -> Iterator[list[str]]:
         modules = [*library.modules, *[module for module, _ in library.own_modules_served]]
         replaced = ", ".join(f"`{module}`" for module in modules)
         when = "always" if library.offered_whole else "where it is missing"
+        if not library.modules:
+            when = "where the project's own cannot run"
         when = "only when it is named" if library.only_if_named else when
         yield [f"`{name}`", replaced, when, " ".join(library.distribution or ["none"])]
 
