@@ -63,4 +63,5 @@ def unpad_input_for_concatenated_sequences(
 
 def pad_input(hidden_states: Tensor, indices: Tensor, batch: int, seqlen: int) -> Tensor:
     """Undo `unpad_input`, and return `[batch, seqlen, ...]` with zeros for padding."""
-    return padding.put_rows(hidden_states, indices, batch * seqlen).unflatten(0, (batch, seqlen))
+    rows = padding.put_rows(hidden_states, indices, batch * seqlen)
+    return rows.view(batch, seqlen, *rows.shape[1:])

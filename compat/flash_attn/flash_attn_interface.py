@@ -191,8 +191,8 @@ def flash_attn_varlen_kvpacked_func(
     """Run `flash_attn_varlen_func` with keys and values in `kv[keys, 2, key heads, depth]`."""
     k, v = unpacked("kv", kv, is_batched=False)
     lengths = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
-    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(q, k, v, *lengths, *options, deterministic, return_attn_probs)
+    arguments = *lengths, dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
+    return flash_attn_varlen_func(q, k, v, *arguments, deterministic, return_attn_probs)
 
 
 def flash_attn_varlen_qkvpacked_func(
@@ -212,8 +212,8 @@ def flash_attn_varlen_qkvpacked_func(
     q, k, v = unpacked("qkv", qkv, is_batched=False)
     starts = checked_starts("", cu_seqlens, max_seqlen)
     lengths = starts, starts, max_seqlen, max_seqlen
-    options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
-    return flash_attn_varlen_func(q, k, v, *lengths, *options, deterministic, return_attn_probs)
+    arguments = *lengths, dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes
+    return flash_attn_varlen_func(q, k, v, *arguments, deterministic, return_attn_probs)
 
 
 def flash_attn_with_kvcache(
@@ -333,8 +333,8 @@ def _flash_attn_varlen_forward(
     state = _state_before(q, dropout_p)
     lengths = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
     window = window_size_left, window_size_right
-    options = dropout_p, softmax_scale, causal, window, softcap, alibi_slopes
-    out, lse, _ = flash_attn_varlen_func(q, k, v, *lengths, *options, return_attn_probs=True)
+    arguments = *lengths, dropout_p, softmax_scale, causal, window, softcap, alibi_slopes
+    out, lse, _ = flash_attn_varlen_func(q, k, v, *arguments, return_attn_probs=True)
     return out, lse, probabilities(q, dropout_p, return_softmax), state
 
 
