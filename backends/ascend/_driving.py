@@ -27,7 +27,9 @@ _KERNELS = {
     "ops.sparse_functional.indice_inverse_conv": "SparseInverseConv3d",
     "points_in_boxes_all": "PointsInBoxAll",
     "roi_align_rotated": "RoiAlignRotatedV2",
+    "scatter_add": "ScatterAddV1",
     "scatter_max": "ScatterMaxV1",
+    "scatter_mean": "ScatterMean",
     "voxelization": "DynamicVoxelization",
 }
 _LISTS_FOR_THE_950 = "packages/vendors/*/op_impl/ai_core/tbe/kernel/config/ascend950"

@@ -5,12 +5,15 @@ TorchScript cannot compile our dispatch, so a scripted function calls itself as 
 original name those ops.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from typing import Any
 
 import torch
+
+from compat._base.aliases import suspended
 
 _ORIGINAL = "torch_scatter"
 _ITS_LIBRARIES = ("_version", "_scatter", "_segment_csr", "_segment_coo")
@@ -48,8 +51,10 @@ def _define(library: torch.library.Library, name: str, function: Callable[..., A
 
 def _load_installed_ops() -> None:
     """Let an installed original take its own names, since it ends the process if they are taken."""
-    package = PathFinder.find_spec(_ORIGINAL)
-    if package is None:
+    with suspended([_ORIGINAL]):  # `sys.modules` may already hold this facade under that name.
+        offers = (finder.find_spec(_ORIGINAL, None) for finder in sys.meta_path)
+        package = next(filter(None, offers), None)
+    if package is None or not package.submodule_search_locations:
         return
     for library in _ITS_LIBRARIES:
         for build in ("cuda", "cpu"):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._ops.scatter.reduce import scatter_reduce
+from compat._ops.scatter.reduce import scatter_product, scatter_reduce
 from compat.torch_scatter._results import reduction_named, with_winners
 
 
@@ -32,6 +32,8 @@ def scatter(
     """
     if torch.jit.is_scripting():
         return torch.ops.npu_compat.scatter(src, index, dim, out, dim_size, reduce)
+    if reduce == "mul":
+        return scatter_product(src, index, dim, out, dim_size)
     return scatter_reduce(src, index, dim, out, dim_size, reduction_named(reduce))[0]
 
 

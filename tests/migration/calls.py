@@ -183,13 +183,14 @@ _OPENPCDET = {
 }
 _REDUCTIONS = ["sum", "add", "mean", "min", "max"]
 _BY_INDEX = [
-    *["scatter", "scatter_mul", "segment_coo"],
+    *["scatter_mul", "segment_coo"],
     *[f"scatter_{name}" for name in [*_REDUCTIONS, "softmax", "log_softmax", "logsumexp", "std"]],
     *[f"segment_{name}_coo" for name in _REDUCTIONS],
 ]
 _BY_POINTERS = ["segment_csr", *[f"segment_{name}_csr" for name in _REDUCTIONS]]
 _TORCH_SCATTER = {
     **{name: [(floats(3), labels)] for name in [*_BY_INDEX, "gather_coo", *_BY_POINTERS]},
+    "scatter": [(floats(3), labels, 0, None, None, reduce) for reduce in ("sum", "mul")],
     "gather_csr": [(floats(2), labels)],
     "broadcast": [(labels, floats(3, 2), 0)],
 }

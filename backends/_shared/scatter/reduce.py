@@ -1,6 +1,7 @@
 """The parts of `scatter_reduce` and `segment_reduce` that any device can run in plain torch."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,3 +55,45 @@ def take_winners(src: Tensor, winners: Tensor) -> Tensor:
     if rows == 0:
         return src.sum(0, dtype=src.dtype).expand_as(winners).clone()
     return torch.where(winners < rows, take_by_column(src, winners.clamp(max=rows - 1)), 0)
+
+
+def first_largest_by(
+    raise_floor: Callable[[Tensor, Tensor, Tensor], Tensor],
+    ranks: Tensor,
+    index: Tensor,
+    count: int,
+) -> Tensor:
+    """Return each group's first largest row that is over -inf, or else the number of rows.
+
+    `raise_floor` does what `raise_to_largest` does.
+    """
+    rows, shape = ranks.shape[0], (count, ranks.shape[1])
+    lowest = -torch.inf if ranks.is_floating_point() else torch.iinfo(ranks.dtype).min
+    largest = raise_floor(ranks.new_full(shape, lowest), ranks, index)
+    wins = (ranks == largest.index_select(0, index)) & (ranks > -torch.inf)
+    from_end = torch.arange(rows, 0, -1, dtype=torch.int32, device=ranks.device)
+    return rows - raise_floor(from_end.new_zeros(shape), wins * from_end[:, None], index).long()
+
+
+def sum_by(
+    call: Callable[[Tensor], Tensor], spread: Callable[[Tensor], Tensor], src: Tensor
+) -> Tensor:
+    """Return a vendor's sums or means, `call(src)`, whose gradient is `spread(grad)`.
+
+    With `spread` in plain torch, they have derivatives of every order.
+    """
+    result: Tensor = _VendorSums.apply(call, spread, src)  # type: ignore[no-untyped-call]
+    return result
+
+
+class _VendorSums(torch.autograd.Function):
+    """Runs a vendor's call, and plain torch for its gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Any, spread: Any, src: Tensor) -> Any:
+        ctx.spread = spread
+        return call(src.detach().contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, ctx.spread(grad)

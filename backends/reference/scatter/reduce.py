@@ -8,6 +8,7 @@ from compat.backends._shared.scatter.reduce import (
     PICKS,
     Reduced,
     as_scatter,
+    first_largest_by,
     group_sizes,
     ranks_of,
     take_winners,
@@ -30,8 +31,6 @@ def scatter_reduce(src: Tensor, index: Tensor, count: int, reduction: str) -> Re
         winners = _first_largest(ranks_of(src, reduction), index, count)
         return take_winners(src, winners), winners
     rows = widen(src) if src.is_floating_point() else src
-    if reduction == "mul":
-        return _products(rows, index, count).to(src.dtype), None
     # Unlike `index_add`, this does not keep the rows for backward.
     places = index[:, None].expand_as(rows)
     values = rows.new_zeros(count, rows.shape[1]).scatter_add(0, places, rows)
@@ -46,20 +45,19 @@ def segment_reduce(src: Tensor, indptr: Tensor, reduction: str) -> Reduced:
     return as_scatter(scatter_reduce, src, indptr, reduction)
 
 
+@backend.kernel("scatter_product")
+def scatter_product(src: Tensor, index: Tensor, count: int) -> Tensor:
+    """Multiply the rows of `src` in each of `count` groups."""
+    return _products(widen(src) if src.is_floating_point() else src, index, count).to(src.dtype)
+
+
 def _first_largest(ranks: Tensor, index: Tensor, count: int) -> Tensor:
     """Return each group's first largest row that is over -inf, or else the number of rows."""
-    rows, shape = ranks.shape[0], (count, ranks.shape[1])
     if ranks.numel() == 0:
-        return index.new_full(shape, rows)
-    if not has_scatter_reduce(ranks.device) and not torch.compiler.is_compiling():
-        return _first_largest_by_sorting(ranks, index, count)
-    lowest = -torch.inf if ranks.is_floating_point() else torch.iinfo(ranks.dtype).min
-    largest = raise_to_largest(ranks.new_full(shape, lowest), ranks, index)
-    wins = (ranks == largest.index_select(0, index)) & (ranks > -torch.inf)
-    from_end = torch.arange(rows, 0, -1, dtype=torch.int32, device=ranks.device)
-    return (
-        rows - raise_to_largest(from_end.new_zeros(shape), wins * from_end[:, None], index).long()
-    )
+        return index.new_full((count, ranks.shape[1]), ranks.shape[0])
+    if has_scatter_reduce(ranks.device) or torch.compiler.is_compiling():
+        return first_largest_by(raise_to_largest, ranks, index, count)
+    return _first_largest_by_sorting(ranks, index, count)
 
 
 def _first_largest_by_sorting(ranks: Tensor, index: Tensor, count: int) -> Tensor:

@@ -1,9 +1,9 @@
 """Reduces groups of a tensor's slices, which an index or a list of pointers marks out.
 
-A reduction is "sum", "mean", "mul", "min" or "max". An empty group gives 0, or 1 for a product.
-The last two also give the winners: each result's place in `src`, which is the first of equals and
-alone gets the gradient. NaN never wins, nor does -inf a maximum or inf a minimum. A group without
-a winner gives 0, and the length of `src` as its place.
+A reduction is "sum", "mean", "min" or "max", and an empty group gives 0. The last two also give the
+winners: each result's place in `src`, which is the first of equals and alone gets the gradient. NaN
+never wins, nor does -inf a maximum or inf a minimum. A group without a winner gives 0, and the
+length of `src` as its place.
 """
 
 from functools import partial
@@ -24,6 +24,7 @@ from compat.dispatch import Draw, Form, Op, Samples
 Reduced = tuple[Tensor, Tensor | None]
 
 _PICKS = ("min", "max")
+_REDUCTIONS = ("sum", "mean", *_PICKS)
 
 
 def _coarse(draw: Draw, *shape: int) -> Tensor:
@@ -54,7 +55,6 @@ _SCATTER_SAMPLES: Samples = {
     "sum": partial(_scatter_sample, 150, 19, "sum"),
     "mean": partial(_scatter_sample, 150, 40, "mean"),
     "narrow mean": partial(_scatter_sample, 90, 1, "mean"),
-    "mul": partial(_scatter_sample, 40, 5, "mul"),
     "max of values that are not finite": partial(_not_finite_sample, "max"),
     "min of values that are not finite": partial(_not_finite_sample, "min"),
     "empty": partial(_scatter_sample, 0, 3, "max"),
@@ -91,10 +91,10 @@ def scatter_reduce(
         out: A tensor whose values join their groups, and which takes the result. A mean does not
             count them, and they win a tie.
         dim_size: The number of groups, if there is no `out`. By default `index` gives it.
-        reduction: Any of the five.
+        reduction: "sum", "mean", "min" or "max".
         rounding: How a mean of integers rounds, as "floor" or "trunc".
     """
-    check_choice("reduce", reduction, ("sum", "mean", "mul", *_PICKS))
+    check_choice("reduce", reduction, _REDUCTIONS)
     check_tensor("src", src)
     if reduction != "sum" or not (src.is_complex() or src.dtype == torch.bool):
         check_numbers(src)
@@ -104,14 +104,9 @@ def scatter_reduce(
         return _pick(rows, groups, out, reduction)
     if reduction == "mean" and (out is not None or not src.is_floating_point()):
         return _mean_by_sum(rows, groups, out, rounding), None
-    if reduction == "mul" and src.numel() == 0:  # torch_scatter gives no product at all then.
-        if out is not None:
-            return out, None
-        reduction = "sum"
     if out is None:
         return groups.result(reduce_rows(rows, groups, reduction)), None
-    values = groups.result(reduce_rows(_widened(rows), groups, reduction))
-    return out.mul_(values) if reduction == "mul" else out.add_(values), None
+    return out.add_(groups.result(reduce_rows(_widened(rows), groups, reduction))), None
 
 
 def reduce_rows(rows: Tensor, groups: Groups, reduction: str) -> Tensor:
@@ -157,9 +152,34 @@ def sorted_reduce(
     src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None, reduction: str
 ) -> Reduced:
     """Do `scatter_reduce` along the last axis of `index`, with means of integers rounded to 0."""
-    check_choice("reduce", reduction, ("sum", "mean", *_PICKS))
     dim = last_axis_of("index", index, src)
     return scatter_reduce(src, index, dim, out, dim_size, reduction, "trunc")
+
+
+def _product_sample(rows: int, draw: Draw) -> tuple[Any, ...]:
+    return draw.floats(_coarse(draw, rows, 5)), draw.integers(14, rows), 0, None, 15
+
+
+_product = Op[Tensor](
+    "scatter_product", Form("src[rows Channels] index[rows] -> [groups Channels]", cut="Channels")
+)
+
+
+@_product.define({"with zeros": partial(_product_sample, 40), "empty": partial(_product_sample, 0)})
+def scatter_product(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
+) -> Tensor:
+    """Multiply the slices of `src` in each group. The arguments are those of `scatter_reduce`.
+
+    An empty group gives 1. As in torch_scatter, all give 0 if `src` is empty and there is no `out`.
+    """
+    check_numbers(src)
+    groups = Groups(src, index, dim, out, dim_size)
+    rows = _widened(groups.layout.to_rows(src))
+    values = groups.result(_product.dispatch(rows, groups.of_rows, groups.count))
+    if out is not None:
+        return out.mul_(values)
+    return (values if src.numel() > 0 else values * 0).to(src.dtype)
 
 
 def _segment_sample(
@@ -200,9 +220,9 @@ def segment_reduce(src: Tensor, indptr: Tensor, out: Tensor | None, reduction: s
         indptr: int32 or int64 that never falls along its last axis, which is the one to reduce.
             The axes before it broadcast to those of `src`.
         out: A tensor that takes the result, unless `src` is empty. Its values are not read.
-        reduction: Any but "mul". A mean of integers rounds towards 0.
+        reduction: "sum", "mean", "min" or "max". A mean of integers rounds towards 0.
     """
-    check_choice("reduce", reduction, ("sum", "mean", *_PICKS))
+    check_choice("reduce", reduction, _REDUCTIONS)
     check_numbers(src)
     dim = last_axis_of("indptr", indptr, src)
     check_integer("indptr", indptr)

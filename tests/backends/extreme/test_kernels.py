@@ -10,7 +10,7 @@ from torch.func import functional_call
 import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
-from compat import pointgroup_ops, pointops
+from compat import pointgroup_ops, pointops, torch_scatter
 from compat._ops.points import group_rows, vector_pool, voxel_query
 from compat._ops.scatter import bev_pool, ranks
 from compat.backends.portable import _host
@@ -301,6 +301,24 @@ def test_dynamic_scatter(draw, agree):
     points = draw.size(513)
     tensors = draw.floats(points, draw.size(17)), draw.indices(4, points, draw.size(5))
     agree(ops.dynamic_scatter, *tensors, draw.choice(["max", "mean", "sum"]))
+
+
+def rows_to_reduce(draw):
+    shape = draw.size(513), draw.size(129)
+    return torch.randint(-9, 9, shape) if draw.random() < 0.2 else draw.floats(*shape)
+
+
+def test_scatter(draw, agree):
+    src, name = rows_to_reduce(draw), draw.choice(["sum", "mean", "min", "max"])
+    index, dim_size = draw.indices(9, len(src)), draw.choice([-1, 0, 2**31, 9, 9, 9, 9, 12])
+    agree(getattr(torch_scatter, f"scatter_{name}"), src, index, 0, None, dim_size)
+
+
+def test_segment_csr(draw, agree):
+    src, name = rows_to_reduce(draw), draw.choice(["sum", "mean", "min", "max"])
+    indptr = draw.indices(len(src) + 1, draw.size(65))
+    rising = indptr if draw.is_wild("setting") else indptr.sort().values
+    agree(getattr(torch_scatter, f"segment_{name}_csr"), src, rising)
 
 
 def sparse_layer(draw, agree, kinds, settings):

@@ -30,6 +30,7 @@ def test_a_scatter_matches_a_loop_however_its_index_broadcasts(reduction, with_o
     check_scatters(reduction, with_out)
 
 
+@pytest.mark.verifies("scatter_product")
 @pytest.mark.parametrize("with_out", [False, True], ids=["new", "out"])
 def test_a_product_matches_a_loop_and_has_its_gradient_at_zero(with_out):
     check_scatters("mul", with_out)
@@ -137,8 +138,6 @@ def test_16_bits_count_and_add_past_their_precision(dtype, backend):
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "min", "max"])
 def test_second_derivatives_are_right(reduction, backend):
-    if backend == "upstream":
-        pytest.skip("the original has only first derivatives")
     src = torch.randn(7, 5, dtype=torch.float64, requires_grad=True)
     index, pointers = torch.tensor([3, 0, 3, 1, 0, 3, 3]), torch.tensor([1, 3, 3, 6])
     for function in (

@@ -17,6 +17,7 @@ from .ops.multi_scale_deformable_attn import (
 from .ops.points import furthest_point_sample_with_dist, knn, points_in_boxes_all, voxelization
 from .ops.roi_align_rotated import roi_align_rotated
 from .ops.scatter_max import scatter_max
+from .ops.scatter_sums import scatter_add, scatter_mean
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 
 __all__ = [
@@ -31,7 +32,9 @@ __all__ = [
     "multi_scale_deformable_attn",
     "points_in_boxes_all",
     "roi_align_rotated",
+    "scatter_add",
     "scatter_max",
+    "scatter_mean",
     "sigmoid_focal_loss",
     "three_interpolate",
     "voxelization",

@@ -398,6 +398,18 @@ CALLS = {
         "dynamic PointPillars: 120,000 points", lambda m: (m.sweep(120_000, 4), KITTI_PILLARS)
     ),
     "dynamic_scatter": Call("dynamic PointPillars: the largest of 120,000 x 64", _pillar_features),
+    "scatter_reduce": Call(
+        "PillarNet: the largest of 120,000 x 64 in 15,000 pillars",
+        lambda m: (m.learnt(120_000, 64), m.indices(15_000, 120_000), 0, None, None, "max"),
+    ),
+    "scatter_product": Call(
+        "a graph network: 120,000 edges of 8 channels into 15,000 nodes",
+        lambda m: (m.learnt(120_000, 8), m.indices(15_000, 120_000), 0, None, None),
+    ),
+    "segment_reduce": Call(
+        "Point Transformer V3: the largest of 120,000 x 64 in 30,000 cells",
+        lambda m: (m.learnt(120_000, 64), m.indices(120_001, 30_001).sort().values, None, "max"),
+    ),
     "points_in_polygons": Call(
         "SASM: 21,824 points and 200 polygons",
         lambda m: (m.cloud(1, 21_824, (1024, 1024))[0], m.quadrilaterals(200, 1024, 128)),

@@ -18,6 +18,7 @@ from .strided import (
     unique_voxel,
 )
 from .submanifold import npu_subm_sparse_conv3d_grad_v2, npu_subm_sparse_conv3d_v3
+from .sums import npu_scatter_add, npu_scatter_mean
 
 npu_subm_sparse_conv3d_arch35 = npu_subm_sparse_conv3d_v3
 npu_subm_sparse_conv3d_grad_arch35 = npu_subm_sparse_conv3d_grad_v2
@@ -37,6 +38,8 @@ __all__ = [
     "npu_bev_pool_backward",
     "npu_boxes_overlap_bev",
     "npu_points_in_box_all",
+    "npu_scatter_add",
+    "npu_scatter_mean",
     "npu_sparse_conv3d",
     "npu_sparse_conv3d_grad",
     "npu_sparse_inverse_conv3d",
