@@ -26,6 +26,7 @@ _KERNELS = {
     "ops.boxes_overlap_bev.BoxesOverlapBev": "BoxesOverlapBev",
     "ops.sparse_functional.indice_inverse_conv": "SparseInverseConv3d",
     "points_in_boxes_all": "PointsInBoxAll",
+    "radius": "Radius",
     "roi_align_rotated": "RoiAlignRotatedV2",
     "scatter_add": "ScatterAddV1",
     "scatter_max": "ScatterMaxV1",

@@ -39,13 +39,22 @@ spconv = _ForCuda(
 mmcv = _Compiled("mmcv", "_ext")
 pointgroup_ops = _ForCuda("pointgroup_ops_cuda")
 pointops = _Compiled("pointops", "_C")
+torch_cluster = _ForCuda("torch_cluster")
 torch_scatter = _ForCuda("torch_scatter")
 transformer_engine = _ForCuda("transformer_engine", "pytorch.constants", "pytorch.cpp_extensions")
 
 
 def probe() -> str | None:
     """Return why none of the libraries can be used, or `None` if one can."""
-    libraries = (spconv, mmcv, pointgroup_ops, pointops, torch_scatter, transformer_engine)
+    libraries = (
+        spconv,
+        mmcv,
+        pointgroup_ops,
+        pointops,
+        torch_cluster,
+        torch_scatter,
+        transformer_engine,
+    )
     if any(library.load() for library in libraries):
         return None
     return "; ".join(str(library.reason) for library in libraries)

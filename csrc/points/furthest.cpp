@@ -1,7 +1,7 @@
 // Furthest-point sampling.
 #include "core/call.h"
 #include "core/parallel.h"
-#include "points/cloud.h"
+#include "points/stack.h"
 
 namespace compat {
 namespace {
@@ -35,54 +35,85 @@ void furthest_by_table(const T* table, int64_t points, int32_t* chosen, int64_t 
   }
 }
 
+// Returns how many pairs it compared. `rows` has the given cloud's points, one after another.
 template <class T>
-void furthest_in_cloud(const IndexedCloud<T>& cloud, int32_t* chosen, int64_t wanted) {
+int64_t furthest_in_cloud(const IndexedCloud<T>& cloud, const T* rows, int32_t* chosen,
+                          int64_t wanted) {
   const Tree<T, 3>& tree = cloud.tree;
-  Buffer<T> gaps(cloud.sorted.points);
-  for (int64_t n = 0; n < cloud.sorted.points; ++n) {
-    const auto [x, y, z] = cloud.sorted.at(n);
-    const bool usable = std::isfinite(x) && std::isfinite(y) && std::isfinite(z);
-    gaps[n] = usable ? kInfinity<T> : -kInfinity<T>;
-  }
+  const Cloud<T>& sorted = cloud.sorted;
+  std::vector<T> gaps(sorted.points, kInfinity<T>);
+  for (int64_t axis = 0; axis < sorted.axes; ++axis)
+    for (int64_t n = 0; n < sorted.points; ++n)
+      gaps[n] = std::isfinite(sorted.value(n, axis)) ? gaps[n] : -kInfinity<T>;
   Tournament<T, 3> tournament(tree);
+  int64_t met = 0;
   for (int64_t step = 1; step < wanted; ++step) {
-    const auto last = cloud.given.at(chosen[step - 1]);
+    const T* last = rows + chosen[step - 1] * sorted.axes;
     const auto narrows = [&](const auto& bounds, const Entrant<T>& widest) {
-      return step == 1 || cloud.sorted.least_square(last.data(), bounds) < widest.value;
+      return step == 1 || sorted.least_square(last, bounds) < widest.value;
     };
     const auto narrow = [&](int64_t leaf) {
       Entrant<T> widest{-kInfinity<T>, tree.start(leaf)};
       T squares[kBlock];
       const int64_t end = tree.start(leaf + 1);
       for (int64_t begin = tree.start(leaf); begin < end; begin += kBlock) {
-        const int64_t length = cloud.sorted.squares(last.data(), begin, end, squares);
+        const int64_t length = sorted.squares(last, begin, end, squares);
         narrow_gaps(gaps.data(), begin, length, squares, widest);
+        met += length;
       }
       return Entrant<T>{widest.value, tree.items[widest.item]};
     };
     chosen[step] = tournament.replay(narrows, narrow).item;
   }
+  return met;
 }
 
-// `values` holds columns, or with `is_table` the distances `[batch, points, points]`.
-void furthest_points(Call& call, const Tensor& values, bool is_table, int64_t wanted) {
-  const int64_t batch = values.sizes(3)[0], points = values.shape[2], rows = is_table ? points : 3;
-  require(wanted >= 0 && points <= INT32_MAX, "a count is out of range");
-  require(points || !wanted || !batch, "there is no point to choose");
-  with_wide_float(values.dtype, [&](auto type) {
+// Outputs `wanted` choices for each cloud of a batch, or rows of a stack, `pick_counts` for each
+// sample. Then it outputs how many pairs it compared, by which the tests hold it to its work.
+void furthest_points(Call& call, const Tensor& xyz, const std::optional<Tensor>& point_counts,
+                     const std::optional<Tensor>& pick_counts, int64_t wanted) {
+  require(wanted >= 0 && point_counts.has_value() == pick_counts.has_value(), "a count is wrong");
+  with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
-    const T* all = values.dense<T>({batch, rows, points});
-    int32_t* output = call.output<int32_t>({batch, wanted});
-    parallel_for(call.threads, wanted ? batch : 0, [&](int64_t sample) {
-      const T* own = all + sample * rows * points;
-      int32_t* chosen = output + sample * wanted;
+    const Stack<T> points(xyz, point_counts);
+    const int64_t batch = points.samples();
+    Ints firsts = pick_counts ? starts_from(*pick_counts, INT64_MAX) : Ints{0};
+    int32_t* output = call.output<int32_t>(pick_counts ? Ints{firsts.back()} : Ints{batch, wanted});
+    while (!pick_counts && int64_t(firsts.size()) <= batch) firsts.push_back(firsts.back() + wanted);
+    require(int64_t(firsts.size()) == batch + 1, "the counts do not match");
+    Buffer<T> columns(points.rows(), points.axes);
+    std::atomic<int64_t> pairs{0};
+    parallel_for(call.threads, batch, [&](int64_t sample) {
+      const int64_t picks = firsts[sample + 1] - firsts[sample], start = points.starts[sample];
+      if (!picks) return;
+      require(points.size(sample), "there is no point to choose");
+      int32_t* chosen = output + firsts[sample];
       chosen[0] = 0;
-      if (is_table) return furthest_by_table(own, points, chosen, wanted);
-      furthest_in_cloud(IndexedCloud<T>({own, 3, points}, wanted), chosen, wanted);
+      const IndexedCloud<T> cloud(points.cloud(sample, columns.data()), picks, 1);
+      pairs += furthest_in_cloud(cloud, points.row(start), chosen, picks);
+      for (int64_t n = 0; pick_counts && n < picks; ++n) chosen[n] += start;
     });
+    *call.output<int64_t>({1}) = pairs;
   });
 }
 EXPORT(furthest_points);
+
+// `table` has the distances, `[batch, points, points]`.
+void furthest_points_of_table(Call& call, const Tensor& table, int64_t wanted) {
+  const int64_t batch = table.sizes(3)[0], points = table.shape[2];
+  require(wanted >= 0 && points <= INT32_MAX, "a count is out of range");
+  require(points || !wanted || !batch, "there is no point to choose");
+  with_wide_float(table.dtype, [&](auto type) {
+    using T = decltype(type);
+    const T* all = table.dense<T>({batch, points, points});
+    int32_t* output = call.output<int32_t>({batch, wanted});
+    parallel_for(call.threads, wanted ? batch : 0, [&](int64_t sample) {
+      output[sample * wanted] = 0;
+      furthest_by_table(all + sample * points * points, points, output + sample * wanted, wanted);
+    });
+  });
+}
+EXPORT(furthest_points_of_table);
 
 }  // namespace
 }  // namespace compat

@@ -1,95 +1,209 @@
-// Finds the points within a ball, and the nearest points.
+// Finds the points within a ball, and the nearest points. The last output of each kernel is how
+// many pairs it compared, by which the tests hold it to its work.
 #include "core/call.h"
 #include "core/parallel.h"
-#include "points/cloud.h"
+#include "points/stack.h"
 
 namespace compat {
 namespace {
 
-// Outputs `[batch, centres, wanted]`. `search(cloud, centre, row)` fills a row of zeros, and each
-// task has its own copy of it.
-template <class T, class Search>
-void for_each_centre(Call& call, const Tensor& columns, const Tensor& centres, int64_t wanted,
-                     Search search) {
-  const int64_t batch = columns.sizes(3)[0], axes = columns.shape[1], points = columns.shape[2];
-  const int64_t count = centres.sizes(3)[1];
-  require(axes == 2 || axes == 3, "points must have two or three axes");
-  require(wanted > 0 && points <= INT32_MAX, "a count is out of range");
-  const T* values = columns.dense<T>({batch, axes, points});
-  const T* places = centres.dense<T>({batch, count, axes});
-  int32_t* output = call.output<int32_t>({batch, count, wanted});
-  std::vector<std::optional<IndexedCloud<T>>> clouds(count ? batch : 0);
-  parallel_rows(call.threads, clouds.size(), points + 1, [&](int64_t begin, int64_t end) {
-    for (int64_t sample = begin; sample < end; ++sample)
-      clouds[sample].emplace(Cloud<T>{values + sample * axes * points, axes, points}, count);
-  });
-  const int64_t work = std::min(points, 8 * kBlock) + wanted;
-  parallel_rows(call.threads, batch * count, work, [&](int64_t begin, int64_t end) {
-    Search own = search;
-    std::fill(output + begin * wanted, output + end * wanted, 0);
-    for (int64_t row = begin; row < end; ++row)
-      own(*clouds[row / count], places + row * axes, output + row * wanted);
-  });
+using Counts = std::optional<Tensor>;
+
+// Outputs `wanted` values for each centre.
+template <class T>
+T* output_for(Call& call, const Tensor& centres, int64_t wanted) {
+  require(0 < wanted && wanted <= INT32_MAX, "a count is out of range");
+  Ints shape = centres.shape;
+  shape.back() = wanted;
+  return call.output<T>(shape);
 }
 
-void ball_query(Call& call, const Tensor& columns, const Tensor& centres, double min_radius,
-                double max_radius, int64_t wanted) {
-  with_wide_float(columns.dtype, [&](auto type) {
-    using T = decltype(type);
-    const T low = T(min_radius) * T(min_radius), high = T(max_radius) * T(max_radius);
-    const auto holds = [=](T square) { return (square < high) & ((square >= low) | (square == 0)); };
-    auto search = [&, rest = std::vector<int32_t>()](const IndexedCloud<T>& cloud,
-                                                           const T* centre, int32_t* row) mutable {
-      // A crowded ball fills soonest from the points in their own order.
-      const int64_t points = cloud.given.points;
-      int64_t found = 0, begin = 0;
-      for (; begin < points && found < wanted; begin += kBlock) {
-        if (cloud.tree.leaves > 1 && begin >= kBlock * (2 + 2 * found)) break;
-        T squares[kBlock];
-        const int64_t length = cloud.given.squares(centre, begin, points, squares);
-        int32_t near = 0;
-        for (int64_t n = 0; n < length; ++n) near += squares[n] < high;
-        for (int64_t n = 0; near && n < length && found < wanted; ++n)
-          if (holds(squares[n])) row[found++] = begin + n;
-      }
-      if (begin < points && found < wanted) {
-        rest.clear();
-        cloud.within(centre, high, [&](T square, int32_t point) {
-          if (point >= begin && holds(square)) rest.push_back(point);
-        });
-        found = std::partial_sort_copy(rest.begin(), rest.end(), row + found, row + wanted) - row;
-      }
-      std::fill(row + found, row + wanted, int32_t(row[0]));
+// Calls `search(cloud, start of its sample, row)`, which returns the pairs that it compared, for
+// each row of `centres`. Each task has its own copy of it. For a centre that is at the same place
+// as an earlier one, it may call `repeat(earlier row, row)` instead.
+template <class T, class Search, class Repeat>
+void for_each_centre(Call& call, const Stack<T>& points, const Stack<T>& centres, int64_t wanted,
+                     Search search, Repeat repeat) {
+  const int64_t batch = points.samples(), count = centres.rows();
+  require(centres.samples() == batch && centres.axes == points.axes, "the clouds do not match");
+  const int64_t usual_size = points.rows() / std::max<int64_t>(batch, 1) + 1;
+  Buffer<T> columns(points.rows(), points.axes);
+  std::vector<std::optional<IndexedCloud<T>>> clouds(batch);
+  std::vector<int32_t> back_to_first(count);  // How many rows earlier a centre's first copy is.
+  parallel_rows(call.threads, batch, 8 * usual_size, [&](int64_t begin, int64_t end) {
+    for (int64_t sample = begin; sample < end; ++sample) {
+      const int64_t start = centres.starts[sample], searches = centres.size(sample);
+      if (searches) clouds[sample].emplace(points.cloud(sample, columns.data()), searches, wanted);
+      if (!IndexedCloud<T>::repays_a_tree(points.size(sample), searches)) continue;
+      const auto firsts = first_copies(searches, centres.axes, [&](int64_t own, int64_t axis) {
+        return centres.row(start + own)[axis];
+      });
+      for (int64_t own = 0; own < searches; ++own) back_to_first[start + own] = own - firsts[own];
+    }
+  });
+  std::atomic<int64_t> pairs{0};
+  const int64_t work = std::min(usual_size, 8 * kBlock) + wanted;
+  parallel_rows(call.threads, count, work, [&](int64_t begin, int64_t end) {
+    Search own = search;
+    const Ints& starts = centres.starts;
+    int64_t sample = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
+    int64_t met = 0;
+    for (int64_t row = begin; row < end; ++row) {
+      while (row >= starts[sample + 1]) ++sample;
+      if (!back_to_first[row]) met += own(*clouds[sample], points.starts[sample], row);
+    }
+    pairs += met;
+  });
+  for (int64_t row = 0; row < count; ++row)
+    if (back_to_first[row]) repeat(row - back_to_first[row], row);
+  *call.output<int64_t>({1}) = pairs;
+}
+
+// The squared distances that lie in a ball: those in [low, high), and 0.
+template <class T>
+struct Ball {
+  T low, high;
+
+  bool holds(T square) const { return (square < high) & ((square >= low) | (square == 0)); }
+};
+
+// Finds the first `wanted` points of a ball.
+template <class T>
+struct FirstInBall {
+  Ball<T> ball;
+  size_t wanted;
+  std::vector<int32_t> found{};
+
+  int64_t search(const IndexedCloud<T>& cloud, const T* centre) {
+    found.clear();
+    // A crowded ball fills soonest from the points in their own order.
+    const int64_t points = cloud.given.points;
+    int64_t begin = 0;
+    for (; begin < points && found.size() < wanted; begin += kBlock) {
+      if (!cloud.lowest.empty() && size_t(begin) >= kBlock * (1 + 2 * found.size())) break;
+      T squares[kBlock];
+      const int64_t length = cloud.given.squares(centre, begin, points, squares);
+      int32_t near = 0;
+      for (int64_t n = 0; n < length; ++n) near += squares[n] < ball.high;
+      for (int64_t n = 0; near && n < length && found.size() < wanted; ++n)
+        if (ball.holds(squares[n])) found.push_back(begin + n);
+    }
+    if (begin >= points || found.size() == wanted) return std::min(begin, points);
+    int32_t too_late = INT32_MAX;
+    const auto keep_the_first = [&] {
+      std::nth_element(found.begin(), found.begin() + wanted - 1, found.end());
+      found.resize(wanted);
+      too_late = found.back();
     };
-    for_each_centre<T>(call, columns, centres, wanted, search);
+    const auto visit = [&](T square, int32_t point) {
+      if (point < begin || point >= too_late || !ball.holds(square)) return;
+      found.push_back(point);
+      if (found.size() == 2 * wanted) keep_the_first();
+    };
+    const int64_t met = cloud.within_and_before(centre, ball.high, too_late, visit);
+    if (found.size() > wanted) keep_the_first();
+    std::sort(found.begin(), found.end());
+    return begin + met;
+  }
+};
+
+// Outputs the first points whose squared distances lie in [low, high), or are 0. With `as_rows`
+// they are rows of the stack, padded with -1. Otherwise they count from their sample's start, and
+// the first is the padding. Such a row without any has zeros, which in a stack follow a -1.
+void ball_query(Call& call, const Tensor& xyz, const Tensor& places, const Counts& point_counts,
+                const Counts& centre_counts, double low, double high, int64_t wanted, bool as_rows) {
+  with_wide_float(xyz.dtype, [&](auto type) {
+    using T = decltype(type);
+    const Stack<T> points(xyz, point_counts), centres(places, centre_counts);
+    int32_t* output = output_for<int32_t>(call, places, wanted);
+    auto search = [&, first = FirstInBall<T>{{T(low), T(high)}, size_t(wanted)}](
+                      const IndexedCloud<T>& cloud, int64_t start, int64_t row) mutable {
+      const int64_t met = first.search(cloud, centres.row(row));
+      int32_t *const slots = output + row * wanted, *next = slots;
+      for (int32_t point : first.found) *next++ = as_rows ? start + point : point;
+      std::fill(next, slots + wanted, as_rows ? -1 : first.found.empty() ? 0 : first.found[0]);
+      if (point_counts && first.found.empty()) slots[0] = -1;
+      return met;
+    };
+    for_each_centre(call, points, centres, wanted, search, [&](int64_t from, int64_t to) {
+      std::copy_n(output + from * wanted, wanted, output + to * wanted);
+    });
   });
 }
 EXPORT(ball_query);
 
-// Nearest first, of equals the lower index first, and padded with 0. NaN counts as infinity.
-void nearest_points(Call& call, const Tensor& columns, const Tensor& centres, int64_t wanted) {
-  with_wide_float(columns.dtype, [&](auto type) {
+// Finds the `wanted` nearest points, nearest first, and of equals the lower. NaN is infinity.
+template <class T>
+struct Nearest {
+  using Entry = std::pair<T, int32_t>;
+  // Up to this many stay in order, which is quicker than a heap.
+  static constexpr size_t kMostInOrder = 48;
+  size_t wanted;
+  std::vector<Entry> best{};
+
+  int64_t search(const IndexedCloud<T>& cloud, const T* centre) {
+    T limit = kInfinity<T>;
+    best.clear();
+    const int64_t met = cloud.within(centre, limit, [&](T square, int32_t point) {
+      const Entry entry{std::isnan(square) ? kInfinity<T> : square, point};
+      const T worst = wanted <= kMostInOrder ? put_in_order(entry) : put_in_heap(entry);
+      if (best.size() == wanted) limit = worst;
+    });
+    if (wanted > kMostInOrder) std::sort_heap(best.begin(), best.end());
+    return met;
+  }
+
+ private:
+  // Each of these returns the largest square that is then held.
+  T put_in_order(Entry entry) {
+    if (best.size() < wanted) {
+      best.push_back(entry);
+    } else if (best.back() < entry) {
+      return best.back().first;
+    }
+    Entry *const first = best.data(), *hole = &best.back();
+    for (; hole > first && entry.first < hole[-1].first; --hole) *hole = hole[-1];
+    for (; hole > first && entry < hole[-1]; --hole) *hole = hole[-1];
+    *hole = entry;
+    return best.back().first;
+  }
+
+  T put_in_heap(Entry entry) {
+    if (best.size() == wanted) {
+      if (best.front() < entry) return best.front().first;
+      std::pop_heap(best.begin(), best.end());
+      best.pop_back();
+    }
+    best.push_back(entry);
+    std::push_heap(best.begin(), best.end());
+    return best.front().first;
+  }
+};
+
+// For a batch, outputs each centre's nearest points, padded with 0. For a stack, it outputs their
+// rows, with -1 for each that is missing or infinitely far, and their squared distances.
+void nearest_points(Call& call, const Tensor& xyz, const Tensor& places, const Counts& point_counts,
+                    const Counts& centre_counts, int64_t wanted) {
+  with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
-    auto search = [&, best = std::vector<std::pair<T, int32_t>>()](
-                            const IndexedCloud<T>& cloud, const T* centre, int32_t* row) mutable {
-      T limit = kInfinity<T>;
-      best.clear();
-      cloud.within(centre, limit, [&](T square, int32_t point) {
-        const std::pair entry{std::isnan(square) ? kInfinity<T> : square, point};
-        if (int64_t(best.size()) < wanted) {
-          best.push_back(entry);
-        } else {
-          if (best.front() < entry) return;
-          std::pop_heap(best.begin(), best.end());
-          best.back() = entry;
-        }
-        std::push_heap(best.begin(), best.end());
-        if (int64_t(best.size()) == wanted) limit = best.front().first;
-      });
-      std::sort_heap(best.begin(), best.end());
-      for (const auto& entry : best) *row++ = entry.second;
+    const Stack<T> points(xyz, point_counts), centres(places, centre_counts);
+    int32_t* output = output_for<int32_t>(call, places, wanted);
+    T* squares = point_counts ? output_for<T>(call, places, wanted) : nullptr;
+    auto search = [&, nearest = Nearest<T>{size_t(wanted)}](const IndexedCloud<T>& cloud,
+                                                            int64_t start, int64_t row) mutable {
+      const int64_t met = nearest.search(cloud, centres.row(row));
+      nearest.best.resize(wanted, {kInfinity<T>, 0});
+      int64_t slot = row * wanted;
+      for (const auto& [square, point] : nearest.best) {
+        if (squares) squares[slot] = square;
+        output[slot++] = !squares ? point : square < kInfinity<T> ? start + point : -1;
+      }
+      return met;
     };
-    for_each_centre<T>(call, columns, centres, wanted, search);
+    for_each_centre(call, points, centres, wanted, search, [&](int64_t from, int64_t to) {
+      std::copy_n(output + from * wanted, wanted, output + to * wanted);
+      if (squares) std::copy_n(squares + from * wanted, wanted, squares + to * wanted);
+    });
   });
 }
 EXPORT(nearest_points);

@@ -282,6 +282,16 @@ _POINTGROUP_OPS = {
     "bfs_cluster": [(ints(9), ints(3), groups, 1)],
 }
 
+_TORCH_CLUSTER = {
+    "fps": [(cloud[0],)],
+    "graclus_cluster": [(labels, labels.flip(0))],
+    "knn": [(cloud[0], cloud[0], 2)],
+    "knn_graph": [(cloud[0], 2)],
+    "nearest": [(cloud[0], cloud[0])],
+    "radius": [(cloud[0], cloud[0], 0.5)],
+    "radius_graph": [(cloud[0], 0.5)],
+    "random_walk": [(labels, labels.flip(0), labels, 2)],
+}
 FUNCTIONS = {
     "flash_attn": _FLASH_ATTN,
     "flash_attn_3": _FLASH_ATTN_3,
@@ -293,6 +303,7 @@ FUNCTIONS = {
     "openpcdet": _OPENPCDET | _KITTI,
     "pointgroup_ops": _POINTGROUP_OPS,
     "pointops": _POINTOPS,
+    "torch_cluster": _TORCH_CLUSTER,
     "torch_scatter": _TORCH_SCATTER,
     "transformer_engine": {"apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))]},
 }

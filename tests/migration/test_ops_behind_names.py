@@ -27,6 +27,7 @@ pytestmark = [
 CONTAINERS = ("SparseSequential", "Sequential", "ConcatTable")
 # The functions that are not called here. They do their work in plain torch, or have none.
 WITHOUT_OPS = """
+    grid_cluster neighbor_sampler
     *_img_point *_output_size *_ub *_model_init assign_name_* backward bilinear_grid_sample
     box2corners calc_square_dist check* conv2d conv_transpose2d denormalize from_numpy
     gather_features_by_pc_voxel_id generate_grid get_compil* get_default_* get_npu_version

@@ -22,6 +22,7 @@ FAMILIES = {
     "boxes",
     "conv",
     "fp8",
+    "graphs",
     "image",
     "losses",
     "points",

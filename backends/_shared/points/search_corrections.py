@@ -43,3 +43,30 @@ def nearest_by(
     found = min(k, xyz.shape[1])
     firsts = torch.arange(found, dtype=torch.int32, device=xyz.device)
     return pad(torch.where(usable, search(xyz, centres, found), firsts), (0, k - found))
+
+
+def furthest_by(choose: Callable[[Tensor], Tensor], xyz: Tensor) -> Tensor:
+    """Return the furthest points of each cloud, given a way to `choose` that needs finite ones."""
+    xyz = xyz.float()
+    usable = xyz.isfinite().all(2)
+    first = usable.float().argmax(1, keepdim=True)
+    # As a copy of the first finite point, one that is not finite is never the furthest.
+    spare = xyz.gather(1, first[..., None].expand(-1, 1, xyz.shape[2])).nan_to_num(0, 0, 0)
+    chosen = choose(torch.where(usable[..., None], xyz, spare))
+    # If point 0 is such a copy, it still leads, and the point that it stood for comes second.
+    late = torch.where(chosen == 0, first.int(), chosen)[:, :-1]
+    return torch.where(usable[:, :1], chosen, torch.cat([chosen[:, :1], late], 1))
+
+
+def rows_from_edges(edges: Tensor, centres: int, count: int) -> Tensor:
+    """Return the result of `stacked_radius` from pairs `[2, edges]` that rise by their centres."""
+    owners, rows = edges.long()
+    places = torch.arange(len(owners), device=edges.device)
+    ranks = places - torch.searchsorted(owners.contiguous(), owners.contiguous())
+    table = edges.new_full((centres * count,), -1, dtype=torch.int32)
+    return table.index_copy_(0, owners * count + ranks, rows.int()).view(centres, count)
+
+
+def pointers(counts: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Return where each sample starts, and the last one's end."""
+    return pad(counts.cumsum(0), (1, 0)).to(device, dtype)

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from compat.backends import Limit
-from compat.backends._shared.layout import joined, pieces
-from compat.backends._shared.points.search_corrections import scaled_within_reach
+from compat.backends._shared.layout import joined, padded_to, pieces
+from compat.backends._shared.points.search_corrections import furthest_by, scaled_within_reach
+from compat.backends._shared.points.stacked import UP_TO_THREE_AXES, furthest_in_stacks
 from compat.backends._shared.vendor_limits import INPUTS_UNDER_2_31, NO_EMPTY_TENSOR
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import RECENT_CHIP, declines_without
@@ -31,20 +32,32 @@ _MOST_POINTS = 383166 // 3  # In one call, over the whole batch.
 )
 @on_its_device
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
-    xyz = xyz.float()
-    usable = xyz.isfinite().all(2)
-    first = usable.float().argmax(1, keepdim=True)
-    # As a copy of the first finite point, one that is not finite is never the furthest.
-    spare = xyz.gather(1, first[..., None].expand(-1, 1, 3)).nan_to_num(0, 0, 0)
-    clouds = pieces(
-        scaled_within_reach(torch.where(usable[..., None], xyz, spare)),
-        _MOST_POINTS // xyz.shape[1],
-        0,
-    )
-    chosen = joined([mx_driving[""].furthest_point_sampling(part, count) for part in clouds], 0)
-    # If point 0 is such a copy, it still leads, and the point that it stood for comes second.
-    late = torch.where(chosen == 0, first.int(), chosen)[:, :-1]
-    return torch.where(usable[:, :1], chosen, torch.cat([chosen[:, :1], late], 1))
+    def choose(finite: Tensor) -> Tensor:
+        clouds = pieces(scaled_within_reach(finite), _MOST_POINTS // xyz.shape[1], 0)
+        return joined([mx_driving[""].furthest_point_sampling(part, count) for part in clouds], 0)
+
+    return furthest_by(choose, xyz)
+
+
+@backend.kernel(
+    "stacked_furthest_point_sample",
+    needs=mx_driving,
+    declines=declines_without("furthest_point_sampling"),
+    limits=[
+        RECENT_CHIP,
+        NO_EMPTY_TENSOR,
+        UP_TO_THREE_AXES,
+        Limit(
+            f"up to {_MOST_POINTS:,} points and choices in a sample",
+            lambda point_counts, pick_counts: (
+                int(point_counts.maximum(pick_counts).max()) <= _MOST_POINTS
+            ),
+        ),
+    ],
+)
+@on_its_device
+def stacked_furthest_point_sample(xyz: Tensor, point_counts: Tensor, pick_counts: Tensor) -> Tensor:
+    return furthest_in_stacks(furthest_point_sample, padded_to(3, xyz), point_counts, pick_counts)
 
 
 @backend.kernel(

@@ -11,7 +11,7 @@ from compat._base.devices import is_capturing
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.compiled import native
-from compat.backends._shared.points.furthest import new_choices
+from compat.backends._shared.points.furthest import new_choices, new_rows
 from compat.backends.portable import _host, backend
 
 # The device takes a step for all clouds at once, and a thread of the host for one at a time.
@@ -23,7 +23,7 @@ def _most_clouds() -> int:
     return _CLOUDS_A_THREAD * torch.get_num_threads()
 
 
-def _declines(xyz: Tensor, count: int) -> Iterator[str]:
+def _declines(xyz: Tensor, *_: object) -> Iterator[str]:
     if reason := _host.why_no_compiled_kernels():
         yield reason
     if xyz.is_cuda and (torch.compiler.is_compiling() or is_capturing(xyz.device)):
@@ -49,5 +49,20 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
 
 @library_op("furthest_points_on_the_host", fake=new_choices)
 def _on_the_host(clouds: Tensor, count: int) -> Tensor:
-    columns = widen(clouds).transpose(1, 2).contiguous().cpu()
-    return _host.upload(native().furthest_points(columns, False, count), clouds.device)
+    chosen, _ = native().furthest_points(widen(clouds).contiguous().cpu(), None, None, count)
+    return _host.upload(chosen, clouds.device)
+
+
+@backend.kernel("stacked_furthest_point_sample", declines=_declines, note="needs the C++ kernels")
+def stacked_furthest_point_sample(xyz: Tensor, point_counts: Tensor, pick_counts: Tensor) -> Tensor:
+    """Copy the stack to the host, and choose its points there."""
+    return _stack_on_the_host(xyz, point_counts, pick_counts, int(pick_counts.sum()))
+
+
+@library_op("stacked_furthest_points_on_the_host", fake=new_rows)
+def _stack_on_the_host(
+    xyz: Tensor, point_counts: Tensor, pick_counts: Tensor, total: int
+) -> Tensor:
+    points = widen(xyz).contiguous().cpu()
+    chosen, _ = native().furthest_points(points, point_counts, pick_counts, total)
+    return _host.upload(chosen, xyz.device)

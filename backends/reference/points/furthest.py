@@ -7,6 +7,7 @@ from torch import Tensor
 
 from compat._base.precision import widen
 from compat.backends._shared.points.pairs import take_rows
+from compat.backends._shared.points.stacked import furthest_in_stacks
 from compat.backends.reference import backend
 
 
@@ -47,11 +48,7 @@ def stacked_furthest_point_sample(xyz: Tensor, point_counts: Tensor, pick_counts
     `xyz` is `[points, axes]`. The counts, `[batch]`, are checked and lie on the host. They say how
     many points each sample has, and how many to choose. The result is int32 rows of `xyz`.
     """
-    chosen, start = [xyz.new_empty(0, dtype=torch.int32)], 0
-    for size, count in zip(point_counts.tolist(), pick_counts.tolist(), strict=True):
-        chosen.append(furthest_point_sample(xyz[None, start : start + size], count)[0] + start)
-        start += size
-    return torch.cat(chosen)
+    return furthest_in_stacks(furthest_point_sample, xyz, point_counts, pick_counts)
 
 
 def _furthest(

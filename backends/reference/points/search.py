@@ -10,7 +10,11 @@ from torch import Tensor
 
 from compat.backends._shared.points.pairs import chunks, nth_true, widen_both
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
-from compat.backends._shared.points.stacked import sample_by_sample, spans, squares_to
+from compat.backends._shared.points.stacked import (
+    nearest_in_stacks,
+    sample_by_sample,
+    search_in_stacks,
+)
 from compat.backends.reference import backend
 
 _FEW = 4  # So many passes for the least value cost less than `topk` and the ties that it leaves.
@@ -140,9 +144,29 @@ def stacked_knn(
 
     The counts are checked and lie on the host, unless the kernel declares `checks_indices`.
     """
-    xyz, centres = widen_both(xyz, centres)
-    rows = xyz.new_full((len(centres), k), -1, dtype=torch.int32)
-    for points, own in spans(point_counts, centre_counts):
-        found = min(k, points.stop - points.start)
-        rows[own, :found] = _nearest(xyz[None, points], centres[None, own], found)[0] + points.start
-    return rows, squares_to(rows, xyz, centres)
+    return nearest_in_stacks(_nearest, xyz, centres, point_counts, centre_counts, k)
+
+
+@backend.kernel("stacked_radius")
+def stacked_radius(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    radius: float,
+    count: int,
+) -> Tensor:
+    """Return the first rows within each centre's radius, as `compat._ops.points.search` says.
+
+    The counts are as in `stacked_knn`.
+    """
+    ranks = torch.arange(1, count + 1, device=xyz.device)
+
+    def first_inside(clouds: Tensor, own: Tensor, count: int) -> Tensor:
+        indices = xyz.new_empty(*own.shape[:2], count, dtype=torch.int32)
+        for part, squares in _square_distances(clouds, own):
+            inside = squares < radius * radius
+            indices[:, part] = nth_true(inside.cumsum(2, dtype=torch.int32), ranks)
+        return indices
+
+    return search_in_stacks(first_inside, xyz, centres, point_counts, centre_counts, count)

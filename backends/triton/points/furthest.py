@@ -5,8 +5,10 @@ from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat.backends import Limit
+from compat.backends._shared.layout import padded_to
 from compat.backends._shared.points.furthest import new_choices
 from compat.backends._shared.points.pairs import take_rows
+from compat.backends._shared.points.stacked import UP_TO_THREE_AXES, furthest_in_stacks
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch
 from compat.backends.triton._limits import UNFUSED, cannot_run, few_enough_points
@@ -24,6 +26,15 @@ _MOST_IN_A_TABLE = 2**15
 @backend.kernel("furthest_point_sample", declines=cannot_run, limits=[few_enough_points("xyz")])
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     return _from_points(xyz.float(), count)
+
+
+@backend.kernel(
+    "stacked_furthest_point_sample",
+    declines=cannot_run,
+    limits=[few_enough_points("xyz"), UP_TO_THREE_AXES],
+)
+def stacked_furthest_point_sample(xyz: Tensor, point_counts: Tensor, pick_counts: Tensor) -> Tensor:
+    return furthest_in_stacks(_from_points, padded_to(3, xyz.float()), point_counts, pick_counts)
 
 
 @backend.kernel(

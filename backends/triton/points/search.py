@@ -7,9 +7,10 @@ from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import fault_word
 from compat.backends import Limit
 from compat.backends._shared.dense import dense
+from compat.backends._shared.layout import padded_to
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
-from compat.backends._shared.points.search import new_indices
-from compat.backends._shared.points.stacked import BAD_COUNTS
+from compat.backends._shared.points.search import in_float32, new_indices, new_neighbours, square_of
+from compat.backends._shared.points.stacked import BAD_COUNTS, BAD_SAMPLE_SIZES, UP_TO_THREE_AXES
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 from compat.backends.triton._limits import UNFUSED, cannot_run, few_enough_points, wants_gradient
@@ -33,7 +34,8 @@ _COUNTS_BESIDE_POINTS = Limit(
 def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
 ) -> Tensor:
-    return _ball_query(xyz.float(), centres.float(), count, min_radius, max_radius, None, None)
+    radii = min_radius, max_radius
+    return _ball_query(xyz.float(), centres.float(), count, *radii, None, None, False)
 
 
 @backend.kernel(
@@ -49,7 +51,45 @@ def stacked_ball_query(
     count: int,
 ) -> Tensor:
     ball = count, min_radius, max_radius
-    return _ball_query(xyz.float(), centres.float(), *ball, point_counts, centre_counts)
+    return _ball_query(xyz.float(), centres.float(), *ball, point_counts, centre_counts, False)
+
+
+@backend.kernel(
+    "stacked_radius",
+    declines=cannot_run,
+    limits=[_FEW_POINTS, UP_TO_THREE_AXES],
+    checks_indices=True,
+)
+def stacked_radius(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    radius: float,
+    count: int,
+) -> Tensor:
+    xyz, centres, point_counts, centre_counts = _stacks(xyz, centres, point_counts, centre_counts)
+    return _ball_query(xyz, centres, count, 0.0, radius, point_counts, centre_counts, True)
+
+
+@backend.kernel(
+    "stacked_knn",
+    declines=cannot_run,
+    limits=[_FEW_POINTS, UP_TO_THREE_AXES, _FEW_NEIGHBOURS],
+    checks_indices=True,
+)
+def stacked_knn(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, k: int
+) -> tuple[Tensor, Tensor]:
+    return _stacked_knn(*_stacks(xyz, centres, point_counts, centre_counts), k)
+
+
+def _stacks(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return both clouds with three axes in float32, and their counts on the same device."""
+    xyz, centres = padded_to(3, xyz.float()), padded_to(3, centres.float())
+    return xyz, centres, point_counts.to(xyz.device), centre_counts.to(xyz.device)
 
 
 @backend.kernel("knn", declines=cannot_run, limits=[_FEW_POINTS, _FEW_NEIGHBOURS])
@@ -83,31 +123,46 @@ def _ball_query(
     max_radius: float,
     point_counts: Tensor | None,
     centre_counts: Tensor | None,
+    as_rows: bool,
 ) -> Tensor:
+    """Return the result of `ball_query`, of its stacked form, or `as_rows` of `stacked_radius`."""
+    low = square_of(min_radius, torch.float32)
+    high = max_radius * max_radius if as_rows else square_of(max_radius, torch.float32)
     indices, centre_count = new_indices(centres, count), centres.shape[-2]
     if point_counts is None:
         batch, samples, fault = xyz.shape[0], 0, None
     else:
-        batch, samples, fault = 1, point_counts.shape[0], fault_word(BAD_COUNTS, xyz.device)
+        fault = fault_word(BAD_SAMPLE_SIZES if as_rows else BAD_COUNTS, xyz.device)
+        batch, samples = 1, point_counts.shape[0]
     rows, points, warps = _BALL_TILE
     rows = tile_rows(rows)
     tensors = *dense(xyz, centres, indices, point_counts, centre_counts), fault
     sizes = samples, xyz.shape[-2], centre_count, count
-    args = *tensors, *sizes, min_radius, max_radius, min_radius > 0, rows, points
+    args = *tensors, *sizes, in_float32(low), in_float32(high), low > 0, as_rows, rows, points
     programs = batch * cdiv(centre_count, rows)
     launch("points.search.ball_query", programs, *args, num_warps=warps, **UNFUSED)
     return indices
 
 
-def _new_neighbours(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
+def _new_ranks(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return xyz.new_empty(centres.shape[0], k, centres.shape[1], dtype=torch.int32)
 
 
-@library_op("triton_knn", fake=_new_neighbours)
+@library_op("triton_knn", fake=_new_ranks)
 def _knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
-    indices = _new_neighbours(xyz, centres, k)
+    indices = _new_ranks(xyz, centres, k)
     _find_nearest(xyz, centres, indices, None, k, strides=(1, centres.shape[1]))
     return indices
+
+
+@library_op("triton_stacked_knn", fake=new_neighbours)
+def _stacked_knn(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, k: int
+) -> tuple[Tensor, Tensor]:
+    rows, squares = new_neighbours(centres, k)
+    counts = point_counts, centre_counts
+    _find_nearest(xyz[None], centres[None], rows, squares, k, strides=(k, 1), counts=counts)
+    return rows, squares
 
 
 def _new_three(target: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,12 +183,19 @@ def _find_nearest(
     distances: Tensor | None,
     k: int,
     strides: tuple[int, int],
+    counts: tuple[Tensor, Tensor] | None = None,
 ) -> None:
-    """Fill `indices`, and `distances` if given. `strides` are a centre's and a rank's in both."""
+    """Fill `indices`, and `distances` if given. `strides` are a centre's and a rank's in both.
+
+    With `counts` of points and centres, the one cloud is a stack, and distances are squared.
+    """
     batch, centre_count, axes = centres.shape
     rows, points, warps = _NEAREST_TILE
     rows, slots = tile_rows(rows), block_for(k, _MOST_NEIGHBOURS, 32)
     tensors = xyz.contiguous(), centres.contiguous(), indices, distances
-    args = *tensors, xyz.shape[1], centre_count, k, *strides, axes, slots, rows, points
+    stack: tuple[object, ...] = None, None, None, 0
+    if counts is not None:
+        stack = *dense(*counts), fault_word(BAD_SAMPLE_SIZES, xyz.device), counts[0].shape[0]
+    args = *tensors, *stack, xyz.shape[1], centre_count, k, *strides, axes, slots, rows, points
     programs = batch * cdiv(centre_count, rows)
     launch("points.search.nearest", programs, *args, num_warps=warps, **UNFUSED)

@@ -1,4 +1,4 @@
-"""Ball query, nearest neighbours and the chamfer distance by mmcv."""
+"""Searches among points: in batches by mmcv, and in stacks by torch_cluster."""
 
 import math
 
@@ -7,13 +7,26 @@ from torch import Tensor
 
 from compat.backends import Limit
 from compat.backends._shared.points.results import nearest_both_ways, three_nearest
-from compat.backends._shared.points.search_corrections import nearest_by, within_reach
+from compat.backends._shared.points.search_corrections import (
+    nearest_by,
+    pointers,
+    rows_from_edges,
+    within_reach,
+)
+from compat.backends._shared.points.stacked import with_squares
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
+from compat.backends.upstream import backend
+from compat.backends.upstream._libraries import torch_cluster
 from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import launch_limit, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension
+from compat.backends.upstream.points import _cluster
 
 _LAUNCH = launch_limit("samples", "centres", lambda centres: centres.shape[:2])
 _MOST_NEIGHBOURS = 100
+_CLUSTER_REACH = 1e4  # On a GPU, torch_cluster finds no point that is 1e5 away or more.
+# On a CPU, torch_cluster keeps whichever neighbours its tree meets first.
+_FIRST_BY_ROW_ON = {"cuda"}
 
 
 @mmcv_kernel(
@@ -104,3 +117,49 @@ def _three_nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
             squares[..., place].isinf(), lowest[..., 0], indices[..., place]
         )
     return indices
+
+
+@backend.kernel(
+    "stacked_knn",
+    needs=torch_cluster,
+    declines=_cluster.declines,
+    dtypes=_cluster.DTYPES,
+    limits=[
+        NO_EMPTY_TENSOR,
+        Limit(f"k up to {_MOST_NEIGHBOURS}", lambda k: k <= _MOST_NEIGHBOURS),
+    ],
+    note="on a CPU, of equally near points any may come first",
+)
+def stacked_knn(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, k: int
+) -> tuple[Tensor, Tensor]:
+    xyz, centres = xyz.float(), centres.float()
+    both = torch.cat([xyz, centres])
+    usable = (both.abs() < 2**63).all(1, keepdim=True)
+    # On a CPU its tree cannot hold a NaN, so such points move beyond all the others.
+    both = _cluster.scaled_to(_CLUSTER_REACH, torch.where(usable, both, 0)[None])[0]
+    both[:, :1] += 4 * _CLUSTER_REACH * ~usable
+    starts = [pointers(counts, xyz.device, torch.int64) for counts in (point_counts, centre_counts)]
+    edges = _cluster.cluster_ops().knn(*both.split([len(xyz), len(centres)]), *starts, k, False, 1)
+    return with_squares(rows_from_edges(edges, len(centres), k), xyz, centres)
+
+
+@backend.kernel(
+    "stacked_radius",
+    needs=torch_cluster,
+    declines=_cluster.declines,
+    dtypes=_cluster.DTYPES,
+    limits=[NO_EMPTY_TENSOR, Limit("a GPU", lambda xyz: xyz.device.type in _FIRST_BY_ROW_ON)],
+)
+def stacked_radius(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    radius: float,
+    count: int,
+) -> Tensor:
+    starts = [pointers(counts, xyz.device, torch.int64) for counts in (point_counts, centre_counts)]
+    clouds = contiguous_float(xyz), contiguous_float(centres)
+    edges = _cluster.cluster_ops().radius(*clouds, *starts, radius, count, 1)
+    return rows_from_edges(edges, len(centres), count)

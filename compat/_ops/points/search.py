@@ -7,7 +7,6 @@ Clouds are batched, as `[batch, points, 3]`, or stacked: the samples lie one aft
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers
@@ -70,9 +69,7 @@ def ball_query(
 
 
 def _stacked_sample(sizes: list[int], centre_sizes: list[int], draw: Draw) -> tuple[Any, ...]:
-    xyz, centres = draw_clouds(sum(sizes), sum(centre_sizes), draw)
-    counts = torch.tensor([sizes, centre_sizes], dtype=torch.int32, device=draw.device)
-    return xyz[0], centres[0], *counts, 0.0, 1.1, 5
+    return *draw_stacks(sizes, centre_sizes, draw), 0.0, 1.1, 5
 
 
 _stacked = Op[Tensor](
@@ -178,8 +175,8 @@ def _stacked_samples(*settings: Any) -> Samples:
         return *draw_stacks(sizes, centre_sizes, draw, axes), *settings
 
     return {
-        "uneven": partial(sample, [40, 0, 7, 3, 21], [6, 2, 0, 2, 9], 3),
         "flat": partial(sample, [9, 30], [4, 3], 2),
+        "uneven": partial(sample, [40, 0, 7, 3, 21], [6, 2, 0, 2, 9], 3),
         "features": partial(sample, [11, 26], [5, 4], 5),
         "empty": partial(sample, [5], [0], 3),
     }
@@ -219,12 +216,46 @@ def stacked_knn(
 
     Returns:
         Rows of `xyz`, and their squared distances, both `[centres, k]`. The squares are float32,
-        or float64 for float64, and have no gradient. A NaN distance is infinite. Where a sample
-        has fewer than `k` points, the rest are row -1, infinitely far.
+        or float64 for float64, and have no gradient. A point whose distance is NaN or infinite
+        is no neighbour. Where a centre has fewer than `k`, the rest are row -1, infinitely far.
     """
     check_stacks("axes", xyz=xyz, centres=centres)
     k = _checked_group("k", k, centres)
     return search_stacks(_stacked_knn, names, xyz, centres, point_counts, centre_counts, k)
+
+
+_stacked_radius = Op[Tensor](
+    "stacked_radius",
+    Form(
+        "xyz[points Axes] centres[centres Axes] point_counts[batch] centre_counts[batch] "
+        "-> [centres Count]",
+        pairs="points centres",
+        positions="xyz centres",
+        picks=True,
+    ),
+)
+
+
+@_stacked_radius.define(_stacked_samples(1.7, 6))
+def stacked_radius(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    radius: float,
+    count: int,
+    names: tuple[str, str] = _COUNTS,
+) -> Tensor:
+    """Return the first `count` points of each centre's sample that are nearer than `radius`.
+
+    The clouds, their counts and `names` are as in `stacked_knn`. The result is rows of `xyz` in
+    rising order, padded with -1, as `[centres, count]`. The radius is squared before it is rounded.
+    """
+    check_stacks("axes", xyz=xyz, centres=centres)
+    if not radius >= 0:
+        raise ValueError(f"radius must be 0 or more, not {radius}")
+    ball = float(radius), _checked_group("count", count, centres)
+    return search_stacks(_stacked_radius, names, xyz, centres, point_counts, centre_counts, *ball)
 
 
 def _pair_samples(axes: int) -> Samples:

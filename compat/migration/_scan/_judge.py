@@ -18,7 +18,7 @@ from compat.migration._libraries import (
 from compat.migration._scan._builds import Build
 from compat.migration._scan._finding import Finding, Kind
 from compat.migration._scan._modules import Modules
-from compat.migration._scan._packages import CALLS_INTO, CUDA_ONLY
+from compat.migration._scan._packages import CUDA_ONLY
 from compat.migration._scan._place import Place
 from compat.migration._source.files import Project
 from compat.migration._source.kernel_files import kernel_file_at
@@ -129,9 +129,6 @@ class Judge:
             return self._of_known_extension(name, use)
         if build := self._build_meant(name):
             return self._of_build(name, build)
-        if called := _prefix_in(name, CALLS_INTO):
-            cause = CALLS_INTO[called]
-            return Verdict("cuda_package", cause, f"is called by {called}", "hollow", cause)
         if (module := _prefix_in(name, CUDA_ONLY)) and self._is_apart(module):
             if module in self._own_with_cuda:
                 return _of_own(module, module, unbuilt=module)

@@ -27,14 +27,6 @@ _OTHERS = """
 # Each CUDA-only module, with the package that brings it.
 CUDA_ONLY = {name: name for name in _OTHERS.split()} | dict.fromkeys(_OF_APEX.split(), "apex")
 
-# These functions of portable packages import anywhere, and call a CUDA-only one.
-_GRAPH_POOLS = "fps graclus knn knn_graph nearest radius radius_graph voxel_grid"
-CALLS_INTO = {
-    f"torch_geometric.{module}.{function}": "torch_cluster"
-    for module in ("nn", "nn.pool")
-    for function in _GRAPH_POOLS.split()
-}
-
 # These compile a project's own kernels, with a decorator named `jit`. They install without a GPU.
 COMPILERS = ("numba.cuda", "triton")
 
@@ -51,7 +43,6 @@ _NEXT_STEPS = {
     "numba.cuda": "Rewrite the kernels in torch. `NUMBA_ENABLE_CUDASIM=1` runs them slowly on a "
     "CPU meanwhile.",
     "pynvml": "Drop these queries of NVIDIA's driver, or ask `torch.npu`.",
-    "torch_cluster": "Build it for the CPU and call it there, or use `torch.cdist` and `topk`.",
     "triton": "Install triton, so that the imports pass. Then give each kernel that your model "
     "launches a path in torch, or try it with triton-ascend.",
     "xfuser yunchang": "Run without sequence parallelism, or split the sequence with "

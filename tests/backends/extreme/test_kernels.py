@@ -10,8 +10,8 @@ from torch.func import functional_call
 import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
-from compat import pointgroup_ops, pointops, torch_scatter
-from compat._ops.points import group_rows, vector_pool, voxel_query
+from compat import pointgroup_ops, pointops, torch_cluster, torch_scatter
+from compat._ops.points import furthest, group_rows, search, vector_pool, voxel_query
 from compat._ops.scatter import bev_pool, ranks
 from compat.backends.portable import _host
 from compat.mmcv import ops
@@ -241,6 +241,36 @@ def test_furthest_point_sample(draw, agree):
         agree(ops.furthest_point_sample, cloud(draw, batch, draw.size(4097), 3), count)
     else:
         agree(ops.furthest_point_sample_with_dist, cloud(draw, batch, *[draw.size(129)] * 2), count)
+
+
+def split_in_three(draw, points):
+    cuts = sorted(draw.randint(0, points) for _ in range(2))
+    counts = torch.tensor([0, *cuts, points]).diff()
+    return counts + draw.indices(1, 3) if draw.is_wild("index", 0.3) else counts
+
+
+def test_stacked_searches(draw, agree):
+    axes = draw.choice([1, 2, 3, 3, 5])
+    points, centres = (cloud(draw, draw.size(most), axes) for most in (513, 4097))
+    stacks = points, centres, split_in_three(draw, len(points)), split_in_three(draw, len(centres))
+    count, radius = draw.count(1, 5, 60), draw.number(0.3, 0.5, 2)
+    agree(search.stacked_knn, *stacks, count)
+    agree(search.stacked_radius, *stacks, radius, count)
+    agree(search.stacked_ball_query, *stacks, 0, radius, count)
+    picks = split_in_three(draw, draw.choice([0, 9, 600]))
+    agree(furthest.stacked_furthest_point_sample, centres, stacks[3], picks)
+
+
+@pytest.mark.troubles("index", "setting")
+def test_matchings_and_walks(draw, agree):
+    def seeded(function):
+        return lambda *args: torch.manual_seed(0) and function(*args)
+
+    nodes, edges = draw.size(65, 1), draw.size(257)
+    row, col, start = (draw.indices(nodes, size) for size in (edges, edges, draw.size(129)))
+    agree(seeded(torch_cluster.graclus_cluster), row, col, None, nodes)
+    walk = start, draw.choice([-1, 0, 1, 5]), draw.number(1, 0.5), draw.number(1, 4)
+    agree(seeded(torch_cluster.random_walk), row, col, *walk, True, nodes)
 
 
 @pytest.mark.troubles("not finite", "huge", "index")

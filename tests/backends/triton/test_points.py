@@ -92,6 +92,24 @@ def test_bad_stacked_counts_are_found_on_the_device(device, monkeypatch, counts)
         compat.synchronize()
 
 
+@pytest.mark.parametrize("axes", [1, 3])
+def test_other_stacked_searches_whose_tiles_span_samples(agrees, axes):
+    counts = torch.tensor([[0, 301, 0, 3, 150, 0], [1, 5, 2, 1, 6, 0]])
+    inputs = lattice(1, 454)[0, :, 1 : 1 + axes], lattice(1, 15)[0, :, 1 : 1 + axes], *counts
+    assert agrees(lambda *a: point_search.stacked_knn(*a, 5), *inputs) == {"stacked_knn"}
+    assert agrees(lambda *a: point_search.stacked_radius(*a, 1, 35), *inputs) == {"stacked_radius"}
+    agrees(furthest.stacked_furthest_point_sample, inputs[0], counts[0], counts[0].clamp(max=5))
+
+
+def test_bad_counts_give_no_neighbours_and_raise_later(device, monkeypatch):
+    monkeypatch.setattr(_deferred, "DEVICE_TYPES", {device.type})
+    cloud, counts = torch.zeros(4, 3, device=device), torch.tensor([3, 2], device=device)
+    rows, squares = point_search.stacked_knn(cloud, cloud, counts, counts, 1)
+    assert (rows.tolist(), squares.tolist()) == ([[-1]] * 4, [[inf]] * 4)
+    with pytest.raises(ValueError, match="counts or offsets must add up"):
+        compat.synchronize()
+
+
 @pytest.mark.parametrize(("points", "k"), [(601, 1), (601, 7), (70, 35), (6, 9)])
 def test_knn_over_several_tiles(agrees, points, k):
     agrees(lambda *a: point_search.knn(*a, k), lattice(2, points), lattice(2, 6))

@@ -30,7 +30,7 @@ def test_furthest_points_match_a_loop(backend):
 
 @pytest.mark.verifies("stacked_furthest_point_sample")
 @pytest.mark.parametrize("axes", [1, 2, 3, 7])
-def test_stacked_furthest_points_match_a_loop(axes, backend):
+def test_stacked_furthest_points_match_a_loop(axes, backend, spare_pairs):
     sizes, picks, expected = [20, 0, 4, 6, 17], [9, 0, 6, 0, 1], []
     points = torch.randint(-2, 3, (47, axes)).float()
     table = squares(points[None], points[None])[0].tolist()
@@ -42,6 +42,15 @@ def test_stacked_furthest_points_match_a_loop(axes, backend):
         expected += chosen
     actual = stacked_furthest_point_sample(points, torch.tensor(sizes), torch.tensor(picks))
     assert (actual.dtype, actual.tolist()) == (torch.int32, expected)
+
+
+@pytest.mark.parametrize(
+    ("picks", "message"),
+    [([1, 1], "asks for 1 points of sample 1, which has none"), ([-1, 0], "must be at least 0")],
+)
+def test_impossible_choices_are_named(picks, message):
+    with pytest.raises(ValueError, match=f"pick_counts {message}"):
+        stacked_furthest_point_sample(torch.zeros(4, 3), torch.tensor([4, 0]), torch.tensor(picks))
 
 
 def test_points_that_are_not_finite_are_passed_over(backend):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from compat._ops import all_ops
-from compat._ops.points.search import stacked_knn
+from compat._ops.points.search import stacked_knn, stacked_radius
 from compat.mmcv.ops.ball_query import ball_query
 from compat.mmcv.ops.chamfer_distance import chamfer_distance
 from compat.mmcv.ops.group_points import grouping_operation
@@ -32,7 +32,7 @@ def test_ball_query_matches_a_loop(low, high, backend):
 @pytest.mark.verifies("stacked_ball_query")
 @pytest.mark.parametrize(("low", "high"), [(0, 2), (2, 3)])
 def test_stacked_ball_query_matches_a_loop(low, high, backend):
-    """It calls the op itself: on a CPU, the facade searches one sample at a time."""
+    """It calls the op itself: on plain torch, the facade searches one sample at a time."""
     sizes, centre_sizes, expected = [23, 0, 7], [5, 1, 3], []
     points, centres = lattice(30)[0] - 2, lattice(9)[0] - 2
     for own_points, own in zip(points.split(sizes), centres.split(centre_sizes), strict=True):
@@ -71,17 +71,46 @@ def test_knn_is_a_stable_sort_by_distance(k, backend):
     torch.testing.assert_close(knn(k, points.mT, centres.mT, transposed=True), expected)
 
 
-@pytest.mark.verifies("stacked_knn")
-@pytest.mark.parametrize(("axes", "k"), [(1, 3), (2, 1), (3, 9), (7, 9)])
-def test_stacked_knn_is_a_stable_sort_within_each_sample(axes, k, backend):
+def stacks(axes):
+    """Signed lattices with a few broken points, their counts, and the squares within samples."""
     sizes, centre_sizes = torch.tensor([23, 0, 7, 4, 20]), torch.tensor([5, 1, 3, 0, 6])
     points, centres = (torch.randint(-2, 3, (n, axes)).float() for n in (54, 15))
-    table = squares(centres[None], points[None])[0]
+    points[1, 0], points[24, -1], centres[2, 0] = math.nan, math.inf, math.nan
+    table = squares(centres[None], points[None])[0].nan_to_num(math.inf, math.inf)
     owners, centre_owners = torch.repeat_interleave(sizes), torch.repeat_interleave(centre_sizes)
     table[centre_owners[:, None] != owners] = math.inf
+    return (points, centres, sizes, centre_sizes), table
+
+
+@pytest.mark.verifies("stacked_knn")
+@pytest.mark.parametrize(("axes", "k"), [(1, 3), (2, 1), (3, 9), (7, 50)])
+def test_stacked_knn_is_a_stable_sort_within_each_sample(axes, k, backend, spare_pairs):
+    arguments, table = stacks(axes)
     expected, rows = (each[:, :k] for each in table.sort(stable=True))
-    actual = stacked_knn(points, centres, sizes, centre_sizes, k)
-    torch.testing.assert_close(actual, (torch.where(expected.isinf(), -1, rows).int(), expected))
+    rows = torch.where(expected.isinf(), -1, rows).int()
+    torch.testing.assert_close(stacked_knn(*arguments, k), (rows, expected))
+
+
+@pytest.mark.verifies("stacked_radius")
+@pytest.mark.parametrize(("axes", "radius"), [(1, 1), (2, 0), (2, math.inf), (3, 2), (8, 5)])
+def test_stacked_radius_matches_a_loop(axes, radius, backend, spare_pairs):
+    arguments, table = stacks(axes)
+    inside = [[n for n, square in enumerate(row) if square < radius**2] for row in table.tolist()]
+    expected = [(rows + [-1] * 5)[:5] for rows in inside]
+    assert stacked_radius(*arguments, radius, 5).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        ([[3, 2], [2, 2]], r"point_counts must hold counts that add up to 4, not \[3, 2\]"),
+        ([[2, 2], [5, -1]], "centre_counts must hold counts"),
+        ([[2, 2], [4]], r"centre_counts must have shape \[2\]"),
+    ],
+)
+def test_counts_that_do_not_add_up_are_named(counts, message):
+    with pytest.raises(ValueError, match=message):
+        stacked_knn(torch.zeros(4, 3), torch.zeros(4, 3), *map(torch.tensor, counts), 1)
 
 
 @pytest.mark.verifies("three_nn", "chamfer_distance")

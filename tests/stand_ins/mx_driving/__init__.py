@@ -14,7 +14,13 @@ from .ops.multi_scale_deformable_attn import (
     MultiScaleDeformableAttnFunction,
     multi_scale_deformable_attn,
 )
-from .ops.points import furthest_point_sample_with_dist, knn, points_in_boxes_all, voxelization
+from .ops.points import (
+    furthest_point_sample_with_dist,
+    knn,
+    points_in_boxes_all,
+    radius,
+    voxelization,
+)
 from .ops.roi_align_rotated import roi_align_rotated
 from .ops.scatter_max import scatter_max
 from .ops.scatter_sums import scatter_add, scatter_mean
@@ -31,6 +37,7 @@ __all__ = [
     "modulated_deform_conv2d",
     "multi_scale_deformable_attn",
     "points_in_boxes_all",
+    "radius",
     "roi_align_rotated",
     "scatter_add",
     "scatter_max",

@@ -57,15 +57,17 @@ def ball_query(
     size,
     centre_count,
     count,
-    min_radius,
-    max_radius,
+    low,
+    high,
     SHELL: tl.constexpr,
+    AS_ROWS: tl.constexpr,
     CENTRES: tl.constexpr,
     POINTS: tl.constexpr,
 ):
-    """Fill `indices` with the first points in each centre's ball.
+    """Fill `indices` with the first points whose squared distances lie in [low, high).
 
-    With the counts of `samples`, the points are stacked, and an empty ball starts with -1.
+    With the counts of `samples`, the points are stacked, and an empty ball starts with -1. With
+    `AS_ROWS` too, the indices are rows of the stack, and all the padding is -1.
     """
     sample, centre = _own_centres(centre_count, CENTRES)
     live, row = centre < centre_count, sample * centre_count + centre
@@ -84,15 +86,15 @@ def ball_query(
         point = start + tl.arange(0, POINTS)[None, :]
         x, y, z = _position(xyz, point, point < stop, 3)
         squares = _square_distance(tl.where(point < stop, x, float("nan")), y, z, to_x, to_y, to_z)
-        inside = squares < max_radius * max_radius
+        inside = squares < high
         if SHELL:
-            inside &= (squares >= min_radius * min_radius) | (squares == 0)
+            inside &= (squares >= low) | (squares == 0)
         if point_counts is not None:
             inside &= (point >= begin) & (point < end)
         new = tl.sum(inside.to(tl.int32), 1)[:, None]
         if tl.max(tl.where(found < count, new, 0)) > 0:
             slot = found + tl.cumsum(inside.to(tl.int32), 1) - 1
-            tl.store(slots + slot, point - begin, inside & (slot < count))
+            tl.store(slots + slot, point if AS_ROWS else point - begin, inside & (slot < count))
             found += new
         start += POINTS
 
@@ -100,16 +102,22 @@ def ball_query(
     first = tl.load(slots, live & (found > 0), 0)
     for first_slot in range(0, count, 32):
         spare = first_slot + tl.arange(0, 32)[None, :]
-        padding = first if point_counts is None else tl.where(spare == 0, -1, first)
+        padding = first if point_counts is None else tl.where((spare == 0) | AS_ROWS, -1, first)
         tl.store(slots + spare, padding, live & (spare >= found) & (spare < count))
 
 
-@triton.jit(do_not_specialize=["size", "centre_count", "k", "centre_stride", "rank_stride"])
+@triton.jit(
+    do_not_specialize=["samples", "size", "centre_count", "k", "centre_stride", "rank_stride"]
+)
 def nearest(
     xyz,
     centres,
     indices,
     distances,
+    point_counts,
+    centre_counts,
+    fault,
+    samples,
     size,
     centre_count,
     k,
@@ -124,6 +132,7 @@ def nearest(
 
     Each centre holds its `k` best in any order, beside their ranks, so that nothing is sorted.
     Squares are compared by their bits, which leaves a value above infinity for "no point".
+    With the counts of `samples`, the points are stacked, and the results are `stacked_knn`'s.
     """
     INFINITE: tl.constexpr = 0x7F800000
     NO_POINT: tl.constexpr = 0x7FFFFFFF
@@ -135,12 +144,21 @@ def nearest(
     used = rank < k
     best, best_point = tl.where(used, NO_POINT, -1), tl.zeros_like(rank)
     worst = tl.where(live, NO_POINT, -1)
-    for start in range(0, size, POINTS):
+    if point_counts is None:
+        first, stop = 0, size
+    else:
+        begin, end = _stacked_spans(
+            point_counts, centre_counts, fault, samples, centre, size, centre_count
+        )
+        first, stop = tl.min(begin), tl.max(end)
+    for start in range(first, stop, POINTS):
         point = start + tl.arange(0, POINTS)[None, :]
         x, y, z = _position(xyz, point, point < size, AXES)
         squares = _square_distance(x, y, z, to_x, to_y, to_z)
         bits = tl.minimum(squares.to(tl.uint32, bitcast=True), INFINITE).to(tl.int32)
         bits = tl.where(point < size, bits, NO_POINT)
+        if point_counts is not None:
+            bits = tl.where((point >= begin) & (point < end) & (bits < INFINITE), bits, NO_POINT)
         least = tl.min(bits, 1)[:, None]
         while tl.max((least < worst).to(tl.int32)) > 0:
             least_point = tl.min(tl.where(bits == least, point, NO_POINT), 1)[:, None]
@@ -157,8 +175,13 @@ def nearest(
 
     place = sample * centre_count * k + centre.to(tl.int64) * centre_stride
     place += rank.to(tl.int64) * rank_stride
+    if point_counts is not None:
+        best_point = tl.where(best == NO_POINT, -1, best_point)
     tl.store(indices + place, best_point, live & used)
-    if distances is not None:
+    if point_counts is not None:
+        square = tl.minimum(best, INFINITE).to(tl.float32, bitcast=True)
+        tl.store(distances + place, square, live & used)
+    elif distances is not None:
         exists = used & (best != NO_POINT)
         near_x, near_y, near_z = _position(xyz, best_point, exists, AXES)
         distance = tl.sqrt_rn(_square_distance(near_x, near_y, near_z, to_x, to_y, to_z))

@@ -28,6 +28,7 @@ CALLS = {
     "furthest_point_sampling": ("furthest_point_sample", "some"),
     "furthest_point_sample_with_dist": ("furthest_point_sample_with_dist", "some"),
     "knn": ("knn", "several"),
+    "radius": ("stacked_radius", "uneven"),
     "points_in_boxes_all": ("points_in_boxes_part", "finite"),
     "voxelization": ("voxel_cells", "finite"),
     "scatter_max": ("dynamic_scatter", "max"),

@@ -16,6 +16,8 @@ def work(learning, train):
     point_search.ball_query(cloud, cloud, 0.1, 0.2, 1)
     counts = torch.full((1,), 9000, dtype=torch.int32)
     point_search.stacked_ball_query(cloud[0], cloud[0], counts, counts, 0, 0.2, 1)
+    point_search.stacked_radius(cloud[0], cloud[0], counts, counts, 0.2, 1)
+    point_search.stacked_knn(cloud[0], cloud[0], counts, counts, 16)
     point_search.knn(cloud, cloud, 40)
     point_search.three_nn(cloud, cloud)
     points_in_boxes_all(cloud, boxes)

@@ -9,7 +9,13 @@ from .bev_pool import npu_bev_pool, npu_bev_pool_backward
 from .boxes import npu_boxes_overlap_bev, npu_points_in_box_all
 from .focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
 from .largest import scatter_max
-from .points import dynamic_voxelization, furthest_point_sampling_with_dist, hard_voxelize, knn
+from .points import (
+    dynamic_voxelization,
+    furthest_point_sampling_with_dist,
+    hard_voxelize,
+    knn,
+    radius,
+)
 from .strided import (
     npu_sparse_conv3d,
     npu_sparse_conv3d_grad,
@@ -48,6 +54,7 @@ __all__ = [
     "npu_subm_sparse_conv3d_grad_arch35",
     "npu_subm_sparse_conv3d_grad_v2",
     "npu_subm_sparse_conv3d_v3",
+    "radius",
     "scatter_max",
     "sigmoid_focal_loss",
     "sigmoid_focal_loss_backward",

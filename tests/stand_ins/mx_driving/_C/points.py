@@ -19,6 +19,24 @@ def knn(xyz, centres, k, is_from_knn):
 
 
 @on_device
+def radius(x, y, ptr_x, ptr_y, r, most):
+    """Gives room for all pairs, and 8 copies of their number. The radius is squared in float32."""
+    check_floats(x, y)
+    require(x.dim() == y.dim() == 2 and x.shape[1] == y.shape[1] < 9, "the clouds' layout")
+    require(ptr_x.dtype == ptr_y.dtype == torch.int32, "the pointers are not int32")
+    require(max(ptr_x.diff().max(), ptr_y.diff().max()) < 2048, "a sample overruns its buffer")
+    limit, pairs = torch.tensor(r, dtype=torch.float32).square(), []
+    for sample in range(len(ptr_x) - 1):
+        points = x[ptr_x[sample] : ptr_x[sample + 1]]
+        for query in range(ptr_y[sample], ptr_y[sample + 1]):
+            inside = ((points - y[query]).square().sum(1) < limit).nonzero()[:most, 0]
+            pairs += [(query, point) for point in (inside + ptr_x[sample]).tolist()]
+    edges = torch.zeros(2, len(y) * most, dtype=torch.int32)
+    edges[:, : len(pairs)] = torch.tensor(pairs).view(-1, 2).T
+    return edges, torch.full((8,), len(pairs), dtype=torch.int32)
+
+
+@on_device
 def furthest_point_sampling_with_dist(table, gaps, count):
     """The last point is taken again once no gap is above 0, and a NaN spreads."""
     check_floats(table, on_950=True)

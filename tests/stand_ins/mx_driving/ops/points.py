@@ -21,6 +21,14 @@ def knn(k, xyz, center_xyz=None, transposed=False, /):
     return _observed("knn", lambda: _C.knn(xyz.mT, center_xyz, k, True)[1].mT.contiguous())
 
 
+def radius(x, y, ptr_x, ptr_y, r, max_num_neighbors, /):
+    """A fault reverses the neighbours alone, which leaves the pairs sorted by their queries."""
+    with simulator.vendor_call("radius"):
+        edges, counts = _C.radius(x, y, ptr_x, ptr_y, r, max_num_neighbors)
+        edges = edges[:, : int(counts[0])]
+        return torch.stack([edges[0], edges[1].flip(0)]) if simulator.is_faulty("radius") else edges
+
+
 def furthest_point_sample_with_dist(points_dist, num_points, /):
     gaps = points_dist.new_full(points_dist.shape[:2], 1e10)
     kernel = _C.furthest_point_sampling_with_dist

@@ -1,0 +1,1 @@
+"""What the kernels on graphs share."""

@@ -1,0 +1,20 @@
+"""Biased random walks in our C++ on the host, where a step meets only its own node's edges."""
+
+from torch import Tensor
+
+from compat.backends import Limit
+from compat.backends._shared.graphs.compiled import walk
+from compat.backends.portable import _host, backend
+
+
+@backend.kernel(
+    "random_walks",
+    declines=_host.compiled_declines,
+    limits=[Limit("a p or a q other than 1", lambda p, q: p != 1 or q != 1)],
+    note="needs the C++ kernels",
+)
+def random_walks(
+    rowptr: Tensor, col: Tensor, start: Tensor, draws: Tensor, p: float, q: float
+) -> tuple[Tensor, Tensor]:
+    """Copy the graph to the host, and walk there."""
+    return _host.on_the_host(walk, rowptr, col, start, draws, p, q)

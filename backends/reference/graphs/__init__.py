@@ -1,0 +1,1 @@
+"""Matchings and random walks on graphs."""
