@@ -1,4 +1,4 @@
-"""The installed spconv, mmcv and Transformer Engine, with our row order and our corrections."""
+"""The installed originals, such as spconv and mmcv, with our row order and our corrections."""
 
 from compat.backends import Backend
 from compat.backends.upstream._libraries import probe
@@ -9,6 +9,6 @@ backend = Backend(
     forced_devices=["cpu"],
     probe=probe,
     priority=300,
-    tested="spconv's and mmcv's CPU builds were run; their GPU and NPU calls, and Transformer "
-    "Engine's, were held to their signatures over stand-ins; never run on a GPU or an NPU",
+    tested="spconv's and mmcv's CPU builds were run; their GPU and NPU calls, and the other "
+    "libraries', were held to their signatures over stand-ins; never run on a GPU or an NPU",
 )

@@ -42,6 +42,7 @@ pointops = _Compiled("pointops", "_C")
 torch_cluster = _ForCuda("torch_cluster")
 torch_scatter = _ForCuda("torch_scatter")
 transformer_engine = _ForCuda("transformer_engine", "pytorch.constants", "pytorch.cpp_extensions")
+flash_attn = _ForCuda("flash_attn", "flash_attn_interface")
 
 
 def probe() -> str | None:
@@ -49,6 +50,7 @@ def probe() -> str | None:
     libraries = (
         spconv,
         mmcv,
+        flash_attn,
         pointgroup_ops,
         pointops,
         torch_cluster,

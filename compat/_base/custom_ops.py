@@ -38,6 +38,7 @@ def library_op(
     fake: Callable[..., Any],
     save: Callable[..., None] | None = None,
     backward: Callable[..., Gradients] | None = None,
+    draws: bool = False,
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
     """Return a decorator that turns a function into the op `npu_compat::name`.
 
@@ -53,6 +54,8 @@ def library_op(
         backward: Returns a dict from arguments' names to their gradients. It takes `ctx`, then a
             gradient for each result, then any `needs_x`. A gradient that is not needed is dropped.
             Without a `backward`, differentiating the op raises `NotImplementedError`.
+        draws: Whether it may draw random numbers. A compiler that runs it again in backward then
+            restores the generator first.
     """
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -62,7 +65,8 @@ def library_op(
         setup = _save_nothing if save is None else _setup_context(save, names, takes_lists)
         derive = _refuse if backward is None else _derivative(backward, names, _results(function))
 
-        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        randomness = [torch.Tag.nondeterministic_seeded] if draws else []
+        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *randomness))
         kernel = hidden_from_dynamo(function)
         _library.impl(name, kernel, "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default

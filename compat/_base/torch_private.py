@@ -44,6 +44,15 @@ cpu_attention_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_
 # Given fewer heads of keys than of queries, an older one reads past their end.
 CPU_ATTENTION_TAKES_GROUPS = torch.__version__ >= "2.10"
 cpu_multiplies_bfloat16 = torch.cpu._is_avx512_bf16_supported
+# The same pairs for a GPU. The flash kernel takes packed sequences, and the efficient one a bias.
+flash_attention = torch.ops.aten._flash_attention_forward.default
+flash_attention_backward = torch.ops.aten._flash_attention_backward.default
+efficient_attention = torch.ops.aten._scaled_dot_product_efficient_attention.default
+efficient_attention_backward = (
+    torch.ops.aten._scaled_dot_product_efficient_attention_backward.default
+)
+# An older one pads the log-sum-exp of packed sequences, and has another random state.
+FLASH_ATTENTION_IS_RECENT = torch.__version__ >= "2.7"
 
 # The modules that call a traced graph's functions on the program's behalf.
 GRAPH_RUNNERS = {"torch._dynamo.utils", "torch.fx.interpreter"}

@@ -1,6 +1,7 @@
 """Holds a kernel to its op's contract, and to what the kernel itself declares."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from inspect import Parameter, Signature, signature
 from typing import Any
 
@@ -33,10 +34,11 @@ class BoundKernel:
             for place, name in enumerate(contract.names)
             if name not in kernel.casts
         ]
+        named = _options_named_by(kernel.run, contract)
         self._lacked_options = [
             (contract.names.index(name), name, default)
             for name, default in contract.options.items()
-            if name not in _options_named_by(kernel.run, contract)
+            if name not in named
         ]
         self.fault = ""
         self._limits: list[tuple[str, Callable[..., object]]] = []
@@ -86,7 +88,11 @@ class BoundKernel:
 
 def bound_kernel(op: str, backend: str) -> BoundKernel:
     """Return a backend's kernel for an op, held to the op's contract."""
-    return BoundKernel(backends()[backend].kernels[op], contract_of(op))
+    return _bound(backends()[backend].kernels[op], contract_of(op))
+
+
+# The checks ask on every call, and signatures are slow to read.
+_bound = cache(BoundKernel)
 
 
 def _signature(function: Callable[..., Any], follow_wrapped: bool = True) -> Signature:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from compat.backends._shared.attention.sequences import Sequences, sequences_of
@@ -32,9 +33,22 @@ class Call(NamedTuple):
         lengths = self.cu_seqlens_q, self.cu_seqlens_k, self.seqused_q, self.seqused_k
         return sequences_of(self.q, self.k, *lengths)
 
+    def has_lengths(self) -> bool:
+        """Tell whether its sequences are packed or padded."""
+        return any(x is not None for x in (self.cu_seqlens_q, self.seqused_q, self.seqused_k))
+
     def has_band(self) -> bool:
         """Tell whether a causal mask or a window bounds what a query sees."""
         return self.left >= 0 or self.right >= 0
+
+    def learns_tables(self) -> bool:
+        """Tell whether the bias or the slopes need a gradient."""
+        tables = self.bias, self.alibi_slopes
+        return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tables)
+
+    def needs_scores(self) -> bool:
+        """Tell whether it asks for more than a kernel can do that only adds offsets to scores."""
+        return bool(self.softcap or self.dropout) or self.learns_tables()
 
     def shift(self, queries: int, keys: int) -> int:
         """Return the key at whose place the first query stands, in a sequence of these lengths."""

@@ -27,6 +27,7 @@ def host_values(lengths: Tensor) -> Numbers:
         )
     if lengths.is_inference():  # Torch does not count the writes to such a tensor.
         return tuple(lengths.tolist())
+    values: Numbers
     writes, values = _already_read.get(lengths, (None, ()))
     if writes != write_count(lengths):
         values = tuple(lengths.tolist())

@@ -54,7 +54,7 @@ class Tile(NamedTuple):
         if not self.is_packed:
             return x.narrow(0, self.run.first + self.members.start, count)
         rows = x[0].narrow(0, span.start + self.members.start * span.slot, count * span.slot)
-        return rows.unflatten(0, (count, span.slot))
+        return torch.unflatten(rows, 0, (count, span.slot))
 
     def is_within_band(self, call: Call) -> bool:
         """Tell whether the call's band lets each of its queries see all of its keys."""

@@ -12,9 +12,11 @@ from compat._base.torch_private import (
     cpu_attention_backward,
     cpu_multiplies_bfloat16,
 )
-from compat.backends._shared.attention import tiled
-from compat.backends._shared.attention.call import Call
-from compat.backends._shared.attention.methods import Fused, Three
+from compat.backends._shared.attention import ops
+from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
+from compat.backends._shared.attention.engine import ENGINES, Three
+from compat.backends._shared.attention.fused import Fused
+from compat.backends._shared.attention.plain import PLAIN
 from compat.backends.cpu import backend
 
 _NOTE = (
@@ -25,8 +27,8 @@ _NATIVE_DTYPES = (torch.bfloat16,) if cpu_multiplies_bfloat16() else ()
 
 
 class _TorchKernel(Fused):
-    def __init__(self, call: Call, dtype: torch.dtype) -> None:
-        super().__init__(call, dtype, CPU_ATTENTION_TAKES_GROUPS, depth_step=1)
+    takes_groups = CPU_ATTENTION_TAKES_GROUPS
+    alignment = 1
 
     def kernel(self, inputs: Three, offsets: Tensor | None, causal: bool) -> tuple[Tensor, Tensor]:
         out, lse = cpu_attention(*inputs, 0.0, causal, **self._options(offsets))
@@ -47,22 +49,25 @@ class _TorchKernel(Fused):
         return {"attn_mask": offsets, "scale": self.call.scale}
 
 
-tiled.FUSED_METHODS["cpu"] = _TorchKernel
+ENGINES["cpu"] = _TorchKernel
 
 
 def _rounds_factors(q: Tensor, *others: Any) -> bool:
     return q.dtype in _NATIVE_DTYPES
 
 
-def _dtype_for(q: Tensor) -> torch.dtype:
-    return q.dtype if _rounds_factors(q) else working_dtype(q.dtype)
+def _engine_for(call: Call) -> tuple[str, torch.dtype]:
+    wide = working_dtype(call.q.dtype)
+    if call.needs_scores():
+        return PLAIN, wide
+    return "cpu", call.q.dtype if _rounds_factors(call.q) else wide
 
 
 @backend.kernel("attention", uses_tf32=_rounds_factors, note=_NOTE)
-def attention(q: Tensor, *others: Any) -> tuple[Tensor, Tensor | None]:
-    return tiled.attention(q, *others, fused="cpu", dtype=_dtype_for(q))
+def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
+    return ops.attention(*_engine_for(Call(*args[:-1])), *args)
 
 
 @backend.kernel("attention_backward", uses_tf32=_rounds_factors, note=_NOTE)
-def attention_backward(q: Tensor, *others: Any) -> Three:
-    return tiled.attention_backward(q, *others, fused="cpu", dtype=_dtype_for(q))
+def attention_backward(*args: Any) -> Three:
+    return ops.attention_backward(*_engine_for(Call(*args[:BACKWARD_FIELDS])), *args)

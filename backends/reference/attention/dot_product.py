@@ -58,7 +58,7 @@ def attention(
             rows = slice(start, min(start + step, length))
             seen = _keys_within_reach(rows, shift, left, right, keys.shape[1])
             slopes = None if alibi_slopes is None else _of_sequence(alibi_slopes, place)
-            tables = [_of_block(table, place, rows, seen) for table in (bias, mask)]
+            tables = _of_block(bias, place, rows, seen), _of_block(mask, place, rows, seen)
             block = queries[:, rows], keys[:, seen], values[:, seen], start + shift - seen.start
             blocks.append(attend(*block, slopes, *tables, seed + len(blocks)))
         blocks.append(_unused(blocks[0], sequences.queries.slots[place] - length))
@@ -164,19 +164,18 @@ def attention_backward(
     lse: AtLeastFloat32,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the gradients of `q`, `k` and `v`, where these keys are some of those behind `out`."""
-    band = scale, left, right, bottom_right
-    lengths = cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k
+    settings = scale, left, right, bottom_right, cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k
     wide = working_dtype(q.dtype)
     with torch.inference_mode(False), torch.enable_grad():
-        inputs = [x.to(wide, copy=True).requires_grad_() for x in (q, k, v)]
+        q, k, v = (x.to(wide, copy=True).requires_grad_() for x in (q, k, v))
         slopes = None if alibi_slopes is None else alibi_slopes.clone()
-        own_out, own_lse = attention(*inputs, *band, *lengths, slopes, softcap, None, None, 0, True)
+        own_out, own_lse = attention(q, k, v, *settings, slopes, softcap, None, None, 0, True)
         assert own_lse is not None
         # `out` is the mean of each part's own result, weighted by that part's share of the softmax.
         share = (own_lse.detach() - lse).exp().masked_fill(lse.isinf(), 0).mT[..., None]
         unused = share == 0  # Their rows may hold anything.
         grad_own = (widen(grad) * share).masked_fill(unused, 0)
         grad_lse = (grad_own * (own_out.detach() - widen(out))).masked_fill(unused, 0).sum(-1).mT
-        grads = torch.autograd.grad([own_out, own_lse], inputs, [grad_own, grad_lse])
-    grad_q, grad_k, grad_v = (x.to(q.dtype) for x in grads)
+        grads = torch.autograd.grad([own_out, own_lse], [q, k, v], [grad_own, grad_lse])
+    grad_q, grad_k, grad_v = (x.to(out.dtype) for x in grads)
     return grad_q, grad_k, grad_v

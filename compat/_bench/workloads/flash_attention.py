@@ -10,7 +10,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 import compat
 from compat._bench.cases import Contest, Options, Plan, Run
-from compat._ops.attention.dot_product import attention
+from compat.flash_attn import flash_attn_func, flash_attn_varlen_func
 
 HEADS, DEPTH = 8, 64
 BATCH, TOKENS = 2, 2048
@@ -24,7 +24,7 @@ _Entrant = tuple[Callable[..., Tensor], Sequence[int]]
 
 def bench(options: Options) -> Iterator[Plan]:
     """Yield each job's contest, in inference and in training."""
-    jobs = {
+    jobs: dict[str, Callable[[], tuple[_Entrant, _Entrant]]] = {
         f"{BATCH} sequences of {TOKENS:,} tokens": partial(_plain, causal=False),
         f"{BATCH} causal sequences of {TOKENS:,} tokens": partial(_plain, causal=True),
         f"{SEQUENCES} packed sequences of {SHORTEST} to {LONGEST} tokens": _packed,
@@ -56,10 +56,6 @@ def _step(function: Callable[..., Tensor], sizes: Sequence[int], train: bool) ->
     return step
 
 
-def _ours(*inputs: Tensor, **options: Any) -> Tensor:
-    return attention(*inputs, **options)[0]
-
-
 def _torchs(*inputs: Tensor, **options: Any) -> Tensor:
     q, k, v = (x.transpose(1, 2) for x in inputs)
     return scaled_dot_product_attention(q, k, v, **options)
@@ -67,7 +63,8 @@ def _torchs(*inputs: Tensor, **options: Any) -> Tensor:
 
 def _plain(causal: bool) -> tuple[_Entrant, _Entrant]:
     sizes = BATCH, TOKENS
-    return (partial(_ours, causal=causal), sizes), (partial(_torchs, is_causal=causal), sizes)
+    ours = partial(flash_attn_func, causal=causal)
+    return (ours, sizes), (partial(_torchs, is_causal=causal), sizes)
 
 
 def _packed() -> tuple[_Entrant, _Entrant]:
@@ -77,12 +74,13 @@ def _packed() -> tuple[_Entrant, _Entrant]:
     longest = int(lengths.max())
     starts = pad(lengths.cumsum(0), (1, 0)).to(compat.device(), torch.int32)
     in_use = (torch.arange(longest) < lengths[:, None, None, None]).to(compat.device())
-    ours = partial(_ours, cu_seqlens_q=starts, cu_seqlens_k=starts)
+    most = {"max_seqlen_q": longest, "max_seqlen_k": longest}
+    ours = partial(flash_attn_varlen_func, cu_seqlens_q=starts, cu_seqlens_k=starts, **most)
     return (ours, [int(lengths.sum())]), (partial(_torchs, attn_mask=in_use), [SEQUENCES, longest])
 
 
 def _windowed() -> tuple[_Entrant, _Entrant]:
     everything = torch.ones(LONG_TOKENS, LONG_TOKENS, dtype=torch.bool, device=compat.device())
     band, sizes = everything.tril(WINDOW).triu(-WINDOW), (1, LONG_TOKENS)
-    ours = partial(_ours, window=(WINDOW, WINDOW))
+    ours = partial(flash_attn_func, window_size=(WINDOW, WINDOW))
     return (ours, sizes), (partial(_torchs, attn_mask=band), sizes)

@@ -54,13 +54,22 @@ def checked(
     _check_numbers(scale, softcap, dropout)
     left, right = _checked_window(window)
     right = 0 if causal else right
-    has_places = left >= 0 or right >= 0 or alibi_slopes is not None
-    bottom_right = bool(bottom_right) or not has_places
-    leading = q, k, v, scale, left, right, bottom_right, *lengths, alibi_slopes, float(softcap)
-    call = Call(*leading)
-    if any(table is not None for table in lengths):
-        _sequences_if_readable(call)
-    return Call(*leading, *_checked_tables(call, bias, mask), float(dropout))
+    call = Call(q, k, v, scale, left, right, True, *lengths, alibi_slopes, float(softcap))
+    sequences = _sequences_if_readable(call) if call.has_lengths() else None
+    # More kernels align to the bottom right, so the other corner stays only where it matters.
+    has_places = call.has_band() or alibi_slopes is not None
+    bottom_right = bool(bottom_right) or not has_places or _are_square(call, sequences)
+    bias, mask = _checked_tables(call, bias, mask)
+    others = *lengths, alibi_slopes, float(softcap), bias, mask, float(dropout)
+    return Call(q, k, v, scale, left, right, bottom_right, *others)
+
+
+def _are_square(call: Call, sequences: Sequences | None) -> bool:
+    """Tell whether each sequence is known to have as many queries as keys."""
+    if sequences is not None:
+        return sequences.queries.lengths == sequences.keys.lengths
+    are_shared = call.cu_seqlens_q is call.cu_seqlens_k and call.seqused_q is call.seqused_k
+    return are_shared and bool(call.q.shape[1] == call.k.shape[1])
 
 
 def _checked_tensors(

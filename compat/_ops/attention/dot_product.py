@@ -98,8 +98,8 @@ def attention(
         as `[batch, heads, queries]` or if packed `[heads, queries]`. Both have gradients.
     """
     lengths = cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k
-    scoring = alibi_slopes, softcap, bias, mask, dropout
-    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *lengths, *scoring)
+    others = *lengths, alibi_slopes, softcap, bias, mask, dropout
+    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *others)
     _inputs.check_sinks(call, sinks)
     out, lse = _attention.dispatch(*call, bool(with_lse) or sinks is not None)
     if sinks is not None and lse is not None:
@@ -144,8 +144,8 @@ def attention_backward(
     query that saw no key. The other arguments are `attention`'s, and the results have no gradients.
     """
     lengths = cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k
-    scoring = alibi_slopes, softcap
-    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *lengths, *scoring)
+    others = *lengths, alibi_slopes, softcap
+    call = _inputs.checked(q, k, v, scale, causal, window, bottom_right, *others)
     _inputs.check_results(q, v, grad, out, lse)
     is_packed = cu_seqlens_q is not None
     results = grad.to(call.q.dtype), out.to(call.q.dtype), lse.to(working_dtype(q.dtype))

@@ -22,6 +22,7 @@ from .formula import (
     seeded_options,
     widened,
 )
+from .measure_memory import options_for, peak_mib
 
 # One rounding of the result. The slopes and the sinks are in float32 beside float64 too.
 SHARES = {torch.float64: 1e-7, torch.float32: 1e-5, torch.bfloat16: 2**-7, torch.float16: 2**-10}
@@ -71,7 +72,7 @@ def test_seeded_combinations_in_many_tiles(backend, small_tiles, seed):
 def test_torchs_kernel_in_bfloat16_and_without_groups(backend, monkeypatch, seed):
     kernel = "compat.backends.cpu.attention.dot_product"
     monkeypatch.setattr(f"{kernel}._NATIVE_DTYPES", (torch.bfloat16,))
-    monkeypatch.setattr(f"{kernel}.CPU_ATTENTION_TAKES_GROUPS", False)
+    monkeypatch.setattr(f"{kernel}._TorchKernel.takes_groups", False)
     options = seeded_options(seed) - {"softcap", "bias", "alibi"} | {"grouped"}
     call = draw_call(options, seed, torch.bfloat16)
     assert_matches_formula(attention, call, "lse" in options, 2**-5)
@@ -248,6 +249,15 @@ def test_one_compiled_graph_serves_any_lengths():
         torch.testing.assert_close(*[torch.autograd.grad(x.sum(), q) for x in (out, expected)])
     with pytest.raises(ValueError, match="cu_seqlens_q adds up to 11, but q has 12"):
         attend(q, ints(0, 7, 7, 11))
+
+
+@pytest.mark.parametrize("name", options_for(0))
+def test_memory_stays_far_below_the_square_of_the_tokens(backend, monkeypatch, name):
+    tokens = 2048
+    monkeypatch.setattr(tiles, "ON_A_CPU", tiles.Limits(scores=2**16, least_rows=32))
+    monkeypatch.setattr(reference, "_SCORES_IN_A_BLOCK", 2**16)
+    one_table_of_scores = tokens**2 * 4 / 2**20
+    assert 0 < peak_mib(tokens, 4, options_for(tokens)[name]) < one_table_of_scores / 4
 
 
 def test_shapes_alone_need_no_lengths():

@@ -1,0 +1,106 @@
+"""Attention on a GPU, by whichever of torch's fused kernels fits the call."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from compat._base.torch_private import FLASH_ATTENTION_IS_RECENT
+from compat.backends import Limit
+from compat.backends._shared.attention import flash, ops
+from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
+from compat.backends._shared.attention.engine import Three
+from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
+from compat.backends.aten import backend
+from compat.backends.aten.attention._engines import EFFICIENT, FLASH
+
+_DTYPES = (*flash.DTYPES, torch.float32)
+_MOST_FLASH_DEPTH = 192  # Past this, some GPUs lack the shared memory for backward.
+_LIMITS = (
+    NO_EMPTY_TENSOR,
+    Limit("no cap", lambda softcap: not softcap),
+    Limit(
+        f"at most {flash.MOST_SEQUENCES:,} sequences",
+        lambda q, cu_seqlens_q: flash.sequence_count(q, cu_seqlens_q) <= flash.MOST_SEQUENCES,
+    ),
+    Limit(
+        "Ampere or later for bfloat16",
+        lambda q: q.dtype != torch.bfloat16 or flash.runs_on(q.device),
+    ),
+)
+
+
+def _has_no_tables(call: Call) -> bool:
+    return call.alibi_slopes is None and call.bias is None and call.mask is None
+
+
+def _fits_flash(call: Call, with_lse: bool) -> bool:
+    if not (FLASH_ATTENTION_IS_RECENT and call.q.dtype in flash.DTYPES and _has_no_tables(call)):
+        return False
+    is_shallow = flash.needed_depth(call.q, call.v, with_lse) <= _MOST_FLASH_DEPTH
+    return is_shallow and call.bottom_right and call.scale > 0 and flash.runs_on(call.q.device)
+
+
+def _is_plain(call: Call, with_lse: bool) -> bool:
+    """Tell whether torch's public function has a fused kernel for it, which may be cuDNN's."""
+    if with_lse or call.has_lengths() or not _has_no_tables(call) or call.scale <= 0:
+        return False
+    q, k, v = call[:3]
+    is_causal = (call.left, call.right) == (-1, 0) and call.shift(q.shape[1], k.shape[1]) == 0
+    if call.has_band() and not is_causal:
+        return False
+    if any(x.stride(3) != 1 or x.shape[3] % 8 for x in (q, k, v)):
+        return False
+    if q.shape[2] == k.shape[2]:
+        return bool(torch.backends.cuda.mem_efficient_sdp_enabled())
+    # Only the flash kernel surely takes groups, and its causal mask needs a square.
+    is_square = q.shape[3] == v.shape[3] and (not is_causal or q.shape[1] == k.shape[1])
+    return is_square and _fits_flash(call, False) and bool(torch.backends.cuda.flash_sdp_enabled())
+
+
+def _engine_for(call: Call, with_lse: bool) -> tuple[str, torch.dtype]:
+    if _fits_flash(call, with_lse):
+        return FLASH, call.q.dtype
+    # This kernel takes its offsets in the dtype of the queries, which could spoil them.
+    has_wide_bias = call.bias is not None and call.bias.dtype != call.q.dtype
+    is_wide = has_wide_bias or call.alibi_slopes is not None
+    return EFFICIENT, torch.float32 if is_wide else call.q.dtype
+
+
+def _takes_its_dropout(*args: Any) -> bool:
+    call, with_lse = Call(*args[:-1]), args[-1]
+    return not call.dropout or _is_plain(call, with_lse) or _fits_flash(call, with_lse)
+
+
+def _learns_no_table(*args: Any) -> bool:
+    return not Call(*args[:-1]).learns_tables()
+
+
+_EVERYTHING = " ".join([*Call._fields, "with_lse"])
+
+
+@backend.kernel(
+    "attention",
+    dtypes=_DTYPES,
+    limits=[
+        *_LIMITS,
+        Limit("no gradient of a bias or of slopes", _learns_no_table, of=_EVERYTHING),
+        Limit(
+            "a plain call, or 16 bits and no table, for dropout", _takes_its_dropout, of=_EVERYTHING
+        ),
+    ],
+)
+def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
+    call, with_lse = Call(*args[:-1]), args[-1]
+    if not _is_plain(call, with_lse):
+        return ops.attention(*_engine_for(call, with_lse), *args)
+    q, k, v = (x.transpose(1, 2) for x in call[:3])
+    options: dict[str, Any] = {"scale": call.scale, "enable_gqa": bool(q.shape[1] != k.shape[1])}
+    out = scaled_dot_product_attention(q, k, v, None, call.dropout, call.has_band(), **options)
+    return out.transpose(1, 2).contiguous(), None
+
+
+@backend.kernel("attention_backward", dtypes=_DTYPES, limits=_LIMITS)
+def attention_backward(*args: Any) -> Three:
+    return ops.attention_backward(*_engine_for(Call(*args[:BACKWARD_FIELDS]), False), *args)
