@@ -88,7 +88,7 @@ def test_a_bare_machine_times_every_op_of_the_gpu_backends(bare_python, tmp_path
     for contest in results["contests"]:
         assert "compat on reference" in [each["name"] for each in contest["contestants"]]
         assert contest["title"] in printed
-    served = {op for name in ("triton", "upstream") for op in backends()[name].kernels}
+    served = {op for name in ("aten", "triton", "upstream") for op in backends()[name].kernels}
     timed = {op for contest in results["contests"] for op in contest["ops"]}
     assert served <= all_ops().keys()
     assert served - timed == set()
@@ -97,6 +97,7 @@ def test_a_bare_machine_times_every_op_of_the_gpu_backends(bare_python, tmp_path
 @pytest.mark.parametrize(
     "part",
     [
+        "attention",
         "boxes",
         pytest.param("fp8", marks=needs_fp8_products),
         "images",

@@ -35,11 +35,27 @@ class Call(NamedTuple):
 
     def has_lengths(self) -> bool:
         """Tell whether its sequences are packed or padded."""
-        return any(x is not None for x in (self.cu_seqlens_q, self.seqused_q, self.seqused_k))
+        return not (self.cu_seqlens_q is None and self.seqused_q is None and self.seqused_k is None)
 
     def has_band(self) -> bool:
         """Tell whether a causal mask or a window bounds what a query sees."""
         return self.left >= 0 or self.right >= 0
+
+    def has_tables(self) -> bool:
+        """Tell whether it has slopes, a bias or a mask."""
+        return not (self.alibi_slopes is None and self.bias is None and self.mask is None)
+
+    def is_plain(self) -> bool:
+        """Tell whether, but for dropout, a flag for causality from the top left describes it."""
+        # Torch's kernels scale their minus infinities too.
+        if self.has_lengths() or self.has_tables() or self.softcap or self.scale <= 0:
+            return False
+        if not self.q.stride(3) == self.k.stride(3) == self.v.stride(3) == 1:
+            return False
+        if not self.has_band():
+            return True
+        is_from_top_left = self.shift(self.q.shape[1], self.k.shape[1]) == 0
+        return self.left < 0 and self.right == 0 and bool(is_from_top_left)
 
     def learns_tables(self) -> bool:
         """Tell whether the bias or the slopes need a gradient."""

@@ -31,31 +31,22 @@ _LIMITS = (
 )
 
 
-def _has_no_tables(call: Call) -> bool:
-    return call.alibi_slopes is None and call.bias is None and call.mask is None
-
-
 def _fits_flash(call: Call, with_lse: bool) -> bool:
-    if not (FLASH_ATTENTION_IS_RECENT and call.q.dtype in flash.DTYPES and _has_no_tables(call)):
+    if not FLASH_ATTENTION_IS_RECENT or call.q.dtype not in flash.DTYPES or call.has_tables():
         return False
     is_shallow = flash.needed_depth(call.q, call.v, with_lse) <= _MOST_FLASH_DEPTH
     return is_shallow and call.bottom_right and call.scale > 0 and flash.runs_on(call.q.device)
 
 
-def _is_plain(call: Call, with_lse: bool) -> bool:
-    """Tell whether torch's public function has a fused kernel for it, which may be cuDNN's."""
-    if with_lse or call.has_lengths() or not _has_no_tables(call) or call.scale <= 0:
-        return False
+def _fits_public_function(call: Call, with_lse: bool) -> bool:
+    """Tell whether it has a fused kernel for the call. It picks the best, such as cuDNN's."""
     q, k, v = call[:3]
-    is_causal = (call.left, call.right) == (-1, 0) and call.shift(q.shape[1], k.shape[1]) == 0
-    if call.has_band() and not is_causal:
-        return False
-    if any(x.stride(3) != 1 or x.shape[3] % 8 for x in (q, k, v)):
+    if with_lse or not call.is_plain() or q.shape[3] % 8 or v.shape[3] % 8:
         return False
     if q.shape[2] == k.shape[2]:
         return bool(torch.backends.cuda.mem_efficient_sdp_enabled())
     # Only the flash kernel surely takes groups, and its causal mask needs a square.
-    is_square = q.shape[3] == v.shape[3] and (not is_causal or q.shape[1] == k.shape[1])
+    is_square = q.shape[3] == v.shape[3] and (not call.has_band() or q.shape[1] == k.shape[1])
     return is_square and _fits_flash(call, False) and bool(torch.backends.cuda.flash_sdp_enabled())
 
 
@@ -70,7 +61,7 @@ def _engine_for(call: Call, with_lse: bool) -> tuple[str, torch.dtype]:
 
 def _takes_its_dropout(*args: Any) -> bool:
     call, with_lse = Call(*args[:-1]), args[-1]
-    return not call.dropout or _is_plain(call, with_lse) or _fits_flash(call, with_lse)
+    return not call.dropout or _fits_public_function(call, with_lse) or _fits_flash(call, with_lse)
 
 
 def _learns_no_table(*args: Any) -> bool:
@@ -93,7 +84,7 @@ _EVERYTHING = " ".join([*Call._fields, "with_lse"])
 )
 def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
     call, with_lse = Call(*args[:-1]), args[-1]
-    if not _is_plain(call, with_lse):
+    if not _fits_public_function(call, with_lse):
         return ops.attention(*_engine_for(call, with_lse), *args)
     q, k, v = (x.transpose(1, 2) for x in call[:3])
     options: dict[str, Any] = {"scale": call.scale, "enable_gqa": bool(q.shape[1] != k.shape[1])}

@@ -56,6 +56,16 @@ def _rounds_factors(q: Tensor, *others: Any) -> bool:
     return q.dtype in _NATIVE_DTYPES
 
 
+def _fits_as_it_is(call: Call) -> bool:
+    """Tell whether torch's kernel can have the call whole, which spares a short one much time."""
+    q, k, v = call[:3]
+    if call.dropout or not call.is_plain() or not (q.numel() and k.numel()):
+        return False
+    has_its_heads = _TorchKernel.takes_groups or q.shape[2] == k.shape[2]
+    has_its_dtype = q.dtype.itemsize > 2 or _rounds_factors(q)
+    return bool(has_its_heads and has_its_dtype and q.shape[3] == v.shape[3])
+
+
 def _engine_for(call: Call) -> tuple[str, torch.dtype]:
     wide = working_dtype(call.q.dtype)
     if call.needs_scores():
@@ -65,7 +75,12 @@ def _engine_for(call: Call) -> tuple[str, torch.dtype]:
 
 @backend.kernel("attention", uses_tf32=_rounds_factors, note=_NOTE)
 def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
-    return ops.attention(*_engine_for(Call(*args[:-1])), *args)
+    call, with_lse = Call(*args[:-1]), args[-1]
+    if with_lse or not _fits_as_it_is(call):
+        return ops.attention(*_engine_for(call), *args)
+    q, k, v = call.q.transpose(1, 2), call.k.transpose(1, 2), call.v.transpose(1, 2)
+    out, _ = cpu_attention(q, k, v, 0.0, call.has_band(), scale=call.scale)
+    return out.transpose(1, 2).contiguous(), None
 
 
 @backend.kernel("attention_backward", uses_tf32=_rounds_factors, note=_NOTE)

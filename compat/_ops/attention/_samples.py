@@ -34,8 +34,8 @@ class _Case(NamedTuple):
 _BATCH = 2
 _PACKED = [5, 0, 33, 7, 7, 2], [9, 3, 21, 7, 7, 0]
 _CASES = {
-    "plain": _Case(19, 37),
     "causal": _Case(21, 21, (4, 2), (24, 24), causal=True, with_lse=True),
+    "plain": _Case(19, 37),
     "more_queries": _Case(23, 9, (3, 1), causal=True, with_lse=True),
     "top_left": _Case(9, 23, depths=(24, 8), scale=0.3, causal=True, bottom_right=False),
     "window": _Case(70, 77, depths=(7, 13), window=(11, 3)),

@@ -1,9 +1,8 @@
 """Prints the memory that attention takes to train on one long head, with each kind of option.
 
-python measure_memory.py BACKEND [TOKENS]
+python measure_memory.py BACKEND [OPTION ...]
 """
 
-import json
 import sys
 
 import torch
@@ -39,7 +38,8 @@ def peak_mib(tokens, depth, options):
 
 
 if __name__ == "__main__":
-    tokens = int(sys.argv[2]) if sys.argv[2:] else 32768
-    with compat.use_backend(sys.argv[1]):
-        peaks = {name: peak_mib(tokens, 64, each) for name, each in options_for(tokens).items()}
-    print(json.dumps({name: round(peak) for name, peak in peaks.items()}))
+    _, backend, *chosen = sys.argv
+    with compat.use_backend(backend):
+        for name, options in options_for(32768).items():
+            if name in chosen or not chosen:
+                print(f"{name}: {peak_mib(32768, 64, options):.0f} MiB", flush=True)
