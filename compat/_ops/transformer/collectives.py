@@ -23,6 +23,11 @@ def group_size(group: Group) -> int:
     return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
 
 
+def rank_in(group: Group) -> int:
+    """Return this process's place in `group`, which is 0 in a group of one."""
+    return dist.get_rank(group) if group_size(group) > 1 else 0
+
+
 def share_of(name: str, count: int, size: int) -> int:
     """Return each of `size` processes' part of `count`, which must divide evenly."""
     if count % size:

@@ -62,6 +62,19 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, zero_centred
     return _layer_norm.dispatch(rows, gamma, bias.flatten(), float(eps), dtype).reshape(x.shape)
 
 
+def l2_norm(x: Tensor, eps: float) -> Tensor:
+    """Return `x / sqrt(sum(x**2) + eps)` over the last axis, in `x`'s dtype or autocast's."""
+    check_floating("input", x)
+    if x.dim() == 0:
+        raise ValueError("input must have at least one axis")
+    # It is an RMSNorm whose scale, which 16 bits would round, turns the mean into a sum.
+    width = max(x.shape[-1], 1)
+    scale = x.new_full(x.shape[-1:], width**-0.5, dtype=working_dtype(x.dtype))
+    rows, gamma, _ = _prepare(x, scale, eps, zero_centred=False)
+    dtype = autocast_dtype(x.device.type, x.dtype)
+    return _rms_norm.dispatch(rows, gamma, eps / width, dtype).reshape(x.shape)
+
+
 def _prepare(
     x: Tensor, weight: Tensor, eps: float, zero_centred: bool
 ) -> tuple[Tensor, Tensor, torch.dtype]:

@@ -1,9 +1,8 @@
-"""Transformer Engine's PyTorch API: linear layers, norms, rotary embedding and FP8 `autocast`.
+"""Transformer Engine's PyTorch API: linear layers, norms, attention and FP8 `autocast`.
 
 These names are not offered, and are placeholders:
 
-Attention and whole layers: `DotProductAttention`, `FusedMLAQUpProjRopeQuant`, `InferenceParams`,
-`MultiheadAttention`, `TransformerLayer`, `GroupedLinear`, `Fp8Padding` and `Fp8Unpadding`.
+Layers: `FusedMLAQUpProjRopeQuant`, `GroupedLinear`, `Fp8Padding` and `Fp8Unpadding`.
 
 Quantised tensors: `QuantizedTensor`, `Float8Tensor`, `Float8BlockwiseQTensor`, `MXFP8Tensor`,
 `NVFP4Tensor`, `HybridQuantizedTensor` and `IdentityTensor`, and each of them with the suffix
@@ -30,7 +29,13 @@ from compat.transformer_engine.pytorch import (
     quantization,
     utils,
 )
-from compat.transformer_engine.pytorch.attention import RotaryPositionEmbedding
+from compat.transformer_engine.pytorch.attention import (
+    DotProductAttention,
+    InferenceParams,
+    MultiheadAttention,
+    RotaryPositionEmbedding,
+)
+from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy
 from compat.transformer_engine.pytorch.distributed import checkpoint
 from compat.transformer_engine.pytorch.module import (
     LayerNorm,
@@ -55,15 +60,21 @@ from compat.transformer_engine.pytorch.quantization import (
     is_nvfp4_available,
     quantized_model_init,
 )
+from compat.transformer_engine.pytorch.transformer import TransformerLayer
 from compat.transformer_engine.pytorch.utils import is_bf16_available
 
 __all__ = [
+    "CPLoadBalancingStrategy",
+    "DotProductAttention",
+    "InferenceParams",
     "LayerNorm",
     "LayerNormLinear",
     "LayerNormMLP",
     "Linear",
+    "MultiheadAttention",
     "RMSNorm",
     "RotaryPositionEmbedding",
+    "TransformerLayer",
     "UserBufferQuantizationMode",
     "attention",
     "autocast",
@@ -92,11 +103,11 @@ __all__ = [
 __getattr__ = missing_names(
     __name__,
     """
-    CudaRNGStatesTracker DotProductAttention Float8BlockQuantizer Float8BlockwiseQTensor
+    CudaRNGStatesTracker Float8BlockQuantizer Float8BlockwiseQTensor
     Float8CurrentScalingQuantizer Float8Quantizer Float8Tensor Fp8Padding Fp8Unpadding
-    FusedMLAQUpProjRopeQuant GroupedLinear InferenceParams MXFP8Quantizer MXFP8Tensor
-    ManualOffloadSynchronizer MultiheadAttention NVFP4Quantizer NVFP4Tensor QuantizedTensor
-    QuantizedTensorStorage Quantizer TransformerLayer make_graphed_callables onnx_export
+    FusedMLAQUpProjRopeQuant GroupedLinear MXFP8Quantizer MXFP8Tensor
+    ManualOffloadSynchronizer NVFP4Quantizer NVFP4Tensor QuantizedTensor
+    QuantizedTensorStorage Quantizer make_graphed_callables onnx_export
     DelayedScalingRequest Float8BlockwiseQTensorStorage Float8TensorStorage HybridQuantizedTensor
     HybridQuantizedTensorStorage HybridQuantizer IdentityQuantizer IdentityTensor
     IdentityTensorStorage MXFP8TensorStorage NVFP4TensorStorage QuantizerRequest QuantizerRole

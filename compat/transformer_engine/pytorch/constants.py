@@ -1,8 +1,20 @@
-"""The names of NPU generations, as in Ascend's port of Transformer Engine."""
+"""Transformer Engine's enumerations, and the names of NPU generations from Ascend's port."""
 
-from enum import IntEnum
+from enum import Enum, IntEnum
 
-__all__ = ["NPUVersion"]
+__all__ = ["CPLoadBalancingStrategy", "NPUVersion"]
+
+
+class CPLoadBalancingStrategy(Enum):
+    """A way to share a sequence among context-parallel ranks. With one rank it changes nothing.
+
+    Attributes:
+        DUAL_CHUNK_SWAP: Each rank holds one chunk from each end of the sequence.
+        NO_LOAD_BALANCE: Each rank holds one run of tokens.
+    """
+
+    DUAL_CHUNK_SWAP = "dual_chunk_swap"
+    NO_LOAD_BALANCE = "no_load_balance"
 
 
 class NPUVersion(IntEnum):

@@ -45,7 +45,7 @@ MMCV = {
 
 BASE = "TransformerEngineBaseModule"
 MODULES = ("Linear", "LayerNormLinear", "LayerNormMLP")
-OPS = "AllGather AllReduce BasicLinear Bias LayerNorm RMSNorm ReduceScatter SwiGLU"
+OPS = "AllGather AllReduce BasicLinear Bias L2Normalization LayerNorm RMSNorm ReduceScatter SwiGLU"
 PYTORCH = "transformer_engine.pytorch"
 
 TRANSFORMER_ENGINE = {
@@ -136,6 +136,12 @@ TRANSFORMER_ENGINE = {
             for line in only("theirs", op, "get_quantizer_roles num_quantizers reset_recipe_state")
         ],
         "BasicOperation.get_quantizer is only theirs",
+        *only(
+            "theirs",
+            "DotProductAttention",
+            "get_qkv_quantization_capabilities get_quantizer_roles init_fp8_metadata "
+            "set_meta_tensor",
+        ),
         *[
             line
             for module in (*MODULES, BASE)
@@ -172,8 +178,10 @@ TRANSFORMER_ENGINE = {
             "prepare_forward prepare_forward_ctx set_activation_dtype "
             "set_nccl_overlap_warning_if_tp",
         ),
-        "LayerNorm.fast_setattr is only theirs",
-        "RMSNorm.fast_setattr is only theirs",
+        *[
+            f"{module}.fast_setattr is only theirs"
+            for module in ("LayerNorm", "MultiheadAttention", "RMSNorm", "TransformerLayer")
+        ],
     ],
     "Its CUDA graphs, ONNX export, debugger and delayed weight gradients are not offered.": [
         *only(

@@ -46,7 +46,7 @@ def destroy_ub() -> None:
 
 
 class TransformerEngineBaseModule(ExtraStateModule):
-    """The base of `Linear`, `LayerNormLinear` and `LayerNormMLP`, for use in `isinstance`.
+    """The base of the linear layers and of `DotProductAttention`, for use in `isinstance`.
 
     It holds their parameters, their tensor-parallel group and their history of FP8 scales. Its
     constructor is compat's own, and may change.

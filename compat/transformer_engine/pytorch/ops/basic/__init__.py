@@ -1,8 +1,8 @@
 """The basic operations: a matrix product, a bias, norms, activations and collectives.
 
 `AddExtraInput`, `ClampedSwiGLU`, `ConstantScale`, `Dropout`, `GroupedLinear`, `Identity`,
-`L2Normalization`, `MakeExtraOutput`, `Quantize`, `Reshape`, `ScaledClampedQGeGLU`, `ScaledSReLU`,
-`ScaledSiTUGLU`, `ScaledSwiGLU` and `SiTUGLU` are not offered, and are placeholders.
+`MakeExtraOutput`, `Quantize`, `Reshape`, `ScaledClampedQGeGLU`, `ScaledSReLU`, `ScaledSiTUGLU`,
+`ScaledSwiGLU` and `SiTUGLU` are not offered, and are placeholders.
 
 A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
 """
@@ -28,6 +28,7 @@ from compat.transformer_engine.pytorch.ops.basic.activation import (
 )
 from compat.transformer_engine.pytorch.ops.basic.basic_linear import BasicLinear
 from compat.transformer_engine.pytorch.ops.basic.bias import Bias
+from compat.transformer_engine.pytorch.ops.basic.l2normalization import L2Normalization
 from compat.transformer_engine.pytorch.ops.basic.layer_norm import LayerNorm
 from compat.transformer_engine.pytorch.ops.basic.rmsnorm import RMSNorm
 
@@ -41,6 +42,7 @@ __all__ = [
     "AllReduce",
     "BasicLinear",
     "Bias",
+    "L2Normalization",
     "LayerNorm",
     "RMSNorm",
     "ReGLU",
@@ -54,7 +56,7 @@ __all__ = [
 __getattr__ = missing_names(
     __name__,
     """
-    AddExtraInput ClampedSwiGLU ConstantScale Dropout GroupedLinear Identity L2Normalization
+    AddExtraInput ClampedSwiGLU ConstantScale Dropout GroupedLinear Identity
     MakeExtraOutput Quantize Reshape ScaledClampedQGeGLU ScaledSReLU ScaledSiTUGLU ScaledSwiGLU
     SiTUGLU
     """,

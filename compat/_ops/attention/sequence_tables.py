@@ -1,0 +1,157 @@
+"""Masks and running totals, turned into the tables that attention and rotary embedding take.
+
+All layers of a model are given the same mask or totals. So what is derived from one on an
+accelerator is kept with it, and the host reads the result only once.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from compat._base.devices import is_capturing
+from compat._base.torch_private import write_count
+from compat._ops._checks.tensors import check_integer, check_shape
+from compat.backends._shared.attention.sequences import host_values
+
+_Derived = TypeVar("_Derived")
+
+
+def _is_readable(table: Tensor) -> bool:
+    return not (torch.compiler.is_compiling() or table.is_meta or is_capturing(table.device))
+
+
+def _kept(derive: Callable[[Tensor], _Derived]) -> Callable[[Tensor], _Derived]:
+    """Keep a result until its argument is written to. It must not be a view of that argument."""
+    results = WeakTensorKeyDictionary()
+
+    @wraps(derive)
+    def recall(table: Tensor) -> _Derived:
+        if not _is_readable(table) or table.is_cpu or table.is_inference():
+            return derive(table)
+        result: _Derived
+        writes, result = results.get(table, (None, None))
+        if writes != write_count(table):
+            with torch.inference_mode(False):  # Training may use it later.
+                result = derive(table)
+            results[table] = write_count(table), result
+        return result
+
+    return recall
+
+
+def check_bounds(name: str, bounds: Tensor, sequences: int | None = None) -> None:
+    """Check that these are running totals from 0, of this many sequences if that is given."""
+    check_integer(name, bounds)
+    check_shape(name, bounds, "sequences + 1" if sequences is None else sequences + 1)
+    if _is_readable(bounds):
+        totals = host_values(bounds)
+        if totals[:1] != (0,) or list(totals) != sorted(totals):
+            raise ValueError(f"{name} must hold running totals from 0, not {list(totals)}")
+
+
+def check_lengths_fit(name: str, bounds: Tensor, slots: Tensor | int) -> None:
+    """Check that no sequence outgrows its rows, given as one number or as running totals."""
+    if not _is_readable(bounds):
+        return
+    lengths = host_lengths(bounds)
+    rows = host_lengths(slots) if isinstance(slots, Tensor) else [slots] * len(lengths)
+    for place, (length, room) in enumerate(zip(lengths, rows, strict=True)):
+        if length > room:
+            raise ValueError(
+                f"{name} gives sequence {place} a length of {length:,}, but it has {room:,} rows"
+            )
+
+
+def fills(name: str, bounds: Tensor, rows: int) -> bool:
+    """Return whether packed sequences are known to use all `rows`, and raise if they need more."""
+    if not _is_readable(bounds):
+        return False
+    total = host_values(bounds)[-1]
+    if total > rows:
+        raise ValueError(f"{name} adds up to {total:,}, but there are {rows:,} tokens")
+    return total == rows
+
+
+def host_lengths(bounds: Tensor) -> list[int]:
+    """Return the length of each sequence whose running totals these are, as Python numbers."""
+    return [end - start for start, end in pairwise(host_values(bounds))]
+
+
+@_kept
+def lengths_of(bounds: Tensor) -> Tensor:
+    """Return the length of each sequence whose running totals these are."""
+    return bounds.diff()
+
+
+@_kept
+def inverted(mask: Tensor) -> Tensor:
+    """Return the negation of a boolean mask."""
+    return ~mask
+
+
+class Unpadded(NamedTuple):
+    """Which tokens of a padded batch are real."""
+
+    lengths: Tensor  # `[batch]`, up to and with each sequence's last real token.
+    real: Tensor | None  # `[batch, tokens]`, unless all tokens within those lengths are real.
+
+
+@_kept
+def unpadded(is_padding: Tensor) -> Unpadded:
+    """Return the real tokens of a mask `[batch, ..., tokens]`, whose other axes have size 1."""
+    real = ~is_padding.flatten(1)
+    places = torch.arange(1, real.shape[1] + 1, dtype=torch.int32, device=real.device)
+    lengths = pad(places * real, (1, 0)).amax(1)
+    has_gaps = not _is_readable(real) or bool((lengths != real.sum(1)).any())
+    return Unpadded(lengths, real if has_gaps else None)
+
+
+def zero_unless(real: Tensor | None, x: Tensor) -> Tensor:
+    """Return `x`, `[batch, tokens, heads, depth]`, with zeros for the tokens that are not real."""
+    return x if real is None else x.where(real[:, :, None, None], 0)
+
+
+@_kept
+def token_places(bounds: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each packed token's sequence, and its place in that sequence, as int64 `[tokens]`."""
+    rows = torch.arange(host_values(bounds)[-1], device=bounds.device)
+    starts = bounds.long()
+    sequences = torch.searchsorted(starts, rows, right=True) - 1
+    return sequences, rows - starts[sequences]
+
+
+def packed_positions(bounds: Tensor, starts: Tensor | None, rows: int) -> Tensor:
+    """Return the positions `[rows]` of packed tokens, counted from each sequence's start or 0.
+
+    Rows past the last sequence are at position 0.
+    """
+    sequences, places = token_places(bounds)
+    positions = places if starts is None else places + starts[sequences]
+    return pad(positions, (0, rows - len(positions)))
+
+
+def batched_positions(starts: Tensor, batch: int, tokens: int) -> Tensor:
+    """Return the positions `[batch, tokens]` of a batch whose sequences begin at `starts`."""
+    return starts[:batch, None] + torch.arange(tokens, device=starts.device)
+
+
+def lengths_among(lengths: Tensor, chosen: Tensor) -> Tensor:
+    """Return `lengths`, with 0 for each sequence whose number is not in `chosen`."""
+    chosen = chosen.to(lengths.device, torch.int64)
+    return torch.zeros_like(lengths).index_put((chosen,), lengths[chosen])
+
+
+def check_partition(name: str, parts: list[Tensor], sequences: int) -> None:
+    """Check that these lists of numbers together name each sequence exactly once."""
+    for part in parts:
+        check_integer(name, part)
+        check_shape(name, part, "sequences")
+    named = sorted(number for part in parts for number in host_values(part))
+    if named != list(range(sequences)):
+        raise ValueError(f"{name} must name each of {sequences} sequences once, but name {named}")

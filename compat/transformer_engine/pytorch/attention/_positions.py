@@ -1,0 +1,49 @@
+"""Rotary embedding of tokens that are packed with padding, or that follow those in a cache."""
+
+from torch import Tensor
+
+from compat._ops._checks.tensors import check_floats, check_same_device
+from compat._ops.attention import sequence_tables as tables
+from compat._ops.transformer.rotary import rotate_by_angles
+from compat.transformer_engine.pytorch.attention._operands import packed_side
+from compat.transformer_engine.pytorch.attention.inference import InferenceParams
+
+
+def rotate_packed(
+    name: str,
+    x: Tensor,
+    freqs: Tensor,
+    interleaved: bool,
+    bounds: Tensor | None,
+    padded: Tensor | None,
+) -> Tensor:
+    """Rotate `[tokens, heads, depth]`, whose sequences the argument `name` and its twin give."""
+    slots = packed_side(name, x, bounds, padded).bounds
+    assert bounds is not None
+    assert slots is not None
+    positions = tables.packed_positions(slots, None, len(x))
+    return _rotate(x, freqs, interleaved, positions, max(tables.host_lengths(bounds), default=0))
+
+
+def rotate_after_cache(
+    x: Tensor, freqs: Tensor, interleaved: bool, qkv_format: str, cache: InferenceParams
+) -> Tensor:
+    """Rotate a step's tokens, which go on from where their sequences stand in the cache."""
+    cache._check_step(x.transpose(0, 1) if qkv_format == "sbhd" else x)
+    starts = cache.get_seqlens_pre_step()
+    if qkv_format == "thd":
+        positions = tables.packed_positions(cache.cu_seqlens_q, starts, len(x))
+    elif qkv_format == "bshd":
+        positions = tables.batched_positions(starts, batch=x.shape[0], tokens=x.shape[1])
+    else:
+        positions = tables.batched_positions(starts, batch=x.shape[1], tokens=x.shape[0]).T
+    return _rotate(x, freqs, interleaved, positions, max(cache.sequences.values(), default=0))
+
+
+def _rotate(x: Tensor, freqs: Tensor, interleaved: bool, positions: Tensor, longest: int) -> Tensor:
+    """Rotate each token for its position. Only padding may lie past `longest`."""
+    check_floats("rotary_pos_emb", freqs, "positions", 1, 1, "width")
+    check_same_device(hidden_states=x, rotary_pos_emb=freqs)
+    if len(freqs) < max(longest, 1):
+        raise ValueError(f"rotary_pos_emb has {len(freqs)} positions, but a sequence has {longest}")
+    return rotate_by_angles(x, freqs[:, 0][positions.clamp(max=len(freqs) - 1)], interleaved)

@@ -1,8 +1,0 @@
-"""A placeholder for `DotProductAttention`, which is not offered.
-
-A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
-"""
-
-from compat.transformer_engine._missing import missing_names
-
-__getattr__ = missing_names(__name__, "DotProductAttention")
