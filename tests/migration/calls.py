@@ -353,6 +353,9 @@ def _layers():
     for layer in vars(te.ops.basic.activation).values():
         if getattr(layer, "__name__", "").endswith("LU"):
             yield Example(partial(layer, cache_quantized_input=True), lambda n: [floats(n, 8)])
+    for block in (partial(te.MultiheadAttention, 8, 2), partial(te.TransformerLayer, 8, 8, 2)):
+        for recipe in RECIPES.values():
+            yield Example(block, lambda n: [floats(3, n, 8)], recipe=recipe)
     for layer in (te.ops.Linear, te.ops.BasicLinear):
         for recipe in RECIPES.values():
             yield Example(partial(layer, 8, 8), lambda n: [floats(n, 8)], recipe=recipe)

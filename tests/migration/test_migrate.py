@@ -61,7 +61,7 @@ def test_every_name_keeps_its_binding(migrated, source, bound):
         "import mmcv\nfrom mmcv.cnn import ConvModule\nmmcv.imread(x)",
         "import mmcv",
         "import mindspeed.megatron_adaptor",
-        "from transformer_engine.pytorch import Linear, TransformerLayer",
+        "from transformer_engine.pytorch import Linear, FusedMLAQUpProjRopeQuant",
     ],
 )
 def test_what_is_not_ours_stays(migrated, source):

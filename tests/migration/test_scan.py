@@ -34,7 +34,7 @@ sp.hash.HashTable  # unserved spconv.pytorch.hash
 spconv.SparseConv2d  # served spconv.pytorch.SparseConv2d
 mmcv.ops.roi_align(x)  # served mmcv.ops.roi_align
 mmcv.imread("cuda.png")
-te.TransformerLayer(1)  # unserved transformer_engine.pytorch.TransformerLayer
+te.FusedMLAQUpProjRopeQuant(1)  # unserved transformer_engine.pytorch.FusedMLAQUpProjRopeQuant
 importlib.import_module("spconv.utils")  # served spconv.utils
 loader.load_ext("_ext", ["roi_pool_forward"])  # unserved mmcv._ext.roi_pool_forward
 dict(type="DCN")  # served mmcv.ops.DeformConv2dPack

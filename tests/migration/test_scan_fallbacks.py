@@ -186,15 +186,15 @@ def test_of_two_packages_only_the_last_resort_blocks_and_its_functions_are_count
     ("use", "blocks"),
     [
         ("", False),
-        ("isinstance(x, (int, TransformerLayer))", False),
-        ("TransformerLayer(1)", True),
-        ("class Mine(TransformerLayer): pass", True),
-        ("if TransformerLayer is not None: TransformerLayer(1)", True),
+        ("isinstance(x, (int, FusedMLAQUpProjRopeQuant))", False),
+        ("FusedMLAQUpProjRopeQuant(1)", True),
+        ("class Mine(FusedMLAQUpProjRopeQuant): pass", True),
+        ("if FusedMLAQUpProjRopeQuant is not None: FusedMLAQUpProjRopeQuant(1)", True),
     ],
 )
 def test_a_placeholder_imports_and_so_turns_no_fallback_on(causes, use, blocks):
     source = NONE.replace("deep_ep", "transformer_engine.pytorch").replace(
-        "send", "TransformerLayer"
+        "send", "FusedMLAQUpProjRopeQuant"
     )
     assert bool(causes(source + use)["transformer_engine"]["blockers"]) == blocks
 

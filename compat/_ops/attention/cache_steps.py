@@ -1,59 +1,33 @@
-"""Adding a step's tokens to a cache of keys or values, whose lengths are running totals.
+"""A step of a cache whose rows follow the batch's order, and whose lengths are running totals.
 
 A cache is `[rows, places, heads, depth]`. A row holds one sequence, or one page of a sequence.
 """
 
-from itertools import accumulate
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from compat._ops.attention.sequence_tables import token_places
-
-
-class Step(NamedTuple):
-    """The tables that attention takes for one step, which all layers share."""
-
-    longest: int
-    new_lengths: Tensor
-    whole_lengths: Tensor
-    new_bounds: Tensor
-    cache_bounds: Tensor  # Of `leading_tokens` of the longest length, packed end to end.
-
-
-def describe_step(new: list[int], whole: list[int], device: torch.device) -> Step:
-    """Return the tables of a step that adds `new` tokens to reach the `whole` lengths."""
-    longest = max(whole, default=0)
-    bounds = [[0, *accumulate(lengths)] for lengths in (new, [longest] * len(whole))]
-    with torch.inference_mode(False):  # The host would read an inference tensor in every layer.
-        on_device = [
-            torch.tensor(each, dtype=torch.int32, device=device) for each in (new, whole, *bounds)
-        ]
-    return Step(longest, *on_device)
+from compat._ops.attention.cache import Cache
+from compat._ops.attention.lengths import table_of, token_places
+from compat._ops.attention.sequence_tables import host_lengths
 
 
 @torch.no_grad()
-def append(
-    cache: Tensor, new: Tensor, new_bounds: Tensor, whole_bounds: Tensor, page_table: Tensor | None
-) -> None:
-    """Write each sequence's new tokens at its end.
+def append(cache: Cache, k: Tensor, v: Tensor, new_bounds: Tensor, whole_bounds: Tensor) -> None:
+    """Write each sequence's new keys and values at its end.
 
     Args:
         cache: The cache, which is changed in place.
-        new: `[batch, tokens, heads, depth]` with padding on the right, or `[tokens, heads, depth]`.
+        k: `[batch, tokens, heads, depth]` or `[tokens, heads, depth]`, with any padding at the end.
+        v: The values, in the same form.
         new_bounds: The running totals of the new tokens, `[sequences + 1]`.
         whole_bounds: Those of all tokens, the new ones included.
-        page_table: Each sequence's rows in order, `[sequences, pages]`, if the cache is paged.
     """
-    sequences, offsets = token_places(new_bounds)
-    tokens = new[: len(offsets)] if new.dim() == 3 else new[sequences, offsets]
-    places = (whole_bounds - new_bounds).diff()[sequences] + offsets
-    if page_table is None:
-        cache[sequences, places] = tokens
-    else:
-        size = cache.shape[1]
-        cache[page_table[sequences, places // size].long(), places % size] = tokens
+    added, ends = host_lengths(new_bounds), host_lengths(whole_bounds)
+    held = [end - count for end, count in zip(ends, added, strict=True)]
+    cache.check_spans(held, ends)
+    slots = cache.slots(held, added)
+    real = slice(sum(added)) if k.dim() == 3 else token_places([0] * len(added), added, k.device)
+    cache.keys[slots], cache.values[slots] = k[real], v[real]
 
 
 def leading_tokens(cache: Tensor, page_table: Tensor | None, sequences: int, tokens: int) -> Tensor:
@@ -67,6 +41,8 @@ def leading_tokens(cache: Tensor, page_table: Tensor | None, sequences: int, tok
 def move_rows(caches: list[Tensor], moves: dict[int, int], tokens: int) -> None:
     """Copy the first `tokens` of some rows in each cache. `moves` maps a target to its source."""
     if caches and moves:
-        targets, sources = torch.tensor([[*moves], [*moves.values()]], device=caches[0].device)
+        targets, sources = (
+            table_of(list(rows), caches[0].device).long() for rows in (moves, moves.values())
+        )
         for cache in caches:
             cache[targets, :tokens] = cache[sources, :tokens]

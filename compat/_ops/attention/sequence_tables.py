@@ -1,12 +1,12 @@
 """Masks and running totals, turned into the tables that attention and rotary embedding take.
 
 All layers of a model are given the same mask or totals. So what is derived from one on an
-accelerator is kept with it, and the host reads the result only once.
+accelerator is kept, and the host does not wait for it again in each layer.
 """
 
 from collections.abc import Callable
 from functools import wraps
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -16,7 +16,14 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from compat._base.devices import is_capturing
 from compat._base.torch_private import write_count
-from compat._ops._checks.tensors import check_integer, check_shape
+from compat._ops._checks.tensors import check_same_device, check_shape
+from compat._ops.attention.lengths import (
+    checked_starts,
+    lengths_between,
+    table_of,
+    token_places,
+    values_of,
+)
 from compat.backends._shared.attention.sequences import host_values
 
 _Derived = TypeVar("_Derived")
@@ -45,14 +52,16 @@ def _kept(derive: Callable[[Tensor], _Derived]) -> Callable[[Tensor], _Derived]:
     return recall
 
 
-def check_bounds(name: str, bounds: Tensor, sequences: int | None = None) -> None:
-    """Check that these are running totals from 0, of this many sequences if that is given."""
-    check_integer(name, bounds)
-    check_shape(name, bounds, "sequences + 1" if sequences is None else sequences + 1)
+def checked_bounds(side: str, bounds: Tensor, like: Tensor, sequences: int | None = None) -> Tensor:
+    """Return the argument `cu_seqlens<side>`, once it is known to hold running totals from 0."""
+    name = f"cu_seqlens{side}"
+    bounds = checked_starts(side, bounds, None)
+    check_same_device(tokens=like, **{name: bounds})
+    if sequences is not None:
+        check_shape(name, bounds, sequences + 1)
     if _is_readable(bounds):
-        totals = host_values(bounds)
-        if totals[:1] != (0,) or list(totals) != sorted(totals):
-            raise ValueError(f"{name} must hold running totals from 0, not {list(totals)}")
+        lengths_between(name, host_values(bounds))
+    return bounds
 
 
 def check_lengths_fit(name: str, bounds: Tensor, slots: Tensor | int) -> None:
@@ -83,10 +92,9 @@ def host_lengths(bounds: Tensor) -> list[int]:
     return [end - start for start, end in pairwise(host_values(bounds))]
 
 
-@_kept
 def lengths_of(bounds: Tensor) -> Tensor:
     """Return the length of each sequence whose running totals these are."""
-    return bounds.diff()
+    return table_of(host_lengths(bounds), bounds.device) if _is_readable(bounds) else bounds.diff()
 
 
 @_kept
@@ -117,22 +125,14 @@ def zero_unless(real: Tensor | None, x: Tensor) -> Tensor:
     return x if real is None else x.where(real[:, :, None, None], 0)
 
 
-@_kept
-def token_places(bounds: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each packed token's sequence, and its place in that sequence, as int64 `[tokens]`."""
-    rows = torch.arange(host_values(bounds)[-1], device=bounds.device)
-    starts = bounds.long()
-    sequences = torch.searchsorted(starts, rows, right=True) - 1
-    return sequences, rows - starts[sequences]
-
-
-def packed_positions(bounds: Tensor, starts: Tensor | None, rows: int) -> Tensor:
-    """Return the positions `[rows]` of packed tokens, counted from each sequence's start or 0.
+def packed_positions(bounds: Tensor, firsts: Tensor | None, rows: int) -> Tensor:
+    """Return the positions `[rows]` of packed tokens, counted from each sequence's first or 0.
 
     Rows past the last sequence are at position 0.
     """
-    sequences, places = token_places(bounds)
-    positions = places if starts is None else places + starts[sequences]
+    slots = host_lengths(bounds)
+    starts = [0] * len(slots) if firsts is None else host_values(firsts)
+    _, positions = token_places(starts, slots, bounds.device)
     return pad(positions, (0, rows - len(positions)))
 
 
@@ -141,17 +141,16 @@ def batched_positions(starts: Tensor, batch: int, tokens: int) -> Tensor:
     return starts[:batch, None] + torch.arange(tokens, device=starts.device)
 
 
-def lengths_among(lengths: Tensor, chosen: Tensor) -> Tensor:
-    """Return `lengths`, with 0 for each sequence whose number is not in `chosen`."""
-    chosen = chosen.to(lengths.device, torch.int64)
-    return torch.zeros_like(lengths).index_put((chosen,), lengths[chosen])
+def lengths_by_part(name: str, lengths: Tensor, parts: list[Tensor]) -> list[Tensor]:
+    """Return `lengths` once for each part, with 0 for the sequences that the part does not name.
 
-
-def check_partition(name: str, parts: list[Tensor], sequences: int) -> None:
-    """Check that these lists of numbers together name each sequence exactly once."""
-    for part in parts:
-        check_integer(name, part)
-        check_shape(name, part, "sequences")
-    named = sorted(number for part in parts for number in host_values(part))
-    if named != list(range(sequences)):
-        raise ValueError(f"{name} must name each of {sequences} sequences once, but name {named}")
+    Together the parts must name each sequence exactly once.
+    """
+    named = [values_of(name, part, "sequences", lengths) for part in parts]
+    if (together := sorted(chain(*named))) != list(range(len(lengths))):
+        raise ValueError(f"{name} must name each of {len(lengths)} sequences once, not {together}")
+    whole = host_values(lengths)
+    return [
+        table_of([length * (place in part) for place, length in enumerate(whole)], lengths.device)
+        for part in map(set, named)
+    ]

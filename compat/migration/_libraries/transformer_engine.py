@@ -2,8 +2,10 @@
 
 from compat.migration._libraries import Distribution, Manifest
 
+# The layers that hold attention, linear layers and norms.
+_BLOCKS = "MultiheadAttention TransformerLayer"
 # The layers that multiply in FP8, and the contexts that make them do so.
-_FP8 = "Linear BasicLinear LayerNormLinear LayerNormMLP autocast fp8_autocast"
+_FP8 = f"Linear BasicLinear LayerNormLinear LayerNormMLP {_BLOCKS} autocast fp8_autocast"
 # With `cache_quantized_input`, these keep their input in FP8 for the backward pass.
 _ACTIVATIONS = "*GLU *GELU *ReLU SiLU"
 
@@ -12,15 +14,16 @@ MANIFEST = Manifest(
     modules=["transformer_engine"],
     distribution=Distribution("transformer_engine", "2.20.0"),
     ops={
-        "activation": f"{_ACTIVATIONS} LayerNormMLP",
+        "activation": f"{_ACTIVATIONS} LayerNormMLP TransformerLayer",
+        "attention": f"DotProductAttention {_BLOCKS}",
         "fp8_amax": f"{_FP8} {_ACTIVATIONS}",
         "fp8_dequantize": _ACTIVATIONS,
         "fp8_matmul": _FP8,
         "fp8_quantize": f"{_FP8} {_ACTIVATIONS}",
-        "layer_norm": "LayerNorm LayerNormLinear LayerNormMLP",
+        "layer_norm": f"LayerNorm LayerNormLinear LayerNormMLP {_BLOCKS}",
         "mxfp8_quantize": _FP8,
-        "rms_norm": "RMSNorm LayerNormLinear LayerNormMLP",
-        "rotary": "apply_rotary_pos_emb",
+        "rms_norm": f"RMSNorm L2Normalization LayerNormLinear LayerNormMLP {_BLOCKS}",
+        "rotary": f"apply_rotary_pos_emb {_BLOCKS}",
     },
     dependents=["megatron", "nemo"],
     shared_state="the state of FP8's autocast",

@@ -136,14 +136,14 @@ def test_the_first_microbatch_overwrites_main_grad():
 
 
 def test_a_class_that_we_lack_is_subclassed_and_refused_by_name():
-    from compat.transformer_engine.pytorch.attention import DotProductAttention
+    from compat.transformer_engine.pytorch.attention import FusedMLAQUpProjRopeQuant
 
-    class Attention(DotProductAttention):
+    class Attention(FusedMLAQUpProjRopeQuant):
         def __init__(self, config):
             super().__init__(config.heads)
 
-    assert te.DotProductAttention is DotProductAttention
-    with pytest.raises(NotImplementedError, match="DotProductAttention"):
+    assert te.FusedMLAQUpProjRopeQuant is FusedMLAQUpProjRopeQuant
+    with pytest.raises(NotImplementedError, match="FusedMLAQUpProjRopeQuant"):
         Attention(None)
     assert not hasattr(te, "NoSuchLayer")
 

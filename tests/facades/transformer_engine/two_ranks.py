@@ -3,6 +3,7 @@
 import itertools
 import sys
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
@@ -25,7 +26,7 @@ def shard(tensor, axis):
     return tensor if axis is None else tensor.chunk(2, axis)[RANK]
 
 
-def compare(whole, part, recipe, axis_in, axis_out):
+def compare(whole, part, recipe, axis_in, axis_out, call=lambda layer, x: layer(x)):
     """Two steps of a split layer against one process's."""
     pairs = list(zip(whole.parameters(), part.parameters(), strict=True))
     axes = [next((i for i in range(a.dim()) if a.shape[i] != b.shape[i]), None) for a, b in pairs]
@@ -41,10 +42,11 @@ def compare(whole, part, recipe, axis_in, axis_out):
         ):
             leaf = inputs.clone().requires_grad_()
             with te.autocast(enabled=recipe is not None, recipe=recipe):
-                y = layer(leaf)
+                y = call(layer, leaf)
             results.append([y, *torch.autograd.grad(y, [leaf, *layer.parameters()], incoming)])
-        for parameter, grad in zip(part.parameters(), results[1][2:], strict=True):
-            if getattr(parameter, "sequence_parallel", False):
+        for (name, parameter), grad in zip(part.named_parameters(), results[1][2:], strict=True):
+            is_norm_of_heads = name.split(".")[-2:-1] in (["q_norm"], ["k_norm"])
+            if is_norm_of_heads or getattr(parameter, "sequence_parallel", False):
                 dist.all_reduce(grad)
         expected = [
             shard(t, a) for t, a in zip(results[0], [axis_out, axis_in, *axes], strict=True)
@@ -66,6 +68,37 @@ def check_split_layers():
         compare(te.LayerNormLinear(64, 64), part, recipe, tokens, 2)
         part = te.LayerNormMLP(64, 128, set_parallel_mode=True, **top)
         compare(te.LayerNormMLP(64, 128), part, recipe, tokens, tokens)
+
+
+def check_split_transformer_layers():
+    angles = te.RotaryPositionEmbedding(8)(32)
+
+    def call(layer, x):
+        alibi = {"core_attention_bias_type": "alibi"}
+        return layer(x, encoder_output=x.sin(), rotary_pos_emb=angles, **alibi)
+
+    kinds = [
+        {"layer_type": "decoder", "softmax_type": "learnable", "qk_norm_type": "RMSNorm"},
+        {"fuse_qkv_params": True, "output_layernorm": True},
+        {"apply_residual_connection_post_layernorm": True},
+        {"parallel_attention_mlp": True},
+    ]
+    build = partial(te.TransformerLayer, 64, 32, 8, 4, hidden_dropout=0, attention_dropout=0)
+    for options, sequence in itertools.product(kinds, (False, True)):
+        part = build(tp_size=2, set_parallel_mode=True, sequence_parallel=sequence, **options)
+        part.set_tensor_parallel_group(dist.group.WORLD)
+        tokens = 0 if sequence else None
+        compare(build(**options), part, None, tokens, tokens, call)
+
+
+def check_context_parallelism_is_refused():
+    alone = [dist.new_group([rank]) for rank in range(2)][RANK]
+    layer = te.TransformerLayer(4, 4, 2)
+    layer.set_context_parallel_group(alone, [RANK], None)
+    with pytest.raises(NotImplementedError, match="context parallelism"):
+        layer.set_context_parallel_group(dist.group.WORLD, [0, 1], None)
+    with pytest.raises(NotImplementedError, match="context parallelism"):
+        te.DotProductAttention(2, 4, cp_group=[alone, dist.group.WORLD])
 
 
 def check_row_biases_and_gathered_norm():
@@ -110,6 +143,8 @@ torch.set_num_threads(1)
 store = f"file://{sys.argv[2]}"
 dist.init_process_group("gloo", store, timedelta(seconds=60), world_size=2, rank=RANK)
 check_split_layers()
+check_split_transformer_layers()
+check_context_parallelism_is_refused()
 check_row_biases_and_gathered_norm()
 check_amax_reduction()
 check_sizes_that_do_not_divide()

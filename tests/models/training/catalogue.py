@@ -294,6 +294,38 @@ def _transformer_engine():
         lambda module, x: rope.apply_rotary_pos_emb(x, module(len(x))),
     )
     yield "RotaryPositionEmbedding", rotary
+    yield "ops.L2Normalization", Example(te.ops.L2Normalization, rows)
+    yield from _transformer_engine_attention()
+
+
+def _transformer_engine_attention():
+    def tokens(n):
+        return [floats(3, n, 8), torch.rand(3, 1, 1, 4)]
+
+    def attend(module, x, angles):
+        extra = {"encoder_output": x.flip(0)} if hasattr(module, "inter_attention") else {}
+        return module(x, rotary_pos_emb=angles, **extra)
+
+    core = Example(
+        partial(te.DotProductAttention, 2, 4, 1, 0, "bshd", "padding", softmax_type="learnable"),
+        lambda n: [
+            floats(n, 3, 2, 4),
+            *floats(2, n, 3, 1, 4).detach(),
+            torch.rand(n, 1, 1, 3) < 0.3,
+        ],
+    )
+    yield "DotProductAttention", core
+    yield "DropPath", Example(te.transformer.DropPath, tokens, lambda module, x, _: module(x))
+    plain = {"attention_dropout": 0, "num_gqa_groups": 1, "qk_norm_type": "RMSNorm"}
+    blocks = {
+        "MultiheadAttention": partial(te.MultiheadAttention, 8, 2, input_layernorm=True, **plain),
+        "TransformerLayer": partial(
+            te.TransformerLayer, 8, 12, 2, hidden_dropout=0, layer_type="decoder", **plain
+        ),
+    }
+    for name, build in blocks.items():
+        yield name, Example(build, tokens, attend)
+        yield f"{name}-delayed", Example(build, tokens, attend, RECIPES["delayed"])
 
 
 def _flash_attn():

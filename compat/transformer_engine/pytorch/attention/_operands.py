@@ -15,6 +15,7 @@ from compat._ops._checks.tensors import (
 )
 from compat._ops.attention import cache_steps
 from compat._ops.attention import sequence_tables as tables
+from compat._ops.attention.lengths import starts_of, table_of
 from compat.transformer_engine.pytorch.attention._settings import Policies, TensorOrPair, Visibility
 
 
@@ -92,8 +93,8 @@ def with_packing(
     cu_seqlens_kv_padded: Tensor | None,
 ) -> Operands:
     """Return packed operands with their sequences."""
-    queries = packed_side("cu_seqlens_q", operands.q, cu_seqlens_q, cu_seqlens_q_padded)
-    keys = packed_side("cu_seqlens_kv", operands.k, cu_seqlens_kv, cu_seqlens_kv_padded)
+    queries = packed_side("_q", operands.q, cu_seqlens_q, cu_seqlens_q_padded)
+    keys = packed_side("_kv", operands.k, cu_seqlens_kv, cu_seqlens_kv_padded)
     assert queries.bounds is not None
     assert keys.bounds is not None
     check_shape("cu_seqlens_kv", keys.bounds, len(queries.bounds))
@@ -108,23 +109,21 @@ def by_policy(operands: Operands, policies: Policies | None) -> list[Operands]:
     assert bounds is not None
     lengths = tables.lengths_of(bounds) if lengths is None else lengths
     chosen = [policy["sequence_ids"] for policy in policies]
-    tables.check_partition("the policies' sequence_ids", chosen, len(lengths))
-    return [
-        operands._replace(queries=Side(bounds, tables.lengths_among(lengths, each)))
-        for each in chosen
-    ]
+    parts = tables.lengths_by_part("the policies' sequence_ids", lengths, chosen)
+    return [operands._replace(queries=Side(bounds, part)) for part in parts]
 
 
-def packed_side(name: str, x: Tensor, bounds: Tensor | None, padded: Tensor | None) -> Side:
-    """Return the sequences of packed `x`, from the argument `name` and its padded twin."""
+def packed_side(side: str, x: Tensor, bounds: Tensor | None, padded: Tensor | None) -> Side:
+    """Return the sequences of packed `x`, from `cu_seqlens<side>` and its padded twin."""
+    name = f"cu_seqlens{side}"
     if bounds is None:
         raise ValueError(f"{name} must be given when qkv_format is 'thd'")
-    tables.check_bounds(name, bounds)
-    check_same_device(tokens=x, **{name: bounds, f"{name}_padded": padded})
-    if padded is None or padded is bounds:
+    padded = None if padded is bounds else padded
+    bounds = tables.checked_bounds(side, bounds, x)
+    if padded is None:
         is_full = tables.fills(name, bounds, len(x))
         return Side(bounds, None if is_full else tables.lengths_of(bounds))
-    tables.check_bounds(f"{name}_padded", padded, len(bounds) - 1)
+    padded = tables.checked_bounds(f"{side}_padded", padded, x, len(bounds) - 1)
     tables.fills(f"{name}_padded", padded, len(x))
     tables.check_lengths_fit(name, bounds, padded)
     return Side(padded, tables.lengths_of(bounds))
@@ -150,19 +149,18 @@ def with_padding(
     if cu_seqlens_kv is None and key_mask is None and not is_cross:
         cu_seqlens_kv = cu_seqlens_q
     q, k, v = operands.q, operands.k, operands.v
-    queries = _padded_side("cu_seqlens_q", q, cu_seqlens_q, query_mask)
-    keys = _padded_side("cu_seqlens_kv", k, cu_seqlens_kv, key_mask)
+    queries = _padded_side("_q", q, cu_seqlens_q, query_mask)
+    keys = _padded_side("_kv", k, cu_seqlens_kv, key_mask)
     # A mask hides scores, but lets NaN through from the padding's own values.
     q = tables.zero_unless(queries.real, q)
     k, v = tables.zero_unless(keys.real, k), tables.zero_unless(keys.real, v)
     return Operands(q, k, v, queries, keys, None if keys.real is None else keys.real[:, None, None])
 
 
-def _padded_side(name: str, x: Tensor, bounds: Tensor | None, mask: Any) -> Side:
-    batch, tokens = x.shape[:2]
+def _padded_side(side: str, x: Tensor, bounds: Tensor | None, mask: Any) -> Side:
+    name, (batch, tokens) = f"cu_seqlens{side}", x.shape[:2]
     if bounds is not None:
-        tables.check_bounds(name, bounds, batch)
-        check_same_device(tokens=x, **{name: bounds})
+        bounds = tables.checked_bounds(side, bounds, x, batch)
         tables.check_lengths_fit(name, bounds, tokens)
         return Side(lengths=tables.lengths_of(bounds))
     if mask is None:
@@ -197,15 +195,15 @@ def from_cache(
     q: Tensor,
     caches: tuple[Tensor, Tensor],
     page_table: Tensor | None,
-    step: cache_steps.Step,
+    new: list[int],
+    whole: list[int],
 ) -> Operands:
-    """Return a step's queries with the keys and values that the caches hold for them."""
-    k, v = (
-        cache_steps.leading_tokens(cache, page_table, len(step.new_lengths), step.longest)
-        for cache in caches
-    )
-    if q.dim() == 3:
-        queries = Side(step.new_bounds, step.new_lengths)
-        keys = Side(step.cache_bounds, step.whole_lengths)
-        return Operands(q, k.flatten(0, 1), v.flatten(0, 1), queries, keys)
-    return Operands(q, k, v, Side(lengths=step.new_lengths), Side(lengths=step.whole_lengths))
+    """Return each sequence's `new` queries, with its `whole` length of cached keys and values."""
+    batch, longest = len(new), max(whole, default=0)
+    k, v = (cache_steps.leading_tokens(cache, page_table, batch, longest) for cache in caches)
+    queries, keys = (Side(lengths=table_of(lengths, q.device)) for lengths in (new, whole))
+    if q.dim() == 4:
+        return Operands(q, k, v, queries, keys)
+    queries = queries._replace(bounds=starts_of(new, q.device))
+    keys = keys._replace(bounds=starts_of([longest] * batch, q.device))
+    return Operands(q, k.flatten(0, 1), v.flatten(0, 1), queries, keys)

@@ -10,15 +10,15 @@ from compat.transformer_engine.pytorch.attention.inference import InferenceParam
 
 
 def rotate_packed(
-    name: str,
+    side: str,
     x: Tensor,
     freqs: Tensor,
     interleaved: bool,
     bounds: Tensor | None,
     padded: Tensor | None,
 ) -> Tensor:
-    """Rotate `[tokens, heads, depth]`, whose sequences the argument `name` and its twin give."""
-    slots = packed_side(name, x, bounds, padded).bounds
+    """Rotate `[tokens, heads, depth]`, whose sequences `cu_seqlens<side>` and its twin give."""
+    slots = packed_side(side, x, bounds, padded).bounds
     assert bounds is not None
     assert slots is not None
     positions = tables.packed_positions(slots, None, len(x))

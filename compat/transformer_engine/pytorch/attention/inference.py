@@ -13,6 +13,7 @@ from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.attention import cache_steps
 from compat._ops.attention import sequence_tables as tables
+from compat._ops.attention.cache import Cache
 from compat.dispatch import device
 from compat.transformer_engine.pytorch.attention._settings import TOKEN_AXES, batch_first, given_or
 
@@ -116,9 +117,10 @@ class _StoringManager(KVCacheManager):
         qkv_format: str,
         page_table: Tensor | None,
     ) -> None:
-        for new, cache in zip(news, self.cache[layer_number], strict=True):
-            tokens = new.transpose(0, 1) if qkv_format == "sbhd" else new
-            cache_steps.append(cache, tokens, *bounds, page_table)
+        keys, values = self.cache[layer_number]
+        k, v = (new.transpose(0, 1) if qkv_format == "sbhd" else new for new in news)
+        cache = Cache(keys, values, range(self.max_batch_size), page_table)
+        cache_steps.append(cache, k, v, *bounds)
 
 
 class NonPagedKVCacheManager(_StoringManager):
@@ -361,9 +363,8 @@ class InferenceParams:
         self.cu_seqlens_q = _zeros(self.max_batch_size + 1)
         self.cu_seqlens_kv = _zeros(self.max_batch_size + 1)
         self.pre_step_seqlens = _zeros(self.max_batch_size)
-        self._added: list[int] | None = None  # Each sequence's new tokens, once there is a step.
-        self._users: dict[int, int] = {}  # The id of the layer that has used each number in it.
-        self._tables_by_batch: dict[int, cache_steps.Step] = {}
+        self._has_step = False
+        self._users: dict[int, int] = {}  # The id of the layer that used each number in this step.
 
     def __repr__(self) -> str:
         sizes = "total_num_pages page_size" if self.is_paged else "max_batch_size"
@@ -374,7 +375,7 @@ class InferenceParams:
     def reset(self) -> None:
         """Forget every sequence, and keep the memory."""
         self.cache_manager.reset()
-        self.sequences, self._added = OrderedDict(), None
+        self.sequences, self._has_step = OrderedDict(), False
 
     def allocate_memory(self, layer_number: int) -> None:
         """Make the cache of the layer with this number, which its first call would otherwise do."""
@@ -391,8 +392,8 @@ class InferenceParams:
             RuntimeError: If a paged cache has too few pages. Neither error changes the cache.
         """
         self.sequences = self.cache_manager.pre_step(step_dict)
-        self.batch_size, self._users, self._tables_by_batch = len(step_dict), {}, {}
-        self._added = new = [int(count) for count in step_dict.values()]
+        self.batch_size, self._users, self._has_step = len(step_dict), {}, True
+        new = [int(count) for count in step_dict.values()]
         whole = [int(self.sequences[sequence]) for sequence in step_dict]
         before = [length - count for length, count in zip(whole, new, strict=True)]
         self.sequences_pre_step = OrderedDict(zip(step_dict, before, strict=True))
@@ -453,7 +454,7 @@ class InferenceParams:
 
     def _check_step(self, new: Tensor) -> None:
         """Check that new tokens, with any batch axis first, hold what `pre_step` announced."""
-        if self._added is None:
+        if not self._has_step:
             raise RuntimeError("call inference_params.pre_step before each pass of the model")
         check_same_device(new_tokens=new, inference_params=self.cu_seqlens_q)
         if new.dim() == 3:
@@ -465,17 +466,6 @@ class InferenceParams:
                 f"the batch must have from step_dict's {self.batch_size} to max_batch_size's "
                 f"{self.max_batch_size} sequences, not {len(new)}"
             )
-
-    def _step_tables(self, new: Tensor) -> cache_steps.Step:
-        """Return the step's tables for these new tokens, whose batch may end in unused rows."""
-        batch = self.batch_size if new.dim() == 3 else len(new)
-        if batch not in self._tables_by_batch:
-            assert self._added is not None
-            unused = [0] * (batch - self.batch_size)
-            whole = [int(self.sequences[sequence]) for sequence in self.sequences_pre_step]
-            step = cache_steps.describe_step(self._added + unused, whole + unused, new.device)
-            self._tables_by_batch[batch] = step
-        return self._tables_by_batch[batch]
 
     def _set_format(self, qkv_format: str) -> None:
         check_choice("qkv_format", qkv_format, TOKEN_AXES)

@@ -286,8 +286,8 @@ class MultiheadAttention(nn.Module):
             is_pair = isinstance(rotary_pos_emb, tuple | list)
             query_angles, key_angles = rotary_pos_emb if is_pair else (rotary_pos_emb,) * 2
             rotate = partial(self._rotate, inference_params)
-            q = rotate(q, query_angles, "cu_seqlens_q", cu_seqlens_q, cu_seqlens_q_padded)
-            k = rotate(k, key_angles, "cu_seqlens_kv", cu_seqlens_kv, cu_seqlens_kv_padded)
+            q = rotate(q, query_angles, "_q", cu_seqlens_q, cu_seqlens_q_padded)
+            k = rotate(k, key_angles, "_kv", cu_seqlens_kv, cu_seqlens_kv_padded)
         if not self.qk_norm_before_rope:
             q, k = self._normalize(q, k)
         if thd_attention_policies is None:
@@ -363,16 +363,16 @@ class MultiheadAttention(nn.Module):
         cache: InferenceParams | None,
         x: Tensor,
         angles: Any,
-        name: str,
+        side: str,
         bounds: Tensor | None,
         padded: Tensor | None,
     ) -> Tensor:
-        """Apply rotary embedding. If `x` is packed, the argument `name` has given its `bounds`."""
+        """Apply rotary embedding. If `x` is packed, `cu_seqlens<side>` has given its `bounds`."""
         interleaved = self.rotary_pos_interleaved
         if cache is not None:
             return rotate_after_cache(x, angles, interleaved, self.qkv_format, cache)
         if self.qkv_format == "thd":
-            return rotate_packed(name, x, angles, interleaved, bounds, padded)
+            return rotate_packed(side, x, angles, interleaved, bounds, padded)
         return apply_rotary_pos_emb(x, angles, self.qkv_format, interleaved=interleaved)
 
 

@@ -296,9 +296,8 @@ class DotProductAttention(TransformerEngineBaseModule):
         if inference_params is not None:
             operands = self._step_cache(operands, inference_params)
             if score["bias"] is not None:  # It may have a column for each place in the cache.
-                score["bias"] = score["bias"][
-                    ..., : inference_params._step_tables(operands.q).longest
-                ]
+                longest = max(inference_params.sequences.values(), default=0)
+                score["bias"] = score["bias"][..., :longest]
             if views[0].mask_type == "padding_causal":
                 views = [views[0]._replace(bottom_right=True)]
         elif qkv_format == "thd":
@@ -393,9 +392,11 @@ class DotProductAttention(TransformerEngineBaseModule):
             raise ValueError("with inference_params, query_layer and key_layer need equal tokens")
         cache._claim(self.layer_number, self)
         qkv_format = "thd" if new.q.dim() == 3 else "bshd"
-        keys, values, *_ = cache.step(self.layer_number, new.k, new.v, qkv_format)
+        keys, values, *bounds, _, _ = cache.step(self.layer_number, new.k, new.v, qkv_format)
+        batch = cache.batch_size if qkv_format == "thd" else len(new.q)
+        added, whole = (tables.host_lengths(each)[:batch] for each in bounds)
         page_table = cache.cache_manager.page_table if cache.is_paged else None
-        return _operands.from_cache(new.q, (keys, values), page_table, cache._step_tables(new.q))
+        return _operands.from_cache(new.q, (keys, values), page_table, added, whole)
 
     def _attend(
         self, operands: Operands, view: Visibility, score: dict[str, Any], recompute: bool
