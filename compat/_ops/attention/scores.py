@@ -21,7 +21,7 @@ def standard_alibi_slopes(heads: int, q: Tensor) -> Tensor:
     whole = 2 ** math.floor(math.log2(heads))
     places = torch.arange(heads, dtype=working_dtype(q.dtype), device=q.device)
     steps = torch.where(places < whole, places + 1, places - whole + 0.5)
-    return 2 ** (-8 / whole * steps)
+    return torch.pow(2, -8 / whole * steps)
 
 
 def scaled_bias(bias: Tensor, scale: float) -> Tensor:

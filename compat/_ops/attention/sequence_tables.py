@@ -21,7 +21,6 @@ from compat._ops.attention.lengths import (
     checked_starts,
     lengths_between,
     table_of,
-    token_places,
     values_of,
 )
 from compat.backends._shared.attention.sequences import host_values
@@ -125,20 +124,32 @@ def zero_unless(real: Tensor | None, x: Tensor) -> Tensor:
     return x if real is None else x.where(real[:, :, None, None], 0)
 
 
-def packed_positions(bounds: Tensor, firsts: Tensor | None, rows: int) -> Tensor:
+def packed_positions(slots: Tensor, bounds: Tensor, firsts: Tensor | None, rows: int) -> Tensor:
     """Return the positions `[rows]` of packed tokens, counted from each sequence's first or 0.
 
-    Rows past the last sequence are at position 0.
+    `slots` holds the running totals of the sequences' rows, and `bounds` those of their lengths.
+    Padding is at position 0.
     """
-    slots = host_lengths(bounds)
-    starts = [0] * len(slots) if firsts is None else host_values(firsts)
-    _, positions = token_places(starts, slots, bounds.device)
-    return pad(positions, (0, rows - len(positions)))
+    places = torch.arange(rows, dtype=slots.dtype, device=slots.device)
+    # Rows past the last slot belong to one more sequence, which is empty.
+    sequences = torch.searchsorted(slots.contiguous(), places, right=True) - 1
+    places = places - slots[sequences]
+    is_real = places < pad(lengths_of(bounds), (0, 1))[sequences]
+    return (places if firsts is None else places + pad(firsts, (0, 1))[sequences]) * is_real
 
 
-def batched_positions(starts: Tensor, batch: int, tokens: int) -> Tensor:
-    """Return the positions `[batch, tokens]` of a batch whose sequences begin at `starts`."""
-    return starts[:batch, None] + torch.arange(tokens, device=starts.device)
+def batched_positions(bounds: Tensor, firsts: Tensor, batch: int, tokens: int) -> Tensor:
+    """Return the positions `[batch, tokens]` of sequences with these running totals of lengths.
+
+    Each is counted from its first position, and padding is at position 0.
+    """
+    places = torch.arange(tokens, device=firsts.device)
+    return (firsts[:batch, None] + places) * (places < lengths_of(bounds)[:batch, None])
+
+
+def longest(bounds: Tensor) -> int:
+    """Return the greatest length that these running totals give, or 0 if they cannot be read."""
+    return max([0, *host_lengths(bounds)]) if _is_readable(bounds) else 0
 
 
 def lengths_by_part(name: str, lengths: Tensor, parts: list[Tensor]) -> list[Tensor]:

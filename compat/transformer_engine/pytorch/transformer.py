@@ -240,8 +240,9 @@ class TransformerLayer(nn.Module):
         Args:
             tp_group: A group of `tp_size` processes. `None` means the default group.
         """
-        for block in (*self._attention_blocks(), self.layernorm_mlp):
+        for block in self._attention_blocks():
             block.set_tensor_parallel_group(tp_group)
+        self.layernorm_mlp.set_tensor_parallel_group(tp_group)
 
     def set_context_parallel_group(
         self,

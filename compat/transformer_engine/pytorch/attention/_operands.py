@@ -137,6 +137,8 @@ def with_padding(
     is_cross: bool,
 ) -> Operands:
     """Return batched operands with their padding, from the running totals or else the mask."""
+    query_mask: object
+    key_mask: object
     if isinstance(mask, tuple | list) and len(mask) == 2:
         query_mask, key_mask = mask
     elif is_cross and mask is not None and (cu_seqlens_q is None or cu_seqlens_kv is None):

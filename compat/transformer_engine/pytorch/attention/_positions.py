@@ -21,8 +21,8 @@ def rotate_packed(
     slots = packed_side(side, x, bounds, padded).bounds
     assert bounds is not None
     assert slots is not None
-    positions = tables.packed_positions(slots, None, len(x))
-    return _rotate(x, freqs, interleaved, positions, max(tables.host_lengths(bounds), default=0))
+    positions = tables.packed_positions(slots, bounds, None, len(x))
+    return _rotate(x, freqs, interleaved, positions, tables.longest(bounds))
 
 
 def rotate_after_cache(
@@ -30,20 +30,20 @@ def rotate_after_cache(
 ) -> Tensor:
     """Rotate a step's tokens, which go on from where their sequences stand in the cache."""
     cache._check_step(x.transpose(0, 1) if qkv_format == "sbhd" else x)
-    starts = cache.get_seqlens_pre_step()
+    bounds, firsts = cache.cu_seqlens_q, cache.get_seqlens_pre_step()
     if qkv_format == "thd":
-        positions = tables.packed_positions(cache.cu_seqlens_q, starts, len(x))
+        positions = tables.packed_positions(bounds, bounds, firsts, len(x))
     elif qkv_format == "bshd":
-        positions = tables.batched_positions(starts, batch=x.shape[0], tokens=x.shape[1])
+        positions = tables.batched_positions(bounds, firsts, x.shape[0], x.shape[1])
     else:
-        positions = tables.batched_positions(starts, batch=x.shape[1], tokens=x.shape[0]).T
-    return _rotate(x, freqs, interleaved, positions, max(cache.sequences.values(), default=0))
+        positions = tables.batched_positions(bounds, firsts, x.shape[1], x.shape[0]).T
+    return _rotate(x, freqs, interleaved, positions, tables.longest(cache.cu_seqlens_kv))
 
 
 def _rotate(x: Tensor, freqs: Tensor, interleaved: bool, positions: Tensor, longest: int) -> Tensor:
-    """Rotate each token for its position. Only padding may lie past `longest`."""
+    """Rotate each token for its position, in sequences of at most `longest` tokens."""
     check_floats("rotary_pos_emb", freqs, "positions", 1, 1, "width")
     check_same_device(hidden_states=x, rotary_pos_emb=freqs)
     if len(freqs) < max(longest, 1):
         raise ValueError(f"rotary_pos_emb has {len(freqs)} positions, but a sequence has {longest}")
-    return rotate_by_angles(x, freqs[:, 0][positions.clamp(max=len(freqs) - 1)], interleaved)
+    return rotate_by_angles(x, freqs[:, 0][positions], interleaved)

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from compat._ops._checks.settings import check_choice, int_pair, whole_number
 from compat._ops._checks.tensors import check_floating, check_same_device
-from compat._ops.attention import scores
+from compat._ops.attention import dot_product, scores
 from compat._ops.attention import sequence_tables as tables
-from compat._ops.attention.dot_product import attention
 from compat._ops.transformer.collectives import group_size, rank_in, share_of
 from compat.dispatch import autocast_inputs
 from compat.transformer_engine._missing import refuse
@@ -296,8 +295,7 @@ class DotProductAttention(TransformerEngineBaseModule):
         if inference_params is not None:
             operands = self._step_cache(operands, inference_params)
             if score["bias"] is not None:  # It may have a column for each place in the cache.
-                longest = max(inference_params.sequences.values(), default=0)
-                score["bias"] = score["bias"][..., :longest]
+                score["bias"] = score["bias"][..., : tables.longest(inference_params.cu_seqlens_kv)]
             if views[0].mask_type == "padding_causal":
                 views = [views[0]._replace(bottom_right=True)]
         elif qkv_format == "thd":
@@ -404,7 +402,8 @@ class DotProductAttention(TransformerEngineBaseModule):
         """Return the output in the form of the queries, which keeps its heads apart."""
         dropout = self.attention_dropout if self.training else 0.0
         sinks = None if self.softmax_offset is None else self.softmax_offset.to(operands.q.device)
-        call = partial(attention, **score, **operands.visible(view), dropout=dropout, sinks=sinks)
+        options = score | operands.visible(view) | {"dropout": dropout, "sinks": sinks}
+        call: Callable[..., Any] = partial(dot_product.attention, **options)
         if recompute and torch.is_grad_enabled():
             call = partial(torch.utils.checkpoint.checkpoint, call, use_reentrant=False)
         # A checkpoint inside the fork keeps the tracker's state, so it repeats the same dropout.
