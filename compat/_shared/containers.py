@@ -1,11 +1,13 @@
-"""The container behind the `SparseSequential` of spconv, mmcv and mx_driving."""
+"""The containers behind the `SparseSequential` of spconv, mmcv and mx_driving, and its tables."""
 
 import operator
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import nn
+
+_Branches = TypeVar("_Branches", bound="Branches")
 
 
 class ModuleSequence(nn.Module):
@@ -57,3 +59,33 @@ class ModuleSequence(nn.Module):
             if name in self._modules:
                 raise KeyError(f"there is already a module named {name!r}")
         self.add_module(name, module)
+
+
+class KeepsSpatialSize:
+    """The base of the layers whose output has their input's grid."""
+
+    def input_spatial_size(self, out_size: Any) -> Any:
+        """Return the input size that gives the output size `out_size`, which is the same."""
+        return out_size
+
+
+class Branches(nn.Module):
+    """A container that gives one input to each of its modules, and lists their outputs."""
+
+    def add(self: _Branches, module: nn.Module) -> _Branches:
+        """Append `module` as another branch, and return this container so that calls chain."""
+        self.add_module(str(len(self._modules)), module)
+        return self
+
+    def forward(self, input: Any) -> list[Any]:
+        """Return a list of each branch's output for `input`, in the order of adding.
+
+        Every branch gets `input` whole, even a plain torch module.
+        """
+        # Not children(), which skips a module that was added twice.
+        return [module(input) for module in self._modules.values() if module is not None]
+
+    def input_spatial_size(self, out_size: Any) -> Any:
+        """Return what the first branch's own `input_spatial_size` gives for `out_size`."""
+        first: Any = self._modules["0"]
+        return first.input_spatial_size(out_size)

@@ -1,11 +1,60 @@
-"""The API of spconv 2, the library of sparse convolutions, on any device.
+"""The APIs of spconv 2 and spconv 1, the library of sparse convolutions, on any device.
 
-The layers and the sparse tensor are in `compat.spconv.pytorch`.
+The layers and the sparse tensor of spconv 2 are in `compat.spconv.pytorch`. Those of spconv 1 are
+here, as in that release, and have its layout of weights.
 """
 
-from compat.spconv import constants, core, pytorch, utils
+from compat._ops.sparse.scatter_nd import scatter_nd
+from compat._shared.spconv1.modules import RemoveGrid, ToDense
+from compat.spconv import constants, core, ops, pytorch, utils
+from compat.spconv import functional as functional
+from compat.spconv._tensor import SparseConvTensor
+from compat.spconv.conv import (
+    SparseConv2d,
+    SparseConv3d,
+    SparseConvTranspose2d,
+    SparseConvTranspose3d,
+    SparseInverseConv2d,
+    SparseInverseConv3d,
+    SubMConv2d,
+    SubMConv3d,
+)
 from compat.spconv.core import ConvAlgo
+from compat.spconv.identity import Identity
+from compat.spconv.modules import SparseModule, SparseSequential
+from compat.spconv.pool import SparseMaxPool2d, SparseMaxPool3d
+from compat.spconv.tables import AddTable, ConcatTable, JoinTable
 
 # The release whose API this is. Downstream projects parse it to choose their code paths.
 __version__ = "2.3.8"
-__all__ = ["ConvAlgo", "constants", "core", "pytorch", "utils"]
+SPCONV_VERSION_NUMBERS = [int(part) for part in __version__.split(".")]
+"""The three numbers of `__version__`."""
+__all__ = [
+    "SPCONV_VERSION_NUMBERS",
+    "AddTable",
+    "ConcatTable",
+    "ConvAlgo",
+    "Identity",
+    "JoinTable",
+    "RemoveGrid",
+    "SparseConv2d",
+    "SparseConv3d",
+    "SparseConvTensor",
+    "SparseConvTranspose2d",
+    "SparseConvTranspose3d",
+    "SparseInverseConv2d",
+    "SparseInverseConv3d",
+    "SparseMaxPool2d",
+    "SparseMaxPool3d",
+    "SparseModule",
+    "SparseSequential",
+    "SubMConv2d",
+    "SubMConv3d",
+    "ToDense",
+    "constants",
+    "core",
+    "ops",
+    "pytorch",
+    "scatter_nd",
+    "utils",
+]

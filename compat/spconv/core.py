@@ -12,8 +12,12 @@ class ConvAlgo(Enum):
         Native: A gather, a matrix product and a scatter for each tap of the kernel.
         MaskImplicitGemm: One fused product, with a mask of the taps that each row uses.
         MaskSplitImplicitGemm: The fused product, with that mask split into parts.
+        Batch: A choice of spconv 1, whose layers ignore it here.
+        BatchGemmGather: Another such choice.
     """
 
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
+    Batch = MaskImplicitGemm
+    BatchGemmGather = MaskSplitImplicitGemm

@@ -1,18 +1,45 @@
-"""Voxel generators for NumPy arrays and cumm's tensorview tensors."""
+"""Voxel generators and functions on boxes, for NumPy arrays and cumm's tensorview tensors."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
-import torch
-
 from compat.cumm import tensorview
+from compat.spconv._boxes import (
+    non_max_suppression,
+    non_max_suppression_cpu,
+    rbbox_intersection,
+    rbbox_iou,
+    rbbox_iou_loss,
+    rotate_non_max_suppression_cpu,
+)
+from compat.spconv._voxel_generators import VoxelGenerator, VoxelGeneratorV2, points_to_voxel
 from compat.spconv.pytorch.utils import PointToVoxel
 
-__all__ = ["Point2VoxelCPU1d", "Point2VoxelCPU2d", "Point2VoxelCPU3d", "Point2VoxelCPU4d"]
+__all__ = [
+    "Point2VoxelCPU1d",
+    "Point2VoxelCPU2d",
+    "Point2VoxelCPU3d",
+    "Point2VoxelCPU4d",
+    "Point2VoxelGPU1d",
+    "Point2VoxelGPU2d",
+    "Point2VoxelGPU3d",
+    "Point2VoxelGPU4d",
+    "VoxelGenerator",
+    "VoxelGeneratorV2",
+    "non_max_suppression",
+    "non_max_suppression_cpu",
+    "nullcontext",
+    "points_to_voxel",
+    "rbbox_intersection",
+    "rbbox_iou",
+    "rbbox_iou_loss",
+    "rotate_non_max_suppression_cpu",
+]
 
 
-class _Point2VoxelCPU:
-    """The base of the NumPy voxel generators, whose subclasses fix the number of axes."""
+class _Point2Voxel:
+    """The base of spconv 2's voxel generators, whose subclasses fix the number of axes."""
 
     _axes: ClassVar[int]
 
@@ -37,6 +64,15 @@ class _Point2VoxelCPU:
     def grid_size(self) -> list[int]:
         """The number of cells along each axis, in (z, y, x) order."""
         return list(self._generator.grid_size)
+
+    def _generate(self, points: Any, empty_mean: bool) -> tuple[tensorview.Tensor, ...]:
+        tensor = tensorview._as_torch(points)
+        parts = self._generator._generate(tensor, tensor.device, empty_mean)[:3]
+        return tuple(map(tensorview.Tensor, parts))
+
+
+class _Point2VoxelCPU(_Point2Voxel):
+    """The methods of the generators for points on the host."""
 
     def point_to_voxel(
         self, points: Any, clear_voxels: bool = True
@@ -65,16 +101,23 @@ class _Point2VoxelCPU:
         """
         return self._generate(points, empty_mean=True)
 
-    def _generate(self, points: Any, empty_mean: bool) -> tuple[tensorview.Tensor, ...]:
-        import numpy as np  # The layers work without it.
 
-        array = points.numpy_view() if hasattr(points, "numpy_view") else points
-        # Torch cannot share a read-only or reversed array.
-        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
-        return tuple(
-            tensorview.Tensor(part.numpy())
-            for part in self._generator(tensor, empty_mean=empty_mean)
-        )
+class _Point2VoxelGPU(_Point2Voxel):
+    """The method of the generators for points on an accelerator."""
+
+    def point_to_voxel_hash(
+        self, points: Any, clear_voxels: bool = True, empty_mean: bool = False, stream_int: int = 0
+    ) -> tuple[tensorview.Tensor, ...]:
+        """Group points by voxel on their device, with the results of `point_to_voxel`.
+
+        Args:
+            points: A floating tensorview tensor, `[points, num_point_features]`, such as
+                `from_numpy(array).cuda()` gives.
+            clear_voxels: Accepted and ignored.
+            empty_mean: Whether to pad each voxel with the mean of its points, instead of zeros.
+            stream_int: Accepted and ignored. The work is on torch's current stream.
+        """
+        return self._generate(points, empty_mean)
 
 
 class Point2VoxelCPU1d(_Point2VoxelCPU):
@@ -106,5 +149,29 @@ class Point2VoxelCPU3d(_Point2VoxelCPU):
 
 class Point2VoxelCPU4d(_Point2VoxelCPU):
     """A voxel generator for NumPy points on four axes, with the arguments of `Point2VoxelCPU3d`."""
+
+    _axes = 4
+
+
+class Point2VoxelGPU1d(_Point2VoxelGPU):
+    """A voxel generator for any device, with the arguments of `Point2VoxelCPU1d`."""
+
+    _axes = 1
+
+
+class Point2VoxelGPU2d(_Point2VoxelGPU):
+    """A voxel generator for any device, with the arguments of `Point2VoxelCPU2d`."""
+
+    _axes = 2
+
+
+class Point2VoxelGPU3d(_Point2VoxelGPU):
+    """A voxel generator for any device, with the arguments of `Point2VoxelCPU3d`."""
+
+    _axes = 3
+
+
+class Point2VoxelGPU4d(_Point2VoxelGPU):
+    """A voxel generator for any device, with the arguments of `Point2VoxelCPU4d`."""
 
     _axes = 4

@@ -292,6 +292,18 @@ _TORCH_CLUSTER = {
     "radius_graph": [(cloud[0], 0.5)],
     "random_walk": [(labels, labels.flip(0), labels, 2)],
 }
+outlines, ranking, close = corners.view(3, 4, 2).numpy(), labels.numpy(), ones(3, 3).numpy()
+_SPCONV = {
+    "nms": [(upright, scores, -1, -1, 0.5, 0)],
+    "non_max_suppression": [(upright.numpy(), ints(3).numpy(), 0.5)],
+    "non_max_suppression_cpu": [(upright.numpy(), ranking, 0.5)],
+    "points_to_voxel": [(cloud[0].numpy(), cell.tolist(), extent.tolist(), None)],
+    "rbbox_intersection": [(outlines, outlines, close, 0)],
+    "rbbox_iou": [(outlines, outlines, close, 0)],
+    "rbbox_iou_loss": [(outlines, outlines)],
+    "rotate_non_max_suppression_cpu": [(outlines, ranking, close, 0.5)],
+}
+
 FUNCTIONS = {
     "flash_attn": _FLASH_ATTN,
     "flash_attn_3": _FLASH_ATTN_3,
@@ -303,6 +315,7 @@ FUNCTIONS = {
     "openpcdet": _OPENPCDET | _KITTI,
     "pointgroup_ops": _POINTGROUP_OPS,
     "pointops": _POINTOPS,
+    "spconv": _SPCONV,
     "torch_cluster": _TORCH_CLUSTER,
     "torch_scatter": _TORCH_SCATTER,
     "transformer_engine": {"apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))]},
@@ -314,7 +327,12 @@ def _voxelize(generator, axes):
     built = generator([0.5] * axes, [0] * axes + [1] * axes, axes, 9, 2)
     if generator is spconv.utils.PointToVoxel:
         return built(points)
-    return built.point_to_voxel(tensorview.from_numpy(points.numpy()))
+    run = built.point_to_voxel_hash if "GPU" in generator.__name__ else built.point_to_voxel
+    return run(tensorview.from_numpy(points.numpy()))
+
+
+def _voxelize_as_in_spconv_1(generator):
+    return generator(cell.tolist(), extent.tolist(), 2).generate(cloud[0].numpy())
 
 
 def _in_each_recipe(context, keyword):
@@ -330,6 +348,8 @@ SCRIPTS = {
     "spconv": {
         "PointToVoxel": partial(_voxelize, axes=3),
         **{f"Point2VoxelCPU{axes}d": partial(_voxelize, axes=axes) for axes in range(1, 5)},
+        **{f"Point2VoxelGPU{axes}d": partial(_voxelize, axes=axes) for axes in range(1, 5)},
+        **dict.fromkeys(["VoxelGenerator", "VoxelGeneratorV2"], _voxelize_as_in_spconv_1),
     },
     "transformer_engine": {
         "autocast": partial(_in_each_recipe, keyword="recipe"),

@@ -77,7 +77,7 @@ def test_it_says_what_is_left_and_goes_on_past_a_broken_file(project, command):
     root = project(
         {
             "a.py": "import spconv\ndef (",
-            "b.py": "import mmdet, spconv\nfrom spconv.pytorch.ops import get_indice_pairs",
+            "b.py": "import mmdet, spconv\nfrom spconv.pytorch.ops import fused_indice_conv",
             "c.py": "from . import iou3d_nms_cuda",
         }
     )
@@ -88,7 +88,7 @@ def test_it_says_what_is_left_and_goes_on_past_a_broken_file(project, command):
     for part in (
         "Rewrote 1 file.",
         "a.py:2: left alone",
-        "b.py:2: compat does not offer spconv.pytorch.ops.get_indice_pairs",
+        "b.py:2: compat does not offer spconv.pytorch.ops.fused_indice_conv",
         "compat.install() is still needed",
         "mmdet imports mmcv itself",
         "`compat run` is still needed, since it supplies iou3d_nms_cuda.",
@@ -105,3 +105,23 @@ def test_a_write_that_fails_leaves_the_file_whole(project, command, monkeypatch)
     status, output, _ = command("migrate", ".", "--write")
     assert (status, "a.py: left alone: No space left" in output) == (1, True)
     assert {path.name: path.read_text() for path in root.iterdir()} == {"a.py": "import spconv"}
+
+
+def test_a_program_for_spconv_1_has_no_blocker_and_moves(project, command, python):
+    program = """
+import numpy, spconv, torch
+from spconv.utils import VoxelGeneratorV2
+from spconv.modules import SparseSequential
+
+voxels = VoxelGeneratorV2([1, 1, 1], [0, 0, 0, 2, 2, 2], 1).generate(numpy.ones((1, 3), "float32"))
+sites = torch.nn.functional.pad(torch.tensor(voxels["coordinates"]), (1, 0))
+x = spconv.SparseConvTensor(None, sites, [2, 2, 2], 1)
+x.features = torch.tensor(voxels["voxels"][:, 0])
+net = SparseSequential(spconv.SubMConv3d(3, 1, 3, bias=False))
+net.load_state_dict({"0.weight": torch.ones(3, 3, 3, 3, 1)})
+print(net(x).features.item())
+"""
+    project({"a.py": program, "requirements.txt": "spconv==1.2.1"})
+    assert command("scan", ".", "--check")[0] == 0
+    assert command("migrate", ".", "--write")[0] == 0
+    assert python("a.py").stdout == "3.0\n"

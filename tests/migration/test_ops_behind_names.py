@@ -35,6 +35,8 @@ WITHOUT_OPS = """
     AttentionOp index_*first_axis* pad_input unpad_input* cross_entropy_loss fused_*_func
     flash_attn_combine index_select_cat merge_attentions rotate_half scaled_index_add swiglu unbind
     joined scatter_nd sparse_add* split_features vector_pool_grad_wrapper
+    *indice_* *implicit_gemm* expand_nd global_pool_rearrange maximum_value_int_ pillar_scatter
+    spconv_save_debug_data torch_tensor_to_tv Sparse*Function SubMConvFunction
 """
 
 

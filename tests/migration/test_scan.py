@@ -30,7 +30,7 @@ from .helpers import spconv
 
 sp.SubMConv3d(1, 1, 3)  # served spconv.pytorch.SubMConv3d
 sp.SparseConvTensor.from_dense(x)  # served spconv.pytorch.SparseConvTensor
-sp.hash.HashTable  # unserved spconv.pytorch.hash
+sp.quantization.x  # unserved spconv.pytorch.quantization
 spconv.SparseConv2d  # served spconv.pytorch.SparseConv2d
 mmcv.ops.roi_align(x)  # served mmcv.ops.roi_align
 mmcv.imread("cuda.png")
@@ -163,7 +163,7 @@ def test_a_served_extension_keeps_the_name_under_which_the_project_builds_it(pro
         ("try:\n    import apex\nexcept ImportError:\n    raise RuntimeError", True),
         ("try:\n    pass\nexcept ImportError:\n    import apex", True),
         ("if is_apex_available():\n    import apex", False),
-        ("from spconv.pytorch.ops import get_indice_pairs", True),
+        ("from spconv.pytorch.ops import fused_indice_conv", True),
     ],
 )
 def test_check_fails_on_a_blocker_alone(project, command, source, blocks):

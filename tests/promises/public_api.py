@@ -27,7 +27,6 @@ from compat._ops import all_ops
 from compat.cli import _arguments
 from compat.dispatch import backends
 from compat.dispatch._contract import contract_of
-from compat.spconv.pytorch.core import IndiceData
 
 from . import pickle_paths
 
@@ -93,7 +92,7 @@ def class_facts(cls):
         for name, member in vars(base).items():
             if (name[0] != "_" or name in DUNDERS) and member is inspect.getattr_static(cls, name):
                 facts.add(member_fact(name, member))
-    built_by_us = cls.__name__ in BUILT_BY_US or cls is IndiceData
+    built_by_us = cls.__name__ in BUILT_BY_US
     left_out = HOOKS | ({"__init__"} if built_by_us else set())
     return {fact for fact in facts if fact.split("(")[0] not in left_out}
 

@@ -1,11 +1,18 @@
 """Sparse convolution and pooling. A layer builds a `Geometry`, then runs an op over it."""
 
 from compat._ops.sparse.carrier import SiteCarrier
-from compat._ops.sparse.combine import add_aligned, add_over_union, add_rows, join_aligned
+from compat._ops.sparse.combine import (
+    add_aligned,
+    add_over_union,
+    add_rows,
+    first_rows_at_sites,
+    join_aligned,
+)
 from compat._ops.sparse.conv import load_libraries_for_sparse_conv, sparse_conv
 from compat._ops.sparse.dense import from_dense, to_dense
 from compat._ops.sparse.geometry import (
     PerAxis,
+    geometry_of_kind,
     largest_input_shape,
     make_window,
     per_axis,
@@ -37,8 +44,10 @@ __all__ = [
     "check_features",
     "checked_indices",
     "counted_copy",
+    "first_rows_at_sites",
     "from_dense",
     "gather_by_voxel",
+    "geometry_of_kind",
     "global_avg_pool",
     "global_max_pool",
     "join_aligned",

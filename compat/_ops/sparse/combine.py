@@ -9,6 +9,7 @@ from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import same_sites
 from compat.backends._shared.sparse.site_keys import distinct_sites
+from compat.backends._shared.sparse.site_runs import group_sites
 
 
 def add_rows(left: Tensor, right: Tensor) -> Tensor:
@@ -69,3 +70,12 @@ def _check_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Non
                 f"({len(sites)} rows) differs from tensor 0 ({len(indices[0])} rows); "
                 "sparse_add and AddTableMisaligned sum over different sites"
             )
+
+
+def first_rows_at_sites(
+    features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int
+) -> Tensor:
+    """Return the number of the first row at each distinct site, in the sites' order."""
+    indices = checked_indices(indices, shape, batch_size)
+    check_features(features, indices)
+    return group_sites(indices, (batch_size, *shape))[0]

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, SupportsInt
 
 import torch
 from torch import Tensor
@@ -123,6 +123,25 @@ def transposed_geometry(
     extra = per_axis("output_padding", output_padding, len(shape), 0)
     out_shape = tuple(map(operator.add, transposed_shape(shape, window), extra))
     return _geometry("transposed", window, out_shape, indices, shape, batch_size, carried)
+
+
+def geometry_of_kind(
+    indices: Tensor,
+    shape: Iterable[SupportsInt],
+    batch_size: int,
+    window: Window,
+    output_padding: PerAxis,
+    submanifold: bool,
+    transposed: bool,
+    carried: Carried | None = None,
+) -> Geometry:
+    """Return the geometry that two flags choose. The first wins, and without either it strides."""
+    where = indices, tuple(map(int, shape)), int(batch_size), window
+    if submanifold:
+        return submanifold_geometry(*where, carried)
+    if transposed:
+        return transposed_geometry(*where, output_padding, carried)
+    return strided_geometry(*where, carried)
 
 
 def _check_axes(shape: Sequence[int], window: Window) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from compat._ops._checks.tensors import check_integer, check_tensor
+from compat._ops._checks.tensors import check_integer, check_shape, check_tensor
 from compat._ops.sparse.dense import to_dense
 
 
@@ -36,3 +36,13 @@ def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor
         )
     features, sites = updates.reshape(rows, width), indices.reshape(rows, axes)
     return to_dense(features, sites, sizes[1:axes], sizes[0], channels_first=False).view(sizes)
+
+
+def scatter_pillars(features: Tensor, places: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return a canvas (samples, channels, height, width) from spconv 1's columns of pillars."""
+    if len(shape) != 4:
+        raise ValueError(f"shape must be (samples, channels, height, width), not {list(shape)}")
+    check_shape("features", features, 1, shape[1], "pillars")
+    check_shape("coors", places, 1, 4, features.shape[2])
+    sites = places[0, [0, 2, 3]].t().long()
+    return to_dense(features[0].t(), sites, shape[2:], shape[0], channels_first=True)

@@ -1,5 +1,7 @@
 """Pairs in mmcv's layout: `[taps, input or output, pairs]`, padded with -1, and a count a tap."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -71,6 +73,42 @@ def max_pool_by_taps(features: Tensor, table: Tensor, counts: Tensor, rows: int)
     wins = (values == largest.index_select(0, targets)) & values.isfinite()
     zeros_with_gradient = torch.where(wins, members - values, 0)
     return largest.index_add(0, targets, zeros_with_gradient).to(features.dtype)
+
+
+def avg_pool_by_taps(
+    features: Tensor, table: Tensor, counts: Tensor, rows: int
+) -> tuple[Tensor, Tensor]:
+    """Return the mean of each of `rows` output rows' inputs, and their number as int32."""
+    sources, targets, _ = _checked_pairs(features, table, counts, rows, inverse=False)
+    ones = torch.ones_like(targets, dtype=torch.int32)
+    sizes = ones.new_zeros(int(rows)).index_add_(0, targets, ones)
+    sums = _sums(widen(features), sources, targets, rows)
+    return (sums / sizes.clamp(min=1)[:, None]).to(features.dtype), sizes
+
+
+def share_by_taps(
+    features: Tensor, sizes: Tensor, table: Tensor, counts: Tensor, rows: int
+) -> Tensor:
+    """Divide each row of `features` by its size, and add it to the output rows paired with it."""
+    sources, targets, _ = _checked_pairs(features, table, counts, rows, inverse=False)
+    check_shape("count_out", sizes, len(features))
+    return _sums(widen(features) / sizes[:, None], sources, targets, rows).to(features.dtype)
+
+
+def gradients(
+    function: Callable[..., Tensor], grad_output: Tensor, *inputs: Tensor
+) -> tuple[Tensor, ...]:
+    """Return the gradients of `function(*inputs)`, for the libraries' own backward functions."""
+    leaves = [each.detach().requires_grad_() for each in inputs]
+    with torch.enable_grad():
+        output = function(*leaves)
+    check_floats("out_bp", grad_output, *output.shape)
+    return torch.autograd.grad(output, leaves, grad_output)
+
+
+def _sums(features: Tensor, sources: Tensor, targets: Tensor, rows: int) -> Tensor:
+    zeros = features.new_zeros(int(rows), features.shape[1])
+    return zeros.index_add(0, targets, features.index_select(0, sources))
 
 
 def _checked_pairs(

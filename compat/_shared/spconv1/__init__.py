@@ -1,5 +1,5 @@
-"""Sparse layers in the style of spconv 1, which both mmcv and mx_driving follow.
+"""Sparse layers in the style of spconv 1, which its own facade, mmcv and mx_driving follow.
 
-The two facades offer one tensor and one base of modules, so their layers mix in one network.
+mmcv and mx_driving offer one tensor and one base of modules, so their layers mix in one network.
 Pickles name these classes by their paths here.
 """

@@ -6,13 +6,12 @@ these tables, and are faster.
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._ops.sparse.output_sizes import get_conv_output_size, get_deconv_output_size
-from compat._ops.sparse.tap_tables import convolve_by_taps, max_pool_by_taps, tap_tables
+from compat._ops.sparse.tap_tables import convolve_by_taps, gradients, max_pool_by_taps, tap_tables
 
 __all__ = [
     "fused_indice_conv",
@@ -64,12 +63,8 @@ def get_indice_pairs(
         indice_pair_num: The count of each tap's pairs, as int32 `[taps]`.
     """
     window = sparse.make_window(len(spatial_shape), ksize, stride, padding, dilation)
-    where = indices, tuple(map(int, spatial_shape)), int(batch_size), window
-    if subm:
-        return tap_tables(sparse.submanifold_geometry(*where))
-    if transpose:
-        return tap_tables(sparse.transposed_geometry(*where, out_padding))
-    return tap_tables(sparse.strided_geometry(*where))
+    where = indices, spatial_shape, batch_size, window
+    return tap_tables(sparse.geometry_of_kind(*where, out_padding, subm, transpose))
 
 
 def indice_conv(
@@ -143,10 +138,8 @@ def indice_conv_backward(
     Returns:
         A list of two gradients, with the shapes of `features` and of `filters`.
     """
-    leaves = features.detach().requires_grad_(), filters.detach().requires_grad_()
-    with torch.enable_grad():
-        output = indice_conv(*leaves, indice_pairs, indice_pair_num, len(out_bp), inverse)
-    return list(torch.autograd.grad(output, leaves, out_bp))
+    rest = indice_pairs, indice_pair_num, len(out_bp), inverse
+    return list(gradients(lambda x, w: indice_conv(x, w, *rest), out_bp, features, filters))
 
 
 def indice_maxpool(
@@ -187,7 +180,5 @@ def indice_maxpool_backward(
     Returns:
         The gradient, `[rows, channels]`.
     """
-    leaf = features.detach().requires_grad_()
-    with torch.enable_grad():
-        output = indice_maxpool(leaf, indice_pairs, indice_pair_num, len(out_features))
-    return torch.autograd.grad(output, leaf, out_bp)[0]
+    rest = indice_pairs, indice_pair_num, len(out_features)
+    return gradients(lambda x: indice_maxpool(x, *rest), out_bp, features)[0]

@@ -1,14 +1,13 @@
 """mmcv's layers that take the maximum over windows of a sparse tensor."""
 
-from compat._ops import sparse
 from compat._ops.sparse import PerAxis
-from compat.mmcv.ops.sparse_modules import SparseModule
+from compat._shared.spconv1.pool import MaxPool
 from compat.mmcv.ops.sparse_structure import SparseConvTensor
 
 __all__ = ["SparseMaxPool", "SparseMaxPool2d", "SparseMaxPool3d"]
 
 
-class SparseMaxPool(SparseModule):
+class SparseMaxPool(MaxPool):
     """A max pool over any number of axes, which gives the largest of 0 and each window's rows.
 
     No result is negative, as in mmcv, and every input that equals its window's result gets the
@@ -24,21 +23,6 @@ class SparseMaxPool(SparseModule):
             `padding` are then ignored.
     """
 
-    def __init__(
-        self,
-        ndim: int,
-        kernel_size: PerAxis,
-        stride: PerAxis = 1,
-        padding: PerAxis = 0,
-        dilation: PerAxis = 1,
-        subm: bool = False,
-    ) -> None:
-        super().__init__()
-        window = sparse.make_window(ndim, kernel_size, stride, padding, dilation)
-        self.ndim, self.subm = ndim, subm
-        self.kernel_size, self.stride = list(window.size), list(window.stride)
-        self.padding, self.dilation = list(window.padding), list(window.dilation)
-
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         """Pool each channel of a sparse tensor over every window that holds a site.
 
@@ -52,16 +36,7 @@ class SparseMaxPool(SparseModule):
         """
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
-        window = sparse.window_of(self)
-        build = sparse.submanifold_geometry if self.subm else sparse.strided_geometry
-        geometry = build(input.indices, *input._extent(), window, input._carried)
-        features = sparse.sparse_max_pool(input.features, geometry)
-        sites = sparse.counted_copy(geometry.out_indices)
-        shape = list(geometry.out_shape)
-        output = SparseConvTensor(features, sites, shape, input.batch_size, input.grid)
-        output._place(sites, geometry._out_sites)
-        output.indice_dict = input.indice_dict
-        return output
+        return self._pool(input, SparseConvTensor)
 
 
 class SparseMaxPool2d(SparseMaxPool):

@@ -7,6 +7,7 @@ layout, and `conv.SparseConvolution` the arguments that the convolutions share.
 from torch import Tensor
 
 from compat.spconv.pytorch import functional as functional
+from compat.spconv.pytorch import hash as hash
 from compat.spconv.pytorch import utils as utils
 from compat.spconv.pytorch.conv import (
     SparseConv1d,

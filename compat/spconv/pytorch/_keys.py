@@ -1,26 +1,37 @@
-"""What an `indice_key` stores, and the rules for using it again."""
+"""What a layer stores under its `indice_key`, and the rules for using a key again."""
 
-from functools import cached_property
+# A layer's record has read-only properties in the place of its base's fields.
+# mypy: disable-error-code="override"
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
 
 from torch import Tensor
 
-from compat._ops.sparse import Geometry, SiteSnapshot, Window
+from compat._ops.sparse import Geometry, SiteSnapshot, Window, same_sites
+from compat._ops.sparse.spconv_tables import MaskedTables, masked_tables, native_tables
+from compat.spconv.core import ConvAlgo
+from compat.spconv.pytorch import _records
+from compat.spconv.pytorch._records import Record
 
 
-class IndiceData:
-    """What a layer stores under its `indice_key`: its window, and its input and output sites.
-
-    Layers build it, and `SparseConvTensor.find_indice_pair` returns it. It has none of spconv's
-    tables of pairs, since each backend keeps its own.
+class IndiceData(_records.IndiceData):
+    """A layer's geometry, which gives spconv's tables on demand. Backends keep their own.
 
     Args:
         geometry: The layer's window and sites.
         indices: The `indices` that the layer was given, `[rows, 1 + axes]`.
+        algo: The layer's `algo`.
     """
 
-    def __init__(self, geometry: Geometry, indices: Tensor) -> None:
+    algo = ConvAlgo.Native  # Old pickles lack it.
+    in_voxel_num = out_voxel_num = None
+
+    def __init__(self, geometry: Geometry, indices: Tensor, algo: ConvAlgo) -> None:
         self._geometry = geometry
         self._inputs = SiteSnapshot(geometry.in_indices, indices)
+        self.algo = algo
 
     @cached_property
     def _outputs(self) -> SiteSnapshot:
@@ -28,101 +39,154 @@ class IndiceData:
 
     @property
     def is_subm(self) -> bool:
-        """Whether the layer was submanifold, so that its outputs lie at its input's sites."""
         return self._geometry.kind == "submanifold"
 
     @property
     def indices(self) -> Tensor:
-        """The layer's input sites, as int32 `[rows, 1 + axes]`."""
         return self._inputs.share()
 
     @property
     def out_indices(self) -> Tensor:
-        """The layer's output sites, as int32 `[output rows, 1 + axes]`."""
         return self._outputs.share()
 
     @property
     def spatial_shape(self) -> list[int]:
-        """The size of the input's grid along each axis."""
         return list(self._geometry.in_shape)
 
     @property
     def out_spatial_shape(self) -> list[int]:
-        """The size of the output's grid along each axis."""
         return list(self._geometry.out_shape)
 
     @property
     def ksize(self) -> list[int]:
-        """The kernel's size along each axis."""
         return list(self._geometry.window.size)
 
     @property
     def stride(self) -> list[int]:
-        """The stride along each axis, which is 1 for a submanifold layer."""
         return list(self._geometry.window.stride)
 
     @property
     def padding(self) -> list[int]:
-        """The padding along each axis, which for a submanifold layer centres the kernel."""
         return list(self._geometry.window.padding)
 
     @property
     def dilation(self) -> list[int]:
-        """The spacing of the kernel's taps along each axis."""
         return list(self._geometry.window.dilation)
+
+    @property
+    def indice_pairs(self) -> Tensor:
+        return self._native()[1]
+
+    @property
+    def indice_pair_num(self) -> Tensor:
+        return self._native()[2]
+
+    @property
+    def pair_fwd(self) -> Tensor:
+        return self._masked().pair_fwd
+
+    @property
+    def pair_bwd(self) -> Tensor:
+        return self._masked().pair_bwd
+
+    @property
+    def pair_mask_fwd_splits(self) -> list[Tensor]:
+        return self._masked().masks_fwd
+
+    @property
+    def pair_mask_bwd_splits(self) -> list[Tensor]:
+        return self._masked().masks_bwd
+
+    @property
+    def mask_argsort_fwd_splits(self) -> list[Tensor]:
+        return self._masked().order_fwd
+
+    @property
+    def mask_argsort_bwd_splits(self) -> list[Tensor]:
+        return self._masked().order_bwd
+
+    @property
+    def masks(self) -> list[Any]:
+        return self._masked().masks
+
+    def _native(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._geometry.tables("spconv's native", partial(native_tables, halved=True))
+
+    def _masked(self) -> MaskedTables:
+        split = getattr(self.algo, "name", None) == ConvAlgo.MaskSplitImplicitGemm.name
+        return self._geometry.tables("spconv's masked", partial(masked_tables, split=split))
+
+
+class ImplicitGemmIndiceData(IndiceData, _records.ImplicitGemmIndiceData):  # type: ignore[misc]
+    """The record of a layer that asks for implicit GEMM, which programs tell by its class."""
+
+
+# The classes have the names that spconv and pickles give them. These tell them from their bases.
+LayerRecord = IndiceData
+ImplicitGemmLayerRecord = ImplicitGemmIndiceData
 
 
 def can_reuse_for_submanifold(
     key: object,
-    stored: IndiceData,
+    stored: Record,
     window: Window,
     indices: Tensor,
     shape: tuple[int, ...],
     batch_size: int,
 ) -> bool:
-    """Return whether a submanifold layer can use the stored geometry on these sites.
+    """Return whether a submanifold layer can use what is stored on these sites.
 
     Raises:
         ValueError: If the key is of another kind of layer, kernel, grid or row count, which spconv
             refuses too.
     """
-    geometry = stored._geometry
     if not stored.is_subm:
+        kind = stored._geometry.kind if isinstance(stored, LayerRecord) else "strided"
         raise ValueError(
-            f"indice_key {key!r} belongs to a {geometry.kind} layer, "
+            f"indice_key {key!r} belongs to a {kind} layer, "
             "and a submanifold layer can share only another submanifold layer's key"
         )
-    _check_same(key, "kernel_size", stored.ksize, list(window.size))
-    _check_same(key, "dilation", stored.dilation, list(window.dilation))
-    _check_same(key, "spatial_shape", stored.spatial_shape, list(shape))
-    _check_same(key, "row count", len(geometry.in_indices), len(indices))
-    return batch_size == geometry.batch_size and stored._inputs.matches(indices)
+    _check_same_sizes(key, "kernel_size", stored.ksize, window.size)
+    _check_same_sizes(key, "dilation", stored.dilation, window.dilation)
+    _check_same_sizes(key, "spatial_shape", stored.spatial_shape, shape)
+    if not isinstance(stored, LayerRecord):
+        _check_same(key, "row count", len(stored.indices), len(indices))
+        return same_sites(stored.indices, indices)
+    _check_same(key, "row count", len(stored._geometry.in_indices), len(indices))
+    return batch_size == stored._geometry.batch_size and stored._inputs.matches(indices)
 
 
 def check_invertible(
     key: object,
-    stored: IndiceData,
+    stored: Record,
     window: Window,
     indices: Tensor,
     shape: tuple[int, ...],
     batch_size: int,
 ) -> None:
     """Raise `ValueError` unless an inverse layer's input is what the stored layer gave."""
-    geometry = stored._geometry
     if stored.is_subm:
         raise ValueError(
             f"indice_key {key!r} belongs to a submanifold layer, "
             "and an inverse layer needs the key of a strided, transposed or pooling layer"
         )
-    _check_same(key, "kernel_size", stored.ksize, list(window.size))
-    _check_same(key, "output spatial_shape", stored.out_spatial_shape, list(shape))
-    _check_same(key, "batch_size", geometry.batch_size, batch_size)
-    _check_same(key, "output row count", len(geometry.out_indices), len(indices))
-    if not stored._outputs.matches(indices):
+    _check_same_sizes(key, "kernel_size", stored.ksize, window.size)
+    _check_same_sizes(key, "output spatial_shape", stored.out_spatial_shape, shape)
+    if isinstance(stored, LayerRecord):
+        _check_same(key, "batch_size", stored._geometry.batch_size, batch_size)
+        _check_same(key, "output row count", len(stored._geometry.out_indices), len(indices))
+        matches = stored._outputs.matches(indices)
+    else:
+        matches = same_sites(stored.out_indices, indices)
+    if not matches:
         raise ValueError(
             f"an inverse layer needs the sites that the layer with indice_key {key!r} gave, "
             "in their order and on their device, but the input's indices differ"
         )
+
+
+def _check_same_sizes(key: object, name: str, stored: Sequence[int], given: Sequence[int]) -> None:
+    _check_same(key, name, list(stored), list(given))
 
 
 def _check_same(key: object, name: str, stored: object, given: object) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from compat._shared.sparse_tensor import parts_on_one_grid
 from compat.spconv.pytorch.core import SparseConvTensor
 
 
@@ -20,12 +21,6 @@ def features_and_indices(
     caller: str, tensors: Sequence[SparseConvTensor]
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Return the features and the indices of one or more tensors, which must share a grid."""
-    if not tensors:
-        raise ValueError(f"{caller} needs at least one tensor")
     for tensor in tensors:
         check_sparse(caller, tensor)
-    shapes, batch_sizes = zip(*[tensor._extent() for tensor in tensors], strict=True)
-    for name, values in (("spatial_shape", shapes), ("batch_size", batch_sizes)):
-        if len(set(values)) > 1:
-            raise ValueError(f"{caller} needs tensors of one {name}, but got {list(values)}")
-    return [tensor.features for tensor in tensors], [tensor.indices for tensor in tensors]
+    return parts_on_one_grid(caller, tensors)

@@ -10,7 +10,11 @@ from compat._ops import sparse
 from compat._ops.sparse import Geometry, Window
 from compat.spconv import constants
 from compat.spconv.core import ConvAlgo
-from compat.spconv.pytorch._keys import IndiceData, can_reuse_for_submanifold
+from compat.spconv.pytorch._keys import (
+    ImplicitGemmLayerRecord,
+    LayerRecord,
+    can_reuse_for_submanifold,
+)
 from compat.spconv.pytorch.core import SparseConvTensor
 from compat.spconv.pytorch.modules import SparseModule
 
@@ -87,16 +91,20 @@ class WindowedModule(SparseModule):
                 f"indice_key {key!r} is already taken by an earlier layer, "
                 "and only submanifold and inverse layers can use a key again"
             )
-        if stored is None or not can_reuse_for_submanifold(
+        fits = stored is not None and can_reuse_for_submanifold(
             key, stored, window, input.indices, *extent
-        ):
+        )
+        if not (fits and isinstance(stored, LayerRecord)):
             geometry = build(input.indices, *extent, window, carried=input._carried)
             geometry._hints = sparse.Hints(
                 self._chosen_algorithm,
                 bool(constants.SPCONV_USE_DIRECT_TABLE),
                 bool(constants.SPCONV_ALLOW_TF32),
             )
-            stored = IndiceData(geometry, input.indices)
+            # By name, since `algo` may be the real spconv's, or any other value.
+            implicit = getattr(self.algo, "name", "").endswith("ImplicitGemm")
+            record = ImplicitGemmLayerRecord if implicit else LayerRecord
+            stored = record(geometry, input.indices, self.algo)
         output = input.replace_feature(compute(stored._geometry))
         indices = stored._inputs.pass_on(input.indices) if self.subm else stored.out_indices
         output._place(indices, stored._geometry._out_sites)

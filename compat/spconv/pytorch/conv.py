@@ -9,10 +9,16 @@ from torch import Tensor, nn
 
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, PerAxis
+from compat._ops.sparse.activation import activate, activation_name
+from compat._ops.sparse.spconv_tables import from_native, from_partners, outputs_last
+from compat._ops.sparse.tap_tables import convolve_by_taps
+from compat._ops.sparse.weight_layouts import from_saved_layout
+from compat.spconv import constants
 from compat.spconv.core import ConvAlgo
-from compat.spconv.pytorch._keys import check_invertible
+from compat.spconv.pytorch._keys import LayerRecord, can_reuse_for_submanifold, check_invertible
 from compat.spconv.pytorch._operands import check_sparse
-from compat.spconv.pytorch._windowed import WindowedModule
+from compat.spconv.pytorch._records import IndiceData, Record
+from compat.spconv.pytorch._windowed import WindowedModule, _supply_voxel_count
 from compat.spconv.pytorch.core import SparseConvTensor
 
 
@@ -48,8 +54,8 @@ class SparseConvolution(WindowedModule):
         fp32_accum: Accepted and ignored.
         record_voxel_count: Whether to keep the most output rows seen, for `get_max_num_voxels`.
             Submanifold and inverse layers ignore it.
-        act_type: It must be `None`, or cumm's `None_`, since fused activations are not offered.
-        act_alpha: Accepted and ignored.
+        act_type: The `cumm.tensorview.gemm.Activation` to apply last, or `None`.
+        act_alpha: The slope of a leaky ReLU.
         act_beta: Accepted and ignored.
         large_kernel_fast_algo: Whether to ask an installed spconv for `MaskImplicitGemm` when
             `algo` is `None`.
@@ -58,9 +64,8 @@ class SparseConvolution(WindowedModule):
         dtype: The parameters' dtype.
 
     Raises:
-        ValueError: If `groups` is not 1, a size is out of range, or a kernel of one tap and stride
-            1 has padding without being submanifold.
-        NotImplementedError: If `act_type` names an activation.
+        ValueError: If `groups` is not 1, a size is out of range, `act_type` is no activation, or a
+            kernel of one tap and stride 1 has padding without being submanifold.
     """
 
     _is_convolution = True
@@ -144,7 +149,8 @@ class SparseConvolution(WindowedModule):
         Args:
             input: A tensor with `ndim` axes and features `[rows, in_channels]`. They must have the
                 weight's dtype, unless `torch.autocast` casts both.
-            add_input: A tensor with the output's rows and channels, which is added row by row.
+            add_input: A tensor with the output's rows and channels, which is added row by row
+                before any activation.
 
         Returns:
             A tensor with features `[output rows, out_channels]` and int32 indices. New sites are
@@ -157,6 +163,32 @@ class SparseConvolution(WindowedModule):
                 for a site outside the grid, and a later call raises.
         """
         check_sparse(type(self).__name__, input)
+        given = self._given_record(input)
+        output = self._convolve(input) if given is None else self._convolve_by(given, input)
+        self._count_voxels(output)
+        if add_input is not None:
+            output = output + add_input
+        if self.act_type is not None:
+            output._features = activate(output.features, self.act_type, self.act_alpha)
+        return output
+
+    def extra_repr(self) -> str:
+        bias = ", bias=False" if self.bias is None else ""
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{bias}"
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Load the parameters, from the layout that `constants.SAVED_WEIGHT_LAYOUT` names."""
+        key, layout = f"{prefix}weight", constants.SAVED_WEIGHT_LAYOUT
+        if layout and key in state_dict:
+            state_dict[key] = from_saved_layout(state_dict[key], layout, self.conv1x1)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _load_weight_different_layout(self, state: dict[str, Any], prefix: str, *_: object) -> None:
+        """Supply a missing count of voxels. spconv's pickles name this method as a hook."""
+        if self.get_max_num_voxels() is not None:
+            _supply_voxel_count(self, state, prefix)
+
+    def _convolve(self, input: SparseConvTensor) -> SparseConvTensor:
         weight: Tensor = self.weight
         if self.conv1x1:
             # spconv reads this weight's memory as [in, out], and checkpoints were trained so.
@@ -176,12 +208,36 @@ class SparseConvolution(WindowedModule):
             output = self._run_over_window(input, build, convolve)
         else:
             output = self._run_over_window(input, sparse.strided_geometry, convolve)
-        self._count_voxels(output)
-        return output if add_input is None else output + add_input
+        return output
 
-    def extra_repr(self) -> str:
-        bias = ", bias=False" if self.bias is None else ""
-        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{bias}"
+    def _given_record(self, input: SparseConvTensor) -> Record | None:
+        """Return the record to run over, if a program or spconv's pickle put it under the key."""
+        key = self.indice_key
+        stored: Record | None = input.find_indice_pair(key)
+        if stored is None or isinstance(stored, LayerRecord) or self.conv1x1:
+            return None
+        where = sparse.window_of(self), input.indices, *input._extent()
+        if self.inverse:
+            check_invertible(key, stored, *where)
+            return stored
+        return stored if self.subm and can_reuse_for_submanifold(key, stored, *where) else None
+
+    def _convolve_by(self, record: Record, input: SparseConvTensor) -> SparseConvTensor:
+        """Run a submanifold or inverse layer over the pairs of a record that no layer here made."""
+        sparse.check_features(input.features, input.indices)
+        rows = len(record.indices)
+        if isinstance(record, IndiceData):
+            own_rows = rows if self.subm else None
+            tables = from_native(record.indice_pairs, record.indice_pair_num, own_rows, halved=True)
+        else:
+            tables = from_partners("pair_fwd", record.pair_fwd, len(input.indices))
+        parameters = outputs_last(self.weight), self.bias
+        features = convolve_by_taps(input.features, *parameters, *tables, rows, self.inverse)
+        output = input.replace_feature(features)
+        output.indices = sparse.plain_indices(record.indices)
+        output.spatial_shape = list(record.spatial_shape)
+        output.indice_dict = dict(input.indice_dict)
+        return output
 
     def _check_options(self) -> None:
         if self.groups != 1:
@@ -193,11 +249,7 @@ class SparseConvolution(WindowedModule):
             )
         if self.conv1x1 and not self.subm and any(self.padding):
             raise ValueError(f"kernel_size 1 with stride 1 needs padding 0, not {self.padding}")
-        # cumm calls its absent activation None_.
-        if self.act_type is not None and getattr(self.act_type, "name", "") != "None_":
-            raise NotImplementedError(
-                f"act_type {self.act_type} is not offered; put the activation after the layer"
-            )
+        activation_name(self.act_type)
 
     def _prepare_pointwise(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
         """Return the geometry of a one-tap kernel, and an output that awaits its features.

@@ -1,7 +1,5 @@
 """The sparse tensor that spconv's layers take and return."""
 
-import math
-import operator
 from collections.abc import Iterable
 from typing import Any, SupportsInt
 
@@ -9,13 +7,41 @@ import torch
 from torch import Tensor
 
 from compat._ops import sparse
+from compat._ops.sparse import PerAxis
+from compat._ops.sparse.scatter_nd import scatter_nd
+from compat._shared.sparse_tensor import SparseGrids
 from compat.spconv.core import ConvAlgo
-from compat.spconv.pytorch._keys import IndiceData
+from compat.spconv.pytorch._records import ImplicitGemmIndiceData, IndiceData
+from compat.spconv.tools import CUDAKernelTimer
 
-__all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor"]
+__all__ = [
+    "ConvAlgo",
+    "ImplicitGemmIndiceData",
+    "IndiceData",
+    "SparseConvTensor",
+    "ThrustSortAllocator",
+    "expand_nd",
+    "scatter_nd",
+]
 
 
-class SparseConvTensor(sparse.SiteCarrier):
+class ThrustSortAllocator:
+    """The scratch memory of spconv's sorts, which pickled tensors may hold. Nothing here uses it.
+
+    Args:
+        device: Kept as an attribute, and otherwise ignored.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+
+def expand_nd(ndim: int, val: PerAxis) -> list[int]:
+    """Return an int for each of `ndim` axes, given one for all or a sequence."""
+    return list(sparse.per_axis("val", val, ndim, least=-1))
+
+
+class SparseConvTensor(SparseGrids):
     """A batch of grids that stores features only at its occupied cells, which are called sites.
 
     Row `i` of `features` lies at the site `indices[i]`. Models change these parts one at a time, so
@@ -48,7 +74,7 @@ class SparseConvTensor(sparse.SiteCarrier):
         batch_size: int,
         grid: Tensor | None = None,
         voxel_num: Tensor | None = None,
-        indice_dict: dict[Any, IndiceData] | None = None,
+        indice_dict: dict[Any, Any] | None = None,
         benchmark: bool = False,
         permanent_thrust_allocator: bool = False,
         enable_timer: bool = False,
@@ -65,7 +91,7 @@ class SparseConvTensor(sparse.SiteCarrier):
         self.benchmark = benchmark
         self.benchmark_record: dict[str, Any] = {}
         self.thrust_allocator: Any = None
-        self._timer: Any = None
+        self._timer: Any = CUDAKernelTimer(enable_timer)
         self.force_algo = force_algo
         self.int8_scale: Any = None
 
@@ -84,22 +110,17 @@ class SparseConvTensor(sparse.SiteCarrier):
 
     @property
     def features(self) -> Tensor:
-        """The values, `[rows, channels]`. Assigning raises `ValueError`; use `replace_feature`."""
+        """The values, `[rows, channels]`. As in spconv 1, they can be assigned."""
         return self._features
 
     @features.setter
     def features(self, value: Tensor) -> None:
-        raise ValueError("features is read-only; write x = x.replace_feature(features)")
+        self._features = value
 
     @property
     def is_quantized(self) -> bool:
         """Whether `features` is one of torch's quantised tensors, which no convolution takes."""
         return self.features.is_quantized
-
-    @property
-    def spatial_size(self) -> int:
-        """The number of cells in one sample's grid, empty ones included."""
-        return math.prod(map(int, self.spatial_shape))
 
     def shadow_copy(self) -> "SparseConvTensor":
         """Return a new sparse tensor that shares this one's tensors and its `indice_dict`."""
@@ -129,27 +150,6 @@ class SparseConvTensor(sparse.SiteCarrier):
         selection.indice_dict = {}
         return selection
 
-    def find_indice_pair(self, key: Any) -> IndiceData | None:
-        """Return what an earlier layer stored under the `indice_key` `key`, or else `None`."""
-        return None if key is None else self.indice_dict.get(key)
-
-    def dense(self, channels_first: bool = True) -> Tensor:
-        """Return a dense tensor with each row at its site, and zeros in the other cells.
-
-        Of rows that share a site the last one stays, and it alone gets a gradient.
-
-        Args:
-            channels_first: Whether the channels come before the grid's axes.
-
-        Returns:
-            `[batch_size, channels, *spatial_shape]` if `channels_first`, and otherwise
-                `[batch_size, *spatial_shape, channels]`, in the features' dtype.
-        """
-        shape, batch_size = self._extent()
-        return sparse.to_dense(
-            self.features, self.indices, shape, batch_size, channels_first, self._carried
-        )
-
     def minus(self) -> "SparseConvTensor":
         """Return a sparse tensor with the same sites and the features negated."""
         return self.replace_feature(-self.features)
@@ -174,11 +174,3 @@ class SparseConvTensor(sparse.SiteCarrier):
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"
-
-    def _extent(self) -> tuple[tuple[int, ...], int]:
-        """Return `spatial_shape` and `batch_size` as ints, though a model assigned tensors."""
-        try:
-            batch_size = operator.index(self.batch_size)
-        except TypeError:
-            raise TypeError(f"batch_size must be an int, not {self.batch_size!r}") from None
-        return tuple(map(int, self.spatial_shape)), batch_size

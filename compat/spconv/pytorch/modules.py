@@ -1,8 +1,10 @@
 """The base class, the sequential container, and torch layers that take sparse tensors."""
 
+import time
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from compat._shared.containers import ModuleSequence
@@ -89,6 +91,34 @@ class SparseIdentity(nn.Identity):
     def forward(self, input: Any) -> Any:
         """Return a new sparse tensor that shares the input's parts, or any other input itself."""
         return _apply_to_features(self, super().forward, input)
+
+
+class PrintTensorMeta(nn.Module):
+    """A layer for debugging that prints the least, the largest and the mean of its input."""
+
+    def forward(self, x: Any) -> Any:
+        """Print those of a plain tensor, or of a sparse tensor's features, and return `x`."""
+        values = x.features if isinstance(x, SparseConvTensor) else x
+        if isinstance(values, Tensor) and values.numel():
+            print(values.min(), values.max(), values.mean())
+        return x
+
+
+class PrintCurrentTime(nn.Module):
+    """A layer for debugging that prints the seconds since it was built."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first_time = time.time()
+
+    def forward(self, x: Any, msg: str = "", reset: bool = False) -> Any:
+        """Wait for the device, print `msg` and the seconds, and return `x`. `reset` starts anew."""
+        if reset:
+            self.first_time = time.time()
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
+        print(msg, time.time() - self.first_time)
+        return x
 
 
 def is_spconv_module(module: object) -> bool:

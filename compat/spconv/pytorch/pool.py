@@ -163,26 +163,44 @@ class SparseAvgPool3d(_PoolWithFixedAxes, SparseAvgPool):
     _axes = 3
 
 
-class SparseGlobalMaxPool(SparseModule):
-    """A pool that takes each channel's maximum over all the rows of a sample."""
+class SparseGlobalMaxOrAvgPool(SparseModule):
+    """A pool that takes each channel's maximum or mean over all the rows of a sample.
+
+    Args:
+        is_mean: Whether to take the mean, in which empty cells do not count.
+        name: A label, which changes nothing.
+    """
+
+    is_mean: bool
+
+    def __init__(self, is_mean: bool, name: str | None = None) -> None:
+        super().__init__(name)
+        self.is_mean = is_mean
 
     def forward(self, input: SparseConvTensor) -> Tensor:
-        """Return each sample's maxima, as a plain `[batch_size, channels]` tensor.
+        """Return each sample's maxima or means, as a plain `[batch_size, channels]` tensor.
 
-        They may be negative, and a sample without rows gives zeros. Of equal rows, the first gets
+        A sample without rows gives zeros. Maxima may be negative, and of equal rows the first gets
         the gradient.
         """
         check_sparse(type(self).__name__, input)
-        return sparse.global_max_pool(input.features, input.indices, *input._extent())
+        pool = sparse.global_avg_pool if self.is_mean else sparse.global_max_pool
+        return pool(input.features, input.indices, *input._extent())
 
 
-class SparseGlobalAvgPool(SparseModule):
+class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
+    """A pool that takes each channel's maximum over all the rows of a sample."""
+
+    is_mean = False  # Old pickles lack it.
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(False, name)
+
+
+class SparseGlobalAvgPool(SparseGlobalMaxOrAvgPool):
     """A pool that takes each channel's mean over all the rows of a sample."""
 
-    def forward(self, input: SparseConvTensor) -> Tensor:
-        """Return each sample's means, as a plain `[batch_size, channels]` tensor.
+    is_mean = True  # Old pickles lack it.
 
-        Empty cells do not count, and a sample without rows gives zeros.
-        """
-        check_sparse(type(self).__name__, input)
-        return sparse.global_avg_pool(input.features, input.indices, *input._extent())
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(True, name)

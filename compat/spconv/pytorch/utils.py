@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from compat._ops.voxels.voxelize import make_voxel_grid, voxelize
 __all__ = ["PointToVoxel", "gather_features_by_pc_voxel_id"]
 
 _CPU = torch.device("cpu:0")
+_SPCONV_BUFFERS = {"hashdata", "indices", "num_per_voxel", "point_indice_data", "voxels"}
 
 
 class PointToVoxel:
@@ -58,6 +60,12 @@ class PointToVoxel:
         bounds = [float(bound) for bound in coors_range_xyz]
         self.coors_range = bounds[:axes][::-1] + bounds[axes:][::-1]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update((name, state[name]) for name in state.keys() - _SPCONV_BUFFERS)
+        if "_grid" not in state:  # spconv pickled it.
+            low, high = self.coors_range[: self.ndim], self.coors_range[self.ndim :]
+            self._grid = make_voxel_grid(self.vsize[::-1], low[::-1] + high[::-1])
+
     def __call__(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -98,7 +106,12 @@ class PointToVoxel:
                 outside the range or in a dropped voxel. A point that a full voxel left out still
                 has that voxel's row.
         """
-        points = sparse.placed_points(pc, self.num_point_features, self.device)
+        return self._generate(pc, self.device, empty_mean)
+
+    def _generate(
+        self, pc: Tensor, device: torch.device, empty_mean: bool
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        points = sparse.placed_points(pc, self.num_point_features, device)
         voxels, sites, counts, point_voxels = voxelize(
             points, self._grid, self.max_num_voxels, self.max_num_points_per_voxel
         )

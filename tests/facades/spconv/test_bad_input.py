@@ -83,8 +83,8 @@ def test_bad_layer(options, message):
         spconv.SparseConv3d(**{"in_channels": 4, "out_channels": 4, "kernel_size": 3, **options})
 
 
-def test_fused_activation_is_refused():
-    with pytest.raises(NotImplementedError, match="act_type"):
+def test_an_unknown_activation_is_refused():
+    with pytest.raises(ValueError, match="act_type"):
         spconv.conv.SparseConvolution(3, 4, 4, act_type="ReLU")
 
 

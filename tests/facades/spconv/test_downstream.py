@@ -17,8 +17,6 @@ def test_openpcdet_probes_the_package(monkeypatch):
     assert compat.spconv.__version__ == "2.3.8"
     assert float(compat.spconv.__version__[2:]) >= 2.2
     monkeypatch.setattr(compat.spconv.constants, "SPCONV_USE_DIRECT_TABLE", False)
-    assert not hasattr(compat.spconv.utils, "VoxelGeneratorV2")
-    assert not hasattr(compat.spconv.utils, "VoxelGenerator")
 
 
 def test_the_facade_needs_neither_spconv_nor_cumm():

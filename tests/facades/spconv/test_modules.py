@@ -43,8 +43,9 @@ def test_tensor_arithmetic(tensor):
     assert (x + offset).features.tolist() == (offset + x).features.tolist() == [[11, 18]]
     assert (x + x).minus().features.tolist() == [[-2, 4]]
     assert x.minus().indice_dict is x.indice_dict
-    with pytest.raises(ValueError, match="replace_feature"):
-        x.features = offset
+    other = x.shadow_copy()
+    x.features = offset[None]
+    assert (x.dense().tolist(), other.features.tolist()) == ([[[10], [20]]], [[1, -2]])
 
 
 def test_sequential_names_and_indexing():

@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 import compat
+import compat.spconv as spconv_1
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat.flash_attn import flash_attention
@@ -25,6 +26,7 @@ from compat.mmcv import ops
 from compat.mmcv.ops import merge_cells, points_sampler, sparse_conv
 from compat.mx_driving import spconv as driving
 from compat.mx_driving.modules import sparse_modules
+from compat.spconv.pytorch.spatial import RemoveDuplicate
 from compat.transformer_engine.common import recipe
 from compat.xformers.ops import SwiGLU
 
@@ -152,6 +154,18 @@ def _spconv():
     for layer in (spconv.JoinTable, spconv.AddTable, spconv.tables.AddTableMisaligned):
         yield layer.__name__, _sparse(spconv, layer, operands=2)
     yield "ConcatTable", _sparse(spconv, lambda: spconv.ConcatTable().add(spconv.ToDense()))
+    printers = spconv.modules.PrintTensorMeta, spconv.modules.PrintCurrentTime
+    for layer in (RemoveDuplicate, *printers):
+        yield layer.__name__, _sparse(spconv, layer)
+
+
+def _spconv_1():
+    yield from _sparse_layers(spconv_1)
+    for layer in (spconv_1.conv.SubMConv4d, spconv_1.conv.SparseConv4d):
+        yield layer.__name__, _sparse(spconv_1, partial(layer, 4, 3, 3), axes=4)
+    for layer in (spconv_1.JoinTable, spconv_1.AddTable):
+        yield layer.__name__, _sparse(spconv_1, layer, operands=2)
+    yield "ConcatTable", _sparse(spconv_1, lambda: spconv_1.ConcatTable().add(spconv_1.ToDense()))
 
 
 def _mx_driving():
@@ -363,6 +377,14 @@ def _xformers():
 
 EXAMPLES = {
     family.__name__[1:] + "." + name: example
-    for family in (_spconv, _mx_driving, _mmcv, _transformer_engine, _flash_attn, _xformers)
+    for family in (
+        _spconv,
+        _spconv_1,
+        _mx_driving,
+        _mmcv,
+        _transformer_engine,
+        _flash_attn,
+        _xformers,
+    )
     for name, example in family()
 }

@@ -1,0 +1,24 @@
+"""Conversions of a sparse convolution's weight between the layouts of spconv's releases.
+
+spconv 2 has `[out, *kernel, in]`, and spconv 1 has `[*kernel, in, out]`. A pointwise layer of
+spconv 2 reads its weight's memory as `[in, out]`, so its weight is reshaped and not permuted.
+"""
+
+from torch import Tensor
+
+from compat._ops._checks.settings import check_choice
+
+
+def from_saved_layout(weight: Tensor, layout: str, pointwise: bool) -> Tensor:
+    """Return spconv 2's weight. In `layout`, K is the output, C the input and RS the kernel."""
+    check_choice("SPCONV_SAVED_WEIGHT_LAYOUT", layout, ("KRSC", "RSKC", "RSCK"))
+    if layout == "KRSC":
+        return weight
+    moved = weight.movedim(layout.index("K") - len(layout), 0)
+    return weight.reshape(moved.shape) if pointwise else moved
+
+
+def to_first_layout(weight: Tensor, pointwise: bool) -> Tensor:
+    """Return spconv 1's weight for one of spconv 2."""
+    moved = weight.movedim(0, -1)
+    return weight.reshape(moved.shape) if pointwise else moved
