@@ -11,7 +11,7 @@ namespace compat {
 namespace {
 
 // Up to this many channels, sorting the rows by group would cost more than it saves.
-constexpr int64_t kNarrow = 4;
+constexpr int64_t kNarrow = 7;
 // How many rows ahead to ask for one that lies anywhere, and for how many of its values.
 constexpr int64_t kAhead = 12, kFetched = 128;
 
@@ -200,7 +200,7 @@ void fold_groups(int threads, const T* src, int64_t channels, const Grouping& gr
     return fold_in_row_order(src, channels, groups, shared_fold);
   const Runs runs(groups);
   parallel_rows(threads, groups.count, groups.work(channels), [&](int64_t begin, int64_t end) {
-    constexpr int kWide = kLanes<T>, kBlock = 4;
+    constexpr int kWide = kLanes<T>, kShort = 16 / sizeof(T), kBlock = 4;
     const Fold fold = shared_fold;
     const int64_t width = channels;
     for (int64_t group = begin; group < end; ++group) {
@@ -210,6 +210,8 @@ void fold_groups(int threads, const T* src, int64_t channels, const Grouping& gr
       // The last vector may overlap the one before it, and then writes the same results again.
       for (; width >= kWide && column < width; column += kWide)
         fold_columns<1, kWide>(fold, src, width, runs, group, std::min(column, width - kWide));
+      for (; kWide > kShort && width >= kShort && column < width; column += kShort)
+        fold_columns<1, kShort>(fold, src, width, runs, group, std::min(column, width - kShort));
       for (; column < width; ++column) fold_columns<1, 1>(fold, src, width, runs, group, column);
     }
   });

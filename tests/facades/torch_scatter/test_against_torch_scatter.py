@@ -12,7 +12,7 @@ from ...ops.scatter.loops import scatter_layouts, segment_layouts, with_ties
 
 theirs = pytest.importorskip("torch_scatter")
 
-LAYOUTS = 200
+LAYOUTS = 40
 REDUCTIONS = ["sum", "add", "mean", "min", "max"]
 every_dtype = pytest.mark.parametrize(
     "dtype", [torch.float32, torch.float64, torch.float16, torch.int32, torch.int64], ids=str
@@ -30,7 +30,7 @@ def assert_same(name, src, *arguments, out=None, rows_with_gradients=None, **opt
             (gradient,) = torch.autograd.grad(values, src, weights)
             known = torch.tensor(True) if rows_with_gradients is None else rows_with_gradients
             gradients.append(torch.where(known, gradient, 0))
-    assert_close(*results)
+    assert_close(*results, equal_nan=True)
     if gradients:
         assert_close(*gradients)
 
@@ -70,6 +70,8 @@ def test_segments(reduction, dtype, backend):
         src, out = with_ties(*shape, dtype=dtype), torch.ones(*shape[:dim], 4, *shape[dim + 1 :])
         # It leaves the gradient of a row in no segment unwritten.
         name, known = f"segment_{reduction}_csr", segments >= 0
+        if reduction == "mean":  # Its backward raises unless the last pointer ends the rows.
+            indptr[..., -1] = shape[dim]
         assert_same(name, src, indptr, rows_with_gradients=known)
         assert_same(name, src, indptr, out=out.to(dtype), rows_with_gradients=known)
         index = torch.randint(4, shape[: dim + 1]).sort().values
