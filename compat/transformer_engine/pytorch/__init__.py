@@ -103,12 +103,11 @@ __all__ = [
 __getattr__ = missing_names(
     __name__,
     """
-    CudaRNGStatesTracker Float8BlockQuantizer Float8BlockwiseQTensor
-    Float8CurrentScalingQuantizer Float8Quantizer Float8Tensor Fp8Padding Fp8Unpadding
-    FusedMLAQUpProjRopeQuant GroupedLinear MXFP8Quantizer MXFP8Tensor
-    ManualOffloadSynchronizer NVFP4Quantizer NVFP4Tensor QuantizedTensor
-    QuantizedTensorStorage Quantizer make_graphed_callables onnx_export
-    DelayedScalingRequest Float8BlockwiseQTensorStorage Float8TensorStorage HybridQuantizedTensor
+    CudaRNGStatesTracker Float8BlockQuantizer Float8BlockwiseQTensor Float8CurrentScalingQuantizer
+    Float8Quantizer Float8Tensor Fp8Padding Fp8Unpadding FusedMLAQUpProjRopeQuant GroupedLinear
+    MXFP8Quantizer MXFP8Tensor ManualOffloadSynchronizer NVFP4Quantizer NVFP4Tensor QuantizedTensor
+    QuantizedTensorStorage Quantizer make_graphed_callables onnx_export DelayedScalingRequest
+    Float8BlockwiseQTensorStorage Float8TensorStorage HybridQuantizedTensor
     HybridQuantizedTensorStorage HybridQuantizer IdentityQuantizer IdentityTensor
     IdentityTensorStorage MXFP8TensorStorage NVFP4TensorStorage QuantizerRequest QuantizerRole
     """,

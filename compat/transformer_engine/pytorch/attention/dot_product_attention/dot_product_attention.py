@@ -402,7 +402,8 @@ class DotProductAttention(TransformerEngineBaseModule):
         """Return the output in the form of the queries, which keeps its heads apart."""
         dropout = self.attention_dropout if self.training else 0.0
         sinks = None if self.softmax_offset is None else self.softmax_offset.to(operands.q.device)
-        options = score | operands.visible(view) | {"dropout": dropout, "sinks": sinks}
+        options = score | operands.visible(view)
+        options.update(dropout=dropout, sinks=sinks)
         call: Callable[..., Any] = partial(dot_product.attention, **options)
         if recompute and torch.is_grad_enabled():
             call = partial(torch.utils.checkpoint.checkpoint, call, use_reentrant=False)
