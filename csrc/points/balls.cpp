@@ -1,7 +1,7 @@
 // Pointcept's ball queries on stacked clouds. Each starts from the first points of a ball.
 #include "core/call.h"
 #include "core/parallel.h"
-#include "points/cloud.h"
+#include "points/stack.h"
 
 namespace compat {
 namespace {
@@ -22,146 +22,69 @@ struct Shell {
   bool holds(T square) const { return (square <= touching) | ((square >= low) & (square < high)); }
 };
 
-// One sample. Each node knows its lowest point, so a crowded ball need not be searched whole.
+// Sets `found` to the first `most` points in a shell, in rising order.
 template <class T>
-class Sample {
- public:
-  Sample(const T* columns, int64_t stride, int64_t points, int64_t searches)
-      : columns_(own_columns(columns, stride, points)),
-        cloud_(Cloud<T>{columns_.data(), 3, points}, searches),
-        lowest_(2 * cloud_.tree.leaves, 0) {
-    const auto& tree = cloud_.tree;
-    if (tree.leaves == 1) return;
-    for (int64_t leaf = 0; leaf < tree.leaves; ++leaf)
-      lowest_[tree.leaves + leaf] = tree.items[tree.start(leaf)];
-    for (int64_t node = tree.leaves - 1; node > 0; --node)
-      lowest_[node] = std::min(lowest_[2 * node], lowest_[2 * node + 1]);
-  }
-
-  // Sets `found` to the first `most` points in the shell, in rising order.
-  void first(const T* centre, Shell<T> shell, int64_t most, std::vector<Member<T>>& found) const {
-    found.clear();
-    Search search{centre, shell, most, found};
-    descend(search, 1);
-    if (int64_t(found.size()) > most) search.keep_the_first();
-    std::sort(found.begin(), found.end(), is_earlier);
-  }
-
- private:
-  static constexpr auto is_earlier = [](Member<T> a, Member<T> b) { return a.point < b.point; };
-
-  struct Search {
-    const T* centre;
-    Shell<T> shell;
-    int64_t most;
-    std::vector<Member<T>>& found;
-    int32_t too_late = INT32_MAX;  // No point from here on can be among the first.
-
-    void keep_the_first() {
-      std::nth_element(found.begin(), found.begin() + most - 1, found.end(), is_earlier);
-      found.resize(most);
-      too_late = found.back().point;
-    }
+void first_in_shell(const IndexedCloud<T>& cloud, const T* centre, Shell<T> shell, size_t most,
+                    std::vector<Member<T>>& found) {
+  const auto is_earlier = [](Member<T> a, Member<T> b) { return a.point < b.point; };
+  int32_t too_late = INT32_MAX;
+  const auto keep_the_first = [&] {
+    std::nth_element(found.begin(), found.begin() + most - 1, found.end(), is_earlier);
+    found.resize(most);
+    too_late = found.back().point;
   };
-
-  static Buffer<T> own_columns(const T* columns, int64_t stride, int64_t points) {
-    Buffer<T> copy(3, points);
-    for (int axis = 0; axis < 3; ++axis)
-      std::copy_n(columns + axis * stride, points, copy.data() + axis * points);
-    return copy;
-  }
-
-  void descend(Search& search, int64_t node) const {
-    const auto& tree = cloud_.tree;
-    if (node >= tree.leaves) return scan(search, node - tree.leaves);
-    const T reach = std::max(search.shell.high, search.shell.touching);
-    const int64_t earlier = 2 * node + (lowest_[2 * node + 1] < lowest_[2 * node]);
-    for (int64_t child : {earlier, earlier ^ 1})
-      if (lowest_[child] < search.too_late &&
-          cloud_.sorted.least_square(search.centre, tree.nodes[child]) <= reach)
-        descend(search, child);
-  }
-
-  void scan(Search& search, int64_t leaf) const {
-    const int32_t* items = cloud_.tree.items.data();
-    int64_t begin = cloud_.tree.start(leaf), end = cloud_.tree.start(leaf + 1);
-    if (search.too_late < INT32_MAX)
-      end = std::lower_bound(items + begin, items + end, search.too_late) - items;
-    for (; begin < end && items[begin] < search.too_late; begin += kBlock) {
-      T squares[kBlock];
-      Member<T> inside[kBlock];
-      const int64_t length = cloud_.sorted.squares(search.centre, begin, end, squares);
-      int64_t count = 0;
-      for (int64_t n = 0; n < length; ++n) {
-        inside[count] = {items[begin + n], squares[n]};
-        count += search.shell.holds(squares[n]);
-      }
-      search.found.insert(search.found.end(), inside, inside + count);
-      if (int64_t(search.found.size()) >= 2 * search.most) search.keep_the_first();
-    }
-  }
-
-  Buffer<T> columns_;
-  IndexedCloud<T> cloud_;
-  std::vector<int32_t> lowest_;
-};
-
-// Where each sample's rows start, and the last one's end.
-Ints starts_of(const Tensor& counts, int64_t batch, int64_t rows) {
-  const int64_t* sizes = counts.dense<int64_t>({batch});
-  require(rows < INT32_MAX, "a count is out of range");
-  Ints starts{0};
-  for (int64_t sample = 0; sample < batch; ++sample) {
-    require(0 <= sizes[sample] && sizes[sample] <= rows - starts.back(), "a count is out of range");
-    starts.push_back(starts.back() + sizes[sample]);
-  }
-  require(starts.back() == rows, "the counts do not add up");
-  return starts;
+  const auto visit = [&](T square, int32_t point) {
+    if (point >= too_late || !shell.holds(square)) return;
+    found.push_back({point, square});
+    if (found.size() == 2 * most) keep_the_first();
+  };
+  found.clear();
+  cloud.within_and_before(centre, std::max(shell.high, shell.touching), too_late, visit);
+  if (found.size() > most) keep_the_first();
+  if (!std::is_sorted(found.begin(), found.end(), is_earlier))
+    std::sort(found.begin(), found.end(), is_earlier);
 }
 
 // Calls `take(centre, members)` with the first `most` members of each shell, as rows of the stack.
 // One thread takes each run of `kCentresInTask` centres, in order.
 template <class T, class Take>
-void for_each_shell(Call& call, const Tensor& columns, const Tensor& centres,
-                    const Tensor& point_counts, const Tensor& centre_counts, Shell<T> shell,
+void for_each_shell(Call& call, const Stack<T>& points, const Stack<T>& centres, Shell<T> shell,
                     int64_t most, Take take) {
-  const int64_t points = columns.sizes(2)[1], count = centres.sizes(2)[1];
-  const int64_t batch = point_counts.sizes(1)[0];
+  const int64_t batch = points.samples();
   require(0 < most && most <= INT32_MAX, "a count is out of range");
-  const T *values = columns.dense<T>({3, points}), *places = centres.dense<T>({3, count});
-  const Ints starts = starts_of(point_counts, batch, points);
-  const Ints firsts = starts_of(centre_counts, batch, count);
-  std::vector<std::optional<Sample<T>>> samples(batch);
-  parallel_for(call.threads, batch, [&](int64_t n) {
-    if (const int64_t searches = firsts[n + 1] - firsts[n])
-      samples[n].emplace(values + starts[n], points, starts[n + 1] - starts[n], searches);
+  require(centres.samples() == batch && centres.axes == points.axes, "the clouds do not match");
+  Buffer<T> columns(points.rows(), points.axes);
+  std::vector<std::optional<IndexedCloud<T>>> clouds(batch);
+  parallel_for(call.threads, batch, [&](int64_t sample) {
+    if (const int64_t searches = centres.size(sample))
+      clouds[sample].emplace(points.cloud(sample, columns.data()), searches, most);
   });
-  parallel_ranges(call.threads, count, kCentresInTask, [&](int64_t begin, int64_t end) {
+  parallel_ranges(call.threads, centres.rows(), kCentresInTask, [&](int64_t begin, int64_t end) {
+    const Ints& starts = centres.starts;
     std::vector<Member<T>> members;
     for (int64_t row = begin; row < end; ++row) {
-      const int64_t n = std::upper_bound(firsts.begin(), firsts.end(), row) - firsts.begin() - 1;
-      const T centre[] = {places[row], places[count + row], places[2 * count + row]};
-      samples[n]->first(centre, shell, most, members);
-      for (auto& member : members) member.point += starts[n];
+      const auto sample = std::upper_bound(starts.begin(), starts.end(), row) - starts.begin() - 1;
+      first_in_shell(*clouds[sample], centres.row(row), shell, most, members);
+      for (auto& member : members) member.point += points.starts[sample];
       take(row, members);
     }
   });
 }
 
-// Outputs the lists, and their starts and lengths. Points come as columns, `[3, points]`.
-void ball_lists(Call& call, const Tensor& columns, const Tensor& counts, double radius,
-                int64_t most) {
-  const int64_t points = columns.sizes(2)[1];
+// Outputs the lists, and their starts and lengths.
+void ball_lists(Call& call, const Tensor& xyz, const Tensor& counts, double radius, int64_t most) {
+  const int64_t points = xyz.sizes(2)[0];
   std::vector<std::vector<int32_t>> runs(ceil_div(points, kCentresInTask));
   std::vector<int32_t> lengths(points);
-  with_wide_float(columns.dtype, [&](auto type) {
+  with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
     const auto take = [&](int64_t row, const std::vector<Member<T>>& members) {
       lengths[row] = members.size();
       for (const auto& member : members) runs[row / kCentresInTask].push_back(member.point);
     };
     const Shell<T> ball{0, T(radius) * T(radius), -1};
-    for_each_shell(call, columns, columns, counts, counts, ball, most, take);
+    const Stack<T> stack(xyz, counts);
+    for_each_shell(call, stack, stack, ball, most, take);
   });
   const int64_t entries = std::accumulate(lengths.begin(), lengths.end(), int64_t(0));
   require(entries <= INT32_MAX, "a count is out of range");
@@ -194,12 +117,12 @@ void sift(std::vector<Member<T>>& members) {
 
 // Outputs `[centres, wanted]`, padded with -1. With `candidates`, it takes so many members, sifts
 // them, and picks at even steps. With 0, it picks the first.
-void shell_query(Call& call, const Tensor& columns, const Tensor& centres,
+void shell_query(Call& call, const Tensor& xyz, const Tensor& centres,
                  const Tensor& point_counts, const Tensor& centre_counts, int64_t wanted,
                  double min_radius, double max_radius, double touching, int64_t candidates) {
   require(0 < wanted && wanted <= 1 << 16, "a count is out of range");
-  int32_t* output = call.output<int32_t>({centres.sizes(2)[1], wanted});
-  with_wide_float(columns.dtype, [&](auto type) {
+  int32_t* output = call.output<int32_t>({centres.sizes(2)[0], wanted});
+  with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
     const auto take = [&](int64_t row, std::vector<Member<T>>& members) {
       if (candidates) sift(members);
@@ -209,7 +132,7 @@ void shell_query(Call& call, const Tensor& columns, const Tensor& centres,
         output[row * wanted + slot] = slot < length ? members[int64_t(step * slot)].point : -1;
     };
     const Shell<T> shell{T(min_radius) * T(min_radius), T(max_radius) * T(max_radius), T(touching)};
-    for_each_shell(call, columns, centres, point_counts, centre_counts, shell,
+    for_each_shell(call, Stack<T>(xyz, point_counts), Stack<T>(centres, centre_counts), shell,
                    candidates ? candidates : wanted, take);
   });
 }

@@ -25,7 +25,7 @@ def compiled_ball_lists(
     xyz: Tensor, point_counts: Tensor, radius: float, most: int
 ) -> tuple[Tensor, Tensor]:
     """Run `ball_lists` in C++, on the host's tensors."""
-    return native().ball_lists(widen(xyz).T.contiguous(), point_counts, radius, most)
+    return native().ball_lists(widen(xyz).contiguous(), point_counts, radius, most)
 
 
 @library_op("shell_query", fake=new_indices)
@@ -40,6 +40,6 @@ def compiled_shell_query(
     spread: bool,
 ) -> Tensor:
     """Run `shell_query` in C++, on the host's tensors."""
-    columns = [cloud.T.contiguous() for cloud in widen_both(xyz, centres)]
+    clouds = [cloud.contiguous() for cloud in widen_both(xyz, centres)]
     settings = count, min_radius, max_radius, TOUCHING, MOST_CANDIDATES if spread else 0
-    return native().shell_query(*columns, point_counts, centre_counts, *settings)
+    return native().shell_query(*clouds, point_counts, centre_counts, *settings)
