@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 from model_calls import CALLS, costs_of
 
+from compat.backends._shared.points import pairs
 from compat.backends.portable import _host
 
 
@@ -102,3 +103,12 @@ def test_the_costs_stay_within_their_bounds(name):
     costs = costs_of(name, shrink)
     over = [kind for kind, bound in bounds[name]._asdict().items() if getattr(costs, kind) > bound]
     assert over == [], costs
+
+
+@pytest.mark.parametrize(
+    ("name", "waits"), [("ball_lists", 1), ("breadth_first_clusters", 5), ("shell_query", 1)]
+)
+def test_without_the_cpp_pointcepts_ops_wait_as_often_in_many_parts(name, waits, monkeypatch):
+    monkeypatch.setattr(_host, "why_no_compiled_kernels", lambda: "no compiler")
+    monkeypatch.setattr(pairs, "_PAIRS_ON_AN_ACCELERATOR", 2**17)
+    assert costs_of(name, 100).waits == waits
