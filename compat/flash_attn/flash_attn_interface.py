@@ -368,6 +368,9 @@ def _flash_attn_backward(
 
     Returns:
         Each query's dot product of `dout` and `out`, in the shape of `softmax_lse`.
+
+    Raises:
+        TypeError: If `dq`, `dk` or `dv` is float32, with which ring attention would go wrong.
     """
     found = gradients(
         *(dout, q, k, v, out, softmax_lse, dropout_p, rng_state),

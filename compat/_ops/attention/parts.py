@@ -127,4 +127,9 @@ def write_into(name: str, buffer: Tensor | None, value: Tensor) -> Tensor:
 
 def write_gradients(buffers: Sequence[Tensor | None], found: Sequence[Tensor]) -> list[Tensor]:
     """Return the gradients of `q`, `k` and `v`, each in the caller's buffer if it has one."""
+    if any(buffer is not None and buffer.dtype == torch.float32 for buffer in buffers):
+        raise TypeError(
+            "dq, dk and dv cannot be float32, as in the original: ring attention takes "
+            "`.float()` of them for a copy, and would sum wrong gradients. Use 16 bits or float64"
+        )
     return list(map(write_into, ("dq", "dk", "dv"), buffers, found))

@@ -154,6 +154,13 @@ def test_dropout_cannot_be_replayed_without_its_state(state, message):
         interface._flash_attn_backward(out, x, x, x, out, lse, None, None, None, *options, state)
 
 
+def test_the_backward_pass_refuses_float32_buffers_which_a_ring_would_overwrite():
+    x, options = torch.ones(1, 3, 1, 2), (0.0, 1.0, False, -1, -1, 0.0, None, False)
+    out, lse, *_ = interface._flash_attn_forward(x, x, x, *options)
+    with pytest.raises(TypeError, match="dq, dk and dv cannot be float32"):
+        interface._flash_attn_backward(out, x, x, x, out, lse, x.clone(), None, None, *options)
+
+
 def test_the_passes_are_plain_functions_whose_parameters_a_ring_can_list():
     assert inspect.isfunction(interface._wrapped_flash_attn_forward)
     assert "window_size_left" in inspect.getfullargspec(interface._flash_attn_backward).args

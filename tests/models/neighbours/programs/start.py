@@ -1,0 +1,12 @@
+"""What these programs import first, since imports take most of their time."""
+
+import atexit
+import gc
+import sys
+from types import ModuleType
+
+gc.disable()
+atexit.register(gc.freeze)
+sys.modules.update(kernels=None, torchao=None)
+# PyPI's torchvision is built for CUDA. Beside a CPU's torch, only this module of it fails.
+sys.modules["torchvision._meta_registrations"] = ModuleType("skipped")
