@@ -32,13 +32,13 @@ def test_their_source_is_neither_a_fork_nor_a_blocker(project, command, python, 
     status, report, _ = command("scan", ".", "--check", "--json")
     findings = json.loads(report)["findings"]
     assert status == 0
-    assert {each["kind"] for each in findings} == {"served"}
+    assert {each["kind"] for each in findings} == {"served", "requirement"}
     assert {"pointops.knn_query", "pointgroup_ops"} <= {each["name"] for each in findings}
 
     done = python(*RUN, "train.py")
     assert (done.stdout, done.stderr) == ("compat.pointops.query\n", "")
 
-    command("migrate", ".", "--write")
+    assert "still needed" not in command("migrate", ".", "--write")[1]
     assert (root / "train.py").read_text().count(" compat.point") == 2
     assert "compat" not in (root / folder / "pointops/functions/query.py").read_text()
 
@@ -52,6 +52,16 @@ def test_another_projects_pointops_is_a_blocker_and_is_not_moved(project, comman
     assert {("train.py", "extension"), ("libs/pointops", "fork")} <= found
     command("migrate", ".", "--write")
     assert (root / "train.py").read_text() == source
+
+
+def test_a_file_beside_a_module_of_that_name_means_that_module(project, command):
+    source = "import pointops\npointops.attention_step1"
+    files = {"__init__.py": "", "pointops.py": "", "a.py": source, "b.py": "import pointops"}
+    root = project({"train.py": MODEL} | under("second", files))
+    assert command("scan", ".", "--check")[0] == 0
+    command("migrate", ".", "--write")
+    assert (root / "second/b.py").read_text() == "import pointops"
+    assert "compat.pointops" in (root / "train.py").read_text()
 
 
 def test_an_installed_pointops_is_left_alone(project, python):

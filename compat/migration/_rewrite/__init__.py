@@ -9,7 +9,12 @@ from compat.migration._libraries import Manifest, default_libraries, manifests_n
 from compat.migration._rewrite._file import Rewrite, rewrite
 from compat.migration._rewrite._plan import FilePlan, clues_to, plan_file
 from compat.migration._source.files import Project
-from compat.migration._source.forks import Fork, find_forks, find_library_sources
+from compat.migration._source.forks import (
+    Fork,
+    find_forks,
+    find_library_sources,
+    has_a_namesake_beside,
+)
 from compat.migration._source.reading import Unreadable
 from compat.migration._source.source import read_source
 from compat.migration._source.top_level import content_of
@@ -78,8 +83,9 @@ def _may_name(path: Path, libraries: Collection[Manifest]) -> bool:
 
 
 def _add_file(migration: Migration, path: Path, project: Project) -> None:
+    libraries = {each for each in migration.libraries if not has_a_namesake_beside(path, each)}
     try:
-        plan = plan_file(path, read_source(path), migration.libraries)
+        plan = plan_file(path, read_source(path), libraries)
     except Unreadable:  # The scan says why.
         migration.unread.append(path)
         return

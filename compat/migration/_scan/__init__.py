@@ -10,7 +10,7 @@ from compat.migration._scan._builds import find_builds
 from compat.migration._scan._causes import Cause, rank_causes
 from compat.migration._scan._finding import Finding
 from compat.migration._scan._flow import Flow
-from compat.migration._scan._judge import SUPPLIED, Judge
+from compat.migration._scan._judge import Judge
 from compat.migration._scan._modules import Modules
 from compat.migration._scan._one_file import findings_in
 from compat.migration._scan._releases import is_mended, judge_releases
@@ -30,6 +30,8 @@ from compat.migration._source.names import Names
 from compat.migration._source.source import Source
 
 __all__ = ["Cause", "Finding", "Scan", "scan"]
+
+_NO_BUILD = "need not be built, since compat replaces it"
 
 
 class Scan(NamedTuple):
@@ -90,7 +92,7 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
     findings += judge_releases(signs, pins, modules.top_level_names())
     findings += _taken_names(project, forks)
     findings += [
-        Finding(project.name_of(path / "setup.py"), 1, "served", library.name, SUPPLIED)
+        Finding(project.name_of(path / "setup.py"), 1, "requirement", library.name, _NO_BUILD)
         for library, path in sources
     ]
     findings = _distinct([each for each in findings if not is_mended(each, pins)])

@@ -21,6 +21,7 @@ from compat.migration._scan._modules import Modules
 from compat.migration._scan._packages import CUDA_ONLY
 from compat.migration._scan._place import Place
 from compat.migration._source.files import Project
+from compat.migration._source.forks import has_a_namesake_beside
 from compat.migration._source.kernel_files import kernel_file_at
 
 SUPPLIED = "is served by compat run and compat.install()"
@@ -65,7 +66,7 @@ class Judge:
         builds: list[Build],
         replaced: Collection[Manifest],
     ) -> None:
-        self.replaced = replaced
+        self.replaced, self._root = replaced, project.root
         self._builds = sorted(builds, key=lambda each: (-len(each.name), each.name))
         own = modules.top_level_names()
         folders = {folder for path in project.cuda for folder in project.name_of(path).split("/")}
@@ -93,6 +94,11 @@ class Judge:
         return (
             dotted.partition(".")[0] in self._own_with_cuda or library_of(dotted) in self.replaced
         )
+
+    def means_a_neighbour(self, dotted: str, file: str) -> bool:
+        """Return whether a file's import of a library means a namesake that lies beside it."""
+        library = library_of(dotted)
+        return library is not None and has_a_namesake_beside(self._root / file, library)
 
     def cause_of(self, build: Build) -> str:
         """Return the name under which the project imports what a build makes."""

@@ -75,6 +75,13 @@ def find_library_sources(project: Project) -> list[Fork]:
     ]
 
 
+def has_a_namesake_beside(file: Path, library: Manifest) -> bool:
+    """Return whether a file, run as a script, would import its neighbour by the library's name."""
+    neighbour = file.with_name(f"{library.name}.py")
+    is_there = bool(library.source_signs) and os.path.isfile(neighbour)
+    return is_there and not _is_a_wrapper(neighbour, library.name)
+
+
 def _checkouts(project: Project, name: str) -> list[Path]:
     """Return the project's folders of this name that have a `setup.py`."""
     return [path.parent for path in project.python if path.parts[-2:] == (name, "setup.py")]

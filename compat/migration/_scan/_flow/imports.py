@@ -86,7 +86,9 @@ def own_module(frame: Frame, dotted: str) -> Module | None:
 
 
 def _find(frame: Frame, dotted: str) -> str | None:
-    if frame.world.judge.overrides_own_files(dotted):
+    if frame.world.judge.means_a_neighbour(dotted, frame.module.file):
+        dotted = f".{dotted}"
+    elif frame.world.judge.overrides_own_files(dotted):
         return None
     found = frame.world.modules.find(dotted, frame.module.file)
     if found is None and frame.module.is_script and dotted[:1] != ".":
