@@ -9,6 +9,7 @@ backend = Backend(
     forced_devices=["cpu"],
     probe=probe,
     priority=300,
-    tested="spconv's and mmcv's CPU builds were run; their GPU and NPU calls, and the other "
-    "libraries', were held to their signatures over stand-ins; never run on a GPU or an NPU",
+    tested="spconv's, mmcv's and torch_scatter's CPU builds were run; their GPU and NPU calls, and "
+    "the other libraries', were held to their signatures over stand-ins; never run on a GPU or an "
+    "NPU",
 )

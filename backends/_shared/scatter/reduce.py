@@ -6,12 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.torch_private import is_transformed
+from compat.backends import Limit
 from compat.backends._shared.scatter.segments import take_by_column
 
 # The values, and for "min" and "max" the winners.
 Reduced = tuple[Tensor, Tensor | None]
 
 PICKS = ("min", "max")
+# torch_scatter's sums are plain torch, so programs use them under any transform or compiler.
+UNTRANSFORMED = Limit("a call outside torch.func and forward-mode AD", lambda: not is_transformed())
+UNCOMPILED = Limit(
+    "a call outside torch.compile and torch.export", lambda: not torch.compiler.is_compiling()
+)
 
 
 def group_sizes(index: Tensor, count: int) -> Tensor:

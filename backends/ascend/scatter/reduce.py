@@ -9,6 +9,8 @@ from torch import Tensor
 from compat.backends import Limit
 from compat.backends._shared.scatter.reduce import (
     PICKS,
+    UNCOMPILED,
+    UNTRANSFORMED,
     Reduced,
     as_scatter,
     group_sizes,
@@ -24,6 +26,8 @@ from compat.backends.ascend.scatter._largest import MOST_ROWS, first_largest_or_
 
 _CALLS = {"sum": "scatter_add", "mean": "scatter_mean", "min": "scatter_max", "max": "scatter_max"}
 _LIMITS = [
+    UNCOMPILED,
+    UNTRANSFORMED,
     NO_EMPTY_TENSOR,
     RECENT_CHIP,
     Limit("floating values", lambda src: src.is_floating_point()),

@@ -9,25 +9,17 @@ from torch import Tensor
 
 from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import widen
-from compat._base.torch_private import is_transformed
-from compat.backends import Limit
-from compat.backends._shared.scatter.reduce import PICKS, Reduced, take_winners
+from compat.backends._shared.scatter.reduce import PICKS, UNTRANSFORMED, Reduced, take_winners
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import dense, native
 
-# torch_scatter's sums are plain torch, so programs use them under any transform.
-_UNTRANSFORMED = Limit(
-    "a call outside torch.func and forward-mode AD",
-    lambda: not is_transformed(),
-)
 
-
-@backend.kernel("scatter_reduce", limits=[_UNTRANSFORMED])
+@backend.kernel("scatter_reduce", limits=[UNTRANSFORMED])
 def scatter_reduce(src: Tensor, index: Tensor, count: int, reduction: str) -> Reduced:
     return _reduce(src, index, False, count, reduction)
 
 
-@backend.kernel("segment_reduce", limits=[_UNTRANSFORMED])
+@backend.kernel("segment_reduce", limits=[UNTRANSFORMED])
 def segment_reduce(src: Tensor, indptr: Tensor, reduction: str) -> Reduced:
     return _reduce(src, indptr, True, indptr.shape[0] - 1, reduction)
 

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.compiling import outside_the_graph
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.scatter.reduce import (
     PICKS,
+    UNCOMPILED,
+    UNTRANSFORMED,
     Reduced,
     first_largest_by,
     group_sizes,
@@ -23,16 +26,21 @@ from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import torch_scatter
 
 _LIMITS = [
+    UNCOMPILED,
+    UNTRANSFORMED,
     NO_EMPTY_TENSOR,
     INPUTS_UNDER_2_31,
     Limit("floating values", lambda src: src.is_floating_point()),
 ]
 
 
+@outside_the_graph
+def _is_built_for_cuda() -> bool:
+    return bool(torch_scatter[""].cuda_version != -1)
+
+
 def _declines(src: Tensor, *others: object) -> Iterator[str]:
-    if torch.compiler.is_compiling():
-        yield "it does not work under torch.compile or torch.export"
-    elif not src.is_cpu and (not src.is_cuda or torch_scatter[""].cuda_version == -1):
+    if not src.is_cpu and not (src.is_cuda and _is_built_for_cuda()):
         yield f"this torch_scatter is not built for {src.device.type}"
 
 

@@ -8,8 +8,9 @@ from compat._ops._checks.tensors import check_integer, check_same_device, check_
 from compat._ops.scatter._indices import checked_index, count_groups, spoiled
 from compat._ops.scatter._layout import Layout, aligned_index, misfit
 
-INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-_NUMBERS = (torch.float32, torch.bfloat16, torch.float16, torch.float64, *INTEGERS)
+_SIZES = (int, torch.SymInt)
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_NUMBERS = (torch.float32, torch.bfloat16, torch.float16, torch.float64, *_INTEGERS)
 
 
 def check_numbers(src: Tensor) -> None:
@@ -76,6 +77,6 @@ class Groups:
 
 def _size(name: str, value: int) -> int:
     # To compare a size that torch is tracing would fix it, or bound it.
-    if torch.compiler.is_compiling() and isinstance(value, int | torch.SymInt):
+    if torch.compiler.is_compiling() and isinstance(value, _SIZES):
         return value
     return whole_number(name, value, 0)

@@ -86,18 +86,29 @@ def test_a_mean_works_under_vmap_and_forward_mode():
     assert_close(torch.func.jacfwd(means)(src[0]), means(torch.eye(5)).T)
 
 
-def test_installed_it_has_the_originals_paths_metadata_and_ops():
+@pytest.mark.parametrize("beside", ["nothing", "a broken build"])
+def test_installed_it_has_the_originals_paths_metadata_and_ops(beside, tmp_path):
+    if beside == "a broken build":
+        (tmp_path / "torch_scatter").mkdir()
+        (tmp_path / "torch_scatter" / "__init__.py").write_text("raise OSError")
+        (tmp_path / "torch_scatter" / "_scatter_cpu.so").write_text("not a library")
     program = """
+import sys
+sys.path.insert(0, sys.argv[1])
 import compat
-compat.install()
+compat.install(["torch_scatter"])
 from importlib.metadata import version
-import torch, torch_scatter
+import torch
+load, loaded = torch.ops.load_library, []
+torch.ops.load_library = lambda path: loaded.append(path) or load(path)
+import torch_scatter
 from torch_scatter.composite.softmax import scatter_softmax
 from torch_scatter.scatter import scatter_max
 from torch_scatter.segment_coo import gather_coo
 from torch_scatter.segment_csr import gather_csr
 from torch_scatter.utils import broadcast
 
+assert not loaded, "a build for another torch could crash the import"
 assert torch_scatter is compat.torch_scatter
 assert all(map(callable, [torch_scatter.scatter, torch_scatter.segment_csr]))
 assert version("torch-scatter") == torch_scatter.__version__ == "2.1.2"
@@ -107,4 +118,4 @@ assert (values.tolist(), winners.tolist()) == ([5, 0, 2], [1, 3, 2])
 assert torch.ops.torch_scatter.segment_sum_csr(src, index, None).tolist() == [0, 6]
 assert torch.ops.torch_scatter.cuda_version() == -1
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

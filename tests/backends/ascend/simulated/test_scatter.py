@@ -47,6 +47,16 @@ def test_integers_are_left_to_plain_torch(on_both, reduction):
     assert {call.backend for call in calls} == {"reference"}
 
 
+@pytest.mark.filterwarnings("ignore:.*falls back")
+def test_a_compiled_call_of_a_known_size_is_one_graph():
+    def pools(src, index):
+        return ts.scatter_max(src, index, 0, None, 45)[0] + ts.scatter_mean(src, index, 0, None, 45)
+
+    src, index = rows_and_index(rows=8)
+    result = torch.compile(pools, fullgraph=True, backend="eager")(src.to("npu"), index.to("npu"))
+    torch.testing.assert_close(result.cpu(), pools(src, index))
+
+
 @pytest.mark.parametrize("rows", [100, 5000])
 @pytest.mark.parametrize(("reduction", "waits"), [("sum", 1), ("mean", 1), ("mul", 1), ("max", 2)])
 def test_plain_torch_waits_a_fixed_number_of_times_and_stays_on_the_cores(reduction, waits, rows):
