@@ -190,6 +190,17 @@ def _stacked_clouds(make):
     return points, centres, *counts, 0.0, 0.8, 16
 
 
+def _molecules(make):
+    counts = 3 + torch.arange(make.long(1024)) % 27
+    atoms = make.fixed(int(counts.sum()), 3) * 2
+    return atoms, atoms, make.put(counts), make.put(counts), 5.0, 32
+
+
+def _walks(make):
+    rowptr, col = make.put(torch.arange(100_001) * 10), make.indices(100_000, 10**6).long()
+    return rowptr, col, col[: make.long(1280)], make.put(make.uniform(make.long(1280), 20)), 1, 1
+
+
 def _voxel_windows(make):
     xyz, centres = make.sweep(30_000, 3), make.sweep(2 * 128 * 216, 3)
     table = make.indices(100 * len(xyz), 2, 11, 400, 352) - 99 * len(xyz)
@@ -351,6 +362,20 @@ CALLS = {
     "ball_lists": Call("PointGroup: a room of 100,000 points", _room),
     "breadth_first_clusters": Call("PointGroup: the same room", _lists_of_a_room),
     "shell_query": Call("pointops: 16 of 2 x 40,000 points for 10,000 centres", _two_rooms),
+    "stacked_knn": Call(
+        "Point Transformer: 16 of 2 x 16,384 points for 2,048 centres",
+        lambda m: (*_stacked_clouds(m)[:4], 16),
+    ),
+    "stacked_radius": Call("SchNet: 32 within 5 in 1,024 molecules of up to 29 atoms", _molecules),
+    "stacked_furthest_point_sample": Call(
+        "PV-RCNN++: 2,048 of 2 x 16,384 points",
+        lambda m: [_stacked_clouds(m)[place] for place in (0, 2, 3)],
+    ),
+    "greedy_matching": Call(
+        "Graclus: 100,000 nodes and 1,000,000 edges",
+        lambda m: (*m.indices(100_000, 2, m.long(10**6)).long(), m.put(torch.arange(100_000))),
+    ),
+    "random_walks": Call("DeepWalk: 1,280 walks of 20 steps among 100,000 nodes", _walks),
     "knn": Call(
         "PAConv: 32 of 8 x 4,096 points for 1,024 centres",
         lambda m: (m.cloud(8, 4096), m.cloud(8, 1024), 32),
