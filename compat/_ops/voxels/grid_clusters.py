@@ -19,7 +19,8 @@ def grid_clusters(pos: Tensor, size: Tensor, start: Tensor | None, end: Tensor |
     points, size, start, end = _in_one_dtype(pos, size=size, start=start, end=end)
     if not len(points):
         return pos.new_empty(0, dtype=torch.int64)
-    low, high = points.amin(0), points.amax(0)
+    columns = points.T.contiguous()  # Along a short last axis, torch does not vectorise.
+    low, high = columns.amin(1), columns.amax(1)
     start, end = low if start is None else start, high if end is None else end
     # Torch raises on a whole division by 0, before the check below could name the argument.
     divisor = torch.where(size > 0, size, 1)
@@ -33,8 +34,8 @@ def grid_clusters(pos: Tensor, size: Tensor, start: Tensor | None, end: Tensor |
     furthest = [max(-int(first), int(last), 1) for first, last in zip(lowest, highest, strict=True)]
     if sum(abs(stride) * cell for stride, cell in zip(strides, furthest, strict=True)) >= 2**63:
         raise ValueError(f"size is {sizes}, which gives more cells than int64 can number")
-    cells = _cells(points - start, size).long()
-    return (cells * cells.new_tensor(strides)).sum(1)
+    cells = _cells(columns - start[:, None], size[:, None]).long()
+    return cells.mul_(cells.new_tensor(strides)[:, None]).sum(0)
 
 
 def _cells(offsets: Tensor, size: Tensor) -> Tensor:

@@ -68,6 +68,11 @@ AT_AN_EIGHTH = {
     "furthest_point_sample_with_dist": Most(350, 0, 1, 1),
     "ball_query": Most(25, 0, 50, 1),
     "stacked_ball_query": Most(60, 2, 5, 1),
+    "stacked_knn": Most(72, 2, 11, 1),
+    "stacked_radius": Most(42, 2, 4, 1),
+    "stacked_furthest_point_sample": Most(5, 3, 1, 1),
+    "greedy_matching": Most(5, 3, 1, 1),
+    "random_walks": Most(330, 0, 1, 1),
     "knn": Most(30, 0, 6, 1),
     "three_nn": Most(25, 0, 18, 1),
     "chamfer_distance": Most(50, 0, 40, 3),
@@ -92,7 +97,14 @@ AT_AN_EIGHTH = {
     "fp8_dequantize": Most(30, 0, 3, 1),
     "fp8_matmul": Most(65, 0, 4, 1),
 }
-ON_THE_HOST = {"ball_lists", "breadth_first_clusters", "furthest_point_sample", "shell_query"}
+ON_THE_HOST = {
+    "greedy_matching",
+    "stacked_furthest_point_sample",
+    "ball_lists",
+    "breadth_first_clusters",
+    "furthest_point_sample",
+    "shell_query",
+}
 
 
 @pytest.mark.parametrize("name", CALLS)
