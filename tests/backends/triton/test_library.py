@@ -60,6 +60,8 @@ def call_the_point_ops(cloud):
     grid = make_voxel_grid([0.5] * 3, [0, 0, 0, 1, 1, 1])
     point_search.ball_query(cloud, cloud, 0, 1, 2)
     point_search.knn(cloud, cloud, 2)
+    counts = torch.tensor([cloud.shape[1]])
+    point_search.stacked_knn(cloud[0], cloud[0], counts, counts, 2)
     point_search.three_nn(cloud, cloud)
     furthest.furthest_point_sample(cloud, 2)
     furthest.furthest_point_sample_with_dist(cloud[..., :2], 2)

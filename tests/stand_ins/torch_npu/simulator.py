@@ -43,6 +43,7 @@ CALLS = (
     "furthest_point_sample_with_dist",
     "knn",
     "points_in_boxes_all",
+    "radius",
     "sigmoid_focal_loss",
     "voxelization",
     "bev_pool",
