@@ -175,7 +175,8 @@ def _as_rows(name: str, points: Tensor) -> Tensor:
 def _directions(rows: Tensor) -> Tensor:
     """Return unit vectors, whose distances rise as their cosines fall. A zero vector gives NaN."""
     rows = widen(rows)
-    return rows / torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+    lengths: Tensor = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+    return rows / lengths
 
 
 def _counts(name: str, batch: Tensor | None, points: int, batch_size: int | None) -> Tensor:

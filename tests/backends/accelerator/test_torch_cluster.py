@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import compat.torch_cluster as cluster
+from compat._ops.points import furthest, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::compat.FallbackWarning")
 
@@ -35,3 +36,10 @@ def test_graphs_whose_every_choice_is_forced(p, device):
     assert cluster.graclus_cluster(row[:4], col[:4], col[:4].float(), 5).tolist() == [0, 0, 2, 2, 4]
     assert cluster.random_walk(row, col, row[3:], 2, p).tolist() == [[3, 2, 3], [4, 5, 5]]
     assert cluster.neighbor_sampler(row[2:4], row, 1).tolist() == [2, 3]
+
+
+def test_a_stack_without_samples(device):
+    points, counts = torch.zeros(0, 3, device=device), torch.zeros(0, dtype=torch.int64)
+    assert search.stacked_knn(points, points, counts, counts, 2)[0].shape == (0, 2)
+    assert search.stacked_radius(points, points, counts, counts, 1, 2).shape == (0, 2)
+    assert furthest.stacked_furthest_point_sample(points, counts, counts).shape == (0,)

@@ -29,6 +29,7 @@ EXPORTS = {
     "ops.furthest_point_sampling_with_dist": ["furthest_point_sample_with_dist"],
     "ops.knn": ["knn"],
     "ops.npu_points_in_box_all": ["points_in_boxes_all"],
+    "ops.radius": ["radius"],
     "ops.scatter_add": ["scatter_add"],
     "ops.scatter_max": ["scatter_max"],
     "ops.scatter_mean": ["scatter_mean"],
