@@ -1,6 +1,7 @@
 """The API of torch_cluster, on any device: searches among points, grids, matchings and walks."""
 
 # Some names are both a submodule and a function. Importing each here leaves the function.
+from compat.torch_cluster import _torch_ops
 from compat.torch_cluster.fps import fps
 from compat.torch_cluster.graclus import graclus_cluster
 from compat.torch_cluster.grid import grid_cluster
@@ -23,3 +24,5 @@ __all__ = [
     "random_walk",
 ]
 __version__ = "1.6.3"
+
+_torch_ops.register({name: globals()[name] for name in __all__})

@@ -1,5 +1,6 @@
 """Furthest-point sampling."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.points.search_graphs import furthest_share
@@ -29,6 +30,8 @@ def fps(
     Returns:
         Rows of `src`, sample after sample, as int64.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_fps(src, batch, ratio, random_start, batch_size, ptr)
     return furthest_share(
         src, batch, 0.5 if ratio is None else ratio, random_start, batch_size, ptr
     )

@@ -1,5 +1,6 @@
 """The greedy matching by which Graclus coarsens a graph."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.graphs.matching import graclus_clusters
@@ -21,4 +22,6 @@ def graclus_cluster(
     Returns:
         Each node's cluster, `[num_nodes]`, which has the number of its lower node.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_graclus_cluster(row, col, weight, num_nodes)
     return graclus_clusters(row, col, weight, num_nodes)

@@ -1,5 +1,6 @@
 """Clusters points by the cells of a regular grid."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.voxels.grid_clusters import grid_clusters
@@ -21,4 +22,6 @@ def grid_cluster(
     Returns:
         int64 `[points]`.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_grid_cluster(pos, size, start, end)
     return grid_clusters(pos, size, start, end)

@@ -1,5 +1,6 @@
 """The nearest neighbours of points, as edges."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.points.search_graphs import Clouds, as_graph, knn_edges
@@ -33,6 +34,10 @@ def knn(
     Returns:
         int64 `[2, edges]`: rows of `y`, and their neighbours in `x`, nearest first.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_knn(
+            x, y, k, batch_x, batch_y, cosine, num_workers, batch_size
+        )
     return knn_edges(Clouds(x, y, batch_x, batch_y, batch_size), k, cosine)
 
 
@@ -61,5 +66,9 @@ def knn_graph(
     Returns:
         The edges, as int64 `[2, edges]`.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_knn_graph(
+            x, k, batch, loop, flow, cosine, num_workers, batch_size
+        )
     clouds = Clouds(x, x, batch, batch, batch_size, ("batch", "batch"))
     return as_graph(knn_edges(clouds, k, cosine, extra=not loop), loop, flow)

@@ -1,5 +1,6 @@
 """Assigns points to their nearest centres."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.points.search_graphs import Clouds, nearest_rows
@@ -21,4 +22,6 @@ def nearest(
     Returns:
         Rows of `y`, as int64 `[points]`.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_nearest(x, y, batch_x, batch_y)
     return nearest_rows(Clouds(x, y, batch_x, batch_y, None))

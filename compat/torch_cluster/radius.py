@@ -1,5 +1,6 @@
 """The neighbours of points within a distance, as edges."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.points.search_graphs import Clouds, as_graph, radius_edges
@@ -32,6 +33,10 @@ def radius(
     Returns:
         int64 `[2, edges]`: rows of `y`, and their neighbours in `x`, both in rising order.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_radius(
+            x, y, r, batch_x, batch_y, max_num_neighbors, num_workers, batch_size
+        )
     return radius_edges(Clouds(x, y, batch_x, batch_y, batch_size), r, max_num_neighbors)
 
 
@@ -61,5 +66,9 @@ def radius_graph(
     Returns:
         The edges, as int64 `[2, edges]`.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_radius_graph(
+            x, r, batch, loop, max_num_neighbors, flow, num_workers, batch_size
+        )
     clouds = Clouds(x, x, batch, batch, batch_size, ("batch", "batch"))
     return as_graph(radius_edges(clouds, r, max_num_neighbors, extra=not loop), loop, flow)

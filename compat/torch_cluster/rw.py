@@ -1,5 +1,6 @@
 """Random walks on a graph."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.graphs.walks import compressed_rows, random_walks
@@ -35,6 +36,10 @@ def random_walk(
         The nodes, `[walks, walk_length + 1]`, and if asked for the edges, `[walks, walk_length]`,
         numbered in their sorted order. A walk stays at a dead end, along edge -1.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_random_walk(
+            row, col, start, walk_length, p, q, coalesced, num_nodes, return_edge_indices
+        )
     graph = compressed_rows(row, col, start, num_nodes, sort=coalesced)
     nodes, edges = random_walks(*graph, start, walk_length, p, q)
     return (nodes, edges) if return_edge_indices else nodes

@@ -1,5 +1,6 @@
 """Random samples of nodes' edges."""
 
+import torch
 from torch import Tensor
 
 from compat._ops.graphs.walks import sample_edges
@@ -18,4 +19,6 @@ def neighbor_sampler(start: Tensor, rowptr: Tensor, size: float) -> Tensor:
     Returns:
         The edges' numbers, node after node, as int64.
     """
+    if torch.jit.is_scripting():
+        return torch.ops.npu_compat.cluster_neighbor_sampler(start, rowptr, size)
     return sample_edges(start, rowptr, size)

@@ -160,3 +160,31 @@ BAD_CALLS = {
 def test_bad_input_is_named(message):
     with pytest.raises(ValueError, match=message):
         BAD_CALLS[message]()
+
+
+SCRIPTED_CALLS = [
+    (cluster.fps, POINTS),
+    (cluster.fps, POINTS, None, torch.tensor(1.0), False, None, [0, 1, 3]),
+    (cluster.fps, POINTS, None, 0.4, True, None, torch.tensor([0, 3])),
+    (cluster.graclus_cluster, NODES, NODES.roll(1)),
+    (cluster.grid_cluster, POINTS, torch.ones(2)),
+    (cluster.knn, POINTS, POINTS, 2),
+    (cluster.knn_graph, POINTS, 1),
+    (cluster.nearest, POINTS, POINTS),
+    (cluster.neighbor_sampler, NODES[:2], NODES * 3, 2.0),
+    (cluster.radius, POINTS, POINTS, 3.0),
+    (cluster.radius_graph, POINTS, 3.0),
+    (cluster.random_walk, NODES, NODES.roll(1), NODES, 2),
+    (cluster.random_walk, NODES, NODES.roll(1), NODES, 2, 1.0, 2.0, True, None, True),
+]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("call", SCRIPTED_CALLS, ids=lambda call: call[0].__name__)
+def test_a_scripted_function_gives_the_same(call):
+    function, *arguments = call
+    scripted, results = torch.jit.script(function), []
+    for each in function, scripted:
+        torch.manual_seed(0)
+        results.append(each(*arguments))
+    torch.testing.assert_close(*results)
