@@ -2,6 +2,7 @@
 
 import dis
 import sys
+from collections.abc import Mapping
 from types import CodeType
 from typing import Any
 
@@ -86,6 +87,13 @@ def unless_release_2_will_do(name: str) -> Any:
     if is_known and not _is_a_probe(sys._getframe(1).f_code, name):
         return globals()[name]
     raise AttributeError(f"module 'flash_attn.flash_attn_interface' has no attribute {name!r}")
+
+
+def is_written_for_release_1(names: Mapping[str, object]) -> bool:
+    """Tell whether a module, given by its globals, has imported one of these functions."""
+    ours = flash_attn_unpadded_func, flash_attn_unpadded_kvpacked_func
+    ids = {*map(id, ours), id(flash_attn_unpadded_qkvpacked_func)}
+    return not ids.isdisjoint(map(id, names.values()))
 
 
 def _is_a_probe(code: CodeType, name: str) -> bool:

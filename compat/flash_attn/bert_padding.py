@@ -1,8 +1,12 @@
 """Takes the padding out of a batch, for the `varlen` functions, and puts it back."""
 
+import sys
+from typing import Any
+
 from torch import Tensor
 
 from compat._ops.attention import padding
+from compat.flash_attn._release_1 import is_written_for_release_1
 
 __all__ = [
     "index_first_axis",
@@ -31,7 +35,7 @@ def index_put_first_axis(values: Tensor, indices: Tensor, first_axis_dim: int) -
 
 def unpad_input(
     hidden_states: Tensor, attention_mask: Tensor, unused_mask: Tensor | None = None
-) -> tuple[Tensor, Tensor, Tensor, int, Tensor]:
+) -> tuple[Any, ...]:
     """Put a padded batch's sequences end to end.
 
     Args:
@@ -41,9 +45,11 @@ def unpad_input(
 
     Returns:
         The tokens as `[total, ...]`, their `indices` in the flattened batch, `cu_seqlens`,
-        `max_seqlen`, and how many tokens of each sequence `attention_mask` marks.
+        `max_seqlen`, and how many tokens of each sequence `attention_mask` marks. A module that has
+        imported a `flash_attn_unpadded_*` function gets only the first four, as from release 1.
     """
-    return padding.without_padding(hidden_states, attention_mask, unused_mask)
+    results = padding.without_padding(hidden_states, attention_mask, unused_mask)
+    return results[:4] if is_written_for_release_1(sys._getframe(1).f_globals) else results
 
 
 def unpad_input_for_concatenated_sequences(

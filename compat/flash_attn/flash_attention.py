@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from compat._ops.attention.padding import without_padding
 from compat.flash_attn._release_1 import flash_attn_unpadded_qkvpacked_func as _attend_packed
-from compat.flash_attn.bert_padding import pad_input, unpad_input
+from compat.flash_attn.bert_padding import pad_input
 from compat.flash_attn.flash_attn_interface import flash_attn_qkvpacked_func
 
 __all__ = ["FlashAttention", "FlashMHA"]
@@ -45,7 +46,7 @@ class FlashAttention(nn.Module):
             return _attend_packed(qkv, cu_seqlens, max_s, *options), None
         if key_padding_mask is None:
             return flash_attn_qkvpacked_func(qkv, *options), None
-        tokens, indices, starts, longest, _ = unpad_input(qkv, key_padding_mask)
+        tokens, indices, starts, longest, _ = without_padding(qkv, key_padding_mask, None)
         out = _attend_packed(tokens, starts, longest, *options)
         return pad_input(out, indices, *key_padding_mask.shape), None
 

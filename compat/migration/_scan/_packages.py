@@ -22,7 +22,7 @@ _OTHERS = """
     pynvml pytorch3d._C pytorch3d.ops rotary_emb sageattention selective_scan_cuda sgl_kernel
     simple_knn tensorrt tensorrt_llm tinycudann torch_cluster torch_memory_saver torch_points3d
     torch_points_kernels torch_scatter torch_sparse torch_spline_conv torch_tensorrt torchsparse
-    transformer_engine_extensions transformer_engine_torch triton xformers xfuser yunchang
+    transformer_engine_extensions transformer_engine_torch triton xformers xfuser
 """
 # Each CUDA-only module, with the package that brings it.
 CUDA_ONLY = {name: name for name in _OTHERS.split()} | dict.fromkeys(_OF_APEX.split(), "apex")
@@ -45,8 +45,7 @@ _NEXT_STEPS = {
     "pynvml": "Drop these queries of NVIDIA's driver, or ask `torch.npu`.",
     "triton": "Install triton, so that the imports pass. Then give each kernel that your model "
     "launches a path in torch, or try it with triton-ascend.",
-    "xfuser yunchang": "Run without sequence parallelism, or split the sequence with "
-    "`torch.distributed`.",
+    "xfuser": "Run without sequence parallelism, or split the sequence with `torch.distributed`.",
 }
 NEXT_STEPS = {name: step for names, step in _NEXT_STEPS.items() for name in names.split()}
 

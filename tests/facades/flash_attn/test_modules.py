@@ -30,6 +30,13 @@ def test_padding_comes_out_and_goes_back():
     assert (longest, used.tolist()) == (3, [2, 0, 1])
 
 
+@pytest.mark.parametrize(("release", "results"), [("unpadded", 4), ("varlen", 5)])
+def test_code_for_release_1_unpacks_four_results(release, results):
+    names = {"unpad_input": bert_padding.unpad_input, "x": torch.ones(1, 2)}
+    exec(f"from compat.flash_attn.flash_attn_interface import flash_attn_{release}_func", names)
+    assert len(eval("unpad_input(x, x)", names)) == results
+
+
 def test_a_row_may_hold_several_sequences():
     x, unpad = normal(2, 4), bert_padding.unpad_input_for_concatenated_sequences
     tokens, indices, totals, longest = unpad(x, torch.tensor([[2, 1, 0, 0], [4, 0, 0, 0]]))
