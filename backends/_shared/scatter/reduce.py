@@ -14,11 +14,8 @@ from compat.backends._shared.scatter.segments import take_by_column
 Reduced = tuple[Tensor, Tensor | None]
 
 PICKS = ("min", "max")
-# torch_scatter's sums are plain torch, so programs use them under any transform or compiler.
+# torch_scatter's sums are plain torch, so programs use them under any transform.
 UNTRANSFORMED = Limit("a call outside torch.func and forward-mode AD", lambda: not is_transformed())
-UNCOMPILED = Limit(
-    "a call outside torch.compile and torch.export", lambda: not torch.compiler.is_compiling()
-)
 
 
 def group_sizes(index: Tensor, count: int) -> Tensor:

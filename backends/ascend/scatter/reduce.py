@@ -9,7 +9,6 @@ from torch import Tensor
 from compat.backends import Limit
 from compat.backends._shared.scatter.reduce import (
     PICKS,
-    UNCOMPILED,
     UNTRANSFORMED,
     Reduced,
     as_scatter,
@@ -26,7 +25,6 @@ from compat.backends.ascend.scatter._largest import MOST_ROWS, first_largest_or_
 
 _CALLS = {"sum": "scatter_add", "mean": "scatter_mean", "min": "scatter_max", "max": "scatter_max"}
 _LIMITS = [
-    UNCOMPILED,
     UNTRANSFORMED,
     NO_EMPTY_TENSOR,
     RECENT_CHIP,

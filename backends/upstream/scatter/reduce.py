@@ -11,7 +11,6 @@ from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.scatter.reduce import (
     PICKS,
-    UNCOMPILED,
     UNTRANSFORMED,
     Reduced,
     first_largest_by,
@@ -26,7 +25,9 @@ from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import torch_scatter
 
 _LIMITS = [
-    UNCOMPILED,
+    Limit(
+        "a call outside torch.compile and torch.export", lambda: not torch.compiler.is_compiling()
+    ),
     UNTRANSFORMED,
     NO_EMPTY_TENSOR,
     INPUTS_UNDER_2_31,

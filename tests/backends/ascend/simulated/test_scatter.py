@@ -47,13 +47,14 @@ def test_integers_are_left_to_plain_torch(on_both, reduction):
     assert {call.backend for call in calls} == {"reference"}
 
 
-@pytest.mark.filterwarnings("ignore:.*falls back")
-def test_a_compiled_call_of_a_known_size_is_one_graph():
+def test_a_compiled_call_keeps_the_vendors_kernels():
     def pools(src, index):
         return ts.scatter_max(src, index, 0, None, 45)[0] + ts.scatter_mean(src, index, 0, None, 45)
 
     src, index = rows_and_index(rows=8)
-    result = torch.compile(pools, fullgraph=True, backend="eager")(src.to("npu"), index.to("npu"))
+    with compat.trace() as trace:
+        result = torch.compile(pools, backend="eager")(src.to("npu"), index.to("npu"))
+    assert {call.backend for call in trace.calls} == {"ascend"}
     torch.testing.assert_close(result.cpu(), pools(src, index))
 
 
