@@ -28,3 +28,13 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 
     vars(run)["__signature__"] = signature(function)  # Dispatch reads a kernel's options there.
     return run
+
+
+def is_known(condition: bool | torch.SymBool) -> bool:
+    """Tell whether a condition on sizes holds, without tying an exported program to the answer."""
+    if isinstance(condition, bool):
+        return bool(condition)  # Dynamo passes its symbols off as plain, and guards on this.
+    # It takes a second to import, unless there are symbols already.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)

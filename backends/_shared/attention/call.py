@@ -5,7 +5,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat.backends._shared.attention.sequences import Sequences, sequences_of
+
+
+def has_whole_rows(x: Tensor) -> bool:
+    """Tell whether each row along the last axis is contiguous, and none starts inside another.
+
+    Torch's kernels lay out their results in the order of an input's strides, and then write whole
+    rows. A tie for the innermost axis, as `unfold` makes, would scramble them.
+    """
+    *outer, inner = x.stride()
+    depth = x.shape[-1]
+    return inner == 1 and not any(is_known(step > 0) and is_known(step < depth) for step in outer)
 
 
 class Call(NamedTuple):
@@ -50,12 +62,12 @@ class Call(NamedTuple):
         # Torch's kernels scale their minus infinities too.
         if self.has_lengths() or self.has_tables() or self.softcap or self.scale <= 0:
             return False
-        if not self.q.stride(3) == self.k.stride(3) == self.v.stride(3) == 1:
+        if not (has_whole_rows(self.q) and has_whole_rows(self.k) and has_whole_rows(self.v)):
             return False
         if not self.has_band():
             return True
         is_from_top_left = self.shift(self.q.shape[1], self.k.shape[1]) == 0
-        return self.left < 0 and self.right == 0 and bool(is_from_top_left)
+        return self.left < 0 and self.right == 0 and is_known(is_from_top_left)
 
     def learns_tables(self) -> bool:
         """Tell whether the bias or the slopes need a gradient."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from compat.backends._shared.attention.call import Call
+from compat.backends._shared.attention.call import Call, has_whole_rows
 
 Three = tuple[Tensor, Tensor, Tensor]
 
@@ -72,7 +72,7 @@ def fitted(x: Tensor, depth: int, alignment: int) -> Tensor:
     """
     if missing := depth + -depth % alignment - x.shape[-1]:
         x = pad(x, (0, missing))
-    *outer, inner = x.stride()
-    if inner == 1 and not any(number % alignment for number in (*outer, x.storage_offset())):
+    steps = *x.stride()[:-1], x.storage_offset()
+    if has_whole_rows(x) and not any(step % alignment for step in steps):
         return x
     return x.clone(memory_format=torch.contiguous_format)

@@ -45,10 +45,7 @@ class _Plain(Tiled):
 
     def attend(self, tile: Tile, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         scores = self._with_offsets(tile, self._capped_products(widen(q), widen(k)))
-        largest = scores.amax(-1, keepdim=True)
-        largest.masked_fill_(largest == -math.inf, 0)
-        weights = scores.sub_(largest).exp_()
-        totals = weights.sum(-1, keepdim=True)
+        weights, largest, totals = _exponentials(scores)
         if self.call.dropout:
             weights.mul_(self._kept(weights))
         # The largest score adds 1, so a smaller total is that of a query that sees nothing.
@@ -60,7 +57,7 @@ class _Plain(Tiled):
         q, k, v, grad_out = map(widen, (q, k, v, results.grad_out))
         products = self._capped_products(q, k)
         steepness = (products / call.softcap).square_().neg_().add_(1) if call.softcap else None
-        weights = self._with_offsets(tile, products).sub_(results.lse[..., None]).exp_()
+        weights = self._weights(self._with_offsets(tile, products), results.lse)
         means = (grad_out * results.out).sum(-1)
         if results.grad_lse is not None:
             means -= results.grad_lse
@@ -77,6 +74,14 @@ class _Plain(Tiled):
             grad_scores.mul_(steepness)
         grad_k = _summed_over_rows(grad_scores, q * call.scale, k.shape[1])
         return _times(grad_scores, k).mul_(call.scale), grad_k, grad_v
+
+    def _weights(self, scores: Tensor, lse: Tensor) -> Tensor:
+        """Turn scores into their softmax, in place."""
+        if self.call.bias is None:
+            return scores.sub_(lse[..., None]).exp_()
+        # Under a huge bias, such as a mask of `finfo.min`, the log-sum-exp has lost the total.
+        weights, _, totals = _exponentials(scores)
+        return weights.div_(totals.clamp(min=1))
 
     def _capped_products(self, q: Tensor, k: Tensor) -> Tensor:
         scale, cap = self.call.scale, self.call.softcap
@@ -99,6 +104,14 @@ class _Plain(Tiled):
         if self._grad_slopes is not None:
             part = tile.of_table(self._grad_slopes[..., None, None])
             part -= (grad_scores * tile.distances(part.device).abs_()).sum_to_size(part.shape)
+
+
+def _exponentials(scores: Tensor) -> Three:
+    """Return `exp(scores - largest)`, made in place, each row's `largest`, and each row's total."""
+    largest = scores.amax(-1, keepdim=True)
+    largest.masked_fill_(largest == -math.inf, 0)
+    weights = scores.sub_(largest).exp_()
+    return weights, largest, weights.sum(-1, keepdim=True)
 
 
 def _grouped(x: Tensor, key_heads: int) -> Tensor:

@@ -10,12 +10,13 @@ from compat._base.torch_private import FLASH_ATTENTION_IS_RECENT
 from compat.backends import Limit
 from compat.backends._shared.attention import flash, ops
 from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
-from compat.backends._shared.attention.engine import Three
+from compat.backends._shared.attention.engine import Three, fitted
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.aten import backend
 from compat.backends.aten.attention._engines import EFFICIENT, FLASH
 
 _DTYPES = (*flash.DTYPES, torch.float32)
+_ALIGNMENT = 8
 _MOST_FLASH_DEPTH = 192  # Past this, some GPUs lack the shared memory for backward.
 _LIMITS = (
     NO_EMPTY_TENSOR,
@@ -41,7 +42,7 @@ def _fits_flash(call: Call, with_lse: bool) -> bool:
 def _fits_public_function(call: Call, with_lse: bool) -> bool:
     """Tell whether it has a fused kernel for the call. It picks the best, such as cuDNN's."""
     q, k, v = call[:3]
-    if with_lse or not call.is_plain() or q.shape[3] % 8 or v.shape[3] % 8:
+    if with_lse or not call.is_plain() or q.shape[3] % _ALIGNMENT or v.shape[3] % _ALIGNMENT:
         return False
     if q.shape[2] == k.shape[2]:
         return bool(torch.backends.cuda.mem_efficient_sdp_enabled())
@@ -86,7 +87,10 @@ def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
     call, with_lse = Call(*args[:-1]), args[-1]
     if not _fits_public_function(call, with_lse):
         return ops.attention(*_engine_for(call, with_lse), *args)
-    q, k, v = (x.transpose(1, 2) for x in call[:3])
+    inputs = [call.q, call.k, call.v]
+    if not torch.compiler.is_compiling():  # A row that is not aligned would kill the device.
+        inputs = [fitted(x, x.shape[3], _ALIGNMENT) for x in inputs]
+    q, k, v = (x.transpose(1, 2) for x in inputs)
     options: dict[str, Any] = {"scale": call.scale, "enable_gqa": bool(q.shape[1] != k.shape[1])}
     out = scaled_dot_product_attention(q, k, v, None, call.dropout, call.has_band(), **options)
     return out.transpose(1, 2).contiguous(), None

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._base.precision import working_dtype
 from compat._base.torch_private import (
     CPU_ATTENTION_TAKES_GROUPS,
@@ -14,7 +15,7 @@ from compat._base.torch_private import (
 )
 from compat.backends._shared.attention import ops
 from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
-from compat.backends._shared.attention.engine import ENGINES, Three
+from compat.backends._shared.attention.engine import ENGINES, Results, Three
 from compat.backends._shared.attention.fused import Fused
 from compat.backends._shared.attention.plain import PLAIN
 from compat.backends.cpu import backend
@@ -24,13 +25,33 @@ _NOTE = (
 )
 # Without these instructions, torch's kernel trains ten times as fast on float32 copies.
 _NATIVE_DTYPES = (torch.bfloat16,) if cpu_multiplies_bfloat16() else ()
+_WIDEST_VECTOR = 16
+_MOST_PRECISE_LSE = 2**16  # Up to this, float32 rounds away under 0.4% of a row's total.
+
+
+def _mask_that_keeps_nan(k: Tensor) -> Tensor | None:
+    """Return zeros for fewer keys than fill a vector, where the kernel would turn NaN into 0."""
+    return None if is_known(k.shape[2] >= _WIDEST_VECTOR) else k.new_zeros(1, 1, 1, 1)
 
 
 class _TorchKernel(Fused):
     takes_groups = CPU_ATTENTION_TAKES_GROUPS
     alignment = 1
 
+    def backward(
+        self,
+        results: Results,
+        state: Tensor | None,
+        grad_slopes: Tensor | None,
+        grad_bias: Tensor | None,
+    ) -> Three:
+        backward = super().backward
+        if self.call.bias is not None and _has_lost_a_total(results.lse):
+            backward = ENGINES[PLAIN](self.call, results.lse.dtype).backward
+        return backward(results, state, grad_slopes, grad_bias)
+
     def kernel(self, inputs: Three, offsets: Tensor | None, causal: bool) -> tuple[Tensor, Tensor]:
+        offsets = _mask_that_keeps_nan(inputs[1]) if offsets is None else offsets
         out, lse = cpu_attention(*inputs, 0.0, causal, **self._options(offsets))
         return out, lse
 
@@ -50,6 +71,12 @@ class _TorchKernel(Fused):
 
 
 ENGINES["cpu"] = _TorchKernel
+
+
+def _has_lost_a_total(lse: Tensor) -> bool:
+    """Tell whether a query saw only keys with a huge bias. The kernel's gradients would be off."""
+    saw_keys = lse != torch.finfo(lse.dtype).max
+    return bool((saw_keys & (lse.abs() > _MOST_PRECISE_LSE)).any())
 
 
 def _rounds_factors(q: Tensor, *others: Any) -> bool:
@@ -79,7 +106,8 @@ def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
     if with_lse or not _fits_as_it_is(call):
         return ops.attention(*_engine_for(call), *args)
     q, k, v = call.q.transpose(1, 2), call.k.transpose(1, 2), call.v.transpose(1, 2)
-    out, _ = cpu_attention(q, k, v, 0.0, call.has_band(), scale=call.scale)
+    mask = _mask_that_keeps_nan(k)
+    out, _ = cpu_attention(q, k, v, 0.0, call.has_band(), attn_mask=mask, scale=call.scale)
     return out.transpose(1, 2).contiguous(), None
 
 

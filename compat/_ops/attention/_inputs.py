@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._base.custom_ops import PLAIN_TENSORS
 from compat._base.devices import is_capturing
 from compat._base.precision import working_dtype
@@ -50,6 +51,8 @@ def checked(
     count = _checked_count(q, *lengths)
     if alibi_slopes is not None:
         alibi_slopes = _checked_slopes(alibi_slopes, q, count)
+    if isinstance(scale, Tensor) and scale.requires_grad:
+        raise TypeError("the softmax's scale gets no gradient; to learn one, multiply q by it")
     scale = q.shape[3] ** -0.5 if scale is None else float(scale)
     _check_numbers(scale, softcap, dropout)
     left, right = _checked_window(window)
@@ -69,7 +72,7 @@ def _are_square(call: Call, sequences: Sequences | None) -> bool:
     if sequences is not None:
         return sequences.queries.lengths == sequences.keys.lengths
     are_shared = call.cu_seqlens_q is call.cu_seqlens_k and call.seqused_q is call.seqused_k
-    return are_shared and bool(call.q.shape[1] == call.k.shape[1])
+    return are_shared and is_known(call.q.shape[1] == call.k.shape[1])
 
 
 def _checked_tensors(
@@ -98,10 +101,10 @@ def _checked_count(
     seqused_k: Tensor | None,
 ) -> int:
     """Return the number of sequences, once the tables of lengths agree on it."""
-    count = len(q)
+    count = q.shape[0]
     if cu_seqlens_q is not None:
         check_shape("cu_seqlens_q", cu_seqlens_q, "sequences + 1")
-        count = len(cu_seqlens_q) - 1
+        count = cu_seqlens_q.shape[0] - 1
         if count < 0:
             raise ValueError("cu_seqlens_q must start at 0, but is empty")
     tables = (
@@ -177,12 +180,20 @@ def _checked_table(name: str, table: Tensor, call: Call) -> Tensor:
     padded = table[(None,) * (4 - table.dim())]
     if call.cu_seqlens_q is not None:
         # It may have any size that holds the longest sequence.
-        count, queries, keys = len(call.cu_seqlens_q) - 1, *padded.shape[-2:]
+        count, queries, keys = call.cu_seqlens_q.shape[0] - 1, *padded.shape[-2:]
         if (sequences := _sequences_if_readable(call)) is not None:
             queries = max(queries, sequences.queries.longest)
             keys = max(keys, sequences.keys.longest)
     check_broadcasts(name, table, (count, heads, queries, keys))
-    return padded
+    return padded if table.requires_grad else _unexpanded(padded)
+
+
+def _unexpanded(table: Tensor) -> Tensor:
+    """Undo `expand`, so that no copy of a table grows to the square of the tokens."""
+    for axis in range(4):
+        if table.stride(axis) == 0 and table.shape[axis] > 1:
+            table = table.narrow(axis, 0, 1)
+    return table
 
 
 def check_sinks(call: Call, sinks: Tensor | None) -> None:

@@ -262,6 +262,20 @@ def test_a_plain_call_goes_to_torchs_public_function(offer, options):
     assert not launches
 
 
+def test_torchs_public_function_is_given_aligned_rows(offer, monkeypatch):
+    def checking(*args, **options):
+        check_efficient(*args[:3])
+        launches["public"] += 1
+        return torch.nn.functional.scaled_dot_product_attention(*args, **options)
+
+    offer("aten")
+    kernel = "compat.backends.aten.attention.dot_product"
+    monkeypatch.setattr(f"{kernel}.scaled_dot_product_attention", checking)
+    q = torch.randn(2, 5, 2, 9).half()[..., 1:].requires_grad_()
+    assert_matches_formula(attention, {"q": q, "k": q, "v": q}, False, 2**-7)
+    assert launches == {"public": 1}
+
+
 @pytest.mark.parametrize(
     ("name", "options", "dtype", "reason"),
     [

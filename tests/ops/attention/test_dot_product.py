@@ -178,6 +178,42 @@ def test_strided_inputs_and_gradients(backend, learns):
     )
 
 
+@pytest.mark.parametrize("strides", [(1, 1, 1, 1), (3, 2, 1, 1), (0, 1, 0, 1), (9, 0, 0, 1)])
+@pytest.mark.parametrize("with_lse", [False, True])
+def test_overlapping_and_expanded_inputs(backend, strides, with_lse):
+    def overlapping(x):
+        return torch.randn(99).as_strided(x.shape, strides)
+
+    call = moved({"q": Q.clone().requires_grad_(), "k": Q, "v": Q}, overlapping)
+    assert_matches_formula(attention, call, with_lse, 1e-5)
+    assert_matches_formula(attention, call | {"bias": overlapping(Q.mT[:, :4, :5, :1])}, True, 1e-5)
+
+
+@pytest.mark.parametrize("huge", [torch.finfo().min, -1e9, 1e12])
+@pytest.mark.parametrize("learns", [False, True])
+def test_a_huge_bias_on_a_whole_row_gives_the_mean_and_its_gradients(backend, huge, learns):
+    def softmax_in_float32(q, k, v, bias):
+        scores = torch.einsum("bqhd,bkhd->bhqk", q, k) / q.shape[3] ** 0.5 + bias
+        return torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), v), None
+
+    bias = torch.zeros(5, 7)
+    bias[1], bias[2, 3:] = huge, -abs(huge)
+    sizes = {"q": 5, "k": 7, "v": 7}
+    call = {name: torch.randn(2, n, 2, 8, requires_grad=True) for name, n in sizes.items()}
+    call["bias"] = bias.requires_grad_(learns)
+    actual, expected = (results_of(each, call, False) for each in (attention, softmax_in_float32))
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("tokens", [1, 3, 7, 15, 16, 19])
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"with_lse": True}], ids=str)
+def test_nan_in_a_query_reaches_its_own_result_alone(backend, tokens, options):
+    q, k = torch.randn(2, 1, tokens, 1, 4)
+    q[0, -1, 0, 0] = math.nan
+    is_nan = attention(q, k, k, **options)[0].isnan().all(-1).flatten()
+    assert is_nan.tolist() == [False] * (tokens - 1) + [True]
+
+
 @pytest.mark.parametrize("options", [{}, {"causal": True, "softcap": 2.0}], ids=str)
 def test_dropout(backend, small_tiles, options):
     assert_dropout_is_right(attention, "cpu", torch.float32, 1e-5, **options)
@@ -260,6 +296,39 @@ def test_memory_stays_far_below_the_square_of_the_tokens(backend, monkeypatch, n
     assert 0 < peak_mib(tokens, 4, options_for(tokens)[name]) < one_table_of_scores / 4
 
 
+@pytest.mark.parametrize("name", ["bias", "mask"])
+def test_an_expanded_table_is_never_copied_whole(name):
+    row = torch.randn(1024).half() if name == "bias" else torch.randn(1024) > 0
+    assert peak_mib(1024, 4, {name: row.expand(1024, -1)}) < 2
+
+
+class Attend(torch.nn.Module):
+    def forward(self, q, k, starts, options):
+        return attention(q, k, k, cu_seqlens_q=starts, cu_seqlens_k=starts, **options)[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"causal": True, "bottom_right": False}])
+def test_an_exported_program_serves_any_batch_and_lengths(options):
+    batch, queries, keys = torch.export.dims("batch", "queries", "keys")
+    sizes = {0: batch, 1: queries}, {0: batch, 1: keys}, None, dict.fromkeys(options)
+    program = torch.export.export(
+        Attend(), (Q, K.repeat(1, 1, 2, 1), None, options), dynamic_shapes=sizes, strict=False
+    )
+    q = torch.randn(3, 20, 4, 8)
+    expected, _ = attention_by_formula(q.double(), q.double(), q.double(), **options)
+    torch.testing.assert_close(program.module()(q, q, None, options), expected.float())
+
+
+def test_an_exported_program_serves_any_number_of_packed_sequences():
+    tokens, bounds = torch.export.dims("tokens", "bounds", min=3)
+    sizes = {0: tokens}, {0: tokens}, {0: bounds}, {}
+    example = Q[0], Q[1].clone(), ints(0, 2, 3, 5), {}
+    program = torch.export.export(Attend(), example, dynamic_shapes=sizes, strict=False)
+    q, starts = torch.randn(9, 4, 8), ints(0, 1, 4, 4, 9)
+    expected, _ = attention_by_formula(*[q.double()] * 3, cu_seqlens_q=starts, cu_seqlens_k=starts)
+    torch.testing.assert_close(program.module()(q, q, starts, {}), expected.float())
+
+
 def test_shapes_alone_need_no_lengths():
     q, starts = torch.empty(9, 2, 4, device="meta"), torch.empty(3, device="meta").int()
     assert attention(q, q, q, cu_seqlens_q=starts, cu_seqlens_k=starts)[0].shape == q.shape
@@ -298,6 +367,7 @@ PACKED = {
         (BATCHED | {"v": K[:, :6]}, ValueError, r"v must have shape \[2, 7, 2, depth\]"),
         (BATCHED | {"v": K[..., :0]}, ValueError, "need a depth"),
         (BATCHED | {"scale": math.nan}, ValueError, "scale must be finite"),
+        (BATCHED | {"scale": torch.ones((), requires_grad=True)}, TypeError, "gets no gradient"),
         (BATCHED | {"softcap": -1}, ValueError, "softcap must be positive"),
         (BATCHED | {"dropout": 1}, ValueError, "dropout must be at least 0 and under 1"),
         (BATCHED | {"window": 3}, ValueError, "window's size must be a pair"),
