@@ -30,7 +30,7 @@ class Engine(ABC):
 
     @abstractmethod
     def forward(self, seed: Tensor | None, with_lse: bool) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return the result, the log-sum-exp, and two int64 from which backward repeats dropout.
+        """Return the result, the log-sum-exp, and the state from which backward repeats dropout.
 
         Args:
             seed: Two random int64 on the device, if there is dropout.
@@ -50,6 +50,8 @@ class Engine(ABC):
 
 # The ops take an engine's name, since they cannot take a function.
 ENGINES: dict[str, Callable[[Call, torch.dtype], Engine]] = {}
+# The engines whose state for dropout is this many int64 on the host, and not two on the device.
+STATE_ON_THE_HOST: dict[str, int] = {}
 
 
 def with_lse_as_a_channel(

@@ -11,7 +11,7 @@ from torch import Tensor
 from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import working_dtype
 from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
-from compat.backends._shared.attention.engine import ENGINES, Results, Three
+from compat.backends._shared.attention.engine import ENGINES, STATE_ON_THE_HOST, Results, Three
 
 
 def attention(engine: str, dtype: torch.dtype, *args: Any) -> tuple[Tensor, Tensor | None]:
@@ -30,10 +30,14 @@ def attention_backward(engine: str, dtype: torch.dtype, *args: Any) -> Three:
     return grads[:3]
 
 
-def _unfilled_results(q: Tensor, v: Tensor, dropout: float, dtype: torch.dtype) -> Three:
+def _unfilled_results(
+    q: Tensor, v: Tensor, dropout: float, engine: str, dtype: torch.dtype
+) -> Three:
     batch, queries, heads, _ = q.shape
     out = q.new_empty((batch, queries, heads, v.shape[3]), dtype=dtype)
     lse = q.new_empty((batch, heads, queries), dtype=working_dtype(dtype))
+    if dropout and engine in STATE_ON_THE_HOST:
+        return out, lse, torch.empty(STATE_ON_THE_HOST[engine], dtype=torch.int64, device="cpu")
     return out, lse, q.new_empty(2 if dropout else 0, dtype=torch.int64)
 
 

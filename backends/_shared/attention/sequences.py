@@ -113,7 +113,10 @@ def sequences_of(
 ) -> Sequences:
     """Return the sequences of a kernel's arguments, or raise an error that names the wrong one."""
     tables = cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k
-    values = [None if table is None else host_values(table) for table in tables]
+    # Self-attention gives one table for both sides, and inference mode reads it on every call.
+    distinct = {id(table): table for table in tables if table is not None}
+    read = {key: host_values(table) for key, table in distinct.items()}
+    values = [read.get(id(table)) for table in tables]
     return _checked_sequences(len(q), q.shape[1], k.shape[1], *values)
 
 

@@ -20,7 +20,7 @@ class Limits(NamedTuple):
 
 
 # A CPU is quickest within its cache, and an accelerator with few launches.
-ON_A_CPU, ON_AN_ACCELERATOR = Limits(2**21, 64), Limits(2**26, 512)
+ON_A_CPU, ON_AN_ACCELERATOR = Limits(2**21, 64), Limits(2**25, 512)
 
 
 class Tile(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from compat._bench.models import bevformer, lidar, llama, resnet
+from compat._bench.models import bevformer, lidar, llama, point_transformer, resnet
 from compat._bench.models.layer import Layer
 
 
@@ -23,4 +23,5 @@ MODELS = {
     "centerpoint": Model(lidar.CENTERPOINT, _WITH_HALF),
     "resnet-dcn": Model(resnet.LAYERS, _WITH_HALF),
     "llama": Model(llama.LAYERS, (torch.float32, torch.bfloat16)),
+    "ptv3": Model(point_transformer.LAYERS, _WITH_HALF),
 }

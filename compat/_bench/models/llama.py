@@ -8,6 +8,7 @@ from torch import Tensor
 from compat._bench.models._inputs import normal, raw_normal, size
 from compat._bench.models.layer import Layer
 from compat._ops import fp8
+from compat._ops.attention.dot_product import attention
 from compat._ops.fp8.quantize import E4M3
 from compat._ops.transformer.rotary import angle_table, inverse_frequencies, pair_up
 from compat.dispatch import Draw
@@ -26,6 +27,15 @@ def _rotary(draw: Draw) -> tuple[Any, ...]:
     angles = pair_up(angles, interleaved=False)[:, None, None]
     cos, sin = (draw.floats(each, torch.float32, False) for each in (angles.cos(), angles.sin()))
     return normal(draw, size(_TOKENS), 1, _HEADS, _DEPTH), cos, sin, False
+
+
+def _attention(draw: Draw) -> tuple[Any, ...]:
+    return tuple(normal(draw, 1, size(_TOKENS), _HEADS, _DEPTH) for _ in "qkv")
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    out: Tensor = attention(q, k, v, causal=True)[0]
+    return out
 
 
 def _swiglu(draw: Draw) -> tuple[Any, ...]:
@@ -54,6 +64,7 @@ def _project(x: Tensor, weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Te
 LAYERS = {
     "norm": Layer("rms_norm", _norm),
     "rotary embedding": Layer("rotary", _rotary),
+    "causal attention": Layer("attention", _attention, _attend),
     "SwiGLU": Layer("activation", _swiglu),
     "cast to FP8": Layer("fp8_quantize", _quantize),
     "FP8 projection": Layer("fp8_matmul", _projection, _project),

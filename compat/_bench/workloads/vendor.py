@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import compat
-from compat import mx_driving, rotary
+from compat import flash_attn, mx_driving, rotary
 from compat._bench.cases import Contest, Options
 from compat._bench.lidar.voxels import simulated_scan
 from compat._bench.workloads import Unavailable, attention, optional, transformer
@@ -21,6 +21,7 @@ def bench(options: Options) -> Iterator[Contest]:
     if compat.device().type != "npu":
         raise Unavailable("there is no NPU")
     yield from _torch_npu_contests()
+    yield from _attention_contests()
     yield from _mx_driving_contests(options)
 
 
@@ -43,6 +44,32 @@ def _torch_npu_contests() -> Iterator[Contest]:
     wide = _normal(tokens, 2 * transformer.FEED_FORWARD)
     yield Contest(
         "SwiGLU, forward", partial(ops.SwiGLU(), wide), {_PEER: partial(vendor.npu_swiglu, wide)}
+    )
+
+
+def _attention_contests() -> Iterator[Contest]:
+    tokens, heads = transformer.TOKENS, transformer.HEADS
+    q, k, v = _normal(3, tokens, heads, transformer.HIDDEN // heads)
+    triangle = torch.ones(2048, 2048, dtype=torch.bool).triu(1).to("npu")
+    causal = {"atten_mask": triangle, "sparse_mode": 3, "scale": q.shape[2] ** -0.5}
+    vendor = partial(optional("torch_npu").npu_fusion_attention, **causal)
+    batched = q[None], k[None], v[None]
+    yield Contest(
+        "Causal attention, forward",
+        partial(flash_attn.flash_attn_func, *batched, causal=True),
+        {_PEER: partial(vendor, *batched, heads, "BSND")},
+    )
+    ends = [tokens // 8, tokens // 2, tokens]
+    starts = torch.tensor([0, *ends], dtype=torch.int32).to("npu")
+    lengths = starts, starts, tokens // 2, tokens // 2
+    yield Contest(
+        "Packed causal attention, forward",
+        partial(flash_attn.flash_attn_varlen_func, q, k, v, *lengths, causal=True),
+        {
+            _PEER: partial(
+                vendor, q, k, v, heads, "TND", actual_seq_qlen=ends, actual_seq_kvlen=ends
+            )
+        },
     )
 
 

@@ -14,6 +14,8 @@ FAULT_FACTOR = 1.05
 CALLS = (
     "npu_rotary_mul",
     "npu_rms_norm",
+    "npu_fusion_attention",
+    "npu_fusion_attention_grad",
     "npu_gelu",
     "npu_geglu",
     "npu_fast_gelu",

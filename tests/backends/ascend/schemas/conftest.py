@@ -74,6 +74,9 @@ def _import_real(folder):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "invalid escape sequence")  # Dozens, in its manuals.
         importlib.import_module("torch_npu")
+    # Attention's Meta kernel would start the device, to decide on a warning.
+    if registrations := sys.modules.get("torch_npu.op_plugin.meta._meta_registrations"):
+        registrations._npu_fusion_attention_warning_printed = True
 
 
 if os.environ.get("REAL_TORCH_NPU"):

@@ -27,7 +27,15 @@ def _samples():
         "output_dtype": torch.bfloat16,
     }
     plain = {"pertoken_scale": one, "output_dtype": torch.float32}
+    keys, values, rows = _meta(2, 7, 1, 16), _meta(2, 7, 1, 8), _meta(9, 3, 16)
+    ends = {"actual_seq_qlen": [4, 9], "actual_seq_kvlen": [2, 9]}
+    sums = _meta(2, 3, 5, 8, dtype=torch.float32)
+    saved = {"softmax_max": sums, "softmax_sum": sums, "attention_in": x}
     return [
+        ("npu_fusion_attention", (x, keys, values, 3, "BSND"), {}),
+        ("npu_fusion_attention", (x, x, x, 5, "BNSD"), {}),
+        ("npu_fusion_attention", (rows, rows, rows, 3, "TND"), ends),
+        ("npu_fusion_attention_grad", (x, keys, keys, x, 3, "BSND"), saved),
         ("npu_rotary_mul", (x, table, table), {}),
         ("npu_rotary_mul", (x, table.float(), table.float()), {"rotary_mode": "interleave"}),
         ("npu_rms_norm", (x, _meta(16, dtype=torch.float32)), {"epsilon": 1e-5}),
@@ -62,7 +70,7 @@ def describe():
         results = getattr(torch_npu, name)(*args, **kwargs)
         results = results if isinstance(results, tuple) else [results]
         calls.setdefault(name, facts)["results"].append(
-            [[str(each.dtype), *each.shape] for each in results]
+            [[str(each.dtype), *each.shape] for each in results if torch.is_tensor(each)]
         )
     return {
         "calls": calls,

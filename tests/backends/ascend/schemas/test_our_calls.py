@@ -19,6 +19,7 @@ CASES = [
     for op in OPS.values()
     if op.name in KERNELS and KERNELS[op.name].needs is library
     if op.name != "roi_align"  # It reads its RoIs, and has no Meta kernel.
+    if not op.name.startswith("attention")  # Meta tensors get only their fakes.
     for sample in op.samples
     for dtype in (torch.float16, torch.bfloat16, torch.float32)
 ]

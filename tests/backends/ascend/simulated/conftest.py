@@ -18,7 +18,7 @@ from compat.dispatch._checking.compare import (
     outputs_and_gradients,
 )
 
-sys.path.append(str(Path(__file__).parent))  # For `costs`.
+sys.path.append(str(Path(__file__).parent))  # For the modules that the tests share.
 
 
 def pytest_ignore_collect(config):

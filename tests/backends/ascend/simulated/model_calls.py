@@ -523,6 +523,14 @@ CALLS = {
             *(*m.fixed(2, 1, m.long(4096), 1, 128), False),
         ),
     ),
+    "attention": Call(
+        "Llama 3 8B: 4,096 causal tokens in bfloat16",
+        lambda m: (
+            m.learnt(1, m.long(4096), 32, 128, dtype=BF16),
+            *(m.learnt(1, m.long(4096), 8, 128, dtype=BF16) for _ in "kv"),
+            *(None, True),
+        ),
+    ),
     "fp8_amax": Call(
         "Llama 3 8B: 4,096 x 4,096", lambda m: (m.fixed(m.long(4096), 4096, dtype=BF16),)
     ),

@@ -1,6 +1,15 @@
 """The `torch.ops.npu` calls. Importing a module here defines its ops."""
 
-from . import activations, norm, quant_matmul, quantize, roi_align, rotary
+from . import activations, attention, norm, quant_matmul, quantize, roi_align, rotary
 from .define import SCHEMAS
 
-__all__ = ["SCHEMAS", "activations", "norm", "quant_matmul", "quantize", "roi_align", "rotary"]
+__all__ = [
+    "SCHEMAS",
+    "activations",
+    "attention",
+    "norm",
+    "quant_matmul",
+    "quantize",
+    "roi_align",
+    "rotary",
+]

@@ -143,7 +143,7 @@ class _Op:
         device = given.get("device")
         if device is not None and stays and device.index not in (None, 0):
             raise RuntimeError(f"there is no device {device}")
-        if given.get("generator") is not None:
+        if given.get("generator") is not None and not random.is_on_the_device(given["generator"]):
             raise RuntimeError("Expected a 'npu' device type for generator but found 'cpu'")
         if self.name == "copy_" or device is not None:
             return

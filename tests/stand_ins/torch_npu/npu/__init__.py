@@ -148,11 +148,11 @@ def manual_seed_all(seed):
 
 
 def get_rng_state(device="npu"):
-    return _random.generator.get_state()
+    return _random.get_state()
 
 
 def set_rng_state(new_state, device="npu"):
-    _random.generator.set_state(new_state)
+    _random.set_state(new_state)
 
 
 def memory_allocated(device=None):
