@@ -18,7 +18,7 @@ from torch_npu import simulator
 import compat
 from compat._ops import all_ops
 from compat.backends.upstream import _mmcv_launch
-from compat.backends.upstream._libraries import flash_attn, mmcv, transformer_engine
+from compat.backends.upstream._libraries import mmcv, spconv
 from compat.dispatch import Draw, backends
 from compat.dispatch._bound_kernel import bound_kernel
 
@@ -92,12 +92,12 @@ def _upstream():
             patch.object(mmcv, "_modules", {"_ext": for_the_npu["STAND_IN"]["Strict"]()}),
             patch.object(_mmcv_launch, "GPU_TYPES", {"cpu"}),
         ):
-            # These two libraries take no call until they have a real GPU.
+            # The other libraries have no stand-in here.
             yield _section(
                 "upstream, with spconv and mmcv for a GPU",
                 "upstream",
                 "cpu",
-                lambda kernel: kernel.needs not in (flash_attn, transformer_engine),
+                lambda kernel: kernel.needs in (mmcv, spconv),
             )
 
 
