@@ -8,7 +8,8 @@ namespace {
 const int32_t* checked_rows(const Tensor& rows, int64_t points) {
   const int32_t* row = rows.dense<int32_t>(rows.sizes(2));
   bool inside = true;
-  for (int64_t n = 0, count = rows.count(); n < count; ++n) inside &= (row[n] >= -1) & (row[n] < points);
+  for (int64_t n = 0, count = rows.count(); n < count; ++n)
+    inside &= (row[n] >= -1) & (row[n] < points);
   require(inside, "an index is outside its tensor");
   return row;
 }
@@ -62,7 +63,8 @@ void ungroup_rows(Call& call, const Tensor& grouped, const Tensor& rows, int64_t
           if (point < 0) continue;
           const T* from = input + group * channels * size + member;
           T* __restrict sums = output + point * channels;
-          for (int64_t channel = begin; channel < end; ++channel) sums[channel] += from[channel * size];
+          for (int64_t channel = begin; channel < end; ++channel)
+            sums[channel] += from[channel * size];
         }
     });
   });

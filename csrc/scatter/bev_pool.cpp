@@ -37,7 +37,8 @@ void pool_runs(Call& call, const Tensor& values, const Tensor& cells, const Tens
         std::fill_n(result, channels, T{});
         for (int64_t n = 0; run >= 0 && n < length[run]; ++n) {
           const T* point = input + (start[run] + n) * channels;
-          for (int64_t channel = 0; channel < channels; ++channel) result[channel] += point[channel];
+          for (int64_t channel = 0; channel < channels; ++channel)
+            result[channel] += point[channel];
         }
       }
     });

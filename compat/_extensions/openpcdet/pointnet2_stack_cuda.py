@@ -16,12 +16,11 @@ from compat._extensions.openpcdet.pointnet2_batch_cuda import (
     furthest_point_sampling_wrapper,
 )
 from compat._ops._checks.limits import MAX_COUNT
-from compat._ops._checks.points import check_indices, stacked_counts
+from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import check_choice, positive_length, whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_shape
 from compat._ops.points._stacks import host_counts
-from compat._ops.points.gather import three_interpolate
-from compat._ops.points.group_rows import group_rows, rows_in_stack, ungroup_rows
+from compat._ops.points.group_rows import group_rows, interpolate_rows, rows_in_stack, ungroup_rows
 from compat._ops.points.search import stacked_ball_query, stacked_knn
 from compat._ops.points.thread_order import stacked_furthest_by_threads
 from compat._ops.points.vector_pool import (
@@ -200,7 +199,7 @@ def three_nn_wrapper(
 def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:
     """Fill `out`, `[targets, channels]`, with weighted sums of the rows `[targets, 3]`."""
     check_floats("features", features, "points", "channels")
-    fill(out=(out, _interpolate(features.detach(), idx, weight)))
+    fill(out=(out, interpolate_rows(features.detach(), idx, weight)))
 
 
 def three_interpolate_grad_wrapper(
@@ -209,14 +208,7 @@ def three_interpolate_grad_wrapper(
     """Add the gradient of `three_interpolate_wrapper` to `grad_features`, `[points, channels]`."""
     check_floats("grad_out", grad_out, "targets", "channels")
     check_floats("grad_features", grad_features, "points", grad_out.shape[1])
-    add_gradient("grad_features", grad_features, grad_out, _interpolate, idx, weight)
-
-
-def _interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
-    check_shape("idx", idx, "targets", 3)
-    check_indices("idx", idx, len(features))
-    check_floats("weight", weight, *idx.shape)
-    return three_interpolate(features.t()[None], idx[None], weight.detach()[None])[0].t()
+    add_gradient("grad_features", grad_features, grad_out, interpolate_rows, idx, weight)
 
 
 def query_stacked_local_neighbor_idxs_wrapper_stack(

@@ -1,6 +1,6 @@
 """Groups the rows of stacked samples' features `[points, channels]`, and sends gradients back.
 
-A row of -1 stands for zeros.
+In a group, a row of -1 stands for zeros.
 """
 
 from functools import partial
@@ -14,6 +14,8 @@ from compat._ops._checks.points import check_indices, stacked_counts
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._stacks import host_counts
+from compat.backends._shared.points.pairs import widen_both
+from compat.backends._shared.scatter.row_sums import weighted_row_sums
 from compat.dispatch import Draw, Form, Op
 
 _POINTS = 11
@@ -67,6 +69,20 @@ def ungroup_rows(grouped: Tensor, rows: Tensor, points: int) -> Tensor:
     check_values("the points' features", points, grouped.shape[1])
     check_indices("rows", rows, points, least=-1)
     return _ungroup.dispatch(grouped, rows, points)
+
+
+def interpolate_rows(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
+    """Return sums of three rows each, `[targets, channels]`, by `idx` and `weight`, `[targets, 3]`.
+
+    Whole rows are read at once, where `three_interpolate` would go channel by channel.
+    """
+    check_shape("idx", idx, "targets", 3)
+    check_floats("weight", weight, *idx.shape)
+    check_same_device(features=features, idx=idx, weight=weight)
+    check_indices("idx", idx, len(features))
+    table, shares = widen_both(features, weight)
+    targets = torch.arange(len(idx), device=idx.device)
+    return weighted_row_sums(table, idx.long(), shares, targets, len(idx)).to(features.dtype)
 
 
 def rows_in_stack(

@@ -40,7 +40,7 @@ MANIFEST = Manifest(
         "stacked_furthest_point_sample": "stack_farthest_point_sampling_wrapper",
         "stacked_knn": "pointnet2_stack_cuda.three_nn_wrapper",
         "stacked_neighbours": "query_stacked_local_neighbor_idxs_wrapper_stack",
-        "three_interpolate": "three_interpolate_*",
+        "three_interpolate": "pointnet2_batch_cuda.three_interpolate_*",
         "three_nn": "pointnet2_batch_cuda.three_nn_wrapper",
         "three_nn_among": "query_three_nn_by_stacked_local_idxs_wrapper_stack",
         "ungroup_rows": "pointnet2_stack_cuda.group_points_grad_wrapper",

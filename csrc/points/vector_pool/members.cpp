@@ -45,7 +45,8 @@ struct Stack {
     std::vector<List> lists(ceil_div(count, kGrain));
     parallel_workers(call.threads, lists.size(), [&] {
       return [&, own = append](int64_t task) mutable {
-        for (int64_t centre = task * kGrain; centre < std::min(count, (task + 1) * kGrain); ++centre) {
+        const int64_t end = std::min(count, (task + 1) * kGrain);
+        for (int64_t centre = task * kGrain; centre < end; ++centre) {
           const auto after = std::upper_bound(centre_starts.begin(), centre_starts.end(), centre);
           own(*samples[after - centre_starts.begin() - 1], centre, lists[task]);
         }
@@ -120,7 +121,8 @@ struct CellMembers {
         members.emplace_back(grid.cell_of(stack.xyz + 3 * point, middle), point);
     }
     std::sort(members.begin(), members.end());
-    for (const auto& [cell, point] : members) list.insert(list.end(), {point, int32_t(centre), cell});
+    for (const auto& [cell, point] : members)
+      list.insert(list.end(), {point, int32_t(centre), cell});
   }
 
   void find_first_of_each_cell(const Sample<T>& sample, const T* middle) {
@@ -152,8 +154,8 @@ void cell_members(Call& call, const Tensor& xyz, const Tensor& centres, const Te
   with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
     const Stack<T> stack(xyz, centres, counts, centre_counts);
-    stack.output_lists(call, {3},
-                       CellMembers<T>{stack, {T(reach), ball}, {T(reach), sides}, most, first_only});
+    const CellMembers<T> members{stack, {T(reach), ball}, {T(reach), sides}, most, first_only};
+    stack.output_lists(call, {3}, members);
   });
 }
 EXPORT(cell_members);

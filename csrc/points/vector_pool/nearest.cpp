@@ -2,50 +2,43 @@
 #include <limits>
 
 #include "core/call.h"
+#include "core/lanes.h"
 #include "core/parallel.h"
 
 namespace compat {
 namespace {
 
-// The three nearest points so far, for a block of targets. Each target is a lane of the vectors.
+// The three nearest points so far, for as many targets as a vector has lanes.
 template <class T>
 struct Podium {
-  static constexpr int64_t kTargets = 16;
-  static constexpr T kFar = std::numeric_limits<T>::infinity();
-  T at[3][kTargets] = {}, squares[3][kTargets];
-  int32_t points[3][kTargets];
+  using Points = Vec<IntLike<T>>;
+  Vec<T> at[3] = {}, squares[3];
+  Points points[3];
   int64_t count;
 
-  Podium(const T* targets, int64_t left) : count(std::min(left, kTargets)) {
+  INLINE Podium(const T* targets, int64_t left) : count(std::min<int64_t>(left, kLanes<T>)) {
     for (int axis = 0; axis < 3; ++axis) {
       for (int64_t n = 0; n < count; ++n) at[axis][n] = targets[3 * n + axis];
-      std::fill_n(squares[axis], kTargets, kFar);
-      std::fill_n(points[axis], kTargets, -1);
+      squares[axis] = splat(std::numeric_limits<T>::infinity());
+      points[axis] = splat<IntLike<T>>(-1);
     }
   }
 
-  void offer(T x, T y, T z, int32_t point) {
-#pragma omp simd
-    for (int64_t n = 0; n < kTargets; ++n) {
-      const T dx = at[0][n] - x, dy = at[1][n] - y, dz = at[2][n] - z;
-      const T square = dx * dx + dy * dy + dz * dz;
-      const T first = squares[0][n], second = squares[1][n], third = squares[2][n];
-      const int32_t best = points[0][n], next = points[1][n], last = points[2][n];
-      const T new_second = square < second ? square : second;
-      const T new_third = square < third ? square : third;
-      const int32_t new_next = square < second ? point : next;
-      const int32_t new_last = square < third ? point : last;
-      squares[0][n] = square < first ? square : first;
-      squares[1][n] = square < first ? first : new_second;
-      squares[2][n] = square < second ? second : new_third;
-      points[0][n] = square < first ? point : best;
-      points[1][n] = square < first ? best : new_next;
-      points[2][n] = square < second ? next : new_last;
+  INLINE void offer(const T* place, IntLike<T> point) {
+    const Vec<T> x = at[0] - place[0], y = at[1] - place[1], z = at[2] - place[2];
+    const Vec<T> square = x * x + y * y + z * z;
+    const Points beats[] = {square < squares[0], square < squares[1], square < squares[2]};
+    UNROLL for (int rank = 2; rank >= 0; --rank) {
+      squares[rank] = beats[rank] ? square : squares[rank];
+      points[rank] = beats[rank] ? splat(point) : points[rank];
+      if (rank == 0) break;
+      squares[rank] = beats[rank - 1] ? squares[rank - 1] : squares[rank];
+      points[rank] = beats[rank - 1] ? points[rank - 1] : points[rank];
     }
   }
 
   // The nearest stands in for a point that is missing.
-  void write(T* nearest, int32_t* indices) const {
+  INLINE void write(T* nearest, int32_t* indices) const {
     for (int64_t n = 0; n < count; ++n)
       for (int rank = 0; rank < 3; ++rank) {
         const int from = points[rank][n] < 0 ? 0 : rank;
@@ -60,7 +53,8 @@ void three_nn_among(Call& call, const Tensor& xyz, const Tensor& targets, const 
   const int64_t points = xyz.sizes(2)[0], listed = members.sizes(1)[0];
   const int64_t centres = targets.sizes(3)[0], cells = targets.shape[1];
   const int32_t* lists = members.dense<int32_t>({listed});
-  const int64_t *begins = starts.dense<int64_t>({centres}), *sizes = lengths.dense<int64_t>({centres});
+  const int64_t* begins = starts.dense<int64_t>({centres});
+  const int64_t* sizes = lengths.dense<int64_t>({centres});
   bool inside = true;
   for (int64_t n = 0; n < listed; ++n) inside &= (lists[n] >= 0) & (lists[n] < points);
   for (int64_t n = 0; n < centres; ++n)
@@ -74,13 +68,11 @@ void three_nn_among(Call& call, const Tensor& xyz, const Tensor& targets, const 
     int32_t* indices = call.output<int32_t>({centres, cells, 3});
     parallel_ranges(call.threads, centres, 64, [&](int64_t begin, int64_t end) {
       for (int64_t centre = begin; centre < end; ++centre)
-        for (int64_t cell = 0; cell < cells; cell += Podium<T>::kTargets) {
+        for (int64_t cell = 0; cell < cells; cell += kLanes<T>) {
           const int64_t offset = 3 * (centre * cells + cell);
           Podium<T> podium(places + offset, cells - cell);
-          for (int64_t n = begins[centre], last = n + sizes[centre]; n < last; ++n) {
-            const T* at = cloud + 3 * int64_t(lists[n]);
-            podium.offer(at[0], at[1], at[2], lists[n]);
-          }
+          for (int64_t n = begins[centre], last = n + sizes[centre]; n < last; ++n)
+            podium.offer(cloud + 3 * int64_t(lists[n]), lists[n]);
           podium.write(nearest + offset, indices + offset);
         }
     });

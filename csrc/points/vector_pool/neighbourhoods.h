@@ -42,7 +42,8 @@ class Sample {
                 const std::array at{rows[3 * point], rows[3 * point + 1], rows[3 * point + 2]};
                 return Bounds<T, 3>{at, at};
               }),
-        start_(start), points_(points), columns_(3, points), earliest_(2 * tree_.leaves, INT32_MAX) {
+        start_(start), points_(points), columns_(3, points),
+        earliest_(2 * tree_.leaves, INT32_MAX) {
     for (int64_t place = 0; place < points; ++place)
       for (int axis = 0; axis < 3; ++axis)
         columns_[axis * points + place] = xyz[3 * (start + tree_.items[place]) + axis];
@@ -118,7 +119,8 @@ class FirstPoints {
       std::sort(found_.begin(), found_.end());
     } else {
       marks_.assign(words, 0);
-      for (int32_t point : found_) marks_[(point - low) >> 6] |= uint64_t{1} << ((point - low) & 63);
+      for (int32_t point : found_)
+        marks_[(point - low) >> 6] |= uint64_t{1} << ((point - low) & 63);
       int32_t* next = found_.data();
       for (size_t word = 0; word < words; ++word)
         for (uint64_t bits = marks_[word]; bits; bits &= bits - 1)
