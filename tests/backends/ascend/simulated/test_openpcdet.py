@@ -28,6 +28,14 @@ def test_each_entry_does_what_it_does_on_the_cpu(entry):
     torch.testing.assert_close([results[0], *on_npu], [results[1], *given], check_device=False)
 
 
+def test_buffers_that_are_made_by_cudas_tensor_types():
+    """OpenPCDet makes them so, and importing mx_driving has made them the NPU's."""
+    xyz = torch.cuda.FloatTensor([[[0, 0, 0], [1, 0, 0], [5, 0, 0]]])
+    temp, idx = torch.cuda.FloatTensor(torch.Size([1, 3])).fill_(1e10), torch.cuda.IntTensor(1, 2)
+    entry_called("pointnet2_stack_cuda.farthest_point_sampling_wrapper")(1, 3, 2, xyz, temp, idx)
+    assert (idx.device.type, idx.dtype, idx.tolist()) == ("npu", torch.int32, [[0, 2]])
+
+
 @both_ways
 @pytest.mark.parametrize(
     ("channels", "dtype"), [(3, torch.float16), (8, torch.bfloat16), (13_000, torch.float32)]

@@ -13,8 +13,15 @@ from . import amp, utils  # noqa: F401
 
 # transfer_to_npu puts each of these over its namesake in torch.cuda.
 __all__ = [
+    "BFloat16Tensor",
     "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
     "LongTensor",
+    "ShortTensor",
     "current_device",
     "device_count",
     "empty_cache",
@@ -47,17 +54,29 @@ matmul = SimpleNamespace(allow_hf32=False)
 
 
 def _tensor_type(dtype):
-    """A class like `torch.cuda.BoolTensor`, for `isinstance` alone."""
+    """A class like `torch.cuda.BoolTensor`. It takes sizes, or else values."""
 
     class Kind(type):
         def __instancecheck__(cls, value):
             return _is_npu(value) and value.dtype == dtype
 
+        def __call__(cls, *args):
+            if len(args) == 1 and not isinstance(args[0], int | torch.Size):
+                return torch.tensor(args[0], dtype=dtype, device="npu")
+            return torch.empty(*args or [0], dtype=dtype, device="npu")
+
     return Kind("Tensor", (), {})
 
 
+BFloat16Tensor = _tensor_type(torch.bfloat16)
 BoolTensor = _tensor_type(torch.bool)
+ByteTensor = _tensor_type(torch.uint8)
+CharTensor = _tensor_type(torch.int8)
+FloatTensor = _tensor_type(torch.float32)
+HalfTensor = _tensor_type(torch.float16)
+IntTensor = _tensor_type(torch.int32)
 LongTensor = _tensor_type(torch.int64)
+ShortTensor = _tensor_type(torch.int16)
 
 
 def _check_device(device):
