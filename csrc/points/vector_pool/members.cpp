@@ -1,5 +1,6 @@
 // Lists the points around each centre of stacked samples, and the cells that they fall in.
 #include "core/call.h"
+#include "points/stack.h"
 #include "points/vector_pool/neighbourhoods.h"
 
 namespace compat {
@@ -7,48 +8,35 @@ namespace {
 
 using List = std::vector<int32_t>;
 
-// Where each sample's rows start, and at the end their number.
-Ints starts_of(const Tensor& counts, int64_t batch, int64_t rows) {
-  const int64_t* sizes = counts.dense<int64_t>({batch});
-  Ints starts{0};
-  for (int64_t sample = 0; sample < batch; ++sample) {
-    require(0 <= sizes[sample] && sizes[sample] <= rows, "a count is out of range");
-    starts.push_back(starts.back() + sizes[sample]);
-  }
-  require(starts.back() == rows && rows < INT32_MAX, "the counts do not add up");
-  return starts;
-}
-
+// The points and the centres of the same samples.
 template <class T>
-struct Stack {
-  int64_t count;
-  const T *xyz, *centres;
-  Ints starts, centre_starts;
+struct Scene {
+  Stack<T> points, centres;
 
-  Stack(const Tensor& points, const Tensor& places, const Tensor& counts,
-        const Tensor& centre_counts)
-      : count(places.sizes(2)[0]), xyz(points.dense<T>({points.sizes(2)[0], 3})),
-        centres(places.dense<T>({count, 3})),
-        starts(starts_of(counts, counts.sizes(1)[0], points.shape[0])),
-        centre_starts(starts_of(centre_counts, counts.shape[0], count)) {}
+  Scene(const Tensor& xyz, const Tensor& places, const Tensor& counts, const Tensor& centre_counts)
+      : points(xyz, counts), centres(places, centre_counts) {
+    require(points.axes == 3 && centres.axes == 3, "points must have three axes");
+    require(points.samples() == centres.samples(), "the counts differ in length");
+  }
 
   // Outputs what `append(sample, centre, list)` adds for each centre in turn, as rows of the shape
   // `row`. Each thread has its own copy of `append`.
   template <class Append>
   void output_lists(Call& call, Ints row, const Append& append) const {
     constexpr int64_t kGrain = 64;
-    std::vector<std::optional<Sample<T>>> samples(starts.size() - 1);
+    const int64_t count = centres.rows();
+    const Ints& starts = centres.starts;
+    std::vector<std::optional<Sample<T>>> samples(points.samples());
     parallel_for(call.threads, samples.size(), [&](int64_t n) {
-      if (centre_starts[n] < centre_starts[n + 1])
-        samples[n].emplace(xyz, starts[n], starts[n + 1] - starts[n]);
+      if (centres.size(n)) samples[n].emplace(points.values, points.starts[n], points.size(n));
     });
     std::vector<List> lists(ceil_div(count, kGrain));
     parallel_workers(call.threads, lists.size(), [&] {
       return [&, own = append](int64_t task) mutable {
         const int64_t end = std::min(count, (task + 1) * kGrain);
         for (int64_t centre = task * kGrain; centre < end; ++centre) {
-          const auto after = std::upper_bound(centre_starts.begin(), centre_starts.end(), centre);
-          own(*samples[after - centre_starts.begin() - 1], centre, lists[task]);
+          const auto after = std::upper_bound(starts.begin(), starts.end(), centre);
+          own(*samples[after - starts.begin() - 1], centre, lists[task]);
         }
       };
     });
@@ -65,17 +53,17 @@ void stacked_neighbours(Call& call, const Tensor& xyz, const Tensor& centres, co
   require(0 < most && most <= INT32_MAX, "a count is out of range");
   with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
-    const Stack<T> stack(xyz, centres, counts, centre_counts);
+    const Scene<T> scene(xyz, centres, counts, centre_counts);
     const Region<T> region{T(reach), ball};
-    List lengths(stack.count);
+    List lengths(scene.centres.rows());
     const auto append = [&, first = FirstPoints()](const Sample<T>& sample, int64_t centre,
                                                    List& list) mutable {
-      const List& found = first.of(sample, region, stack.centres + 3 * centre, most);
+      const List& found = first.of(sample, region, scene.centres.row(centre), most);
       list.insert(list.end(), found.begin(), found.end());
       lengths[centre] = found.size();
     };
-    stack.output_lists(call, {}, append);
-    std::copy(lengths.begin(), lengths.end(), call.output<int32_t>({stack.count}));
+    scene.output_lists(call, {}, append);
+    std::copy(lengths.begin(), lengths.end(), call.output<int32_t>({scene.centres.rows()}));
   });
 }
 EXPORT(stacked_neighbours);
@@ -102,7 +90,7 @@ struct Grid {
 // Lists a centre's members as (point, centre, cell), by cell and then by point.
 template <class T>
 struct CellMembers {
-  const Stack<T>& stack;
+  const Scene<T>& scene;
   Region<T> region;
   Grid<T> grid;
   int64_t most;
@@ -112,13 +100,13 @@ struct CellMembers {
   std::vector<std::pair<int32_t, int32_t>> members{};  // Of a cell and a point.
 
   void operator()(const Sample<T>& sample, int64_t centre, List& list) {
-    const T* middle = stack.centres + 3 * centre;
+    const T* middle = scene.centres.row(centre);
     members.clear();
     if (first_only) {
       find_first_of_each_cell(sample, middle);
     } else {
       for (int64_t point : first.of(sample, region, middle, most))
-        members.emplace_back(grid.cell_of(stack.xyz + 3 * point, middle), point);
+        members.emplace_back(grid.cell_of(scene.points.row(point), middle), point);
     }
     std::sort(members.begin(), members.end());
     for (const auto& [cell, point] : members)
@@ -131,7 +119,7 @@ struct CellMembers {
       return bounds.low == bounds.high && earliest[grid.cell_of(bounds.low.data(), middle)] < point;
     };
     sample.search(region, middle, is_spent, [&](int32_t point) {
-      int32_t& best = earliest[grid.cell_of(stack.xyz + 3 * int64_t(point), middle)];
+      int32_t& best = earliest[grid.cell_of(scene.points.row(point), middle)];
       best = std::min(best, point);
     });
     for (int32_t cell = 0; cell < grid.cells(); ++cell)
@@ -153,9 +141,9 @@ void cell_members(Call& call, const Tensor& xyz, const Tensor& centres, const Te
   const std::array sides{int32_t(grid[0]), int32_t(grid[1]), int32_t(grid[2])};
   with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
-    const Stack<T> stack(xyz, centres, counts, centre_counts);
-    const CellMembers<T> members{stack, {T(reach), ball}, {T(reach), sides}, most, first_only};
-    stack.output_lists(call, {3}, members);
+    const Scene<T> scene(xyz, centres, counts, centre_counts);
+    const CellMembers<T> members{scene, {T(reach), ball}, {T(reach), sides}, most, first_only};
+    scene.output_lists(call, {3}, members);
   });
 }
 EXPORT(cell_members);
