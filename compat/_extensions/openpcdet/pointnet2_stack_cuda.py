@@ -20,7 +20,12 @@ from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import check_choice, positive_length, whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_shape
 from compat._ops.points._stacks import host_counts
-from compat._ops.points.group_rows import group_rows, interpolate_rows, rows_in_stack, ungroup_rows
+from compat._ops.points.group_rows import (
+    group_rows_in_parts,
+    interpolate_rows,
+    rows_in_stack,
+    ungroup_rows,
+)
 from compat._ops.points.search import stacked_ball_query, stacked_knn
 from compat._ops.points.thread_order import stacked_furthest_by_threads
 from compat._ops.points.vector_pool import (
@@ -31,7 +36,6 @@ from compat._ops.points.vector_pool import (
     vector_pool_gradient,
 )
 from compat._ops.points.voxel_query import voxel_query
-from compat.backends._shared.points.pairs import chunks
 
 __all__ = [
     "ball_query_wrapper",
@@ -144,10 +148,8 @@ def group_points_wrapper(
     check_shape("idx_batch_cnt", idx_batch_cnt, b)
     check_buffer("out", out, features, m, c, nsample)
     rows = rows_in_stack(idx, idx_batch_cnt, features_batch_cnt, len(features))
-    table = features.detach().contiguous()
-    # This is often a model's largest tensor, and a part of it at a time stays in the cache.
-    for part in chunks(m, c * nsample, out.device):
-        fill(out=(out[part], group_rows(table, rows[part])))
+    for part, grouped in group_rows_in_parts(features.detach(), rows):
+        fill(out=(out[part], grouped))
     return 1
 
 

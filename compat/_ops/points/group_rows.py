@@ -3,6 +3,7 @@
 In a group, a row of -1 stands for zeros.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from compat._ops._checks.points import check_indices, stacked_counts
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._stacks import host_counts
-from compat.backends._shared.points.pairs import widen_both
+from compat.backends._shared.points.pairs import chunks, widen_both
 from compat.backends._shared.scatter.row_sums import weighted_row_sums
 from compat.dispatch import Draw, Form, Op
 
@@ -54,6 +55,16 @@ def group_rows(features: Tensor, rows: Tensor) -> Tensor:
     check_values("the gathered features", features.shape[1], *rows.shape)
     check_indices("rows", rows, len(features), least=-1)
     return _group.dispatch(features, rows)
+
+
+def group_rows_in_parts(features: Tensor, rows: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Yield runs of the groups with their `group_rows`, for a caller that has room for the whole.
+
+    That is often a model's largest tensor, and a copy would take longer to allocate than to fill.
+    """
+    table = features.contiguous()
+    for part in chunks(len(rows), features.shape[1] * rows.shape[1], rows.device):
+        yield part, group_rows(table, rows[part])
 
 
 @_ungroup.define({name: partial(_ungroup_sample, *shape) for name, shape in _SHAPES.items()})

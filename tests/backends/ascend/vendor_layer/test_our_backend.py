@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import compat
+from compat._extensions.openpcdet.bev_pool_ext import bev_pool_backward, bev_pool_forward
 from compat._ops._parity_cases import all_cases
 from compat.dispatch import backends
 from compat.dispatch._checking.parity import mismatches
@@ -70,3 +71,17 @@ def test_signatures(name):
         for library in (compat.mx_driving, mx_driving)
     )
     assert ours == theirs
+
+
+def test_the_vendors_bev_pool_gives_what_openpcdets_extension_does():
+    """Its Python calls the two kernels that our backend calls, so this holds their arguments."""
+    from mx_driving.ops.bev_pool import bev_pool
+
+    grid, lengths, starts = (2, 3, 4, 5), *torch.tensor([[2, 1, 3], [0, 2, 3]])
+    places = torch.tensor([[0, 4, 2, 1], [1, 0, 1, 0], [3, 2, 0, 1]]).repeat_interleave(lengths, 0)
+    features, grad = torch.randn(6, 7), torch.randn(*grid, 7)
+    leaf = features.npu().requires_grad_()
+    pooled = bev_pool(leaf, places.npu(), *grid).permute(0, 2, 3, 4, 1)
+    pooled.backward(grad.npu())
+    assert_close(pooled.cpu(), bev_pool_forward(features, places, lengths, starts, *grid))
+    assert_close(leaf.grad.cpu(), bev_pool_backward(grad, places, lengths, starts, *grid))
