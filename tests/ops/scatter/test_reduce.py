@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import compat
 from compat import torch_scatter as ts
 
 from .loops import (
@@ -167,3 +168,23 @@ def test_a_strided_out_is_written_and_nothing_beside_it(backend):
     memory = torch.zeros(3, 4)
     ts.scatter_max(torch.tensor([1.0, 2, 3]), torch.tensor([2, 0, 2]), out=memory[:, 1])
     assert memory.tolist() == [[0, 2, 0, 0], [0, 0, 0, 0], [0, 3, 0, 0]]
+
+
+@pytest.mark.only_backend("cpu")
+@pytest.mark.parametrize("reduction", ["mean", "max"])
+def test_a_call_that_threads_share_gives_the_same_bits_on_any_number(reduction, backend):
+    src, index = torch.randn(4000, 45, requires_grad=True), torch.randint(700, (4000,))
+    indptr = torch.randint(4001, (701,)).sort().values
+
+    def run(threads):
+        torch.set_num_threads(threads)
+        results = [
+            ts.scatter(src, index, 0, reduce=reduction),
+            ts.segment_csr(src, indptr, reduce=reduction),
+        ]
+        return results, [torch.autograd.grad(each, src, each.detach()) for each in results]
+
+    expected = run(1)
+    torch.testing.assert_close(run(3), expected, rtol=0, atol=0)
+    with compat.use_backend("reference"):
+        torch.testing.assert_close(run(1), expected)

@@ -36,7 +36,7 @@ def test_a_wrong_kernel_is_set_aside(first_use, reduction):
     src, index = rows_and_index(channels=8)
     with simulator.fault(CALLS[reduction]), pytest.warns(compat.FallbackWarning) as warned:
         result = ts.scatter(src.to("npu"), index.to("npu"), 0, reduce=reduction)
-    assert "set aside" in str(warned[0].message)
+    assert any("set aside" in str(warning.message) for warning in warned)
     torch.testing.assert_close(result.cpu(), ts.scatter(src, index, 0, reduce=reduction))
 
 
