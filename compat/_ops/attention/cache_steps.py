@@ -34,8 +34,9 @@ def leading_tokens(cache: Tensor, page_table: Tensor | None, sequences: int, tok
     """Return the first sequences' first tokens, as `[sequences, tokens, heads, depth]`."""
     if page_table is None:
         return cache[:sequences, :tokens]
-    pages = -(-tokens // cache.shape[1])
-    return cache[page_table[:sequences, :pages].long()].flatten(1, 2)[:, :tokens]
+    used = page_table[:sequences, : -(-tokens // cache.shape[1])]
+    pages = cache.index_select(0, used.flatten()).unflatten(0, used.shape)
+    return pages.flatten(1, 2)[:, :tokens]
 
 
 def move_rows(caches: list[Tensor], moves: dict[int, int], tokens: int) -> None:

@@ -1,5 +1,6 @@
 """Generating a few tokens at a time with `InferenceParams` gives what one whole pass gives."""
 
+import pickle
 from functools import partial
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import compat.transformer_engine.pytorch as te
+from compat._ops.attention import dot_product
 from compat.transformer_engine.pytorch.attention.inference import NonPagedKVCacheManager
 
 from .attention_formula import attend, laid_out, randomised
@@ -82,13 +84,69 @@ def test_a_window_alibi_and_narrower_values(form, storage):
     assert_close(generate(model, new_cache(head_dim_v=3, **storage), form, tokens), expected)
 
 
-def test_a_bias_may_span_the_whole_cache():
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_bias_may_span_the_whole_cache(is_compiled):
     module, cache = te.DotProductAttention(2, 4, attn_mask_type="padding_causal"), new_cache()
     (q, k, v), bias = torch.randn(3, 5, 1, 2, 4).double(), torch.randn(1, 2, 5, 8).double()
+    module = torch.compile(module, backend="eager") if is_compiled else module
     cache.pre_step({0: 5})
     biased = {"core_attention_bias_type": "post_scale_bias", "core_attention_bias": bias}
     actual = module(q, k, v, inference_params=cache, **biased)[:, 0]
     assert_close(actual, attend(q[:, 0], k[:, 0], v[:, 0], after=0, post_bias=bias[0, ..., :5]))
+
+
+@pytest.mark.parametrize("storage", [{}, PAGED], ids=["rows", "pages"])
+def test_a_loop_that_announces_each_token_after_the_last_may_fill_the_cache(storage):
+    """NVIDIA's tutorial for Gemma has such a loop, and decodes with no causal mask."""
+    layer, cache = randomised(new_layer(attn_input_format="bshd").eval()), new_cache(**storage)
+    layer = partial(layer, rotary_pos_emb=te.RotaryPositionEmbedding(4)(8))
+    cached = partial(layer, inference_params=cache)
+    x, rows, places = torch.randn(2, 8, 8).double(), torch.arange(2), torch.tensor([6, 3])
+    expected = layer(x)
+    cache.pre_step({0: 6, 1: 3})
+    cached(x[:, :6], self_attn_mask_type="padding_causal")
+    cache.pre_step({0: 1, 1: 1})
+    for step in range(2):
+        y = cached(x[rows, places + step, None], self_attn_mask_type="padding")
+        assert_close(y[:, 0], expected[rows, places + step])
+        cache.pre_step({0: 1, 1: 1})
+    with pytest.raises(ValueError, match="sequence 0 would reach 9 tokens"):
+        cached(x[:, :1], self_attn_mask_type="padding")
+    with pytest.raises(ValueError, match="sequence 0 would reach 10 tokens"):
+        cache.pre_step({0: 1})
+
+
+@pytest.mark.parametrize("form", ["bshd", "thd"])
+def test_decoding_reads_an_unpaged_cache_where_it_lies(form, monkeypatch):
+    """A GPU's kernel takes keys end to end, and skips their padding if no query is padded."""
+    calls, attention = [], dot_product.attention
+
+    def noting(q, k, v, **options):
+        calls.append((k.flatten(0, -3).data_ptr(), options["seqused_q"]))
+        return attention(q, k, v, **options)
+
+    monkeypatch.setattr(dot_product, "attention", noting)
+    module, cache = te.DotProductAttention(2, 4, None, 0, form, "padding_causal"), new_cache()
+    for step in {0: 3, 1: 2}, {0: 1, 1: 1}:
+        x = laid_out([torch.randn(n, 2, 4).double() for n in step.values()], form, filler=0)
+        cache.pre_step(step)
+        module(x, x, x, inference_params=cache)
+    assert calls[-1] == (cache.cache_manager.cache[1][0].data_ptr(), None)
+
+
+@pytest.mark.parametrize("storage", [{}, PAGED], ids=["rows", "pages"])
+def test_a_pickled_cache_goes_on_by_itself(storage):
+    module = te.DotProductAttention(2, 4, attn_mask_type="padding_causal")
+    x, cache = torch.randn(4, 1, 2, 4).double(), new_cache(**storage)
+    cache.pre_step({"a": 3})
+    module(*[x[:3]] * 3, inference_params=cache)
+    restored = pickle.loads(pickle.dumps(cache))
+    cache.reset()
+    restored.pre_step({"a": 1})
+    assert_close(
+        module(*[x[3:]] * 3, inference_params=restored),
+        module(x, x, x, attn_mask_type="causal")[3:],
+    )
 
 
 def test_a_decoders_cross_attention_leaves_the_cache_alone():

@@ -199,13 +199,24 @@ def from_cache(
     page_table: Tensor | None,
     new: list[int],
     whole: list[int],
+    is_biased: bool,
 ) -> Operands:
-    """Return each sequence's `new` queries, with its `whole` length of cached keys and values."""
-    batch, longest = len(new), max(whole, default=0)
-    k, v = (cache_steps.leading_tokens(cache, page_table, batch, longest) for cache in caches)
-    queries, keys = (Side(lengths=table_of(lengths, q.device)) for lengths in (new, whole))
-    if q.dim() == 4:
-        return Operands(q, k, v, queries, keys)
-    queries = queries._replace(bounds=starts_of(new, q.device))
-    keys = keys._replace(bounds=starts_of([longest] * batch, q.device))
+    """Return each sequence's `new` queries, with its `whole` length of cached keys and values.
+
+    If the call `is_biased`, the keys end with the longest sequence, as the bias must.
+    """
+    batch, is_packed = len(new), q.dim() == 3
+    # Sequences of unequal lengths are laid end to end, which only whole rows allow without a copy.
+    takes_whole_rows = page_table is None and not is_biased and (is_packed or len(set(whole)) > 1)
+    tokens = caches[0].shape[1] if takes_whole_rows else max(whole, default=0)
+    k, v = (cache_steps.leading_tokens(cache, page_table, batch, tokens) for cache in caches)
+
+    def unless_full(lengths: list[int], rows: Tensor) -> Tensor | None:
+        return None if sum(lengths) == rows.shape[:-2].numel() else table_of(lengths, q.device)
+
+    of_queries, of_keys = unless_full(new, q), unless_full(whole, k)
+    if not is_packed:
+        return Operands(q, k, v, Side(lengths=of_queries), Side(lengths=of_keys))
+    queries = Side(starts_of(new, q.device), of_queries)
+    keys = Side(starts_of([tokens] * batch, q.device), of_keys)
     return Operands(q, k.flatten(0, 1), v.flatten(0, 1), queries, keys)

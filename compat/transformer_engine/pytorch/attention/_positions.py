@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from compat._base.compiling import hidden_from_dynamo
 from compat._ops._checks.tensors import check_floats, check_same_device
 from compat._ops.attention import sequence_tables as tables
 from compat._ops.transformer.rotary import rotate_by_angles
@@ -25,6 +26,7 @@ def rotate_packed(
     return _rotate(x, freqs, interleaved, positions, tables.longest(bounds))
 
 
+@hidden_from_dynamo  # It checks each step's lengths on the host.
 def rotate_after_cache(
     x: Tensor, freqs: Tensor, interleaved: bool, qkv_format: str, cache: InferenceParams
 ) -> Tensor:

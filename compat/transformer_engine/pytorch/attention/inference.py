@@ -102,11 +102,9 @@ class _StoringManager(KVCacheManager):
         for sequence, count in step_dict.items():
             added = whole_number(f"step_dict[{sequence!r}]", count, least=0)
             lengths[sequence] = self.sequences.get(sequence, 0) + added
-            if lengths[sequence] > self.max_seqlen:
-                raise ValueError(
-                    f"sequence {sequence!r} would reach {lengths[sequence]:,} tokens, but "
-                    f"max_sequence_length is {self.max_seqlen:,}"
-                )
+            # A loop that fills the cache may end by announcing a token that it never runs.
+            if (added, lengths[sequence]) != (1, self.max_seqlen + 1):
+                _check_room(sequence, lengths[sequence], self.max_seqlen)
         return lengths
 
     def _store(
@@ -292,7 +290,7 @@ class PagedKVCacheManager(_StoringManager):
         return self.cache[layer_number]
 
     def _pages_for(self, tokens: int) -> int:
-        return -(-tokens // self.page_size)
+        return -(-min(tokens, self.max_seqlen) // self.page_size)
 
 
 class InferenceParams:
@@ -388,7 +386,8 @@ class InferenceParams:
             step_dict: The number of new tokens of each sequence by its id, in the batch's order.
 
         Raises:
-            ValueError: If there are too many sequences, or one would grow too long.
+            ValueError: If there are too many sequences, or one would grow too long. A full sequence
+                may announce one more token, which only a pass of the model refuses.
             RuntimeError: If a paged cache has too few pages. Neither error changes the cache.
         """
         self.sequences = self.cache_manager.pre_step(step_dict)
@@ -456,6 +455,8 @@ class InferenceParams:
         """Check that new tokens, with any batch axis first, hold what `pre_step` announced."""
         if not self._has_step:
             raise RuntimeError("call inference_params.pre_step before each pass of the model")
+        for sequence, length in self.sequences.items():
+            _check_room(sequence, length, self.max_sequence_length)
         check_same_device(new_tokens=new, inference_params=self.cu_seqlens_q)
         if new.dim() == 3:
             tables.fills("step_dict", self.cu_seqlens_q, len(new))
@@ -471,6 +472,14 @@ class InferenceParams:
         check_choice("qkv_format", qkv_format, TOKEN_AXES)
         self.input_qkv_format = qkv_format
         self.output_qkv_format = "bshd" if qkv_format == "bshd" else f"{qkv_format}_2bshd"
+
+
+def _check_room(sequence: Any, length: int, room: int) -> None:
+    if length > room:
+        raise ValueError(
+            f"sequence {sequence!r} would reach {length:,} tokens, but max_sequence_length is "
+            f"{room:,}"
+        )
 
 
 def _zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:

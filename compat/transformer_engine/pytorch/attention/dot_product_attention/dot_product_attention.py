@@ -9,6 +9,7 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor
 
+from compat._base.compiling import hidden_from_dynamo
 from compat._ops._checks.settings import check_choice, int_pair, whole_number
 from compat._ops._checks.tensors import check_floating, check_same_device
 from compat._ops.attention import dot_product, scores
@@ -293,9 +294,7 @@ class DotProductAttention(TransformerEngineBaseModule):
             operands.q, softcap, core_attention_bias_type, core_attention_bias, alibi_slopes
         )
         if inference_params is not None:
-            operands = self._step_cache(operands, inference_params)
-            if score["bias"] is not None:  # It may have a column for each place in the cache.
-                score["bias"] = score["bias"][..., : tables.longest(inference_params.cu_seqlens_kv)]
+            operands, score["bias"] = self._step_cache(operands, score["bias"], inference_params)
             if views[0].mask_type == "padding_causal":
                 views = [views[0]._replace(bottom_right=True)]
         elif qkv_format == "thd":
@@ -384,8 +383,11 @@ class DotProductAttention(TransformerEngineBaseModule):
         slopes = scores.standard_alibi_slopes(heads * self.tp_size, q)
         return slopes[rank * heads : (rank + 1) * heads]
 
-    def _step_cache(self, new: Operands, cache: InferenceParams) -> Operands:
-        """Store the new keys and values, and return the queries with all that they can see."""
+    @hidden_from_dynamo  # Each step's lengths would be compiled anew.
+    def _step_cache(
+        self, new: Operands, bias: Tensor | None, cache: InferenceParams
+    ) -> tuple[Operands, Tensor | None]:
+        """Store the new keys and values, and return all that the queries see, and its bias."""
         if new.q.shape[:-2] != new.k.shape[:-2]:
             raise ValueError("with inference_params, query_layer and key_layer need equal tokens")
         cache._claim(self.layer_number, self)
@@ -394,7 +396,11 @@ class DotProductAttention(TransformerEngineBaseModule):
         batch = cache.batch_size if qkv_format == "thd" else len(new.q)
         added, whole = (tables.host_lengths(each)[:batch] for each in bounds)
         page_table = cache.cache_manager.page_table if cache.is_paged else None
-        return _operands.from_cache(new.q, (keys, values), page_table, added, whole)
+        seen = _operands.from_cache(
+            new.q, (keys, values), page_table, added, whole, bias is not None
+        )
+        # A bias may have a column for each place in the cache.
+        return seen, None if bias is None else bias[..., : max(whole, default=0)]
 
     def _attend(
         self, operands: Operands, view: Visibility, score: dict[str, Any], recompute: bool
