@@ -53,7 +53,7 @@ def ball_lists(
 
 
 def _shell_declines(*_: object) -> Iterator[str]:
-    if not hasattr(pointops["_C"], "random_ball_query_cuda"):
+    if pointops.load() and not hasattr(pointops["_C"], "random_ball_query_cuda"):
         yield "this pointops is not Pointcept's"
 
 
