@@ -31,6 +31,11 @@ from .helpers import spconv
 sp.SubMConv3d(1, 1, 3)  # served spconv.pytorch.SubMConv3d
 sp.SparseConvTensor.from_dense(x)  # served spconv.pytorch.SparseConvTensor
 sp.quantization.x  # unserved spconv.pytorch.quantization
+torch.ops.spconv.indice_conv(x)  # unserved torch.ops.spconv.indice_conv
+torch.ops.torch_cluster.knn(x)  # unserved torch.ops.torch_cluster.knn
+torch.ops.torch_cluster.random_walk(x)
+torch.ops.torch_scatter.scatter_max(x)
+torch.ops.aten.add(x, x)
 spconv.SparseConv2d  # served spconv.pytorch.SparseConv2d
 mmcv.ops.roi_align(x)  # served mmcv.ops.roi_align
 mmcv.imread("cuda.png")

@@ -122,6 +122,7 @@ class Manifest:
         registry_keys: The strings by which configs name its layers.
         ops: For each op, the classes and functions that can run it, with spaces between them. Each
             is the end of a dotted name, and may hold the wildcards `*` and `?`.
+        torch_ops: The ops in its namespace of `torch.ops` that compat supplies too, with wildcards.
         early_ops: Its ops whose vendor package patches torch on import, and so must load before
             the program builds a model.
         after_import: What to do once the program has imported certain modules.
@@ -154,6 +155,7 @@ class Manifest:
     build_outputs: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     registry_keys: Sequence[RegistryKey] = ()
     ops: Mapping[str, str] = field(default_factory=dict)
+    torch_ops: Sequence[str] = ()
     early_ops: Sequence[str] = ()
     after_import: Sequence[Hook] = ()
     companions: Sequence[str] = ()

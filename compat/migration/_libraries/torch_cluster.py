@@ -35,6 +35,7 @@ MANIFEST = Manifest(
         "stacked_knn": "knn knn_graph nearest",
         "stacked_radius": "radius radius_graph",
     },
+    torch_ops=["random_walk"],
     after_import=[
         Hook("compat.torch_cluster", _offer_the_raw_walk),
         Hook("torch", _hush_torch_geometric),

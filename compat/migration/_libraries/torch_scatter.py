@@ -8,6 +8,7 @@ MANIFEST = Manifest(
     name="torch_scatter",
     modules=["torch_scatter"],
     offered_whole=True,
+    torch_ops=["*"],
     distribution=Distribution("torch_scatter", "2.1.2"),
     ops={
         "scatter_product": "scatter scatter_mul",

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from itertools import accumulate
 from typing import Literal
 
@@ -25,6 +26,7 @@ from compat.migration._source.forks import has_a_namesake_beside
 from compat.migration._source.kernel_files import kernel_file_at
 
 SUPPLIED = "is served by compat run and compat.install()"
+_TORCH_OPS = "torch.ops."
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,8 @@ class Judge:
         return package.partition(".")[0] not in self._own_packages
 
     def _judge(self, name: str, package: str) -> Verdict | None:
+        if name.startswith(_TORCH_OPS):
+            return self._of_torch_op(name)
         if (library := library_of(name)) and library in self.replaced:
             return _of_entry(look_up(name), library.name)
         if library and library.only_if_named:
@@ -145,6 +149,16 @@ class Judge:
             detail = f"imports {' and '.join(self._libraries_by_dependent[dependent])} itself"
             return Verdict("dependency", dependent, detail)
         return None
+
+    def _of_torch_op(self, name: str) -> Verdict | None:
+        """Return the verdict on an op that only a replaced library's compiled part registers."""
+        namespace, _, rest = name.removeprefix(_TORCH_OPS).partition(".")
+        library, op = library_of(namespace), rest.partition(".")[0]
+        if library is None or library not in self.replaced or not op:
+            return None
+        if any(fnmatchcase(op, pattern) for pattern in library.torch_ops):
+            return None
+        return _of_unoffered(f"{_TORCH_OPS}{namespace}.{op}", library.name)
 
     def _of_known_extension(self, name: str, use: ExtensionUse) -> Verdict:
         build = self._build_meant(name)
@@ -207,8 +221,11 @@ def _of_entry(entry: Entry, cause: str) -> Verdict:
     if entry.is_placeholder:
         detail = "is only a placeholder in compat, which raises when it is called"
         return Verdict("unserved", entry.name, detail, "hollow", cause, at_each_use=True)
-    detail = "is not offered by compat"
-    return Verdict("unserved", entry.name, detail, "absent", cause, at_each_use=True)
+    return _of_unoffered(entry.name, cause)
+
+
+def _of_unoffered(name: str, cause: str) -> Verdict:
+    return Verdict("unserved", name, "is not offered by compat", "absent", cause, at_each_use=True)
 
 
 def _prefix_in(name: str, packages: Container[str]) -> str | None:
