@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
+from compat._base.switches import is_switched_on
 from compat.dispatch._errors import BackendError
 from compat.dispatch._registry import find_backend
 
@@ -34,17 +35,10 @@ class Setting(Generic[_Value]):
                 self.value = next(reversed(self._overrides.values()))
 
 
-def _switch(variable: str, default: bool = False) -> bool:
-    text = os.environ.get(variable, "").strip().lower()
-    if text not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise ValueError(f"{variable} must be 0 or 1, not {text!r}")
-    return text in ("1", "true", "yes", "on") if text else default
-
-
 forced_backend = Setting(os.environ.get("COMPAT_BACKEND", "").strip() or None)
 may_decline = Setting(False)  # A call that the forced backend declines goes to the reference.
-strict_mode = Setting(_switch("COMPAT_STRICT"))
-self_checking = Setting(_switch("COMPAT_SELF_CHECK", default=True))
+strict_mode = Setting(is_switched_on("COMPAT_STRICT"))
+self_checking = Setting(is_switched_on("COMPAT_SELF_CHECK", default=True))
 
 
 def require_available(name: str) -> None:

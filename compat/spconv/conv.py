@@ -11,7 +11,7 @@ from compat._ops.sparse.spconv_tables import from_native, is_off_centre, off_cen
 from compat._ops.sparse.tap_tables import convolve_by_taps
 from compat._ops.sparse.weight_layouts import to_first_layout
 from compat._shared.spconv1 import conv as spconv1_conv
-from compat._shared.spconv1.placement import convolve
+from compat._shared.spconv1.placement import convolve, first_taps
 from compat.spconv import ops
 from compat.spconv._entries import Entry, LayerEntry, Tables, as_entry, ends_at, starts_at
 from compat.spconv._tensor import SparseConvTensor, check_sparse
@@ -154,13 +154,7 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
 
     def _first_taps(self, taps: int) -> Tensor:
         """Return the weight for stored pairs of so many taps, as `[taps, in, out]`."""
-        weight = self.weight.flatten(0, -3)
-        if len(weight) < taps or (self.inverse and len(weight) != taps):
-            raise ValueError(
-                f"indice_key {self.indice_key!r} was stored with a kernel of {taps} taps, "
-                f"but kernel_size {list(self.kernel_size)} has {len(weight)}"
-            )
-        return weight[:taps]
+        return first_taps(self.weight, taps, self.indice_key, exactly=self.inverse)
 
     def _convolve_over(self, entry: LayerEntry, x: SparseConvTensor) -> SparseConvTensor:
         """Convolve over a layer's geometry, on any backend."""

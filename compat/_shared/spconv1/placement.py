@@ -24,6 +24,16 @@ class Placement:
         return self._outputs
 
 
+def fits_submanifold(
+    known: Placement, indices: Tensor, shape: tuple[int, ...], batch_size: int, window: Window
+) -> bool:
+    """Return whether a submanifold layer with this window stored `known` for these sites."""
+    old = known.geometry
+    had = old.kind, old.in_shape, old.batch_size, old.window.size, old.window.dilation
+    wanted = "submanifold", shape, batch_size, window.size, window.dilation
+    return had == wanted and known.inputs.matches(indices)
+
+
 def submanifold_placement(
     known: object,
     indices: Tensor,
@@ -36,14 +46,21 @@ def submanifold_placement(
 
     The original libraries reuse whatever is stored, even for other sites or another kernel.
     """
-    if isinstance(known, Placement):
-        old = known.geometry
-        had = old.kind, old.in_shape, old.batch_size, old.window.size, old.window.dilation
-        wanted = "submanifold", shape, batch_size, window.size, window.dilation
-        if had == wanted and known.inputs.matches(indices):
-            return known
+    if isinstance(known, Placement) and fits_submanifold(known, indices, shape, batch_size, window):
+        return known
     geometry = sparse.submanifold_geometry(indices, shape, batch_size, window, carried)
     return Placement(geometry, indices)
+
+
+def first_taps(weight: Tensor, taps: int, key: object, exactly: bool = False) -> Tensor:
+    """Return the part of a `[*kernel, in, out]` weight for a key's pairs, as `[taps, in, out]`."""
+    by_tap = weight.flatten(0, -3)
+    if len(by_tap) < taps or (exactly and len(by_tap) != taps):
+        raise ValueError(
+            f"indice_key {key!r} was stored with a kernel of {taps} taps, "
+            f"but kernel_size {list(weight.shape[:-2])} has {len(by_tap)}"
+        )
+    return by_tap[:taps]
 
 
 def convolve(

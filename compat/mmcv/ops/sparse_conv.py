@@ -3,10 +3,11 @@
 import warnings
 from typing import Any, ClassVar
 
+from compat._base.switches import is_switched_on
 from compat._ops import sparse
-from compat._ops.sparse import PerAxis
+from compat._ops.sparse import Geometry, PerAxis
 from compat._shared.spconv1 import conv as spconv1_conv
-from compat._shared.spconv1.placement import Placement, convolve
+from compat._shared.spconv1.placement import Placement, convolve, first_taps, fits_submanifold
 from compat.mmcv.ops.sparse_structure import SparseConvTensor
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "SubMConv3d",
     "SubMConv4d",
 ]
+
+_SHARED_KEYS = "COMPAT_MMCV_SHARED_KEYS"
 
 
 class SparseConvolution(spconv1_conv.SparseConvolution):
@@ -64,8 +67,9 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
         """Convolve a sparse tensor.
 
         The features, the weight and the bias get gradients. The output shares the input's
-        `indice_dict` and `grid`. It warns if the layer's key was stored with another kernel size,
-        since mmcv would use that kernel's neighbours.
+        `indice_dict` and `grid`. It warns if the layer's key was stored with another kernel, since
+        mmcv would use that kernel's neighbours. With `COMPAT_MMCV_SHARED_KEYS=1` in the
+        environment, a submanifold layer uses them too.
 
         Args:
             input: A tensor with `ndim` axes and features `[rows, in_channels]`. The parameters are
@@ -84,33 +88,46 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
         if not isinstance(input, SparseConvTensor):
             raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
         if self.conv1x1:
-            output = self._pointwise(input)
+            where = input.indices, *input._extent(), sparse.window_of(self)
+            output = self._at_same_sites(input, sparse.submanifold_geometry(*where, input._carried))
+        elif (borrowed := self._geometry_of_another_kernel(input)) is not None:
+            output = self._at_same_sites(input, borrowed)
         else:
-            self._warn_if_key_has_another_kernel(input.find_indice_pair(self.indice_key))
             output = super().forward(input)
         output.indice_dict, output.grid = input.indice_dict, input.grid
         return output
 
-    def _pointwise(self, x: SparseConvTensor) -> SparseConvTensor:
-        """Apply a kernel of one tap to each row of `x`, at the same sites."""
-        geometry = sparse.submanifold_geometry(
-            x.indices, *x._extent(), sparse.window_of(self), x._carried
-        )
-        features = convolve(x.features, self.weight, self.bias, geometry)
+    def _at_same_sites(self, x: SparseConvTensor, geometry: Geometry) -> SparseConvTensor:
+        """Convolve over a submanifold geometry, with as many of the weight's taps as it has."""
+        window = geometry.window
+        weight = first_taps(self.weight, window.volume, self.indice_key).unflatten(0, window.size)
+        features = convolve(x.features, weight, self.bias, geometry)
         output = SparseConvTensor(features, x.indices, x.spatial_shape, x.batch_size)
         output._place(x.indices, geometry._in_sites)
         return output
 
-    def _warn_if_key_has_another_kernel(self, known: object) -> None:
+    def _geometry_of_another_kernel(self, x: SparseConvTensor) -> Geometry | None:
+        """Return what another kernel stored under the key, if the layer is to use it as mmcv would.
+
+        Where mmcv would and the layer does not, it warns.
+        """
+        known = x.find_indice_pair(self.indice_key)
         if self.inverse or not isinstance(known, Placement):
-            return
-        if list(known.geometry.window.size) != self.kernel_size:
-            warnings.warn(
-                "layers with different kernel sizes share an indice_key. mmcv gives them all the "
-                "first one's neighbours and compat gives each its own, so weights that were "
-                "trained with mmcv give other results",
-                stacklevel=1,
-            )
+            return None
+        window = known.geometry.window
+        if (list(window.size), list(window.dilation)) == (self.kernel_size, self.dilation):
+            return None
+        can_borrow = self.subm and fits_submanifold(known, x.indices, *x._extent(), window)
+        if can_borrow and is_switched_on(_SHARED_KEYS):
+            return known.geometry
+        remedy = f". For such weights, set {_SHARED_KEYS}=1" if can_borrow else ""
+        warnings.warn(
+            "layers with different kernels share an indice_key. mmcv gives them all the first "
+            "one's neighbours and compat gives each its own, so weights that were trained with "
+            f"mmcv give other results{remedy}",
+            stacklevel=1,
+        )
+        return None
 
 
 class _ConvWithFixedAxes(SparseConvolution):

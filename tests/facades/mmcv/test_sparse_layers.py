@@ -107,6 +107,32 @@ def test_a_key_shared_by_two_kernel_shapes_warns_and_gives_each_its_neighbours(b
     assert_matches(y.features, y.indices, dense, layer.weight)
 
 
+@pytest.mark.parametrize("options", [{"kernel_size": (3, 1)}, {"kernel_size": 3, "dilation": 2}])
+def test_a_switch_gives_a_shared_keys_neighbours_to_other_kernels(backend, monkeypatch, options):
+    """The checkpoints of mmdet3d's Cylinder3D were trained so."""
+    monkeypatch.setenv("COMPAT_MMCV_SHARED_KEYS", "1")
+    x = sparse_conv.SubMConv2d(3, 3, (1, 3), indice_key="a").double()(cloud(2))
+    stored = x.indice_dict["a"]
+    layer = sparse_conv.SubMConv2d(3, 2, indice_key="a", **options).double()
+    y = layer(x)
+    as_a_row = layer.weight.flatten(0, 1)[None, :3].permute(3, 2, 0, 1)
+    dense = functional.conv2d(x.dense(), as_a_row, layer.bias, padding=(0, 1))
+    assert_matches(y.features, y.indices, dense, [x.features, layer.weight])
+    assert y.indice_dict["a"] is stored
+
+
+def test_a_shared_key_names_its_switch_and_needs_enough_taps(monkeypatch):
+    def after_a_kernel_of_3(*arguments, **options):
+        x = sparse_conv.SubMConv2d(3, 3, 3, indice_key="a")(cloud(2))
+        return sparse_conv.SubMConv2d(3, 2, *arguments, indice_key="a", **options)(x)
+
+    with pytest.warns(UserWarning, match="COMPAT_MMCV_SHARED_KEYS=1"):
+        after_a_kernel_of_3(3, dilation=2)
+    monkeypatch.setenv("COMPAT_MMCV_SHARED_KEYS", "1")
+    with pytest.raises(ValueError, match="'a' was stored with a kernel of 9 taps"):
+        after_a_kernel_of_3((1, 3))
+
+
 def test_fusing_a_sequence_keeps_its_result(backend):
     layers = sparse_conv.SubMConv2d(3, 4, 3), nn.BatchNorm1d(4), nn.ReLU(), ToDense()
     net, x = SparseSequential(*layers).double(), cloud(2)
