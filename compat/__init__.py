@@ -42,6 +42,7 @@ _SPCONV_SUBMODULES = (
     "conv",
     "core",
     "functional",
+    "hash",
     "identity",
     "modules",
     "pool",

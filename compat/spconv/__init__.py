@@ -4,10 +4,24 @@ The layers and the sparse tensor of spconv 2 are in `compat.spconv.pytorch`. Tho
 here, as in that release, and have its layout of weights.
 """
 
+import sys
+
 from compat._ops.sparse.scatter_nd import scatter_nd
 from compat._shared.spconv1.modules import RemoveGrid, ToDense
-from compat.spconv import constants, core, ops, pytorch, utils
+from compat.spconv import (
+    constants,
+    conv,
+    core,
+    identity,
+    modules,
+    ops,
+    pool,
+    pytorch,
+    tables,
+    utils,
+)
 from compat.spconv import functional as functional
+from compat.spconv._probes import hide_from_probes
 from compat.spconv._tensor import SparseConvTensor
 from compat.spconv.conv import (
     SparseConv2d,
@@ -58,3 +72,7 @@ __all__ = [
     "scatter_nd",
     "utils",
 ]
+
+for _module in (sys.modules[__name__], conv, functional, identity, modules, ops, pool, tables):
+    hide_from_probes(_module)
+hide_from_probes(utils, "VoxelGenerator", "VoxelGeneratorV2", "points_to_voxel")

@@ -83,12 +83,14 @@ def non_max_suppression(
 
     Args:
         boxes: Rows that start with (x1, y1, x2, y2), from best to worst, `[boxes, 4 or more]`.
-        keep_out: An integer array with room for every row, `[boxes]`.
+        keep_out: An int32 or int64 array with room for every row, `[boxes]`.
         nms_overlap_thresh: An IoU above this suppresses.
         device_id: Accepted and ignored.
     """
     if keep_out.ndim != 1 or len(keep_out) < len(boxes):
         raise ValueError(f"keep_out must have shape [{len(boxes)}], not {list(keep_out.shape)}")
+    if keep_out.dtype.kind not in "iu" or keep_out.itemsize < 4:
+        raise TypeError(f"keep_out must hold integers of 32 or 64 bits, not {keep_out.dtype}")
     kept = corner_boxes.suppress_sorted_pixels(_as_torch(boxes), nms_overlap_thresh)
     keep_out[: len(kept)] = kept.numpy()
     return len(kept)

@@ -99,11 +99,12 @@ def gradients(
     function: Callable[..., Tensor], grad_output: Tensor, *inputs: Tensor
 ) -> tuple[Tensor, ...]:
     """Return the gradients of `function(*inputs)`, for the libraries' own backward functions."""
-    leaves = [each.detach().requires_grad_() for each in inputs]
-    with torch.enable_grad():
+    # Autograd is off in inference mode, and can save no tensor that was made there.
+    with torch.inference_mode(False), torch.enable_grad():
+        leaves = [each.detach().clone().requires_grad_() for each in inputs]
         output = function(*leaves)
-    check_floats("out_bp", grad_output, *output.shape)
-    return torch.autograd.grad(output, leaves, grad_output)
+        check_floats("out_bp", grad_output, *output.shape)
+        return torch.autograd.grad(output, leaves, grad_output)
 
 
 def _sums(features: Tensor, sources: Tensor, targets: Tensor, rows: int) -> Tensor:

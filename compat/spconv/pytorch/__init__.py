@@ -6,6 +6,8 @@ layout, and `conv.SparseConvolution` the arguments that the convolutions share.
 
 from torch import Tensor
 
+from compat.spconv.pytorch import constants as constants
+from compat.spconv.pytorch import cppcore as cppcore
 from compat.spconv.pytorch import functional as functional
 from compat.spconv.pytorch import hash as hash
 from compat.spconv.pytorch import utils as utils

@@ -13,7 +13,8 @@ def check_sparse(caller: str, value: object) -> None:
     if not isinstance(value, SparseConvTensor):
         kind = type(value)
         raise TypeError(
-            f"{caller} takes compat's SparseConvTensor, not {kind.__module__}.{kind.__qualname__}"
+            f"{caller} takes compat.spconv.pytorch.SparseConvTensor, "
+            f"not {kind.__module__}.{kind.__qualname__}"
         )
 
 

@@ -180,7 +180,9 @@ class SparseConvolution(WindowedModule):
         """Load the parameters, from the layout that `constants.SAVED_WEIGHT_LAYOUT` names."""
         key, layout = f"{prefix}weight", constants.SAVED_WEIGHT_LAYOUT
         if layout and key in state_dict:
-            state_dict[key] = from_saved_layout(state_dict[key], layout, self.conv1x1)
+            converted = from_saved_layout(state_dict[key], layout, self.conv1x1)
+            if converted.shape == self.weight.shape:  # Otherwise it is in no such layout.
+                state_dict[key] = converted
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _load_weight_different_layout(self, state: dict[str, Any], prefix: str, *_: object) -> None:

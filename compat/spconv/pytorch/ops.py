@@ -8,6 +8,7 @@ Every function works on any device. Those that compute features also have gradie
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -227,11 +228,12 @@ def implicit_gemm(
         mask_width: -1, for the same reason.
 
     Raises:
-        NotImplementedError: If `output_scale`, `scale` or `output_add_scale` is set, as for int8.
+        NotImplementedError: If any argument from `output_scale` to `output_add_scale` is set.
     """
-    if output_scale != 1 or scale is not None or output_add_scale:
+    if output_scale != 1 or scale is not None or output_add is not None or output_add_scale:
         raise NotImplementedError(
-            "output_scale, scale and output_add_scale are for int8, which compat does not offer"
+            "output_scale, scale, output_add and output_add_scale are for int8, "
+            "which compat does not offer"
         )
     tables = from_partners("pair_fwd", pair_fwd, num_activate_out)
     filters = spconv_tables.outputs_last(filters)
@@ -304,10 +306,9 @@ def indice_maxpool_implicit_gemm_backward(
 ) -> Tensor:
     """Return the gradient of `indice_maxpool_implicit_gemm`. Here `indice_pairs` is `pair_bwd`."""
     table, counts = from_partners("indice_pairs", indice_pairs, len(features))
-    rest = table.flip(1), counts, len(out_features)
-    return tap_tables.gradients(lambda x: tap_tables.max_pool_by_taps(x, *rest), out_bp, features)[
-        0
-    ]
+    forward_table, rows = table.flip(1), len(out_features)
+    pool = partial(tap_tables.max_pool_by_taps, table=forward_table, counts=counts, rows=rows)
+    return tap_tables.gradients(pool, out_bp, features)[0]
 
 
 def indice_avgpool_implicit_gemm(

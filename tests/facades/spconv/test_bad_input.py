@@ -118,3 +118,10 @@ def test_bad_points(backend):
     for row in (-2, 3):
         with pytest.raises(ValueError, match=f"holds {row}, .* 3 rows"):
             spconv.utils.gather_features_by_pc_voxel_id(torch.ones(3, 2), torch.tensor([0, row]))
+
+
+def test_implicit_gemm_refuses_the_residual_of_int8():
+    features, partners = torch.ones(1, 1), torch.zeros(1, 1, dtype=torch.int32)
+    arguments = features, torch.ones(1, 1, 1), partners, [], [], 1, [], False, False
+    with pytest.raises(NotImplementedError, match="output_add"):
+        spconv.ops.implicit_gemm(*arguments, output_add=features)

@@ -177,5 +177,23 @@ def test_the_two_releases_layers_refuse_each_others_tensor(cloud):
     for layer in (spconv.SubMConv3d(3, 3, 3), spconv.SparseMaxPool3d(2)):
         with pytest.raises(TypeError, match="is a layer of spconv 1"):
             layer(cloud())
-    with pytest.raises(TypeError, match="takes compat's SparseConvTensor"):
+    with pytest.raises(TypeError, match=r"takes compat\.spconv\.pytorch\.SparseConvTensor"):
         second.SubMConv3d(3, 3, 3)(first(cloud()))
+
+
+def test_a_saved_layout_leaves_a_checkpoint_of_spconv_2_alone(monkeypatch):
+    monkeypatch.setattr(constants, "SAVED_WEIGHT_LAYOUT", "RSCK")
+    saved, layer = second.SubMConv3d(4, 5, 3), second.SubMConv3d(4, 5, 3)
+    layer.load_state_dict(saved.state_dict())
+    assert torch.equal(layer.weight, saved.weight)
+
+
+def test_a_backward_function_works_in_inference_mode(cloud):
+    x, weight = cloud(60), torch.randn(3, 3, 3, 3, 2, requires_grad=True)
+    grad, where = torch.randn(60, 2), (x.indices, x.batch_size, x.spatial_shape)
+    offsets = list(itertools.product([-1, 0, 1], repeat=3))
+    expected = torch.autograd.grad(by_offsets(x, weight, offsets), [x.features, weight], grad)
+    with torch.inference_mode():
+        tensors = x.features.clone(), weight.clone(), grad.clone()
+        tables = ops.get_indice_pairs(*where, subm=True)[1:]
+        assert_close(ops.indice_conv_backward(*tensors, *tables, subm=True), expected)

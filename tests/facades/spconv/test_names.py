@@ -1,6 +1,8 @@
 """Every public name of the real spconv is offered, or else is listed here and raises."""
 
 import ast
+import subprocess
+import sys
 from fnmatch import fnmatchcase
 from importlib import import_module
 from importlib.util import find_spec
@@ -57,3 +59,8 @@ def test_what_is_lacking_is_listed_and_named():
     patterns = " ".join(LACKING.values()).split()
     assert [name for name in errors if not any(fnmatchcase(name, each) for each in patterns)] == []
     assert [each for each in patterns if not any(fnmatchcase(name, each) for name in errors)] == []
+
+
+def test_submodules_are_attributes_as_in_spconv():
+    code = "import compat as s; s.hash.HashTable; p = s.spconv.pytorch; p.constants; p.cppcore"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -124,3 +124,9 @@ def test_block_filtering_against_a_loop(factor, size):
     result = utils.points_to_voxel(cloud, *GRID, None, 2, 999, False, True, factor, size, 0.3, 2.4)
     assert result["coordinates"].tolist() == expected
     assert 0 < result["voxel_num"] == len(result["voxels"]) < len(sites)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bool", "float16"])
+def test_a_keep_out_that_cannot_hold_every_row_is_refused(dtype):
+    with pytest.raises(TypeError, match="keep_out"):
+        utils.non_max_suppression(np.ones((300, 4), "float32"), np.zeros(300, dtype), 0.5)
