@@ -18,6 +18,11 @@ from compat._ops.attention import sequence_tables as tables
 from compat._ops.attention.lengths import starts_of, table_of
 from compat.transformer_engine.pytorch.attention._settings import Policies, TensorOrPair, Visibility
 
+_THREE_WAYS = (
+    "give tensors as query_layer, key_layer and value_layer, or as query_layer and kv_layer, "
+    "or as qkv_layer alone"
+)
+
 
 class Side(NamedTuple):
     """Where the sequences of the queries, or of the keys, lie. `None` means no such limit."""
@@ -59,19 +64,15 @@ def apart(
     axis: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the queries, keys and values, whichever of the three ways they were given in."""
-    match q, k, v, qkv, kv:
-        case Tensor(), Tensor(), Tensor(), None, None:
-            return q, k, v
-        case None, None, None, Tensor(), None:
-            q, k, v = _unbind("qkv_layer", qkv, 3, axis)
-            return q, k, v
-        case Tensor(), None, None, None, Tensor():
-            k, v = _unbind("kv_layer", kv, 2, axis)
-            return q, k, v
-    raise ValueError(
-        "give tensors as query_layer, key_layer and value_layer, or as query_layer and kv_layer, "
-        "or as qkv_layer alone"
-    )
+    if qkv is not None and all(x is None for x in (q, k, v, kv)):
+        q, k, v = _unbind("qkv_layer", qkv, 3, axis)
+    elif kv is not None and all(x is None for x in (k, v, qkv)):
+        k, v = _unbind("kv_layer", kv, 2, axis)
+    elif qkv is not None or kv is not None:
+        raise ValueError(_THREE_WAYS)
+    if q is None or k is None or v is None:
+        raise ValueError(_THREE_WAYS)
+    return q, k, v
 
 
 def _unbind(name: str, fused: Tensor, count: int, axis: int) -> tuple[Tensor, ...]:
