@@ -33,7 +33,8 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 def is_known(condition: bool | torch.SymBool) -> bool:
     """Tell whether a condition on sizes holds, without tying an exported program to the answer."""
     if isinstance(condition, bool):
-        return bool(condition)  # Dynamo passes its symbols off as plain, and guards on this.
+        # Dynamo passes its symbols off as plain. It guards on a branch, but torch 2.6 lacks `bool`.
+        return True if condition else False  # noqa: SIM210
     # It takes a second to import, unless there are symbols already.
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 

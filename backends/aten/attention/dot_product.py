@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from compat._base.compiling import is_known
 from compat._base.torch_private import FLASH_ATTENTION_IS_RECENT
 from compat.backends import Limit
 from compat.backends._shared.attention import flash, ops
@@ -41,7 +42,7 @@ def _fits_flash(call: Call, with_lse: bool) -> bool:
 
 def _fits_public_function(call: Call, with_lse: bool) -> bool:
     """Tell whether it has a fused kernel for the call. It picks the best, such as cuDNN's."""
-    q, k, v = call[:3]
+    q, k, v = call.q, call.k, call.v
     if with_lse or not call.is_plain() or q.shape[3] % _ALIGNMENT or v.shape[3] % _ALIGNMENT:
         return False
     if q.shape[2] == k.shape[2]:
@@ -91,7 +92,8 @@ def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
     if not torch.compiler.is_compiling():  # A row that is not aligned would kill the device.
         inputs = [fitted(x, x.shape[3], _ALIGNMENT) for x in inputs]
     q, k, v = (x.transpose(1, 2) for x in inputs)
-    options: dict[str, Any] = {"scale": call.scale, "enable_gqa": bool(q.shape[1] != k.shape[1])}
+    is_grouped = not is_known(q.shape[1] == k.shape[1])
+    options: dict[str, Any] = {"scale": call.scale, "enable_gqa": is_grouped}
     out = scaled_dot_product_attention(q, k, v, None, call.dropout, call.has_band(), **options)
     return out.transpose(1, 2).contiguous(), None
 

@@ -85,12 +85,12 @@ def _rounds_factors(q: Tensor, *others: Any) -> bool:
 
 def _fits_as_it_is(call: Call) -> bool:
     """Tell whether torch's kernel can have the call whole, which spares a short one much time."""
-    q, k, v = call[:3]
+    q, k, v = call.q, call.k, call.v
     if call.dropout or not call.is_plain() or not (q.numel() and k.numel()):
         return False
     has_its_heads = _TorchKernel.takes_groups or q.shape[2] == k.shape[2]
     has_its_dtype = q.dtype.itemsize > 2 or _rounds_factors(q)
-    return bool(has_its_heads and has_its_dtype and q.shape[3] == v.shape[3])
+    return is_known(has_its_heads) and has_its_dtype and is_known(q.shape[3] == v.shape[3])
 
 
 def _engine_for(call: Call) -> tuple[str, torch.dtype]:

@@ -124,8 +124,8 @@ def _checked_count(
 def _checked_slopes(slopes: Tensor, q: Tensor, count: int) -> Tensor:
     check_floating("alibi_slopes", slopes)
     check_same_device(q=q, alibi_slopes=slopes)
-    heads = q.shape[2]
-    if slopes.shape not in ((heads,), (1, heads), (count, heads)):
+    heads, rows = q.shape[2], slopes.shape[0] if slopes.dim() == 2 else 1
+    if slopes.dim() not in (1, 2) or slopes.shape[-1] != heads or (rows != 1 and rows != count):
         raise ValueError(
             f"alibi_slopes must have shape [{heads}] or [{count}, {heads}], "
             f"not {list(slopes.shape)}"

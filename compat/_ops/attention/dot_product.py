@@ -149,7 +149,8 @@ def attention_backward(
     _inputs.check_results(q, v, grad, out, lse)
     is_packed = cu_seqlens_q is not None
     results = grad.to(call.q.dtype), out.to(call.q.dtype), lse.to(working_dtype(q.dtype))
-    arguments = *call[:BACKWARD_FIELDS], *[x[None] if is_packed else x for x in results]
+    leading = list(call)[:BACKWARD_FIELDS]  # Torch 2.6 cannot compile a slice of a named tuple.
+    arguments = *leading, *[x[None] if is_packed else x for x in results]
     with torch.no_grad():
         grads = _backward.dispatch(*[x.detach() if isinstance(x, Tensor) else x for x in arguments])
     grad_q, grad_k, grad_v = (x.squeeze(0) if is_packed else x for x in grads)

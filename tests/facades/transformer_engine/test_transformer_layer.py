@@ -391,3 +391,18 @@ X = torch.zeros(3, 2, HIDDEN)
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("form", "shape", "options"),
+    [
+        ("thd", (9,), {"cu_seqlens_q": torch.tensor([0, 4, 9])}),
+        ("bshd", (2, 3), {"attention_mask": torch.tensor([[0, 0, 1], [1, 0, 0]]).bool()}),
+    ],
+)
+def test_a_layer_compiles_to_one_graph(form, shape, options):
+    layer = te.TransformerLayer(8, 12, 2, attn_input_format=form).eval()
+    x, angles = torch.randn(*shape, 8), te.RotaryPositionEmbedding(4)(5)
+    options = options | {"self_attn_mask_type": "padding_causal", "rotary_pos_emb": angles}
+    compiled = torch.compile(layer, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(x, **options), layer(x, **options))

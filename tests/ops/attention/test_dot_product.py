@@ -270,6 +270,18 @@ def test_the_reference_has_second_derivatives(backend):
     assert torch.autograd.gradgradcheck(lambda q, k: attention(q, k, k, causal=True)[0], (q, k))
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("options", [{}, {"causal": True, "seqused_k": ints(3, 7)}], ids=str)
+def test_a_gradient_for_each_sample(backend, options):
+    k, samples = torch.randn_like(K).double(), torch.randn(3, *Q.shape).double()
+
+    def gradient(function):
+        return torch.func.grad(lambda q: function(q, k, k, **options)[0].square().sum())
+
+    expected = torch.stack([gradient(attention_by_formula)(q) for q in samples])
+    torch.testing.assert_close(torch.vmap(gradient(attention))(samples), expected)
+
+
 def test_one_compiled_graph_serves_any_lengths():
     @torch.compile(fullgraph=True, backend="aot_eager", dynamic=True)
     def attend(q, starts):

@@ -38,8 +38,8 @@ class Operands(NamedTuple):
     q: Tensor
     k: Tensor
     v: Tensor
-    queries: Side = Side()
-    keys: Side = Side()
+    queries: Side
+    keys: Side
     mask: Tensor | None = None  # `True` where a key is seen.
 
     def visible(self, seen: Visibility) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def with_packing(
     assert queries.bounds is not None
     assert keys.bounds is not None
     check_shape("cu_seqlens_kv", keys.bounds, len(queries.bounds))
-    return operands._replace(queries=queries, keys=keys)
+    return Operands(operands.q, operands.k, operands.v, queries, keys)
 
 
 def by_policy(operands: Operands, policies: Policies | None) -> list[Operands]:
@@ -140,7 +140,7 @@ def with_padding(
     """Return batched operands with their padding, from the running totals or else the mask."""
     query_mask: object
     key_mask: object
-    if isinstance(mask, tuple | list) and len(mask) == 2:
+    if isinstance(mask, (tuple, list)) and len(mask) == 2:
         query_mask, key_mask = mask
     elif is_cross and mask is not None and (cu_seqlens_q is None or cu_seqlens_kv is None):
         raise ValueError(
@@ -169,7 +169,8 @@ def _padded_side(side: str, x: Tensor, bounds: Tensor | None, mask: Any) -> Side
     if mask is None:
         raise ValueError(f"an attn_mask_type with padding needs attention_mask or {name}")
     _check_mask(mask, x)
-    if mask.shape not in ((batch, 1, 1, tokens), (batch, 1, tokens), (batch, tokens)):
+    fits = 2 <= mask.dim() <= 4 and mask.shape[0] == batch and mask.shape[-1] == tokens
+    if not fits or any(size != 1 for size in mask.shape[1:-1]):
         raise ValueError(
             f"attention_mask for padding must have shape [{batch}, 1, 1, {tokens}], not "
             f"{list(mask.shape)}; any other mask needs attn_mask_type='arbitrary'"
@@ -182,7 +183,7 @@ def with_mask(operands: Operands, mask: Any) -> Operands:
     _check_mask(mask, operands.q)
     batch, queries, heads, _ = operands.q.shape
     check_broadcasts("attention_mask", mask, (batch, heads, queries, operands.k.shape[1]))
-    return operands._replace(mask=tables.inverted(mask))
+    return Operands(operands.q, operands.k, operands.v, Side(), Side(), tables.inverted(mask))
 
 
 def _check_mask(mask: Any, x: Tensor) -> None:

@@ -283,7 +283,7 @@ class MultiheadAttention(nn.Module):
         if self.qk_norm_before_rope:
             q, k = self._normalize(q, k)
         if rotary_pos_emb is not None:
-            is_pair = isinstance(rotary_pos_emb, tuple | list)
+            is_pair = isinstance(rotary_pos_emb, (tuple, list))
             query_angles, key_angles = rotary_pos_emb if is_pair else (rotary_pos_emb,) * 2
             rotate = partial(self._rotate, inference_params)
             q = rotate(q, query_angles, "_q", cu_seqlens_q, cu_seqlens_q_padded)

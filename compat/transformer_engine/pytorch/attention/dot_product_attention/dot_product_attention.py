@@ -19,7 +19,7 @@ from compat.dispatch import autocast_inputs
 from compat.transformer_engine._missing import refuse
 from compat.transformer_engine.pytorch._parameters import new_parameter
 from compat.transformer_engine.pytorch.attention import _operands
-from compat.transformer_engine.pytorch.attention._operands import Operands
+from compat.transformer_engine.pytorch.attention._operands import Operands, Side
 from compat.transformer_engine.pytorch.attention._settings import (
     TOKEN_AXES,
     Policies,
@@ -341,7 +341,7 @@ class DotProductAttention(TransformerEngineBaseModule):
                 "query_layer, key_layer and value_layer must have one dtype, not "
                 f"{q.dtype}, {k.dtype} and {v.dtype}"
             )
-        return Operands(q, k, v)
+        return Operands(q, k, v, Side(), Side())
 
     def _score_terms(
         self,
@@ -408,8 +408,7 @@ class DotProductAttention(TransformerEngineBaseModule):
         """Return the output in the form of the queries, which keeps its heads apart."""
         dropout = self.attention_dropout if self.training else 0.0
         sinks = None if self.softmax_offset is None else self.softmax_offset.to(operands.q.device)
-        options = score | operands.visible(view)
-        options.update(dropout=dropout, sinks=sinks)
+        options = {**score, **operands.visible(view), "dropout": dropout, "sinks": sinks}
         call: Callable[..., Any] = partial(dot_product.attention, **options)
         if recompute and torch.is_grad_enabled():
             call = partial(torch.utils.checkpoint.checkpoint, call, use_reentrant=False)
