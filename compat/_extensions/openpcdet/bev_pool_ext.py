@@ -34,7 +34,7 @@ def bev_pool_forward(
     cells = cells_of_runs(geom_feats, interval_starts, _COLUMNS, grid)
     pooled = bev_pool(x.detach(), cells, interval_starts, interval_lengths, math.prod(grid))
     # Detached, it is no view, which an autograd function's caller could not write to.
-    return pooled.unflatten(0, grid).detach()
+    return pooled.view(*grid, x.shape[1]).detach()
 
 
 def bev_pool_backward(

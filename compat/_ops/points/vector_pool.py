@@ -223,7 +223,7 @@ def fold_channels(features: Tensor, channels: int, last_only: bool) -> Tensor:
     """Cut the rows of `features` into blocks of `channels`, and return their sum or the last."""
     if features.shape[1] == channels:
         return features
-    blocks = features.unflatten(1, (-1, channels))
+    blocks = features.reshape(len(features), features.shape[1] // channels, channels)
     return blocks[:, -1] if last_only else blocks.sum(1)
 
 
