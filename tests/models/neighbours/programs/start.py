@@ -7,6 +7,6 @@ from types import ModuleType
 
 gc.disable()
 atexit.register(gc.freeze)
-sys.modules.update(kernels=None, torchao=None)
+sys.modules["torchao"] = None
 # PyPI's torchvision is built for CUDA. Beside a CPU's torch, only this module of it fails.
 sys.modules["torchvision._meta_registrations"] = ModuleType("skipped")
