@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -33,12 +32,13 @@ def fits(call: Call, sequences: Sequences) -> bool:
     heads, depth = call.q.shape[2], max(call.q.shape[3], call.v.shape[3] + 1)
     if depth > _MOST_DEPTH or heads * (depth + -depth % _DEPTH_ALIGNMENT) > _launches.LONGEST_STEP:
         return False
+    if sequences.queries.longest > _launches.MOST_TOKENS:
+        return False
     if not call.dropout:
-        return sequences.queries.longest <= _launches.MOST_TOKENS
+        return True
     pairs = max(run.queries.length * run.keys.length for run in sequences.runs)
     has_short_rows = sequences.keys.longest <= _launches.LONGEST_STEP
-    is_small = heads * pairs <= _launches.MOST_DROPOUT_SCORES
-    return has_short_rows and is_small and sequences.queries.longest <= _launches.MOST_TOKENS
+    return has_short_rows and heads * pairs <= _launches.MOST_DROPOUT_SCORES
 
 
 class _Part(NamedTuple):
@@ -109,27 +109,26 @@ def _last_rows(side: Side, counts: Numbers, device: torch.device) -> Packing:
 
 
 def _parts(lengths: list[tuple[int, int]], most_pairs: float) -> Iterator[_Part]:
-    most = _MOST_SEQUENCES, _launches.MOST_TOKENS, _launches.MOST_TOKENS, most_pairs
-    sizes = [(1, queries, keys, queries * keys) for queries, keys in lengths]
-    # The sequences, queries, keys and scores before each sequence.
-    totals = list(
-        zip(*(accumulate(size, initial=0) for size in zip(*sizes, strict=True)), strict=True)
-    )
-    first = 0
-    for end in range(1, len(totals)):
-        if end + 1 < len(totals):
-            with_next = zip(totals[first], totals[end + 1], most, strict=True)
-            if all(stop - start <= limit for start, stop, limit in with_next):
-                continue
-        (_, query_start, key_start, pairs), members = totals[first], totals[first + 1 : end + 1]
-        yield _Part(
-            queries=slice(query_start, totals[end][1]),
-            keys=slice(key_start, totals[end][2]),
-            query_ends=[total[1] - query_start for total in members],
-            key_ends=[total[2] - key_start for total in members],
-            pairs=totals[end][3] - pairs,
-        )
-        first = end
+    """Cut the sequences, given as their numbers of queries and keys, into the fewest launches."""
+    query_start = key_start = pairs = 0
+    query_ends, key_ends = [0], [0]
+
+    def part() -> _Part:
+        queries = slice(query_start, query_start + query_ends[-1])
+        keys = slice(key_start, key_start + key_ends[-1])
+        return _Part(queries, keys, query_ends[1:], key_ends[1:], pairs)
+
+    for queries, keys in lengths:
+        tokens = max(query_ends[-1] + queries, key_ends[-1] + keys)
+        is_full = len(query_ends) > _MOST_SEQUENCES or tokens > _launches.MOST_TOKENS
+        if is_full or pairs + queries * keys > most_pairs:
+            yield part()
+            query_start, key_start = query_start + query_ends[-1], key_start + key_ends[-1]
+            query_ends, key_ends, pairs = [0], [0], 0
+        query_ends.append(query_ends[-1] + queries)
+        key_ends.append(key_ends[-1] + keys)
+        pairs += queries * keys
+    yield part()
 
 
 class Packed(Engine):

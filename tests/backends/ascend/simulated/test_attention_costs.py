@@ -9,6 +9,7 @@ from torch_npu._calls.attention import kernels
 from torch_npu._device.random import new_generator
 
 import compat
+from compat._bench.workloads import vendor
 from compat._ops.attention.dot_product import attention
 from compat.backends._shared.attention import plain, tiled, tiles
 
@@ -112,4 +113,13 @@ def test_32768_tokens_of_one_head_train_within_1_gib(monkeypatch, name):
     _, has_tiles = LONG_CALLS[name]
     if has_tiles:  # So would all of the tiles, of which the last is the largest.
         monkeypatch.setattr(tiled, "tiles_of", lambda *args: [*tiles.tiles_of(*args)][-1:])
-    assert 0 < peak_of(name) < (768 if has_tiles else 256)
+    assert 0 < peak_of(name) < (768 if has_tiles else 128)
+
+
+def test_the_benchmark_compares_calls_that_give_the_same_result(monkeypatch):
+    monkeypatch.setattr("compat._bench.workloads.transformer.TOKENS", 32)
+    contests = list(vendor._attention_contests())
+    assert len(contests) == 2
+    for contest in contests:
+        (direct,) = contest.peers.values()
+        torch.testing.assert_close(contest.compat(), direct()[0])
