@@ -19,7 +19,7 @@ def outside_the_graph(function: Callable[_Arguments, _Result]) -> Callable[_Argu
     return function
 
 
-def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+def hidden_from_dynamo(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """Wrap `function` so that dynamo does not trace it, as it would after a graph break."""
     hidden = cache(partial(torch.compiler.disable, function))
 

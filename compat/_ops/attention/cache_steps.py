@@ -35,7 +35,7 @@ def leading_tokens(cache: Tensor, page_table: Tensor | None, sequences: int, tok
     if page_table is None:
         return cache[:sequences, :tokens]
     used = page_table[:sequences, : -(-tokens // cache.shape[1])]
-    pages = cache.index_select(0, used.flatten()).unflatten(0, used.shape)
+    pages = torch.unflatten(cache.index_select(0, used.flatten()), 0, used.shape)
     return pages.flatten(1, 2)[:, :tokens]
 
 
