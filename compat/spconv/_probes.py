@@ -8,6 +8,7 @@ first: its checkpoints have that layout, and its other files may have chosen by 
 import ast
 import linecache
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from types import FrameType, ModuleType
 from typing import Any
@@ -54,7 +55,7 @@ def _probing_lines(source: str) -> frozenset[int]:
     return frozenset(line for span in spans for line in span)
 
 
-def _probes_in(node: ast.AST) -> list[ast.stmt] | list[ast.expr]:
+def _probes_in(node: ast.AST) -> Sequence[ast.stmt | ast.expr]:
     """Return what a node tries: a `hasattr`, or the imports and bare names that a `try` guards."""
     match node:
         case ast.Call(ast.Name("hasattr"), _) | ast.Call(ast.Name("getattr"), [_, _, _]):
