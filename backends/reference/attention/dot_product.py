@@ -1,7 +1,8 @@
 """Scaled dot-product attention, one sequence and one block of its queries at a time."""
 
 import math
-from functools import partial
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,11 +10,11 @@ from torch.nn.functional import pad
 
 from compat._base.precision import AtLeastFloat32, widen, working_dtype
 from compat._base.torch_private import Generator
-from compat.backends._shared.attention.sequences import Side, sequences_of
-from compat.backends._shared.recompute import recomputed
+from compat.backends._shared.attention.sequences import Sequences, sequences_of
 from compat.backends.reference import backend
+from compat.backends.reference.attention._by_blocks import Tensors, by_blocks
 
-_SCORES_IN_A_BLOCK = 2**22
+_SCORES_IN_A_BLOCK = 2**21
 
 
 @backend.kernel("attention")
@@ -43,105 +44,125 @@ def attention(
     """
     sequences = sequences_of(q, k, cu_seqlens_q, cu_seqlens_k, seqused_q, seqused_k)
     seed = int(torch.randint(2**62, (), device=q.device)) if dropout else 0
-    attend = partial(_attend, scale, left, right, softcap, dropout)
-    all_queries = _apart(widen(q), sequences.queries)
-    all_keys, all_values = (_apart(widen(x), sequences.keys) for x in (k, v))
+    settings = _Settings(scale, left, right, bottom_right, softcap, dropout, seed)
+    blocks = list(_blocks(settings, sequences, heads=q.shape[2]))
+    wide = working_dtype(q.dtype)
+    inputs = [x.flatten(0, 1).to(wide) for x in (q, k, v)]
+    tables = [None if table is None else table.to(wide) for table in (alibi_slopes, bias)]
 
-    # Each row ends with its log-sum-exp. This empty block keeps a result without keys in the graph.
-    learnt = [widen(x).flatten()[:0].sum() for x in (q, k, v, alibi_slopes, bias) if x is not None]
-    blocks = [torch.stack(learnt).sum().expand(q.shape[2], 0, v.shape[3] + 1)]
-    for place, queries in enumerate(all_queries):
-        keys, values, length = all_keys[place], all_values[place], queries.shape[1]
-        shift = keys.shape[1] - length if bottom_right else 0
-        step = max(_SCORES_IN_A_BLOCK // max(len(queries) * keys.shape[1], 1), 1)
-        for start in range(0, length, step):
-            rows = slice(start, min(start + step, length))
-            seen = _keys_within_reach(rows, shift, left, right, keys.shape[1])
-            slopes = None if alibi_slopes is None else _of_sequence(alibi_slopes, place)
-            tables = _of_block(bias, place, rows, seen), _of_block(mask, place, rows, seen)
-            block = queries[:, rows], keys[:, seen], values[:, seen], start + shift - seen.start
-            blocks.append(attend(*block, slopes, *tables, seed + len(blocks)))
-        blocks.append(_unused(blocks[0], sequences.queries.slots[place] - length))
-    blocks.append(_unused(blocks[0], sequences.queries.rows - sequences.queries.starts[-1]))
-
-    joined = torch.cat(blocks, 1).unflatten(1, q.shape[:2])
-    out = joined[..., :-1].permute(1, 2, 0, 3).to(q.dtype).contiguous()
-    return out, joined[..., -1].transpose(0, 1).contiguous() if with_lse else None
+    # Each row ends with its log-sum-exp.
+    unused = pad(q.new_zeros(v.shape[3], dtype=wide), (0, 1), value=-math.inf)
+    rows = by_blocks(blocks, unused.expand(*inputs[0].shape[:2], -1), *inputs, *tables, mask)
+    rows = torch.unflatten(rows, 0, q.shape[:2])
+    out = rows[..., :-1].to(q.dtype, memory_format=torch.contiguous_format, copy=True)
+    return out, rows[..., -1].mT.contiguous() if with_lse else None
 
 
-@recomputed
-def _attend(
-    scale: float,
-    left: int,
-    right: int,
-    softcap: float,
-    dropout: float,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    shift: int,
-    slopes: Tensor | None,
-    bias: Tensor | None,
-    mask: Tensor | None,
-    seed: int,
-) -> Tensor:
-    """Return `[heads, queries, value depth + 1]`. Query 0 stands at the place of key `shift`."""
-    k, v = (x[:, None].expand(-1, len(q) // len(k), -1, -1).flatten(0, 1) for x in (k, v))
-    places = torch.arange(q.shape[1], device=q.device)[:, None] + shift
-    distances = torch.arange(k.shape[1], device=q.device) - places
-
-    scores = scale * q @ k.mT
-    if softcap:
-        scores = softcap * (scores / softcap).tanh()
-    if slopes is not None:
-        scores = scores - slopes.to(q.dtype)[:, None, None] * distances.abs()
-    if bias is not None:
-        scores = scores + bias.to(q.dtype)
-    if mask is not None:
-        scores = scores.masked_fill(~mask, -math.inf)
-    if left >= 0:
-        scores = scores.masked_fill(distances < -left, -math.inf)
-    if right >= 0:
-        scores = scores.masked_fill(distances > right, -math.inf)
-
-    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
-    scores = scores.masked_fill(sees_nothing, 0)
-    weights = scores.softmax(-1).masked_fill(sees_nothing, 0)
-    lse = scores.logsumexp(-1, keepdim=True).masked_fill(sees_nothing, -math.inf)
-    if dropout:
-        generator = Generator(q.device).manual_seed(seed)
-        draws = torch.rand(weights.shape, generator=generator, dtype=torch.float32, device=q.device)
-        weights = weights * (draws >= dropout) / (1 - dropout)
-    return torch.cat([weights @ v, lse], -1)
+class _Settings(NamedTuple):
+    scale: float
+    left: int
+    right: int
+    bottom_right: bool
+    softcap: float
+    dropout: float
+    seed: int
 
 
-def _apart(x: Tensor, side: Side) -> list[Tensor]:
-    """Return the rows that each sequence uses, as `[heads, length, depth]`."""
-    slots = x.flatten(0, 1).split([*side.slots, side.rows - side.starts[-1]])
-    return [slots[place][:length].transpose(0, 1) for place, length in enumerate(side.lengths)]
+class _Block(NamedTuple):
+    """Some queries of one sequence and the keys within their reach, counted within the sequence."""
+
+    settings: _Settings
+    sequence: int
+    queries: range
+    keys: range
+    first_query_row: int  # Where the sequence starts among all rows.
+    first_key_row: int
+    shift: int  # The sequence's first query stands at the place of this key.
+
+    @property
+    def result_rows(self) -> slice:
+        return _rows(self.queries, self.first_query_row)
+
+    def parts_of(self, tensors: Tensors) -> Tensors:
+        q, k, v, *tables = tensors
+        key_rows = _rows(self.keys, self.first_key_row)
+        chosen = (q, self.result_rows), (k, key_rows), (v, key_rows)
+        parts = [None if x is None else x[rows] for x, rows in chosen]
+        return parts + [None if table is None else self._of_table(table) for table in tables]
+
+    def _of_table(self, table: Tensor) -> Tensor:
+        table = table[self.sequence if len(table) > 1 else 0]
+        for axis, places in ((1, self.queries), (2, self.keys)):
+            if axis < table.dim() and table.shape[axis] > 1:
+                table = table.narrow(axis, places.start, len(places))
+        return table
+
+    def formula(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        slopes: Tensor | None,
+        bias: Tensor | None,
+        mask: Tensor | None,
+    ) -> Tensor:
+        """Return `[queries, heads, value depth + 1]`."""
+        scale, left, right, _, softcap, dropout, seed = self.settings
+        group = q.shape[1] // k.shape[1]
+        k, v = (x[:, :, None].expand(-1, -1, group, -1).flatten(1, 2) for x in (k, v))
+        q, k, v = (x.transpose(0, 1) for x in (q, k, v))
+        queries, keys = (
+            torch.arange(places.start, places.stop, device=q.device)
+            for places in (self.queries, self.keys)
+        )
+        distances = keys - (queries[:, None] + self.shift)
+
+        scores = scale * q @ k.mT
+        if softcap:
+            scores = softcap * (scores / softcap).tanh()
+        if slopes is not None:
+            scores = scores - slopes[:, None, None] * distances.abs()
+        if bias is not None:
+            scores = scores + bias
+        if mask is not None:
+            scores = scores.masked_fill(~mask, -math.inf)
+        if left >= 0:
+            scores = scores.masked_fill(distances < -left, -math.inf)
+        if right >= 0:
+            scores = scores.masked_fill(distances > right, -math.inf)
+
+        sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
+        scores = scores.masked_fill(sees_nothing, 0)
+        weights = scores.softmax(-1).masked_fill(sees_nothing, 0)
+        lse = scores.logsumexp(-1, keepdim=True).masked_fill(sees_nothing, -math.inf)
+        if dropout:
+            generator = Generator(q.device).manual_seed(seed + self.result_rows.start)
+            draws = torch.rand(
+                weights.shape, generator=generator, dtype=torch.float32, device=q.device
+            )
+            weights = weights * (draws >= dropout) / (1 - dropout)
+        return torch.cat([weights @ v, lse], -1).transpose(0, 1)
 
 
-def _keys_within_reach(rows: slice, shift: int, left: int, right: int, keys: int) -> slice:
-    first = max(rows.start + shift - left, 0) if left >= 0 else 0
-    end = min(rows.stop + shift + right, keys) if right >= 0 else keys
-    return slice(first, max(first, end))
+def _rows(places: range, first_row: int) -> slice:
+    return slice(first_row + places.start, first_row + places.stop)
 
 
-def _of_sequence(table: Tensor, place: int) -> Tensor:
-    return table[place if len(table) > 1 else 0]
-
-
-def _of_block(table: Tensor | None, place: int, rows: slice, keys: slice) -> Tensor | None:
-    if table is None:
-        return None
-    table = _of_sequence(table, place)
-    table = table if table.shape[1] == 1 else table[:, rows]
-    return table if table.shape[2] == 1 else table[:, :, keys]
-
-
-def _unused(like: Tensor, rows: int) -> Tensor:
-    zeros = like.new_zeros(len(like), rows, like.shape[2] - 1)
-    return pad(zeros, (0, 1), value=-math.inf)
+def _blocks(settings: _Settings, sequences: Sequences, heads: int) -> Iterator[_Block]:
+    left, right = settings.left, settings.right
+    lengths = zip(sequences.queries.lengths, sequences.keys.lengths, strict=True)
+    for place, (queries, keys) in enumerate(lengths):
+        first_rows = sequences.queries.starts[place], sequences.keys.starts[place]
+        shift = keys - queries if settings.bottom_right else 0
+        step = max(_SCORES_IN_A_BLOCK // max(heads * keys, 1), 1)
+        for start in range(0, queries, step):
+            end = min(start + step, queries)
+            low = max(start + shift - left, 0) if left >= 0 else 0
+            high = min(end + shift + right, keys) if right >= 0 else keys
+            if low < high:
+                yield _Block(
+                    settings, place, range(start, end), range(low, high), *first_rows, shift
+                )
 
 
 @backend.kernel("attention_backward")

@@ -4,6 +4,9 @@ python measure_memory.py BACKEND [OPTION ...]
 """
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from resource import RUSAGE_SELF, getrusage
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -25,21 +28,33 @@ def options_for(tokens):
     }
 
 
-def peak_mib(tokens, depth, options):
-    """The most that torch's allocator held at once, over the inputs, in forward and backward."""
+def train(tokens, depth, options):
     shape = (tokens,) if "cu_seqlens_q" in options else (1, tokens)
     inputs = [torch.randn(*shape, 1, depth, requires_grad=True) for _ in "qkv"]
+    out, _ = attention(*inputs, **options)
+    out.backward(out.detach())
+
+
+def peak_mib(tokens, depth, options):
+    """The most that torch's allocator held at once."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as seen:
-        out, _ = attention(*inputs, **options)
-        out.backward(out.detach())
+        train(tokens, depth, options)
     events = [event for event in seen.profiler.kineto_results.events() if event.nbytes()]
     changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
     return float(torch.tensor(changes).cumsum(0).max()) / 2**20
 
 
+def resident_mib(backend, name):
+    """The rise in this process's peak, which also counts what malloc fails to reuse."""
+    with compat.use_backend(backend):
+        train(64, 64, options_for(64)[name])
+        before = getrusage(RUSAGE_SELF).ru_maxrss
+        train(32768, 64, options_for(32768)[name])
+    return (getrusage(RUSAGE_SELF).ru_maxrss - before) // 1024
+
+
 if __name__ == "__main__":
     _, backend, *chosen = sys.argv
-    with compat.use_backend(backend):
-        for name, options in options_for(32768).items():
-            if name in chosen or not chosen:
-                print(f"{name}: {peak_mib(32768, 64, options):.0f} MiB", flush=True)
+    for name in chosen or options_for(0):
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            print(f"{name}: {fresh.submit(resident_mib, backend, name).result()} MiB", flush=True)
