@@ -1,4 +1,4 @@
-"""Furthest-point sampling."""
+"""Furthest-point sampling in stacked clouds."""
 
 from torch import Tensor
 

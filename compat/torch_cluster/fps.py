@@ -1,4 +1,4 @@
-"""Furthest-point sampling."""
+"""Furthest-point sampling in each example of a batch."""
 
 import torch
 from torch import Tensor

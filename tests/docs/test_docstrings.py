@@ -9,7 +9,9 @@ import pytest
 from ..promises.public_api import describe
 
 # These keep their small first letter at the start of a sentence.
-PROPER_NAMES = "compat|cumm|diffusers|mmcv|mmdet|mmengine|mx_driving|spconv|torch|transformers"
+PROPER_NAMES = (
+    "flash_attn|compat|cumm|diffusers|mmcv|mmdet|mmengine|mx_driving|spconv|torch|transformers"
+)
 
 
 def fault(docstring):

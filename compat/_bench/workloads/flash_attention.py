@@ -74,7 +74,7 @@ def _packed() -> tuple[_Entrant, _Entrant]:
     longest = int(lengths.max())
     starts = pad(lengths.cumsum(0), (1, 0)).to(compat.device(), torch.int32)
     in_use = (torch.arange(longest) < lengths[:, None, None, None]).to(compat.device())
-    most = {"max_seqlen_q": longest, "max_seqlen_k": longest}
+    most: dict[str, Any] = {"max_seqlen_q": longest, "max_seqlen_k": longest}
     ours = partial(flash_attn_varlen_func, cu_seqlens_q=starts, cu_seqlens_k=starts, **most)
     return (ours, [int(lengths.sum())]), (partial(_torchs, attn_mask=in_use), [SEQUENCES, longest])
 

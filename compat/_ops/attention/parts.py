@@ -87,7 +87,11 @@ def gradients(
     if state is None:
         raise ValueError("with dropout, the backward pass needs the forward pass's rng_state")
     with torch.enable_grad(), _drawing_from(state, q.device):
-        inputs = [x.detach().requires_grad_() for x in (q, k, v)]
+        inputs = (
+            q.detach().requires_grad_(),
+            k.detach().requires_grad_(),
+            v.detach().requires_grad_(),
+        )
         own_out, own_lse = attention(*inputs, dropout=dropout, with_lse=True, **options)
     check_floats("out", out, *own_out.shape)
     check_floats("dout", grad, *own_out.shape)
