@@ -8,12 +8,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from compat.migration._libraries import Manifest, manifests, owner_of_package
-from compat.migration._source.files import Project
 from compat.migration._source.installed import FOLDERS_OF_INSTALLERS, installations_in
 from compat.migration._source.top_level import Layout, content_of, module_in
+
+if TYPE_CHECKING:  # It needs pathspec, which `install` and `make gpu` do without.
+    from compat.migration._source.files import Project
 
 
 class Fork(NamedTuple):
@@ -50,7 +52,7 @@ def is_a_fork(place: Path, package: str, project: Iterable[Path]) -> bool:
     return not is_editable or any(home.resolve().is_relative_to(e.resolve()) for e in project)
 
 
-def find_forks(project: Project) -> list[Fork]:
+def find_forks(project: "Project") -> list[Fork]:
     """Return the forks that a project's imports may reach, also from above it in its repository."""
     layout, above = Layout(project.root, project.sources), list(_searched_above(project.root))
     folders, forks = [project.root, *above], []
@@ -65,7 +67,7 @@ def find_forks(project: Project) -> list[Fork]:
     return forks
 
 
-def find_library_sources(project: Project) -> list[Fork]:
+def find_library_sources(project: "Project") -> list[Fork]:
     """Return the folders that hold a library's own source, which compat saves from being built."""
     return [
         Fork(library, folder)
@@ -82,7 +84,7 @@ def has_a_namesake_beside(file: Path, library: Manifest) -> bool:
     return is_there and not _is_a_wrapper(neighbour, library.name)
 
 
-def _checkouts(project: Project, name: str) -> list[Path]:
+def _checkouts(project: "Project", name: str) -> list[Path]:
     """Return the project's folders of this name that have a `setup.py`."""
     return [path.parent for path in project.python if path.parts[-2:] == (name, "setup.py")]
 
