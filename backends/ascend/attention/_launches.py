@@ -69,7 +69,8 @@ class Launcher:
     def __init__(self, call: Call, state: Tensor | None = None) -> None:
         self._keep_prob = 1 - call.dropout
         self._draws: list[tuple[int, int]] = []
-        self._seed, first, step = (0, 0, 0) if state is None else state.tolist()
+        numbers: list[int] = [0] * STATE_SIZE if state is None else state.tolist()
+        self._seed, first, step = numbers
         self._offsets = count(first, step)
 
     def forward(self, launch: Launch, scale: float) -> tuple[Tensor, Tensor]:

@@ -77,7 +77,7 @@ class _Plan:
         """Return where the vendor keeps each of `[rows, heads]`: by sequence, head and then row."""
         rows, starts, lengths = self._rows[:, :, None]
         each_head = torch.arange(heads, dtype=torch.int32, device=self._device)
-        return (rows + starts * (heads - 1) + lengths * each_head).flatten()
+        return torch.flatten(rows + starts * (heads - 1) + lengths * each_head)
 
     @cached_property
     def _rows(self) -> Tensor:
