@@ -1,12 +1,10 @@
 // Pointcept's ball queries on stacked clouds. Each starts from the first points of a ball.
+// The last output of each kernel is how many pairs it compared, as in search.cpp.
 #include "core/call.h"
-#include "core/parallel.h"
-#include "points/stack.h"
+#include "points/centres.h"
 
 namespace compat {
 namespace {
-
-constexpr int64_t kCentresInTask = 64;
 
 template <class T>
 struct Member {
@@ -22,10 +20,11 @@ struct Shell {
   bool holds(T square) const { return (square <= touching) | ((square >= low) & (square < high)); }
 };
 
-// Sets `found` to the first `most` points in a shell, in rising order.
+// Sets `found` to the first `most` points in a shell, in rising order. It returns the pairs
+// that it compared.
 template <class T>
-void first_in_shell(const IndexedCloud<T>& cloud, const T* centre, Shell<T> shell, size_t most,
-                    std::vector<Member<T>>& found) {
+int64_t first_in_shell(const IndexedCloud<T>& cloud, const T* centre, Shell<T> shell, size_t most,
+                       std::vector<Member<T>>& found) {
   const auto is_earlier = [](Member<T> a, Member<T> b) { return a.point < b.point; };
   int32_t too_late = INT32_MAX;
   const auto keep_the_first = [&] {
@@ -39,62 +38,60 @@ void first_in_shell(const IndexedCloud<T>& cloud, const T* centre, Shell<T> shel
     if (found.size() == 2 * most) keep_the_first();
   };
   found.clear();
-  cloud.within_and_before(centre, std::max(shell.high, shell.touching), too_late, visit);
+  const T limit = std::max(shell.high, shell.touching);
+  const int64_t met = cloud.within_and_before(centre, limit, too_late, visit);
   if (found.size() > most) keep_the_first();
   if (!std::is_sorted(found.begin(), found.end(), is_earlier))
     std::sort(found.begin(), found.end(), is_earlier);
+  return met;
 }
 
 // Calls `take(centre, members)` with the first `most` members of each shell, as rows of the stack.
-// One thread takes each run of `kCentresInTask` centres, in order.
-template <class T, class Take>
-void for_each_shell(Call& call, const Stack<T>& points, const Stack<T>& centres, Shell<T> shell,
-                    int64_t most, Take take) {
-  const int64_t batch = points.samples();
+// `repeat` and the result are those of `for_each_centre`.
+template <class T, class Take, class Repeat>
+int64_t for_each_shell(Call& call, const Stack<T>& points, const Stack<T>& centres, Shell<T> shell,
+                       int64_t most, Take take, Repeat repeat) {
   require(0 < most && most <= INT32_MAX, "a count is out of range");
-  require(centres.samples() == batch && centres.axes == points.axes, "the clouds do not match");
-  Buffer<T> columns(points.rows(), points.axes);
-  std::vector<std::optional<IndexedCloud<T>>> clouds(batch);
-  parallel_for(call.threads, batch, [&](int64_t sample) {
-    if (const int64_t searches = centres.size(sample))
-      clouds[sample].emplace(points.cloud(sample, columns.data()), searches, most);
-  });
-  parallel_ranges(call.threads, centres.rows(), kCentresInTask, [&](int64_t begin, int64_t end) {
-    const Ints& starts = centres.starts;
-    std::vector<Member<T>> members;
-    for (int64_t row = begin; row < end; ++row) {
-      const auto sample = std::upper_bound(starts.begin(), starts.end(), row) - starts.begin() - 1;
-      first_in_shell(*clouds[sample], centres.row(row), shell, most, members);
-      for (auto& member : members) member.point += points.starts[sample];
-      take(row, members);
-    }
-  });
+  auto search = [&, members = std::vector<Member<T>>()](const IndexedCloud<T>& cloud, int64_t start,
+                                                        int64_t row) mutable {
+    const int64_t met = first_in_shell(cloud, centres.row(row), shell, most, members);
+    for (auto& member : members) member.point += start;
+    take(row, members);
+    return met;
+  };
+  return for_each_centre(call, points, centres, most, search, repeat);
 }
 
 // Outputs the lists, and their starts and lengths.
 void ball_lists(Call& call, const Tensor& xyz, const Tensor& counts, double radius, int64_t most) {
   const int64_t points = xyz.sizes(2)[0];
-  std::vector<std::vector<int32_t>> runs(ceil_div(points, kCentresInTask));
-  std::vector<int32_t> lengths(points);
+  std::vector<std::vector<int32_t>> lists(points);
+  Ints searched(points);  // For each point, the one at the same place whose list it shares.
+  std::iota(searched.begin(), searched.end(), 0);
+  int64_t pairs = 0, entries = 0;
   with_wide_float(xyz.dtype, [&](auto type) {
     using T = decltype(type);
     const auto take = [&](int64_t row, const std::vector<Member<T>>& members) {
-      lengths[row] = members.size();
-      for (const auto& member : members) runs[row / kCentresInTask].push_back(member.point);
+      lists[row].reserve(members.size());
+      for (const auto& member : members) lists[row].push_back(member.point);
     };
+    const auto repeat = [&](int64_t from, int64_t to) { searched[to] = from; };
     const Shell<T> ball{0, T(radius) * T(radius), -1};
     const Stack<T> stack(xyz, counts);
-    for_each_shell(call, stack, stack, ball, most, take);
+    pairs = for_each_shell(call, stack, stack, ball, most, take, repeat);
   });
-  const int64_t entries = std::accumulate(lengths.begin(), lengths.end(), int64_t(0));
+  for (int64_t row : searched) entries += lists[row].size();
   require(entries <= INT32_MAX, "a count is out of range");
   int32_t* neighbours = call.output<int32_t>({entries});
-  for (const auto& run : runs) neighbours = std::copy(run.begin(), run.end(), neighbours);
   int32_t* spans = call.output<int32_t>({points, 2});
-  for (int64_t row = 0, start = 0; row < points; start += lengths[row++]) {
+  for (int64_t row = 0, start = 0; row < points; ++row) {
+    const auto& list = lists[searched[row]];
+    std::copy(list.begin(), list.end(), neighbours + start);
     spans[2 * row] = start;
-    spans[2 * row + 1] = lengths[row];
+    spans[2 * row + 1] = list.size();
+    start += list.size();
   }
+  *call.output<int64_t>({1}) = pairs;
 }
 EXPORT(ball_lists);
 
@@ -132,8 +129,13 @@ void shell_query(Call& call, const Tensor& xyz, const Tensor& centres,
         output[row * wanted + slot] = slot < length ? members[int64_t(step * slot)].point : -1;
     };
     const Shell<T> shell{T(min_radius) * T(min_radius), T(max_radius) * T(max_radius), T(touching)};
-    for_each_shell(call, Stack<T>(xyz, point_counts), Stack<T>(centres, centre_counts), shell,
-                   candidates ? candidates : wanted, take);
+    const auto repeat = [&](int64_t from, int64_t to) {
+      std::copy_n(output + from * wanted, wanted, output + to * wanted);
+    };
+    const Stack<T> points(xyz, point_counts), places(centres, centre_counts);
+    const int64_t most = candidates ? candidates : wanted;
+    const int64_t pairs = for_each_shell(call, points, places, shell, most, take, repeat);
+    *call.output<int64_t>({1}) = pairs;
   });
 }
 EXPORT(shell_query);

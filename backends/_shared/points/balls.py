@@ -25,7 +25,8 @@ def compiled_ball_lists(
     xyz: Tensor, point_counts: Tensor, radius: float, most: int
 ) -> tuple[Tensor, Tensor]:
     """Run `ball_lists` in C++, on the host's tensors."""
-    return native().ball_lists(widen(xyz).contiguous(), point_counts, radius, most)
+    neighbours, spans, _ = native().ball_lists(widen(xyz).contiguous(), point_counts, radius, most)
+    return neighbours, spans
 
 
 @library_op("shell_query", fake=new_indices)
@@ -42,4 +43,5 @@ def compiled_shell_query(
     """Run `shell_query` in C++, on the host's tensors."""
     clouds = [cloud.contiguous() for cloud in widen_both(xyz, centres)]
     settings = count, min_radius, max_radius, TOUCHING, MOST_CANDIDATES if spread else 0
-    return native().shell_query(*clouds, point_counts, centre_counts, *settings)
+    rows, _ = native().shell_query(*clouds, point_counts, centre_counts, *settings)
+    return rows

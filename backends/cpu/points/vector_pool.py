@@ -33,7 +33,7 @@ def stacked_neighbours(
     ball: bool,
 ) -> tuple[Tensor, Tensor]:
     stack = dense(*widen_both(xyz, centres), point_counts, centre_counts)
-    members, lengths = native().stacked_neighbours(*stack, reach, most, ball)
+    members, lengths, _ = native().stacked_neighbours(*stack, reach, most, ball)
     return members, lengths
 
 
@@ -89,4 +89,5 @@ def _cell_members(
     first_only: bool,
 ) -> Tensor:
     stack = dense(*widen_both(xyz, centres), point_counts, centre_counts)
-    return native().cell_members(*stack, reach, most, ball, grid, first_only)
+    members, _ = native().cell_members(*stack, reach, most, ball, grid, first_only)
+    return members

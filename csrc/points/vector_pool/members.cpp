@@ -1,4 +1,5 @@
 // Lists the points around each centre of stacked samples, and the cells that they fall in.
+// The last output of each kernel is how many pairs it compared, as in search.cpp.
 #include "core/call.h"
 #include "points/stack.h"
 #include "points/vector_pool/neighbourhoods.h"
@@ -20,9 +21,9 @@ struct Scene {
   }
 
   // Outputs what `append(sample, centre, list)` adds for each centre in turn, as rows of the shape
-  // `row`. Each thread has its own copy of `append`.
+  // `row`. Each thread has its own copy of `append`. Both return the pairs that they compared.
   template <class Append>
-  void output_lists(Call& call, Ints row, const Append& append) const {
+  int64_t output_lists(Call& call, Ints row, const Append& append) const {
     constexpr int64_t kGrain = 64;
     const int64_t count = centres.rows();
     const Ints& starts = centres.starts;
@@ -31,13 +32,16 @@ struct Scene {
       if (centres.size(n)) samples[n].emplace(points.values, points.starts[n], points.size(n));
     });
     std::vector<List> lists(ceil_div(count, kGrain));
+    std::atomic<int64_t> pairs{0};
     parallel_workers(call.threads, lists.size(), [&] {
       return [&, own = append](int64_t task) mutable {
         const int64_t end = std::min(count, (task + 1) * kGrain);
+        int64_t met = 0;
         for (int64_t centre = task * kGrain; centre < end; ++centre) {
           const auto after = std::upper_bound(starts.begin(), starts.end(), centre);
-          own(*samples[after - starts.begin() - 1], centre, lists[task]);
+          met += own(*samples[after - starts.begin() - 1], centre, lists[task]);
         }
+        pairs += met;
       };
     });
     int64_t values = 0;
@@ -45,6 +49,7 @@ struct Scene {
     row.insert(row.begin(), row.empty() ? values : values / row[0]);
     int32_t* output = call.output<int32_t>(row);
     for (const List& list : lists) output = std::copy(list.begin(), list.end(), output);
+    return pairs;
   }
 };
 
@@ -58,12 +63,15 @@ void stacked_neighbours(Call& call, const Tensor& xyz, const Tensor& centres, co
     List lengths(scene.centres.rows());
     const auto append = [&, first = FirstPoints()](const Sample<T>& sample, int64_t centre,
                                                    List& list) mutable {
-      const List& found = first.of(sample, region, scene.centres.row(centre), most);
+      const int64_t met = first.search(sample, region, scene.centres.row(centre), most);
+      const List& found = first.found();
       list.insert(list.end(), found.begin(), found.end());
       lengths[centre] = found.size();
+      return met;
     };
-    scene.output_lists(call, {}, append);
+    const int64_t pairs = scene.output_lists(call, {}, append);
     std::copy(lengths.begin(), lengths.end(), call.output<int32_t>({scene.centres.rows()}));
+    *call.output<int64_t>({1}) = pairs;
   });
 }
 EXPORT(stacked_neighbours);
@@ -99,35 +107,39 @@ struct CellMembers {
   List earliest{};
   std::vector<std::pair<int32_t, int32_t>> members{};  // Of a cell and a point.
 
-  void operator()(const Sample<T>& sample, int64_t centre, List& list) {
+  int64_t operator()(const Sample<T>& sample, int64_t centre, List& list) {
     const T* middle = scene.centres.row(centre);
     members.clear();
-    if (first_only) {
-      find_first_of_each_cell(sample, middle);
-    } else {
-      for (int64_t point : first.of(sample, region, middle, most))
-        members.emplace_back(grid.cell_of(scene.points.row(point), middle), point);
-    }
+    const int64_t met = first_only ? find_first_of_each_cell(sample, middle) : find(sample, middle);
     std::sort(members.begin(), members.end());
     for (const auto& [cell, point] : members)
       list.insert(list.end(), {point, int32_t(centre), cell});
+    return met;
   }
 
-  void find_first_of_each_cell(const Sample<T>& sample, const T* middle) {
+  int64_t find(const Sample<T>& sample, const T* middle) {
+    const int64_t met = first.search(sample, region, middle, most);
+    for (int64_t point : first.found())
+      members.emplace_back(grid.cell_of(scene.points.row(point), middle), point);
+    return met;
+  }
+
+  int64_t find_first_of_each_cell(const Sample<T>& sample, const T* middle) {
     earliest.assign(grid.cells(), INT32_MAX);
     const auto is_spent = [&](const Bounds<T, 3>& bounds, int32_t point) {
       return bounds.low == bounds.high && earliest[grid.cell_of(bounds.low.data(), middle)] < point;
     };
-    sample.search(region, middle, is_spent, [&](int32_t point) {
+    const int64_t met = sample.search(region, middle, is_spent, [&](int32_t point) {
       int32_t& best = earliest[grid.cell_of(scene.points.row(point), middle)];
       best = std::min(best, point);
     });
     for (int32_t cell = 0; cell < grid.cells(); ++cell)
       if (earliest[cell] < INT32_MAX) members.emplace_back(cell, earliest[cell]);
-    if (int64_t(members.size()) <= most) return;
+    if (int64_t(members.size()) <= most) return met;
     std::nth_element(members.begin(), members.begin() + most, members.end(),
                      [](const auto& a, const auto& b) { return a.second < b.second; });
     members.resize(most);
+    return met;
   }
 };
 
@@ -143,7 +155,8 @@ void cell_members(Call& call, const Tensor& xyz, const Tensor& centres, const Te
     using T = decltype(type);
     const Scene<T> scene(xyz, centres, counts, centre_counts);
     const CellMembers<T> members{scene, {T(reach), ball}, {T(reach), sides}, most, first_only};
-    scene.output_lists(call, {3}, members);
+    const int64_t pairs = scene.output_lists(call, {3}, members);
+    *call.output<int64_t>({1}) = pairs;
   });
 }
 EXPORT(cell_members);

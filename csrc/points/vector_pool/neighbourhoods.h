@@ -55,23 +55,29 @@ class Sample {
 
   // Calls `visit(point)` for the region's points, early ones tending to come first. It passes over
   // those of a node if `is_spent(bounds, earliest point)`, which keeps a crowded region quick.
+  // It returns how many points it met.
   template <class IsSpent, class Visit>
-  void search(const Region<T>& region, const T* centre, const IsSpent& is_spent, const Visit& visit,
-              int64_t node = 1) const {
+  int64_t search(const Region<T>& region, const T* centre, const IsSpent& is_spent,
+                 const Visit& visit, int64_t node = 1) const {
+    // No bounds would rule out a centre that is not finite, though it has no neighbours.
+    const auto is_finite = [](T value) { return std::isfinite(value); };
+    if (node == 1 && !std::all_of(centre, centre + 3, is_finite)) return 0;
     if (node >= tree_.leaves) return scan(region, centre, node - tree_.leaves, visit);
     const int first = earliest_[2 * node + 1] < earliest_[2 * node];
+    int64_t met = 0;
     for (int64_t child : {2 * node + first, 2 * node + 1 - first}) {
       const auto& bounds = tree_.nodes[child];
       if (region.may_meet(centre, bounds) && !is_spent(bounds, earliest_[child]))
-        search(region, centre, is_spent, visit, child);
+        met += search(region, centre, is_spent, visit, child);
     }
+    return met;
   }
 
  private:
   static constexpr int64_t kLeaf = 64;
 
   template <class Visit>
-  void scan(Region<T> region, const T* centre, int64_t leaf, const Visit& visit) const {
+  int64_t scan(Region<T> region, const T* centre, int64_t leaf, const Visit& visit) const {
     const int64_t begin = tree_.start(leaf), length = tree_.start(leaf + 1) - begin;
     const T *x = columns_.data() + begin, *y = x + points_, *z = y + points_;
     const T cx = centre[0], cy = centre[1], cz = centre[2];
@@ -79,6 +85,7 @@ class Sample {
     for (int64_t n = 0; n < length; ++n) held[n] = region.holds(x[n] - cx, y[n] - cy, z[n] - cz);
     for (int64_t n = 0; n < length; count += held[n++]) found[count] = tree_.items[begin + n];
     for (int32_t n = 0; n < count; ++n) visit(int32_t(start_ + found[n]));
+    return length;
   }
 
   Tree<T, 3> tree_;
@@ -90,12 +97,14 @@ class Sample {
 // Lists the first points of a region in their own order, with memory that it keeps between calls.
 class FirstPoints {
  public:
+  const std::vector<int32_t>& found() const { return found_; }
+
+  // Returns how many points it met.
   template <class T>
-  const std::vector<int32_t>& of(const Sample<T>& sample, const Region<T>& region, const T* centre,
-                                 int64_t most) {
+  int64_t search(const Sample<T>& sample, const Region<T>& region, const T* centre, int64_t most) {
     int32_t last = INT32_MAX;
     found_.clear();
-    sample.search(
+    const int64_t met = sample.search(
         region, centre, [&](const auto&, int32_t earliest) { return earliest > last; },
         [&](int32_t point) {
           if (point > last) return;
@@ -105,7 +114,7 @@ class FirstPoints {
           last = found_.back();
         });
     keep_first(most);
-    return found_;
+    return met;
   }
 
  private:

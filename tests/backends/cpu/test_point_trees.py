@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import compat
-from compat._ops.points import furthest, search
+from compat._ops.points import balls, furthest, search, vector_pool
 from compat.backends._shared.compiled import native
 
 pytestmark = pytest.mark.only_backend("cpu")
@@ -41,6 +41,22 @@ def test_padding_changes_no_result_and_no_tie(value, backend):
     )
 
 
+@pytest.mark.parametrize("value", [0.0, inf, nan])
+def test_padding_changes_no_shell_and_no_vector_pool(value, backend):
+    sizes, centre_sizes = torch.tensor([30, 500]), torch.tensor([10, 400])
+    points, centres = padded(530, 3, value), padded(410, 3, value)
+    stacks, features = (points, centres, sizes, centre_sizes), torch.ones(530, 1)
+    assert_equals_the_reference(
+        lambda: [
+            balls.ball_lists(points, sizes, 2.5, 9),
+            balls.shell_query(*stacks, 5, 1.5, 3, False),
+            balls.shell_query(*stacks, 5, 0, 3, True),
+            vector_pool.stacked_neighbours(*stacks, 2, 7, True),
+            vector_pool.vector_pool(features, *stacks, 2, 7, False, (2, 2, 2), True),
+        ]
+    )
+
+
 @pytest.mark.parametrize(("axes", "k"), [(1, 9), (2, 60), (3, 9), (4, 1), (8, 9)])
 def test_stacks_of_any_axes_equal_the_reference(axes, k, backend):
     sizes, centre_sizes = torch.tensor([40, 900, 0, 300]), torch.tensor([400, 500, 3, 0])
@@ -58,7 +74,14 @@ def test_stacks_of_any_axes_equal_the_reference(axes, k, backend):
 
 def pairs_compared(points, centres):
     clouds = points[None], centres[None], None, None
+    counts = torch.tensor([len(points)])
+    stacks = points, centres, counts, counts
     results = {
+        "lists": native().ball_lists(points, counts, 0.2, 100),
+        "spread": native().shell_query(*stacks, 16, 0.0, 0.2, 1e-5, 2048),
+        "neighbours": native().stacked_neighbours(*stacks, 0.1, 4, False),
+        "cells": native().cell_members(*stacks, 0.1, 4, True, (2, 2, 2), False),
+        "firsts": native().cell_members(*stacks, 0.1, 4, False, (2, 2, 2), True),
         "nearest": native().nearest_points(*clouds, 16),
         "ball": native().ball_query(*clouds, 0.0, 0.04, 16, False),
         "shell": native().ball_query(*clouds, 0.03, 0.04, 16, False),
