@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._ops._checks.tensors import check_floats
 from compat._ops.points.clusters import breadth_first_clusters
 from compat._ops.points.instances import cluster_scene, masks_of_clusters
 from compat._ops.points.offsets import balls_in_samples
@@ -95,6 +96,7 @@ class Clustering:
 
         `vertices` is `[points, 3]`, and `scores` is `[points, classes]`.
         """
+        check_floats("scores", scores, len(vertices), "classes")
         labels = scores.argmax(1)
         return masks_of_clusters(*self.cluster_(vertices, labels), labels, self.propose_points)
 

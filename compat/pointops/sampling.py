@@ -16,7 +16,8 @@ def farthest_point_sampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> 
         new_offset: Where each sample of the result ends, `[batch]`.
 
     Returns:
-        int32 indices, `[new_offset[-1]]`. Of equally far points, the lower index is chosen.
+        int32 indices, `[new_offset[-1]]`. Of equally far points, it chooses the one that the
+        original's threads do.
     """
     return furthest_in_samples(xyz, offset, new_offset)
 

@@ -73,6 +73,41 @@ def test_nothing_is_written_around_a_buffer(entry):
         assert (frame == 77).all()
 
 
+def test_buffers_that_share_memory():
+    nearest, group = f"{STACK}.three_nn_wrapper", f"{STACK}.group_points_wrapper"
+    assert_refused(nearest, "dist2", floats(7).unfold(0, 3, 1), "dist2 overlaps itself")
+    memory = floats(1000)
+    given = named_arguments()[nearest]
+    given |= {"dist2": memory[:15].view(5, 3), "idx": memory[14:29].view(torch.int32).view(5, 3)}
+    with pytest.raises(ValueError, match="dist2 and idx must not share memory"):
+        entry_called(nearest)(*given.values())
+    given = named_arguments()[group]
+    given |= {
+        name: memory[: given[name].numel()].view_as(given[name]) for name in ("features", "out")
+    }
+    with pytest.raises(ValueError, match="out and features must not share memory"):
+        entry_called(group)(*given.values())
+    assert not memory.any()
+
+
+def test_buffers_may_be_the_columns_of_one_table():
+    entry, table = f"{STACK}.three_nn_wrapper", floats(5, 6)
+    plain = named_arguments()[entry]
+    columns = plain | {"dist2": table[:, :3], "idx": table.view(torch.int32)[:, 3:]}
+    for given in (plain, columns):
+        entry_called(entry)(*given.values())
+    assert all(torch.equal(plain[name], columns[name]) for name in ("dist2", "idx"))
+
+
+@pytest.mark.parametrize("entry", [entry for entry in CALLS if buffers_of(entry)])
+def test_buffers_that_were_made_in_inference_mode(entry):
+    plain = named_arguments()[entry]
+    with torch.inference_mode():
+        made = plain | {name: plain[name].clone() for name in buffers_of(entry)}
+    assert entry_called(entry)(*made.values()) == entry_called(entry)(*plain.values())
+    assert all(torch.equal(made[name], plain[name]) for name in buffers_of(entry))
+
+
 @pytest.mark.parametrize("entry", [entry for entry in CALLS if "cnt" in " ".join(CALLS[entry])])
 def test_counts_that_do_not_add_up(entry):
     for name, sizes in CALLS[entry].items():

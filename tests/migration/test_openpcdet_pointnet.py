@@ -13,6 +13,7 @@ from compat._extensions.openpcdet import pointnet2_batch_cuda as batch
 from compat._extensions.openpcdet import pointnet2_stack_cuda as stack
 from compat._extensions.openpcdet import roipoint_pool3d_cuda
 
+from ..ops.points.helpers import furthest_by_thread
 from .openpcdet_calls import counts, floats, ints
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -35,22 +36,6 @@ def ball(centre, cloud, radius, count, empty):
 def three_nearest(centre, cloud, start=0):
     found = sorted((square, n) for n, square in enumerate(squares(centre, cloud)))
     return [(square, start + n) for square, n in [*found, *[(math.inf, 0)] * 3][:3]]
-
-
-def furthest(cloud, count, threads):
-    """Each thread finds its best, and then the lower half of them takes on the upper half."""
-    chosen, gaps = [0], [1e10] * len(cloud)
-    while len(chosen) < count:
-        gaps = list(map(min, gaps, squares(cloud[chosen[-1]], cloud)))
-        best = [(-1, 0)] * threads
-        for point, gap in enumerate(gaps):
-            if gap > best[point % threads][0]:
-                best[point % threads] = gap, point
-        while half := len(best) // 2:
-            pairs = zip(best[:half], best[half:], strict=True)
-            best = [upper if upper[0] > lower[0] else lower for lower, upper in pairs]
-        chosen.append(best[0][1])
-    return chosen[:count]
 
 
 def by_centre(xyz, centres):
@@ -77,7 +62,7 @@ def test_ball_queries(radius):
 def test_furthest_point_sampling_settles_ties_by_thread(points, threads):
     xyz, idx = lattice(2, points, side=3), ints(2, 12)
     batch.farthest_point_sampling_wrapper(2, points, 12, xyz, floats(2, points) + 1e10, idx)
-    assert idx.tolist() == [furthest(cloud, 12, threads) for cloud in xyz]
+    assert idx.tolist() == [furthest_by_thread(cloud, 12, threads) for cloud in xyz]
 
 
 def test_stacked_furthest_point_sampling_has_all_threads_in_each_sample():
@@ -89,7 +74,7 @@ def test_stacked_furthest_point_sampling_has_all_threads_in_each_sample():
     assert idx.tolist() == [
         sum(sizes[:n]) + point
         for n, cloud in enumerate(xyz.split(sizes))
-        for point in furthest(cloud, picks[n], 1024)
+        for point in furthest_by_thread(cloud, picks[n], 1024)
     ]
 
 
@@ -150,3 +135,17 @@ def test_pooling_the_points_of_boxes():
         assert roipoint_pool3d_cuda.forward(xyz, boxes, features, pooled, empty) == 1
         assert torch.equal(pooled[0, 0], torch.cat([xyz, features], 2)[0, rows])
         assert (empty.tolist(), bool(pooled[0, 1].any())) == ([[0, 1]], False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bits_are_not_rounded_on_the_way(dtype):
+    known = torch.tensor([[[1.0, 1, 0], [0, 7, 2], [512, 0, 0]]], dtype=dtype)
+    dist2, idx = floats(1, 1, 3), ints(1, 1, 3)
+    batch.three_nn_wrapper(1, 1, 3, torch.zeros(1, 1, 3, dtype=dtype), known, dist2, idx)
+    assert_close(dist2, torch.tensor([[[2.0, 53, 512**2]]]))
+
+    # The point is on the box's side, so only the margin holds it.
+    box, point = torch.tensor([[[0, 0, 0, 2, 2, 2, 0]]], dtype=dtype), known[:, :1]
+    pooled, empty = floats(1, 1, 1, 6), ints(1, 1)
+    roipoint_pool3d_cuda.forward(point, box, point, pooled, empty)
+    assert empty.item() == 0

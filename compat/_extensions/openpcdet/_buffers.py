@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from compat._ops._checks.memory import check_apart, check_writable
 from compat._ops._checks.tensors import check_floating, check_integer, check_shape
 
 
@@ -14,15 +15,14 @@ def check_buffer(name: str, buffer: Tensor, like: Tensor, *sizes: int | str) -> 
     check_shape(name, buffer, *sizes)
     if buffer.device != like.device:
         raise ValueError(f"{name} must be on {like.device}, as the inputs are, not {buffer.device}")
-    axes = zip(buffer.shape, buffer.stride(), strict=True)
-    if buffer.numel() and any(size > 1 and stride == 0 for size, stride in axes):
-        raise ValueError(f"{name} is expanded, so its elements share their memory")
+    check_writable(name, buffer)
 
 
 def fill(**pairs: tuple[Tensor, Tensor]) -> None:
     """Copy the values of each (buffer, values) to its buffer, or to none if one does not fit."""
     for name, (buffer, values) in pairs.items():
         check_buffer(name, buffer, values, *values.shape)
+    check_apart(**{name: buffer for name, (buffer, _) in pairs.items()})
     for buffer, values in pairs.values():
         buffer.detach().copy_(values.detach())
 

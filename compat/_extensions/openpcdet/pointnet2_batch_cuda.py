@@ -6,6 +6,7 @@ an entry's arguments must be those of its tensors. Gradients are added to what t
 
 from torch import Tensor
 
+from compat._base.precision import widen
 from compat._extensions.openpcdet._buffers import add_gradient, fill
 from compat._ops._checks.points import check_indices
 from compat._ops._checks.settings import positive_length, whole_number
@@ -116,7 +117,7 @@ def three_nn_wrapper(
     """
     check_floats("unknown", unknown, b, n, 3)
     check_floats("known", known, b, m, 3)
-    distances, indices = three_nn(unknown.detach(), known.detach())
+    distances, indices = three_nn(widen(unknown.detach()), widen(known.detach()))
     fill(dist2=(dist2, distances.square()), idx=(idx, indices))
 
 

@@ -16,6 +16,7 @@ from compat._extensions.openpcdet.pointnet2_batch_cuda import (
     furthest_point_sampling_wrapper,
 )
 from compat._ops._checks.limits import MAX_COUNT
+from compat._ops._checks.memory import check_apart
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import check_choice, positive_length, whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_shape
@@ -147,6 +148,7 @@ def group_points_wrapper(
     check_shape("idx", idx, m, nsample)
     check_shape("idx_batch_cnt", idx_batch_cnt, b)
     check_buffer("out", out, features, m, c, nsample)
+    check_apart(out=out, features=features)  # It is read between the writes.
     rows = rows_in_stack(idx, idx_batch_cnt, features_batch_cnt, len(features))
     for part, grouped in group_rows_in_parts(features.detach(), rows):
         fill(out=(out[part], grouped))
@@ -373,7 +375,7 @@ def vector_pool_grad_wrapper(
     channels = _cell_channels("grad_new_features", grad_new_features, cells, total)
     grad = grad_new_features.detach().unflatten(1, (cells, channels))
     block = vector_pool_gradient(grad, point_cnt_of_grid, grouped_idxs, len(total))
-    total.detach().unflatten(1, (-1, channels)).add_(block[:, None])
+    total.unflatten(1, (-1, channels)).detach().add_(block[:, None])
     return 1
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._ops._checks.limits import MAX_COUNT
-from compat._ops._checks.points import check_indices
+from compat._ops._checks.points import check_indices, check_runs
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_integer, check_same_device, check_shape
 from compat.dispatch import Draw, Form, Op
@@ -60,9 +60,5 @@ def breadth_first_clusters(
     points = whole_number("the length of semantic_label", len(semantic_label), 0, MAX_COUNT)
     entries = whole_number("the length of ball_query_idxs", len(ball_query_idxs), 0, MAX_COUNT)
     check_indices("ball_query_idxs", ball_query_idxs, points)
-    starts, lengths = start_len.long().unbind(1)
-    if ((starts < 0) | (lengths < 0) | (lengths > entries - starts)).any():
-        raise ValueError(
-            f"start_len must name runs of ball_query_idxs, which has {entries} entries"
-        )
+    check_runs("start_len", start_len[:, 0], start_len[:, 1], "ball_query_idxs", entries)
     return _clusters.dispatch(semantic_label, ball_query_idxs.int(), start_len.int(), least)

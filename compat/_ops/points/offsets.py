@@ -10,9 +10,9 @@ from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._stacks import check_stack, check_stacks, host_counts
 from compat._ops.points.balls import LONGEST_LIST, ball_lists, shell_query
-from compat._ops.points.furthest import stacked_furthest_point_sample
 from compat._ops.points.neighbours import interpolate_neighbours
 from compat._ops.points.search import stacked_knn
+from compat._ops.points.thread_order import stacked_furthest_by_threads
 from compat.backends._shared.points.pairs import widen_both
 from compat.backends._shared.points.stacked import squares_to
 
@@ -23,7 +23,10 @@ _NOWHERE = 1e10
 def sample_sizes(name: str, offset: Tensor, rows: int | None = None) -> list[int]:
     """Return each sample's size, once `offset` is known to rise, and to end at `rows` if given."""
     check_shape(name, offset, "batch")
-    ends = [0, *map(int, offset.tolist())]
+    given = offset.tolist()
+    if any(end % 1 for end in given):  # The original takes floats too.
+        raise ValueError(f"{name} must hold whole numbers, but is {given}")
+    ends = [0, *map(int, given)]
     sizes = [end - start for start, end in pairwise(ends)]
     if any(size < 0 for size in sizes):
         raise ValueError(f"{name} must rise from 0 or more, but is {ends[1:]}")
@@ -41,7 +44,10 @@ def samples_of_points(offset: Tensor) -> Tensor:
 
 def offset_of_samples(batch: Tensor) -> Tensor:
     """Return the int32 offset of points whose samples are `batch`, `[points]`."""
+    check_integer("batch", batch)
     check_shape("batch", batch, "points")
+    if (batch < 0).any():
+        raise ValueError(f"batch must be 0 or more, but holds {int(batch.min())}")
     return batch.bincount().cumsum(0).int()
 
 
@@ -145,7 +151,7 @@ def furthest_in_samples(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tens
     sizes = sample_sizes("offset", offset, len(xyz))
     picks = sample_sizes("new_offset", new_offset)
     names = "offset", "new_offset"
-    return stacked_furthest_point_sample(xyz, host_counts(sizes), host_counts(picks), names)
+    return stacked_furthest_by_threads(xyz, host_counts(sizes), host_counts(picks), names)
 
 
 def balls_in_samples(

@@ -3,7 +3,8 @@
 Its thread t meets the points t, t + threads and so on, and keeps the first of equals. The threads
 then meet in pairs, half of them apart at first, and the lower of a pair wins a tie. So the winner
 is the one whose number is least when its bits are reversed. Our ops let the lower index win, so
-they are given the points in that order.
+they are given the points in that order. A small cloud gets fewer threads, but at least half as many
+as it has points, which leaves that order as it is.
 """
 
 from itertools import accumulate
@@ -16,23 +17,22 @@ from compat._ops.points._clouds import check_clouds
 from compat._ops.points._stacks import check_stack
 from compat._ops.points.furthest import furthest_point_sample, stacked_furthest_point_sample
 
-_MOST_THREADS = 1024
+_THREADS = 1024
 
 
-def _by_precedence(points: int, threads: int) -> Tensor:
+def _by_precedence(points: int) -> Tensor:
     """Return the points' indices on the host, with the winners of ties first."""
     turns = torch.zeros(1, dtype=torch.int32, device="cpu")
-    while len(turns) < threads:
+    while len(turns) < min(points, _THREADS):
         turns = torch.cat([2 * turns, 2 * turns + 1])
-    order = turns[:, None] + torch.arange(0, points, threads, dtype=torch.int32, device="cpu")
+    order = turns[:, None] + torch.arange(0, points, _THREADS, dtype=torch.int32, device="cpu")
     return order[order < points]
 
 
 def furthest_by_threads(xyz: Tensor, count: int) -> Tensor:
-    """Run `furthest_point_sample` with as many threads, up to 1,024, as a cloud has points for."""
+    """Run `furthest_point_sample` with the CUDA kernel's choice among equally far points."""
     check_clouds(3, points=xyz)
-    threads = min(2 ** max(xyz.shape[1].bit_length() - 1, 0), _MOST_THREADS)
-    order = _by_precedence(xyz.shape[1], threads).to(xyz.device)
+    order = _by_precedence(xyz.shape[1]).to(xyz.device)
     chosen = furthest_point_sample(xyz.detach().index_select(1, order), count)
     return order.index_select(0, chosen.flatten()).view_as(chosen)
 
@@ -40,11 +40,11 @@ def furthest_by_threads(xyz: Tensor, count: int) -> Tensor:
 def stacked_furthest_by_threads(
     xyz: Tensor, point_counts: Tensor, pick_counts: Tensor, names: tuple[str, str]
 ) -> Tensor:
-    """Run `stacked_furthest_point_sample` with 1,024 threads for each sample."""
+    """Run `stacked_furthest_point_sample` with that choice in each sample."""
     check_stack("points", xyz, 3)
     sizes = stacked_counts(names[0], point_counts, len(xyz), "batch") or [0]
     samples = zip(sizes, accumulate(sizes, initial=0), strict=False)
-    order = torch.cat([_by_precedence(size, _MOST_THREADS) + start for size, start in samples])
+    order = torch.cat([_by_precedence(size) + start for size, start in samples])
     order = order.to(xyz.device)
     points = xyz.detach().index_select(0, order)
     chosen = stacked_furthest_point_sample(points, point_counts, pick_counts, names)

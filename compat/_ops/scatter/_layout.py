@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._ops._checks.limits import MAX_COUNT, check_product, check_values
+from compat._ops._checks.memory import check_writable
 from compat._ops._checks.tensors import check_same_device, check_shape, check_tensor
 
 
@@ -80,6 +81,7 @@ class Layout:
         check_same_device(src=src, out=out)
         if out.dtype != self._dtype:
             raise TypeError(f"out must have the dtype of src, {self._dtype}, not {out.dtype}")
+        check_writable("out", out)
 
     def to_rows(self, tensor: Tensor) -> Tensor:
         """Return a tensor that is like `src`, but for its length, as `[rows, channels]`."""

@@ -258,6 +258,6 @@ def _reduce_segments(src: Tensor, indptr: Tensor, layout: Layout, reduction: str
     if not layout.is_batched:
         return values, winners
     shape = layout.batch, indptr.shape[layout.dim], layout.channels
-    return values.reshape(shape)[:, :-1], None if winners is None else winners.reshape(shape)[
-        :, :-1
-    ]
+    if winners is not None:
+        winners = winners.reshape(shape)[:, :-1]
+    return values.reshape(shape)[:, :-1], winners

@@ -60,3 +60,9 @@ def test_clustering_keeps_the_large_instances_of_the_classes_that_count(backend)
 def test_bad_input_is_named(batch, offsets, radius, message):
     with pytest.raises(ValueError, match=message):
         ballquery_batch_p(chain(0, 3), torch.tensor(batch), torch.tensor(offsets), radius, 50)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 2)])
+def test_scores_that_are_not_the_points_are_named(shape):
+    with pytest.raises(ValueError, match=r"scores must have shape \[3, classes\]"):
+        Clustering([], torch.arange(2)).cluster(torch.zeros(3, 3), torch.zeros(shape))

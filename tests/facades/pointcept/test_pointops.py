@@ -9,7 +9,7 @@ from compat import pointops
 from compat._base import deferred_checks
 
 from ...ops.points import pointcept_loops as loops
-from ...ops.points.helpers import assert_same_with_gradients, leaf
+from ...ops.points.helpers import assert_same_with_gradients, furthest_by_thread, lattice, leaf
 
 searches = pytest.mark.only_backend("cpu", "reference")
 SIZES, NEW_SIZES = [21, 0, 2, 13], [5, 0, 3, 4]
@@ -80,6 +80,30 @@ def test_farthest_point_sampling_counts_rows_from_the_batchs_start(backend):
     xyz = torch.tensor([0.0, 1, 5, 3, 10, 12, 11])[:, None] * torch.eye(3)[0]
     chosen = pointops.farthest_point_sampling(xyz, torch.tensor([4, 7]), torch.tensor([3, 7]))
     assert_close(chosen, torch.tensor([0, 2, 3, 4, 5, 6, 4], dtype=torch.int32))
+
+
+@searches
+@pytest.mark.parametrize(("largest", "threads"), [(7, 4), (45, 32), (1100, 1024)])
+def test_farthest_point_sampling_settles_ties_by_thread(backend, largest, threads):
+    """The largest sample decides how many threads each one has."""
+    small, large = lattice(6)[0], lattice(largest)[0]
+    offset, new_offset = torch.tensor([[6, 6 + largest], [5, 17]])
+    chosen = pointops.farthest_point_sampling(torch.cat([small, large]), offset, new_offset)
+    assert chosen[:5].tolist() == furthest_by_thread(small, 5, threads)
+    assert (chosen[5:] - 6).tolist() == furthest_by_thread(large, 12, threads)
+
+
+@pytest.mark.parametrize("end", [1.5, torch.nan, torch.inf])
+def test_an_offset_of_floats_must_be_whole(end):
+    assert pointops.offset2batch(torch.tensor([1.0, 3.0])).tolist() == [0, 1, 1]
+    with pytest.raises(ValueError, match="offset must hold whole numbers"):
+        pointops.offset2batch(torch.tensor([end, 3.0]))
+
+
+@pytest.mark.parametrize("batch", [[-1, 0], [0.0, 1.0]])
+def test_a_batch_must_hold_the_numbers_of_samples(batch):
+    with pytest.raises((ValueError, TypeError), match="batch must"):
+        pointops.batch2offset(torch.tensor(batch))
 
 
 def test_grouping_gives_zeros_for_a_missing_neighbour():

@@ -63,6 +63,8 @@ MISTAKES = {
     r"out must have shape \[3, 2\]": lambda: ts.segment_csr(SRC, INDPTR, torch.zeros(2, 2)),
     r"out must have shape \[4, 2\]": lambda: ts.gather_coo(SRC, INDEX, torch.zeros(3, 2)),
     "out must have the dtype": lambda: ts.scatter_max(SRC, INDEX, 0, torch.zeros(3, 2).half()),
+    "out overlaps itself": lambda: ts.scatter(SRC, INDEX, 0, torch.zeros(4).unfold(0, 2, 1)),
+    "out overlaps": lambda: ts.segment_csr(SRC, INDPTR, torch.zeros(2).expand(3, 2)),
     "out on meta": lambda: ts.scatter(SRC, INDEX, 0, torch.zeros(3, 2, device="meta")),
 }
 

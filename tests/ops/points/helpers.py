@@ -25,3 +25,19 @@ def assert_same_with_gradients(actual, expected, *leaves):
     grad = torch.randn_like(expected)
     wanted = torch.autograd.grad(expected, leaves, grad, retain_graph=True)
     torch.testing.assert_close(torch.autograd.grad(actual, leaves, grad, retain_graph=True), wanted)
+
+
+def furthest_by_thread(cloud, count, threads):
+    """Each thread finds its best, and then the lower half of them takes on the upper half."""
+    chosen, gaps = [0], [1e10] * len(cloud)
+    while len(chosen) < count:
+        gaps = list(map(min, gaps, (cloud - cloud[chosen[-1]]).square().sum(1).tolist()))
+        best = [(-1, 0)] * threads
+        for point, gap in enumerate(gaps):
+            if gap > best[point % threads][0]:
+                best[point % threads] = gap, point
+        while half := len(best) // 2:
+            pairs = zip(best[:half], best[half:], strict=True)
+            best = [upper if upper[0] > lower[0] else lower for lower, upper in pairs]
+        chosen.append(best[0][1])
+    return chosen[:count]

@@ -45,9 +45,9 @@ def test_a_point_stays_with_the_first_cluster_to_reach_it_even_if_that_is_droppe
     [
         ([2], [[0, 1], [0, 0]], "ball_query_idxs holds 2, outside 2 points"),
         ([-1], [[0, 1], [0, 0]], "ball_query_idxs holds -1"),
-        ([0], [[0, 1], [1, 1]], "start_len must name runs of ball_query_idxs"),
-        ([0], [[-1, 1], [0, 0]], "start_len must name runs"),
-        ([0], [[2**62, 2**62], [0, 0]], "start_len must name runs"),
+        ([0], [[0, 1], [1, 1]], "start_len must keep within .* of ball_query_idxs"),
+        ([0], [[-1, 1], [0, 0]], "start_len must keep within"),
+        ([0], [[2**62, 2**62], [0, 0]], "start_len must keep within"),
         ([0], [[0, 1]], r"start_len must have shape \[2, 2\]"),
     ],
 )
