@@ -34,6 +34,7 @@ def run(arguments: Namespace) -> int:
         except (Unreadable, OSError) as error:
             failures.append(f"{plan.path}: left alone: {getattr(error, 'strerror', None) or error}")
     lines = [_summary(len(plans) - len(failures), arguments.write, folder), *failures]
+    lines += _what_moving_costs(migration)
     lines += _what_stays(migration)
     lines += _what_was_not_read(project, findings, migration)
     lines += _what_still_needs_install(project, findings, migration)
@@ -59,6 +60,18 @@ def _summary(changed: int, was_written: bool, folder: Path) -> str:
         f"--write would rewrite {counted(changed, 'file')}. "
         f"With `git apply -p0`, the diff applies {where}."
     )
+
+
+def _what_moving_costs(migration: Migration) -> Iterator[str]:
+    """Yield what a GPU would lose, whatever is installed here, since the code may run elsewhere."""
+    moved = {each.library for plan in migration.files for each in plan.changes}
+    for library in manifests().values():
+        if library in moved and library.cost_of_moving:
+            yield (
+                f"On a GPU that has the real {library.name}, the moved code may be slower: "
+                f"{library.cost_of_moving}. To keep the original there, leave {library.name} out "
+                "with --only, and let compat.install() or `compat run` supply it elsewhere."
+            )
 
 
 def _what_stays(migration: Migration) -> Iterator[str]:

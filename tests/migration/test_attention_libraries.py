@@ -59,3 +59,14 @@ def test_dropout_is_replayed_where_the_cpu_stands_in_for_a_gpu(project, python):
     """
     project({"a.py": program})
     python("-m", "compat", "run", "--device", "cpu", "a.py")
+
+
+def test_migrate_says_what_a_gpu_loses_by_each_library_that_moves(project, command):
+    folder = project({"a.py": "import flash_attn\nimport xformers.ops as xops\n"})
+    _, report, _ = command("migrate", folder, "--only", "xformers")
+    assert "real xformers, the moved code may be slower" in report
+    assert "real flash_attn" not in report
+    _, report, _ = command("migrate", folder, "--write")
+    assert "real flash_attn, the moved code may be slower" in report
+    assert "leave flash_attn out with --only" in report
+    assert "slower" not in command("migrate", folder)[1]

@@ -137,6 +137,8 @@ class Manifest:
             the modules that it may mean.
         shared_state: What its parts share, if the original's parts would silently not follow ours.
             `migrate` then moves all of a project's imports of it, or none.
+        cost_of_moving: What a program loses on a GPU that has the original, once its imports have
+            moved. `migrate` says so when it moves any.
         loader: Its function that takes one of its modules by name and a list of that module's
             entries, as in `load_ext("_ext", ["nms"])`.
     """
@@ -165,11 +167,13 @@ class Manifest:
     loaded_with_package: Sequence[str] = ()
     passed_on_as: Mapping[str, Sequence[str]] = field(default_factory=dict)
     shared_state: str | None = None
+    cost_of_moving: str | None = None
     loader: str | None = None
 
     def __post_init__(self) -> None:
+        texts = "name", "shared_state", "cost_of_moving", "loader"
         for name, value in vars(self).items():
-            if isinstance(value, str) and name not in ("name", "loader", "shared_state"):
+            if isinstance(value, str) and name not in texts:
                 raise TypeError(f"{name} in the manifest of {self.name} cannot be one string")
         if not (self.modules or self.extensions or self.kernel_files):
             raise ValueError(

@@ -63,5 +63,10 @@ MANIFEST = Manifest(
     },
     after_import=hooks_in_transformers(2),
     dependents=["ring_flash_attn", "yunchang"],
+    cost_of_moving=(
+        "attention keeps the original's kernels, but flash_attn_with_kvcache reads its lengths on "
+        "the host, copies a paged cache and cannot be captured in a graph, and the norms, MLPs "
+        "and loss are not the original's fused ones"
+    ),
     loaded_with_package=["flash_attn.flash_attn_interface"],
 )

@@ -15,5 +15,9 @@ MANIFEST = Manifest(
         "attention_backward": "_flash_attn_backward",
         "rotary": "flash_attn_with_kvcache _flash_attn_forward",
     },
+    cost_of_moving=(
+        "release 3's kernels are not used, and flash_attn_with_kvcache reads its lengths on the "
+        "host, copies a paged cache and cannot be captured in a graph"
+    ),
     after_import=hooks_in_transformers(3),
 )

@@ -46,5 +46,9 @@ MANIFEST = Manifest(
         "attention_backward": "memory_efficient_attention_backward",
     },
     after_import=[Hook(each[0], partial(_switch_on_any_device, *each)) for each in _LAYERS.items()],
+    cost_of_moving=(
+        "the original's kernels are not used, and padded, gappy or paged keys are copied on each "
+        "call and cannot be captured in a graph"
+    ),
     loaded_with_package=["xformers.ops"],
 )
