@@ -6,7 +6,7 @@ from torch import Tensor
 
 from compat._ops._checks.tensors import check_floats
 from compat._ops.attention.dot_product import attention
-from compat._ops.attention.parts import drops_anything
+from compat._ops.attention.dropout import drops_anything
 
 
 class _NoProbabilities:

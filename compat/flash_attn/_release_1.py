@@ -1,13 +1,10 @@
 """Release 1's functions, whose causal mask is aligned to the top left."""
 
-import dis
-import sys
-from collections.abc import Mapping
-from types import CodeType
 from typing import Any
 
 from torch import Tensor
 
+from compat._ops.attention.determinism import warn_unless_deterministic
 from compat._ops.attention.lengths import checked_starts
 from compat.flash_attn._calls import attend, unpacked
 
@@ -30,6 +27,7 @@ def flash_attn_unpadded_func(
 
     With `return_attn_probs`, the log-sum-exp is release 2's `[heads, queries]`.
     """
+    warn_unless_deterministic(deterministic, q)
     return attend(
         *(q, k, v, dropout_p, return_attn_probs),
         scale=softmax_scale,
@@ -56,7 +54,7 @@ def flash_attn_unpadded_kvpacked_func(
     """Run `flash_attn_unpadded_func` with keys and values in `kv[keys, 2, heads, depth]`."""
     k, v = unpacked("kv", kv, is_batched=False)
     lengths = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
-    options = dropout_p, softmax_scale, causal, return_attn_probs
+    options = dropout_p, softmax_scale, causal, return_attn_probs, deterministic
     return flash_attn_unpadded_func(q, k, v, *lengths, *options)
 
 
@@ -73,33 +71,5 @@ def flash_attn_unpadded_qkvpacked_func(
     """Run `flash_attn_unpadded_func` on `qkv[tokens, 3, heads, depth]`."""
     q, k, v = unpacked("qkv", qkv, is_batched=False)
     lengths = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
-    options = dropout_p, softmax_scale, causal, return_attn_probs
+    options = dropout_p, softmax_scale, causal, return_attn_probs, deterministic
     return flash_attn_unpadded_func(q, k, v, *lengths, *options)
-
-
-def unless_release_2_will_do(name: str) -> Any:
-    """Give one of these functions, as a module's `__getattr__`, to code that has no other way.
-
-    Code that tries a name of release 1 and also has one of release 2 is asking which is installed.
-    It must be told release 2, whose other functions and masks it would then get.
-    """
-    is_known = name.startswith("flash_attn_unpadded_") and name in globals()
-    if is_known and not _is_a_probe(sys._getframe(1).f_code, name):
-        return globals()[name]
-    raise AttributeError(f"module 'flash_attn.flash_attn_interface' has no attribute {name!r}")
-
-
-def is_written_for_release_1(names: Mapping[str, object]) -> bool:
-    """Tell whether a module, given by its globals, has imported one of these functions."""
-    ours = flash_attn_unpadded_func, flash_attn_unpadded_kvpacked_func
-    ids = {*map(id, ours), id(flash_attn_unpadded_qkvpacked_func)}
-    return not ids.isdisjoint(map(id, names.values()))
-
-
-def _is_a_probe(code: CodeType, name: str) -> bool:
-    """Tell whether code names this function and one of release 2, and can do without either."""
-    texts = [each for each in code.co_consts if isinstance(each, str)]
-    words = [*code.co_names, *texts]
-    has_an_except = any(each.opname == "POP_EXCEPT" for each in dis.get_instructions(code))
-    only_tries = name in texts or (name in code.co_names and has_an_except)
-    return only_tries and any(word.startswith("flash_attn_varlen_") for word in words)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from compat._ops.attention import padding
-from compat.flash_attn._release_1 import is_written_for_release_1
+from compat.flash_attn._which_release import is_written_for_release_1
 
 __all__ = [
     "index_first_axis",

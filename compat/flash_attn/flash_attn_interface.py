@@ -8,17 +8,15 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._ops.attention.cache import Rotation, attention_with_cache, used_keys
+from compat._ops.attention.buffers import write_gradients
+from compat._ops.attention.cache import used_keys
+from compat._ops.attention.decoding import Rotation, attention_with_cache
+from compat._ops.attention.determinism import warn_unless_deterministic
+from compat._ops.attention.dropout import drops_anything, random_state
 from compat._ops.attention.lengths import checked_starts
-from compat._ops.attention.parts import (
-    drops_anything,
-    gradients,
-    random_state,
-    row_products,
-    write_gradients,
-)
+from compat._ops.attention.parts import gradients, row_products
 from compat.flash_attn._calls import attend, probabilities, unpacked
-from compat.flash_attn._release_1 import unless_release_2_will_do as __getattr__  # noqa: F401
+from compat.flash_attn._which_release import unless_release_2_will_do as __getattr__  # noqa: F401
 
 __all__ = [  # noqa: F822
     "_flash_attn_backward",
@@ -71,7 +69,7 @@ def flash_attn_func(
         alibi_slopes: `[heads]` or `[batch, heads]`. A score falls by this for each place between
             its query and its key.
         deterministic: Whether the gradients must be the same bits on every run. On an accelerator
-            this needs `torch.use_deterministic_algorithms(True)`.
+            this needs `torch.use_deterministic_algorithms(True)`, and warns once without it.
         return_attn_probs: Whether to return the log-sum-exp and `S_dmask` too.
 
     Returns:
@@ -79,6 +77,7 @@ def flash_attn_func(
         log-sum-exp as float32 `[batch, heads, queries]`, and `S_dmask`. That is empty, or with
         dropout an object that raises when it is used.
     """
+    warn_unless_deterministic(deterministic, q)
     return attend(
         *(q, k, v, dropout_p, return_attn_probs),
         scale=softmax_scale,
@@ -160,6 +159,7 @@ def flash_attn_varlen_func(
     cu_seqlens_k = checked_starts("_k", cu_seqlens_k, max_seqlen_k)
     if block_table is not None:
         k, v, cu_seqlens_k = used_keys(k, v, cu_seqlens_k, None, None, block_table)
+    warn_unless_deterministic(deterministic, q)
     return attend(
         *(q, k, v, dropout_p, return_attn_probs),
         scale=softmax_scale,
@@ -269,6 +269,7 @@ def flash_attn_with_kvcache(
         cache_batch_idx=cache_batch_idx,
         cache_leftpad=cache_leftpad,
         pages=block_table,
+        pages_name="block_table",
         scale=softmax_scale,
         causal=causal,
         window=window_size,
@@ -372,6 +373,7 @@ def _flash_attn_backward(
     Raises:
         TypeError: If `dq`, `dk` or `dv` is float32, with which ring attention would go wrong.
     """
+    warn_unless_deterministic(deterministic, q)
     found = gradients(
         *(dout, q, k, v, out, softmax_lse, dropout_p, rng_state),
         scale=softmax_scale,
@@ -410,6 +412,7 @@ def _flash_attn_varlen_backward(
     zero_tensors: bool = False,
 ) -> Tensor:
     """Do what `_flash_attn_backward` does, for the arguments of `flash_attn_varlen_func`."""
+    warn_unless_deterministic(deterministic, q)
     found = gradients(
         *(dout, q, k, v, out, softmax_lse, dropout_p, rng_state),
         scale=softmax_scale,

@@ -11,11 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops._checks.tensors import check_floats
-from compat._ops.attention.cache import Rotation, attention_with_cache, with_value_scores
+from compat._ops.attention.buffers import write_gradients, write_into
+from compat._ops.attention.decoding import Rotation, attention_with_cache
+from compat._ops.attention.determinism import warn_unless_deterministic
 from compat._ops.attention.dot_product import attention, attention_backward
+from compat._ops.attention.joined import split_qkv
 from compat._ops.attention.lengths import checked_starts
-from compat._ops.attention.parts import merged, row_products, write_gradients, write_into
+from compat._ops.attention.parts import merged, row_products
+from compat._ops.attention.scores import with_value_scores
 
 __all__ = [
     "_flash_attn_backward",
@@ -55,6 +58,7 @@ def flash_attn_func(
         return_attn_probs: Whether to return the log-sum-exp `[batch, heads, queries]` too.
     """
     _refuse(attention_chunk, q_descale, k_descale, v_descale)
+    warn_unless_deterministic(deterministic, q)
     out, lse = attention(
         *with_value_scores(q, k, v, qv),
         *(softmax_scale, causal, window_size),
@@ -84,17 +88,8 @@ def flash_attn_qkvpacked_func(
     With `num_heads_q`, `qkv` may be `[batch, tokens, all heads, depth]`, which has so many heads of
     queries, and then those of the keys and of the values.
     """
-    if qkv.dim() != 4 or num_heads_q is None:
-        check_floats("qkv", qkv, "batch", "tokens", 3, "heads", "depth")
-        q, k, v = qkv.unbind(2)
-    else:
-        key_heads, odd = divmod(qkv.shape[2] - num_heads_q, 2)
-        if odd or key_heads <= 0:
-            raise ValueError(
-                f"num_heads_q must leave an even number of qkv's {qkv.shape[2]} heads, "
-                f"but is {num_heads_q}"
-            )
-        q, k, v = qkv.split([num_heads_q, key_heads, key_heads], 2)
+    q, k, v = split_qkv(qkv, num_heads_q)
+    warn_unless_deterministic(deterministic, qkv)
     options = None, q_descale, k_descale, v_descale, window_size, attention_chunk, softcap
     return flash_attn_func(
         q, k, v, softmax_scale, causal, *options, return_attn_probs=return_attn_probs
@@ -133,6 +128,7 @@ def flash_attn_varlen_func(
         seqused_k: The same for the keys.
     """
     _refuse(attention_chunk, q_descale, k_descale, v_descale)
+    warn_unless_deterministic(deterministic, q)
     out, lse = attention(
         *with_value_scores(q, k, v, qv),
         *(softmax_scale, causal, window_size),
@@ -195,6 +191,7 @@ def flash_attn_with_kvcache(
         cache_batch_idx=cache_batch_idx,
         cache_leftpad=cache_leftpad,
         pages=page_table,
+        pages_name="page_table",
         cu_seqlens_q=cu_seqlens_q,
         cu_seqlens_k_new=cu_seqlens_k_new,
         qv=qv,
@@ -321,6 +318,7 @@ def _flash_attn_backward(
 
     The gradients go into `dq`, `dk` and `dv`, if those are given. `sequed` means `seqused`.
     """
+    warn_unless_deterministic(deterministic, q)
     found = attention_backward(
         *(dout, q, k, v, out, softmax_lse, softmax_scale, causal, window_size),
         **_lengths(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, sequed_q, sequed_k),
@@ -341,8 +339,12 @@ def _lengths(
         cu_seqlens_q = checked_starts("_q", cu_seqlens_q, max_seqlen_q, seqused_q)
     if cu_seqlens_k is not None:
         cu_seqlens_k = checked_starts("_k", cu_seqlens_k, max_seqlen_k, seqused_k)
-    starts = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
-    return starts | {"seqused_q": seqused_q, "seqused_k": seqused_k}
+    return {
+        "cu_seqlens_q": cu_seqlens_q,
+        "cu_seqlens_k": cu_seqlens_k,
+        "seqused_q": seqused_q,
+        "seqused_k": seqused_k,
+    }
 
 
 def _refuse(attention_chunk: int, *descales: Tensor | None) -> None:

@@ -11,7 +11,6 @@ from compat._ops.attention.lengths import table_of, token_places
 from compat._ops.attention.sequence_tables import host_lengths
 
 
-@torch.no_grad()
 def append(cache: Cache, k: Tensor, v: Tensor, new_bounds: Tensor, whole_bounds: Tensor) -> None:
     """Write each sequence's new keys and values at its end.
 
@@ -24,10 +23,9 @@ def append(cache: Cache, k: Tensor, v: Tensor, new_bounds: Tensor, whole_bounds:
     """
     added, ends = host_lengths(new_bounds), host_lengths(whole_bounds)
     held = [end - count for end, count in zip(ends, added, strict=True)]
-    cache.check_spans(held, ends)
-    slots = cache.slots(held, added)
+    cache.check_spans(held, ends, "the step's lengths")
     real = slice(sum(added)) if k.dim() == 3 else token_places([0] * len(added), added, k.device)
-    cache.keys[slots], cache.values[slots] = k[real], v[real]
+    cache.write(held, added, k[real], v[real])
 
 
 def leading_tokens(cache: Tensor, page_table: Tensor | None, sequences: int, tokens: int) -> Tensor:

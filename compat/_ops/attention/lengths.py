@@ -34,12 +34,26 @@ def starts_of(lengths: Sequence[int], device: torch.device) -> Tensor:
     return table_of([0, *accumulate(lengths)], device)
 
 
+def is_readable(table: Tensor) -> bool:
+    """Tell whether the host may read a table now, as it may not while a graph is being made."""
+    return not (torch.compiler.is_compiling() or table.is_meta or is_capturing(table.device))
+
+
 def values_of(name: str, table: Tensor, size: int | str, like: Tensor) -> tuple[int, ...]:
     """Return the values of a caller's integer table `[size]`, which lies on `like`'s device."""
     check_integer(name, table)
     check_shape(name, table, size)
     check_same_device(input=like, **{name: table})
     return host_values(table)
+
+
+def per_sequence(
+    name: str, given: int | Tensor | None, default: Sequence[int], like: Tensor
+) -> Sequence[int]:
+    """Return an integer for each sequence, from a tensor, from one number, or else `default`."""
+    if isinstance(given, Tensor):
+        return values_of(name, given, len(default), like)
+    return default if given is None else [whole_number(name, given, least=0)] * len(default)
 
 
 def lengths_between(name: str, starts: Sequence[int], rows: int | None = None) -> list[int]:
@@ -64,7 +78,7 @@ def checked_starts(
     name, limit_name = f"cu_seqlens{side}", f"max_seqlen{side}"
     check_integer(name, starts)
     check_shape(name, starts, "sequences + 1")
-    if torch.compiler.is_compiling() or starts.is_meta or is_capturing(starts.device):
+    if not is_readable(starts):
         return starts
     values = host_values(starts)
     if longest is not None and not (isinstance(longest, Tensor) and not longest.is_cpu):

@@ -35,11 +35,9 @@ def without_padding(
         The tokens, their rows in the flattened batch, the running totals of the lengths, the
         greatest length, and how many tokens of each sequence are in use.
     """
-    _check_mask("attention_mask", in_use, x)
-    kept = in_use = in_use.bool()
+    kept = in_use = _marked("attention_mask", in_use, x)
     if unused is not None:
-        _check_mask("unused_mask", unused, x)
-        kept = in_use | unused.bool()
+        kept = in_use | _marked("unused_mask", unused, x)
     return *_packed(x, kept, kept.sum(1)), in_use.sum(1, dtype=torch.int32)
 
 
@@ -50,11 +48,21 @@ def without_padding_by_lengths(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tens
     """
     _check_mask("attention_mask_in_length", lengths, x)
     totals = lengths.sum(1, keepdim=True)
-    if ((lengths < 0) | (totals > x.shape[1])).any():
+    is_wrong = (lengths < 0) | (lengths != lengths.long()) | (totals > x.shape[1])
+    if is_wrong.any():
         raise ValueError(
-            f"each row of attention_mask_in_length must hold lengths that fit in {x.shape[1]:,}"
+            f"each row of attention_mask_in_length must hold whole lengths that fit in "
+            f"{x.shape[1]:,} tokens"
         )
     return _packed(x, torch.arange(x.shape[1], device=x.device) < totals, lengths[lengths > 0])
+
+
+def _marked(name: str, mask: Tensor, x: Tensor) -> Tensor:
+    _check_mask(name, mask, x)
+    # A mask that is meant to be added to the scores would keep the padding and nothing else.
+    if mask.is_floating_point() and (mask < 0).any():
+        raise ValueError(f"{name} must be 1 for a token and 0 otherwise, but has negative values")
+    return mask.bool()
 
 
 def _check_mask(name: str, mask: Tensor, x: Tensor) -> None:

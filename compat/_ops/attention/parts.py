@@ -1,8 +1,7 @@
 """Attention in parts: results over some of the keys, and a backward pass that is a call apart."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from compat._base.precision import widen
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
 from compat._ops.attention.dot_product import attention, attention_backward
+from compat._ops.attention.dropout import drawing_from, drops_anything
 
 
 def merged(outs: Tensor, lses: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,38 +35,6 @@ def row_products(grad: Tensor, out: Tensor) -> Tensor:
     return (widen(grad.detach()) * widen(out.detach())).sum(-1).mT
 
 
-def drops_anything(dropout: float) -> bool:
-    """Tell whether a chance of dropout is large enough to be told from 0. diffusers gives 1e-30."""
-    return 1.0 - dropout != 1.0
-
-
-def random_state(device: torch.device) -> Tensor:
-    """Return the state from which attention on this device will draw its next dropout."""
-    if device.type == "cpu":
-        return torch.get_rng_state()
-    state: Tensor = torch.get_device_module(device).get_rng_state(device)
-    return state
-
-
-def _set_random_state(state: Tensor, device: torch.device) -> None:
-    if device.type == "cpu":
-        torch.set_rng_state(state)
-    else:
-        torch.get_device_module(device).set_rng_state(state, device)
-
-
-@contextmanager
-def _drawing_from(state: Tensor, device: torch.device) -> Iterator[None]:
-    before = random_state(device)
-    if (state.dtype, state.shape) != (before.dtype, before.shape):
-        raise ValueError("rng_state must be the one that the forward pass returned")
-    _set_random_state(state.cpu(), device)
-    try:
-        yield
-    finally:
-        _set_random_state(before, device)
-
-
 def gradients(
     grad: Tensor,
     q: Tensor,
@@ -86,7 +54,7 @@ def gradients(
         return attention_backward(grad, q, k, v, out, lse, **options)
     if state is None:
         raise ValueError("with dropout, the backward pass needs the forward pass's rng_state")
-    with torch.enable_grad(), _drawing_from(state, q.device):
+    with torch.enable_grad(), drawing_from(state, q.device):
         inputs = (
             q.detach().requires_grad_(),
             k.detach().requires_grad_(),
@@ -118,22 +86,3 @@ def share_of_gradients(
         of_lse = (of_out * (widen(own_out) - widen(out))).sum(-1).reshape(share.shape)
     upstream = of_out.to(own_out.dtype), of_lse.movedim(tokens, -1)
     return torch.autograd.grad([own_out, own_lse], inputs, upstream)
-
-
-def write_into(name: str, buffer: Tensor | None, value: Tensor) -> Tensor:
-    """Return `value`, or the caller's `buffer` once it holds it."""
-    if buffer is None:
-        return value
-    check_floats(name, buffer, *value.shape)
-    with torch.no_grad():
-        return buffer.copy_(value)
-
-
-def write_gradients(buffers: Sequence[Tensor | None], found: Sequence[Tensor]) -> list[Tensor]:
-    """Return the gradients of `q`, `k` and `v`, each in the caller's buffer if it has one."""
-    if any(buffer is not None and buffer.dtype == torch.float32 for buffer in buffers):
-        raise TypeError(
-            "dq, dk and dv cannot be float32, as in the original: ring attention takes "
-            "`.float()` of them for a copy, and would sum wrong gradients. Use 16 bits or float64"
-        )
-    return list(map(write_into, ("dq", "dk", "dv"), buffers, found))

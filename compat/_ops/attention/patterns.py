@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from compat._ops._checks.tensors import check_floating, check_floats, check_shape
+from compat._ops._checks.tensors import check_broadcasts, check_floating, check_floats, check_shape
 from compat._ops.attention.cache import Cache
 from compat._ops.attention.dot_product import NO_WINDOW, attention, attention_backward
-from compat._ops.attention.lengths import table_of
+from compat._ops.attention.lengths import is_readable, table_of
 from compat._ops.attention.parts import share_of_gradients
 from compat.backends._shared.attention.sequences import host_values
 
@@ -27,6 +27,7 @@ class Pattern(NamedTuple):
         key_starts: The same for the keys. With `pages`, each is a place in its sequence's own row,
             and is 0 by default.
         key_lengths: How many keys each sequence has, if they need not reach the next one's start.
+            With `pages`, it counts from the start of the sequence's row.
         pages: `[sequences, pages]`, the pages of keys that make up each sequence's row.
         page_size: The keys in a page.
     """
@@ -53,11 +54,10 @@ def attention_under(
     if q.dim() > 3 and _repeats_a_head(k) and _repeats_a_head(v):
         k, v = k[..., :1, :], v[..., :1, :]
     queries, keys, values = (_as_the_op_takes(pattern, x) for x in (q, k, v))
-    options |= _options_of(pattern, q.device)
+    options.update(_options_of(pattern, q.device))
     if pattern.key_lengths is not None:
-        keys, values, options["cu_seqlens_k"] = _cache_of(pattern, keys, values).packed(
-            *_key_spans(pattern)
-        )
+        cache = _cache_of(pattern, keys, values)
+        keys, values, options["cu_seqlens_k"] = cache.packed(*_key_spans(pattern), "attn_bias")
     out, lse = attention(queries, keys, values, bias=_bias_of(pattern, q), **options)
     if lse is not None:
         lse = lse.reshape(len(q), *(q.shape[2:-1] or [1]), q.shape[1])
@@ -101,6 +101,16 @@ def _check_inputs(pattern: Pattern, q: Tensor, k: Tensor, v: Tensor) -> None:
     check_floats("value", v, *k.shape[:-1], "depth")
     if pattern.query_starts is not None and len(q) != 1:
         raise ValueError(f"a block-diagonal mask needs a batch of 1, but query has {len(q)}")
+    _check_total(pattern.query_starts, q, "queries")
+    if pattern.key_lengths is None:  # Otherwise there may be keys that no sequence uses.
+        _check_total(pattern.key_starts, k, "keys")
+
+
+def _check_total(starts: Tensor | None, x: Tensor, tokens: str) -> None:
+    if starts is not None and is_readable(starts):
+        total = host_values(starts)[-1]
+        if total != x.shape[1]:
+            raise ValueError(f"attn_bias has {total:,} {tokens}, but there are {x.shape[1]:,}")
 
 
 def _repeats_a_head(x: Tensor) -> bool:
@@ -128,7 +138,9 @@ def _bias_of(pattern: Pattern, q: Tensor) -> Tensor | None:
     bias = pattern.bias
     if bias is not None and q.dim() == bias.dim() == 3:
         return bias.unsqueeze(1)
-    if bias is not None and q.dim() == bias.dim() == 5:
+    if bias is not None and q.dim() == 5 and bias.dim() > 2:  # The op has one axis of heads.
+        check_broadcasts("attn_bias", bias, [len(q), *q.shape[2:4], q.shape[1], bias.shape[-1]])
+        bias = bias[(None,) * (5 - bias.dim())]
         return bias.expand(-1, *q.shape[2:4], -1, -1).flatten(1, 2)
     return bias
 
@@ -140,6 +152,8 @@ def _key_spans(pattern: Pattern) -> tuple[Sequence[int], Sequence[int]]:
         return starts[:-1], starts[1:]
     lengths = host_values(pattern.key_lengths)
     firsts = starts[:-1] or [0] * len(lengths)
+    if pattern.pages is not None:
+        return firsts, lengths
     return firsts, [first + length for first, length in zip(firsts, lengths, strict=True)]
 
 
@@ -151,7 +165,7 @@ def _cache_of(pattern: Pattern, k: Tensor, v: Tensor) -> Cache:
     if len(k) % pattern.page_size:
         raise ValueError(f"key has {len(k):,} tokens, which are not pages of {pattern.page_size:,}")
     k, v = (x.unflatten(0, (-1, pattern.page_size)) for x in (k, v))
-    return Cache(k, v, range(count), pattern.pages.to(k.device))
+    return Cache(k, v, range(count), pattern.pages.to(k.device), "block_tables")
 
 
 def dense_bias(

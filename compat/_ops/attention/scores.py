@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._base.precision import widen, working_dtype
+from compat._ops._checks.tensors import check_floats
 from compat._ops.attention.dot_product import attention
 
 # A power of 2, so that scaling by it rounds nothing.
@@ -62,3 +63,13 @@ def largest_scores(
         lse = lse.where(real[:, None], -math.inf)
     by_head = lse.movedim(-2, 0).flatten(1)
     return torch.nn.functional.pad(by_head, (1, 0), value=-math.inf).amax(1) / _SHARPNESS
+
+
+def with_value_scores(
+    q: Tensor, k: Tensor, v: Tensor, qv: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return queries, keys and values whose dot products are `q · k + qv · v`, if `qv` is given."""
+    if qv is None:
+        return q, k, v
+    check_floats("qv", qv, *q.shape[:-1], v.shape[-1])
+    return torch.cat([q, qv], -1), torch.cat([k, v], -1), v

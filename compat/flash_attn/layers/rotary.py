@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from compat._ops._checks.tensors import check_floats
 from compat._ops.attention import positions
+from compat._ops.attention.joined import split_qkv
 from compat._ops.transformer.rotary import angle_table, inverse_frequencies
 from compat.flash_attn.ops.triton.rotary import apply_rotary
 
@@ -90,19 +91,7 @@ def apply_rotary_emb_qkv_(
         sin_k: The keys' own sines.
         num_heads_q: How many of all the heads are the queries'.
     """
-    if qkv.dim() == 5:
-        check_floats("qkv", qkv, "batch", "tokens", 3, "heads", "depth")
-        num_heads_q = qkv.shape[3]
-    else:
-        check_floats("qkv", qkv, "batch", "tokens", "heads", "depth")
-    heads = qkv.flatten(2, -2)
-    others = heads.shape[2] - (num_heads_q or 0)
-    if not num_heads_q or others <= 0 or others % 2:
-        raise ValueError(
-            f"num_heads_q must leave an even number of qkv's {heads.shape[2]} heads, "
-            f"but is {num_heads_q}"
-        )
-    q, k, v = heads.split([num_heads_q, others // 2, others // 2], 2)
+    q, k, v = split_qkv(qkv, num_heads_q)
     key_tables = cos if cos_k is None else cos_k, sin if sin_k is None else sin_k
     q = positions.rotate_from(q, cos, sin, interleaved, seqlen_offsets)
     k = positions.rotate_from(k, *key_tables, interleaved, seqlen_offsets)

@@ -129,13 +129,16 @@ TABLES = {"rotary_cos": torch.ones(3, 2), "rotary_sin": torch.ones(3, 2)}
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({**NEW, "cache_seqlens": ints([0, 4])}, "sequence 1 runs from token 4 to 6, but .* 5"),
+        ({**NEW, "cache_seqlens": ints([0, 4])}, "cache_seqlens.* 1 runs from token 4 to 6.* 5"),
         ({"cache_seqlens": ints([-1, 0])}, "sequence 0 runs from token 0 to -1"),
-        ({"cache_seqlens": 2, "cache_leftpad": ints([0, 3])}, "sequence 1 runs from token 3 to 2"),
+        ({"cache_seqlens": 2, "cache_leftpad": ints([0, 3])}, "cache_leftpad.* from token 3 to 2"),
         ({"cache_seqlens": ints([1])}, r"cache_seqlens must have shape \[2\]"),
-        ({"cache_batch_idx": ints([0, -1])}, "sequence 1 needs row -1 of a cache that has 3"),
-        ({**NEW, "cache_seqlens": 4, "block_table": ints([[0, 1], [2, 3]])}, "cache has 3 pages"),
-        ({"block_table": ints([[0]])}, "sequence 1 needs row 1"),
+        ({"cache_batch_idx": ints([0, -1])}, "sequence 1 needs row -1 of k_cache, which has 3"),
+        (
+            {**NEW, "cache_seqlens": 4, "block_table": ints([[0, 1], [2, 3]])},
+            "block_table.* 3 pages",
+        ),
+        ({"block_table": ints([[0]])}, "sequence 1 needs row 1 of block_table"),
         (NEW, "cache_seqlens must say where"),
         ({"k": NEW["k"], "cache_seqlens": 0}, "k and v must be given together"),
         (TABLES, "rotary_cos and rotary_sin need them"),
@@ -148,3 +151,19 @@ def test_bad_input_is_named_and_leaves_the_cache_alone(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         flash_attn_with_kvcache(torch.ones(2, 1, 1, 4), *caches, **options)
     assert not caches.any()
+
+
+def test_a_cache_of_another_depth_than_the_queries_is_named_and_left_alone():
+    caches = torch.zeros(2, 3, 5, 1, 4)
+    with pytest.raises(ValueError, match=r"k_cache must have shape \[rows, tokens, heads, 6\]"):
+        flash_attn_with_kvcache(torch.ones(2, 1, 1, 6), *caches, **NEW, cache_seqlens=0)
+    assert not caches.any()
+
+
+def test_sequences_may_read_one_row():
+    q, (k, v), rows, lengths = normal(3, 1, 2, 4), normal(2, 2, 5, 2, 4), [1, 0, 1], [2, 5, 4]
+    options = {"cache_seqlens": ints(lengths), "cache_batch_idx": ints(rows)}
+    out = flash_attn_with_kvcache(q, k, v, **options)
+    for own, query, row, length in zip(out, q, rows, lengths, strict=True):
+        weights = torch.einsum("qhd,khd->hqk", query / 2, k[row, :length]).softmax(-1)
+        close(own, torch.einsum("hqk,khd->qhd", weights, v[row, :length]))

@@ -30,6 +30,15 @@ def test_padding_comes_out_and_goes_back():
     assert (longest, used.tolist()) == (3, [2, 0, 1])
 
 
+def test_a_mask_that_is_meant_to_be_added_to_the_scores_is_refused():
+    x, mask = normal(1, 3, 2), torch.tensor([[1.0, 1.0, 0.0]])
+    assert bert_padding.unpad_input(x, mask)[1].tolist() == [0, 1]
+    with pytest.raises(ValueError, match="attention_mask must be 1 for a token"):
+        bert_padding.unpad_input(x, mask.log())
+    with pytest.raises(ValueError, match="unused_mask must be 1 for a token"):
+        bert_padding.unpad_input(x, mask, mask.log())
+
+
 @pytest.mark.parametrize(("release", "results"), [("unpadded", 4), ("varlen", 5)])
 def test_code_for_release_1_unpacks_four_results(release, results):
     names = {"unpad_input": bert_padding.unpad_input, "x": torch.ones(1, 2)}
@@ -42,8 +51,14 @@ def test_a_row_may_hold_several_sequences():
     tokens, indices, totals, longest = unpad(x, torch.tensor([[2, 1, 0, 0], [4, 0, 0, 0]]))
     assert (indices.tolist(), totals.tolist(), longest) == ([0, 1, 2, 4, 5, 6, 7], [0, 2, 3, 7], 4)
     close(tokens, x.flatten()[indices])
-    with pytest.raises(ValueError, match="must hold lengths that fit in 4"):
-        unpad(x, torch.tensor([[2, 3, 0, 0], [4, 0, 0, 0]]))
+
+
+@pytest.mark.parametrize("lengths", [[1.5, 1, 0], [2, -1, 0], [2, 2, 0]])
+def test_a_rows_lengths_must_be_whole_and_fit_it(lengths):
+    with pytest.raises(ValueError, match="attention_mask_in_length must hold whole lengths"):
+        bert_padding.unpad_input_for_concatenated_sequences(
+            normal(1, 3, 2), torch.tensor([lengths])
+        )
 
 
 def test_a_row_that_is_taken_twice_gets_both_gradients():

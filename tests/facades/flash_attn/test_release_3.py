@@ -94,3 +94,10 @@ def test_an_option_that_we_lack_raises(option):
     ):
         with pytest.raises(NotImplementedError, match=next(iter(option))):
             function(*arguments, **option)
+
+
+def test_packed_sequences_compile_as_one_graph():
+    q, totals = normal(5, 2, 4), starts([2, 3])
+    arguments = q, q, q, totals, totals, 3, 3
+    compiled = torch.compile(release_3.flash_attn_varlen_func, fullgraph=True, backend="eager")
+    close(compiled(*arguments), release_3.flash_attn_varlen_func(*arguments))

@@ -83,3 +83,9 @@ def test_the_layer_makes_its_tables_in_float32_whatever_it_was_cast_to(scale_bas
 def test_a_position_outside_the_tables_raises(offsets):
     with pytest.raises(ValueError, match="but cos and sin have 9 rows"):
         rotary.apply_rotary_emb(normal(2, 4, 1, 6), *tables(), seqlen_offsets=offsets)
+
+
+@pytest.mark.parametrize("num_heads_q", [None, -2, 0, 3, 6])
+def test_the_queries_heads_must_leave_as_many_keys_as_values(num_heads_q):
+    with pytest.raises(ValueError, match="num_heads_q must leave an even number of its 6 heads"):
+        rotary.apply_rotary_emb_qkv_(normal(1, 2, 6, 6), *tables(), num_heads_q=num_heads_q)

@@ -176,6 +176,33 @@ def test_a_decoder_may_lengthen_a_masks_keys_in_place():
     )
 
 
+def test_padded_keys_take_new_lengths_in_place():
+    mask = masks.BlockDiagonalPaddedKeysMask.from_seqlens([1, 1], 3, [1, 2])
+    mask.k_seqinfo.from_seqlens_padded_inplace([2, 1])
+    close(mask.materialize((2, 6)), bias_in("xx.... ...x.."))
+    assert list(mask.k_seqinfo.intervals()) == [(0, 2), (3, 4)]
+    for lengths, message in ([1], "must have 2 lengths"), ([1, 4], "room for 3"):
+        with pytest.raises(ValueError, match=message):
+            mask.k_seqinfo.from_seqlens_padded_inplace(lengths)
+
+
+def test_paged_gappy_keys_hold_their_ends_as_in_the_original():
+    gappy = masks.BlockDiagonalGappyKeysMask.from_seqlens([1, 1], [1, 6, 8], [2, 1])
+    mask = gappy.make_paged(ints([[3, 0], [2, 1]]), 2, 4, masks.PagedBlockDiagonalGappyKeysMask)
+    assert mask.k_seqinfo.seqlen.tolist() == mask.k_seqinfo.seqlen_py == [3, 3]
+    mask.k_seqinfo.seqlen.copy_(ints([2, 4]))
+    q, k = normal(1, 2, 1, 4), normal(1, 8, 1, 4)
+    expected, _ = dense(q, k, k, bias_in(".......x ..xx...."))
+    close(ops.memory_efficient_attention(q, k, k, mask), expected)
+
+
+@pytest.mark.parametrize("leading", [(), (3,), (2, 1), (2, 3), (2, 1, 1)])
+def test_a_bias_broadcasts_over_groups_of_heads_from_its_last_axis(leading):
+    q, kv, bias = normal(2, 3, 2, 3, 4), normal(2, 2, 4, 2, 3, 4), normal(*leading, 3, 4)
+    expected, _ = dense(q, *kv, bias.expand(2, 2, 3, 3, 4))
+    same_with_gradients(ops.memory_efficient_attention(q, *kv, bias), expected, (q, kv, bias))
+
+
 class Checkerboard(ops.LowerTriangularMask):
     pass
 
@@ -185,11 +212,12 @@ class Checkerboard(ops.LowerTriangularMask):
     [
         ((4, 2), None, "query must have 3, 4 or 5 axes"),
         ((2, 4, 2), masks.BlockDiagonalMask.from_seqlens([4]), "needs a batch of 1"),
-        ((1, 4, 2), masks.BlockDiagonalMask.from_seqlens([3]), "adds up to 3, but q has 4"),
+        ((1, 4, 2), masks.BlockDiagonalMask.from_seqlens([3]), "attn_bias has 3 queries, but .* 4"),
+        ((1, 4, 2), masks.BlockDiagonalMask.from_seqlens([4], [5]), "attn_bias has 5 keys"),
         (
             (1, 4, 2),
             masks.BlockDiagonalGappyKeysMask.from_seqlens([4], [2, 4], [3]),
-            "token 2 to 5",
+            "by attn_bias, .* token 2 to 5",
         ),
         ((1, 4, 2), masks.LocalAttentionFromBottomRightMask(-1, 0), "window_left must be at least"),
         ((1, 4, 2), Checkerboard(), "not one of xformers' own masks"),
@@ -215,3 +243,9 @@ def test_the_operators_that_dinov2_imports_beside_attention():
     (w1, w2), (b1, b2) = layer.w12.weight.chunk(2), layer.w12.bias.chunk(2)
     expected = layer.w3(silu(x @ w1.T + b1) * (x @ w2.T + b2))
     close((layer(x), ops.swiglu(x, w1, b1, w2, b2, *layer.w3.parameters())), [expected] * 2)
+
+
+def test_a_masked_call_compiles_as_one_graph():
+    q, mask = normal(1, 5, 2, 4), masks.BlockDiagonalMask.from_seqlens([2, 3]).make_causal()
+    compiled = torch.compile(ops.memory_efficient_attention, fullgraph=True, backend="eager")
+    close(compiled(q, q, q, mask), dense(q, q, q, bias_in("x.... xx... ..x.. ..xx. ..xxx"))[0])

@@ -65,7 +65,7 @@ def memory_efficient_attention(
         key: In the same form, with keys for queries. Heads that `expand` made are not copied.
         value: In the shape of `key`, though its depth may differ.
         attn_bias: One of the masks in `attn_bias`, or a tensor that broadcasts to
-            `[batch, heads, queries, keys]`, with as many axes of heads as `query` has.
+            `[batch, heads, queries, keys]`, where the axes of heads are those of `query`.
         p: The chance that a weight is dropped.
         scale: It is `depth ** -0.5` by default.
         op: It names the original's kernels, and has no effect.
@@ -178,9 +178,8 @@ def merge_attentions(
         x if isinstance(x, Tensor) else torch.stack([*x]) for x in (attn_split, lse_split)
     )
     out, lse = merged(outs, lses.movedim(-1, 2))
-    return out.to(output_dtype or outs.dtype), lse.movedim(
-        1, -1
-    ).contiguous() if write_lse else None
+    whole_lse = lse.movedim(1, -1).contiguous() if write_lse else None
+    return out.to(output_dtype or outs.dtype), whole_lse
 
 
 def _pattern_of(mask: Tensor | AttentionBias | None) -> Pattern:

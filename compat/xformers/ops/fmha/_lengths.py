@@ -33,7 +33,8 @@ def moved(holder: _Holder, device: Device) -> _Holder:
     instance: Any = holder
     values = [getattr(instance, field.name) for field in fields(instance)]
     # Queries and keys that share their lengths go on doing so.
-    copies = {id(x): x.to(device) for x in values if isinstance(x, Tensor | Lengths)}
+    with torch.inference_mode(False):  # For the reason that `_table` gives.
+        copies = {id(x): x.to(device) for x in values if isinstance(x, Tensor | Lengths)}
     named = zip(fields(instance), values, strict=True)
     result: _Holder = replace(instance, **{f.name: copies.get(id(x), x) for f, x in named})
     return result
@@ -109,6 +110,15 @@ class SpacedLengths(Lengths):
             raise ValueError(f"kv_seqlen holds {max(seqlens):,}, but there is room for {padding:,}")
         starts = [place * padding for place in range(len(seqlens) + 1)]
         return replace(cls.from_starts(starts, seqlens, device), padding=padding)
+
+    def from_seqlens_padded_inplace(self, seqlens: Sequence[int]) -> None:
+        """Give the sequences these lengths, in place, as a decoder does between its steps."""
+        new = self.from_seqlens_padded(seqlens, self.padding, device="cpu")
+        if len(seqlens) != len(self.seqlen_py):
+            raise ValueError(f"seqlens must have {len(self.seqlen_py)} lengths, not {len(seqlens)}")
+        self.seqlen.copy_(new.seqlen)
+        self.seqlen_py[:] = new.seqlen_py
+        self.max_seqlen = max(self.max_seqlen, new.max_seqlen)
 
     def intervals(self) -> Iterator[tuple[int, int]]:
         """Return each sequence's start and end."""

@@ -4,7 +4,7 @@ A block-diagonal mask puts its lengths on `compat.device()` by default, and work
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -464,7 +464,10 @@ class PagedBlockDiagonalCausalWithOffsetPaddedKeysMask(PagedBlockDiagonalPaddedK
 
 
 def _within_rows(starts: Sequence[int], lengths: Sequence[int], device: Device) -> SpacedLengths:
-    return SpacedLengths.from_starts([*starts[: len(lengths)], -1], lengths, device)
+    """Return sequences in rows of pages. As in the original, `seqlen` then holds their ends."""
+    keys = SpacedLengths.from_starts([*starts[: len(lengths)], -1], lengths, device)
+    ends = [end for _, end in keys.intervals()]
+    return replace(keys, seqlen=keys.seqlen + keys.seqstart[:-1], seqlen_py=ends)
 
 
 class PagedBlockDiagonalGappyKeysMask(_PagedKeys):
