@@ -54,8 +54,8 @@ def flash_attn_unpadded_kvpacked_func(
     """Run `flash_attn_unpadded_func` with keys and values in `kv[keys, 2, heads, depth]`."""
     k, v = unpacked("kv", kv, is_batched=False)
     lengths = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
-    options = dropout_p, softmax_scale, causal, return_attn_probs, deterministic
-    return flash_attn_unpadded_func(q, k, v, *lengths, *options)
+    arguments = *lengths, dropout_p, softmax_scale, causal, return_attn_probs, deterministic
+    return flash_attn_unpadded_func(q, k, v, *arguments)
 
 
 def flash_attn_unpadded_qkvpacked_func(
@@ -71,5 +71,5 @@ def flash_attn_unpadded_qkvpacked_func(
     """Run `flash_attn_unpadded_func` on `qkv[tokens, 3, heads, depth]`."""
     q, k, v = unpacked("qkv", qkv, is_batched=False)
     lengths = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
-    options = dropout_p, softmax_scale, causal, return_attn_probs, deterministic
-    return flash_attn_unpadded_func(q, k, v, *lengths, *options)
+    arguments = *lengths, dropout_p, softmax_scale, causal, return_attn_probs, deterministic
+    return flash_attn_unpadded_func(q, k, v, *arguments)

@@ -1,1 +1,1 @@
-"""flash_attn's cross-entropy."""
+"""The cross-entropy loss of flash_attn."""
