@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.torch_private import is_transformed
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
 from compat._ops.attention.lengths import lengths_between, table_of, token_places, values_of
@@ -108,5 +109,10 @@ def decays(rates: Tensor, length: int, scale_base: float) -> Tensor:
 
 
 def in_place_of(x: Tensor, result: Tensor) -> Tensor:
-    """Write `result` over `x` and return that, unless autograd follows `x` and may need it."""
-    return result if x.requires_grad and torch.is_grad_enabled() else x.copy_(result)
+    """Write `result` over `x` and return it with its gradient."""
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return x.copy_(result)
+    # As in flash_attn, autograd does not see the write, since it would refuse one to many views.
+    if not (torch.compiler.is_compiling() or is_transformed()):
+        x.data.copy_(result.detach())
+    return result

@@ -1,7 +1,7 @@
 """Rotary position embedding, from tables with a row for each position and a column for each pair.
 
-The forms that work in place do so only where autograd does not follow their input. Use what they
-return.
+As in the original, autograd does not see the writes of the forms that work in place. For gradients,
+use what they return.
 """
 
 import torch

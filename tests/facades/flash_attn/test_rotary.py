@@ -42,7 +42,7 @@ def test_rotate_half():
 
 
 @each_order
-def test_the_forms_in_place_write_only_where_autograd_does_not_follow(interleaved):
+def test_the_forms_in_place_write_to_their_input(interleaved):
     qkv, own, for_keys = normal(2, 4, 3, 2, 6), tables(), tables()
     q, k, v = qkv.unbind(2)
     q = torch.stack(from_offsets(q, *own, [1, 1], interleaved))
@@ -50,7 +50,7 @@ def test_the_forms_in_place_write_only_where_autograd_does_not_follow(interleave
     expected, before = torch.stack([q, k, v], 2), qkv.detach().clone()
     y = rotary.apply_rotary_emb_qkv_(qkv, *own, *for_keys, interleaved, 1)
     same_with_gradients(y, expected, qkv)
-    close(qkv, before)
+    close(qkv, expected)
 
     whole, apart = before.clone(), before.clone()
     rotary.apply_rotary_emb_qkv_(whole.flatten(2, 3), *own, *for_keys, interleaved, 1, 2)
@@ -73,9 +73,9 @@ def test_the_layer_makes_its_tables_in_float32_whatever_it_was_cast_to(scale_bas
         for x, by in ((qkv[:, :, 0], decay), (qkv[:, :, 1], 1 / decay))
     )
     expected = torch.stack([q, k, qkv[:, :, 2]], 2)
-    found = layer(qkv[:, :, 0], qkv[:, :, 1:], ints([3, 3]), max_seqlen=7)
+    found = layer(qkv[:, :, 0].clone(), qkv[:, :, 1:].clone(), ints([3, 3]), max_seqlen=7)
     close(found, (q, expected[:, :, 1:]))
-    same_with_gradients(layer(qkv, seqlen_offset=3), expected, qkv)
+    same_with_gradients(layer(qkv.clone(), seqlen_offset=3), expected, qkv)
     assert not layer.state_dict()
 
 

@@ -133,14 +133,15 @@ def _there_and_back(library, axes):
 
 
 def _sparse_layers(library):
+    """`getattr` with a default would count as a probe, from which spconv 1's names are hidden."""
     sizes = {"SparseMaxPool": (2,), "SparseAvgPool": (2,)}
     sizes |= dict.fromkeys(["SubMConv", "SparseConv", "SparseConvTranspose"], (4, 3, 3))
     for axes in range(1, 5):
         for kind, arguments in sizes.items():
-            if layer := getattr(library, f"{kind}{axes}d", None):
+            if layer := vars(library).get(f"{kind}{axes}d"):
                 build = partial(layer, *arguments)
                 yield layer.__name__, _sparse(library, build, axes)
-        if layer := getattr(library, f"SparseInverseConv{axes}d", None):
+        if layer := vars(library).get(f"SparseInverseConv{axes}d"):
             yield layer.__name__, _sparse(library, partial(_there_and_back, library, axes), axes)
 
 
