@@ -402,3 +402,25 @@ def test_the_cpus_attention_gives_and_takes_the_log_sum_exp():
     grads = private.cpu_attention_backward(out, q, k, v, out, lse, 0.0, False, scale=0.5)
     torch.testing.assert_close(grads, torch.autograd.grad(expected, [q, k, v], out))
     assert isinstance(private.cpu_multiplies_bfloat16(), bool)
+
+
+@pytest.mark.skipif(not private.FLASH_ATTENTION_IS_RECENT, reason="it has another random state")
+def test_the_gpus_flash_attention_packs_the_log_sum_exp():
+    q = torch.empty(9, 2, 8, dtype=torch.float16, device="meta")
+    starts = torch.empty(3, dtype=torch.int32, device="meta")
+    settings, window = (starts, starts, 5, 5, 0.0, False), {"window_size_left": 2}
+    out, lse, state, unused, _ = private.flash_attention(q, q, q, *settings, False, **window)
+    assert (out.shape, lse.shape, state.shape, state.dtype) == (q.shape, (2, 9), (2,), torch.uint64)
+    grads = private.flash_attention_backward(out, q, q, q, out, lse, *settings, state, unused)
+    assert [grad.shape for grad in grads] == [q.shape] * 3
+
+
+def test_the_gpus_efficient_attention_pads_the_log_sum_exp():
+    q, bias = torch.empty(1, 2, 9, 8, device="meta"), torch.empty(1, 2, 9, 9, device="meta")
+    out, lse, *state = private.efficient_attention(q, q, q, bias, True)
+    assert (out.shape, lse.shape) == (q.shape, (1, 2, 32))
+    wanted = [True, True, True, False]
+    *grads, _ = private.efficient_attention_backward(
+        out, q, q, q, bias, out, lse, *state, 0, wanted
+    )
+    assert [grad.shape for grad in grads] == [q.shape] * 3

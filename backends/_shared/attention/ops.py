@@ -10,22 +10,24 @@ from torch import Tensor
 
 from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import working_dtype
-from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
+from compat.backends._shared.attention.call import Call
 from compat.backends._shared.attention.engine import ENGINES, STATE_ON_THE_HOST, Results, Three
 
 
-def attention(engine: str, dtype: torch.dtype, *args: Any) -> tuple[Tensor, Tensor | None]:
-    """Run an engine, which works in `dtype`, on the arguments of `attention`'s kernel."""
-    call, with_lse = Call(*args[:-1]), args[-1]
+def attention(
+    engine: str, dtype: torch.dtype, call: Call, with_lse: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Run an engine, which works in `dtype`, as the kernel of `attention`."""
     # Drawn out here, it also keeps a compiler from merging two calls that look alike.
     seed = torch.randint(2**62, (2,), device=call.q.device) if call.dropout else None
     out, lse, _ = _forward(*call, with_lse, seed, engine, dtype)
     return out.to(call.q.dtype), lse if with_lse else None
 
 
-def attention_backward(engine: str, dtype: torch.dtype, *args: Any) -> Three:
-    """Run an engine, which works in `dtype`, on the arguments of `attention_backward`'s kernel."""
-    call, (grad, out, lse) = Call(*args[:BACKWARD_FIELDS]), args[BACKWARD_FIELDS:]
+def attention_backward(
+    engine: str, dtype: torch.dtype, call: Call, grad: Tensor, out: Tensor, lse: Tensor
+) -> Three:
+    """Run an engine, which works in `dtype`, as the kernel of `attention_backward`."""
     grads = _backward(*call, out, lse, grad, None, None, engine, dtype, False, False)
     return grads[:3]
 

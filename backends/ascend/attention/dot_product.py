@@ -11,6 +11,7 @@ from compat.backends import Limit
 from compat.backends._shared.attention import ops
 from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
 from compat.backends._shared.attention.engine import ENGINES, STATE_ON_THE_HOST, Engine, Three
+from compat.backends._shared.attention.kernels import as_attention, as_attention_backward
 from compat.backends.ascend import backend
 from compat.backends.ascend._driving import RECENT_CHIP
 from compat.backends.ascend._libraries import missing_from_torch_npu, torch_npu
@@ -95,9 +96,11 @@ def _declines(*_: Any) -> tuple[str, ...]:
         ),
     ],
 )
-def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
-    call, with_lse = Call(*args[:-1]), args[-1]
-    return ops.attention(_SHARING_LSE if with_lse else _KEEPING_LSE, _dtype_for(call), *args)
+@as_attention
+def attention(call: Call, with_lse: bool) -> tuple[Tensor, Tensor | None]:
+    return ops.attention(
+        _SHARING_LSE if with_lse else _KEEPING_LSE, _dtype_for(call), call, with_lse
+    )
 
 
 @backend.kernel(
@@ -106,5 +109,6 @@ def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
     declines=_declines,
     limits=_limits(" ".join(Call._fields[:BACKWARD_FIELDS]), "q v"),
 )
-def attention_backward(*args: Any) -> Three:
-    return ops.attention_backward(_SHARING_LSE, _dtype_for(Call(*args[:BACKWARD_FIELDS])), *args)
+@as_attention_backward
+def attention_backward(call: Call, grad: Tensor, out: Tensor, lse: Tensor) -> Three:
+    return ops.attention_backward(_SHARING_LSE, _dtype_for(call), call, grad, out, lse)

@@ -10,8 +10,9 @@ from compat._base.compiling import is_known
 from compat._base.torch_private import FLASH_ATTENTION_IS_RECENT
 from compat.backends import Limit
 from compat.backends._shared.attention import flash, ops
-from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
+from compat.backends._shared.attention.call import Call
 from compat.backends._shared.attention.engine import Three, fitted
+from compat.backends._shared.attention.kernels import as_attention, as_attention_backward
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.aten import backend
 from compat.backends.aten.attention._engines import EFFICIENT, FLASH
@@ -61,16 +62,14 @@ def _engine_for(call: Call, with_lse: bool) -> tuple[str, torch.dtype]:
     return EFFICIENT, torch.float32 if is_wide else call.q.dtype
 
 
-def _takes_its_dropout(*args: Any) -> bool:
-    call, with_lse = Call(*args[:-1]), args[-1]
+@as_attention
+def _takes_its_dropout(call: Call, with_lse: bool) -> bool:
     return not call.dropout or _fits_public_function(call, with_lse) or _fits_flash(call, with_lse)
 
 
-def _learns_no_table(*args: Any) -> bool:
-    return not Call(*args[:-1]).learns_tables()
-
-
-_EVERYTHING = " ".join([*Call._fields, "with_lse"])
+@as_attention
+def _learns_no_table(call: Call, with_lse: bool) -> bool:
+    return not call.learns_tables()
 
 
 @backend.kernel(
@@ -78,16 +77,14 @@ _EVERYTHING = " ".join([*Call._fields, "with_lse"])
     dtypes=_DTYPES,
     limits=[
         *_LIMITS,
-        Limit("no gradient of a bias or of slopes", _learns_no_table, of=_EVERYTHING),
-        Limit(
-            "a plain call, or 16 bits and no table, for dropout", _takes_its_dropout, of=_EVERYTHING
-        ),
+        Limit("no gradient of a bias or of slopes", _learns_no_table),
+        Limit("a plain call, or 16 bits and no table, for dropout", _takes_its_dropout),
     ],
 )
-def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
-    call, with_lse = Call(*args[:-1]), args[-1]
+@as_attention
+def attention(call: Call, with_lse: bool) -> tuple[Tensor, Tensor | None]:
     if not _fits_public_function(call, with_lse):
-        return ops.attention(*_engine_for(call, with_lse), *args)
+        return ops.attention(*_engine_for(call, with_lse), call, with_lse)
     inputs = [call.q, call.k, call.v]
     if not torch.compiler.is_compiling():  # A row that is not aligned would kill the device.
         inputs = [fitted(x, x.shape[3], _ALIGNMENT) for x in inputs]
@@ -99,5 +96,6 @@ def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
 
 
 @backend.kernel("attention_backward", dtypes=_DTYPES, limits=_LIMITS)
-def attention_backward(*args: Any) -> Three:
-    return ops.attention_backward(*_engine_for(Call(*args[:BACKWARD_FIELDS]), False), *args)
+@as_attention_backward
+def attention_backward(call: Call, grad: Tensor, out: Tensor, lse: Tensor) -> Three:
+    return ops.attention_backward(*_engine_for(call, False), call, grad, out, lse)

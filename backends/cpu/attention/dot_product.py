@@ -14,9 +14,10 @@ from compat._base.torch_private import (
     cpu_multiplies_bfloat16,
 )
 from compat.backends._shared.attention import ops
-from compat.backends._shared.attention.call import BACKWARD_FIELDS, Call
+from compat.backends._shared.attention.call import Call
 from compat.backends._shared.attention.engine import ENGINES, Results, Three
 from compat.backends._shared.attention.fused import Fused
+from compat.backends._shared.attention.kernels import as_attention, as_attention_backward
 from compat.backends._shared.attention.plain import PLAIN
 from compat.backends.cpu import backend
 
@@ -101,10 +102,10 @@ def _engine_for(call: Call) -> tuple[str, torch.dtype]:
 
 
 @backend.kernel("attention", uses_tf32=_rounds_factors, note=_NOTE)
-def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
-    call, with_lse = Call(*args[:-1]), args[-1]
+@as_attention
+def attention(call: Call, with_lse: bool) -> tuple[Tensor, Tensor | None]:
     if with_lse or not _fits_as_it_is(call):
-        return ops.attention(*_engine_for(call), *args)
+        return ops.attention(*_engine_for(call), call, with_lse)
     q, k, v = call.q.transpose(1, 2), call.k.transpose(1, 2), call.v.transpose(1, 2)
     mask = _mask_that_keeps_nan(k)
     out, _ = cpu_attention(q, k, v, 0.0, call.has_band(), attn_mask=mask, scale=call.scale)
@@ -112,5 +113,6 @@ def attention(*args: Any) -> tuple[Tensor, Tensor | None]:
 
 
 @backend.kernel("attention_backward", uses_tf32=_rounds_factors, note=_NOTE)
-def attention_backward(*args: Any) -> Three:
-    return ops.attention_backward(*_engine_for(Call(*args[:BACKWARD_FIELDS])), *args)
+@as_attention_backward
+def attention_backward(call: Call, grad: Tensor, out: Tensor, lse: Tensor) -> Three:
+    return ops.attention_backward(*_engine_for(call), call, grad, out, lse)

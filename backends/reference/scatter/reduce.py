@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._base.precision import widen
+from compat._base.precision import AtLeastFloat32, widen
 from compat.backends._shared.scatter.reduce import (
     PICKS,
     Reduced,
@@ -46,7 +46,7 @@ def segment_reduce(src: Tensor, indptr: Tensor, reduction: str) -> Reduced:
 
 
 @backend.kernel("scatter_product")
-def scatter_product(src: Tensor, index: Tensor, count: int) -> Tensor:
+def scatter_product(src: AtLeastFloat32, index: Tensor, count: int) -> Tensor:
     """Multiply the rows of `src` in each of `count` groups."""
     return _products(widen(src) if src.is_floating_point() else src, index, count).to(src.dtype)
 

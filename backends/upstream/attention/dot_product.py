@@ -11,8 +11,10 @@ from torch import Tensor
 from compat._base.compiling import outside_the_graph
 from compat.backends import Limit
 from compat.backends._shared.attention import flash, ops
+from compat.backends._shared.attention.call import Call
 from compat.backends._shared.attention.engine import ENGINES, Three
 from compat.backends._shared.attention.flash import Flash, Launch
+from compat.backends._shared.attention.kernels import as_attention, as_attention_backward
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.upstream import backend
 from compat.backends.upstream._libraries import flash_attn
@@ -107,13 +109,15 @@ _kernel = partial(backend.kernel, needs=flash_attn, dtypes=flash.DTYPES, decline
         *_LIMITS,
     ],
 )
-def attention(q: Tensor, *others: Any) -> tuple[Tensor, Tensor | None]:
-    return ops.attention("flash_attn", q.dtype, q, *others)
+@as_attention
+def attention(call: Call, with_lse: bool) -> tuple[Tensor, Tensor | None]:
+    return ops.attention("flash_attn", call.q.dtype, call, with_lse)
 
 
 @_kernel(
     "attention_backward",
     limits=[Limit(_DEPTH, lambda q, v: flash.needed_depth(q, v, False) <= _MOST_DEPTH), *_LIMITS],
 )
-def attention_backward(q: Tensor, *others: Any) -> Three:
-    return ops.attention_backward("flash_attn", q.dtype, q, *others)
+@as_attention_backward
+def attention_backward(call: Call, grad: Tensor, out: Tensor, lse: Tensor) -> Three:
+    return ops.attention_backward("flash_attn", call.q.dtype, call, grad, out, lse)
