@@ -3,7 +3,9 @@
 import copy
 import os
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -18,6 +20,7 @@ INSTRUCTION_SETS = {
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-fno-wrapv"]
 FLAGS += ["-fno-math-errno", "-ffp-contract=fast", "-Wall", "-Wextra", "-Wno-psabi"]
 LINK_FLAGS = ["-fopenmp"]
+MOST_COMPILERS = 8  # Each takes up to half a GiB.
 
 if os.environ.get("COMPAT_SANITIZE"):
     # For .ci/sanitized. The checks that are left out would double the build's time.
@@ -29,21 +32,29 @@ if os.environ.get("COMPAT_SANITIZE"):
     LINK_FLAGS += SANITIZERS
 
 
-class BuildEachApart(build_ext):
-    """The modules share their sources, so each needs its own folder for object files."""
+class BuildInParallel(build_ext):
+    """Builds one module after another, and compiles each one's files side by side."""
 
-    def finalize_options(self) -> None:
-        super().finalize_options()
-        self.parallel = self.parallel or True
+    def build_extensions(self) -> None:
+        compile_in_turn = self.compiler.compile
+
+        def compile_side_by_side(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
+                objects = pool.map(lambda source: compile_in_turn([source], **options), sources)
+                return [path for (path,) in objects]
+
+        self.compiler.compile = compile_side_by_side
+        super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
+        # The modules share their sources, so each needs its own folder for object files.
         builder = copy.copy(self)
         builder.build_temp = str(Path(self.build_temp, ext.name))
         build_ext.build_extension(builder, ext)
 
 
 setup(
-    cmdclass={"build_ext": BuildEachApart},
+    cmdclass={"build_ext": BuildInParallel},
     ext_modules=[
         Extension(
             f"compat.backends.cpu._kernels_{name}",
