@@ -18,8 +18,9 @@ def attention(
     engine: str, dtype: torch.dtype, call: Call, with_lse: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Run an engine, which works in `dtype`, as the kernel of `attention`."""
-    # Drawn out here, it also keeps a compiler from merging two calls that look alike.
-    seed = torch.randint(2**62, (2,), device=call.q.device) if call.dropout else None
+    # Drawn out here, it also keeps a compiler from merging two calls that look alike. After
+    # `transfer_to_npu`, `torch.randint` is a wrapper that would break the graph.
+    seed = torch.ops.aten.randint(2**62, [2], device=call.q.device) if call.dropout else None
     out, lse, _ = _forward(*call, with_lse, seed, engine, dtype)
     return out.to(call.q.dtype), lse if with_lse else None
 

@@ -10,7 +10,7 @@ import torch
 def _spans(x, starts, used):
     """Each sequence's index into a tensor of `[batch, tokens, ...]` or `[tokens, ...]`."""
     if starts is None:
-        lengths = [x.shape[1]] * len(x) if used is None else used.tolist()
+        lengths = [x.shape[1]] * len(x) if used is None else list(map(int, used))
         return [(row, slice(0, length)) for row, length in enumerate(lengths)]
     lengths = (starts.diff() if used is None else used).tolist()
     return [(slice(s, s + n),) for s, n in zip(starts.tolist(), lengths, strict=False)]
