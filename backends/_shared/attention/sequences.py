@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from compat._base.devices import is_capturing
-from compat._base.torch_private import write_count
+from compat._base.torch_private import is_under_torch_func, write_count
 
 Numbers = tuple[int, ...]
 
@@ -19,20 +19,25 @@ _already_read = WeakTensorKeyDictionary()
 def host_values(lengths: Tensor) -> Numbers:
     """Return the values of a tensor of lengths, waiting for its device only if they are new."""
     if lengths.is_cpu:
-        return tuple(lengths.tolist())
+        return _read(lengths)
     if is_capturing(lengths.device):
         raise RuntimeError(
             "this attention kernel reads the sequence lengths on the host, "
             "so it cannot be captured in a graph"
         )
     if lengths.is_inference():  # Torch does not count the writes to such a tensor.
-        return tuple(lengths.tolist())
+        return _read(lengths)
     values: Numbers
     writes, values = _already_read.get(lengths, (None, ()))
     if writes != write_count(lengths):
-        values = tuple(lengths.tolist())
+        values = _read(lengths)
         _already_read[lengths] = write_count(lengths), values
     return values
+
+
+def _read(lengths: Tensor) -> Numbers:
+    # Under `torch.func`, torch 2.6 cannot make a list of a tensor.
+    return tuple(map(int, lengths.cpu()) if is_under_torch_func() else lengths.tolist())
 
 
 class Span(NamedTuple):
