@@ -90,6 +90,12 @@ def _seeded_on_one_thread():
     torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def _attention_rounds_once(monkeypatch):
+    """Some CPUs would multiply in bfloat16. That path has a test of its own, on every CPU."""
+    monkeypatch.setattr("compat.backends.cpu.attention.dot_product._NATIVE_DTYPES", ())
+
+
 @pytest.fixture
 def unchecked():
     """Turns the self-check off, whose own calls and waits would spoil a count or hide a fault."""

@@ -43,7 +43,6 @@ cpu_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.defau
 cpu_attention_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 # Given fewer heads of keys than of queries, an older one reads past their end.
 CPU_ATTENTION_TAKES_GROUPS = torch.__version__ >= "2.10"
-cpu_multiplies_bfloat16 = torch.cpu._is_avx512_bf16_supported
 # The same pairs for a GPU. The flash kernel takes packed sequences, and the efficient one a bias.
 flash_attention = torch.ops.aten._flash_attention_forward.default
 flash_attention_backward = torch.ops.aten._flash_attention_backward.default
@@ -66,6 +65,13 @@ CUDA_NAMES_FOR_USERS = ("_dump_snapshot", "_record_memory_history", "_sleep", "_
 def unwrapped(name: str) -> Any:
     """Return the C++ function that `torch.<name>` is until another library wraps it."""
     return getattr(torch._C, name)
+
+
+def cpu_multiplies_bfloat16() -> bool:
+    """Tell whether the CPU has AVX-512's products of bfloat16. A recent torch says so in public."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def is_transformed() -> bool:

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 
 from compat._base.compiling import is_known
-from compat._base.custom_ops import PLAIN_TENSORS
-from compat._base.devices import is_capturing
 from compat._base.precision import working_dtype
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import (
@@ -20,6 +18,7 @@ from compat._ops._checks.tensors import (
     check_shape,
     check_tensor,
 )
+from compat._ops.attention.lengths import is_readable
 from compat.backends._shared.attention.call import Call
 from compat.backends._shared.attention.sequences import Sequences
 from compat.dispatch import autocast_inputs
@@ -142,11 +141,7 @@ def _checked_window(window: Sequence[int]) -> tuple[int, int]:
 
 def _sequences_if_readable(call: Call) -> Sequences | None:
     """Check and return the lengths, unless a graph is being made. Its kernel then checks them."""
-    if torch.compiler.is_compiling() or is_capturing(call.q.device):
-        return None
-    if call.q.is_meta or type(call.q) not in PLAIN_TENSORS:
-        return None
-    return call.sequences()
+    return call.sequences() if is_readable(call.q) else None
 
 
 def _check_numbers(scale: float, softcap: float, dropout: float) -> None:

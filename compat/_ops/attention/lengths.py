@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
+from compat._base.custom_ops import PLAIN_TENSORS
 from compat._base.devices import is_capturing
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_integer, check_same_device, check_shape
@@ -36,7 +37,9 @@ def starts_of(lengths: Sequence[int], device: torch.device) -> Tensor:
 
 def is_readable(table: Tensor) -> bool:
     """Tell whether the host may read a table now, as it may not while a graph is being made."""
-    return not (torch.compiler.is_compiling() or table.is_meta or is_capturing(table.device))
+    if torch.compiler.is_compiling() or is_capturing(table.device):
+        return False
+    return not table.is_meta and type(table) in PLAIN_TENSORS
 
 
 def values_of(name: str, table: Tensor, size: int | str, like: Tensor) -> tuple[int, ...]:

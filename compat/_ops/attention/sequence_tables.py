@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from compat._base.devices import is_capturing
 from compat._base.torch_private import write_count
 from compat._ops._checks.tensors import check_same_device, check_shape
 from compat._ops.attention.lengths import (
     checked_starts,
+    is_readable,
     lengths_between,
     table_of,
     values_of,
@@ -28,17 +28,13 @@ from compat.backends._shared.attention.sequences import host_values
 _Derived = TypeVar("_Derived")
 
 
-def _is_readable(table: Tensor) -> bool:
-    return not (torch.compiler.is_compiling() or table.is_meta or is_capturing(table.device))
-
-
 def _kept(derive: Callable[[Tensor], _Derived]) -> Callable[[Tensor], _Derived]:
     """Keep a result until its argument is written to. It must not be a view of that argument."""
     results = WeakTensorKeyDictionary()
 
     @wraps(derive)
     def recall(table: Tensor) -> _Derived:
-        if not _is_readable(table) or table.is_cpu or table.is_inference():
+        if not is_readable(table) or table.is_cpu or table.is_inference():
             return derive(table)
         result: _Derived
         writes, result = results.get(table, (None, None))
@@ -58,14 +54,14 @@ def checked_bounds(side: str, bounds: Tensor, like: Tensor, sequences: int | Non
     check_same_device(tokens=like, **{name: bounds})
     if sequences is not None:
         check_shape(name, bounds, sequences + 1)
-    if _is_readable(bounds):
+    if is_readable(bounds):
         lengths_between(name, host_values(bounds))
     return bounds
 
 
 def check_lengths_fit(name: str, bounds: Tensor, slots: Tensor | int) -> None:
     """Check that no sequence outgrows its rows, given as one number or as running totals."""
-    if not _is_readable(bounds):
+    if not is_readable(bounds):
         return
     lengths = host_lengths(bounds)
     rows = host_lengths(slots) if isinstance(slots, Tensor) else [slots] * len(lengths)
@@ -78,7 +74,7 @@ def check_lengths_fit(name: str, bounds: Tensor, slots: Tensor | int) -> None:
 
 def fills(name: str, bounds: Tensor, rows: int) -> bool:
     """Return whether packed sequences are known to use all `rows`, and raise if they need more."""
-    if not _is_readable(bounds):
+    if not is_readable(bounds):
         return False
     total = host_values(bounds)[-1]
     if total > rows:
@@ -93,7 +89,7 @@ def host_lengths(bounds: Tensor) -> list[int]:
 
 def lengths_of(bounds: Tensor) -> Tensor:
     """Return the length of each sequence whose running totals these are."""
-    return table_of(host_lengths(bounds), bounds.device) if _is_readable(bounds) else bounds.diff()
+    return table_of(host_lengths(bounds), bounds.device) if is_readable(bounds) else bounds.diff()
 
 
 @_kept
@@ -115,7 +111,7 @@ def unpadded(is_padding: Tensor) -> Unpadded:
     real = ~is_padding.flatten(1)
     places = torch.arange(1, real.shape[1] + 1, dtype=torch.int32, device=real.device)
     lengths = pad(places * real, (1, 0)).amax(1)
-    has_gaps = not _is_readable(real) or bool((lengths != real.sum(1)).any())
+    has_gaps = not is_readable(real) or bool((lengths != real.sum(1)).any())
     return Unpadded(lengths, real if has_gaps else None)
 
 
@@ -149,7 +145,7 @@ def batched_positions(bounds: Tensor, firsts: Tensor, batch: int, tokens: int) -
 
 def longest(bounds: Tensor) -> int:
     """Return the greatest length that these running totals give, or 0 if they cannot be read."""
-    return max([0, *host_lengths(bounds)]) if _is_readable(bounds) else 0
+    return max([0, *host_lengths(bounds)]) if is_readable(bounds) else 0
 
 
 def lengths_by_part(name: str, lengths: Tensor, parts: list[Tensor]) -> list[Tensor]:

@@ -245,7 +245,7 @@ def test_a_cache_is_read_where_it_lies(offer, monkeypatch):
 
 def test_a_graph_being_captured_gets_the_greatest_possible_lengths(offer, monkeypatch):
     offer("upstream")
-    for module in ("compat._ops.attention._inputs", flash.__name__):
+    for module in ("compat._ops.attention.lengths", flash.__name__):
         monkeypatch.setattr(f"{module}.is_capturing", lambda device: True)
     monkeypatch.setattr("compat.backends._shared.attention.sequences.host_values", None)
     assert_matches_formula(

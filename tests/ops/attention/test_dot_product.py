@@ -39,12 +39,6 @@ def small_tiles(monkeypatch):
     monkeypatch.setattr(reference, "_SCORES_IN_A_BLOCK", 600)
 
 
-@pytest.fixture(autouse=True)
-def _rounding_once(monkeypatch):
-    """Some CPUs multiply in bfloat16, which has a test of its own."""
-    monkeypatch.setattr("compat.backends.cpu.attention.dot_product._NATIVE_DTYPES", ())
-
-
 @pytest.mark.verifies("attention")
 @pytest.mark.parametrize("option", ["none", *OPTIONS])
 def test_each_option_alone(backend, option):
