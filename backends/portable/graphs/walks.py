@@ -1,19 +1,24 @@
 """Biased random walks in our C++ on the host, where a step meets only its own node's edges."""
 
+from collections.abc import Iterator
+
 from torch import Tensor
 
-from compat.backends import Limit
 from compat.backends._shared.graphs.compiled import walk
 from compat.backends.portable import _host, backend
 
-# A uniform walk is quicker on the device than a copy of the graph.
-_BIASED = Limit("a bias", lambda p, q: not p == q == 1)
+
+def _uniform_walks_stay(
+    rowptr: Tensor, col: Tensor, start: Tensor, draws: Tensor, p: float, q: float
+) -> Iterator[str]:
+    if p == q == 1:
+        yield "a uniform walk is quicker on the device than a copy of the graph"
 
 
 @backend.kernel(
     "random_walks",
     declines=_host.compiled_declines,
-    limits=[_BIASED],
+    gives_way=_uniform_walks_stay,
     note="needs the C++ kernels",
 )
 def random_walks(

@@ -112,6 +112,7 @@ class Call(NamedTuple):
     model: str
     arguments: Callable[[Inputs], tuple]
     facade: Callable | None = None  # Where it, and not the op, decides the costs.
+    backend: str | None = "portable"  # Forced, it takes even a call that it would pass on.
 
 
 KITTI_VOXELS = make_voxel_grid([0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1])
@@ -375,7 +376,9 @@ CALLS = {
         "Graclus: 100,000 nodes and 1,000,000 edges",
         lambda m: (*m.indices(100_000, 2, m.long(10**6)).long(), m.put(torch.arange(100_000))),
     ),
-    "random_walks": Call("DeepWalk: 1,280 walks of 20 steps among 100,000 nodes", _walks),
+    "random_walks": Call(
+        "DeepWalk: 1,280 walks of 20 steps among 100,000 nodes", _walks, backend=None
+    ),
     "knn": Call(
         "PAConv: 32 of 8 x 4,096 points for 1,024 centres",
         lambda m: (m.cloud(8, 4096), m.cloud(8, 1024), 32),
@@ -554,7 +557,8 @@ CALLS = {
 def costs_of(name, shrink):
     call = CALLS[name]
     function = call.facade or all_ops()[name].function
-    return measure(function, *call.arguments(Inputs("npu", shrink)), backward=True)
+    arguments = call.arguments(Inputs("npu", shrink))
+    return measure(function, *arguments, backward=True, backend=call.backend)
 
 
 if __name__ == "__main__":
