@@ -16,7 +16,7 @@ _ROI_LAYERS = """
 # The registries are mmcv 1.x's. mmengine has one for them all.
 _REGISTRY_KEYS = [
     RegistryKey("carafe", "mmcv.ops.CARAFEPack", "UPSAMPLE_LAYERS"),
-    RegistryKey("CrissCrossAttention", "mmcv.ops.CrissCrossAttention", "PLUGIN_LAYERS"),
+    RegistryKey("CrissCrossAttention", "mmcv.ops.CrissCrossAttention", "PLUGIN_LAYERS", "1.3.10"),
     RegistryKey("DCN", "mmcv.ops.DeformConv2dPack", "CONV_LAYERS"),
     RegistryKey("DCNv2", "mmcv.ops.ModulatedDeformConv2dPack", "CONV_LAYERS"),
     RegistryKey("MMSyncBN", "mmcv.ops.SyncBatchNorm", "NORM_LAYERS"),
@@ -29,7 +29,7 @@ _REGISTRY_KEYS = [
 for _name in _SPARSE_LAYERS.split():
     # Only the submodule has the layers of four axes.
     _module = "mmcv.ops.sparse_conv" if _name.endswith("4d") else "mmcv.ops"
-    _REGISTRY_KEYS.append(RegistryKey(_name, f"{_module}.{_name}", "CONV_LAYERS"))
+    _REGISTRY_KEYS.append(RegistryKey(_name, f"{_module}.{_name}", "CONV_LAYERS", since="1.4.6"))
 
 _NEW_SITES = "SparseConv?d SparseConvTranspose?d SparseConvolution"
 _OPS = {
