@@ -424,3 +424,7 @@ def test_the_gpus_efficient_attention_pads_the_log_sum_exp():
         out, q, q, q, bias, out, lse, *state, 0, wanted
     )
     assert [grad.shape for grad in grads] == [q.shape] * 3
+
+
+def test_a_pickled_tensor_is_rebuilt_by_rebuild_tensor():
+    assert torch.ones(2).__reduce_ex__(4)[0] is private.rebuild_tensor

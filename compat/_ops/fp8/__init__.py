@@ -1,6 +1,13 @@
 """FP8: quantising, the scaled matmul, and the ways of choosing scales."""
 
-from compat._ops.fp8.delayed import DelayedRule, DelayedScaling, History, UpdateQueue
+from compat._ops.fp8.delayed import (
+    DelayedRule,
+    DelayedScaling,
+    History,
+    UpdateQueue,
+    as_tables,
+    from_tables,
+)
 from compat._ops.fp8.matmul import matmul, why_not_native
 from compat._ops.fp8.quantize import Quantized, amax, dequantize
 from compat._ops.fp8.scaling import BlockScaling, CurrentScaling, Scaling
@@ -15,7 +22,9 @@ __all__ = [
     "Scaling",
     "UpdateQueue",
     "amax",
+    "as_tables",
     "dequantize",
+    "from_tables",
     "matmul",
     "why_not_native",
 ]

@@ -1,7 +1,7 @@
 """Delayed scaling: a matrix is quantised with a scale chosen from its earlier values."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,25 @@ class History:
                 self.scale, self.amaxes, self.pending = (
                     tensor.to(device) for tensor in (self.scale, self.amaxes, self.pending)
                 )
+
+
+def as_tables(histories: Sequence[History], length: int) -> tuple[Tensor, Tensor]:
+    """Return the scales as `[histories]`, and the amaxes as `[length, histories]`.
+
+    Row 0 has the pending amaxes. The past ones that the next update will still see follow, oldest
+    first.
+    """
+    device = histories[0].scale.device
+    scales = torch.stack([history.scale.to(device) for history in histories])
+    pending = torch.stack([history.pending.to(device) for history in histories])
+    past = torch.stack([_resized(history.amaxes, length).to(device) for history in histories], 1)
+    return scales, torch.cat([pending[None], past[1:]])
+
+
+def from_tables(scales: Tensor, amaxes: Tensor) -> list[History]:
+    """Return the histories that `as_tables` described, on the CPU."""
+    columns = zip(scales.tolist(), amaxes.T.tolist(), strict=True)
+    return [History.from_numbers([scale, pending, 0, *past]) for scale, (pending, *past) in columns]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The FP8 recipes, which say how `autocast` scales a matrix before rounding it to 8 bits.
 
-An amax is the largest absolute value of a matrix or of a block.
+An amax is the largest absolute value of a matrix or of a block. As in the original, a recipe drops
+any keyword that it does not know.
 
 `CustomRecipe`, `Float8BlockScaling`, `NVFP4BlockScaling` and `QParams` are not offered, and are
 placeholders.
@@ -8,10 +9,12 @@ placeholders.
 A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, InitVar, dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 from compat.transformer_engine._missing import missing_names, refuse
 
@@ -112,7 +115,37 @@ class Recipe:
             if getattr(self, option, None):
                 refuse(option)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Give the format by name, since Megatron's unpickler refuses a class of compat's."""
+        attributes = vars(self).copy()
+        if isinstance(attributes.get("fp8_format"), Format):
+            attributes["fp8_format"] = self.fp8_format.name
+        return attributes
 
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Restore a pickled recipe, whose format may be given by name."""
+        vars(self).update(attributes)
+        if isinstance(attributes.get("fp8_format"), str):
+            self.fp8_format = Format[attributes["fp8_format"]]
+
+
+_RecipeClass = TypeVar("_RecipeClass", bound=type[Recipe])
+
+
+def _dropping_unknown_keywords(recipe: _RecipeClass) -> _RecipeClass:
+    """Let a recipe take any keyword. Megatron passes its layers' `device` and `params_dtype`."""
+    strict = recipe.__init__
+    known = inspect.signature(strict).parameters
+
+    @wraps(strict)
+    def lenient(self: Recipe, *args: Any, **kwargs: Any) -> None:
+        strict(self, *args, **{name: value for name, value in kwargs.items() if name in known})
+
+    recipe.__init__ = lenient  # type: ignore[method-assign]
+    return recipe
+
+
+@_dropping_unknown_keywords
 @dataclass
 class DelayedScaling(Recipe):
     """A recipe with one scale for each matrix, chosen from its amaxes in earlier steps.
@@ -176,6 +209,7 @@ class DelayedScaling(Recipe):
             )
 
 
+@_dropping_unknown_keywords
 @dataclass
 class Float8CurrentScaling(Recipe):
     """A recipe with one scale for each matrix, which takes its amax to the format's largest value.
@@ -208,6 +242,7 @@ class Float8CurrentScaling(Recipe):
         self._check()
 
 
+@_dropping_unknown_keywords
 @dataclass
 class MXFP8BlockScaling(Recipe):
     """A recipe that scales each block of 32 values along the summed axis by a power of two.

@@ -3,26 +3,48 @@
 import io
 import pickle
 import warnings
-from typing import Any, NoReturn
+from collections import OrderedDict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from compat._base.torch_private import rebuild_tensor
 from compat._ops.fp8 import History
 from compat._ops.transformer.linear import Fp8Plan
+from compat.transformer_engine.pytorch._grouped_state import VARIABLES_KEY, grouped_histories
 from compat.transformer_engine.pytorch._state import plan_for
 
 # Transformer Engine skips a pickle that has neither globals nor its own key names.
 _VERSION_KEY = "npu_compat_version"
 _HISTORIES_KEY = "histories"
 _VERSION = 1
+VERSION_MARK = {_VERSION_KEY: _VERSION}
 
 
-class _NumbersOnly(pickle.Unpickler):
-    """An unpickler that refuses every global, so that a checkpoint can run no code."""
+class _Unread:
+    """Takes the place of a pickled object, such as a recipe, and keeps nothing of it."""
 
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it would load {module}.{name}")
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _load_storage(data: bytes) -> Any:
+    return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+
+_TENSOR_PARTS = {
+    "_rebuild_tensor_v2": rebuild_tensor,
+    "_load_from_bytes": _load_storage,
+    "OrderedDict": OrderedDict,
+}
+
+
+class _DataOnly(pickle.Unpickler):
+    """An unpickler that builds only plain data and tensors, so a checkpoint can run no code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _TENSOR_PARTS.get(name, _Unread)
 
 
 class ExtraStateModule(nn.Module):
@@ -41,11 +63,17 @@ class ExtraStateModule(nn.Module):
 
         `state_dict` calls this, and stores the result as `_extra_state`.
         """
-        if all(history.is_new() for history in self._histories):
+        stored = self._state_to_pickle()
+        if stored is None:
             return torch.empty(0, dtype=torch.uint8, device="cpu")
-        numbers = [history.to_numbers() for history in self._histories]
-        data = pickle.dumps({_VERSION_KEY: _VERSION, _HISTORIES_KEY: numbers}, protocol=4)
+        data = pickle.dumps(stored, protocol=4)
         return torch.frombuffer(bytearray(data), dtype=torch.uint8).clone()
+
+    def _state_to_pickle(self) -> dict[str, Any] | None:
+        if all(history.is_new() for history in self._histories):
+            return None
+        numbers = [history.to_numbers() for history in self._histories]
+        return {**VERSION_MARK, _HISTORIES_KEY: numbers}
 
     def set_extra_state(self, state: Any) -> None:
         """Restore the history of delayed scaling, as `load_state_dict` does.
@@ -57,7 +85,7 @@ class ExtraStateModule(nn.Module):
         Raises:
             ValueError: If the state has a version that this compat does not know.
         """
-        self._histories = self._read_histories(state) or [History() for _ in self._histories]
+        self._histories[:] = self._read_histories(state) or [History() for _ in self._histories]
 
     def _read_histories(self, state: Any) -> list[History] | None:
         """Return the histories in `state`, or `None` if it has none that suit this layer."""
@@ -65,10 +93,10 @@ class ExtraStateModule(nn.Module):
             return None
         try:
             data = state.detach().cpu().to(torch.uint8).numpy().tobytes()
-            stored = _NumbersOnly(io.BytesIO(data)).load()
-            if stored[_VERSION_KEY] == _VERSION:
-                pairs = zip(stored[_HISTORIES_KEY], self._histories, strict=True)
-                return [History.from_numbers(numbers) for numbers, _ in pairs]
+            stored = _DataOnly(io.BytesIO(data)).load()
+            version = stored.get(VARIABLES_KEY, stored)[_VERSION_KEY]
+            if version == _VERSION:
+                return self._histories_in(stored)
         except Exception as error:  # Foreign bytes can make a reader raise anything.
             warnings.warn(
                 f"{type(self).__name__}'s _extra_state is not this layer's in compat's format "
@@ -76,9 +104,16 @@ class ExtraStateModule(nn.Module):
                 stacklevel=2,
             )
             return None
-        raise ValueError(
-            f"_extra_state has version {stored[_VERSION_KEY]}; upgrade compat to read it"
-        )
+        raise ValueError(f"_extra_state has version {version}; upgrade compat to read it")
+
+    def _histories_in(self, stored: dict[str, Any]) -> list[History] | None:
+        if VARIABLES_KEY in stored:
+            histories = grouped_histories(stored)
+        else:
+            histories = [History.from_numbers(numbers) for numbers in stored[_HISTORIES_KEY]]
+        if histories is not None and len(histories) != len(self._histories):
+            raise ValueError(f"it has {len(histories)} histories, not {len(self._histories)}")
+        return histories
 
     def _load_from_state_dict(
         self,

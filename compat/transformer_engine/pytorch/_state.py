@@ -48,6 +48,11 @@ class _State:
     forward_updates: fp8.UpdateQueue = field(default_factory=fp8.UpdateQueue)
     backward_updates: fp8.UpdateQueue = field(default_factory=fp8.UpdateQueue)
 
+    @property
+    def autocast_depth(self) -> int:
+        """The number of open blocks, which Megatron reads before it destroys its groups."""
+        return len(self.contexts)
+
 
 state = _State()
 # By a layer's history of inputs: its scale in the latest forward pass, if that was in FP8.

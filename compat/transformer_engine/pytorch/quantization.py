@@ -213,6 +213,8 @@ def check_mxfp8_support() -> Any:
 class FP8GlobalStateManager:
     """A namespace of class methods that report what the innermost `autocast` has set."""
 
+    quantization_state = state
+    """An object whose `autocast_depth` is the number of open `autocast` blocks."""
     is_fp8_available = staticmethod(check_fp8_support)
     """Return the answer of the function `is_fp8_available` and its reason, as a pair."""
     is_mxfp8_available = staticmethod(check_mxfp8_support)

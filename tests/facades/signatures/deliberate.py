@@ -124,7 +124,7 @@ TRANSFORMER_ENGINE = {
         *only("theirs", "FusibleOperation", "fuser_backward fuser_forward is_fused_op"),
         *only("theirs", "FusibleOperation", "pre_first_fuser_forward pre_fuser_forward"),
     ],
-    "These handle the original's quantisers and `fp8_meta`, which are not offered.": [
+    "These handle the original's quantisers and buffers of amaxes, which are not offered.": [
         *[
             line
             for op in ("BasicOperation", "FusedOperation", "FusibleOperation")
@@ -139,8 +139,7 @@ TRANSFORMER_ENGINE = {
         *only(
             "theirs",
             "DotProductAttention",
-            "get_qkv_quantization_capabilities get_quantizer_roles init_fp8_metadata "
-            "set_meta_tensor",
+            "get_qkv_quantization_capabilities get_quantizer_roles set_meta_tensor",
         ),
         *[
             line
@@ -151,7 +150,7 @@ TRANSFORMER_ENGINE = {
             "theirs",
             BASE,
             "adjust_amax_history_length get_fp8_meta_tensors grad_input_quantizer_role "
-            "init_fp8_meta_tensors init_fp8_metadata output_quantizer_role reset_fp8_meta_tensors",
+            "init_fp8_meta_tensors output_quantizer_role reset_fp8_meta_tensors",
         ),
         f"{BASE}.register_parameter(**kwargs) is only theirs",
         *only(

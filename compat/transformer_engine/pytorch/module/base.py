@@ -1,6 +1,6 @@
 """The base of the layers that have a matmul, and the user-buffer calls, which do nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
 from typing import Any
@@ -9,10 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops._joining import join
+from compat._ops.fp8 import History
 from compat._ops.transformer.collectives import all_gather, group_size
-from compat._ops.transformer.linear import MainGrad, Parallel, linear
+from compat._ops.transformer.linear import Fp8Plan, MainGrad, Parallel, linear
 from compat._ops.transformer.norm import layer_norm, rms_norm
-from compat.transformer_engine.pytorch._extra_state import ExtraStateModule
+from compat.transformer_engine.common.recipe import DelayedScaling, Recipe
+from compat.transformer_engine.pytorch._extra_state import VERSION_MARK, ExtraStateModule
+from compat.transformer_engine.pytorch._fp8_meta import ScalingState
+from compat.transformer_engine.pytorch._grouped_state import grouped_state
 from compat.transformer_engine.pytorch._parameters import (
     Device,
     Initializer,
@@ -21,11 +25,13 @@ from compat.transformer_engine.pytorch._parameters import (
     new_parameter,
     resolve_device,
 )
+from compat.transformer_engine.pytorch._state import state
 
 __all__ = [
     "TransformerEngineBaseModule",
     "UserBufferQuantizationMode",
     "destroy_ub",
+    "get_dummy_wgrad",
     "initialize_ub",
 ]
 
@@ -41,6 +47,18 @@ def initialize_ub(*args: Any, **kwargs: Any) -> None:
     """Do nothing, since compat has no user buffers to overlap communication with work."""
 
 
+def get_dummy_wgrad(shape: Sequence[int], dtype: torch.dtype, zero: bool = False) -> Tensor:
+    """Return what to give autograd in place of a gradient that has gone to `main_grad`.
+
+    Args:
+        shape: The weight's shape.
+        dtype: The weight's dtype.
+        zero: Whether it must be zeros. Otherwise it is left unfilled.
+    """
+    make = torch.zeros if zero else torch.empty
+    return make(shape, dtype=dtype, device=resolve_device(None))
+
+
 def destroy_ub() -> None:
     """Do nothing, since `initialize_ub` sets nothing up."""
 
@@ -50,8 +68,23 @@ class TransformerEngineBaseModule(ExtraStateModule):
 
     It holds their parameters, their tensor-parallel group and their history of FP8 scales. Its
     constructor is compat's own, and may change.
+
+    Attributes:
+        fp8: Whether the latest forward pass was in FP8.
+        fp8_calibration: Whether the latest forward pass was calibrating.
+        fp8_initialized: Whether it was either.
+        fp8_meta: A dict. Once the layer has met an `autocast`, it has the `"recipe"`, and under
+            delayed scaling `"scaling_fwd"` and `"scaling_bwd"`. Their `scale` and `amax_history`
+            are laid out as the original's are, but are copies, so writing to them changes nothing.
+        primary_weights_in_fp8: False, since weights are never stored in FP8.
     """
 
+    fp8 = False
+    fp8_calibration = False
+    fp8_initialized = False
+    fp8_parameters = False
+    primary_weights_in_fp8 = False
+    fp8_meta: dict[str, Any]
     layer_norm_weight: nn.Parameter
     layer_norm_bias: nn.Parameter | None
 
@@ -86,6 +119,87 @@ class TransformerEngineBaseModule(ExtraStateModule):
         self._first_placement = resolve_device(device), params_dtype
         self._initializers: dict[str, Initializer | None] = {}
         self._bias_names: list[str] = []
+        self._start_fp8_meta()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out `fp8_meta`, whose process group and recipe may not pickle."""
+        attributes: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del attributes["fp8_meta"]
+        return attributes
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Restore a pickled layer, with the `fp8_meta` that its histories give."""
+        super().__setstate__(attributes)  # type: ignore[no-untyped-call]
+        self._start_fp8_meta()
+
+    def init_fp8_metadata(self, num_gemms: int = 1) -> None:
+        """Bring `fp8`, `fp8_meta` and their kin into line with the innermost `autocast`.
+
+        Every forward pass does so itself.
+
+        Args:
+            num_gemms: The least number of matrix products for which to keep a history.
+        """
+        self._histories += [History() for _ in range(3 * num_gemms - len(self._histories))]
+        self._follow_autocast()
+
+    def set_extra_state(self, state: Any) -> None:
+        """Restore the history of delayed scaling, as `load_state_dict` does.
+
+        Args:
+            state: What `get_extra_state` returned. `None` or an empty tensor starts the history
+                afresh. So does any other format, Transformer Engine's included, with a warning.
+
+        Raises:
+            ValueError: If the state has a version that this compat does not know.
+        """
+        super().set_extra_state(state)
+        self._show_restored_histories()
+
+    def _start_fp8_meta(self) -> None:
+        self.fp8 = self.fp8_calibration = self.fp8_initialized = False
+        self.fp8_meta = {"fp8_checkpoint": False, "fp8_group": None}
+        self._show_restored_histories()
+
+    def _show_restored_histories(self) -> None:
+        """Make `fp8_meta` show histories that were loaded, before any `autocast` has been met."""
+        length = max((len(history.amaxes) for history in self._histories), default=0)
+        if length:
+            recipe = self.fp8_meta.get("recipe")
+            delayed = isinstance(recipe, DelayedScaling)
+            self._show_recipe(recipe if delayed else DelayedScaling(amax_history_len=length))
+
+    def _follow_autocast(self) -> None:
+        context = state.contexts[-1] if state.contexts else None
+        if context is None or not (context.enabled or context.calibrating):
+            if self.fp8_initialized:
+                self.fp8 = self.fp8_calibration = self.fp8_initialized = False
+            return
+        if (self.fp8, self.fp8_calibration) != (context.enabled, context.calibrating):
+            self.fp8, self.fp8_calibration = context.enabled, context.calibrating
+            self.fp8_initialized = True
+        self.fp8_meta["fp8_group"] = context.group
+        if self.fp8_meta.get("recipe") is not context.recipe:
+            self._show_recipe(context.recipe)
+
+    def _show_recipe(self, recipe: Recipe) -> None:
+        meta = self.fp8_meta
+        meta["recipe"], meta["fp8_checkpoint"] = recipe, True
+        meta["num_gemms"] = len(self._histories) // 3
+        meta["fp8_max_fwd"], meta["fp8_max_bwd"] = recipe.fp8_format.value
+        if isinstance(recipe, DelayedScaling):
+            meta["scaling_fwd"] = ScalingState(self._histories, True, recipe.amax_history_len)
+            meta["scaling_bwd"] = ScalingState(self._histories, False, recipe.amax_history_len)
+
+    def _fp8_plan(self, matmul: int = 0) -> Fp8Plan | None:
+        self._follow_autocast()
+        return super()._fp8_plan(matmul)
+
+    def _state_to_pickle(self) -> dict[str, Any] | None:
+        # Megatron cuts up the state of a grouped layer, which is one that has `num_gemms`.
+        if hasattr(self, "num_gemms") and self.fp8_meta["fp8_checkpoint"]:
+            return grouped_state(self._histories, self.fp8_meta["recipe"], VERSION_MARK)
+        return super()._state_to_pickle()
 
     def set_tensor_parallel_group(self, tp_group: Any) -> None:
         """Give the layer its process group, after it was built with only a `tp_size`.

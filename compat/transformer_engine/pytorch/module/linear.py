@@ -47,6 +47,8 @@ class Linear(SplitLinear):
         name: A label, which changes nothing.
     """
 
+    save_original_input = False
+
     def __init__(
         self,
         in_features: int,
@@ -89,6 +91,7 @@ class Linear(SplitLinear):
             get_rng_state_tracker=get_rng_state_tracker,
             rng_tracker_name=rng_tracker_name,
         )
+        self.save_original_input = save_original_input
         self._add_linear(in_features, out_features, parallel_mode, parameters_split, init_method)
 
     def forward(

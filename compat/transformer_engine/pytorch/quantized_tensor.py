@@ -1,0 +1,8 @@
+"""Placeholders for `QuantizedTensor`, `QuantizedTensorStorage` and `Quantizer`, all not offered.
+
+A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
+"""
+
+from compat.transformer_engine._missing import missing_names
+
+__getattr__ = missing_names(__name__, "QuantizedTensor QuantizedTensorStorage Quantizer")
