@@ -6,7 +6,9 @@ from torch import Tensor
 from compat._ops._checks.tensors import check_integer, check_shape
 
 
-def check_indices(name: str, indices: Tensor, rows: int, least: int = 0) -> None:
+def check_indices(
+    name: str, indices: Tensor, rows: int, least: int = 0, of: str = "points"
+) -> None:
     """Check that `indices` are integers in `[least, rows)`, which waits for the device once.
 
     A stray index that reached a kernel would end an accelerator's process.
@@ -15,7 +17,7 @@ def check_indices(name: str, indices: Tensor, rows: int, least: int = 0) -> None
     if indices.numel():
         low, high = map(int, torch.stack([indices.amin(), indices.amax()]).cpu())
         if low < least or high >= rows:
-            raise ValueError(f"{name} holds {low if low < least else high}, outside {rows} points")
+            raise ValueError(f"{name} holds {low if low < least else high}, outside {rows} {of}")
 
 
 def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> list[int]:

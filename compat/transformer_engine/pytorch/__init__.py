@@ -36,6 +36,7 @@ from compat.transformer_engine.pytorch.attention import (
     RotaryPositionEmbedding,
 )
 from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy
+from compat.transformer_engine.pytorch.cross_entropy import parallel_cross_entropy
 from compat.transformer_engine.pytorch.distributed import checkpoint
 from compat.transformer_engine.pytorch.module import (
     LayerNorm,
@@ -94,6 +95,7 @@ __all__ = [
     "is_nvfp4_available",
     "module",
     "ops",
+    "parallel_cross_entropy",
     "quantization",
     "quantized_model_init",
     "utils",

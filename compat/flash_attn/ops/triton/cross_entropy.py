@@ -3,7 +3,6 @@
 from torch import Tensor
 
 from compat._ops.losses.cross_entropy import penalised_cross_entropy
-from compat.flash_attn._calls import refuse_group
 
 __all__ = ["cross_entropy_loss"]
 
@@ -30,10 +29,9 @@ def cross_entropy_loss(
         lse_square_scale: The z-loss is this times the square of a row's log-sum-exp.
         ignore_index: A row with this label gives 0.
         inplace_backward: It lets the original overwrite the logits, and has no effect here.
-        process_group: It must be `None`.
+        process_group: The ranks among which the classes are split equally, or `None`.
     """
-    refuse_group(process_group)
     if precomputed_lse is not None:
         raise NotImplementedError("compat's cross-entropy takes no precomputed_lse")
     options = label_smoothing, logit_scale, lse_square_scale, ignore_index
-    return penalised_cross_entropy(logits, labels, *options)
+    return penalised_cross_entropy(logits, labels, *options, process_group)
