@@ -1,6 +1,6 @@
-"""Collectives with the gradients that tensor parallelism needs. Shards lie along axis 0."""
+"""Collectives with the gradients that parallel layers need. Shards lie along axis 0."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -67,6 +67,35 @@ def reduce_scatter(x: Tensor, group: Group) -> Tensor:
     return _apply(x, group, _scatter, _gather)
 
 
+def all_to_all(x: Tensor, group: Group) -> Tensor:
+    """Send `x[i]` to rank `i`, and return what each rank sent us. The gradient goes back so."""
+    return _apply(x, group, _transpose, _transpose)
+
+
+def pass_on(tensors: Sequence[Tensor], group: Group) -> Callable[[], Sequence[Tensor]]:
+    """Start to send tensors to the next rank of a ring, and to receive those of the one before.
+
+    The function that is returned waits for both, and gives what arrived. It is not differentiable.
+    """
+    rank, size = rank_in(group), group_size(group)
+    after, before = (dist.get_global_rank(group, (rank + step) % size) for step in (1, -1))
+    outgoing = [x.contiguous() for x in tensors]
+    incoming = [torch.empty_like(x) for x in outgoing]
+    sends = [dist.P2POp(dist.isend, x, after, group) for x in outgoing if x.numel()]
+    receipts = [dist.P2POp(dist.irecv, x, before, group) for x in incoming if x.numel()]
+    # A backend that runs them in turn would hang if all ranks began by sending.
+    moves = receipts + sends if rank % 2 else sends + receipts
+    requests = dist.batch_isend_irecv(moves) if moves else []
+
+    def arrival() -> Sequence[Tensor]:
+        for request in requests:
+            request.wait()
+        outgoing.clear()
+        return incoming
+
+    return arrival
+
+
 def _apply(x: Tensor, group: Group, forward: _Collective, backward: _Collective) -> Tensor:
     if group_size(group) == 1:
         return x
@@ -112,6 +141,13 @@ def _scatter(x: Tensor, group: Group) -> Tensor:
         scatter = _newest("reduce_scatter_single", "reduce_scatter_tensor")
         scatter(shard, x.contiguous(), group=group)
     return shard
+
+
+def _transpose(x: Tensor, group: Group) -> Tensor:
+    received = x.new_empty(x.shape)
+    if received.numel():
+        dist.all_to_all_single(received, x.contiguous(), group=group)
+    return received
 
 
 def _newest(name: str, old_name: str) -> Any:

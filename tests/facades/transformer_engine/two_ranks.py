@@ -91,16 +91,6 @@ def check_split_transformer_layers():
         compare(build(**options), part, None, tokens, tokens, call)
 
 
-def check_context_parallelism_is_refused():
-    alone = [dist.new_group([rank]) for rank in range(2)][RANK]
-    layer = te.TransformerLayer(4, 4, 2)
-    layer.set_context_parallel_group(alone, [RANK], None)
-    with pytest.raises(NotImplementedError, match="context parallelism"):
-        layer.set_context_parallel_group(dist.group.WORLD, [0, 1], None)
-    with pytest.raises(NotImplementedError, match="context parallelism"):
-        te.DotProductAttention(2, 4, cp_group=[alone, dist.group.WORLD])
-
-
 def check_row_biases_and_gathered_norm():
     layer = te.ops.Linear(4, 3, tensor_parallel_mode="row")
     torch.nn.init.constant_(layer.bias, RANK + 1)
@@ -144,7 +134,6 @@ store = f"file://{sys.argv[2]}"
 dist.init_process_group("gloo", store, timedelta(seconds=60), world_size=2, rank=RANK)
 check_split_layers()
 check_split_transformer_layers()
-check_context_parallelism_is_refused()
 check_row_biases_and_gathered_norm()
 check_amax_reduction()
 check_sizes_that_do_not_divide()

@@ -114,18 +114,23 @@ def by_policy(operands: Operands, policies: Policies | None) -> list[Operands]:
     return [operands._replace(queries=Side(bounds, part)) for part in parts]
 
 
-def packed_side(side: str, x: Tensor, bounds: Tensor | None, padded: Tensor | None) -> Side:
-    """Return the sequences of packed `x`, from `cu_seqlens<side>` and its padded twin."""
-    name = f"cu_seqlens{side}"
+def packed_side(
+    side: str, x: Tensor, bounds: Tensor | None, padded: Tensor | None, ranks: int = 1
+) -> Side:
+    """Return the sequences of packed `x`, from `cu_seqlens<side>` and its padded twin.
+
+    If several `ranks` share the tokens, these are the whole sequences.
+    """
+    name, rows = f"cu_seqlens{side}", len(x) * ranks
     if bounds is None:
         raise ValueError(f"{name} must be given when qkv_format is 'thd'")
     padded = None if padded is bounds else padded
     bounds = tables.checked_bounds(side, bounds, x)
     if padded is None:
-        is_full = tables.fills(name, bounds, len(x))
+        is_full = tables.fills(name, bounds, rows)
         return Side(bounds, None if is_full else tables.lengths_of(bounds))
     padded = tables.checked_bounds(f"{side}_padded", padded, x, len(bounds) - 1)
-    tables.fills(f"{name}_padded", padded, len(x))
+    tables.fills(f"{name}_padded", padded, rows)
     tables.check_lengths_fit(name, bounds, padded)
     return Side(padded, tables.lengths_of(bounds))
 

@@ -5,6 +5,7 @@ from torch import Tensor
 from compat._base.compiling import hidden_from_dynamo
 from compat._ops._checks.tensors import check_floats, check_same_device
 from compat._ops.attention import sequence_tables as tables
+from compat._ops.attention.shares import Shares, positions_on
 from compat._ops.transformer.rotary import rotate_by_angles
 from compat.transformer_engine.pytorch.attention._operands import packed_side
 from compat.transformer_engine.pytorch.attention.inference import InferenceParams
@@ -24,6 +25,13 @@ def rotate_packed(
     assert slots is not None
     positions = tables.packed_positions(slots, bounds, None, len(x))
     return _rotate(x, freqs, interleaved, positions, tables.longest(bounds))
+
+
+@hidden_from_dynamo  # It reads the lengths on the host.
+def rotate_share(x: Tensor, freqs: Tensor, interleaved: bool, shares: Shares, rank: int) -> Tensor:
+    """Rotate one rank's `[tokens, heads, depth]`, of packed sequences that several ranks share."""
+    positions = positions_on(shares, rank, len(x), x.device)
+    return _rotate(x, freqs, interleaved, positions, max(shares.lengths, default=0))
 
 
 @hidden_from_dynamo  # It checks each step's lengths on the host.

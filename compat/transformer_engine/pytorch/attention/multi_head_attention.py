@@ -10,7 +10,11 @@ from torch import Tensor, nn
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._checks.tensors import check_floats
 from compat.transformer_engine.pytorch._parameters import Device, Initializer, resolve_device
-from compat.transformer_engine.pytorch.attention._positions import rotate_after_cache, rotate_packed
+from compat.transformer_engine.pytorch.attention._positions import (
+    rotate_after_cache,
+    rotate_packed,
+    rotate_share,
+)
 from compat.transformer_engine.pytorch.attention._settings import (
     TOKEN_AXES,
     Policies,
@@ -229,7 +233,7 @@ class MultiheadAttention(nn.Module):
         cp_comm_type: str = "p2p",
         load_balancing_strategy: CPLoadBalancingStrategy = CPLoadBalancingStrategy.DUAL_CHUNK_SWAP,
     ) -> None:
-        """Pass the settings to `DotProductAttention`, which refuses a group of several ranks."""
+        """Share each sequence among ranks, as `DotProductAttention`'s method of this name does."""
         self.core_attention.set_context_parallel_group(
             cp_group, cp_global_ranks, cp_stream, cp_comm_type, load_balancing_strategy
         )
@@ -371,9 +375,14 @@ class MultiheadAttention(nn.Module):
         interleaved = self.rotary_pos_interleaved
         if cache is not None:
             return rotate_after_cache(x, angles, interleaved, self.qkv_format, cache)
-        if self.qkv_format == "thd":
+        ranks = self.core_attention._ranks()
+        if self.qkv_format != "thd":
+            rotate = partial(apply_rotary_pos_emb, cp_size=ranks.size, cp_rank=ranks.rank)
+            return rotate(x, angles, self.qkv_format, interleaved=interleaved)
+        if not ranks.groups:
             return rotate_packed(side, x, angles, interleaved, bounds, padded)
-        return apply_rotary_pos_emb(x, angles, self.qkv_format, interleaved=interleaved)
+        shares = self.core_attention._shares(side, x, bounds, padded)
+        return rotate_share(x, angles, interleaved, shares, ranks.rank)
 
 
 def _qk_norms(

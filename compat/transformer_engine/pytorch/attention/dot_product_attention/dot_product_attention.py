@@ -14,11 +14,14 @@ from compat._ops._checks.settings import check_choice, int_pair, whole_number
 from compat._ops._checks.tensors import check_floating, check_same_device
 from compat._ops.attention import dot_product, scores
 from compat._ops.attention import sequence_tables as tables
-from compat._ops.transformer.collectives import group_size, rank_in, share_of
+from compat._ops.attention.context_parallel import Context, Ranks
+from compat._ops.attention.shares import Shares
+from compat._ops.transformer.collectives import rank_in, share_of
 from compat.dispatch import autocast_inputs
 from compat.transformer_engine._missing import refuse
 from compat.transformer_engine.pytorch._parameters import new_parameter
 from compat.transformer_engine.pytorch.attention import _operands
+from compat.transformer_engine.pytorch.attention._context import ranks_of, shares_of
 from compat.transformer_engine.pytorch.attention._operands import Operands, Side
 from compat.transformer_engine.pytorch.attention._settings import (
     TOKEN_AXES,
@@ -68,10 +71,10 @@ class DotProductAttention(TransformerEngineBaseModule):
         tp_group: The process group among which the heads are split.
         layer_number: The layer's number in a key-value cache, by default 1.
         attention_type: `"self"`, or `"cross"`, whose queries and keys each have their own padding.
-        cp_group: `None`, or a group of one rank, since context parallelism is not offered.
+        cp_group: The ranks that share each sequence. See `set_context_parallel_group`.
         cp_global_ranks: Accepted and ignored.
         cp_stream: Accepted and ignored.
-        cp_comm_type: Accepted and ignored.
+        cp_comm_type: How those ranks exchange their tokens.
         softmax_scale: The factor of the dot products, by default `depth ** -0.5` of the keys.
         softmax_type: `"vanilla"`; `"off-by-one"`, which adds 1 to the softmax's denominator; or
             `"learnable"`, which adds `exp(softmax_offset)`, a parameter `[heads]` that starts at 0.
@@ -160,14 +163,18 @@ class DotProductAttention(TransformerEngineBaseModule):
         cp_comm_type: str = "p2p",
         load_balancing_strategy: CPLoadBalancingStrategy = CPLoadBalancingStrategy.DUAL_CHUNK_SWAP,
     ) -> None:
-        """Keep the settings of context parallelism, which change nothing with one rank.
+        """Share each sequence among ranks, whose calls then take and give their own tokens.
 
-        Raises:
-            NotImplementedError: If `cp_group`, or any group of such a list, has several ranks.
+        Args:
+            cp_group: The process group, or `None` for no sharing. `"a2a+p2p"` takes a list of two,
+                one for each way.
+            cp_global_ranks: Accepted and ignored.
+            cp_stream: Accepted and ignored.
+            cp_comm_type: `"p2p"` passes the keys round a ring, `"all_gather"` gathers them, `"a2a"`
+                trades tokens for heads, and `"a2a+p2p"` does that inside a ring.
+            load_balancing_strategy: Which tokens each rank holds.
         """
-        groups = cp_group if isinstance(cp_group, list) else [cp_group]
-        if any(group is not None and group_size(group) > 1 for group in groups):
-            refuse("context parallelism, so cp_group must be None or have one rank")
+        ranks_of(cp_group, cp_comm_type)
         self.cp_group, self.cp_global_ranks = cp_group, cp_global_ranks
         self.cp_stream, self.cp_comm_type = cp_stream, cp_comm_type
         self.load_balancing_strategy = load_balancing_strategy
@@ -293,6 +300,14 @@ class DotProductAttention(TransformerEngineBaseModule):
         score = self._score_terms(
             operands.q, softcap, core_attention_bias_type, core_attention_bias, alibi_slopes
         )
+        if self._ranks().groups:
+            if inference_params is not None or thd_attention_policies is not None:
+                refuse("context parallelism with inference_params or thd_attention_policies")
+            totals = (cu_seqlens_q, cu_seqlens_q_padded), (cu_seqlens_kv, cu_seqlens_kv_padded)
+            output, largest = self._attend_across_ranks(
+                operands, views[0], score, checkpoint_core_attention, *totals
+            )
+            return self._result(output, largest, qkv_format)
         if inference_params is not None:
             operands, score["bias"] = self._step_cache(operands, score["bias"], inference_params)
             if views[0].mask_type == "padding_causal":
@@ -313,14 +328,18 @@ class DotProductAttention(TransformerEngineBaseModule):
         calls = list(zip(parts, views, strict=True))
         # Each call leaves zeros in the sequences of the others.
         output, *rest = (self._attend(*call, score, checkpoint_core_attention) for call in calls)
-        output = sum(rest, output)
-        output = (output.transpose(0, 1) if qkv_format == "sbhd" else output).flatten(-2)
-        if not self.return_max_logit:
-            return output.contiguous()
         largest = [
             scores.largest_scores(part.q, part.k, part.queries.real, **score, **part.visible(view))
             for part, view in calls
+            if self.return_max_logit
         ]
+        return self._result(sum(rest, output), largest, qkv_format)
+
+    def _result(self, output: Tensor, largest: list[Tensor], qkv_format: str) -> Any:
+        """Return the output in the caller's format, and the largest of any `largest` scores."""
+        output = (output.transpose(0, 1) if qkv_format == "sbhd" else output).flatten(-2)
+        if not largest:
+            return output.contiguous()
         return output.contiguous(), torch.stack(largest).amax(0).to(output.dtype)
 
     def _checked(self, q: Tensor, k: Tensor, v: Tensor, qkv_format: str) -> Operands:
@@ -406,16 +425,50 @@ class DotProductAttention(TransformerEngineBaseModule):
         self, operands: Operands, view: Visibility, score: dict[str, Any], recompute: bool
     ) -> Tensor:
         """Return the output in the form of the queries, which keeps its heads apart."""
+        call = partial(dot_product.attention, **score, **operands.visible(view))
+        output, _ = self._run(call, operands, recompute)
+        return tables.zero_unless(operands.queries.real, output)
+
+    def _ranks(self) -> Ranks:
+        return ranks_of(self.cp_group, self.cp_comm_type)
+
+    def _shares(self, side: str, x: Tensor, bounds: Tensor | None, padded: Tensor | None) -> Shares:
+        balanced = self.load_balancing_strategy is not CPLoadBalancingStrategy.NO_LOAD_BALANCE
+        return shares_of(side, x, bounds, padded, self._ranks().size, balanced)
+
+    @hidden_from_dynamo  # It reads the lengths on the host, and waits for other ranks.
+    def _attend_across_ranks(
+        self,
+        operands: Operands,
+        view: Visibility,
+        score: dict[str, Any],
+        recompute: bool,
+        of_queries: tuple[Tensor | None, Tensor | None],
+        of_keys: tuple[Tensor | None, Tensor | None],
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Return this rank's output, and the largest scores if they are wanted."""
+        q, k = operands.q, operands.k
+        if view.mask_type == "arbitrary" or (view.is_padded and q.dim() == 4):
+            refuse(
+                f"context parallelism with attn_mask_type={view.mask_type!r}; only the format "
+                "'thd' may have padding"
+            )
+        sides = self._shares("_q", q, *of_queries), self._shares("_kv", k, *of_keys)
+        context = Context(*sides, self._ranks())
+        options = {**score, "window": view.window}
+        output = self._run(partial(context.attention, **options), operands, recompute)
+        return output, [context.largest_scores(q, k, **options)] if self.return_max_logit else []
+
+    def _run(self, attend: Callable[..., Any], operands: Operands, recompute: bool) -> Any:
+        """Call `attend` on the operands, with the layer's dropout and its softmax's offset."""
         dropout = self.attention_dropout if self.training else 0.0
         sinks = None if self.softmax_offset is None else self.softmax_offset.to(operands.q.device)
-        options = {**score, **operands.visible(view), "dropout": dropout, "sinks": sinks}
-        call: Callable[..., Any] = partial(dot_product.attention, **options)
+        call: Callable[..., Any] = partial(attend, dropout=dropout, sinks=sinks)
         if recompute and torch.is_grad_enabled():
             call = partial(torch.utils.checkpoint.checkpoint, call, use_reentrant=False)
         # A checkpoint inside the fork keeps the tracker's state, so it repeats the same dropout.
         with self._dropout_generator() if dropout else nullcontext():
-            output, _ = call(operands.q, operands.k, operands.v)
-        return tables.zero_unless(operands.queries.real, output)
+            return call(operands.q, operands.k, operands.v)
 
     def _dropout_generator(self) -> AbstractContextManager[object]:
         if self.get_rng_state_tracker is None or not self._forks_dropout:
