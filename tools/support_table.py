@@ -61,7 +61,7 @@ def _kernel_rows() -> Iterator[list[str]]:
 
 def _library_rows() -> Iterator[list[str]]:
     for name, library in manifests().items():
-        modules = [*library.modules, *[module for module, _ in library.own_modules_served]]
+        modules = [*library.modules, *dict(library.own_modules_served)]
         replaced = ", ".join(f"`{module}`" for module in modules)
         when = "always" if library.offered_whole else "where it is missing"
         if not library.modules:

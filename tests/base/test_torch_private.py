@@ -87,6 +87,17 @@ def test_nested_containers():
     assert paths == ["['a'][0]", "['a'][1]", "['b'][0]"]
 
 
+def test_a_hollow_tensor_has_a_shape_and_leaves_its_ops_to_its_class():
+    class Sevens(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            return func(torch.full(args[0].shape, 7), *args[1:])
+
+    hollow = private.make_hollow_tensor(Sevens, (2, 3), dtype=torch.int64, device="cpu")
+    assert hollow.to("cpu") is hollow
+    assert hollow.sum().item() == 42
+
+
 def test_the_unwrapped_names():
     assert isinstance(torch.default_generator, private.Generator)
     assert isinstance(torch.zeros(1).device, private.unwrapped("device"))

@@ -1,9 +1,9 @@
 """OpenPCDet's overlaps and NMS of boxes seen from above, each `[boxes, 7]`."""
 
-import torch
 from torch import Tensor
 
-from compat._extensions.openpcdet._buffers import check_buffer, fill
+from compat._extensions.openpcdet._buffers import fill
+from compat._extensions.openpcdet._kept import equal_scores, fill_start
 from compat._ops._checks.tensors import check_tensor
 from compat._ops.boxes import nms
 from compat._ops.boxes.iou_rotated import box_iou_rotated, rotated_intersections
@@ -64,28 +64,13 @@ def nms_gpu(boxes: Tensor, keep: Tensor, threshold: float) -> int:
     The boxes come best first. One is dropped if its IoU with a kept one is over `threshold`.
     """
     flat = footprints("boxes", boxes)
-    return _fill_start(keep, nms.nms_rotated(flat, _equal_scores(boxes), None, threshold))
+    return fill_start(keep, nms.nms_rotated(flat, equal_scores(boxes), None, threshold))
 
 
 def nms_normal_gpu(boxes: Tensor, keep: Tensor, threshold: float) -> int:
     """Do as `nms_gpu` does, with each box's yaw ignored."""
     flat = upright_footprints("boxes", boxes)
-    return _fill_start(keep, nms.nms(flat, _equal_scores(boxes), None, threshold))
-
-
-def _equal_scores(boxes: Tensor) -> Tensor:
-    """Return scores under which NMS keeps the boxes' order."""
-    return torch.zeros(len(boxes), device=boxes.device)
-
-
-def _fill_start(keep: Tensor, kept: Tensor) -> int:
-    check_tensor("keep", keep)
-    kept = kept.to(keep.device)  # OpenPCDet has it on the host.
-    check_buffer("keep", keep, kept, "boxes")
-    if len(keep) < len(kept):
-        raise ValueError(f"keep has room for {len(keep)} boxes, but {len(kept)} are kept")
-    keep[: len(kept)] = kept
-    return len(kept)
+    return fill_start(keep, nms.nms(flat, equal_scores(boxes), None, threshold))
 
 
 boxes_iou_bev_cpu = boxes_iou_bev_gpu

@@ -15,7 +15,11 @@ from torch import Tensor
 from compat._ops._checks.points import stacked_counts
 from compat._ops.points._clouds import check_clouds
 from compat._ops.points._stacks import check_stack
-from compat._ops.points.furthest import furthest_point_sample, stacked_furthest_point_sample
+from compat._ops.points.furthest import (
+    furthest_point_sample,
+    furthest_point_sample_with_dist,
+    stacked_furthest_point_sample,
+)
 
 _THREADS = 1024
 
@@ -34,6 +38,13 @@ def furthest_by_threads(xyz: Tensor, count: int) -> Tensor:
     check_clouds(3, points=xyz)
     order = _by_precedence(xyz.shape[1]).to(xyz.device)
     chosen = furthest_point_sample(xyz.detach().index_select(1, order), count)
+    return order.index_select(0, chosen.flatten()).view_as(chosen)
+
+
+def furthest_in_table_by_threads(distances: Tensor, count: int) -> Tensor:
+    """Run `furthest_point_sample_with_dist` on `[batch, points, points]` with that choice."""
+    order = _by_precedence(distances.shape[1]).to(distances.device)
+    chosen = furthest_point_sample_with_dist(distances.detach()[:, order[:, None], order], count)
     return order.index_select(0, chosen.flatten()).view_as(chosen)
 
 

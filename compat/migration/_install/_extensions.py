@@ -21,6 +21,7 @@ from compat.migration._install._after_import import after_import
 from compat.migration._install._kernel_files import KernelFileLoader, is_the_projects_own
 from compat.migration._install._unbuilt import fill_with_stand_ins
 from compat.migration._libraries import Manifest, extension_called
+from compat.migration._source.dialects import advice_on_dialects, facade_beside
 from compat.migration._source.kernel_files import kernel_file_at, may_be_a_kernel_file
 
 # These have modules with an extension's last name, such as `_C` and our own facades.
@@ -121,9 +122,9 @@ class _Finder(MetaPathFinder):
         is_unbuilt = any(is_under(n, fullname) or is_meant_by(n, fullname) for n in self.unbuilt)
         if not (is_unbuilt or (known and known.library in self.libraries)):
             return None
-        facade = known.extension.facade if known else None
-        must_import = bool(
-            is_unbuilt or facade or (known and self._stands_in(known.library, fullname))
+        facade = facade_beside(known.extension, map(Path, path or ())) if known else None
+        must_import = is_unbuilt or bool(
+            known and (known.extension.facade or self._stands_in(known.library, fullname))
         )
         own = self._find_without_us(fullname, path)
         if own is None or own.origin is None:  # A folder may hold nothing but C++ sources.
@@ -247,4 +248,6 @@ class _StandInLoader(Loader):
     reason: str
 
     def exec_module(self, module: ModuleType) -> None:
-        fill_with_stand_ins(module, module.__name__, self.reason)
+        known = extension_called(module.__name__)
+        advice = advice_on_dialects(known.extension) if known and known.extension.dialects else ""
+        fill_with_stand_ins(module, module.__name__, self.reason, advice)

@@ -6,11 +6,12 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 
-def fill_with_stand_ins(module: ModuleType, name: str, reason: str) -> None:
+def fill_with_stand_ins(module: ModuleType, name: str, reason: str, next_step: str = "") -> None:
     """Give the module `name` every name. Each can be imported and subclassed, but not called."""
-    advice = (
-        f"is in a compiled extension that {reason}, and compat has no kernel for it. Supply your "
-        f"own with compat run --extension {name}=MODULE, or compat.install(extensions=)"
+    advice = f"is in a compiled extension that {reason}, and compat has no kernel for it. " + (
+        next_step
+        or f"Supply your own with compat run --extension {name}=MODULE, or "
+        "compat.install(extensions=)"
     )
 
     def look_up(entry: str) -> Any:

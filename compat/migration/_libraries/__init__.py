@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from compat.migration._libraries._manifest import (
+    Dialect,
     Distribution,
     Extension,
     Hook,
@@ -21,6 +22,7 @@ from compat.migration._libraries._manifest import (
 )
 
 __all__ = [
+    "Dialect",
     "Distribution",
     "Extension",
     "ExtensionUse",

@@ -18,6 +18,20 @@ class Distribution(NamedTuple):
     version: str
 
 
+class Dialect(NamedTuple):
+    """One of the meanings that an extension's name has in different projects.
+
+    Attributes:
+        facade: The module of ours that serves it.
+        meaning: What sets it apart, as a clause that can follow "if".
+        signs: Pieces that its CUDA source has, all of them. Spaces and comments do not count.
+    """
+
+    facade: str
+    meaning: str
+    signs: Sequence[str]
+
+
 class Extension(NamedTuple):
     """A compiled module that a project builds inside its own packages.
 
@@ -26,11 +40,14 @@ class Extension(NamedTuple):
             last part, each gives enough parts to tell them apart, and the longest match wins.
         facade: The module of ours that serves it. Without one it imports, and raises when called.
         source_folder: The folder of its CUDA source, which `scan` then does not count as a blocker.
+        dialects: Its meanings, if it has several, of which `facade` serves the usual one. The `src`
+            folder beside it chooses, and a copy that fits none imports, and raises when called.
     """
 
     name: str
     facade: str | None = None
     source_folder: str | None = None
+    dialects: Sequence[Dialect] = ()
 
 
 class KernelFile(NamedTuple):
@@ -189,7 +206,9 @@ class Manifest:
     def own_modules_served(self) -> list[tuple[str, str]]:
         """The name and facade of each extension and kernel file that compat serves."""
         own: list[Extension | KernelFile] = [*self.extensions, *self.kernel_files]
-        return [(each.name, each.facade) for each in own if each.facade]
+        usual = [(each.name, each.facade) for each in own if each.facade]
+        others = [(each.name, one.facade) for each in self.extensions for one in each.dialects]
+        return list(dict.fromkeys(usual + others))
 
     def is_its_source(self, folder: Path) -> bool:
         """Return whether a folder has all of `source_signs`, if there are any."""
