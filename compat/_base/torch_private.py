@@ -32,6 +32,14 @@ Generator = torch._C.Generator
 get_autocast_dtype = torch._C.get_autocast_dtype
 is_autocast_enabled = torch._C.is_autocast_enabled
 
+# Each does one thing to every tensor of a list, in few launches on an accelerator.
+foreach_copy_ = torch._foreach_copy_
+foreach_mul_ = torch._foreach_mul_
+foreach_norm = torch._foreach_norm
+
+# It serves the draws on the CPU that name no generator, even once `compat run` has split them.
+default_generator = torch._C.default_generator
+
 autocast_off_everywhere = torch._C._DisableAutocast
 has_storage = torch._C._has_storage
 is_jit_tracing = torch._C._is_tracing

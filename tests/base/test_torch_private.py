@@ -98,7 +98,15 @@ def test_a_hollow_tensor_has_a_shape_and_leaves_its_ops_to_its_class():
     assert hollow.sum().item() == 42
 
 
+def test_lists_of_tensors():
+    tensors = [torch.zeros(2), torch.zeros(1)]
+    private.foreach_copy_(tensors, [torch.tensor([3.0, -4.0]).half(), torch.ones(1).half()])
+    private.foreach_mul_(tensors, torch.tensor(2.0))
+    assert private.foreach_norm(tensors, 2, torch.float32) == [10, 2]
+
+
 def test_the_unwrapped_names():
+    assert private.default_generator is torch.default_generator
     assert isinstance(torch.default_generator, private.Generator)
     assert isinstance(torch.zeros(1).device, private.unwrapped("device"))
 

@@ -11,7 +11,7 @@ _ACTIVATIONS = "*GLU *GELU *ReLU SiLU"
 
 MANIFEST = Manifest(
     name="transformer_engine",
-    modules=["transformer_engine"],
+    modules=["transformer_engine", "transformer_engine_torch"],
     distribution=Distribution("transformer_engine", "2.20.0"),
     ops={
         "activation": f"{_ACTIVATIONS} LayerNormMLP TransformerLayer",

@@ -26,6 +26,7 @@ from compat.transformer_engine.pytorch import (
     fp8,
     module,
     ops,
+    optimizers,
     quantization,
     utils,
 )
@@ -35,7 +36,7 @@ from compat.transformer_engine.pytorch.attention import (
     MultiheadAttention,
     RotaryPositionEmbedding,
 )
-from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy
+from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy, DType
 from compat.transformer_engine.pytorch.cross_entropy import parallel_cross_entropy
 from compat.transformer_engine.pytorch.distributed import checkpoint
 from compat.transformer_engine.pytorch.module import (
@@ -66,6 +67,7 @@ from compat.transformer_engine.pytorch.utils import is_bf16_available
 
 __all__ = [
     "CPLoadBalancingStrategy",
+    "DType",
     "DotProductAttention",
     "InferenceParams",
     "LayerNorm",
@@ -95,6 +97,7 @@ __all__ = [
     "is_nvfp4_available",
     "module",
     "ops",
+    "optimizers",
     "parallel_cross_entropy",
     "quantization",
     "quantized_model_init",

@@ -2,7 +2,7 @@
 
 from enum import Enum, IntEnum
 
-__all__ = ["CPLoadBalancingStrategy", "NPUVersion"]
+__all__ = ["CPLoadBalancingStrategy", "DType", "NPUVersion"]
 
 
 class CPLoadBalancingStrategy(Enum):
@@ -15,6 +15,30 @@ class CPLoadBalancingStrategy(Enum):
 
     DUAL_CHUNK_SWAP = "dual_chunk_swap"
     NO_LOAD_BALANCE = "no_load_balance"
+
+
+class DType(IntEnum):
+    """A tag for the type of a tensor's elements, which callers name when they choose a format.
+
+    Attributes:
+        kByte: uint8.
+        kInt32: int32.
+        kFloat32: float32.
+        kFloat16: float16.
+        kBFloat16: bfloat16.
+        kFloat8E4M3: FP8 with 4 bits of exponent.
+        kFloat8E5M2: FP8 with 5 bits of exponent.
+        kFloat4E2M1: FP4, which compat does not offer.
+    """
+
+    kByte = 0
+    kInt32 = 2
+    kFloat32 = 4
+    kFloat16 = 5
+    kBFloat16 = 6
+    kFloat8E4M3 = 7
+    kFloat8E5M2 = 8
+    kFloat4E2M1 = 10
 
 
 class NPUVersion(IntEnum):
