@@ -1,10 +1,18 @@
 """The messages of the checks on the device, which definitions and kernels share."""
 
+BAD_CAMERA_LEVELS = (
+    "deformable_aggregation: spatial_shape and scale_start_index must keep each level inside "
+    "mc_ms_feat"
+)
 BAD_COUNTS = (
     "group_points: features_batch_cnt and indices_batch_cnt must hold counts that add up to the "
     "rows of features and of indices"
 )
 BAD_GROUP = "scatter or gather: index must lie between 0 and the number of groups"
+BAD_KERNEL_LEVELS = (
+    "geometric_kernel_attention: spatial_shapes must give each level a pixel, and "
+    "level_start_index must keep each level inside value"
+)
 BAD_LEVELS = (
     "deformable_attention: spatial_shapes must hold sizes that add up to value's length, "
     "and level_start_index must keep each level inside it"

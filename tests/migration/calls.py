@@ -38,6 +38,14 @@ counts = torch.tensor([9], dtype=torch.int32)
 levels = torch.tensor([[2, 2]]), torch.tensor([0])
 value, places, weights = rand(1, 4, 1, 2), rand(1, 3, 1, 1, 2, 2), rand(1, 3, 1, 1, 2)
 attention = value, *levels, places, weights
+kernel_attention = value, *levels, places.long(), weights
+aggregation = (
+    value[:, :, 0],
+    levels[0][None],
+    levels[1][None],
+    places[..., 0, :],
+    weights[:, :, None],
+)
 attention_gradients = rand(1, 3, 2), *map(torch.zeros_like, (value, places, weights))
 
 sites = torch.tensor([[0, 0, 0, 0], [0, 1, 1, 1]], dtype=torch.int32)
@@ -309,12 +317,22 @@ FUNCTIONS = {
     "flash_attn_3": _FLASH_ATTN_3,
     "xformers": _XFORMERS,
     "mindspeed": {"npu_rotary_position_embedding": [(floats(3, 1, 2, 4), *rand(2, 3, 1, 1, 4))]},
+    "maptr": {
+        "geometric_kernel_attn_cuda_forward": [(*kernel_attention, 1)],
+        "geometric_kernel_attn_cuda_backward": [(*kernel_attention, rand(1, 3, 2), 1)],
+    },
     "mmcv": _MMCV,
     "mmdet3d": _KITTI,
     "mx_driving": _MX_DRIVING,
     "openpcdet": _OPENPCDET | _KITTI,
     "pointgroup_ops": _POINTGROUP_OPS,
     "pointops": _POINTOPS,
+    "sparse4d": {
+        "deformable_aggregation_forward": [aggregation],
+        "deformable_aggregation_backward": [
+            (*aggregation, rand(1, 3, 2), *[zeros(aggregation[i].shape) for i in (0, 3, 4)])
+        ],
+    },
     "spconv": _SPCONV,
     "torch_cluster": _TORCH_CLUSTER,
     "torch_scatter": _TORCH_SCATTER,

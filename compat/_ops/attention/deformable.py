@@ -1,6 +1,5 @@
 """Multi-scale deformable attention."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base.custom_ops import library_op
-from compat._base.deferred_checks import defers, flag_invalid
-from compat._base.fault_messages import BAD_LEVELS
 from compat._base.precision import widen
-from compat._base.torch_private import write_count
 from compat._ops._checks.tensors import (
     check_floating,
     check_floats,
@@ -20,10 +15,8 @@ from compat._ops._checks.tensors import (
     check_same_device,
     check_shape,
 )
+from compat._ops.attention._levels import dispatch_on_levels
 from compat.dispatch import Draw, Form, Op
-
-MAX_LENGTH = 2**31 - 2
-MAX_SIDE = 2**24
 
 
 def _sample(
@@ -100,7 +93,7 @@ def deformable_attention(
     check_floats("value", value, "batch", "length", "heads", "head size")
     check_integer("spatial_shapes", shapes)
     check_shape("spatial_shapes", shapes, "levels", 2)
-    batch, length, heads, _ = value.shape
+    batch, _, heads, _ = value.shape
     if starts is not None:
         check_integer("level_start_index", starts)
         check_shape("level_start_index", starts, shapes.shape[0])
@@ -116,88 +109,7 @@ def deformable_attention(
         sampling_locations=locations,
         attention_weights=weights,
     )
-    # Bad tables are replaced by one level of a single row, which must be a legal one. An empty
-    # call runs no kernel that could check them.
-    if defers(value) and value.numel() > 0 and weights.numel() > 0 and length <= MAX_SIDE:
-        if starts is None:
-            sizes = shapes[:, 0].long() * shapes[:, 1]
-            starts = sizes.cumsum(0) - sizes
-        return _attention.dispatch(value, shapes, starts, locations, weights, guard=_guard_levels)
-    if value.device.type == "cpu" or torch.compiler.is_compiling():
-        starts = _checked_starts(shapes, starts, length)
-    else:
-        starts = _remembered_starts(shapes, starts, length)
-    return _attention.dispatch(value, shapes, starts, locations, weights)
-
-
-def _guard_levels(
-    run: Callable[..., Tensor],
-    value: Tensor,
-    shapes: Tensor,
-    starts: Tensor,
-    locations: Tensor,
-    weights: Tensor,
-) -> Tensor:
-    """Run on harmless tables in place of bad ones, and then make the whole result NaN."""
-    length = value.shape[1]
-    sides = shapes.clamp(0, MAX_SIDE)
-    sizes = sides[:, 0].long() * sides[:, 1]
-    fits = (sides == shapes).all(1) & (starts >= 0) & (starts <= length - sizes)
-    bad = flag_invalid(fits.all() & (sizes.sum() == length), BAD_LEVELS)
-    one_row = torch.zeros_like(shapes)
-    one_row[0, 0].fill_(1)
-    one_row[0, 1].fill_(length)
-    shapes, starts = torch.where(bad, one_row, shapes), torch.where(bad, 0, starts)
-    output = run(value, shapes, starts.to(shapes.dtype), locations, weights)
-    return torch.where(bad, torch.nan, output)
-
-
-_last_checked: list[tuple[Tensor, Tensor | None, tuple[int, ...], Tensor]] = []
-
-
-def _remembered_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Tensor:
-    """Return `_checked_starts`, without a wait if the last call had the same tables.
-
-    A model gives all its layers the same tables, so only the first layer waits for the device.
-    """
-    tables = [shapes] if starts is None else [shapes, starts]
-    if torch.is_inference_mode_enabled() or any(table.is_inference() for table in tables):
-        return _checked_starts(shapes, starts, length)
-    state = (length, *[write_count(table) for table in tables])
-    for known_shapes, known_starts, known_state, checked in _last_checked:
-        if known_shapes is shapes and known_starts is starts and known_state == state:
-            return checked
-    checked = _checked_starts(shapes, starts, length)
-    _last_checked[:] = [(shapes, starts, state, checked)]
-    return checked
-
-
-@library_op("checked_level_starts", fake=lambda shapes: shapes.new_empty(shapes.shape[0]))
-def _checked_starts(shapes: Tensor, starts: Tensor | None, length: int) -> Tensor:
-    """Return each level's start, once the tables are known to fit a value of this `length`.
-
-    It reads values, so it is a `torch.library` op: compiled and exported programs check their
-    tables too.
-    """
-    levels = shapes.tolist()
-    sizes = [height * width for height, width in levels]
-    if length > MAX_LENGTH:
-        raise ValueError(f"value has a length of {length}, and the limit is {MAX_LENGTH}")
-    if not all(0 <= side <= MAX_SIDE for level in levels for side in level):
-        raise ValueError(f"spatial_shapes {levels} must hold sizes from 0 to {MAX_SIDE}")
-    if sum(sizes) != length:
-        raise ValueError(
-            f"spatial_shapes {levels} adds up to {sum(sizes)}, but value has a length of {length}"
-        )
-    if starts is None:
-        return shapes.new_tensor([0, *itertools.accumulate(sizes)][:-1])
-    for level, (start, size) in enumerate(zip(starts.tolist(), sizes, strict=True)):
-        if not 0 <= start <= length - size:
-            raise ValueError(
-                f"level_start_index[{level}] is {start}, which puts that level's {size} rows "
-                f"outside value's length of {length}"
-            )
-    return starts.to(shapes.dtype, copy=True, memory_format=torch.contiguous_format)
+    return dispatch_on_levels(_attention, value, shapes, starts, locations, weights)
 
 
 def sampling_locations(reference_points: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 // What deformable attention's forward and backward share: the inputs, and where samples fall.
 #pragma once
 
+#include "attention/levels.h"
 #include "core/call.h"
 #include "core/convert.h"
 #include "core/lanes.h"
@@ -64,17 +65,12 @@ struct Attention {
     const int64_t levels = weight_tensor.shape[3], each = weight_tensor.shape[4];
     weights = weight_tensor.dense<W>({batch, queries, heads, levels, each});
     locations = location_tensor.dense<W>({batch, queries, heads, levels, each, 2});
-    const int64_t* shapes = shape_table.dense<int64_t>({levels, 2});
-    const int64_t* firsts = start_table.dense<int64_t>({levels});
-    require(length < INT32_MAX, "value is too long");
+    const std::vector<Level> table = read_levels(shape_table, start_table, {levels}, length);
     points = weight_tensor.count() ? levels * each : 0;
     for (auto* table : {&heights, &widths, &starts}) table->resize(ceil_div(points, kWidth) * kWidth);
     for (int64_t point = 0; point < points; ++point) {
-      const int64_t level = point / each, h = shapes[2 * level], w = shapes[2 * level + 1];
-      require(0 <= std::min({h, w, firsts[level]}) && std::max(h, w) <= 1 << 24 &&
-                  firsts[level] <= length - h * w,
-              "a level lies outside value");
-      heights[point] = h, widths[point] = w, starts[point] = firsts[level];
+      const Level& level = table[point / each];
+      heights[point] = level.height, widths[point] = level.width, starts[point] = level.start;
     }
     zeros.resize(padded_depth);
   }

@@ -3,6 +3,8 @@
 `tox -e sanitized` runs the C++ ones too.
 """
 
+import math
+
 import pytest
 import torch
 from torch.func import functional_call
@@ -11,6 +13,8 @@ import compat
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat import pointgroup_ops, pointops, torch_cluster, torch_scatter
+from compat._ops.attention.aggregation import deformable_aggregation
+from compat._ops.attention.geometric_kernel import geometric_kernel_attention
 from compat._ops.points import furthest, group_rows, search, vector_pool, voxel_query
 from compat._ops.scatter import bev_pool, ranks
 from compat.backends.portable import _host
@@ -146,17 +150,43 @@ def test_deform_conv(draw, agree):
     agree(ops.modulated_deform_conv2d, x, offset, mask, weight, None, *options)
 
 
-@pytest.mark.troubles("not finite", "huge", "index")
-@also_portable
-def test_deformable_attention(draw, agree):
-    shapes = torch.tensor([[draw.size(9), draw.size(9)] for _ in range(draw.size(4, 1))])
-    sizes = shapes.prod(1)
-    starts = sizes.cumsum(0) - sizes
+def level_tables(draw, *axes, least=0):
+    """The shapes and starts of levels, and the length of the rows that right ones would cover."""
+    sides = [draw.size(9, least) for _ in range(2 * math.prod(axes))]
+    shapes = torch.tensor(sides).view(*axes, 2)
+    sizes = shapes.prod(-1)
+    starts = sizes.flatten().cumsum(0).view(axes) - sizes
     if draw.is_wild("index", 0.9):
         table = draw.choice([shapes, starts])
         table.copy_(table.where(torch.rand(table.shape) < 0.5, draw.indices(9, *table.shape)))
+    return shapes, starts, int(sizes.sum())
+
+
+@pytest.mark.troubles("not finite", "huge", "index")
+def test_deformable_aggregation(draw, agree):
+    shapes, starts, length = level_tables(draw, draw.size(3, 1), draw.size(4, 1))
+    views, groups = (draw.size(2), draw.size(33), draw.size(5), len(shapes)), draw.size(3, 1)
+    features = draw.floats(views[0], length, groups * draw.size(65))
+    locations = draw.floats(*views, 2, spread=0.5, mean=0.5)
+    weights = draw.floats(*views, shapes.shape[1], groups)
+    agree(deformable_aggregation, features, draw.laid_out(shapes, -1), starts, locations, weights)
+
+
+@pytest.mark.troubles("not finite", "huge", "index")
+def test_geometric_kernel_attention(draw, agree):
+    shapes, starts, length = level_tables(draw, draw.size(4, 1), least=1)
     each = draw.size(2), draw.size(33), draw.size(3), len(shapes), draw.size(9)
-    value = draw.floats(each[0], int(sizes.sum()), each[2], draw.size(65))
+    value = draw.floats(each[0], length, each[2], draw.size(129))
+    samples = draw.indices(11, *each, 2), draw.floats(*each)
+    agree(geometric_kernel_attention, value, draw.laid_out(shapes, -1), starts, *samples)
+
+
+@pytest.mark.troubles("not finite", "huge", "index")
+@also_portable
+def test_deformable_attention(draw, agree):
+    shapes, starts, length = level_tables(draw, draw.size(4, 1))
+    each = draw.size(2), draw.size(33), draw.size(3), len(shapes), draw.size(9)
+    value = draw.floats(each[0], length, each[2], draw.size(65))
     locations, weights = draw.floats(*each, 2, spread=0.5, mean=0.5), draw.floats(*each)
     attend = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply
     agree(attend, value, draw.laid_out(shapes, -1), starts, locations, weights, 64)

@@ -1,0 +1,1 @@
+"""MapTR's own compiled extension, over our ops."""

@@ -1,0 +1,1 @@
+"""The compiled extension of Sparse4D, which SparseDrive has too, over our ops."""
