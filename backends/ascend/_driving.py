@@ -16,6 +16,8 @@ from compat.backends.ascend._libraries import mx_driving
 
 # Releases differ in which of these they build for the 950.
 _KERNELS = {
+    "_C.npu_bev_pool_v3": "BEVPoolV3",
+    "_C.npu_bev_pool_v3_backward": "BEVPoolV3Grad",
     "assign_score_withk": "AssignScoreWithk",
     "deform_conv2d": "DeformableConv2d",
     "modulated_deform_conv2d": "DeformableConv2d",

@@ -12,11 +12,15 @@ from compat.mx_driving.modules.sparse_conv import (
 )
 from compat.mx_driving.modules.sparse_modules import SparseModule, SparseSequential
 from compat.mx_driving.modules.sparse_structure import SparseConvTensor
+from compat.mx_driving.ops.bev_pool import bev_pool
+from compat.mx_driving.ops.bev_pool_v2 import bev_pool_v2
+from compat.mx_driving.ops.bev_pool_v3 import bev_pool_v3
 from compat.mx_driving.ops.multi_scale_deformable_attn import (
     MultiScaleDeformableAttnFunction,
     multi_scale_deformable_attn,
     npu_multi_scale_deformable_attn_function,
 )
+from compat.mx_driving.ops.voxel_pooling_train import npu_voxel_pooling_train
 
 __all__ = [
     "MultiScaleDeformableAttnFunction",
@@ -27,8 +31,12 @@ __all__ = [
     "SparseModule",
     "SparseSequential",
     "SubMConv3d",
+    "bev_pool",
+    "bev_pool_v2",
+    "bev_pool_v3",
     "modules",
     "multi_scale_deformable_attn",
     "npu_multi_scale_deformable_attn_function",
+    "npu_voxel_pooling_train",
     "ops",
 ]

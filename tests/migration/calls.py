@@ -176,6 +176,30 @@ _MX_DRIVING = {
     "MultiScaleDeformableAttnFunction": [attention],
     "npu_multi_scale_deformable_attn_function": [attention],
 }
+frustum = floats(1, 1, 2, 1, 1), floats(1, 1, 1, 1, 4)
+ranks, intervals, bev_shape = (ints(2),) * 3, (ints(1), ints(1) + 2), (1, 1, 2, 2, 4)
+_BEV_POOLS = {
+    "bev_pool": [(rows, ints(2, 4), *bev_shape[:4])],
+    "bev_pool_v2": [(*frustum, *ranks, bev_shape, *intervals)],
+    "bev_pool_v3": [(*frustum, *ranks, bev_shape), (None, rows, None, None, ints(2, 4), bev_shape)],
+    "BEVPoolV2": [(*frustum, *ranks, bev_shape, *intervals)],
+    "npu_voxel_pooling_train": [(ints(1, 2, 3), rows[None], (2, 2, 1))],
+}
+_BEVDET = {
+    "bev_pool_v2_forward": [(*frustum, zeros(bev_shape), *ranks, *intervals[::-1])],
+    "bev_pool_v2_backward": [
+        (ones(bev_shape), *map(torch.zeros_like, frustum), *frustum, *ranks, *intervals[::-1])
+    ],
+}
+columns = 2, 2, 1
+_BEVDEPTH = {
+    "voxel_pooling_train_forward_wrapper": [
+        (1, 2, 4, *columns, ints(1, 2, 3), rows[None], zeros(1, 2, 2, 4), ints(1, 2, 3))
+    ],
+    "voxel_pooling_inference_forward_wrapper": [
+        (*[1] * 6, *columns, ints(*[1] * 5, 3), *rand(2, 1, 1, 1, 1), zeros(1, 2, 2, 1))
+    ],
+}
 _KITTI = {"rotate_iou_gpu_eval": [(rand(3, 5).detach().numpy(), rand(2, 5).detach().numpy())]}
 _OPENPCDET = {
     **{entry: [given.values()] for entry, given in named_arguments().items()},
@@ -313,6 +337,8 @@ _SPCONV = {
 }
 
 FUNCTIONS = {
+    "bevdepth": _BEVDEPTH,
+    "bevdet": _BEVDET,
     "flash_attn": _FLASH_ATTN,
     "flash_attn_3": _FLASH_ATTN_3,
     "xformers": _XFORMERS,
@@ -323,7 +349,7 @@ FUNCTIONS = {
     },
     "mmcv": _MMCV,
     "mmdet3d": _KITTI,
-    "mx_driving": _MX_DRIVING,
+    "mx_driving": _MX_DRIVING | _BEV_POOLS,
     "openpcdet": _OPENPCDET | _KITTI,
     "pointgroup_ops": _POINTGROUP_OPS,
     "pointops": _POINTOPS,

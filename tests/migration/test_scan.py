@@ -20,7 +20,7 @@ from mmcv.ops import nms as suppress  # served mmcv.ops.nms
 from mmcv.ops.nms import batched_nms  # served mmcv.ops.nms.batched_nms
 from mmcv.ops import made_up  # unserved mmcv.ops.made_up
 from mmdet.models import ResNet  # dependency mmdet
-from mx_driving import bev_pool  # unserved mx_driving.bev_pool
+from mx_driving import npu_later  # unserved mx_driving.npu_later
 from natten import na2d  # cuda_package natten
 from numba import cuda  # cuda_package numba.cuda
 from numba import jit

@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_STEP = 2**18  # Gathered elements at a time on a CPU; an accelerator takes 64 times as many.
+_STEP = 2**18  # Gathered elements at a time on a CPU.
+# An accelerator takes this many times as many. A whole frustum can be under one long stride.
+_LONG_STRIDE, _SHORT_STRIDE = 64, 8
 _WITH_FUSED_BAGS = "cpu"
 # A GPU sums a bag in one thread. In backward, one pixel's bag may hold most of the samples.
 _WITH_FUSED_BAGS_FORWARD = "cuda"
@@ -20,11 +22,35 @@ def weighted_row_sums(
     the targets never fall.
     """
     targets = targets[:, None].expand_as(rows).flatten()
-    return _product(table, weights.flatten(), rows.flatten(), targets, count, rising=True)
+    return _product(
+        table, weights.flatten(), rows.flatten(), targets, count, _LONG_STRIDE, rising=True
+    )
 
 
-def _steps(table: Tensor, *lists: Tensor) -> "zip[tuple[Tensor, ...]]":
-    elements = _STEP if table.device.type == "cpu" else 64 * _STEP
+def scattered_row_sums(
+    table: Tensor, weights: Tensor, sources: Tensor, targets: Tensor, count: int
+) -> Tensor:
+    """Return `[count, channels]`, with each `weights[i] * table[sources[i]]` added to `targets[i]`.
+
+    The three lists are vectors, and may be in any order.
+    """
+    return _product(table, weights, sources, targets, count, _SHORT_STRIDE)
+
+
+def row_dots(
+    table: Tensor, sources: Tensor, other: Tensor, targets: Tensor, stride: int = _SHORT_STRIDE
+) -> Tensor:
+    """Return the dot product of each `table[sources[i]]` with `other[targets[i]]`."""
+    return torch.cat(
+        [
+            (table.index_select(0, source) * other.index_select(0, target)).sum(1)
+            for source, target in _steps(table, stride, sources, targets)
+        ]
+    )
+
+
+def _steps(table: Tensor, stride: int, *lists: Tensor) -> "zip[tuple[Tensor, ...]]":
+    elements = _STEP if table.device.type == "cpu" else stride * _STEP
     length = max(1, elements // max(1, table.shape[1]))
     return zip(*[entries.split(length) for entries in lists], strict=True)
 
@@ -36,7 +62,13 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        table: Tensor, weights: Tensor, sources: Tensor, targets: Tensor, count: int, rising: bool
+        table: Tensor,
+        weights: Tensor,
+        sources: Tensor,
+        targets: Tensor,
+        count: int,
+        stride: int,
+        rising: bool,
     ) -> Tensor:
         kind = table.device.type
         fused = kind == _WITH_FUSED_BAGS or (rising and kind == _WITH_FUSED_BAGS_FORWARD)
@@ -55,13 +87,13 @@ class _Product(torch.autograd.Function):
                 sources, table.contiguous(), starts, mode="sum", per_sample_weights=weights
             )
         result = table.new_zeros(count, table.shape[1])
-        for weight, source, target in _steps(table, weights, sources, targets):
+        for weight, source, target in _steps(table, stride, weights, sources, targets):
             result.index_add_(0, target, table.index_select(0, source).mul_(weight[:, None]))
         return result
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        table, weights, sources, targets, _, _ = inputs
+        table, weights, sources, targets, _, ctx.stride, _ = inputs
         _, needs_weights, *_ = ctx.needs_input_grad
         ctx.table_rows = len(table)
         ctx.save_for_backward(table if needs_weights else None, weights, sources, targets)
@@ -73,19 +105,20 @@ class _Product(torch.autograd.Function):
         grad = grad.contiguous()
         grad_table = grad_weights = None
         if needs_table:
-            grad_table = _product(grad, weights, targets, sources, ctx.table_rows, rising=False)
+            grad_table = _product(grad, weights, targets, sources, ctx.table_rows, ctx.stride)
         if needs_weights:
-            grad_weights = torch.cat(
-                [
-                    (table.index_select(0, source) * grad.index_select(0, target)).sum(1)
-                    for source, target in _steps(table, sources, targets)
-                ]
-            )
-        return grad_table, grad_weights, None, None, None, None
+            grad_weights = row_dots(table, sources, grad, targets, ctx.stride)
+        return grad_table, grad_weights, None, None, None, None, None
 
 
 def _product(
-    table: Tensor, weights: Tensor, sources: Tensor, targets: Tensor, count: int, rising: bool
+    table: Tensor,
+    weights: Tensor,
+    sources: Tensor,
+    targets: Tensor,
+    count: int,
+    stride: int,
+    rising: bool = False,
 ) -> Tensor:
-    result: Tensor = _Product.apply(table, weights, sources, targets, count, rising)  # type: ignore[no-untyped-call]
+    result: Tensor = _Product.apply(table, weights, sources, targets, count, stride, rising)  # type: ignore[no-untyped-call]
     return result

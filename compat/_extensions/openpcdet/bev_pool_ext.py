@@ -1,4 +1,4 @@
-"""BEVFusion's pooling of a camera's lifted points into a grid, as OpenPCDet has it.
+"""BEVFusion's pooling of a camera's lifted points into a grid, which its copies all share.
 
 The points of a cell lie together, as an interval of rows. The row of `geom_feats`, `[points, 4]`,
 at an interval's start names its cell, as places along (h, w, d, b).
@@ -10,11 +10,9 @@ from torch import Tensor
 
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_shape
-from compat._ops.scatter.bev_pool import bev_pool, bev_unpool, cells_of_runs
+from compat._ops.scatter.bev_pool import COLUMNS, bev_pool, bev_unpool, cells_of_runs
 
 __all__ = ["bev_pool_backward", "bev_pool_forward"]
-
-_COLUMNS = 3, 2, 0, 1  # Those of b, d, h and w.
 
 
 def bev_pool_forward(
@@ -31,7 +29,7 @@ def bev_pool_forward(
     check_floats("x", x, "points", "channels")
     check_shape("geom_feats", geom_feats, len(x), 4)
     grid = _grid(b=b, d=d, h=h, w=w)
-    cells = cells_of_runs(geom_feats, interval_starts, _COLUMNS, grid)
+    cells = cells_of_runs(geom_feats, interval_starts, COLUMNS, grid)
     pooled = bev_pool(x.detach(), cells, interval_starts, interval_lengths, math.prod(grid))
     # Detached, it is no view, which an autograd function's caller could not write to.
     return pooled.view(*grid, x.shape[1]).detach()
@@ -50,7 +48,7 @@ def bev_pool_backward(
     """Return the gradient of `x`, `[points, channels]`, from that of `[b, d, h, w, channels]`."""
     grid = _grid(b=b, d=d, h=h, w=w)
     check_floats("out_grad", out_grad, *grid, "channels")
-    cells = cells_of_runs(geom_feats, interval_starts, _COLUMNS, grid)
+    cells = cells_of_runs(geom_feats, interval_starts, COLUMNS, grid)
     runs = cells, interval_starts, interval_lengths
     return bev_unpool(out_grad.detach().flatten(0, 3), *runs, len(geom_feats))
 

@@ -18,6 +18,9 @@ from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat.dispatch import Draw, Form, Op, Samples
 
+# In BEVFusion's rows of coordinates, the columns of the grid's axes b, d, h and w.
+COLUMNS = 3, 2, 0, 1
+
 _POINTS, _CELLS = 31, 12
 # They are out of order, and leave rows and cells out.
 _RUNS = [[7, 0, 11, 3, 4], [9, 1, 30, 4, 22], [13, 3, 1, 2, 7]]
@@ -88,16 +91,21 @@ def cells_of_runs(
     check_shape("interval_starts", starts, "intervals")
     check_same_device(geom_feats=geom_feats, interval_starts=starts)
     check_indices("interval_starts", starts, len(geom_feats))
-    firsts = geom_feats.index_select(0, starts).long()
-    cells, outside = firsts.new_zeros(len(starts)), firsts.new_zeros(len(starts), dtype=torch.bool)
+    return cells_of_points("geom_feats", geom_feats.index_select(0, starts), columns, shape)
+
+
+def cells_of_points(
+    name: str, places: Tensor, columns: Sequence[int], shape: Sequence[int]
+) -> Tensor:
+    """Return the flat cell of each row of `places`, once all are known to lie in the grid."""
+    cells = places.new_zeros(len(places), dtype=torch.int64)
+    outside = places.new_zeros(len(places), dtype=torch.bool)
     for column, size in zip(columns, shape, strict=True):
-        outside |= (firsts[:, column] < 0) | (firsts[:, column] >= size)
-        cells = cells * size + firsts[:, column]
+        outside |= (places[:, column] < 0) | (places[:, column] >= size)
+        cells = cells * size + places[:, column]
     if outside.any():
         ends = [size for _, size in sorted(zip(columns, shape, strict=True))]
-        raise ValueError(
-            f"geom_feats holds {firsts[outside][0].tolist()}, outside a grid of {ends}"
-        )
+        raise ValueError(f"{name} holds {places[outside][0].tolist()}, outside a grid of {ends}")
     return cells
 
 

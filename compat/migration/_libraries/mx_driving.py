@@ -9,6 +9,8 @@ MANIFEST = Manifest(
     modules=["mx_driving"],
     ops={
         "deformable_attention": "MultiScaleDeformableAttnFunction *multi_scale_deformable_attn*",
+        "frustum_pool": "bev_pool_v2 bev_pool_v3 BEVPoolV[23]",
+        "voxel_pool": "bev_pool bev_pool_v3 BEVPoolV3 npu_voxel_pooling_train AdsVoxelPooling*",
         "sparse_conv": f"{_NEW_SITES} SubMConv* SparseInverseConv* indice_*_conv",
         "sparse_output_sites": _NEW_SITES,
     },

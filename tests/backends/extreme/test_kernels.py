@@ -16,7 +16,7 @@ from compat import pointgroup_ops, pointops, torch_cluster, torch_scatter
 from compat._ops.attention.aggregation import deformable_aggregation
 from compat._ops.attention.geometric_kernel import geometric_kernel_attention
 from compat._ops.points import furthest, group_rows, search, vector_pool, voxel_query
-from compat._ops.scatter import bev_pool, ranks
+from compat._ops.scatter import bev_pool, frustum_pool, ranks
 from compat.backends.portable import _host
 from compat.mmcv import ops
 from compat.mmcv.ops.diff_iou_rotated import box2corners
@@ -533,6 +533,26 @@ def test_group_rows(draw, agree):
 @pytest.mark.troubles("index")
 def test_ranks_in_groups(draw, agree):
     agree(ranks.ranks_in_groups, draw.indices(draw.choice([3, 500, 2**30]), draw.size(4097)))
+
+
+@pytest.mark.troubles("index")
+def test_frustum_pool(draw, agree):
+    points, channels = draw.size(513), draw.size(200)
+    depths, pixels, cells = draw.size(300), draw.size(33), draw.size(65)
+    depth, feat = draw.floats(depths), draw.floats(pixels, channels)
+    tables = frustum_pool.Ranks(*[draw.indices(end, points) for end in (depths, pixels, cells)])
+    if draw.flag():
+        agree(lambda *args: frustum_pool.frustum_pool(*args, tables, cells), depth, feat)
+    else:
+        grad = draw.floats(cells, channels)
+        agree(lambda *args: frustum_pool.frustum_unpool(*args, tables), grad, depth, feat)
+
+
+@pytest.mark.troubles("index")
+def test_voxel_pool(draw, agree):
+    points, cells = draw.size(513), draw.size(65)
+    features = draw.floats(points, draw.size(200))
+    agree(frustum_pool.voxel_pool, features, draw.indices(cells + 3, points), cells)
 
 
 def test_bev_pool(draw, agree):

@@ -49,6 +49,7 @@ CALLS = (
     "sigmoid_focal_loss",
     "voxelization",
     "bev_pool",
+    "bev_pool_v3",
 )
 
 

@@ -13,6 +13,7 @@ from costs import measure
 
 from compat._ops import all_ops
 from compat._ops.fp8.quantize import E4M3, Quantized
+from compat._ops.scatter.frustum_pool import Ranks
 from compat._ops.voxels.voxelize import make_voxel_grid
 from compat.mmcv import ops
 
@@ -231,6 +232,13 @@ def _frustum_runs(make):
     return 2 * runs, 32 * runs, torch.full_like(runs, 32)
 
 
+def _frustum(make):
+    """The weights, pixels and ranks of six cameras with 118 depths of 16 x 44."""
+    pixels, depths = 6 * 16 * 44, make.long(6 * 118 * 16 * 44)
+    ranks = [make.indices(end, make.long(360_000)) for end in (depths, pixels, 128 * 128)]
+    return make.learnt(depths), make.learnt(pixels, 80), Ranks(*ranks)
+
+
 CALLS = {
     "voxel_query": Call("Voxel R-CNN: 16 of 9 x 9 x 9 voxels for 55,296 centres", _voxel_windows),
     "stacked_neighbours": Call(
@@ -259,6 +267,17 @@ CALLS = {
     "bev_unpool": Call(
         "BEVFusion: the gradient of the same",
         lambda m: (m.fixed(360 * 360, 80), *_frustum_runs(m), 32 * m.long(56_000)),
+    ),
+    "frustum_pool": Call(
+        "BEVDet: 360,000 points of 4,224 x 80 into 128 x 128 cells",
+        lambda m: (*_frustum(m), 128 * 128),
+    ),
+    "frustum_unpool": Call(
+        "BEVDet: the gradients of the same", lambda m: (m.fixed(128 * 128, 80), *_frustum(m))
+    ),
+    "voxel_pool": Call(
+        "BEVDepth: 473,088 x 80 into 128 x 128 cells",
+        lambda m: (m.learnt(m.long(473_088), 80), m.indices(20_000, m.long(473_088)), 128 * 128),
     ),
     "roi_align": Call(
         "Mask R-CNN: 1,024 RoIs on 2 x 256 x 200 x 336",

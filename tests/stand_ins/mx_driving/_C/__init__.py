@@ -6,6 +6,7 @@ Both the stand-in Python layer and the vendor's real one run over these.
 from .assign_scores import assign_score_withk, assign_score_withk_grad
 from .attention import multi_scale_deformable_attn, multi_scale_deformable_attn_backward
 from .bev_pool import npu_bev_pool, npu_bev_pool_backward
+from .bev_pool_v3 import npu_bev_pool_v3, npu_bev_pool_v3_backward
 from .boxes import npu_boxes_overlap_bev, npu_points_in_box_all
 from .focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
 from .largest import scatter_max
@@ -42,6 +43,8 @@ __all__ = [
     "multi_scale_deformable_attn_backward",
     "npu_bev_pool",
     "npu_bev_pool_backward",
+    "npu_bev_pool_v3",
+    "npu_bev_pool_v3_backward",
     "npu_boxes_overlap_bev",
     "npu_points_in_box_all",
     "npu_scatter_add",

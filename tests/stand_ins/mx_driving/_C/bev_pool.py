@@ -7,6 +7,7 @@ is checked: a coordinate past its axis lands in another cell, and strides are ig
 from functools import wraps
 
 import torch
+from torch.utils._pytree import tree_map
 from torch_npu import simulator
 from torch_npu._calls.kernel import on_device, require
 
@@ -31,21 +32,21 @@ def _tasks(values, coordinates, lengths, starts, b, d, h, w):
         yield slice(start, start + max(length, 0)), cell
 
 
-def _observed(direction):
+def observed(name, direction):
     """Lets the simulator count a kernel's calls, and make them wrong."""
 
     def decorate(kernel):
         @wraps(kernel)
         def call(*args):
-            with simulator.vendor_call("bev_pool", direction):
-                return simulator.skewed(kernel(*args), "bev_pool", direction)
+            with simulator.vendor_call(name, direction):
+                return tree_map(lambda each: simulator.skewed(each, name, direction), kernel(*args))
 
         return call
 
     return decorate
 
 
-@_observed("forward")
+@observed("bev_pool", "forward")
 @on_device
 def npu_bev_pool(feat, geom_feat, interval_lengths, interval_starts, b, d, h, w):
     require(feat.dim() == 2, "feat must be 2D")
@@ -55,7 +56,7 @@ def npu_bev_pool(feat, geom_feat, interval_lengths, interval_starts, b, d, h, w)
     return out.view(b, d, h, w, feat.shape[1])
 
 
-@_observed("backward")
+@observed("bev_pool", "backward")
 @on_device
 def npu_bev_pool_backward(grad_out, geom_feat, interval_lengths, interval_starts, b, d, h, w):
     require(grad_out.dim() == 5, "grad_out must be 5D")

@@ -1,0 +1,1 @@
+"""The compiled extension of BEVDet, which MapTR and the occupancy models have copied."""

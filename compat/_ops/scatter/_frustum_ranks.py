@@ -1,0 +1,98 @@
+"""The tables that say where each point of a frustum comes from, and where it goes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from compat._base.custom_ops import library_op
+from compat._ops._checks.points import check_runs
+from compat._ops._checks.settings import whole_number
+from compat._ops._checks.tensors import check_integer, check_same_device, check_shape
+
+
+class Ranks(NamedTuple):
+    """For each point, the flat places of its depth's weight, of its pixel and of its cell."""
+
+    depth: Tensor
+    feat: Tensor
+    bev: Tensor
+
+
+def check_ranks(ranks: Ranks, depths: int, pixels: int, cells: int) -> Ranks:
+    """Return the ranks in int32, once they lie inside their tensors. It waits for the device."""
+    _check_shapes(ranks)
+    return Ranks(*_inside(*ranks, depths, pixels, cells).unbind())
+
+
+def ranks_in_intervals(ranks: Ranks, shared: str, starts: Tensor, lengths: Tensor) -> Ranks:
+    """Return the ranks of the points that lie in intervals, as version 2's kernels read them.
+
+    Interval i has `lengths[i]` points from `starts[i]` on. They all take the rank of their first
+    point in the table called `shared`.
+    """
+    _check_shapes(ranks)
+    check_shape("interval_starts", starts, "intervals")
+    for name, table in {"interval_starts": starts, "interval_lengths": lengths}.items():
+        check_integer(name, table)
+        check_shape(name, table, len(starts))
+    check_same_device(ranks_bev=ranks.bev, interval_starts=starts, interval_lengths=lengths)
+    keys = getattr(ranks, shared)
+    check_runs("interval_starts and interval_lengths", starts, lengths, "the ranks", len(keys))
+    if _are_the_runs_of(keys, starts, lengths):
+        return ranks
+    total = whole_number("the sum of interval_lengths", int(lengths.sum()), 0)
+    owners = torch.repeat_interleave(lengths.long(), output_size=total)
+    shifts = starts - (lengths.cumsum(0) - lengths)
+    points = torch.arange(total, device=keys.device) + shifts[owners]
+    listed = Ranks(*[table[points] for table in ranks])
+    return listed._replace(**{shared: keys[starts[owners]]})
+
+
+def _are_the_runs_of(keys: Tensor, starts: Tensor, lengths: Tensor) -> bool:
+    """Tell whether the intervals are all the runs of equal keys, in order, as models make them."""
+    if len(keys) == 0 or len(starts) == 0:
+        return False
+    is_first = torch.cat([keys.new_ones(1, dtype=torch.bool), keys[1:] != keys[:-1]])
+    ends = starts + lengths
+    tests = [
+        (lengths > 0).all(),
+        is_first.index_select(0, starts.clamp(max=len(keys) - 1)).all(),
+        is_first.count_nonzero() == len(starts),
+        (starts[1:] == ends[:-1]).all(),
+        ends[-1] == len(keys),
+    ]
+    return bool(torch.stack(tests).all())
+
+
+def _check_shapes(ranks: Ranks) -> None:
+    tables = {f"ranks_{name}": table for name, table in ranks._asdict().items()}
+    check_shape("ranks_bev", ranks.bev, "points")
+    for name, table in tables.items():
+        check_integer(name, table)
+        check_shape(name, table, ranks.bev.shape[0])
+    check_same_device(**tables)
+
+
+def _fake(ranks_bev: Tensor) -> Tensor:
+    return ranks_bev.new_empty(3, ranks_bev.shape[0], dtype=torch.int32)
+
+
+@library_op("frustum_ranks", fake=_fake)
+def _inside(
+    ranks_depth: Tensor, ranks_feat: Tensor, ranks_bev: Tensor, depths: int, pixels: int, cells: int
+) -> Tensor:
+    """Return the three tables as the rows of one. As an op, it stays in a compiled program."""
+    tables = torch.stack([ranks_depth, ranks_feat, ranks_bev])
+    if whole_number("the number of points", len(ranks_bev), 0) > 0:
+        lows, highs = torch.stack([tables.amin(1), tables.amax(1)]).tolist()
+        ends = [
+            ("ranks_depth", depths, "values of depth"),
+            ("ranks_feat", pixels, "pixels of feat"),
+            ("ranks_bev", cells, "cells of the grid"),
+        ]
+        for low, high, (name, end, things) in zip(lows, highs, ends, strict=True):
+            if low < 0 or high >= end:
+                stray = low if low < 0 else high
+                raise ValueError(f"{name} holds {stray}, outside the {end} {things}")
+    return tables.int()
