@@ -348,7 +348,7 @@ FUNCTIONS = {
         "geometric_kernel_attn_cuda_backward": [(*kernel_attention, rand(1, 3, 2), 1)],
     },
     "mmcv": _MMCV,
-    "mmdet3d": _KITTI,
+    "mmdet3d": _KITTI | {name: _OPENPCDET[name] for name in _OPENPCDET if "bev_pool" in name},
     "mx_driving": _MX_DRIVING | _BEV_POOLS,
     "openpcdet": _OPENPCDET | _KITTI,
     "pointgroup_ops": _POINTGROUP_OPS,

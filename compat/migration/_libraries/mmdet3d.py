@@ -3,6 +3,7 @@
 from compat.migration._libraries import Dialect, Extension, KernelFile, Manifest
 
 _OURS = "compat._extensions.mmdet3d"
+_BEV_POOL = "compat._extensions.openpcdet.bev_pool_ext"
 
 # Some forks move a point that is outside the grid into it, and releases before 0.13 stop at the
 # first voxel too many.
@@ -65,6 +66,8 @@ MANIFEST = Manifest(
         _in("roipoint_pool3d", "roipoint_pool3d_ext"),
         _in("spconv", "sparse_conv_ext"),
         _in("voxel", "voxel_layer", _VOXELS),
+        Extension("mmdet3d.ops.bev_pool.bev_pool_ext", _BEV_POOL, "bev_pool"),
+        Extension("bevfusion.ops.bev_pool.bev_pool_ext", _BEV_POOL, "bev_pool"),
         # MIT's BEVFusion imports it, but its kernel is a placeholder for export to ONNX.
         Extension("feature_decorator.feature_decorator_ext"),
     ],
@@ -73,6 +76,8 @@ MANIFEST = Manifest(
     ops={
         "assign_score_withk": "assign_score_withk_*",
         "ball_query": "ball_query_wrapper",
+        "bev_pool": "bev_pool_forward",
+        "bev_unpool": "bev_pool_backward",
         "box_iou_rotated": "boxes_*_bev_gpu rotate_iou_gpu_eval",
         "dynamic_scatter": "dynamic_point_to_voxel_*",
         "furthest_point_sample": "furthest_point_sampling_wrapper",
