@@ -26,8 +26,10 @@ def ranks_of(cp_group: Any, cp_comm_type: str) -> Ranks:
             "cp_group must be a list of two groups for cp_comm_type='a2a+p2p', and one group for "
             f"the others, but cp_comm_type={cp_comm_type!r} has {len(groups)}"
         )
-    if cp_comm_type.startswith("a2a"):
-        return Ranks(*groups)
+    if cp_comm_type == "a2a+p2p":
+        return Ranks(of_heads=groups[0], of_keys=groups[1])
+    if cp_comm_type == "a2a":
+        return Ranks(of_heads=groups[0])
     return Ranks(of_keys=groups[0], gathers=cp_comm_type == "all_gather")
 
 
