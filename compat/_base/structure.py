@@ -1,6 +1,6 @@
 """How dispatch handles a kernel's argument that is neither a tensor nor a plain setting."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -36,6 +36,10 @@ class Structure:
 
     def _copied_for_a_check(self) -> "Structure":
         """Return a copy on which a kernel runs as it would on this, and leaves this untouched."""
+        return self
+
+    def _at_places(self, chosen: Mapping[str, Tensor]) -> "Structure":
+        """Return the part of it that goes with these places along some axes of the op's form."""
         return self
 
     def _unsolved(self, run_on_host: RunOnHost) -> "Structure":

@@ -21,6 +21,7 @@ FAMILIES = {
     "attention",
     "boxes",
     "conv",
+    "experts",
     "fp8",
     "graphs",
     "image",

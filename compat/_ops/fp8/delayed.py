@@ -166,3 +166,19 @@ class DelayedScaling(Scaling):
 
     def frozen(self) -> Scaling:
         return FixedScaling(self.format, self.history.scale)
+
+
+def record_together(scalings: Sequence[DelayedScaling], largest: Tensor) -> None:
+    """Do each scaling's `record` with its entry of `largest`, in calls that do not grow in number.
+
+    They must share a queue.
+    """
+    for scaling in scalings:
+        scaling.history.move_to(largest.device)
+    pending = torch.stack([scaling.history.pending for scaling in scalings])
+    raised = pending.maximum(largest.nan_to_num(0, torch.inf))
+    for scaling, value in zip(scalings, raised.unbind(), strict=True):
+        scaling.history.pending = value
+        scaling.queue.add(scaling.history, scaling.rule, scaling.format)
+    if scalings[0].in_backward:
+        after_backward(scalings[0].queue.update)

@@ -39,11 +39,14 @@ class CurrentScaling(Scaling):
     power_of_two: bool = False
 
     def quantize(self, matrix: Tensor) -> Quantized:
-        largest = amax(matrix)
+        return FixedScaling(self.format, self.scale_for(amax(matrix))).quantize(matrix)
+
+    def scale_for(self, largest: Tensor) -> Tensor:
+        """Return the scale of a matrix whose amax is `largest`, or of each of several."""
         scale = fitted_scale(largest, torch.ones_like(largest), self.format)
         if self.power_of_two:
             scale = (scale.view(torch.int32) & 0x7F800000).view(torch.float32)
-        return FixedScaling(self.format, scale).quantize(matrix)
+        return scale
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,9 @@ class _Places(Whole):
     def of_input(self, place: int, tensor: Tensor) -> Tensor:
         return self._select(tensor, self._inputs[place])
 
+    def of_structure(self, structure: Structure) -> Structure:
+        return structure._at_places(self._chosen)
+
     def of_outputs(self, result: Any, args: Sequence[Any], is_whole: bool) -> dict[str, Tensor]:
         # A scalar depends on all places.
         return {

@@ -2,7 +2,7 @@
 
 These names are not offered, and are placeholders:
 
-Layers: `FusedMLAQUpProjRopeQuant`, `GroupedLinear`, `Fp8Padding` and `Fp8Unpadding`.
+A layer: `FusedMLAQUpProjRopeQuant`.
 
 Quantised tensors: `QuantizedTensor`, `Float8Tensor`, `Float8BlockwiseQTensor`, `MXFP8Tensor`,
 `NVFP4Tensor`, `HybridQuantizedTensor` and `IdentityTensor`, and each of them with the suffix
@@ -40,6 +40,9 @@ from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy,
 from compat.transformer_engine.pytorch.cross_entropy import parallel_cross_entropy
 from compat.transformer_engine.pytorch.distributed import checkpoint
 from compat.transformer_engine.pytorch.module import (
+    Fp8Padding,
+    Fp8Unpadding,
+    GroupedLinear,
     LayerNorm,
     LayerNormLinear,
     LayerNormMLP,
@@ -69,6 +72,9 @@ __all__ = [
     "CPLoadBalancingStrategy",
     "DType",
     "DotProductAttention",
+    "Fp8Padding",
+    "Fp8Unpadding",
+    "GroupedLinear",
     "InferenceParams",
     "LayerNorm",
     "LayerNormLinear",
@@ -109,7 +115,7 @@ __getattr__ = missing_names(
     __name__,
     """
     CudaRNGStatesTracker Float8BlockQuantizer Float8BlockwiseQTensor Float8CurrentScalingQuantizer
-    Float8Quantizer Float8Tensor Fp8Padding Fp8Unpadding FusedMLAQUpProjRopeQuant GroupedLinear
+    Float8Quantizer Float8Tensor FusedMLAQUpProjRopeQuant
     MXFP8Quantizer MXFP8Tensor ManualOffloadSynchronizer NVFP4Quantizer NVFP4Tensor QuantizedTensor
     QuantizedTensorStorage Quantizer make_graphed_callables onnx_export DelayedScalingRequest
     Float8BlockwiseQTensorStorage Float8TensorStorage HybridQuantizedTensor

@@ -18,6 +18,7 @@ __all__ = [
     "check_mxfp8_support",
     "fp8_autocast",
     "fp8_model_init",
+    "get_align_size_for_quantization",
     "get_default_fp8_recipe",
     "get_default_recipe",
     "is_fp8_available",
@@ -26,6 +27,15 @@ __all__ = [
     "is_nvfp4_available",
     "quantized_model_init",
 ]
+
+
+def get_align_size_for_quantization(recipe: Recipe) -> int:
+    """Return the multiple to which `Fp8Padding` pads an expert's rows: 32 for MXFP8, or else 16.
+
+    Args:
+        recipe: The recipe under which the experts run.
+    """
+    return 32 if recipe.mxfp8() else 16
 
 
 def get_default_recipe() -> Recipe:

@@ -311,6 +311,20 @@ def _transformer_engine():
     yield "RotaryPositionEmbedding", rotary
     yield "ops.L2Normalization", Example(te.ops.L2Normalization, rows)
     yield from _transformer_engine_attention()
+    yield from _transformer_engine_experts(rows)
+
+
+def _transformer_engine_experts(rows):
+    def by_expert(module, x):
+        return module(x, [len(x) // 2, 0, len(x) - len(x) // 2])
+
+    grouped = partial(te.GroupedLinear, 3, 8, 6)
+    yield "GroupedLinear", Example(grouped, rows, by_expert)
+    for scaling, chosen in RECIPES.items():
+        yield f"GroupedLinear-{scaling}", Example(grouped, rows, by_expert, chosen)
+    yield "Fp8Padding", Example(partial(te.Fp8Padding, 3), rows, by_expert)
+    unpadding = partial(te.Fp8Unpadding, 2, 4)
+    yield "Fp8Unpadding", Example(unpadding, lambda n: rows(8), lambda module, x: module(x, [1, 3]))
 
 
 def _transformer_engine_attention():

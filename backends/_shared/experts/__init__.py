@@ -1,0 +1,1 @@
+"""What the backends share for a mixture of experts."""

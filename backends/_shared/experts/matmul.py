@@ -1,0 +1,37 @@
+"""The grouped products as one of torch's for each expert, written straight into the result."""
+
+import torch
+from torch import Tensor
+
+from compat.backends._shared.experts.groups import Groups, Matrices
+
+
+def product_by_expert(x: Tensor, weights: Matrices, groups: Groups, bias: Tensor | None) -> Tensor:
+    """Return `grouped_matmul`'s result. An expert without rows costs nothing."""
+    y = x.new_empty(len(x), weights.outputs)
+    inputs, outputs = x.split_with_sizes(groups.sizes), y.split_with_sizes(groups.sizes)
+    biases = None if bias is None else bias.unbind()
+    for expert, factor in enumerate(weights.factors()):
+        if not groups.sizes[expert]:
+            continue
+        if factor.dtype != x.dtype:  # A check on the host widens only the tensors.
+            factor = factor.to(x.dtype)
+        if biases is None:
+            torch.mm(inputs[expert], factor, out=outputs[expert])
+        else:
+            torch.addmm(biases[expert], inputs[expert], factor, out=outputs[expert])
+    return y
+
+
+def gradient_by_expert(x: Tensor, grad: Tensor, groups: Groups, dtype: torch.dtype) -> Tensor:
+    """Return `grouped_weight_gradient`'s result."""
+    wide = torch.promote_types(x.dtype, dtype)
+    result = x.new_empty(len(groups.sizes), grad.shape[1], x.shape[1], dtype=wide)
+    lefts = grad.to(wide).t().split_with_sizes(groups.sizes, 1)
+    rights = x.to(wide).split_with_sizes(groups.sizes)
+    for size, left, right, out in zip(groups.sizes, lefts, rights, result.unbind(), strict=True):
+        if size:
+            torch.mm(left, right, out=out)
+        else:
+            out.zero_()
+    return result.to(dtype)

@@ -1,0 +1,175 @@
+"""A linear layer with a weight for each expert: its three grouped products, in FP8 or not."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from compat._base.compiling import hidden_from_dynamo
+from compat._base.precision import working_dtype
+from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
+from compat._ops._joining import join
+from compat._ops.experts._fp8 import calibrate, round_rows, round_weights
+from compat._ops.experts.matmul import grouped_matmul, grouped_weight_gradient
+from compat._ops.experts.padding import Splits, as_rows, read_splits
+from compat._ops.transformer.linear import Fp8Plan, MainGrad
+from compat.backends._shared.experts.groups import Groups, Matrices
+from compat.dispatch import autocast_dtype
+
+_ALIGNED_WIDTH = 8  # A GPU's grouped product needs rows of 16 bytes.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a call of `grouped_linear` takes besides its tensors."""
+
+    # How each expert is scaled, in FP8.
+    plans: Sequence[Fp8Plan] = ()
+    main_grad: MainGrad | None = None
+    # If given, backward hands it the work that sets the weights' gradients, and does not do it.
+    postpone: Callable[[Callable[[], None]], None] | None = None
+    # Buffers that receive the result and the input's gradient.
+    out: Tensor | None = None
+    dgrad_out: Tensor | None = None
+
+
+def _grouped_linear(
+    x: Tensor,
+    splits: Splits,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+    settings: Settings,
+) -> Tensor:
+    """Return each expert's rows of `x` times its weight's transpose, plus its bias.
+
+    `x` is `[..., in]`, with `splits` rows for the experts in turn. Each weight is `[out, in]`, and
+    `biases` may be empty. The result is `[..., out]`, in the weights' dtype or autocast's.
+    """
+    check_floating("inp", x)
+    groups = Groups(read_splits("m_splits", splits, len(weights)))
+    rows = as_rows(x, "m_splits", groups.sizes)
+    outputs, inputs = weights[0].shape
+    if rows.shape[1] != inputs:
+        raise ValueError(f"inp must have {inputs} features, but is {list(x.shape)}")
+    check_same_device(inp=x, weight0=weights[0], out=settings.out, dgrad_out=settings.dgrad_out)
+    _check_alike(weights)
+    dtype = autocast_dtype(x.device.type, weights[0].dtype)
+    _check_buffer("out", settings.out, len(rows), outputs, dtype)
+    _check_buffer("dgrad_out", settings.dgrad_out, len(rows), inputs, dtype)
+    bias = join(biases).view(len(weights), outputs) if biases else None
+    y: Tensor = _Products.apply(rows, bias, groups, dtype, settings, *weights)  # type: ignore[no-untyped-call]
+    if settings.out is not None:
+        y = settings.out.copy_(y)
+    return y if x.dim() == 2 else y.view(*x.shape[:-1], outputs)
+
+
+grouped_linear = hidden_from_dynamo(_grouped_linear)
+
+
+def _check_alike(weights: Sequence[Tensor]) -> None:
+    first = weights[0].shape, weights[0].device
+    for expert, weight in enumerate(weights):
+        if (weight.shape, weight.device) != first:
+            raise ValueError(
+                f"weight{expert} is {list(weight.shape)} on {weight.device}, "
+                f"but weight0 is {list(first[0])} on {first[1]}"
+            )
+
+
+def _check_buffer(
+    name: str, buffer: Tensor | None, rows: int, columns: int, dtype: torch.dtype
+) -> None:
+    if buffer is not None:
+        check_floats(name, buffer, rows, columns)
+        if buffer.dtype != dtype or buffer.requires_grad:
+            raise ValueError(f"{name} must have dtype {dtype}, and must not require a gradient")
+
+
+class _Products(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        bias: Tensor | None,
+        groups: Groups,
+        dtype: torch.dtype,
+        settings: Settings,
+        *weights: Tensor,
+    ) -> Tensor:
+        plans = () if x.is_meta else settings.plans  # A dry run has no values to scale.
+        of_inputs, of_weights = [plan.input for plan in plans], [plan.weight for plan in plans]
+        if plans and plans[0].calibrating:
+            calibrate(x, groups, weights, of_inputs, of_weights)
+            plans = ()
+        if plans:
+            x, kept_x = round_rows(x, groups, of_inputs, dtype)
+            factors, kept_factors = map(torch.unbind, round_weights(weights, of_weights, dtype))
+        else:
+            x = kept_x = x.to(dtype)
+            factors = kept_factors = _contiguous_in(dtype, weights)
+        needs_x, needs_weights = ctx.needs_input_grad[0], any(ctx.needs_input_grad[5:])
+        ctx.save_for_backward(kept_x if needs_weights else None, *(kept_factors if needs_x else ()))
+        ctx.groups, ctx.settings, ctx.weights = groups, settings, weights
+        ctx.scalings = [plan.gradient for plan in plans]
+        bias = None if bias is None else bias.to(dtype)
+        return grouped_matmul(x, Matrices(factors), groups, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, *factors), groups, settings = ctx.saved_tensors, ctx.groups, ctx.settings
+        grad = grad.contiguous()
+        grad_x = grad_bias = None
+        if ctx.needs_input_grad[1]:
+            grad_bias = _sums_of_groups(grad, groups)
+        for_x = for_weights = grad
+        if ctx.scalings:
+            for_x, for_weights = round_rows(grad, groups, ctx.scalings, grad.dtype)
+        if factors:
+            grad_x = grouped_matmul(for_x, Matrices(factors, transposed=True), groups, None)
+            if settings.dgrad_out is not None:
+                grad_x = settings.dgrad_out.copy_(grad_x)
+        grad_weights: Sequence[Tensor | None] = [None] * len(ctx.weights)
+        if x is not None:
+            find = partial(_weight_gradients, x, for_weights, groups, ctx.weights, settings)
+            if settings.postpone is None:
+                grad_weights = find()
+            else:
+                settings.postpone(partial(_accumulate, ctx.weights, find))
+        return grad_x, grad_bias, None, None, None, *grad_weights
+
+
+def _contiguous_in(dtype: torch.dtype, weights: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Return the weights themselves if they fit, and otherwise convert them all in one go."""
+    if all(weight.dtype == dtype and weight.is_contiguous() for weight in weights):
+        return weights
+    return join(weights).to(dtype).contiguous().view(len(weights), *weights[0].shape).unbind()
+
+
+def _sums_of_groups(grad: Tensor, groups: Groups) -> Tensor:
+    """Sum each group's rows, as a product with ones, which needs no atomic addition."""
+    ones = grad.new_ones(len(grad), _ALIGNED_WIDTH)
+    return grouped_weight_gradient(ones, grad, groups, grad.dtype)[..., 0].contiguous()
+
+
+def _weight_gradients(
+    x: Tensor, grad: Tensor, groups: Groups, weights: Sequence[Tensor], settings: Settings
+) -> Sequence[Tensor | None]:
+    """Return autograd's share of the weights' gradients, after `main_grad` has had its own."""
+    if settings.main_grad is None:
+        return grouped_weight_gradient(x, grad, groups, x.dtype).to(weights[0].dtype).unbind()
+    gradient = grouped_weight_gradient(x, grad, groups, working_dtype(x.dtype))
+    share = settings.main_grad.receive(gradient.flatten(0, 1))
+    return [None] * len(weights) if share is None else share.view(gradient.shape).unbind()
+
+
+def _accumulate(weights: Sequence[Tensor], find: Callable[[], Sequence[Tensor | None]]) -> None:
+    """Find the weights' gradients, and add each to its `grad` as autograd would have."""
+    with torch.no_grad():
+        for weight, gradient in zip(weights, find(), strict=True):
+            if gradient is not None and weight.requires_grad:
+                weight.grad = gradient if weight.grad is None else weight.grad.add_(gradient)
