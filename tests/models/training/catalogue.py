@@ -1,6 +1,7 @@
 """A small example of every module, and one training step that fits them all."""
 
 import copy
+import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -80,8 +81,17 @@ class Example:
             "outputs": [output.detach() for output in outputs],
             "input gradients": [tensor.grad for tensor in inputs],
             "gradients": {name: tensor.grad for name, tensor in module.named_parameters()},
-            "state": copy.deepcopy(module.state_dict()),
+            "state": _comparable_state(module),
         }
+
+
+def _comparable_state(module):
+    """A grouped layer pickles tensors, whose bytes hold their addresses, so those are unpickled."""
+    state = copy.deepcopy(module.state_dict())
+    if isinstance(module, te.GroupedLinear) and state["_extra_state"].numel():
+        stored = pickle.loads(state.pop("_extra_state").numpy().tobytes())
+        state.update({name: value for name, value in stored.items() if torch.is_tensor(value)})
+    return state
 
 
 def placed(tensors):
