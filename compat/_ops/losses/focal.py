@@ -22,7 +22,7 @@ def _samples(background: bool) -> Samples:
     def weighted(draw: Draw) -> tuple[Any, ...]:
         logits = draw.floats(4 * draw.raw_normal(5, 9)).T
         weight = draw.floats(draw.raw_normal(5).abs())
-        return logits, draw.integers(5 + extra_targets, 9), 1.5, 0.4, weight, "none"
+        return logits, draw.integers(7 + extra_targets, 9) - 2, 1.5, 0.4, weight, "none"
 
     return {
         "mean": lambda draw: (
@@ -54,12 +54,12 @@ def sigmoid_focal_loss(
 
     With p the probability of the right answer, it is `-(1 - p)**gamma * log(p)`, times `alpha` for
     the target's class and `1 - alpha` for the others. The target one past the last class is the
-    background, whose weight is 1.
+    background, whose weight is 1, and so is any negative one.
     """
     _check(x, target, gamma, weight, reduction)
-    target, strays = check_or_clamp_indices(
-        target, "target", 0, x.shape[1], bad_target(_sigmoid.name)
-    )
+    background, fault = x.shape[1], bad_target(_sigmoid.name)
+    target = target.masked_fill(target < 0, background)
+    target, strays = check_or_clamp_indices(target, "target", 0, background, fault)
     loss = _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
     return _nan_at_strays(loss, strays)
 

@@ -30,8 +30,8 @@ def sigmoid_focal_loss(
 
     Args:
         input: The logits, `[rows, classes]`.
-        target: Each row's class, `[rows]` in int32 or int64. The value `classes` means the
-            background, for which no class is the target.
+        target: Each row's class, `[rows]` in int32 or int64. The value `classes`, and any negative
+            one, means the background, for which no class is the target.
         gamma: The exponent, 0 or more, that lowers the loss of easy examples.
         alpha: The weight of the target class. The others have `1 - alpha`.
         weight: `[classes]`, or `None`. A whole row is multiplied by the weight of its target, and a
@@ -43,8 +43,8 @@ def sigmoid_focal_loss(
         A scalar, or `[rows, classes]` for `"none"`, in the dtype of `input`.
 
     Raises:
-        ValueError: If a target is negative or above `classes`. A GPU gives NaN instead, and raises
-            at a later call or at `compat.synchronize()`.
+        ValueError: If a target is above `classes`. A GPU gives NaN instead, and raises at a later
+            call or at `compat.synchronize()`.
     """
     return ops.sigmoid_focal_loss(input, target, gamma, alpha, weight, reduction)
 

@@ -30,6 +30,18 @@ def test_sigmoid_matches_the_formula_and_background_has_weight_one():
     assert list(layer.state_dict()) == ["weight"]
 
 
+@pytest.mark.parametrize("weight", [None, torch.tensor([2.0, 3.0, 5.0])])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_a_negative_target_is_the_background_for_sigmoids(backend, weight, dtype):
+    x = torch.zeros(4, 3, requires_grad=True)
+    target = torch.tensor([-1, -3, torch.iinfo(dtype).min, 3], dtype=dtype)
+    loss = sigmoid_focal_loss(x, target, 2.0, 0.25, weight, "none")
+    loss.sum().backward()
+    # At p = 1/2, the loss -0.75 p^2 log(1 - p) has the slope 0.75 p^2 (p + log 2).
+    torch.testing.assert_close(loss, torch.full((4, 3), 0.1875 * math.log(2)))
+    torch.testing.assert_close(x.grad, torch.full((4, 3), 0.1875 * (0.5 + math.log(2))))
+
+
 @pytest.mark.verifies("softmax_focal_loss")
 def test_softmax_scales_cross_entropy_and_ignores_negative_targets():
     x, target = torch.randn(4, 3), torch.tensor([2, -100, 0, 1])
