@@ -31,3 +31,8 @@ def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
 def added(parts: Sequence[Tensor]) -> Tensor:
     """Return the sum of the tensors. A lone one is returned as it is."""
     return sum(parts[1:], parts[0])
+
+
+def slices(size: int, most: int) -> list[slice]:
+    """Return the runs of at most `most` entries that cover an axis of this `size`."""
+    return [slice(first, first + most) for first in range(0, size, most)]

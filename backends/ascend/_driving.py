@@ -44,6 +44,9 @@ def has_recent_chip(*tensors: Tensor) -> bool:
 
 
 RECENT_CHIP = Limit("a 910B, 910C or 950", has_recent_chip)
+CHIP_BEFORE_THE_950 = Limit(
+    "a 910B or 910C", lambda *tensors: product_of(tensors[0].device) in ("A2", "A3")
+)
 
 
 def missing_from_driving(

@@ -169,6 +169,8 @@ _MMCV = {
     "voxelization": [(cloud[0], cell.tolist(), extent.tolist(), most) for most in (2, -1)],
 }
 _MX_DRIVING = {
+    "deformable_aggregation": [aggregation],
+    "geometric_kernel_attention": [attention],
     "indice_conv": [(rows, sites, sparse_filters, *window)],
     "indice_inverse_conv": [(strided.detach(), sparse_filters, 4, 4, [3] * 3, way_back)],
     "indice_subm_conv": [(rows, sites, sparse_filters, None, *window)],

@@ -22,6 +22,7 @@ from .ops.points import (
     voxelization,
 )
 from .ops.roi_align_rotated import roi_align_rotated
+from .ops.sampling import deformable_aggregation, geometric_kernel_attention
 from .ops.scatter_max import scatter_max
 from .ops.scatter_sums import scatter_add, scatter_mean
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
@@ -30,8 +31,10 @@ __all__ = [
     "MultiScaleDeformableAttnFunction",
     "assign_score_withk",
     "deform_conv2d",
+    "deformable_aggregation",
     "furthest_point_sample_with_dist",
     "furthest_point_sampling",
+    "geometric_kernel_attention",
     "group_points",
     "knn",
     "modulated_deform_conv2d",

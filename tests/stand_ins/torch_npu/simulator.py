@@ -31,6 +31,8 @@ CALLS = (
     "indice_conv",
     "indice_inverse_conv",
     "multi_scale_deformable_attn",
+    "deformable_aggregation",
+    "geometric_kernel_attention",
     "deform_conv2d",
     "modulated_deform_conv2d",
     "scatter_add",

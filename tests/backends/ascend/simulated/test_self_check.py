@@ -33,6 +33,8 @@ WITH_GRADIENTS = {
     "indice_conv": ("sparse_conv", "strided"),
     "indice_inverse_conv": ("sparse_conv", "inverse"),
     "multi_scale_deformable_attn": ("deformable_attention", "odd"),
+    "deformable_aggregation": ("deformable_aggregation", "odd"),
+    "geometric_kernel_attention": ("geometric_kernel_attention", "odd"),
     "npu_rotary_mul": ("rotary", "interleaved"),
     "npu_rms_norm": ("rms_norm", "plain"),
     "npu_gelu": ("activation", "gelu"),

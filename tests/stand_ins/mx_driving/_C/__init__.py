@@ -3,12 +3,17 @@
 Both the stand-in Python layer and the vendor's real one run over these.
 """
 
+from .aggregation import npu_deformable_aggregation, npu_deformable_aggregation_backward
 from .assign_scores import assign_score_withk, assign_score_withk_grad
 from .attention import multi_scale_deformable_attn, multi_scale_deformable_attn_backward
 from .bev_pool import npu_bev_pool, npu_bev_pool_backward
 from .bev_pool_v3 import npu_bev_pool_v3, npu_bev_pool_v3_backward
 from .boxes import npu_boxes_overlap_bev, npu_points_in_box_all
 from .focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
+from .geometric_kernel import (
+    geometric_kernel_attention_backward,
+    geometric_kernel_attention_forward,
+)
 from .largest import scatter_max
 from .points import (
     dynamic_voxelization,
@@ -37,6 +42,8 @@ __all__ = [
     "assign_score_withk_grad",
     "dynamic_voxelization",
     "furthest_point_sampling_with_dist",
+    "geometric_kernel_attention_backward",
+    "geometric_kernel_attention_forward",
     "hard_voxelize",
     "knn",
     "multi_scale_deformable_attn",
@@ -46,6 +53,8 @@ __all__ = [
     "npu_bev_pool_v3",
     "npu_bev_pool_v3_backward",
     "npu_boxes_overlap_bev",
+    "npu_deformable_aggregation",
+    "npu_deformable_aggregation_backward",
     "npu_points_in_box_all",
     "npu_scatter_add",
     "npu_scatter_mean",
