@@ -59,6 +59,11 @@ class Definition:
         named = zip(contract_of(self.name).names, args, strict=True)
         return tuple(0.0 if name == self.form.chance else arg for name, arg in named)
 
+    def out_of_place(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """Return a kernel's arguments, changed so that it writes to none of them."""
+        named = zip(contract_of(self.name).names, args, strict=True)
+        return tuple(False if name == self.form.in_place else arg for name, arg in named)
+
     def draws(self, args: Sequence[Any]) -> bool:
         """Tell whether a kernel's results on these arguments are random."""
         names, chance = contract_of(self.name).names, self.form.chance

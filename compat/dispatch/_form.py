@@ -34,6 +34,8 @@ class Form:
     picks: bool = False
     # The argument that is the chance of something random. The checks can compare only at 0.
     chance: str = ""
+    # The argument that lets a kernel write its result over an input. The checks turn it off.
+    in_place: str = ""
     # From the arguments, ones on which no rounding can change the results.
     settle: Callable[..., tuple[Any, ...]] | None = None
     # From the arguments that it names and the two first outputs, `actual` and `expected`, whether

@@ -180,7 +180,7 @@ def replay(file: str | os.PathLike[str]) -> Mismatch | None:
 
 
 def _run_beside_reference(definition: Definition, backend: str, *args: Any) -> Any:
-    op = definition.name
+    op, args = definition.name, definition.out_of_place(args)
     run, device = bound_kernel(op, backend).run, device_of(args)
     watches, result = tuple(_watches), run(*args)
     if backend == REFERENCE and device.type == "cpu":

@@ -1,8 +1,7 @@
 """A linear layer's three matmuls, in FP8 or not, and split over processes or not."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ from compat._ops import fp8
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
 from compat._ops.transformer import collectives
 from compat._ops.transformer.collectives import Group
+from compat._ops.transformer.main_grad import MainGrad as MainGrad
 from compat.dispatch import autocast_dtype
 
 
@@ -42,35 +42,15 @@ class Parallel(NamedTuple):
     sequence: bool = False
 
 
-@dataclass(frozen=True)
-class MainGrad:
-    """Sends the weight's gradient to the `main_grad` of the parameters that form its rows."""
+# It is given a function that makes the weight's gradient, or puts it in `main_grad` and gives None.
+Postpone = Callable[[Callable[[], Tensor | None]], None]
 
-    parameters: Sequence[Any]
-    overwrite: bool = False
 
-    def receive(self, gradient: Tensor) -> Tensor | None:
-        """Add the gradient to each `main_grad`, or overwrite it, and return autograd's share.
-
-        That is nothing, or zeros where Megatron's hooks wait for a value.
-        """
-        pieces = gradient.split([len(parameter) for parameter in self.parameters])
-        hooked = False
-        for parameter, piece in zip(self.parameters, pieces, strict=True):
-            if not parameter.requires_grad:
-                continue
-            if getattr(parameter, "main_grad", None) is None:
-                raise RuntimeError(
-                    "the weight's gradient is to be added to weight.main_grad, which is not set"
-                )
-            if self.overwrite or getattr(parameter, "overwrite_main_grad", False):
-                parameter.main_grad.copy_(piece)
-            else:
-                parameter.main_grad.add_(piece)
-            if hasattr(parameter, "grad_added_to_main_grad"):
-                parameter.grad_added_to_main_grad = True
-                hooked = True
-        return torch.zeros_like(gradient, dtype=self.parameters[0].dtype) if hooked else None
+class _Settings(NamedTuple):
+    dtype: torch.dtype
+    plan: Fp8Plan | None
+    main_grad: MainGrad | None
+    postpone: Postpone | None
 
 
 def linear(
@@ -80,11 +60,13 @@ def linear(
     plan: Fp8Plan | None,
     parallel: Parallel,
     main_grad: MainGrad | None,
+    postpone: Postpone | None = None,
 ) -> Tensor:
     """Return `x @ weight.T + bias` in the weight's dtype, or autocast's.
 
     `x` is `[..., in]`, and `weight` is `[out, in]`. With a `plan` the products are in FP8. However
-    the layer is split, the bias is added once.
+    the layer is split, the bias is added once. With `postpone`, backward hands the weight's
+    gradient over unmade.
     """
     check_floating("input", x)
     check_floating("weight", weight)
@@ -95,13 +77,14 @@ def linear(
         raise ValueError(f"input must have {weight.shape[1]} features, but is {list(x.shape)}")
     check_same_device(input=x, weight=weight, bias=bias)
     dtype = autocast_dtype(x.device.type, weight.dtype)
+    settings = _Settings(dtype, plan, main_grad, postpone)
     if parallel.mode == "column":
         before = collectives.all_gather if parallel.sequence else collectives.sum_gradient
         x = before(x, parallel.group)
     if parallel.mode != "row":
-        return _product(x, weight, bias, dtype, plan, main_grad)
+        return _product(x, weight, bias, settings)
     after = collectives.reduce_scatter if parallel.sequence else collectives.all_reduce
-    y = after(_product(x, weight, None, dtype, plan, main_grad), parallel.group)
+    y = after(_product(x, weight, None, settings), parallel.group)
     return y if bias is None else (y + bias).to(dtype)
 
 
@@ -113,25 +96,17 @@ def add_bias(x: Tensor, bias: Tensor) -> Tensor:
     return y.to(autocast_dtype(x.device.type, y.dtype))
 
 
-def _product(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    dtype: torch.dtype,
-    plan: Fp8Plan | None,
-    main_grad: MainGrad | None,
-) -> Tensor:
-    if x.is_meta:  # A dry run has no values to scale.
-        plan = None
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None, settings: _Settings) -> Tensor:
+    plan = None if x.is_meta else settings.plan  # A dry run has no values to scale.
     if plan is not None and plan.calibrating:
         for scaling, matrix in ((plan.input, x), (plan.weight, weight)):
             if isinstance(scaling, fp8.DelayedScaling):
                 scaling.record(fp8.amax(matrix))
         plan = None
-    if plan is None and main_grad is None:
-        return _plain_product(x, weight, bias, dtype)
+    if plan is None and settings.main_grad is None and settings.postpone is None:
+        return _plain_product(x, weight, bias, settings.dtype)
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    y: Tensor = _apply(rows, weight, bias, dtype, plan, main_grad, torch.is_grad_enabled())
+    y: Tensor = _apply(rows, weight, bias, settings._replace(plan=plan), torch.is_grad_enabled())
     return y.reshape(*x.shape[:-1], len(weight))
 
 
@@ -147,15 +122,12 @@ class _Product(torch.autograd.Function):
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None,
-        dtype: torch.dtype,
-        plan: Fp8Plan | None,
-        main_grad: MainGrad | None,
+        settings: _Settings,
         training: bool,
     ) -> Tensor:
         needs_x, needs_weight, *_ = (training and needed for needed in ctx.needs_input_grad)
-        ctx.plan, ctx.main_grad = plan, main_grad
-        ctx.grad_x_dtype = x.dtype
-        ctx.grad_weight_dtype = weight.dtype if main_grad is None else working_dtype(weight.dtype)
+        dtype, plan = settings.dtype, settings.plan
+        ctx.settings, ctx.x_dtype, ctx.weight_dtype = settings, x.dtype, weight.dtype
         if plan is None:
             x, weight = x.to(dtype), weight.to(dtype)
             ctx.save_for_backward(x if needs_weight else None, weight if needs_x else None)
@@ -170,39 +142,57 @@ class _Product(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _, _, needs_bias, *_ = ctx.needs_input_grad
-        gradients = _plain_gradients if ctx.plan is None else _fp8_gradients
-        grad_x, grad_weight = gradients(ctx, grad)
-        if grad_weight is not None and ctx.main_grad is not None:
-            grad_weight = ctx.main_grad.receive(grad_weight)
+        _, needs_weight, needs_bias, *_ = ctx.needs_input_grad
+        _, plan, main_grad, postpone = ctx.settings
+        grad_x, weights_gradient = (_plain_gradients if plan is None else _fp8_gradients)(ctx, grad)
+        grad_weight = None
+        if needs_weight:
+            grad_weight = weights_gradient() if postpone is None else postpone(weights_gradient)
+            if main_grad is not None:
+                grad_weight = main_grad.autograds_share()
         grad_bias = grad.sum(0, dtype=working_dtype(grad.dtype)) if needs_bias else None
-        return grad_x, grad_weight, grad_bias, None, None, None, None
+        return grad_x, grad_weight, grad_bias, None, None
 
 
 _apply = hidden_from_dynamo(_Product.apply)
+# The input's gradient, and the function that makes the weight's.
+_Gradients = tuple[Tensor | None, Callable[[], Tensor | None]]
 
 
 def _data_and_scale(matrix: fp8.Quantized | None) -> tuple[Tensor | None, Tensor | None]:
     return (None, None) if matrix is None else (matrix.data, matrix.scale)
 
 
-def _plain_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    x, weight = ctx.saved_tensors
-    wide = working_dtype(grad.dtype)
-    with torch.autocast(grad.device.type, enabled=False):
-        grad_x = None if weight is None else grad @ weight
-        grad_weight = None if x is None else grad.T.to(wide) @ x.to(wide)
-    return grad_x, grad_weight
+def _plain_gradients(ctx: Any, grad: Tensor) -> _Gradients:
+    (x, weight), main_grad = ctx.saved_tensors, ctx.settings.main_grad
+
+    def weights_gradient() -> Tensor | None:
+        if main_grad is None:
+            return _outside_autocast(grad.T, x)
+        main_grad.add_product(grad, x)
+        return None
+
+    return None if weight is None else _outside_autocast(grad, weight), weights_gradient
 
 
-def _fp8_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    plan, (x, x_scale, weight, weight_scale) = ctx.plan, ctx.saved_tensors
+def _outside_autocast(left: Tensor, right: Tensor) -> Tensor:
+    with torch.autocast(left.device.type, enabled=False):
+        return left.detach() @ right.detach()
+
+
+def _fp8_gradients(ctx: Any, grad: Tensor) -> _Gradients:
+    _, plan, main_grad, _ = ctx.settings
+    (x, x_scale, weight, weight_scale), weight_dtype = ctx.saved_tensors, ctx.weight_dtype
     grad8, grad8_t = plan.gradient.both_ways(grad, weight is not None, x is not None)
-    grad_x = grad_weight = None
-    if weight is not None:
-        weight8 = fp8.Quantized(weight, weight_scale, plan.weight.format)
-        grad_x = fp8.matmul(grad8, weight8, None, ctx.grad_x_dtype)
-    if x is not None:
+
+    def weights_gradient() -> Tensor | None:
         x8 = fp8.Quantized(x, x_scale, plan.input.format)
-        grad_weight = fp8.matmul(grad8_t, x8, None, ctx.grad_weight_dtype)
-    return grad_x, grad_weight
+        if main_grad is None:
+            return fp8.matmul(grad8_t, x8, None, weight_dtype)
+        main_grad.add(fp8.matmul(grad8_t, x8, None, working_dtype(weight_dtype)))
+        return None
+
+    if weight is None:
+        return None, weights_gradient
+    weight8 = fp8.Quantized(weight, weight_scale, plan.weight.format)
+    return fp8.matmul(grad8, weight8, None, ctx.x_dtype), weights_gradient

@@ -68,7 +68,7 @@ def check(
     """Return what is wrong with the backend's kernel on these arguments, or else the outcome."""
     device = device_of(args)
     try:
-        args = _own_arguments(op.without_chance(args), trains)
+        args = _own_arguments(op.out_of_place(op.without_chance(args)), trains)
         with torch.set_grad_enabled(trains):
             found = _judge(op, backend, args, seed)
     except DeferredError:

@@ -100,8 +100,8 @@ TRANSFORMER_ENGINE = {
         *parameters_only(
             "ours",
             f"{BASE}.__init__",
-            "matmuls bias device fuse_wgrad_accumulation get_rng_state_tracker params_dtype "
-            "return_bias rng_tracker_name sequence_parallel tp_group tp_size",
+            "matmuls bias delay_wgrad_compute device fuse_wgrad_accumulation get_rng_state_tracker "
+            "params_dtype return_bias rng_tracker_name sequence_parallel tp_group tp_size",
         ),
         f"{BASE}.__init__(name) defaults to nothing, not None",
         f"{BASE}.__init__(name) is keyword-only, not positional or keyword",
@@ -182,7 +182,7 @@ TRANSFORMER_ENGINE = {
             for module in ("LayerNorm", "MultiheadAttention", "RMSNorm", "TransformerLayer")
         ],
     ],
-    "Its CUDA graphs, ONNX export, debugger and delayed weight gradients are not offered.": [
+    "Its CUDA graphs, ONNX export and debugger are not offered.": [
         *only(
             "theirs",
             "FP8GlobalStateManager",
@@ -193,7 +193,6 @@ TRANSFORMER_ENGINE = {
         "LayerNorm.op_onnx_forward is only theirs",
         "RMSNorm.op_onnx_forward is only theirs",
         *only("theirs", BASE, "is_debug_iter no_debug_features_active"),
-        *only("theirs", BASE, "register_wgrad_accumulation_and_reduce_hooks"),
     ],
     "The margins only tune a CUDA kernel, and the original has deprecated these names.": [
         *only("theirs", "LayerNorm", "bwd_ln_sm_margin fwd_ln_sm_margin inf_ln_sm_margin"),

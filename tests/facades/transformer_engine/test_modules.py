@@ -205,7 +205,6 @@ def test_what_is_not_offered_says_so():
     assert manager.is_nvfp4_available() == te.is_nvfp4_available(return_reason=True)
     assert manager.is_fp8_block_scaling_available()[0] is False
     assert not manager.with_high_precision_init_val()
-    assert not te.Linear(3, 5, delay_wgrad_compute=True).need_backward_dw()
     with pytest.raises(NotImplementedError, match="_graph"):
         te.fp8_autocast(_graph=True)
 

@@ -49,6 +49,23 @@ def _jobs() -> Iterator[Job]:
     )
     peers = {"torch": Way("torch.nn", lambda nn: nn.GELU("tanh"))}
     yield _engine_job("GELU", lambda ops: ops.GELU(), TOKENS, 4 * HIDDEN, peers)
+    yield _weight_gradient()
+
+
+def _weight_gradient() -> Job:
+    def inputs() -> tuple[Any, ...]:
+        grad, x = (normal(TOKENS, HIDDEN, dtype=torch.bfloat16) for _ in range(2))
+        return grad, x, normal(HIDDEN, HIDDEN), False, True
+
+    def in_float32(grad: Tensor, x: Tensor, total: Tensor, *_: bool) -> Tensor:
+        return total.addmm_(grad.T.float(), x.float())
+
+    return Job(
+        f"a weight's gradient into main_grad, {TOKENS:,} tokens of {HIDDEN:,}, bfloat16",
+        inputs,
+        Way("compat._ops.transformer.weight_gradient", attrgetter("weight_gradient")),
+        {"torch in float32": plain(in_float32)},
+    )
 
 
 def _engine_job(

@@ -50,10 +50,13 @@ class SplitLinear(TransformerEngineBaseModule):
         """Return the product, with the bias added unless it is to be returned, and the bias."""
         if in_fp8:
             refuse("fp8_output and fp8_grad")
-        weights = [getattr(self, name) for name in self.weight_names]
+        (weights,) = self._weights_by_matmul()
         bias = joined([getattr(self, name) for name in self.bias_names])
         applied = bias if self.apply_bias else None
         return self._multiply(x, weights, applied, parallel, is_first_microbatch), bias
+
+    def _weights_by_matmul(self) -> list[list[Tensor]]:
+        return [[getattr(self, name) for name in self.weight_names]]
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"

@@ -12,6 +12,7 @@ from compat._ops._joining import join
 from compat._ops.fp8 import History
 from compat._ops.transformer.collectives import all_gather, group_size
 from compat._ops.transformer.linear import Fp8Plan, MainGrad, Parallel, linear
+from compat._ops.transformer.main_grad import add_to_grads
 from compat._ops.transformer.norm import layer_norm, rms_norm
 from compat.transformer_engine.common.recipe import DelayedScaling, Recipe
 from compat.transformer_engine.pytorch._extra_state import VERSION_MARK, ExtraStateModule
@@ -26,6 +27,7 @@ from compat.transformer_engine.pytorch._parameters import (
     resolve_device,
 )
 from compat.transformer_engine.pytorch._state import state
+from compat.transformer_engine.pytorch.module._weight_gradients import WeightGradStore
 
 __all__ = [
     "TransformerEngineBaseModule",
@@ -85,6 +87,8 @@ class TransformerEngineBaseModule(ExtraStateModule):
     fp8_parameters = False
     primary_weights_in_fp8 = False
     fp8_meta: dict[str, Any]
+    wgrad_store: WeightGradStore | None = None
+    _weight_gradient_hooks: tuple[Callable[[], object], ...] = ()
     layer_norm_weight: nn.Parameter
     layer_norm_bias: nn.Parameter | None
 
@@ -103,6 +107,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
         fuse_wgrad_accumulation: bool,
         get_rng_state_tracker: Callable[[], Any] | None,
         rng_tracker_name: str | None = None,
+        delay_wgrad_compute: bool = False,
     ) -> None:
         super().__init__(matmuls)
         if tp_size < 1:
@@ -119,6 +124,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
         self._first_placement = resolve_device(device), params_dtype
         self._initializers: dict[str, Initializer | None] = {}
         self._bias_names: list[str] = []
+        self.wgrad_store = WeightGradStore(delay_wgrad_compute)
         self._start_fp8_meta()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -228,11 +234,47 @@ class TransformerEngineBaseModule(ExtraStateModule):
             initialize(self, name, nn.init.zeros_)
 
     def need_backward_dw(self) -> bool:
-        """Return `False`, since backward never leaves a weight's gradient for later."""
-        return False
+        """Return whether backward leaves the weights' gradients to `backward_dw`."""
+        return self.wgrad_store is not None and self.wgrad_store.delay_wgrad_compute()
 
     def backward_dw(self) -> None:
-        """Do nothing, since backward makes every gradient even with `delay_wgrad_compute`."""
+        """Make the weights' gradients that the oldest backward pass left, and call the hooks.
+
+        They are added to `main_grad` under `fuse_wgrad_accumulation`, and otherwise to `grad`.
+        Without `delay_wgrad_compute`, or with no pass waiting, it does nothing.
+        """
+        store = self.wgrad_store
+        if store is None or store.is_empty():
+            return
+        for weights in reversed(self._weights_by_matmul()):
+            if any(weight.requires_grad for weight in weights) and not store.is_empty():
+                with torch.no_grad():
+                    (gradient, _), _ = store.pop()
+                    if not self.fuse_wgrad_accumulation:
+                        add_to_grads(weights, gradient)
+        self._trigger_wgrad_accumulation_and_reduce_hooks()
+
+    def register_wgrad_accumulation_and_reduce_hooks(
+        self, wgrad_accumulation_and_reduce_hook: Callable[[], object]
+    ) -> None:
+        """Have `backward_dw` call a function once it has made the gradients.
+
+        Args:
+            wgrad_accumulation_and_reduce_hook: The function, which takes no arguments.
+        """
+        self._weight_gradient_hooks += (wgrad_accumulation_and_reduce_hook,)
+
+    def _trigger_wgrad_accumulation_and_reduce_hooks(self) -> None:
+        for hook in self._weight_gradient_hooks:
+            hook()
+
+    def _weights_by_matmul(self) -> list[list[Tensor]]:
+        """Return the parameters that form each product's weight, in the forward pass's order."""
+        return [[getattr(self, name)] for name in self._initializers]
+
+    def _postpone(self, weights_gradient: Callable[[], Tensor | None]) -> None:
+        assert self.wgrad_store is not None
+        self.wgrad_store.put([], lambda: (weights_gradient(), None))
 
     def _initialize_unless_meta(self) -> None:
         self.reset_parameters(defer_init=self._first_placement[0].type == "meta")
@@ -243,6 +285,9 @@ class TransformerEngineBaseModule(ExtraStateModule):
         """Register an unfilled weight, marked with the axis along which ranks split it."""
         weight = new_parameter(*self._first_placement, out_features=rows, in_features=columns)
         _mark_split(weight, axis=1 if mode == "row" else 0)
+        if self.wgrad_store is not None and self.wgrad_store.enabled:
+            # Megatron then reduces the gradient after `backward_dw`, and not after backward.
+            vars(weight)["skip_backward_post_hook"] = True
         self.register_parameter(name, weight)
         self._initializers[name] = fill
 
@@ -313,7 +358,9 @@ class TransformerEngineBaseModule(ExtraStateModule):
         """Multiply `x` by the joined `weights`, under the FP8 plan of the `matmul`-th product."""
         fused = self.fuse_wgrad_accumulation
         main_grad = MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None
-        return linear(x, joined(weights), bias, self._fp8_plan(matmul), parallel, main_grad)
+        postpone = self._postpone if self.need_backward_dw() else None
+        plan = self._fp8_plan(matmul)
+        return linear(x, joined(weights), bias, plan, parallel, main_grad, postpone)
 
     def _with_requested_extras(
         self, output: Tensor, bias: Tensor, normed: Tensor | None = None

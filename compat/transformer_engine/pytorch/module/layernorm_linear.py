@@ -76,6 +76,7 @@ class LayerNormLinear(SplitLinear):
             sequence_parallel=sequence_parallel,
             fuse_wgrad_accumulation=fuse_wgrad_accumulation,
             get_rng_state_tracker=get_rng_state_tracker,
+            delay_wgrad_compute=delay_wgrad_compute,
         )
         if parallel_mode == "row" and self.tp_size > 1:
             refuse("parallel_mode='row' in LayerNormLinear, which would split the norm's axis")

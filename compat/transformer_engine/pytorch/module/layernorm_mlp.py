@@ -106,6 +106,7 @@ class LayerNormMLP(TransformerEngineBaseModule):
             sequence_parallel=sequence_parallel,
             fuse_wgrad_accumulation=fuse_wgrad_accumulation,
             get_rng_state_tracker=get_rng_state_tracker,
+            delay_wgrad_compute=delay_wgrad_compute,
         )
         if activation == "clamped_swiglu" or activation_params:
             refuse("clamped_swiglu and activation_params")

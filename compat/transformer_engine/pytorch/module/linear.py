@@ -18,8 +18,8 @@ class Linear(SplitLinear):
     `weight` is `[out_features, in_features]` and `bias` is `[out_features]`, or this rank's share
     of them. A checkpoint of `torch.nn.Linear` loads.
 
-    `delay_wgrad_compute`, `symmetric_ar_type`, `save_original_input` and every `ub_*` argument only
-    tune speed or memory in the original, and are accepted and ignored.
+    `symmetric_ar_type`, `save_original_input` and every `ub_*` argument only tune speed or memory
+    in the original, and are accepted and ignored.
 
     Args:
         in_features: The size of the input's last axis, over all ranks together.
@@ -44,6 +44,8 @@ class Linear(SplitLinear):
             part is stored as `<name>_weight` and `<name>_bias`.
         device: The parameters' device. `"cuda"` and `None` mean `compat.device()`. On `"meta"`,
             they stay unfilled until `reset_parameters` is called.
+        delay_wgrad_compute: Whether backward leaves the weight's gradient to `backward_dw`, which
+            must then be called once for each backward pass.
         name: A label, which changes nothing.
     """
 
@@ -89,6 +91,7 @@ class Linear(SplitLinear):
             sequence_parallel=sequence_parallel,
             fuse_wgrad_accumulation=fuse_wgrad_accumulation,
             get_rng_state_tracker=get_rng_state_tracker,
+            delay_wgrad_compute=delay_wgrad_compute,
             rng_tracker_name=rng_tracker_name,
         )
         self.save_original_input = save_original_input
