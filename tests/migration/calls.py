@@ -404,6 +404,13 @@ SCRIPTS = {
 }
 
 
+def _into_main_grad(module, x):
+    for parameter in module.parameters():
+        parameter.main_grad = torch.zeros_like(parameter)
+    with torch.autocast("cpu"):
+        return module(x)
+
+
 def _layers():
     def on_points(n):
         return cloud, features
@@ -425,6 +432,14 @@ def _layers():
     for layer in (te.ops.Linear, te.ops.BasicLinear):
         for recipe in RECIPES.values():
             yield Example(partial(layer, 8, 8), lambda n: [floats(n, 8)], recipe=recipe)
+        build = partial(layer, 8, 8, accumulate_into_main_grad=True)
+        yield Example(build, lambda n: [floats(n, 8)], _into_main_grad)
+    for layer in (te.Linear, te.LayerNormLinear, te.LayerNormMLP):
+        build = partial(layer, 8, 8, fuse_wgrad_accumulation=True)
+        yield Example(build, lambda n: [floats(n, 8)], _into_main_grad)
+    for block in (partial(te.MultiheadAttention, 8, 2), partial(te.TransformerLayer, 8, 8, 2)):
+        build = partial(block, fuse_wgrad_accumulation=True, fuse_qkv_params=True)
+        yield Example(build, lambda n: [floats(3, n, 8)], _into_main_grad)
 
 
 LAYERS = list(_layers())

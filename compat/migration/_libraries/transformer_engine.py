@@ -4,8 +4,9 @@ from compat.migration._libraries import Distribution, Manifest
 
 # The layers that hold attention, linear layers and norms.
 _BLOCKS = "MultiheadAttention TransformerLayer"
+_LINEAR = f"Linear BasicLinear LayerNormLinear LayerNormMLP {_BLOCKS}"
 # The layers that multiply in FP8, and the contexts that make them do so.
-_FP8 = f"Linear BasicLinear LayerNormLinear LayerNormMLP {_BLOCKS} autocast fp8_autocast"
+_FP8 = f"{_LINEAR} autocast fp8_autocast"
 # With `cache_quantized_input`, these keep their input in FP8 for the backward pass.
 _ACTIVATIONS = "*GLU *GELU *ReLU SiLU"
 
@@ -26,8 +27,13 @@ MANIFEST = Manifest(
         "mxfp8_quantize": f"GroupedLinear {_FP8}",
         "rms_norm": f"RMSNorm L2Normalization LayerNormLinear LayerNormMLP {_BLOCKS}",
         "rotary": f"apply_rotary_pos_emb {_BLOCKS}",
+        "weight_gradient": _LINEAR,
     },
     dependents=["megatron", "nemo"],
     shared_state="the state of FP8's autocast",
+    cost_of_moving=(
+        "the original's fused matrix products, its attention and its overlap of communication are "
+        "not used"
+    ),
     loaded_with_package=["transformer_engine.pytorch"],
 )

@@ -553,6 +553,15 @@ CALLS = {
             *(None, True),
         ),
     ),
+    "weight_gradient": Call(
+        "Llama 3 8B: 4,096 x 4,096 x 4,096",
+        lambda m: (
+            *(m.fixed(m.long(4096), m.long(4096), dtype=BF16) for _ in range(2)),
+            m.fixed(m.long(4096), m.long(4096)),
+            False,
+            True,
+        ),
+    ),
     "fp8_amax": Call(
         "Llama 3 8B: 4,096 x 4,096", lambda m: (m.fixed(m.long(4096), 4096, dtype=BF16),)
     ),

@@ -92,6 +92,7 @@ AT_AN_EIGHTH = {
     "activation": Most(18, 0, 30, 1),
     "rotary": Most(16, 0, 45, 1),
     "attention": Most(90, 0, 150, 9),
+    "weight_gradient": Most(4, 0, 3, 1),
     "fp8_amax": Most(4, 0, 5, 1),
     "fp8_quantize": Most(25, 0, 55, 1),
     "mxfp8_quantize": Most(50, 0, 65, 1),
