@@ -15,6 +15,7 @@ import compat.transformer_engine.pytorch as te
 from compat.cumm import tensorview
 from compat.mmcv import ops
 from compat.mmcv.ops import points_sampler, sparse_ops
+from compat.mx_driving import Voxelization as DrivingVoxels
 from compat.mx_driving.ops import sparse_functional as driving
 
 from ..models.training.catalogue import RECIPES, Example, floats, maps, rois
@@ -168,9 +169,57 @@ _MMCV = {
     "upsample2d": [(image, taps)],
     "voxelization": [(cloud[0], cell.tolist(), extent.tolist(), most) for most in (2, -1)],
 }
+_AS_IN_MMCV = """
+    border_align box_iou_quadri box_iou_rotated boxes_overlap_bev deform_conv2d diff_iou_rotated_2d
+    dynamic_scatter furthest_point_sample_with_dist knn modulated_deform_conv2d nms3d nms3d_normal
+    sigmoid_focal_loss three_interpolate three_nn
+"""
+_on_a_map = 1, 0.1, 2, 0.5, 0.5, 0, 0, 8, 8
 _MX_DRIVING = {
     "deformable_aggregation": [aggregation],
     "geometric_kernel_attention": [attention],
+    **{name: _MMCV[name] for name in _AS_IN_MMCV.split()},
+    "assign_score_withk": [(*_MMCV["assign_score_withk"][0], "sum")],
+    "boxes_iou_bev": [(solid, solid)],
+    "cal_anchors_heading": [(rand(1, 2, 3, 2),)],
+    "cartesian_to_frenet": [(rand(1, 3, 2), rand(1, 4, 2))],
+    "cylinder_query": [(1, -1, 1, 2, cloud, cloud, rand(1, 9, 9))],
+    "furthest_point_sampling": [(cloud, 2)],
+    "fused_adamw_custom": [(*rand(5, 3), 0.1, 0.9, 0.9, 0, 1e-8, 1, True)],
+    "graph_softmax": [(floats(3, 4), labels)],
+    "grid_sampler2d_v2": [(image, rand(2, 3, 3, 2))],
+    "grid_sampler3d_v1": [(image[None], rand(1, 2, 2, 2, 3))],
+    "group_points": [(features, ints(1, 2, 2))],
+    "hungarian_match": [(turned,)],
+    "hypot": [(rows, rows)],
+    "nms3d_on_sight": [(solid, scores, 1)],
+    "nms_rotated_dist": [(turned, scores, 0.2)],
+    "npu_add_relu": [(rows, rows)],
+    "npu_assign_target_of_single_head": [(solid, labels, 2, 1, 0.1, 2, cell, extent, [8, 8])],
+    "npu_batch_matmul": [(rand(2, 4, 4), rand(2, 4, 1))],
+    "npu_draw_gaussian_to_heatmap": [(labels, labels, ints(2, 3), labels, 8, 8, 2)],
+    "npu_fake_tensor_quant": [(cloud, ones(1))],
+    "npu_fake_tensor_quant_inplace": [(rand(3), ones(1))],
+    "npu_fake_tensor_quant_with_axis": [(cloud, ones(3), 2)],
+    "npu_fft_conv1d": [(features, floats(4, 3))],
+    "npu_fused_bias_leaky_relu": [(image, rand(4))],
+    "npu_gaussian": [(solid, *_on_a_map)],
+    "npu_index_select": [(turned, 0, labels)],
+    "npu_max_pool2d": [(image, 3, 2, 1)],
+    "npu_points_in_box": [(solid[None], cloud)],
+    "npu_rotated_iou": [(turned[None], turned[None])],
+    "npu_rotated_overlaps": [(turned[None], turned[None])],
+    "npu_unique": [(labels,)],
+    "pixel_group": _MMCV["pixel_group"],
+    "points_in_box": [(solid[None], cloud)],
+    "points_in_boxes_all": [(solid[None], cloud)],
+    "radius": [(cloud[0], cloud[0], *torch.tensor([[0, 9]] * 2), 1, 2)],
+    "roi_align_rotated": [(image, turned_regions, 1, 1, 2, 2)],
+    "roiaware_pool3d": [(solid, cloud[0], floats(9, 4), 2, 8, 0)],
+    "roipoint_pool3d": [(3, cloud, floats(1, 9, 4), solid[None])],
+    **{f"scatter_{name}": [(floats(3, 4), labels)] for name in ("add", "max", "mean")},
+    "unique_voxel": [(labels,)],
+    "voxelization": [(cloud[0], cell.tolist(), extent.tolist(), most, 9) for most in (2, -1)],
     "indice_conv": [(rows, sites, sparse_filters, *window)],
     "indice_inverse_conv": [(strided.detach(), sparse_filters, 4, 4, [3] * 3, way_back)],
     "indice_subm_conv": [(rows, sites, sparse_filters, None, *window)],
@@ -418,6 +467,7 @@ def _layers():
     yield Example(partial(ops.QueryAndGroup, None, 3), lambda n: (cloud, cloud, features))
     yield Example(partial(ops.SAConv2d, 4, 3, 3, 1, 1, use_deform=True), lambda n: [maps(n)])
     yield Example(partial(ops.Voxelization, cell.tolist(), extent.tolist(), -1), lambda n: cloud)
+    yield Example(partial(DrivingVoxels, cell.tolist(), extent.tolist(), -1), lambda n: cloud)
     for sampler in ("DFPSSampler", "FFPSSampler", "FSSampler"):
         build = getattr(points_sampler, sampler)
         yield Example(build, on_points, lambda module, *inputs: module(*inputs, 2))

@@ -52,6 +52,12 @@ def centred(name: str, boxes: Tensor) -> Tensor:
     return torch.cat([(low + high) / 2, high - low, angle], 1)
 
 
+def from_the_bottom(boxes: Tensor, margin: float = 0) -> Tensor:
+    """Return centred 3D boxes with z at the bottom, and `margin` added on each of four sides."""
+    x, y, z, dx, dy, dz, yaw = widen(boxes.detach())[..., :7].unbind(-1)
+    return torch.stack([x, y, z - dz / 2, dx + 2 * margin, dy + 2 * margin, dz, yaw], -1)
+
+
 def draw_boxes(draw: Draw, count: int, columns: int, grad: bool = True) -> Tensor:
     """Draw strided boxes that often overlap. The number of columns tells the layout."""
     centres, sizes = draw.raw_normal(count, 3), 3 + draw.raw_normal(count, 3).abs()

@@ -73,6 +73,33 @@ def pixel_group(
 
     A kernel takes only pixels whose embedding is nearer than `distance` to its own mean.
     """
+    labels = _checked_seeds(mask, embedding, labels, contour, count)
+    return _group.dispatch(
+        mask != 0, embedding.detach(), labels, contour != 0, max(count, 1), float(distance)
+    )
+
+
+def group_by_embedding(
+    mask: Tensor, embedding: Tensor, labels: Tensor, contour: Tensor, count: int, distance: float
+) -> Tensor:
+    """Return what `pixel_group` does, but for pixels that need not touch their kernel.
+
+    A free pixel of `mask` joins the first kernel whose mean is near enough. `contour` is not read.
+    """
+    labels = _checked_seeds(mask, embedding, labels, contour, count)
+    vectors, grown = widen(embedding.detach()), labels
+    sums = vectors.new_zeros(max(count, 1), vectors.shape[2])
+    sums.index_add_(0, labels.flatten(), vectors.flatten(0, 1))
+    means = sums / labels.flatten().bincount(minlength=len(sums))[:, None]
+    for label in labels[labels > 0].unique().tolist():
+        is_near = (vectors - means[label]).square().sum(2) < distance**2
+        grown = grown.masked_fill(is_near & (mask != 0) & (grown == 0), label)
+    return grown
+
+
+def _checked_seeds(
+    mask: Tensor, embedding: Tensor, labels: Tensor, contour: Tensor, count: int
+) -> Tensor:
     check_shape("mask", mask, "height", "width")
     check_floats("embedding", embedding, *mask.shape, "channels")
     check_integer("kernel_label", labels)
@@ -80,11 +107,7 @@ def pixel_group(
     check_shape("kernel_contour", contour, *mask.shape)
     whole_number("kernel_region_num", count, 0, MAX_LABELS)
     check_same_device(mask=mask, embedding=embedding, kernel_label=labels, kernel_contour=contour)
-    count = max(count, 1)
-    labels = indices_between(labels, "kernel_label", 0, count - 1)
-    return _group.dispatch(
-        mask != 0, embedding.detach(), labels, contour != 0, count, float(distance)
-    )
+    return indices_between(labels, "kernel_label", 0, max(count, 1) - 1)
 
 
 def list_regions(score: Tensor, labels: Tensor, count: int) -> list[list[float]]:

@@ -93,6 +93,22 @@ def radius_edges(clouds: Clouds, r: float, most: int, extra: bool = False) -> Te
         count *= 4
 
 
+def radius_edges_by_pointers(
+    x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, r: float, most: int
+) -> Tensor:
+    """Return `radius_edges` for clouds whose samples start at pointers `[batch + 1]`."""
+    check_stacks("axes", x=x, y=y)
+    batches = []
+    for name, pointers, cloud in (("ptr_x", ptr_x, x), ("ptr_y", ptr_y, y)):
+        check_integer(name, pointers)
+        check_shape(name, pointers, ptr_x.numel())
+        bounds = pointers.tolist()
+        if bounds[:1] != [0] or bounds[-1] != len(cloud) or bounds != sorted(bounds):
+            raise ValueError(f"{name} must rise from 0 to {len(cloud)}, the number of points")
+        batches.append(torch.repeat_interleave(pointers.long().diff(), output_size=len(cloud)))
+    return radius_edges(Clouds(x, y, batches[0], batches[1], None), r, most)
+
+
 def as_graph(edges: Tensor, loop: bool, flow: str) -> Tensor:
     """Turn the pairs of a cloud's search among itself into a graph's edges."""
     check_choice("flow", flow, ("source_to_target", "target_to_source"))

@@ -173,3 +173,8 @@ class SparseConvolution(SparseModule):
                 f"{self.indice_key!r} gave, in their order, but the input's indices differ"
             )
         return known
+
+
+def is_sparse_conv(module: nn.Module) -> bool:
+    """Return whether `module` is a sparse convolution of mmcv or mx_driving, of any kind."""
+    return isinstance(module, SparseConvolution)

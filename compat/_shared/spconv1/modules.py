@@ -27,3 +27,8 @@ class RemoveGrid(SparseModule):
         """Set `x.grid` to `None` in place, and return `x`."""
         x.grid = None
         return x
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    """Return whether `module` is a `SparseModule`, which gets the whole sparse tensor."""
+    return isinstance(module, SparseModule)

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from torch import nn
-
 from compat._shared.spconv1 import sequential as spconv1_sequential
-from compat._shared.spconv1.conv import SparseConvolution
-from compat._shared.spconv1.modules import RemoveGrid, SparseModule, ToDense
+from compat._shared.spconv1.conv import is_sparse_conv
+from compat._shared.spconv1.modules import RemoveGrid, SparseModule, ToDense, is_spconv_module
 
 __all__ = [
     "RemoveGrid",
@@ -16,16 +14,6 @@ __all__ = [
     "is_sparse_conv",
     "is_spconv_module",
 ]
-
-
-def is_spconv_module(module: nn.Module) -> bool:
-    """Return whether `module` is a `SparseModule`, which gets the whole sparse tensor."""
-    return isinstance(module, SparseModule)
-
-
-def is_sparse_conv(module: nn.Module) -> bool:
-    """Return whether `module` is a sparse convolution of mmcv or mx_driving, of any kind."""
-    return isinstance(module, SparseConvolution)
 
 
 class SparseSequential(spconv1_sequential.SparseSequential):

@@ -1,1 +1,1 @@
-"""mx_driving's sparse tensor, convolutions and containers."""
+"""mx_driving's layers, and its sparse tensor."""

@@ -1,4 +1,4 @@
-"""mx_driving's functions for sparse convolution and deformable attention."""
+"""mx_driving's functions, in a module for each."""
 
 from compat.mx_driving.ops import multi_scale_deformable_attn, sparse_functional
 

@@ -17,6 +17,7 @@ import compat
 import compat.spconv as spconv_1
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
+from compat import mx_driving
 from compat.flash_attn import flash_attention
 from compat.flash_attn.layers.rotary import RotaryEmbedding
 from compat.flash_attn.losses.cross_entropy import CrossEntropyLoss
@@ -183,6 +184,22 @@ def _mx_driving():
     yield from _sparse_layers(driving)
     for layer in (sparse_modules.ToDense, sparse_modules.RemoveGrid):
         yield layer.__name__, _sparse(driving, layer)
+    voxels = partial(mx_driving.Voxelization, [0.5] * 3, [0, 0, 0, 1, 1, 1], 3)
+    yield "Voxelization", Example(voxels, lambda n: [torch.rand(3 * n, 4)])
+    yield (
+        "RoIPointPool3d",
+        Example(
+            partial(mx_driving.RoIPointPool3d, 3),
+            lambda n: (torch.rand(1, 9, 3), floats(1, 9, 4), torch.rand(1, n, 7) + 0.5),
+        ),
+    )
+    yield (
+        "NmsRotatedDistModel",
+        Example(
+            partial(mx_driving.NmsRotatedDistModel, {"nms_type": 0}),
+            lambda n: (torch.rand(n, 7), torch.rand(n), torch.randint(3, (n,)), floats(n, 4)),
+        ),
+    )
 
 
 def attend(module, query, value, points):
