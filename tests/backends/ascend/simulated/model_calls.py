@@ -239,6 +239,19 @@ def _frustum(make):
     return make.learnt(depths), make.learnt(pixels, 80), Ranks(*ranks)
 
 
+def _sparse4d(m):
+    shapes = torch.tensor([[(m.long(64 >> level), 176 >> level) for level in range(4)]] * 6)
+    ends, views = shapes.prod(2).flatten().cumsum(0).view(6, 4), (1, m.long(900), 13, 6)
+    tables = m.put(shapes), m.put(ends - shapes.prod(2))
+    return m.learnt(1, int(ends.max()), 256), *tables, m.learnt(*views, 2), m.learnt(*views, 4, 8)
+
+
+def _maptr(m):
+    each = 6, m.long(7000), 4, 1, 15
+    tables = m.put(torch.tensor([[15, 25]])), m.put(torch.tensor([0]))
+    return m.learnt(6, 375, 4, 64), *tables, m.indices(25, *each, 2).long(), m.learnt(*each)
+
+
 CALLS = {
     "voxel_query": Call("Voxel R-CNN: 16 of 9 x 9 x 9 voxels for 55,296 centres", _voxel_windows),
     "stacked_neighbours": Call(
@@ -470,6 +483,14 @@ CALLS = {
         lambda m: (m.pointsets(21_824), m.quadrilaterals(50, 1024, 128)),
     ),
     "convex_giou": Call("Oriented RepPoints: 2,048 pairs", _matched_pointsets),
+    "deformable_aggregation": Call(
+        "Sparse4D v3: 900 anchors of 13 points in 6 cameras of 256 channels",
+        _sparse4d,
+    ),
+    "geometric_kernel_attention": Call(
+        "MapTR: 6 x 7,000 queries of 4 heads, in windows of 3 x 5",
+        _maptr,
+    ),
     "sigmoid_focal_loss": Call(
         "RetinaNet: 302,400 anchors of 80 classes",
         lambda m: (

@@ -79,6 +79,8 @@ AT_AN_EIGHTH = {
     "assign_score_withk": Most(60, 1, 280, 9),
     "points_in_boxes_all": Most(30, 0, 150, 1),
     "points_in_boxes_part": Most(35, 0, 50, 1),
+    "deformable_aggregation": Most(360, 2, 280, 13),
+    "geometric_kernel_attention": Most(48, 2, 225, 6),
     "sigmoid_focal_loss": Most(65, 1, 145, 1),
     "softmax_focal_loss": Most(55, 1, 40, 1),
     "psa_mask": Most(40, 0, 30, 1),
