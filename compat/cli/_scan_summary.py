@@ -8,6 +8,7 @@ from pathlib import Path
 from compat.cli._project import counted, in_words
 from compat.migration._scan import Cause, Finding, Scan
 from compat.migration._scan._devices import FAILS_ON_A_CPU
+from compat.migration._scan._vendor_names import NEEDS_AN_NPU
 
 # The findings that belong to no cause, in the order of need.
 _HEADINGS = {
@@ -116,7 +117,8 @@ def other_findings(scan: Scan) -> dict[str, list[Finding]]:
 
 
 def _failing_on_a_cpu(scan: Scan) -> str:
-    counts = Counter(each.name for each in scan.findings if each.detail == FAILS_ON_A_CPU)
+    failing = FAILS_ON_A_CPU, NEEDS_AN_NPU
+    counts = Counter(each.name for each in scan.findings if each.detail in failing)
     return "; ".join(f"{name} in {counted(count, 'place')}" for name, count in counts.items())
 
 

@@ -138,7 +138,9 @@ class _Generator(Generator, metaclass=_AnyGenerator):
 class _NpuModule(ModuleType):
     """Stands for `torch.npu`, with `torch.cuda`'s names. Libraries find no NPU through it."""
 
-    config = SimpleNamespace()
+    # Settings of the vendor's kernels, which nothing here reads.
+    config = SimpleNamespace(allow_internal_format=False)
+    aclnn, conv, matmul = (SimpleNamespace(allow_hf32=False) for _ in range(3))
 
     @staticmethod
     def is_available() -> bool:
@@ -147,7 +149,10 @@ class _NpuModule(ModuleType):
     def set_compile_mode(self, jit_compile: bool = False) -> None:
         pass
 
+    def set_option(self, option: object) -> None:
+        pass
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(f"module 'torch.npu' has no attribute {name!r}")
+        if name.startswith("__") or not hasattr(torch.cuda, name):
+            raise AttributeError(f"compat's stand-in for torch.npu has no {name!r}")
         return getattr(torch.cuda, name)

@@ -15,7 +15,7 @@ from compat.migration._source.names import Names
 FAILS_ON_A_CPU = "needs a GPU or an NPU here, and fails under --device cpu"
 _DEVICE = re.compile(r"(cuda|npu)(:(\d*|\{.*\}|%.))?|(\w+:\w+,)*(\w+:)?[nh]ccl|torch\.cuda\.\w+")
 _CUDA_TYPE = re.compile(r"cuda|torch\.cuda\.\w+Tensor")
-_DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch_npu")
+_DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch.ops.npu", "torch_npu")
 _FLOAT64 = ("torch.float64", "torch.double", "torch.DoubleTensor", "torch.cuda.DoubleTensor")
 _DEVICE_PARAMETERS = ("device", "device_ids", "device_map", "map_location", "output_device")
 _AN_INDEX = re.compile(r"(?i)(local_)?rank|gpu(_id|_index)?|device_(id|index)")

@@ -14,6 +14,7 @@ from compat.migration._scan._finding import Finding
 from compat.migration._scan._judge import Judge, named_by_a_string
 from compat.migration._scan._place import place_in
 from compat.migration._scan._strings import named_in_strings, string_clues
+from compat.migration._scan._vendor_names import what_runs_off_an_npu
 from compat.migration._source.names import Names
 from compat.migration._source.source import Source
 
@@ -24,7 +25,8 @@ def findings_in(source: Source, names: Names, file: str, judge: Judge) -> Iterat
     asserted = asserted_lines(nodes)
     for kind, name, line in hard_coded(nodes, names):
         fails = line in asserted if name == ".is_cuda" else name in failing_on_a_cpu()
-        yield place_in(source, file, line).finding(kind, name, FAILS_ON_A_CPU if fails else "")
+        detail = FAILS_ON_A_CPU if fails else what_runs_off_an_npu(name)
+        yield place_in(source, file, line).finding(kind, name, detail)
     for node in nodes:
         for name, line in named_in_strings(node):
             if verdict := judge.judge([name], ""):

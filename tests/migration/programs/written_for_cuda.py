@@ -109,4 +109,24 @@ from torch_npu.contrib import transfer_to_npu  # noqa: E402, F401
 assert torch_npu.npu.is_available()
 assert torch.zeros(1, device=torch.device("npu:0")).device == torch.device("npu", 0)
 assert isinstance(x.device, torch.device)
+
+from torch_npu import npu_rms_norm  # noqa: E402
+from torch_npu.npu.amp.autocast_mode import autocast  # noqa: E402
+from torch_npu.optim import NpuFusedSGD  # noqa: E402
+
+torch.npu.set_option({"ACL_OP_COMPILER_CACHE_MODE": "enable"})
+torch.npu.conv.allow_hf32 = torch_npu.npu.config.allow_internal_format = False
+gamma = torch.ones(2).npu().requires_grad_()
+with autocast():
+    normed = npu_rms_norm(torch.tensor([[3.0, -3.0]], device="npu"), gamma, epsilon=0)[0]
+assert normed.is_npu and (normed.dtype, normed.tolist()) == (torch.float32, [[1, -1]])
+normed.sum().backward()
+NpuFusedSGD([gamma], lr=1).step()
+assert gamma.tolist() == [0, 2] and torch_npu.optim.NpuFusedSGD is NpuFusedSGD
+try:
+    torch_npu.npu_hans_encode(gamma)
+except AttributeError as error:
+    assert "compat's stand-in for torch_npu has no 'npu_hans_encode'" in str(error)
+else:
+    raise AssertionError("a function that compat lacks was found")
 print("done")

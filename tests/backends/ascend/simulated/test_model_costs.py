@@ -18,6 +18,9 @@ class Most(NamedTuple):
 
 AT_FULL_SIZE = {
     "masked_conv": Most(7, 0, 30, 1),
+    # The product that it never builds would take 110.
+    "frustum_pool": Most(165, 1, 46, 12),
+    "frustum_unpool": Most(120, 1, 32, 1),
     "furthest_point_sample": Most(4, 1, 2, 1),
     "group_points": Most(9, 1, 150, 3),
     "three_interpolate": Most(30, 1, 180, 1),
@@ -51,6 +54,7 @@ AT_AN_EIGHTH = {
     "group_rows": Most(9, 1, 62, 1),
     "ungroup_rows": Most(11, 1, 35, 1),
     "ranks_in_groups": Most(7, 0, 1, 1),
+    "voxel_pool": Most(14, 0, 32, 1),
     "bev_pool": Most(53, 2, 90, 1),
     "bev_unpool": Most(52, 2, 120, 1),
     "roi_align": Most(230, 2, 60, 5),

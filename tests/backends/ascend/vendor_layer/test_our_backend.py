@@ -73,6 +73,25 @@ def test_signatures(name):
     assert ours == theirs
 
 
+@pytest.mark.parametrize("with_depth", [False, True])
+def test_the_vendors_bev_pool_v3_gives_what_ours_does(with_depth):
+    """Our backend calls the same two kernels, so this holds their arguments too."""
+    from mx_driving.ops.bev_pool_v3 import bev_pool_v3
+
+    depth, feat = torch.randn(1, 2, 3, 2, 1), torch.randn(1, 2, 2, 1, 8)
+    args = [depth, feat, *[torch.randint(end, (9,)).int() for end in (12, 4, 120)]]
+    if not with_depth:
+        places = torch.tensor([[0, 4, 2, 1], [1, 0, 1, 0], [3, 2, 0, 1], [0, 4, 2, 1]]).int()
+        args = [None, feat.view(4, 8), None, None, places]
+    grad, found = torch.randn(2, 8, 3, 4, 5).npu(), []
+    for function in (bev_pool_v3, compat.mx_driving.bev_pool_v3):
+        given = [None if x is None else x.npu() for x in args]
+        leaves = [x.requires_grad_() for x in given[:2] if x is not None]
+        pooled = function(*given, [2, 3, 4, 5, 8])
+        found.append([x.cpu() for x in (pooled, *torch.autograd.grad(pooled, leaves, grad))])
+    assert_close(*found)
+
+
 def test_the_vendors_bev_pool_gives_what_openpcdets_extension_does():
     """Its Python calls the two kernels that our backend calls, so this holds their arguments."""
     from mx_driving.ops.bev_pool import bev_pool
