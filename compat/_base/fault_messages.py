@@ -14,8 +14,8 @@ BAD_KERNEL_LEVELS = (
     "level_start_index must keep each level inside value"
 )
 BAD_LEVELS = (
-    "deformable_attention: spatial_shapes must hold sizes that add up to value's length, "
-    "and level_start_index must keep each level inside it"
+    "deformable_attention: spatial_shapes and level_start_index must keep each level inside "
+    "value, and a layer's levels must add up to its length"
 )
 BAD_PLACES = "active_rotated_filter: indices must lie between 1 and a filter's size"
 BAD_POINTERS = "segment or gather: indptr must never fall, and must lie within the rows"

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops import sparse
 
 
@@ -62,5 +63,5 @@ def parts_on_one_grid(
     shapes, batch_sizes = zip(*[tensor._extent() for tensor in tensors], strict=True)
     for name, values in (("spatial_shape", shapes), ("batch_size", batch_sizes)):
         if len(set(values)) > 1:
-            raise ValueError(f"{caller} needs tensors of one {name}, but got {list(values)}")
+            raise BadValueError(f"{caller} needs tensors of one {name}, but got {list(values)}")
     return [tensor.features for tensor in tensors], [tensor.indices for tensor in tensors]

@@ -108,10 +108,9 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
             return LayerEntry(sparse.submanifold_geometry(*where, window, x._carried), x.indices)
         entry = as_entry(x.find_indice_pair(self.indice_key))
         if self.inverse:
-            keeps_sites = isinstance(entry, LayerEntry) and entry.geometry.kind == "submanifold"
-            if entry is None or keeps_sites or not ends_at(entry, x.indices):
+            if entry is None or not ends_at(entry, x.indices):
                 raise ValueError(
-                    f"an inverse layer needs the sites that a strided layer with indice_key "
+                    f"an inverse layer needs the sites that the layer with indice_key "
                     f"{self.indice_key!r} gave, in their order; the keys are {list(x.indice_dict)}"
                 )
             return entry

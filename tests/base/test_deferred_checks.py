@@ -11,7 +11,10 @@ import torch
 import compat
 from compat._base import deferred_checks as _deferred
 from compat.mmcv import ops
-from compat.mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction
+from compat.mmcv.ops.multi_scale_deform_attn import (
+    MultiScaleDeformableAttnFunction,
+    multi_scale_deformable_attn_pytorch,
+)
 
 attend = MultiScaleDeformableAttnFunction.apply
 CURVE = [1.3, 2.1, 5.2, 0.7, 7.1, 1.6, 8.4, 4.3, 8.1, 6.2, 6.9, 5.3, 5.4, 5.7, 0.6, 6.8]
@@ -84,8 +87,9 @@ def test_a_stray_index_spoils_only_what_it_touches(index):
     raises_once("three_interpolate: an index")
 
     banks = torch.randn(2, 6, 3, 2), torch.randn(2, 5, 2, 4), torch.randn(2, 5, 2, 4)
-    stray[1, 0, 2] = True
-    expected = at_once(ops.assign_score_withk, *banks, good)
+    expected = at_once(ops.assign_score_withk, *banks, good).masked_fill(stray, 0)
+    stray = torch.zeros_like(stray)
+    stray[1, 0, 2] = True  # Only a centre can stray: another such index means no neighbour.
     assert_nan_only_at(stray, ops.assign_score_withk(*banks, bad), expected)
     raises_once("assign_score_withk: an index")
 
@@ -93,7 +97,6 @@ def test_a_stray_index_spoils_only_what_it_touches(index):
 @pytest.mark.parametrize(
     ("shapes", "starts"),
     [
-        ([[4, 5], [2, 2]], [0, 20]),
         ([[-4, -5], [2, 3]], [0, 20]),
         ([[4, 5], [2, 3]], [0, 21]),
         ([[4, 5], [2, 3]], [-1, 20]),
@@ -110,6 +113,15 @@ def test_bad_levels_spoil_the_whole_attention(shapes, starts):
     raises_once("deformable_attention: spatial_shapes")
 
 
+def test_levels_that_do_not_fill_the_value_spoil_only_a_call_that_needs_them_to():
+    value, shapes, starts = torch.randn(2, 26, 2, 4), torch.tensor([[4, 5]]), torch.tensor([3])
+    samples = torch.rand(2, 3, 2, 1, 2, 2), torch.randn(2, 3, 2, 1, 2)
+    expected = at_once(attend, value[:, 3:23], shapes, starts - 3, *samples)
+    torch.testing.assert_close(attend(value, shapes, starts, *samples), expected)
+    assert multi_scale_deformable_attn_pytorch(value, shapes, *samples).isnan().all()
+    raises_once("deformable_attention: spatial_shapes")
+
+
 def test_stacked_grouping_keeps_its_counts_on_the_device():
     features = torch.randn(5, 2, requires_grad=True)
     indices = torch.tensor([[2, 0], [1, 1], [0, 0], [1, 0]])
@@ -122,8 +134,7 @@ def test_stacked_grouping_keeps_its_counts_on_the_device():
     # Each of these would be a point of the next sample.
     stray = torch.tensor([[3, 0], [0, 0], [0, 1], [0, 0]])
     grouped = ops.grouping_operation(features, torch.maximum(indices, stray), *counts)
-    assert_nan_only_at(stray[:, None] > 0, grouped, results[1])
-    raises_once("group_points: an index")
+    torch.testing.assert_close(grouped, results[1].masked_fill(stray[:, None] > 0, 0))
     for sizes in ([3, 0, 0, 3], [6, -1, 0, 0]):
         with pytest.raises(ValueError, match="features_batch_cnt and indices_batch_cnt"):
             ops.grouping_operation(features, indices, torch.tensor(sizes), counts[1])

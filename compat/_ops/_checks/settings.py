@@ -9,6 +9,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.errors import BadTypeError, BadValueError
 from compat._ops._checks.limits import MAX_COUNT
 
 IntOrPair = int | Sequence[int]
@@ -19,25 +20,25 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -
     try:
         number = value if isinstance(value, int) else operator.index(value)
     except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+        raise BadTypeError(f"{name} must be an integer, not {value!r}") from None
     if number < least:
-        raise ValueError(f"{name} must be at least {least}, not {number}")
+        raise BadValueError(f"{name} must be at least {least}, not {number}")
     if number > most:
-        raise ValueError(f"{name} is {number:,}, and the limit is {most:,}")
+        raise BadValueError(f"{name} is {number:,}, and the limit is {most:,}")
     return number
 
 
 def positive_length(name: str, value: float) -> float:
     """Return `value` as a float, once it is known to be over 0 and finite in float32."""
     if not 0 < value <= torch.finfo(torch.float32).max:
-        raise ValueError(f"{name} must be positive and finite, not {value}")
+        raise BadValueError(f"{name} must be positive and finite, not {value}")
     return float(value)
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Raise `ValueError` unless `value` is one of `choices`."""
     if value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")
+        raise BadValueError(f"{name} must be one of {list(choices)}, not {value!r}")
 
 
 def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT) -> tuple[int, int]:
@@ -49,7 +50,7 @@ def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT)
     else:
         values = (value, value)
     if len(values) != 2:
-        raise ValueError(f"{name} must be one integer or two, not {value!r}")
+        raise BadValueError(f"{name} must be one integer or two, not {value!r}")
     return whole_number(name, values[0], least, most), whole_number(name, values[1], least, most)
 
 
@@ -63,7 +64,7 @@ def indices_between(indices: Tensor, name: str, low: int, high: int) -> Tensor:
     """
     outside = (indices < low) | (indices > high)
     if outside.any():
-        raise ValueError(
+        raise BadValueError(
             f"{name} must lie in [{low}, {high}], but holds {int(indices[outside][0])}"
         )
     return indices.to(torch.int64, copy=True, memory_format=torch.contiguous_format)

@@ -5,20 +5,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.errors import BadTypeError, BadValueError
+
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 def check_tensor(name: str, value: object) -> None:
     """Raise `TypeError` unless `value` is a tensor."""
     if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
+        raise BadTypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
 
 
 def check_floating(name: str, tensor: Tensor) -> None:
     """Raise `TypeError` unless this is a tensor of float16, bfloat16, float32 or float64."""
     check_tensor(name, tensor)
     if tensor.dtype not in _FLOATS:
-        raise TypeError(
+        raise BadTypeError(
             f"{name} must have dtype float16, bfloat16, float32 or float64, not {tensor.dtype}"
         )
 
@@ -27,7 +29,7 @@ def check_integer(name: str, tensor: Tensor) -> None:
     """Raise `TypeError` unless this is a tensor of int32 or int64."""
     check_tensor(name, tensor)
     if tensor.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"{name} must have dtype int32 or int64, not {tensor.dtype}")
+        raise BadTypeError(f"{name} must have dtype int32 or int64, not {tensor.dtype}")
 
 
 def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
@@ -41,9 +43,9 @@ def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
             raise _wrong_shape(name, shape, sizes)
 
 
-def _wrong_shape(name: str, shape: Sequence[int], sizes: Sequence[int | str]) -> ValueError:
+def _wrong_shape(name: str, shape: Sequence[int], sizes: Sequence[int | str]) -> BadValueError:
     wanted = ", ".join(map(str, sizes))
-    return ValueError(f"{name} must have shape [{wanted}], not {list(shape)}")
+    return BadValueError(f"{name} must have shape [{wanted}], not {list(shape)}")
 
 
 def check_floats(name: str, tensor: Tensor, *sizes: int | str) -> None:
@@ -65,7 +67,7 @@ def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
     for axis in range(-tensor.dim(), 0):
         fits = fits and (tensor.shape[axis] == 1 or tensor.shape[axis] == shape[axis])
     if not fits:
-        raise ValueError(f"{name} must broadcast to {list(shape)}, but is {list(tensor.shape)}")
+        raise BadValueError(f"{name} must broadcast to {list(shape)}, but is {list(tensor.shape)}")
 
 
 def check_same_device(**tensors: Tensor | None) -> None:
@@ -74,4 +76,4 @@ def check_same_device(**tensors: Tensor | None) -> None:
     for device in devices:
         if device != devices[0]:
             places = [f"{name} on {x.device}" for name, x in tensors.items() if x is not None]
-            raise ValueError(f"tensors must be on one device, but got {', '.join(places)}")
+            raise BadValueError(f"tensors must be on one device, but got {', '.join(places)}")

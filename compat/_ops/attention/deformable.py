@@ -71,7 +71,12 @@ load_libraries_for_deformable_attention = _attention.load_early_libraries
 # A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
 @_attention.define(_SAMPLES, tolerance=32)
 def deformable_attention(
-    value: Tensor, shapes: Tensor, starts: Tensor | None, locations: Tensor, weights: Tensor
+    value: Tensor,
+    shapes: Tensor,
+    starts: Tensor | None,
+    locations: Tensor,
+    weights: Tensor,
+    fills: bool = False,
 ) -> Tensor:
     """Return each query's weighted sum of bilinear samples of several levels of a map.
 
@@ -86,6 +91,7 @@ def deformable_attention(
         locations: `[batch, queries, heads, levels, points, 2]`. Each is an (x, y) that runs from 0
             to 1 between a level's outer edges.
         weights: Each sample's weight, `[batch, queries, heads, levels, points]`.
+        fills: Whether the levels must add up to `length`. Otherwise they need only lie within it.
 
     Returns:
         `[batch, queries, heads * depth]`, in `value`'s dtype.
@@ -109,7 +115,7 @@ def deformable_attention(
         sampling_locations=locations,
         attention_weights=weights,
     )
-    return dispatch_on_levels(_attention, value, shapes, starts, locations, weights)
+    return dispatch_on_levels(_attention, value, shapes, starts, locations, weights, fills)
 
 
 def sampling_locations(reference_points: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:

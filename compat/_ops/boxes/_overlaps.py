@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.boxes.layouts import check_boxes, draw_boxes
@@ -40,7 +41,7 @@ def check_box_sets(
 def check_mode(mode: str) -> None:
     """Raise `ValueError` unless `mode` is "iou" or "iof"."""
     if mode not in ("iou", "iof"):
-        raise ValueError(f"mode must be 'iou' or 'iof', not {mode!r}")
+        raise BadValueError(f"mode must be 'iou' or 'iof', not {mode!r}")
 
 
 OVERLAP_FORM = Form(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._base.precision import widen
 from compat._ops._checks.tensors import check_floats
 from compat._ops._joining import join
@@ -17,7 +18,7 @@ def check_boxes(name: str, boxes: Tensor, columns: int, rows: int | str = "boxes
 def check_offset(offset: int) -> None:
     """Raise `ValueError` unless the offset of widths and heights is 0 or 1."""
     if offset not in (0, 1):
-        raise ValueError(f"offset must be 0 or 1, not {offset!r}")
+        raise BadValueError(f"offset must be 0 or 1, not {offset!r}")
 
 
 def mirror_angles(boxes: Tensor) -> Tensor:

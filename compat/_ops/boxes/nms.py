@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._base.precision import widen
 from compat._ops._checks.limits import MAX_SUPPRESSED_BOXES, check_product
 from compat._ops._checks.tensors import check_floats, check_same_device, check_shape
@@ -192,7 +193,7 @@ def soft_nms(
     check_scored("boxes", boxes, 4, scores, labels)
     check_offset(offset)
     if method not in ("naive", "linear", "gaussian"):
-        raise ValueError(f"method must be 'naive', 'linear' or 'gaussian', not {method!r}")
+        raise BadValueError(f"method must be 'naive', 'linear' or 'gaussian', not {method!r}")
     if _number("sigma", sigma) <= 0 and method == "gaussian":
         raise ValueError(f"sigma must be above 0, not {sigma}")
     numbers = _number("iou_threshold", iou_threshold), float(sigma), _number("min_score", min_score)

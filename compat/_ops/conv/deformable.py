@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.settings import IntOrPair, int_pair, whole_number
 from compat._ops._checks.tensors import (
     check_floating,
@@ -127,7 +128,7 @@ def checked_groups(name: str, groups: int, channels: int, kind: str) -> int:
     """Return `groups`, once it is known to divide the "input" or "output" `channels`."""
     groups = whole_number(name, groups, 1)
     if channels % groups:
-        raise ValueError(f"{name} must divide the {channels} {kind} channels, but is {groups}")
+        raise BadValueError(f"{name} must divide the {channels} {kind} channels, but is {groups}")
     return groups
 
 

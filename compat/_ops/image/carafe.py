@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_maps, check_same_device, check_shape
 from compat.dispatch import Form, Op, Samples
@@ -40,7 +41,7 @@ def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) 
     check_maps("features", features)
     batch, channels, height, width = features.shape
     if channels % groups:
-        raise ValueError(f"group_size {groups} must divide the {channels} channels of features")
+        raise BadValueError(f"group_size {groups} must divide the {channels} channels of features")
     check_floats("masks", masks, batch, groups * size * size, height * scale, width * scale)
     check_same_device(features=features, masks=masks)
     return _carafe.dispatch(features, masks, size, groups, scale)
@@ -64,4 +65,4 @@ def check_carafe_settings(size: int, groups: int, scale: int) -> None:
     whole_number("group_size", groups)
     whole_number("scale_factor", scale)
     if size % 2 == 0:
-        raise ValueError(f"kernel_size must be odd, not {size}")
+        raise BadValueError(f"kernel_size must be odd, not {size}")

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._base.precision import widen, working_dtype
 from compat._ops._checks.limits import MAX_BINS
 from compat._ops._checks.settings import IntOrPair, int_pair
@@ -83,7 +84,7 @@ def roi_points_in_pixels(rois: Tensor, points: Tensor) -> Tensor:
     """
     check_floating("rois", rois)
     if rois.dim() != 2 or rois.shape[1] not in (4, 5):
-        raise ValueError(f"rois must have shape [count, 4 or 5], not {list(rois.shape)}")
+        raise BadValueError(f"rois must have shape [count, 4 or 5], not {list(rois.shape)}")
     check_floats("rel_roi_points", points, rois.shape[0], "points", 2)
     check_same_device(rois=rois, rel_roi_points=points)
     low, high = widen(rois.detach())[:, None, -4:].chunk(2, 2)

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.settings import IntOrPair, check_choice, int_pair, whole_number
 from compat._ops._checks.tensors import check_floating, check_floats, check_maps, check_same_device
@@ -173,7 +174,7 @@ def filtered_lrelu(
     whole_number("up", up)
     whole_number("down", down)
     if not (gain > 0 and slope >= 0):
-        raise ValueError(f"gain must be positive and slope 0 or more, not {gain} and {slope}")
+        raise BadValueError(f"gain must be positive and slope 0 or more, not {gain} and {slope}")
     pads = _four_sides(padding)
     first, second = _filter_size("filter_up", up_taps), _filter_size("filter_down", down_taps)
     _check_fits(x, (up, up), pads, (first[0] + second[0] - 1, first[1] + second[1] - 1))
@@ -185,10 +186,10 @@ def filtered_lrelu(
 
 def _check_bias_and_clamp(x: Tensor, bias: Tensor | None, dim: int, clamp: float | None) -> None:
     if clamp is not None and not clamp >= 0:
-        raise ValueError(f"clamp must be 0 or more, not {clamp}")
+        raise BadValueError(f"clamp must be 0 or more, not {clamp}")
     if bias is not None:
         if not 0 <= dim < x.dim():
-            raise ValueError(f"dim must be one of input's {x.dim()} axes, not {dim}")
+            raise BadValueError(f"dim must be one of input's {x.dim()} axes, not {dim}")
         check_floats("bias", bias, x.shape[dim])
         check_same_device(input=x, bias=bias)
 
@@ -197,7 +198,7 @@ def _four_sides(padding: Padding) -> tuple[int, ...]:
     """Return the padding as (left, right, top, bottom)."""
     sides = list(padding) if isinstance(padding, Sequence) else [padding]
     if len(sides) not in (1, 2, 4) or not all(isinstance(side, Integral) for side in sides):
-        raise ValueError(f"padding must be one, two or four integers, not {padding}")
+        raise BadValueError(f"padding must be one, two or four integers, not {padding}")
     return tuple(int(side) for side in sides for _ in range(4 // len(sides)))
 
 
@@ -206,14 +207,14 @@ def _filter_size(name: str, taps: Tensor | None) -> tuple[int, int]:
         return 1, 1
     check_floating(name, taps)
     if taps.dim() not in (1, 2) or taps.numel() == 0:
-        raise ValueError(f"{name} must have 1 or 2 axes and a tap, but is {list(taps.shape)}")
+        raise BadValueError(f"{name} must have 1 or 2 axes and a tap, but is {list(taps.shape)}")
     return taps.shape[-1], taps.shape[0]
 
 
 def _check_fits(x: Tensor, up: Sequence[int], pads: Sequence[int], size: Sequence[int]) -> None:
     padded = [x.shape[3 - i] * up[i] + pads[2 * i] + pads[2 * i + 1] for i in range(2)]
     if padded[0] < size[0] or padded[1] < size[1]:
-        raise ValueError(
+        raise BadValueError(
             f"input is {padded[0]} wide and {padded[1]} high after upsampling and padding, "
             f"but filtering needs {size[0]} and {size[1]}"
         )

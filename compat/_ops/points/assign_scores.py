@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._ops._checks.tensors import check_floats, check_same_device, check_shape
+from compat._base.deferred_checks import defers
+from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._indices import check_unless_deferred, clamp_indices
 from compat.dispatch import Draw, Form, Op
 
@@ -35,7 +36,8 @@ def assign_score_withk(
 
     `scores` is `[batch, groups, size, kernels]`, and both features are
     `[batch, points, kernels, channels]`. `knn_idx` is `[batch, groups, size]`, and a group's first
-    neighbour is its centre. The result is `[batch, channels, groups, size]`.
+    neighbour is its centre. The result is `[batch, channels, groups, size]`. An index outside the
+    points means no neighbour, and gives 0, but a group that has a neighbour needs its centre.
     """
     check_floats("point_features", point_features, "batch", "points", "kernels", "channels")
     batch, points, kernels, _ = point_features.shape
@@ -48,9 +50,14 @@ def assign_score_withk(
         center_features=center_features,
         knn_idx=knn_idx,
     )
-    guard = (
-        None if check_unless_deferred("knn_idx", knn_idx, point_features, points) else _guard_scores
-    )
+    check_integer("knn_idx", knn_idx)
+    is_absent, guard = knn_idx.clamp(0, max(points - 1, 0)) != knn_idx, None
+    if defers(knn_idx) or not points or is_absent.any():
+        is_absent[..., :1] = is_absent.all(2, keepdim=True)
+        scores = scores.masked_fill(is_absent[..., None], 0)
+        knn_idx = knn_idx.masked_fill(is_absent, 0)
+        if not check_unless_deferred("knn_idx", knn_idx, point_features, points):
+            guard = _guard_scores
     return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
 
 
@@ -58,5 +65,5 @@ def _guard_scores(
     run: Callable[..., Tensor], scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
 ) -> Tensor:
     indices, stray = clamp_indices(_assign.name, indices, points.shape[1])
-    invalid = stray | stray[..., :1]  # A stray centre spoils its whole group.
-    return torch.where(invalid[:, None], torch.nan, run(scores, points, centres, indices))
+    # Only a centre can stray, and it spoils its whole group.
+    return torch.where(stray[:, None, :, :1], torch.nan, run(scores, points, centres, indices))

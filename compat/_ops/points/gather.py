@@ -13,7 +13,6 @@ from compat._base.fault_messages import BAD_COUNTS
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
-from compat._ops._joining import join
 from compat._ops.points._indices import check_unless_deferred, clamp_indices
 from compat.dispatch import Draw, Form, Op
 
@@ -62,49 +61,36 @@ def stacked_group_points(
 ) -> Tensor:
     """Return the features `[points, channels]` of stacked samples at `[groups, size]`.
 
-    The two counts say how many points and groups each sample has, and an index counts from its
-    sample's start. The result is `[groups, channels, size]`.
+    The two counts say how many points and groups each sample has. An index counts from its
+    sample's start, and one outside its sample gives zeros. The result is
+    `[groups, channels, size]`.
     """
     check_floats("features", features, "points", "channels")
     check_integer("indices", indices)
     check_shape("indices", indices, "groups", "size")
-    if defers(features) and features.numel() > 0 and indices.numel() > 0:
-        return _group_stack_at_once(features, indices, feature_counts, index_counts)
-    sizes = stacked_counts("features_batch_cnt", feature_counts, len(features), "batch")
-    groups = stacked_counts("indices_batch_cnt", index_counts, len(indices), len(sizes))
-    # Callers point an empty ball at point 0, so a sample without points gets one of zeros.
-    clouds = [
-        rows if len(rows) else pad(rows, (0, 0, 0, 1)) for rows in features.split(sizes or [0])
-    ]
-    samples = zip(clouds, indices.split(groups or [0]), strict=True)
-    return join(
-        [group_points(rows.t()[None], places[None])[0].transpose(0, 1) for rows, places in samples]
-    )
-
-
-def _group_stack_at_once(
-    features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
-) -> Tensor:
-    """Group all the samples as one cloud, so that the counts stay on the device."""
+    check_same_device(features=features, indices=indices)
     check_integer("features_batch_cnt", feature_counts)
     check_shape("features_batch_cnt", feature_counts, "batch")
     check_integer("indices_batch_cnt", index_counts)
     check_shape("indices_batch_cnt", index_counts, len(feature_counts))
-    if len(feature_counts) == 0:
-        raise ValueError(f"features_batch_cnt must hold counts that add up to {len(features)}")
     points, groups = len(features), len(indices)
     counts = torch.stack([feature_counts.to(indices.device), index_counts.to(indices.device)])
-    ends = counts.cumsum(1)
-    adds_up = ((counts >= 0) & (ends >= 0)).all() & (ends[0, -1] == points)
-    bad_counts = flag_invalid(adds_up & (ends[1, -1] == groups), BAD_COUNTS)
+    ends, bad_counts = counts.cumsum(1), None
+    if defers(features) and min(features.numel(), indices.numel(), len(feature_counts)) > 0:
+        adds_up = ((counts >= 0) & (ends >= 0)).all() & (ends[0, -1] == points)
+        bad_counts = flag_invalid(adds_up & (ends[1, -1] == groups), BAD_COUNTS)
+    else:
+        on_host = counts.cpu()
+        stacked_counts("features_batch_cnt", on_host[0], points, "batch")
+        stacked_counts("indices_batch_cnt", on_host[1], groups, "batch")
 
     group = torch.arange(groups, device=indices.device)
     sample = torch.searchsorted(ends[1, :-1], group, right=True)[:, None]
     size = counts[0][sample]
-    # A sample without points reads a row of zeros, which goes after all the others.
-    start = torch.where(size > 0, ends[0][sample] - size, points)
-    stray = bad_counts | (indices < 0) | (indices >= size.clamp(min=1))
-    rows = torch.where(stray, -1, start + indices)
+    # All the samples are grouped as one cloud, which ends with a row of zeros.
+    rows = torch.where((indices >= 0) & (indices < size), ends[0][sample] - size + indices, points)
+    if bad_counts is not None:
+        rows = rows.masked_fill(bad_counts, -1)
     grouped = group_points(pad(features, (0, 0, 0, 1)).t()[None], rows[None])
     return grouped.squeeze(0).transpose(0, 1).contiguous()
 

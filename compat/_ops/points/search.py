@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from compat._base.deferred_checks import defers
+from compat._base.errors import BadValueError
 from compat._ops._checks.limits import MAX_GROUP, check_pairs, check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import whole_number
@@ -31,7 +32,7 @@ def _checked_ball(
     min_radius: float, max_radius: float, sample_num: int, centres: Tensor
 ) -> tuple[float, float, int]:
     if not 0 <= min_radius < max_radius:
-        raise ValueError(
+        raise BadValueError(
             f"min_radius must be 0 or more and below max_radius, not {min_radius} and {max_radius}"
         )
     return float(min_radius), float(max_radius), _checked_group("sample_num", sample_num, centres)

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.limits import MAX_BIN_SAMPLES, MAX_COUNT
 from compat._ops._checks.settings import IntOrPair, whole_number
 from compat._ops._checks.tensors import check_floats, check_same_device, check_tensor
@@ -63,7 +64,7 @@ def roi_align(
     gets the gradient.
     """
     if mode not in ("avg", "max"):
-        raise ValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
+        raise BadValueError(f"pool_mode must be 'avg' or 'max', not {mode!r}")
     images, boxes = split_rois(features, rois, 5)
     options = *checked_bins(features, rois, size, scale), _checked_ratio(ratio)
     return pool_rois(

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._base.precision import working_dtype
 from compat._ops._checks.limits import MAX_BIN_SAMPLES
 from compat._ops._checks.settings import whole_number
@@ -68,7 +69,7 @@ def rotated_feature_align(features: Tensor, boxes: Tensor, scale: float, points:
         check_shape("best_rbboxes", boxes, batch, height, width, 5)
     check_same_device(features=features, best_rbboxes=boxes)
     if points not in (1, 5):
-        raise ValueError(f"points must be 1 or 5, not {points!r}")
+        raise BadValueError(f"points must be 1 or 5, not {points!r}")
     boxes = boxes.detach().to(working_dtype(features.dtype)).reshape(batch, height, width, 5)
     return _rotated_feature_align.dispatch(features, boxes, float(scale), int(points))
 
@@ -90,7 +91,7 @@ def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     """
     check_maps("input", features)
     if features.shape[1] % 4:
-        raise ValueError(f"input must have a multiple of 4 channels, not {features.shape[1]}")
+        raise BadValueError(f"input must have a multiple of 4 channels, not {features.shape[1]}")
     check_floats("boxes", boxes, features.shape[0], "count", 4)
     check_same_device(input=features, boxes=boxes)
     boxes = boxes.detach().to(working_dtype(features.dtype))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.errors import BadValueError
 from compat._base.fault_messages import bad_image
 from compat._base.precision import widen, working_dtype
 from compat._ops._checks.limits import MAX_BINS, check_values
@@ -73,5 +74,7 @@ def _checked_images(images: Tensor, batch: int, name: str) -> Tensor:
     exists = (wide >= 0) & (wide < batch)
     if not exists.all():
         row = exists.tolist().index(False)
-        raise ValueError(f"{name}[{row}] names image {images[row].item():g} of a batch of {batch}")
+        raise BadValueError(
+            f"{name}[{row}] names image {images[row].item():g} of a batch of {batch}"
+        )
     return images.to(torch.int64, memory_format=torch.contiguous_format)

@@ -15,6 +15,7 @@ from compat._ops.sparse.geometry import (
     geometry_of_kind,
     largest_input_shape,
     make_window,
+    odd_window,
     per_axis,
     strided_geometry,
     strided_shape,
@@ -28,6 +29,7 @@ from compat._ops.sparse.points import gather_by_voxel, pad_with_mean, placed_poi
 from compat._ops.sparse.pool import sparse_avg_pool, sparse_max_pool
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import SiteSnapshot, counted_copy, plain_indices, same_sites
+from compat._ops.sparse.weight_layouts import centred_weight
 from compat.backends._shared.sparse.hints import Hints
 from compat.backends.geometry import Geometry, Window
 
@@ -41,6 +43,7 @@ __all__ = [
     "add_aligned",
     "add_over_union",
     "add_rows",
+    "centred_weight",
     "check_features",
     "checked_indices",
     "counted_copy",
@@ -54,6 +57,7 @@ __all__ = [
     "largest_input_shape",
     "load_libraries_for_sparse_conv",
     "make_window",
+    "odd_window",
     "pad_with_mean",
     "per_axis",
     "placed_points",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import same_sites
@@ -58,14 +59,14 @@ def _check_operands(features: Sequence[Tensor], indices: Sequence[Tensor]) -> No
 def _check_channels(features: Sequence[Tensor]) -> None:
     channels = [rows.shape[1] for rows in features]
     if len(set(channels)) > 1:
-        raise ValueError(f"the tensors must have the same channels, but have {channels}")
+        raise BadValueError(f"the tensors must have the same channels, but have {channels}")
 
 
 def _check_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> None:
     _check_operands(features, indices)
     for place, sites in enumerate(indices):
         if not same_sites(indices[0], sites):
-            raise ValueError(
+            raise BadValueError(
                 f"the tensors must have the same sites in the same order, but tensor {place} "
                 f"({len(sites)} rows) differs from tensor 0 ({len(indices[0])} rows); "
                 "sparse_add and AddTableMisaligned sum over different sites"

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse._slabs import convolution_slab
 from compat._ops.sparse.geometry import (
@@ -93,7 +94,7 @@ def sparse_conv(
             f"not {list(weight.shape)}"
         )
     if features.shape[1] != weight.shape[-1]:
-        raise ValueError(
+        raise BadValueError(
             f"features has {features.shape[1]} channels, but the layer takes {weight.shape[-1]}"
         )
     if bias is not None and bias.shape != weight.shape[:1]:

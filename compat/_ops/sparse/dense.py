@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.tensors import check_same_device, check_tensor
 from compat._ops.sparse.sites import Carried, read_sites
@@ -30,7 +31,7 @@ def to_dense(
     sites, outside = read_sites(indices, shape, batch_size, carried)
     check_tensor("features", features)
     if features.dim() != 2 or len(features) != len(indices):
-        raise ValueError(
+        raise BadValueError(
             f"indices has {len(indices)} rows, so features must have shape "
             f"[{len(indices)}, channels], not {list(features.shape)}"
         )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import poll
+from compat._base.errors import BadValueError
 from compat._ops._checks.limits import MAX_COUNT, MAX_TAPS, check_values
 from compat._ops.sparse.sites import Carried, read_sites
 from compat.backends.geometry import Geometry, Kind, Window
@@ -27,7 +28,9 @@ def per_axis(name: str, value: Any, axes: int, least: int) -> tuple[int, ...]:
     except TypeError:
         raise TypeError(f"{name} must be an int or {axes} ints, not {value!r}") from None
     if len(values) != axes:
-        raise ValueError(f"{name} must have one value for each of {axes} axes, not {list(values)}")
+        raise BadValueError(
+            f"{name} must have one value for each of {axes} axes, not {list(values)}"
+        )
     if not all(least <= number <= MAX_COUNT for number in values):
         raise ValueError(f"{name} must be from {least} to {MAX_COUNT}, not {list(values)}")
     return values
@@ -149,6 +152,14 @@ def _check_axes(shape: Sequence[int], window: Window) -> None:
         raise ValueError(
             f"a {len(window.size)}-D layer cannot take a tensor of spatial_shape {list(shape)}"
         )
+
+
+def odd_window(window: Window) -> Window:
+    """Return the window with one more tap at the end of each even axis, which centres it."""
+    size = tuple(taps | 1 for taps in window.size)
+    if size == window.size:
+        return window
+    return make_window(len(size), size, window.stride, window.padding, window.dilation)
 
 
 def _centred(window: Window) -> Window:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.errors import BadValueError
 from compat._base.torch_private import write_count
 from compat._ops._checks.limits import MAX_COUNT
 from compat._ops._checks.tensors import check_floating, check_integer, check_same_device
@@ -73,14 +74,14 @@ def checked_indices(indices: Tensor, shape: Sequence[int], batch_size: int) -> T
 def _check_sizes(indices: Tensor, shape: Sequence[int], batch_size: int) -> None:
     check_integer("indices", indices)
     if indices.dim() != 2 or indices.shape[1] != 1 + len(shape):
-        raise ValueError(
+        raise BadValueError(
             f"indices must have shape [rows, {1 + len(shape)}] for spatial_shape {list(shape)}, "
             f"not {list(indices.shape)}"
         )
     if not all(1 <= size <= MAX_COUNT for size in shape):
         raise ValueError(f"spatial_shape {list(shape)} must have sizes from 1 to {MAX_COUNT}")
     if not 0 <= batch_size <= MAX_COUNT:
-        raise ValueError(f"batch_size must be from 0 to {MAX_COUNT}, not {batch_size}")
+        raise BadValueError(f"batch_size must be from 0 to {MAX_COUNT}, not {batch_size}")
     if len(indices) > MAX_COUNT:
         raise ValueError(f"indices has {len(indices)} rows, and the limit is {MAX_COUNT}")
 

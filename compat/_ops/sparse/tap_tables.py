@@ -1,6 +1,6 @@
 """Pairs in mmcv's layout: `[taps, input or output, pairs]`, padded with -1, and a count a tap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -22,14 +22,24 @@ from compat.backends.geometry import Geometry
 from compat.dispatch import autocast_dtype
 
 
-def tap_tables(geometry: Geometry) -> tuple[Tensor, Tensor, Tensor]:
-    """Return a geometry's output sites, its pairs and each tap's count, all as int32."""
+def tap_tables(
+    geometry: Geometry, size: Sequence[int] | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a geometry's output sites, its pairs and each tap's count, all as int32.
+
+    With a kernel's `size`, only so many of the first taps along each axis are kept.
+    """
     pairs, rows = pairs_of(geometry), len(geometry.in_indices)
     poll(geometry.in_indices.device)  # The pairs' counts have waited for the sites' check.
     counts = pairs.in_rows.new_tensor(pairs.tap_counts)
     used = torch.arange(rows, device=counts.device) < counts[:, None]
     table = counts.new_full((len(counts), rows, 2), -1)
     table[used] = torch.stack([pairs.in_rows, pairs.out_rows], 1)
+    if size is not None:
+        kept, axes = tuple(map(slice, size)), geometry.window.size
+        table, counts = (
+            x.unflatten(0, axes)[kept].flatten(0, len(axes) - 1) for x in (table, counts)
+        )
     return pairs.out_indices, table.transpose(1, 2).int().contiguous(), counts.int()
 
 

@@ -5,6 +5,7 @@ spconv 2 reads its weight's memory as `[in, out]`, so its weight is reshaped and
 """
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 from compat._ops._checks.settings import check_choice
 
@@ -22,3 +23,15 @@ def to_first_layout(weight: Tensor, pointwise: bool) -> Tensor:
     """Return spconv 1's weight for one of spconv 2."""
     moved = weight.movedim(0, -1)
     return weight.reshape(moved.shape) if pointwise else moved
+
+
+def centred_weight(weight: Tensor, inverse: bool) -> Tensor:
+    """Return a submanifold's `[*kernel, in, out]` weight for its `odd_window`, with zeros added.
+
+    The `inverse` of a submanifold layer is one too, whose taps are mirrored.
+    """
+    kernel = weight.shape[:-2]
+    if any(taps % 2 == 0 for taps in kernel):
+        ends = [side for taps in reversed(kernel) for side in (0, 1 - taps % 2)]
+        weight = pad(weight, [0, 0, 0, 0, *ends])
+    return weight.flip(tuple(range(len(kernel)))) if inverse else weight

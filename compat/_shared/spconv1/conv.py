@@ -5,6 +5,7 @@ import math
 import torch
 from torch import nn
 
+from compat._base.errors import BadCallError, BadValueError
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._shared.spconv1.modules import SparseModule
@@ -23,7 +24,7 @@ class SparseConvolution(SparseModule):
         ndim: The number of spatial axes.
         in_channels: The channels of each input row.
         out_channels: The channels of each output row.
-        kernel_size: The kernel's size. A submanifold kernel must be odd.
+        kernel_size: The kernel's size. An even submanifold kernel reaches further back than ahead.
         stride: The step between windows. Submanifold and inverse layers ignore it.
         padding: The empty cells added at both ends of an axis, or cut from a transposed layer's
             output. Submanifold and inverse layers ignore it.
@@ -70,9 +71,9 @@ class SparseConvolution(SparseModule):
         super().__init__()
         window = sparse.make_window(ndim, kernel_size, stride, padding, dilation)
         if groups != 1:
-            raise RuntimeError(f"groups must be 1, not {groups}")
+            raise BadCallError(f"groups must be 1, not {groups}")
         if any(min(steps) > 1 for steps in zip(window.stride, window.dilation, strict=True)):
-            raise RuntimeError(f"no axis may have both stride {stride} and dilation {dilation}")
+            raise BadCallError(f"no axis may have both stride {stride} and dilation {dilation}")
         if min(in_channels, out_channels) < 1:
             raise ValueError(
                 f"the channels must be 1 or more, not {in_channels} and {out_channels}"
@@ -162,9 +163,9 @@ class SparseConvolution(SparseModule):
     def _placement_to_invert(self, x: SparseConvTensor) -> Placement:
         """Return the placement stored under the key, once `x` is known to be at its outputs."""
         known = x.find_indice_pair(self.indice_key)
-        if not isinstance(known, Placement) or known.geometry.kind == "submanifold":
-            raise ValueError(
-                f"an inverse layer needs an earlier strided layer with indice_key "
+        if not isinstance(known, Placement):
+            raise BadValueError(
+                f"an inverse layer needs an earlier layer with indice_key "
                 f"{self.indice_key!r}, but its input has the keys {list(x.indice_dict)}"
             )
         if not known.outputs.matches(x.indices):

@@ -28,7 +28,7 @@ def fits_submanifold(
     known: Placement, indices: Tensor, shape: tuple[int, ...], batch_size: int, window: Window
 ) -> bool:
     """Return whether a submanifold layer with this window stored `known` for these sites."""
-    old = known.geometry
+    old, window = known.geometry, sparse.odd_window(window)
     had = old.kind, old.in_shape, old.batch_size, old.window.size, old.window.dilation
     wanted = "submanifold", shape, batch_size, window.size, window.dilation
     return had == wanted and known.inputs.matches(indices)
@@ -48,7 +48,9 @@ def submanifold_placement(
     """
     if isinstance(known, Placement) and fits_submanifold(known, indices, shape, batch_size, window):
         return known
-    geometry = sparse.submanifold_geometry(indices, shape, batch_size, window, carried)
+    geometry = sparse.submanifold_geometry(
+        indices, shape, batch_size, sparse.odd_window(window), carried
+    )
     return Placement(geometry, indices)
 
 
@@ -69,6 +71,8 @@ def convolve(
     """Convolve with a `[*kernel, in, out]` weight, which is first cast to the features' dtype."""
     check_floating("features", features)
     check_floating("weight", weight)
+    if geometry.kind == "submanifold":
+        weight, inverse = sparse.centred_weight(weight, inverse), False
     weight = weight.movedim(-1, 0).to(features.dtype)
     bias = None if bias is None else bias.to(features.dtype)
     return sparse.sparse_conv(features, weight, bias, geometry, inverse)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.conv.deformable import deform_conv
 from compat.mmcv.ops._function import Function
@@ -17,7 +18,7 @@ __all__ = ["DeformConv2d", "DeformConv2dFunction", "DeformConv2dPack", "deform_c
 def _refuse_bias(bias: bool) -> None:
     """Raise `ValueError` if a bias is asked for, since this convolution has none."""
     if bias:
-        raise ValueError("bias must be False; only the modulated convolution has one")
+        raise BadValueError("bias must be False; only the modulated convolution has one")
 
 
 def deform_conv2d(

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
 from compat.mmcv.ops._function import Function
@@ -118,7 +119,7 @@ class _PredictsOffsets(DeformRoIPool):
         """Return the RoIs pooled without offsets and flattened, and then with predicted ones."""
         plain = super().forward(input, rois).flatten(1)
         if input.shape[1] != self.output_channels:
-            raise ValueError(
+            raise BadValueError(
                 f"input must have {self.output_channels} channels, not {input.shape[1]}"
             )
         offset = self.offset_fc(plain).unflatten(1, (2, *self.output_size))

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from compat._base.errors import BadValueError
 from compat._ops._joining import join
 from compat._ops.points import gather as point_gather
 from compat._ops.points import groups as point_groups
@@ -82,9 +83,9 @@ class QueryAndGroup(nn.Module):
     ) -> None:
         super().__init__()
         if return_unique_cnt and not uniform_sample:
-            raise ValueError("return_unique_cnt needs uniform_sample")
+            raise BadValueError("return_unique_cnt needs uniform_sample")
         if normalize_xyz and max_radius is None:
-            raise ValueError("normalize_xyz needs a max_radius")
+            raise BadValueError("normalize_xyz needs a max_radius")
         self.max_radius, self.min_radius, self.sample_num = max_radius, min_radius, sample_num
         self.use_xyz, self.normalize_xyz = use_xyz, normalize_xyz
         self.uniform_sample, self.return_unique_cnt = uniform_sample, return_unique_cnt
@@ -108,7 +109,7 @@ class QueryAndGroup(nn.Module):
             indices, `[batch, centres, sample_num]` in int32.
         """
         if features is None and not self.use_xyz:
-            raise ValueError("features must be given unless use_xyz is set")
+            raise BadValueError("features must be given unless use_xyz is set")
         indices = self._find_neighbours(points_xyz, center_xyz)
         counts = None
         if self.uniform_sample:

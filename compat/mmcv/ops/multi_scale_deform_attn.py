@@ -92,7 +92,9 @@ def multi_scale_deformable_attn_pytorch(
     if isinstance(value_spatial_shapes, Sequence):  # Its rows may be tensors.
         value_spatial_shapes = [tuple(level) for level in value_spatial_shapes]
     shapes = torch.as_tensor(value_spatial_shapes, device=getattr(value, "device", None))
-    return deformable_attention(value, shapes, None, sampling_locations, attention_weights)
+    return deformable_attention(
+        value, shapes, None, sampling_locations, attention_weights, fills=True
+    )
 
 
 class MultiScaleDeformableAttention(BaseModule):
@@ -250,6 +252,7 @@ class MultiScaleDeformableAttention(BaseModule):
             level_start_index,
             sampling_locations(cast("Tensor", reference_points), offsets, shapes),
             scores.softmax(3).unflatten(3, (levels, points)),
+            fills=True,
         )
         mixed = self.output_proj(attended)
         output: Tensor = self.dropout(mixed if self.batch_first else mixed.transpose(0, 1))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from compat._base.errors import BadValueError
 from compat._ops._checks.tensors import check_shape
 from compat._ops.points.furthest import furthest_point_sample, furthest_point_sample_with_dist
 from compat._ops.points.groups import feature_distances, with_coordinates
@@ -115,7 +116,7 @@ class PointsSampler(nn.Module):
         super().__init__()
         lengths = len(num_point), len(fps_mod_list), len(fps_sample_range_list)
         if len(set(lengths)) != 1:
-            raise ValueError(
+            raise BadValueError(
                 "num_point, fps_mod_list and fps_sample_range_list must have one length, "
                 f"not {lengths}"
             )
@@ -145,7 +146,7 @@ class PointsSampler(nn.Module):
             self.samplers, self.num_point, self.fps_sample_range_list, strict=True
         ):
             if not (end == -1 or start < end <= total):
-                raise ValueError(
+                raise BadValueError(
                     f"fps_sample_range_list {list(self.fps_sample_range_list)} must rise, "
                     f"within the {total} points"
                 )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from compat._base.errors import BadValueError
 from compat._ops.points.box_pool import roiaware_pool3d
 from compat.mmcv.ops._function import Function
 
@@ -45,7 +46,7 @@ class RoIAwarePool3d(nn.Module):
     ) -> None:
         super().__init__()
         if mode not in ("max", "avg"):
-            raise ValueError(f"mode must be 'max' or 'avg', not {mode!r}")
+            raise BadValueError(f"mode must be 'max' or 'avg', not {mode!r}")
         self.out_size, self.max_pts_per_voxel = out_size, max_pts_per_voxel
         self.mode = int(mode == "avg")
 

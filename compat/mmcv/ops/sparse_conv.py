@@ -3,6 +3,7 @@
 import warnings
 from typing import Any, ClassVar
 
+from compat._base.errors import BadTypeError
 from compat._base.switches import is_switched_on
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, PerAxis
@@ -40,7 +41,7 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
         ndim: The number of spatial axes.
         in_channels: The channels of each input row.
         out_channels: The channels of each output row.
-        kernel_size: The kernel's size. A submanifold kernel must be odd.
+        kernel_size: The kernel's size. An even submanifold kernel reaches further back than ahead.
         stride: The step between windows. Submanifold and inverse layers ignore it.
         padding: The empty cells added at both ends of an axis, or cut from a transposed layer's
             output. Submanifold and inverse layers ignore it.
@@ -86,7 +87,7 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
                 NaN for a site outside the grid, and a later call raises.
         """
         if not isinstance(input, SparseConvTensor):
-            raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
+            raise BadTypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
         if self.conv1x1:
             where = input.indices, *input._extent(), sparse.window_of(self)
             output = self._at_same_sites(input, sparse.submanifold_geometry(*where, input._carried))
@@ -115,7 +116,9 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
         if self.inverse or not isinstance(known, Placement):
             return None
         window = known.geometry.window
-        if (list(window.size), list(window.dilation)) == (self.kernel_size, self.dilation):
+        own = sparse.window_of(self)
+        own = sparse.odd_window(own) if self.subm else own
+        if (window.size, window.dilation) == (own.size, own.dilation):
             return None
         can_borrow = self.subm and fits_submanifold(known, x.indices, *x._extent(), window)
         if can_borrow and is_switched_on(_SHARED_KEYS):

@@ -47,7 +47,7 @@ def get_indice_pairs(
             others follow `spatial_shape`.
         batch_size: The number of samples.
         spatial_shape: The number of cells along each axis of the input's grid.
-        ksize: The kernel's size, which must be odd with `subm`.
+        ksize: The kernel's size.
         stride: The step between windows. It is ignored with `subm`.
         padding: The empty cells added at both ends of an axis. It is ignored with `subm`.
         dilation: The spacing of the kernel's taps.
@@ -63,8 +63,8 @@ def get_indice_pairs(
         indice_pair_num: The count of each tap's pairs, as int32 `[taps]`.
     """
     window = sparse.make_window(len(spatial_shape), ksize, stride, padding, dilation)
-    where = indices, spatial_shape, batch_size, window
-    return tap_tables(sparse.geometry_of_kind(*where, out_padding, subm, transpose))
+    where = indices, spatial_shape, batch_size, sparse.odd_window(window) if subm else window
+    return tap_tables(sparse.geometry_of_kind(*where, out_padding, subm, transpose), window.size)
 
 
 def indice_conv(

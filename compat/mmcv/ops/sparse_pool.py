@@ -1,5 +1,6 @@
 """mmcv's layers that take the maximum over windows of a sparse tensor."""
 
+from compat._base.errors import BadTypeError
 from compat._ops.sparse import PerAxis
 from compat._shared.spconv1.pool import MaxPool
 from compat.mmcv.ops.sparse_structure import SparseConvTensor
@@ -35,7 +36,7 @@ class SparseMaxPool(MaxPool):
                 `get_conv_output_size` gives.
         """
         if not isinstance(input, SparseConvTensor):
-            raise TypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
+            raise BadTypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
         return self._pool(input, SparseConvTensor)
 
 

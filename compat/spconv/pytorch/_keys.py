@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.errors import BadValueError
 from compat._ops.sparse import Geometry, SiteSnapshot, Window, same_sites
 from compat._ops.sparse.spconv_tables import MaskedTables, masked_tables, native_tables
 from compat.spconv.core import ConvAlgo
@@ -142,7 +143,7 @@ def can_reuse_for_submanifold(
     """
     if not stored.is_subm:
         kind = stored._geometry.kind if isinstance(stored, LayerRecord) else "strided"
-        raise ValueError(
+        raise BadValueError(
             f"indice_key {key!r} belongs to a {kind} layer, "
             "and a submanifold layer can share only another submanifold layer's key"
         )
@@ -166,7 +167,7 @@ def check_invertible(
 ) -> None:
     """Raise `ValueError` unless an inverse layer's input is what the stored layer gave."""
     if stored.is_subm:
-        raise ValueError(
+        raise BadValueError(
             f"indice_key {key!r} belongs to a submanifold layer, "
             "and an inverse layer needs the key of a strided, transposed or pooling layer"
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from compat._base.errors import BadTypeError
 from compat._shared.sparse_tensor import parts_on_one_grid
 from compat.spconv.pytorch.core import SparseConvTensor
 
@@ -12,7 +13,7 @@ def check_sparse(caller: str, value: object) -> None:
     """Raise a `TypeError` that names `caller` unless `value` is a `SparseConvTensor`."""
     if not isinstance(value, SparseConvTensor):
         kind = type(value)
-        raise TypeError(
+        raise BadTypeError(
             f"{caller} takes compat.spconv.pytorch.SparseConvTensor, "
             f"not {kind.__module__}.{kind.__qualname__}"
         )

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._base.errors import BadValueError
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, Window
 from compat.spconv import constants
@@ -87,7 +88,7 @@ class WindowedModule(SparseModule):
         extent = input._extent()
         stored = input.find_indice_pair(key)
         if stored is not None and not self.subm:
-            raise ValueError(
+            raise BadValueError(
                 f"indice_key {key!r} is already taken by an earlier layer, "
                 "and only submanifold and inverse layers can use a key again"
             )

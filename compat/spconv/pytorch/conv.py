@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from compat._base.errors import BadValueError
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, PerAxis
 from compat._ops.sparse.activation import activate, activation_name
@@ -243,14 +244,14 @@ class SparseConvolution(WindowedModule):
 
     def _check_options(self) -> None:
         if self.groups != 1:
-            raise ValueError(f"groups must be 1, as in spconv, not {self.groups}")
+            raise BadValueError(f"groups must be 1, as in spconv, not {self.groups}")
         if self.in_channels < 1 or self.out_channels < 1:
             raise ValueError(
                 "in_channels and out_channels must be at least 1, "
                 f"not {self.in_channels} and {self.out_channels}"
             )
         if self.conv1x1 and not self.subm and any(self.padding):
-            raise ValueError(f"kernel_size 1 with stride 1 needs padding 0, not {self.padding}")
+            raise BadValueError(f"kernel_size 1 with stride 1 needs padding 0, not {self.padding}")
         activation_name(self.act_type)
 
     def _prepare_pointwise(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
@@ -274,7 +275,7 @@ class SparseConvolution(WindowedModule):
         """Return the geometry stored under the key, and an output that awaits its features."""
         stored = input.find_indice_pair(self.indice_key)
         if stored is None:
-            raise ValueError(
+            raise BadValueError(
                 f"an inverse layer needs an earlier layer with indice_key {self.indice_key!r}, "
                 f"but its input has the keys {list(input.indice_dict)}"
             )

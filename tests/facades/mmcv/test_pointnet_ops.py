@@ -87,7 +87,7 @@ XYZ, INDICES = torch.zeros(1, 3, 3), torch.tensor([[[0, 1, 3]]])
         (lambda: three_interpolate(XYZ, INDICES % 3, XYZ), "weight"),
         (
             lambda: assign_score_withk(
-                XYZ[None, :, :, :1], XYZ[:, :, None], XYZ[:, :, None], INDICES
+                XYZ[None, :, :, :1], XYZ[:, :, None], XYZ[:, :, None], INDICES.flip(2)
             ),
             "knn_idx",
         ),

@@ -202,3 +202,24 @@ def test_bad_input_is_named():
         sparse_ops.indice_maxpool(
             torch.ones(1, 1), torch.ones(1, 2, 1).int(), torch.ones(1).int(), 2
         )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [(2, 2), (3, 4), (3, 1)])
+def test_any_submanifold_kernel_and_its_inverse_match_dense_convolution(size, backend):
+    x, padding = cloud(2), [taps // 2 for taps in size]
+    layer = sparse_conv.SubMConv2d(3, 3, size, indice_key="same").double()
+    weight = layer.weight.permute(3, 2, 0, 1)
+    dense = functional.conv2d(x.dense(), weight, layer.bias, padding=padding)
+    for y in (layer(x), layer(x)):
+        assert_matches(y.features, x.indices, dense, (x.features, layer.weight))
+    sites, *tables = sparse_ops.get_indice_pairs(x.indices, 2, x.spatial_shape, size, subm=True)
+    features = sparse_functional.indice_conv(x.features, layer.weight, *tables, len(sites))
+    assert_matches(features + layer.bias, sites, dense, (x.features, layer.weight))
+
+    inverse = sparse_conv.SparseInverseConv2d(3, 2, size, "same").double()
+    spread = functional.conv_transpose2d(
+        x.dense(), inverse.weight.permute(2, 3, 0, 1), inverse.bias
+    )
+    dense = spread[:, :, padding[0] :, padding[1] :]
+    assert_matches(inverse(x).features, x.indices, dense, (x.features, inverse.weight))

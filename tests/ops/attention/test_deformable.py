@@ -141,7 +141,7 @@ def test_start_indices_say_where_the_levels_lie(backend):
 @pytest.mark.parametrize(
     ("place", "spoil", "message"),
     [
-        (0, lambda t: t[:, 1:], "spatial_shapes .* adds up to 26, but value has a length of 25"),
+        (0, lambda t: t[:, 1:], "6 rows of spatial_shapes outside value's length of 25"),
         (0, lambda t: t.flatten(2), "value must have shape"),
         (0, lambda t: t.long(), "value must have dtype"),
         (1, lambda t: -t, "spatial_shapes .* must hold sizes from 0"),
@@ -209,3 +209,19 @@ def test_torch_func_gives_each_samples_gradient(backend):
     )
     actual = torch.func.vmap(torch.func.grad(loss))(value, locations, weights)
     torch.testing.assert_close(actual, expected)
+
+
+def test_the_function_may_read_only_some_rows_of_the_value(backend):
+    value, shapes, locations, weights = make(dtype=torch.float64)
+    samples, leaves = (locations[:, :, :, 1:], weights[:, :, :, 1:]), (value, locations, weights)
+    actual = MultiScaleDeformableAttnFunction.apply(
+        value, shapes[1:], torch.tensor([9]), *samples, 1
+    )
+    expected = by_grid_sample(value[:, 9:15], shapes[1:], *samples)
+    results = [
+        [y, *torch.autograd.grad(y.sin().sum(), leaves, retain_graph=True)]
+        for y in (actual, expected)
+    ]
+    torch.testing.assert_close(*results)
+    with pytest.raises(ValueError, match="adds up to 6, but value has a length of 26"):
+        attend(value, shapes[1:], *samples)

@@ -18,3 +18,13 @@ def test_assigned_scores_match_a_loop(backend):
         offsets = points[b, indices[b, n, k]] - centres[b, indices[b, n, 0]]
         expected[b, :, n, k] = scores[b, n, k] @ offsets
     assert_same_with_gradients(assign_score_withk(*leaves, indices), expected, *leaves)
+
+
+def test_an_index_outside_the_points_is_no_neighbour(backend):
+    scores, points, centres = leaves = leaf(1, 2, 3, 4), leaf(1, 6, 4, 5), leaf(1, 6, 4, 5)
+    indices, expected = torch.tensor([[[2, 6, 5], [-1, -1, 9]]]), torch.zeros(1, 5, 2, 3).double()
+    for k in (0, 2):
+        expected[0, :, 0, k] = scores[0, 0, k] @ (points[0, indices[0, 0, k]] - centres[0, 2])
+    assert_same_with_gradients(assign_score_withk(*leaves, indices), expected, *leaves)
+    with pytest.raises(ValueError, match="knn_idx holds 6"):
+        assign_score_withk(*leaves, torch.tensor([[[6, 2, 5], [0, 0, 0]]]))

@@ -26,16 +26,15 @@ def _queries(
 
 @triton.jit
 def _levels_fit(shapes, starts, length, LEVELS: tl.constexpr):
-    """Tell whether the levels add up to `length`, and each lies inside it."""
-    fit, total = length >= 0, tl.zeros((), tl.int64)
+    """Tell whether each level lies inside `length`."""
+    fit = length >= 0
     for level in tl.static_range(LEVELS):
         height = tl.load(shapes + 2 * level).to(tl.int64)
         width = tl.load(shapes + 2 * level + 1).to(tl.int64)
         start = tl.load(starts + level)
         fit &= (tl.minimum(height, width) >= 0) & (tl.maximum(height, width) <= _MAX_SIDE)
         fit &= (start >= 0) & (start <= length - height * width)
-        total += height * width
-    return fit & (total == length)
+    return fit
 
 
 @triton.jit
