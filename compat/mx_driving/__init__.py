@@ -3,7 +3,7 @@
 Importing it patches nothing in torch.
 """
 
-from compat.mx_driving import modules, ops
+from compat.mx_driving import modules, ops, patcher
 from compat.mx_driving.modules.roi_point_pool_3d import RoIPointPool3d
 from compat.mx_driving.modules.sparse_conv import (
     SparseConv3d,
@@ -95,6 +95,7 @@ from compat.mx_driving.ops.three_nn import three_nn
 from compat.mx_driving.ops.unique_voxel import unique_voxel
 from compat.mx_driving.ops.voxel_pooling_train import npu_voxel_pooling_train
 from compat.mx_driving.ops.voxelization import voxelization
+from compat.mx_driving.patcher import default_patcher_builder, patch_mmcv_version
 
 __all__ = [
     "DeformConv2dFunction",
@@ -123,6 +124,7 @@ __all__ = [
     "cal_anchors_heading",
     "cartesian_to_frenet",
     "cylinder_query",
+    "default_patcher_builder",
     "deform_conv2d",
     "deformable_aggregation",
     "diff_iou_rotated_2d",
@@ -168,6 +170,8 @@ __all__ = [
     "npu_unique",
     "npu_voxel_pooling_train",
     "ops",
+    "patch_mmcv_version",
+    "patcher",
     "pixel_group",
     "points_in_box",
     "points_in_boxes_all",
