@@ -45,7 +45,7 @@ class BasePatch(ABC):
         return PatchResult(status, self.name, self.module, reason)
 
 
-def _passes(precheck: _Function | None, **facts: Any) -> bool:
+def _passes(precheck: _Function | None, /, **facts: Any) -> bool:
     """Return what a check says, given those of the facts that its parameters name."""
     if precheck is None:
         return True
