@@ -33,6 +33,7 @@ get_autocast_dtype = torch._C.get_autocast_dtype
 is_autocast_enabled = torch._C.is_autocast_enabled
 
 # Each does one thing to every tensor of a list, in few launches on an accelerator.
+foreach_add_ = torch._foreach_add_
 foreach_copy_ = torch._foreach_copy_
 foreach_mul_ = torch._foreach_mul_
 foreach_norm = torch._foreach_norm
@@ -64,6 +65,8 @@ efficient_attention_backward = (
 )
 # An older one pads the log-sum-exp of packed sequences, and has another random state.
 FLASH_ATTENTION_IS_RECENT = torch.__version__ >= "2.7"
+# An older grouped product is missing, or has no kernel for Blackwell.
+GROUPED_MM_IS_RECENT = torch.__version__ >= "2.9"
 
 # The modules that call a traced graph's functions on the program's behalf.
 GRAPH_RUNNERS = {"torch._dynamo.utils", "torch.fx.interpreter"}
@@ -206,6 +209,11 @@ def keywords_of(op: Any) -> list[str]:
 def scaled_matmul(*args: Any, **options: Any) -> Tensor:
     """Multiply two FP8 matrices and their scales, in torch's own kernel."""
     return torch._scaled_mm(*args, **options)
+
+
+def grouped_mm(left: Tensor, right: Tensor, ends: Tensor) -> Tensor:
+    """Multiply by groups, whose int32 `ends` cut the axis that only a plain matrix has, or both."""
+    return torch._grouped_mm(left, right, ends)
 
 
 def keywords_of_overload(op: Any) -> list[str]:

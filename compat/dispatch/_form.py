@@ -27,6 +27,8 @@ class Form:
     # The axes whose product is the number of multiply-adds, or of pairs compared.
     products: str = ""
     pairs: str = ""
+    # Integer arguments that are sizes, and so vary from call to call.
+    counts: str = ""
     # Arguments that hold coordinates, and the size of the numbers that a kernel adds them to.
     positions: str = ""
     origin: float = 1

@@ -447,3 +447,17 @@ def test_the_gpus_efficient_attention_pads_the_log_sum_exp():
 
 def test_a_pickled_tensor_is_rebuilt_by_rebuild_tensor():
     assert torch.ones(2).__reduce_ex__(4)[0] is private.rebuild_tensor
+
+
+def test_foreach_add_adds_to_each_tensor():
+    totals = [torch.ones(2), torch.zeros(1)]
+    private.foreach_add_(totals, [torch.ones(2), torch.ones(1, dtype=torch.bfloat16)])
+    assert [total.tolist() for total in totals] == [[2, 2], [1]]
+
+
+@pytest.mark.skipif(not private.GROUPED_MM_IS_RECENT, reason="it has no grouped product")
+def test_the_grouped_product_cuts_the_rows_or_else_the_summed_axis():
+    x, ends = torch.ones(3, 8, dtype=torch.bfloat16), torch.tensor([1, 3], dtype=torch.int32)
+    weights = torch.stack([x.T @ x, -x.T @ x])
+    assert private.grouped_mm(x, weights, ends)[:, 0].tolist() == [24, -24, -24]
+    assert private.grouped_mm(x.T, x, ends)[:, 0, 0].tolist() == [1, 2]

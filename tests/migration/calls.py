@@ -387,6 +387,18 @@ _SPCONV = {
     "rotate_non_max_suppression_cpu": [(outlines, ranking, close, 0.5)],
 }
 
+gates, routed, one_each = floats(3, 3), torch.eye(3).bool(), torch.tensor([1, 1, 1])
+_EXPERTS = {
+    "fused_compute_score_for_moe_aux_loss": [(gates, 1, "softmax")],
+    "fused_moe_aux_loss": [(gates, one_each, 3, 3, 1, 0.1)],
+    "fused_topk_with_score_function": [(gates, 1, False, None, None, None, "softmax", None)],
+    "moe_permute": [(gates, routed, 3)],
+    "moe_permute_and_pad_with_probs": [(gates, gates, routed, one_each, 2)],
+    "moe_permute_with_probs": [(gates, gates, routed, 3)],
+    "moe_sort_chunks_by_index": [(gates, one_each, labels)],
+    "moe_sort_chunks_by_index_with_probs": [(gates, scores, one_each, labels)],
+    "moe_unpermute": [(gates, labels[:, None].int())],
+}
 FUNCTIONS = {
     "bevdepth": _BEVDEPTH,
     "bevdet": _BEVDET,
@@ -413,7 +425,10 @@ FUNCTIONS = {
     "spconv": _SPCONV,
     "torch_cluster": _TORCH_CLUSTER,
     "torch_scatter": _TORCH_SCATTER,
-    "transformer_engine": {"apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))]},
+    "transformer_engine": {
+        "apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))],
+        **_EXPERTS,
+    },
 }
 
 

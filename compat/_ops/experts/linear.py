@@ -16,7 +16,8 @@ from compat._ops._joining import join
 from compat._ops.experts._fp8 import calibrate, round_rows, round_weights
 from compat._ops.experts.matmul import grouped_matmul, grouped_weight_gradient
 from compat._ops.experts.padding import Splits, as_rows, read_splits
-from compat._ops.transformer.linear import Fp8Plan, MainGrad
+from compat._ops.transformer.linear import Fp8Plan
+from compat._ops.transformer.main_grad import MainGrad
 from compat.backends._shared.experts.groups import Groups, Matrices
 from compat.dispatch import autocast_dtype
 
@@ -30,8 +31,8 @@ class Settings:
     # How each expert is scaled, in FP8.
     plans: Sequence[Fp8Plan] = ()
     main_grad: MainGrad | None = None
-    # If given, backward hands it the work that sets the weights' gradients, and does not do it.
-    postpone: Callable[[Callable[[], None]], None] | None = None
+    # If given, backward hands it the function that makes the weights' gradients, `[-1, in]`.
+    postpone: Callable[[Callable[[], Tensor | None]], None] | None = None
     # Buffers that receive the result and the input's gradient.
     out: Tensor | None = None
     dgrad_out: Tensor | None = None
@@ -113,7 +114,7 @@ class _Products(torch.autograd.Function):
             factors = kept_factors = _contiguous_in(dtype, weights)
         needs_x, needs_weights = ctx.needs_input_grad[0], any(ctx.needs_input_grad[5:])
         ctx.save_for_backward(kept_x if needs_weights else None, *(kept_factors if needs_x else ()))
-        ctx.groups, ctx.settings, ctx.weights = groups, settings, weights
+        ctx.groups, ctx.settings, ctx.weight_dtype = groups, settings, weights[0].dtype
         ctx.scalings = [plan.gradient for plan in plans]
         bias = None if bias is None else bias.to(dtype)
         return grouped_matmul(x, Matrices(factors), groups, bias)
@@ -133,13 +134,14 @@ class _Products(torch.autograd.Function):
             grad_x = grouped_matmul(for_x, Matrices(factors, transposed=True), groups, None)
             if settings.dgrad_out is not None:
                 grad_x = settings.dgrad_out.copy_(grad_x)
-        grad_weights: Sequence[Tensor | None] = [None] * len(ctx.weights)
+        joined = None
         if x is not None:
-            find = partial(_weight_gradients, x, for_weights, groups, ctx.weights, settings)
-            if settings.postpone is None:
-                grad_weights = find()
-            else:
-                settings.postpone(partial(_accumulate, ctx.weights, find))
+            find = partial(_weights_gradient, x, for_weights, groups, ctx.weight_dtype, settings)
+            joined = find() if settings.postpone is None else settings.postpone(find)
+            if settings.main_grad is not None:
+                joined = settings.main_grad.autograds_share()
+        count = len(groups.sizes)
+        grad_weights = [None] * count if joined is None else joined.tensor_split(count)
         return grad_x, grad_bias, None, None, None, *grad_weights
 
 
@@ -156,20 +158,12 @@ def _sums_of_groups(grad: Tensor, groups: Groups) -> Tensor:
     return grouped_weight_gradient(ones, grad, groups, grad.dtype)[..., 0].contiguous()
 
 
-def _weight_gradients(
-    x: Tensor, grad: Tensor, groups: Groups, weights: Sequence[Tensor], settings: Settings
-) -> Sequence[Tensor | None]:
-    """Return autograd's share of the weights' gradients, after `main_grad` has had its own."""
+def _weights_gradient(
+    x: Tensor, grad: Tensor, groups: Groups, dtype: torch.dtype, settings: Settings
+) -> Tensor | None:
+    """Return the weights' gradients as `[experts * out, in]`, unless they go to `main_grad`."""
     if settings.main_grad is None:
-        return grouped_weight_gradient(x, grad, groups, x.dtype).to(weights[0].dtype).unbind()
+        return grouped_weight_gradient(x, grad, groups, x.dtype).flatten(0, 1).to(dtype)
     gradient = grouped_weight_gradient(x, grad, groups, working_dtype(x.dtype))
-    share = settings.main_grad.receive(gradient.flatten(0, 1))
-    return [None] * len(weights) if share is None else share.view(gradient.shape).unbind()
-
-
-def _accumulate(weights: Sequence[Tensor], find: Callable[[], Sequence[Tensor | None]]) -> None:
-    """Find the weights' gradients, and add each to its `grad` as autograd would have."""
-    with torch.no_grad():
-        for weight, gradient in zip(weights, find(), strict=True):
-            if gradient is not None and weight.requires_grad:
-                weight.grad = gradient if weight.grad is None else weight.grad.add_(gradient)
+    settings.main_grad.add(gradient.flatten(0, 1))
+    return None

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.torch_private import foreach_add_, foreach_copy_
 from compat._ops.transformer.weight_gradient import add_weight_gradient
 
 
@@ -16,15 +17,12 @@ class MainGrad:
     parameters: Sequence[Any]
     overwrite: bool = False
 
-    def receive(self, gradient: Tensor) -> Tensor | None:
-        """Do as `add` does, and return `autograds_share`."""
-        self.add(gradient)
-        return self.autograds_share()
-
     def add(self, gradient: Tensor) -> None:
-        """Add the gradient to each `main_grad`, or overwrite it."""
-        for total, rows, overwrite in self._targets():
-            (total.copy_ if overwrite else total.add_)(gradient[rows])
+        """Add the gradient to each `main_grad`, or overwrite it, in one call for them all."""
+        targets = list(self._targets())
+        for update, overwrites in ((foreach_copy_, True), (foreach_add_, False)):
+            if chosen := [target for target in targets if bool(target[2]) == overwrites]:
+                update([total for total, _, _ in chosen], [gradient[rows] for _, rows, _ in chosen])
 
     def add_product(self, grad: Tensor, x: Tensor) -> None:
         """Do as `add` does with `grad.T @ x`, which is summed straight into `main_grad`."""

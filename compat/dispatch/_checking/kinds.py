@@ -33,6 +33,8 @@ def kind_and_sizes(op: Definition, args: Sequence[Any]) -> tuple[Hashable, list[
             its_kind, its_sizes = arg._kind_and_sizes()
             kind.append(its_kind)
             sizes += its_sizes
+        elif layer_sizes is _a_count:
+            sizes.append(arg)
         else:
             kind.append(None if callable(arg) else arg)
     if op.form.other_sizes is not None:
@@ -42,7 +44,12 @@ def kind_and_sizes(op: Definition, args: Sequence[Any]) -> tuple[Hashable, list[
 
 @cache
 def _readers(op: Definition) -> list[Callable[[torch.Size], Hashable]]:
-    return [_reader(axes) for axes in argument_axes(op)]
+    named = zip(contract_of(op.name).names, argument_axes(op), strict=True)
+    return [_a_count if name in op.form.counts.split() else _reader(axes) for name, axes in named]
+
+
+def _a_count(_: torch.Size) -> None:
+    """Stand in for the reader of an argument that is a size itself, and has none of the layer's."""
 
 
 def _reader(axes: Axes) -> Callable[[torch.Size], Hashable]:

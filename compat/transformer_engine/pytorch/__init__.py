@@ -54,6 +54,14 @@ from compat.transformer_engine.pytorch.module.base import (
     destroy_ub,
     initialize_ub,
 )
+from compat.transformer_engine.pytorch.permutation import (
+    moe_permute,
+    moe_permute_and_pad_with_probs,
+    moe_permute_with_probs,
+    moe_sort_chunks_by_index,
+    moe_sort_chunks_by_index_with_probs,
+    moe_unpermute,
+)
 from compat.transformer_engine.pytorch.quantization import (
     autocast,
     fp8_autocast,
@@ -102,6 +110,12 @@ __all__ = [
     "is_mxfp8_available",
     "is_nvfp4_available",
     "module",
+    "moe_permute",
+    "moe_permute_and_pad_with_probs",
+    "moe_permute_with_probs",
+    "moe_sort_chunks_by_index",
+    "moe_sort_chunks_by_index_with_probs",
+    "moe_unpermute",
     "ops",
     "optimizers",
     "parallel_cross_entropy",

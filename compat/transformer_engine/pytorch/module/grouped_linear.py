@@ -1,7 +1,6 @@
 """`GroupedLinear`, the linear layer of a mixture of experts."""
 
 import warnings
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._joining import join
 from compat._ops.experts.linear import Settings, grouped_linear
-from compat._ops.transformer.linear import MainGrad
+from compat._ops.transformer.main_grad import MainGrad
 from compat.transformer_engine.pytorch._parameters import Device, Initializer
 from compat.transformer_engine.pytorch.module.base import TransformerEngineBaseModule
 
@@ -100,6 +99,7 @@ class GroupedLinear(TransformerEngineBaseModule):
             fuse_wgrad_accumulation=fuse_wgrad_accumulation,
             get_rng_state_tracker=get_rng_state_tracker,
             rng_tracker_name=rng_tracker_name,
+            delay_wgrad_compute=delay_wgrad_compute,
         )
         check_choice("parallel_mode", parallel_mode, ("column", "row", None))
         if ub_overlap_rs or ub_overlap_ag:
@@ -118,16 +118,10 @@ class GroupedLinear(TransformerEngineBaseModule):
         self.params_dtype = params_dtype or torch.get_default_dtype()
         self.save_original_input = save_original_input
         self.use_grouped_tensor = bool(use_grouped_tensor)
-        self._delays = delay_wgrad_compute
-        self._postponed: deque[Callable[[], None]] = deque()
-        self.wgrad_accumulation_and_reduce_hooks: list[Callable[[], object]] = []
         shape = self.out_features, self.in_features
         for expert in range(num_gemms):
             self._add_weight(f"weight{expert}", *shape, init_method, parallel_mode)
             self._add_bias(f"bias{expert}", self.out_features, parallel_mode)
-        if delay_wgrad_compute:
-            for parameter in self.parameters():
-                vars(parameter)["skip_backward_post_hook"] = True
         self._initialize_unless_meta()
 
     def forward(
@@ -161,7 +155,7 @@ class GroupedLinear(TransformerEngineBaseModule):
         settings = Settings(
             plans=[plan for plan in plans if plan is not None],
             main_grad=MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None,
-            postpone=self._postponed.append if self._delays else None,
+            postpone=self._postpone if self.need_backward_dw() else None,
             out=out,
             dgrad_out=dgrad_out,
         )
@@ -169,26 +163,8 @@ class GroupedLinear(TransformerEngineBaseModule):
         output = grouped_linear(inp, m_splits, weights, added, settings)
         return (output, self._biases_in(output.dtype)) if self.return_bias else output
 
-    def need_backward_dw(self) -> bool:
-        """Tell whether backward leaves the weights' gradients to `backward_dw`."""
-        return self._delays
-
-    def backward_dw(self) -> None:
-        """Make the weights' gradients that the oldest backward pass has left, if any has."""
-        if self._postponed:
-            self._postponed.popleft()()
-            for hook in self.wgrad_accumulation_and_reduce_hooks:
-                hook()
-
-    def register_wgrad_accumulation_and_reduce_hooks(
-        self, wgrad_accumulation_and_reduce_hook: Callable[[], object]
-    ) -> None:
-        """Have `backward_dw` call a function once it has made the gradients.
-
-        Args:
-            wgrad_accumulation_and_reduce_hook: The function, which takes no argument.
-        """
-        self.wgrad_accumulation_and_reduce_hooks.append(wgrad_accumulation_and_reduce_hook)
+    def _weights_by_matmul(self) -> list[list[Tensor]]:
+        return [self._of_each_expert("weight")]
 
     def _share(self, name: str, features: int, mode: str) -> int:
         """Return this rank's share of the features, which are divided in that parallel mode."""

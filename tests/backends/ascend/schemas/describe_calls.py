@@ -31,7 +31,16 @@ def _samples():
     ends = {"actual_seq_qlen": [4, 9], "actual_seq_kvlen": [2, 9]}
     sums = _meta(2, 3, 5, 8, dtype=torch.float32)
     saved = {"softmax_max": sums, "softmax_sum": sums, "attention_in": x}
+    places = _meta(70, 2, dtype=torch.int32)
+    groups = {"group_list": _meta(3, dtype=torch.int64), "split_item": 3}
+    by_rows, by_summed_axis = groups | {"group_type": 0}, groups | {"group_type": 2}
     return [
+        ("npu_grouped_matmul", ([matrix], [_meta(40, 130).T] * 3), by_rows),
+        ("npu_grouped_matmul", ([matrix], [_meta(3, 130, 40)]), by_rows),
+        ("npu_grouped_matmul", ([matrix.T], [_meta(70, 40)]), by_summed_axis),
+        *[("npu_moe_token_permute", (matrix, places, rows), {}) for rows in (0, 9, 200)],
+        ("npu_moe_token_unpermute", (matrix, places.flatten(), places.float()), {}),
+        ("npu_moe_token_unpermute", (matrix, places.flatten()), {}),
         ("npu_fusion_attention", (x, keys, values, 3, "BSND"), {}),
         ("npu_fusion_attention", (x, x, x, 5, "BNSD"), {}),
         ("npu_fusion_attention", (rows, rows, rows, 3, "TND"), ends),
@@ -68,7 +77,7 @@ def describe():
         op = getattr(torch.ops.npu, name).default
         facts = {"schema": str(op._schema), "results": []}
         results = getattr(torch_npu, name)(*args, **kwargs)
-        results = results if isinstance(results, tuple) else [results]
+        results = results if isinstance(results, tuple | list) else [results]
         calls.setdefault(name, facts)["results"].append(
             [[str(each.dtype), *each.shape] for each in results if torch.is_tensor(each)]
         )

@@ -28,6 +28,7 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
     monkeypatch.setattr("compat.backends.ascend.fp8._limits.product_of", lambda device: "A5")
+    monkeypatch.setattr("compat.backends.ascend.experts._limits.product_of", lambda device: "A5")
     calls, kernel = [], KERNELS[case.op.name]
     monkeypatch.setattr(case.op, "_run", lambda _, __, args: calls.append(args) or reference(*args))
     reference = backends()["reference"].kernels[case.op.name].run
