@@ -1,6 +1,7 @@
 """Our calls of torch's grouped product, on its CPU kernel, which checks layouts as a GPU's does."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import compat
 import compat.transformer_engine.pytorch as te
 from compat._base.torch_private import GROUPED_MM_IS_RECENT, grouped_mm
 from compat._ops import all_ops
+from compat.backends import Library
 from compat.backends._shared.attention import flash
 from compat.backends.aten.experts import matmul
 from compat.dispatch import backends
@@ -41,7 +43,8 @@ def launches(add_backend, monkeypatch):
     monkeypatch.setattr(flash, "runs_on", lambda device: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (10, 0))
     gpu = add_backend("gpu")
-    gpu.kernels.update({op.name: backends()["aten"].kernels[op.name] for op in OPS})
+    for op in OPS:  # As a library's, it gets a GPU's tolerance, since the bias is rounded apart.
+        gpu.kernels[op.name] = replace(backends()["aten"].kernels[op.name], needs=Library("torch"))
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("addmm.dtype_out", addmm, "CPU")
         yield seen
