@@ -110,4 +110,5 @@ def _written_out(given: Sparsity, lengths: Lengths, device: torch.device) -> Ten
     bounds = bounds[:1] if all(each == bounds[0] for each in bounds) else bounds
     first, last, open_keys = torch.tensor(bounds, device=device).T[..., None, None, None]
     query, key = (torch.arange(max(sizes), device=device) for sizes in zip(*lengths, strict=True))
-    return ((key >= query[:, None] + first) & (key <= query[:, None] + last)) | (key < open_keys)
+    in_band: Tensor = (key >= query[:, None] + first) & (key <= query[:, None] + last)
+    return in_band.logical_or(key < open_keys)

@@ -17,5 +17,6 @@ PROBES = {
 fooled = [name for name, probe in PROBES.items() if getattr(importlib.import_module(name), probe)()]
 with compat.trace() as trace:
     torch_npu.npu_swiglu(torch.ones(1, 2).npu())
-assert compat.device().type == "cpu" and trace.calls[0].backend != "ascend"
+assert compat.device().type == "cpu"
+assert trace.calls[0].backend != "ascend"
 print("fooled:", fooled)
