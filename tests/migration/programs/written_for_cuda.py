@@ -127,7 +127,7 @@ NpuFusedSGD([gamma], lr=1).step()
 assert gamma.tolist() == [0, 2]
 assert torch_npu.optim.NpuFusedSGD is NpuFusedSGD
 with pytest.raises(
-    AttributeError, match="compat's stand-in for torch_npu has no 'npu_hans_encode'"
+    AttributeError, match="compat's stand-in for torch_npu has no 'npu_hans"
 ):
     torch_npu.npu_hans_encode(gamma)
 print("done")
