@@ -7,21 +7,26 @@ from torch import Tensor
 
 from compat.backends._shared.experts.groups import Groups, Matrices
 
+_linear: Callable[..., Tensor] = torch.nn.functional.linear  # Its stub leaves out `out`.
+
 
 def product_by_expert(x: Tensor, weights: Matrices, groups: Groups, bias: Tensor | None) -> Tensor:
     """Return `grouped_matmul`'s result. An expert without rows costs nothing."""
     y = x.new_empty(len(x), weights.outputs)
     inputs, outputs = x.split_with_sizes(groups.sizes), y.split_with_sizes(groups.sizes)
-    biases = None if bias is None else bias.unbind()
-    for expert, factor in enumerate(weights.factors()):
-        if not groups.sizes[expert]:
+    biases = [None] * len(inputs) if bias is None else bias.unbind()
+    experts = zip(groups.sizes, inputs, weights.tensors, biases, outputs, strict=True)
+    for size, rows, weight, own_bias, out in experts:
+        if not size:
             continue
-        if factor.dtype != x.dtype:  # A check on the host widens only the tensors.
-            factor = factor.to(x.dtype)
-        if biases is None:
-            torch.mm(inputs[expert], factor, out=outputs[expert])
+        if weight.dtype != x.dtype:  # A check on the host widens only the tensors.
+            weight = weight.to(x.dtype)
+        if not weights.transposed:
+            _linear(rows, weight, own_bias, out=out)
+        elif own_bias is None:
+            torch.mm(rows, weight, out=out)
         else:
-            torch.addmm(biases[expert], inputs[expert], factor, out=outputs[expert])
+            torch.addmm(own_bias, rows, weight, out=out)
     return y
 
 

@@ -1,6 +1,6 @@
 """A linear layer with a weight for each expert: its three grouped products, in FP8 or not."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ from compat.backends._shared.experts.groups import Groups, Matrices
 from compat.dispatch import autocast_dtype
 
 _ALIGNED_WIDTH = 8  # A GPU's grouped product needs rows of 16 bytes.
+_MOST_ON_A_CPU = 2**19  # Values in one product of the weights' gradients.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Settings:
     # Buffers that receive the result and the input's gradient.
     out: Tensor | None = None
     dgrad_out: Tensor | None = None
+
+    def rounds(self, x: Tensor) -> bool:
+        """Tell whether the products are in FP8. A dry run has no values to scale."""
+        return bool(self.plans) and not (self.plans[0].calibrating or x.is_meta)
 
 
 def _grouped_linear(
@@ -62,7 +67,10 @@ def _grouped_linear(
     _check_buffer("out", settings.out, len(rows), outputs, dtype)
     _check_buffer("dgrad_out", settings.dgrad_out, len(rows), inputs, dtype)
     bias = join(biases).view(len(weights), outputs) if biases else None
-    y: Tensor = _Products.apply(rows, bias, groups, dtype, settings, *weights)  # type: ignore[no-untyped-call]
+    if torch.is_grad_enabled():
+        y: Tensor = _Products.apply(rows, bias, groups, dtype, settings, *weights)  # type: ignore[no-untyped-call]
+    else:  # Autograd takes its time over each weight, even when it records nothing.
+        y = _multiply(rows, bias, groups, dtype, settings, weights)[0]
     if settings.out is not None:
         y = settings.out.copy_(y)
     return y if x.dim() == 2 else y.view(*x.shape[:-1], outputs)
@@ -90,6 +98,31 @@ def _check_buffer(
             raise ValueError(f"{name} must have dtype {dtype}, and must not require a gradient")
 
 
+def _multiply(
+    x: Tensor,
+    bias: Tensor | None,
+    groups: Groups,
+    dtype: torch.dtype,
+    settings: Settings,
+    weights: Sequence[Tensor],
+) -> tuple[Tensor, Tensor, Sequence[Tensor]]:
+    """Return the output, and the input and the weights as backward's products are to see them."""
+    plans = settings.plans
+    of_inputs, of_weights = [plan.input for plan in plans], [plan.weight for plan in plans]
+    factors: Sequence[Tensor]
+    kept_factors: Sequence[Tensor]
+    if settings.rounds(x):
+        x, kept_x = round_rows(x, groups, of_inputs, dtype)
+        factors, kept_factors = map(torch.unbind, round_weights(weights, of_weights, dtype))
+    else:
+        if plans and not x.is_meta:
+            calibrate(x, groups, weights, of_inputs, of_weights)
+        x = kept_x = x.to(dtype)
+        factors = kept_factors = _contiguous_in(dtype, weights)
+    bias = None if bias is None else bias.to(dtype)
+    return grouped_matmul(x, Matrices(factors), groups, bias), kept_x, kept_factors
+
+
 class _Products(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -101,23 +134,11 @@ class _Products(torch.autograd.Function):
         settings: Settings,
         *weights: Tensor,
     ) -> Tensor:
-        plans = () if x.is_meta else settings.plans  # A dry run has no values to scale.
-        of_inputs, of_weights = [plan.input for plan in plans], [plan.weight for plan in plans]
-        if plans and plans[0].calibrating:
-            calibrate(x, groups, weights, of_inputs, of_weights)
-            plans = ()
-        if plans:
-            x, kept_x = round_rows(x, groups, of_inputs, dtype)
-            factors, kept_factors = map(torch.unbind, round_weights(weights, of_weights, dtype))
-        else:
-            x = kept_x = x.to(dtype)
-            factors = kept_factors = _contiguous_in(dtype, weights)
+        y, kept_x, kept_factors = _multiply(x, bias, groups, dtype, settings, weights)
         needs_x, needs_weights = ctx.needs_input_grad[0], any(ctx.needs_input_grad[5:])
         ctx.save_for_backward(kept_x if needs_weights else None, *(kept_factors if needs_x else ()))
         ctx.groups, ctx.settings, ctx.weight_dtype = groups, settings, weights[0].dtype
-        ctx.scalings = [plan.gradient for plan in plans]
-        bias = None if bias is None else bias.to(dtype)
-        return grouped_matmul(x, Matrices(factors), groups, bias)
+        return y
 
     @staticmethod
     @once_differentiable
@@ -128,20 +149,23 @@ class _Products(torch.autograd.Function):
         if ctx.needs_input_grad[1]:
             grad_bias = _sums_of_groups(grad, groups)
         for_x = for_weights = grad
-        if ctx.scalings:
-            for_x, for_weights = round_rows(grad, groups, ctx.scalings, grad.dtype)
+        if settings.rounds(grad):
+            scalings = [plan.gradient for plan in settings.plans]
+            for_x, for_weights = round_rows(grad, groups, scalings, grad.dtype)
         if factors:
             grad_x = grouped_matmul(for_x, Matrices(factors, transposed=True), groups, None)
             if settings.dgrad_out is not None:
                 grad_x = settings.dgrad_out.copy_(grad_x)
-        joined = None
+        grad_weights: Sequence[Tensor | None] = [None] * len(groups.sizes)
         if x is not None:
-            find = partial(_weights_gradient, x, for_weights, groups, ctx.weight_dtype, settings)
-            joined = find() if settings.postpone is None else settings.postpone(find)
-            if settings.main_grad is not None:
-                joined = settings.main_grad.autograds_share()
-        count = len(groups.sizes)
-        grad_weights = [None] * count if joined is None else joined.tensor_split(count)
+            find = partial(_weights_gradients, x, for_weights, groups, ctx.weight_dtype, settings)
+            if settings.postpone is not None:
+                settings.postpone(lambda: join(found) if (found := find()) else None)
+            else:
+                grad_weights = find() or grad_weights
+            share = settings.main_grad and settings.main_grad.autograds_share()
+            if share is not None:
+                grad_weights = share.tensor_split(len(groups.sizes))
         return grad_x, grad_bias, None, None, None, *grad_weights
 
 
@@ -158,12 +182,33 @@ def _sums_of_groups(grad: Tensor, groups: Groups) -> Tensor:
     return grouped_weight_gradient(ones, grad, groups, grad.dtype)[..., 0].contiguous()
 
 
-def _weights_gradient(
+def _weights_gradients(
     x: Tensor, grad: Tensor, groups: Groups, dtype: torch.dtype, settings: Settings
-) -> Tensor | None:
-    """Return the weights' gradients as `[experts * out, in]`, unless they go to `main_grad`."""
-    if settings.main_grad is None:
-        return grouped_weight_gradient(x, grad, groups, x.dtype).flatten(0, 1).to(dtype)
-    gradient = grouped_weight_gradient(x, grad, groups, working_dtype(x.dtype))
-    settings.main_grad.add(gradient.flatten(0, 1))
-    return None
+) -> list[Tensor]:
+    """Return each weight's gradient, or nothing if they go to `main_grad`."""
+    main_grad, gradients = settings.main_grad, list[Tensor]()
+    for experts, run in _runs_of_experts(x, grad, groups):
+        if main_grad is None:
+            gradients += grouped_weight_gradient(*run, x.dtype).to(dtype).unbind()
+        else:
+            gradient = grouped_weight_gradient(*run, working_dtype(x.dtype))
+            MainGrad(main_grad.parameters[experts], main_grad.overwrite).add(gradient.flatten(0, 1))
+    return gradients
+
+
+def _runs_of_experts(
+    x: Tensor, grad: Tensor, groups: Groups
+) -> Iterator[tuple[slice, tuple[Tensor, Tensor, Groups]]]:
+    """Yield all experts with their rows at once, or on a CPU a few at a time.
+
+    There a large result would be fresh memory on every call, whose pages the system must zero.
+    """
+    step = max(_MOST_ON_A_CPU // max(x.shape[1] * grad.shape[1], 1), 1)
+    if not x.is_cpu or step >= len(groups.sizes):
+        yield slice(None), (x, grad, groups)
+        return
+    end = 0
+    for first in range(0, len(groups.sizes), step):
+        experts = slice(first, first + step)
+        start, end = end, end + sum(groups.sizes[experts])
+        yield experts, (x[start:end], grad[start:end], Groups(groups.sizes[experts]))

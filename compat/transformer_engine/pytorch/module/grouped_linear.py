@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,6 +16,11 @@ from compat.transformer_engine.pytorch._parameters import Device, Initializer
 from compat.transformer_engine.pytorch.module.base import TransformerEngineBaseModule
 
 __all__ = ["GroupedLinear"]
+
+
+@cache
+def _names(kind: str, count: int) -> list[str]:
+    return [f"{kind}{expert}" for expert in range(count)]
 
 
 class GroupedLinear(TransformerEngineBaseModule):
@@ -174,7 +180,10 @@ class GroupedLinear(TransformerEngineBaseModule):
         return features // ranks
 
     def _of_each_expert(self, kind: str) -> list[Tensor]:
-        return [getattr(self, f"{kind}{expert}") for expert in range(self.num_gemms)]
+        # A module's own look-up takes as long as a small expert's product does.
+        found = self._parameters
+        names = _names(kind, self.num_gemms)
+        return [found[name] if name in found else getattr(self, name) for name in names]  # type: ignore[misc]
 
     def _biases_in(self, dtype: torch.dtype) -> list[Tensor]:
         biases = self._of_each_expert("bias")
