@@ -20,6 +20,11 @@ from compat.torch_npu._attention import (
     npu_fusion_attention_grad,
     npu_rotary_mul,
 )
+from compat.torch_npu._experts import (
+    npu_grouped_matmul,
+    npu_moe_token_permute,
+    npu_moe_token_unpermute,
+)
 from compat.torch_npu._layouts import npu_bmmV2, npu_confusion_transpose, npu_format_cast
 from compat.torch_npu._norms import (
     npu_add_layer_norm,
@@ -41,6 +46,9 @@ __all__ = [
     "npu_geglu",
     "npu_gelu",
     "npu_gemma_rms_norm",
+    "npu_grouped_matmul",
+    "npu_moe_token_permute",
+    "npu_moe_token_unpermute",
     "npu_rms_norm",
     "npu_rotary_mul",
     "npu_scaled_masked_softmax",

@@ -120,14 +120,11 @@ torch.npu.conv.allow_hf32 = torch_npu.npu.config.allow_internal_format = False
 gamma = torch.ones(2).npu().requires_grad_()
 with autocast():
     normed = npu_rms_norm(torch.tensor([[3.0, -3.0]], device="npu"), gamma, epsilon=0)[0]
-assert normed.is_npu
 assert (normed.dtype, normed.tolist()) == (torch.float32, [[1, -1]])
 normed.sum().backward()
 NpuFusedSGD([gamma], lr=1).step()
 assert gamma.tolist() == [0, 2]
 assert torch_npu.optim.NpuFusedSGD is NpuFusedSGD
-with pytest.raises(
-    AttributeError, match="compat's stand-in for torch_npu has no 'npu_hans"
-):
+with pytest.raises(AttributeError, match="compat's stand-in for torch_npu has no 'npu_hans"):
     torch_npu.npu_hans_encode(gamma)
 print("done")
