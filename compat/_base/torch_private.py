@@ -183,6 +183,28 @@ def stop_ddp_from_checking_batch_norms() -> None:
     vars(nn.parallel)["DistributedDataParallel"]._passing_sync_batchnorm_handle = lambda *_: None
 
 
+def restore_old_ddp_methods(subclass: Any) -> None:
+    """Give a subclass of `DistributedDataParallel` what torch 1.x gave it, and called on it."""
+
+    def sync_buffers(self: Any) -> None:
+        if self._check_sync_bufs_pre_fwd():
+            self._sync_buffers()
+
+    def run_forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
+        if self.device_ids and (inputs or kwargs):
+            (inputs, *_), (kwargs, *_) = self.to_kwargs(inputs, kwargs, self.device_ids[0])
+        return super(subclass, self)._run_ddp_forward(*inputs, **kwargs)
+
+    subclass._sync_params, subclass._run_ddp_forward = sync_buffers, run_forward
+    subclass._use_replicated_tensor_module = False
+
+
+def give_data_parallel_the_device_type(device_type: str) -> None:
+    """Have `DataParallel` use this type, where it would ask `torch.cuda.is_available()` first."""
+    module = import_module("torch.nn.parallel.data_parallel")
+    vars(module)["_get_available_device_type"] = lambda: device_type
+
+
 def keep_plain_attention_on() -> None:
     """Keep the one kernel of attention that takes every input, whichever ones a program allows."""
     switch = torch._C._set_sdp_use_math

@@ -14,7 +14,11 @@ from typing import Any
 
 import torch
 
-from compat._base.torch_private import is_autocast_enabled, unwrapped
+from compat._base.torch_private import (
+    give_data_parallel_the_device_type,
+    is_autocast_enabled,
+    unwrapped,
+)
 
 MODULE = "torch_npu.contrib.transfer_to_npu"
 _Change = Callable[[tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]]
@@ -54,6 +58,7 @@ def _mend_torch() -> None:
         (torch.nested, "as_nested_tensor"),
     ):
         _wrap(owner, name, _with_npu_keywords)
+    give_data_parallel_the_device_type("npu")
     if torch.is_autocast_enabled is is_autocast_enabled:
         _redirect_autocast()
 

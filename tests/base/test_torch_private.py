@@ -237,6 +237,26 @@ torch.distributed.destroy_process_group()
     assert printed == ["False", "meta", "3", "0", "SyncBatchNorm"]
 
 
+def test_data_parallel_is_given_what_older_code_expects(tmp_path):
+    printed = in_a_new_process(f"""
+class Old(torch.nn.parallel.DistributedDataParallel):
+    def to_kwargs(self, inputs, kwargs, device_id):
+        return [[torch.tensor(each) for each in inputs]], [kwargs]
+
+private.restore_old_ddp_methods(Old)
+torch.distributed.init_process_group("gloo", "file://{tmp_path}/group", rank=0, world_size=1)
+norm = Old(torch.nn.BatchNorm1d(1).eval())
+norm.device_ids = [0]
+norm._sync_params()
+print(round(norm([[3.0]]).item()))
+torch.distributed.destroy_process_group()
+
+private.give_data_parallel_the_device_type("meta")
+print(torch.nn.DataParallel(torch.nn.Linear(1, 1), [0]).module.weight.device.type)
+""")
+    assert printed == ["3", "meta"]
+
+
 def test_a_norm_checks_its_inputs_axes():
     private.check_norm_input(nn.SyncBatchNorm(2), torch.ones(3, 2))
     with pytest.raises(ValueError, match="2D"):

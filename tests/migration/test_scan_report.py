@@ -113,23 +113,10 @@ def test_an_assert_that_fails_on_a_cpu_is_told_from_a_test(scan):
     assert [each["source"] for each in findings if each["detail"]] == stopping
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "from mmcv.parallel import MMDistributedDataParallel as Wrapper\nWrapper(model)",
-        "import mmcv\nmmcv.parallel.MMDistributedDataParallel(model)",
-    ],
-)
-def test_a_librarys_class_that_fails_on_a_cpu_is_named_and_is_no_blocker(scan, command, source):
-    assert scan({"a.py": source})["blockers"] == 0
-    assert "MMDistributedDataParallel in 1 place" in command("scan", ".")[1]
-
-
-@pytest.mark.parametrize(("pin", "fails"), [("==1.4.0", True), (">=1.4", False), ("", False)])
-def test_a_class_that_a_later_release_mends_is_named_only_under_an_old_pin(scan, pin, fails):
-    source = "from mmcv.parallel import MMDataParallel\nMMDataParallel(model)"
-    report = scan({"a.py": source, "requirements.txt": f"mmcv-full{pin}\nnumpy<1.2"})
-    assert named(report, "device") == ["mmcv.parallel.MMDataParallel"] * fails
+def test_the_launchers_of_mmcv_1_need_no_edit(scan):
+    source = "from mmcv import parallel, runner\nrunner.init_dist(a)\nparallel.MMDataParallel(b)"
+    report = scan({"a.py": source, "requirements.txt": "mmcv-full==1.4.0"})
+    assert (report["blockers"], named(report, "device")) == (0, [])
 
 
 @pytest.mark.parametrize(
@@ -185,6 +172,21 @@ def test_a_key_that_compat_has_registered_stops_the_start(scan, command, decorat
         == ["CONV_LAYERS"] * blocks
     )
     assert ("dealt with CONV_LAYERS" in command("scan", ".")[1]) == blocks
+
+
+@pytest.mark.parametrize(
+    ("pin", "name", "blocks"),
+    [
+        ("mmcv-full>=1.3.8,<=1.4.0", "SubMConv3d", False),
+        ("mmcv-full>=1.3.8,<=1.4.0", "DCN", True),
+        ("mmcv-full>=1.3.8,<=1.4.6", "SubMConv3d", True),
+        ("numpy<1.2", "SubMConv3d", True),
+    ],
+)
+def test_a_key_is_free_under_a_release_that_lacked_it(scan, command, pin, name, blocks):
+    files = {"train.py": f"@CONV_LAYERS.register_module()\nclass {name}: pass"}
+    assert blocking(scan(files | {"requirements.txt": pin})) == ["CONV_LAYERS"] * blocks
+    assert ("CONV_LAYERS" in command("scan", ".")[1]) == blocks
 
 
 def test_requirements(scan):

@@ -146,8 +146,8 @@ class Manifest:
         companions: The libraries that come with the original, and so move with it.
         dependents: The packages that import it themselves, where `migrate` cannot reach.
         old_releases: The releases of it and of its dependents that `scan` reports as blockers.
-        failing_on_a_cpu: The names in its portable rest that fail under `compat run --device cpu`,
-            each with the first release in which it works, or "" if there is none.
+        insisting_on_a_gpu: The modules of its portable rest and of its dependents that have no
+            path for a CPU. `compat run --device cpu` shows them a GPU, as it does the program.
         loaded_with_package: The submodules that importing the facade's top package makes
             reachable, for which `migrate` can write a shorter import.
         passed_on_as: The names under which projects import it from a file of their own, each with
@@ -180,7 +180,7 @@ class Manifest:
     companions: Sequence[str] = ()
     dependents: Sequence[str] = ()
     old_releases: Sequence[OldRelease] = ()
-    failing_on_a_cpu: Mapping[str, str] = field(default_factory=dict)
+    insisting_on_a_gpu: Sequence[str] = ()
     loaded_with_package: Sequence[str] = ()
     passed_on_as: Mapping[str, Sequence[str]] = field(default_factory=dict)
     shared_state: str | None = None

@@ -145,6 +145,15 @@ def _prepare_mmengine() -> None:
     allow_mmengines_types()
 
 
+def _prepare_mmcv_1() -> None:
+    """Mend the wrappers that mmcv 1.x's runner trains through, and let its checkpoints load."""
+    from compat.mmcv._checkpoints import allow_numpys_types
+    from compat.mmcv._parallel_1x import mend_wrappers
+
+    mend_wrappers()
+    allow_numpys_types()
+
+
 # It has no `distribution`, because the installed mmcv or mmcv-lite still supplies the package.
 MANIFEST = Manifest(
     name="mmcv",
@@ -155,7 +164,11 @@ MANIFEST = Manifest(
     ops=_OPS,
     early_ops=["deformable_attention", "sparse_conv"],
     # mmengine takes seconds to import, so these wait until the program needs it.
-    after_import=[Hook("compat.mmcv.ops", _register_layers), Hook("mmengine", _prepare_mmengine)],
+    after_import=[
+        Hook("compat.mmcv.ops", _register_layers),
+        Hook("mmengine", _prepare_mmengine),
+        Hook("mmcv.parallel", _prepare_mmcv_1),
+    ],
     dependents=[
         "detrex",
         "mmaction",
@@ -171,11 +184,12 @@ MANIFEST = Manifest(
         "mmyolo",
     ],
     old_releases=_OLD_RELEASES,
-    failing_on_a_cpu={
-        "mmcv.parallel.MMDataParallel": "1.4.4",  # It adds an axis to each tensor of a batch.
-        "mmcv.parallel.MMDistributedDataParallel": "",  # It does not unpack the batch.
-        "mmcv.runner.init_dist": "",  # It divides by the number of GPUs.
-    },
+    insisting_on_a_gpu=[
+        "mmcv.runner.dist_utils",  # It divides by the number of GPUs.
+        # These choose the device, and then refuse to train on several ranks if it is the CPU.
+        "mmdet.utils.util_distribution",
+        "mmseg.utils.util_distribution",
+    ],
     loaded_with_package=["mmcv.ops"],
     loader="load_ext",
 )

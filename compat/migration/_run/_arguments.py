@@ -1,6 +1,5 @@
 """Rewrites the arguments that name an accelerator, so that they name this process's target."""
 
-import inspect
 import re
 from typing import Any
 
@@ -101,11 +100,3 @@ def move_collectives(args: Args, kwargs: Kwargs) -> Args:
     if target == "cpu":
         kwargs.pop("device_id", None)
     return tuple(map(renamed, args))
-
-
-def without_device_ids(args: Args, kwargs: Kwargs) -> Args:
-    """Drop the devices that `DistributedDataParallel` is given."""
-    names = list(inspect.signature(torch.nn.parallel.DistributedDataParallel).parameters)
-    kwargs.update(zip(names, args[1:], strict=False))
-    kwargs.update(device_ids=None, output_device=None)
-    return args[:1]

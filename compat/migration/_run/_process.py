@@ -62,6 +62,9 @@ def apply_to_the_rest(settings: Settings, libraries: Sequence[Manifest]) -> None
     """Apply all but the choice of libraries. What is in force already is not done again."""
     global _in_force
     before, _in_force = _in_force, _in_force.joined_with(settings)
+    if settings.device == "cpu" and not before.device:
+        for library in manifests().values():
+            state_owners(library.insisting_on_a_gpu, [])
     state_owners(settings.own, settings.not_own)
     _supply_extensions(_in_force)
     if settings.device and not before.device:

@@ -37,7 +37,6 @@ from compat.migration._run._arguments import (
     move_tensor_type,
     name_cuda_module,
     on_target,
-    without_device_ids,
 )
 from compat.migration._run._own_code import caller_is_the_program
 from compat.migration._run._places import (
@@ -96,7 +95,6 @@ def _stand_in_for_a_gpu() -> None:
     for home in (torch, torch.Tensor):
         replace(home, "histc", _cuda_only_calls.histc)
     replace(torch.nn.SyncBatchNorm, "forward", _cuda_only_calls.sync_batch_norm_forward)
-    change_arguments(torch.nn.parallel.DistributedDataParallel, "__init__", without_device_ids)
     stop_ddp_from_checking_batch_norms()
 
 

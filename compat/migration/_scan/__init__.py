@@ -13,7 +13,7 @@ from compat.migration._scan._flow import Flow
 from compat.migration._scan._judge import Judge
 from compat.migration._scan._modules import Modules
 from compat.migration._scan._one_file import findings_in
-from compat.migration._scan._releases import is_mended, judge_releases
+from compat.migration._scan._releases import is_a_free_key, judge_releases
 from compat.migration._scan._requirements import (
     Request,
     judge_requests,
@@ -95,7 +95,7 @@ def scan(project: Project, paths: Iterable[Path], named: Collection[Manifest] = 
         Finding(project.name_of(path / "setup.py"), 1, "requirement", library.name, _NO_BUILD)
         for library, path in sources
     ]
-    findings = _distinct([each for each in findings if not is_mended(each, pins)])
+    findings = _distinct([each for each in findings if not is_a_free_key(each, pins)])
     causes = rank_causes(findings)
     lasting = to_mend_first(settled, causes)
     causes.sort(key=lambda cause: cause.name not in lasting)

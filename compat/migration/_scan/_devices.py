@@ -4,10 +4,8 @@ import ast
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cache
 
 from compat._base.aliases import is_under
-from compat.migration._libraries import manifests
 from compat.migration._scan._finding import Kind
 from compat.migration._scan._syntax import defaults_of, gives_up, last_name
 from compat.migration._source.names import Names
@@ -23,18 +21,10 @@ _CLUES = ("cuda", ".npu", "_npu", "'npu", '"npu', "ccl", "float64", "double", "D
 _NUMBER_CLUES = (*_DEVICE_PARAMETERS, ".to(")
 
 
-@cache
-def failing_on_a_cpu() -> dict[str, str]:
-    """Return the libraries' names that need an accelerator, each with any release that mends it."""
-    libraries = manifests().values()
-    return {name: mended for each in libraries for name, mended in each.failing_on_a_cpu.items()}
-
-
 def device_clues(names: Names) -> list[str]:
     """Return words, of which any statement that `hard_coded` would report has one."""
     aliases = [alias for alias, meanings in names.bound.items() if any(map(_is_watched, meanings))]
-    failing = [name.rpartition(".")[2] for name in failing_on_a_cpu()]
-    return [*_CLUES, *_NUMBER_CLUES, *failing, *aliases]
+    return [*_CLUES, *_NUMBER_CLUES, *aliases]
 
 
 def nodes_near(tree: ast.Module, code: str, clues: list[str]) -> list[ast.AST]:
@@ -64,7 +54,7 @@ def hard_coded(nodes: list[ast.AST], names: Names) -> Iterator[tuple[Kind, str, 
             yield "device", imported.name, imported.line
     on_the_cpu = _visibly_on_the_cpu(nodes)
     for used, meanings in names.uses(nodes):
-        if _is_a_device_module(meanings[0]) or meanings[0] in failing_on_a_cpu():
+        if _is_a_device_module(meanings[0]):
             yield "device", meanings[0], used.lineno
         if meanings[0] in _FLOAT64 and id(used) not in on_the_cpu:
             yield "float64", meanings[0], used.lineno
@@ -139,9 +129,7 @@ def _is_a_device_module(name: str) -> bool:
 
 
 def _is_watched(name: str) -> bool:
-    return name in (*_FLOAT64, "torch.device", *failing_on_a_cpu()) or name.startswith(
-        _DEVICE_MODULES
-    )
+    return name in (*_FLOAT64, "torch.device") or name.startswith(_DEVICE_MODULES)
 
 
 def _spelled_out(

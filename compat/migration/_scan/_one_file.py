@@ -6,7 +6,6 @@ from compat.migration._scan._devices import (
     FAILS_ON_A_CPU,
     asserted_lines,
     device_clues,
-    failing_on_a_cpu,
     hard_coded,
     nodes_near,
 )
@@ -24,7 +23,7 @@ def findings_in(source: Source, names: Names, file: str, judge: Judge) -> Iterat
     nodes = nodes_near(source.tree, source.code, [*device_clues(names), *string_clues()])
     asserted = asserted_lines(nodes)
     for kind, name, line in hard_coded(nodes, names):
-        fails = line in asserted if name == ".is_cuda" else name in failing_on_a_cpu()
+        fails = name == ".is_cuda" and line in asserted
         detail = FAILS_ON_A_CPU if fails else what_runs_off_an_npu(name)
         yield place_in(source, file, line).finding(kind, name, detail)
     for node in nodes:

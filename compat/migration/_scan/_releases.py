@@ -9,7 +9,6 @@ from packaging.version import Version
 
 from compat._base.aliases import is_under
 from compat.migration._libraries import OldRelease, manifests
-from compat.migration._scan._devices import failing_on_a_cpu
 from compat.migration._scan._finding import Finding
 from compat.migration._scan._judge import Verdict
 from compat.migration._scan._requirements import Request
@@ -52,13 +51,16 @@ def judge_releases(
             yield replace(shown[0], kind="requirement", detail=detail, cause="")
 
 
-def is_mended(finding: Finding, requests: Iterable[Request]) -> bool:
-    """Return whether a name fails on a CPU only in old releases, which no pin insists on."""
-    mended_in = failing_on_a_cpu().get(finding.name)
-    if not mended_in:
-        return False
-    pins = [each.versions for each in requests if is_under(each.package, finding.name)]
-    return all(_admits(versions, Version(mended_in)) for versions in pins)
+def is_a_free_key(finding: Finding, requests: Iterable[Request]) -> bool:
+    """Return whether a key that seems taken came only after the release that a pin insists on."""
+    return finding.kind == "taken_key" and any(
+        key.since and not _admits(request.versions, Version(key.since))
+        for request in requests
+        for library in manifests().values()
+        if request.package in library.packages
+        for key in library.registry_keys
+        if key.key == finding.name
+    )
 
 
 def _admits(versions: SpecifierSet, first: Version) -> bool:

@@ -1,13 +1,15 @@
-"""Stands in for one process's use of several GPUs: `DataParallel`, and `torch.cuda.comm`."""
+"""Stands in for the GPUs of `DataParallel`, `DistributedDataParallel` and `torch.cuda.comm`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from compat._base.torch_private import tree_leaves, tree_map, tree_map_only
 from compat.migration._install._after_import import after_import
+from compat.migration._run._surface import _devices
 from compat.migration._run._surface._names import advise, keep, refuse, returning, stand_in
 from compat.migration._run._wrapping import Function, wrap
 
@@ -16,6 +18,7 @@ def stand_in_for_several_gpus() -> None:
     """Split a batch among the GPUs that the program names, and run the parts in turn."""
     wrap(nn.DataParallel, "__init__", _wrap_init)
     wrap(nn.DataParallel, "forward", _wrap_forward)
+    wrap(DistributedDataParallel, "__init__", _wrap_distributed_init)
     wrap(nn.parallel, "data_parallel", lambda original: _data_parallel)
     wrap(nn.parallel, "scatter", lambda original: _scatter_arguments)
     wrap(nn.parallel, "gather", lambda original: _gather_outputs)
@@ -38,6 +41,8 @@ def _wrap_init(original: Function) -> Function:
         original(self, module)  # It finds no GPU, and leaves `device_ids` empty.
         self.dim, self.output_device, self.src_device_obj = dim, 0, torch.device("cpu")
         self.compat_replicas = len(device_ids or [0])
+        if type(self).scatter is not nn.DataParallel.scatter:
+            self.device_ids = _numbers(device_ids or [0])
 
     return initialise
 
@@ -46,9 +51,33 @@ def _wrap_forward(original: Function) -> Function:
     def forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
         if (replicas := getattr(self, "compat_replicas", 1)) == 1:
             return original(self, *inputs, **kwargs)
-        return _data_parallel(self.module, inputs, range(replicas), None, self.dim, kwargs)
+        if not self.device_ids:
+            return _data_parallel(self.module, inputs, range(replicas), None, self.dim, kwargs)
+        shares = list(zip(*self.scatter(inputs, kwargs, self.device_ids), strict=True))
+        return _run_in_turn(self.module, shares or [((), {})], self.dim)
 
     return forward
+
+
+def _wrap_distributed_init(original: Function) -> Function:
+    def initialise(
+        self: Any,
+        module: nn.Module,
+        device_ids: Any = None,
+        output_device: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        original(self, module, None, None, *args, **kwargs)  # It refuses them for a CPU's module.
+        if device_ids and type(self).scatter is not DistributedDataParallel.scatter:
+            self.device_ids = _numbers(device_ids)
+
+    return initialise
+
+
+def _numbers(devices: Sequence[Any]) -> list[int]:
+    """Return the `device_ids` of a subclass with its own `scatter`, which it skips without them."""
+    return [_devices.index_of(each) or 0 for each in devices]
 
 
 def _data_parallel(
@@ -59,17 +88,21 @@ def _data_parallel(
     dim: int = 0,
     module_kwargs: dict[str, Any] | None = None,
 ) -> Any:
-    """Return what the replicas give. As on GPUs, only the first one's buffers are kept."""
     if not isinstance(inputs, tuple):
         inputs = () if inputs is None else (inputs,)
     if device_ids is None or len(device_ids) == 1:
         return module(*inputs, **(module_kwargs or {}))
-    first, *others = _split((inputs, module_kwargs or {}), len(device_ids), dim)
+    return _run_in_turn(module, _split((inputs, module_kwargs or {}), len(device_ids), dim), dim)
+
+
+def _run_in_turn(module: nn.Module, shares: Sequence[Any], dim: int) -> Any:
+    """Return what the replicas give. As on GPUs, only the first one's buffers are kept."""
+    first, *others = shares
     copies = [{name: each.clone() for name, each in module.named_buffers()} for _ in others]
     outputs = [module(*first[0], **first[1])]
     for buffers, (args, kwargs) in zip(copies, others, strict=True):
         outputs.append(torch.func.functional_call(module, buffers, args, kwargs))
-    return _gather_outputs(outputs, output_device, dim)
+    return _gather_outputs(outputs, None, dim)
 
 
 def _scatter_arguments(inputs: Any, target_gpus: Sequence[Any], dim: int = 0) -> Any:

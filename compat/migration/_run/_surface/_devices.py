@@ -48,13 +48,19 @@ def current_index() -> int:
     return _current
 
 
+def index_of(device: Any) -> int | None:
+    """Return the number of a GPU, in any form that torch takes, or `None` if it has none."""
+    if isinstance(device, str):
+        number = device.partition(":")[2]
+        return int(number) if number else None
+    index: int | None = getattr(device, "idx", getattr(device, "index", device))
+    return index
+
+
 def choose(device: Any) -> None:
     """Make a GPU the current one. The CPU, `None` and a negative number change nothing."""
     global _current
-    if isinstance(device, str):
-        device = device.partition(":")[2]
-        device = int(device) if device else None
-    index = getattr(device, "idx", getattr(device, "index", device))
+    index = index_of(device)
     if index is not None and index >= 0:
         _current = index
 

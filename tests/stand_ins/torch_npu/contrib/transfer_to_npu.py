@@ -94,6 +94,8 @@ def _patch():
         _redirect(torch.Tensor, name)
     for name in ("to", "to_empty"):
         _redirect(torch.nn.Module, name)
+    # The real one gets there by wrapping `torch.cuda.device` and the storage's constructor.
+    _redirect(torch.UntypedStorage, "to")
     _redirect(torch.autocast, "__init__")
     if not _IS_OLD:
         _redirect_autocast()

@@ -1,0 +1,33 @@
+"""Checks what one process shows: the names, `MMDataParallel`, and a group of one rank."""
+
+import distributed
+import names
+import pytest
+import torch
+from mmcv.engine import single_gpu_test
+from mmcv.parallel import DataContainer, MMDataParallel, collate, scatter
+from training import Model, Samples, check_a_run, plain_batch
+
+
+def check_two_gpus():
+    batch = collate([Samples()[index] for index in range(4)], samples_per_gpu=2)
+    losses = MMDataParallel(Model().cuda(), device_ids=[0, 1])(**batch)
+    torch.testing.assert_close(losses, Model()(**plain_batch([0, 1, 2, 3])))
+
+
+def check_scatter():
+    image = torch.ones(2, 3)
+    for gpu in (0, torch.device("cuda:0"), -1):
+        [share] = scatter({"img": DataContainer([[image]]), "plain": image}, [gpu])
+        torch.testing.assert_close(share, {"img": [image], "plain": image})
+        assert (share["plain"].data_ptr() == image.data_ptr()) == (gpu == -1)
+    with pytest.raises(TypeError, match=r"holds a str.*cpu_only=True"):
+        scatter(DataContainer([["a"]]), [0])
+
+
+names.main()
+check_a_run(lambda model: MMDataParallel(model.cuda(0), range(1)), single_gpu_test, "given")
+check_a_run(lambda model: MMDataParallel(model.cuda()), single_gpu_test, "default")
+check_two_gpus()
+check_scatter()
+distributed.main()
