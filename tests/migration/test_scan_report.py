@@ -209,18 +209,18 @@ def test_requirements(scan):
         ({"requirements.txt": "mmcv-full>=1.2.4,<1.3.6"}, ["mmcv before 1.3.6"]),
         ({"docs/install.md": "Run `pip install torch mmcv-full==1.3.5`."}, ["mmcv before 1.3.6"]),
         ({"requirements.txt": "mmcv>1.7,<2\nmmdet3d>=0.17", "a.py": "import mmcv.runner"}, []),
-        ({"a.py": "from mmdet3d.core import bbox"}, ["mmdet3d before 1.0.0rc1"]),
-        ({"a.py": "import mmdet3d.core", "README.md": "pip install mmdet3d==1.0.0rc6"}, []),
-        ({"a.py": "import mmdet3d.core", "mmdet3d/__init__.py": ""}, []),
+        ({"a.py": "from mmdet3d.core import bbox"}, []),
+        ({"a.py": "import mmdet3d.core", "README.md": "pip install mmdet3d==0.17.1"}, []),
+        ({"requirements.txt": "mmcv==1.0.5", "mmcv/__init__.py": ""}, []),
     ],
 )
 def test_a_release_that_compat_does_not_serve(scan, files, old):
     assert blocking(scan(files)) == old
 
 
-def test_stand_ins_alone_do_not_start_an_old_mmdet3d(scan, command):
-    assert "sparse_conv_ext" in scan({"train.py": "import mmdet3d.core"})["command"]
-    assert "only once you have dealt with mmdet3d before 1.0.0rc1" in command("scan", ".")[1]
+def test_an_old_release_is_to_be_dealt_with_before_the_start(scan, command):
+    scan({"train.py": "import mmcv.runner", "requirements.txt": "mmcv-full==1.3.5"})
+    assert "only once you have dealt with mmcv before 1.3.6" in command("scan", ".")[1]
 
 
 def test_a_notebooks_findings_have_their_cells(scan, command):

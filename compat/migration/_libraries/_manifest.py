@@ -93,8 +93,6 @@ class OldRelease(NamedTuple):
         why: A phrase that describes the older ones by what stops them.
         next_step: What to do about it.
         signs: The modules that it has since dropped, whose import gives an old release away.
-        signs_suffice: Whether such an import is a blocker where no pin says which release is meant.
-        extensions: The compiled modules that the old releases import.
     """
 
     package: str
@@ -102,8 +100,6 @@ class OldRelease(NamedTuple):
     why: str
     next_step: str
     signs: Sequence[str] = ()
-    signs_suffice: bool = False
-    extensions: Sequence[str] = ()
 
 
 class Hook(NamedTuple):

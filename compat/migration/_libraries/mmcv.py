@@ -98,11 +98,6 @@ _OPS = {
     "voxelize": "voxelization Voxelization hard_voxelize_forward",
 }
 
-_MMDET3D_EXTENSIONS = """
-    assign_score_withk_ext ball_query_ext furthest_point_sample_ext gather_points_ext
-    group_points_ext interpolate_ext iou3d_cuda knn_ext roiaware_pool3d_ext roipoint_pool3d_ext
-    sparse_conv_ext voxel_layer
-"""
 _OLD_RELEASES = [
     OldRelease(
         "mmcv",
@@ -111,17 +106,6 @@ _OLD_RELEASES = [
         next_step="Install the newest pure-Python mmcv 1.x that your mmdet, mmseg and mmdet3d "
         "accept.",
         signs=["mmcv.parallel", "mmcv.runner"],
-    ),
-    OldRelease(
-        "mmdet3d",
-        served_from="1.0.0rc1",
-        why="releases with CUDA extensions of their own, and sparse layers under compat's keys",
-        next_step="Pass `force=True` to each `register_module` in its `ops/spconv/conv.py`, after "
-        "which `--unbuilt` lets a model run that calls none of the extensions. Or move to mmdet3d "
-        "1.0.0rc6 over mmcv 1.7.0, and pin it; its boxes have other coordinates.",
-        signs=["mmdet3d.core", "mmdet3d.ops"],
-        signs_suffice=True,
-        extensions=_MMDET3D_EXTENSIONS.split(),
     ),
 ]
 

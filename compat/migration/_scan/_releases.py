@@ -43,10 +43,7 @@ def judge_releases(
             if not _admits(versions, Version(release.served_from)):
                 yield place.finding("release", f"{package}{versions}", "is pinned", cause=cause)
         shown = [each for each in signs if each.cause == cause and not pinned]
-        if release.signs_suffice:
-            detail = f"is only in old releases, and no pin asks for {release.served_from} or later"
-            yield from [replace(each, detail=detail) for each in shown]
-        elif shown:
+        if shown:
             detail = f"is only in old releases, which compat serves from {release.served_from} on"
             yield replace(shown[0], kind="requirement", detail=detail, cause="")
 

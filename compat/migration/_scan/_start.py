@@ -6,14 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from compat.migration._libraries import extension_called
 from compat.migration._scan._causes import Cause
 from compat.migration._scan._finding import Finding
 from compat.migration._scan._flow.records import Mention
 from compat.migration._scan._flow.values import Module
 from compat.migration._scan._modules import Modules, folder_of
 from compat.migration._scan._packages import COMPILERS
-from compat.migration._scan._releases import old_releases
 
 Settled = list[tuple[Mention, Finding]]
 _LIKELY_FIRST = ("train", "main", "generate", "sample", "run", "infer", "demo", "app", "__main__")
@@ -85,10 +83,6 @@ def unbuilt_names(settled: Settled, causes: list[Cause]) -> Iterator[str]:
     for mention, finding in settled:
         if finding.stops_the_start and finding.cause not in lasting:
             yield mention.verdict.unbuilt
-    for cause in causes:
-        if cause.kind == "release":
-            extensions = old_releases()[cause.name].extensions
-            yield from [name for name in extensions if not extension_called(name)]
 
 
 def to_mend_first(settled: Settled, causes: list[Cause]) -> list[str]:
