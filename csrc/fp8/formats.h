@@ -8,6 +8,8 @@ namespace compat {
 // The bits of float32 sizes order as the sizes do, with NaN the largest.
 using Sizes = Vec<int32_t>;
 inline constexpr int32_t kInfinity = 0x7f800000;
+// The side of a tile, whose values share a float32 scale.
+inline constexpr int64_t kTile = 128;
 
 INLINE Sizes size_bits(Vec<float> value) { return Sizes(value) & 0x7fffffff; }
 INLINE Sizes larger(Sizes a, Sizes b) { return a > b ? a : b; }
@@ -78,8 +80,10 @@ class Fp8 {
     return amax > kInfinity ? Sizes{} + 255 : exponent;
   }
 
- private:
+  // The bits of the largest value, as a float32.
   int32_t largest() const { return (127 + top_) << 23 | 0x600000; }
+
+ private:
   int32_t smallest_normal() const { return rebias_ + (1 << 23); }
 
   int32_t top_, shift_, rebias_;

@@ -43,9 +43,9 @@ void fp8_quantize(Call& call, Tensor input, Tensor scale, int64_t fraction_bits)
 }
 EXPORT(fp8_quantize);
 
-Ints exponents_shape(const Ints& shape, bool down_columns) {
-  return down_columns ? Ints{ceil_div(shape[0], kBlock), shape[1]}
-                      : Ints{shape[0], ceil_div(shape[1], kBlock)};
+Ints scales_shape(const Ints& shape, bool down_columns, int64_t block = kBlock) {
+  return down_columns ? Ints{ceil_div(shape[0], block), shape[1]}
+                      : Ints{shape[0], ceil_div(shape[1], block)};
 }
 
 void mxfp8_quantize(Call& call, Tensor input, bool down_columns, int64_t fraction_bits,
@@ -54,7 +54,7 @@ void mxfp8_quantize(Call& call, Tensor input, bool down_columns, int64_t fractio
   const int64_t rows = input.sizes(2)[0], size = input.shape[1], blocks = ceil_div(size, kBlock);
   const auto x = reader<float>(input, input.shape);
   uint8_t* bytes = call.output<uint8_t>(input.shape);
-  uint8_t* exponents = call.output<uint8_t>(exponents_shape(input.shape, down_columns));
+  uint8_t* exponents = call.output<uint8_t>(scales_shape(input.shape, down_columns));
   const auto write = [=](int64_t at, int64_t left, Vec<float> factor) INLINED {
     store_bytes(bytes + at, format.encode(x.load(at, left) * factor), left);
   };
@@ -111,14 +111,17 @@ void mxfp8_quantize(Call& call, Tensor input, bool down_columns, int64_t fractio
 }
 EXPORT(mxfp8_quantize);
 
-// The bytes as float32, times their blocks' scales if there are any.
-void fp8_decode(Call& call, Tensor data, std::optional<Tensor> scales, bool down_columns,
-                int64_t fraction_bits) {
+// The bytes as float32, times the factors of their blocks or tiles if there are any.
+void fp8_decode(Call& call, Tensor data, std::optional<Tensor> scales,
+                std::optional<Tensor> tile_scales, bool down_columns, int64_t fraction_bits) {
   const Fp8 format(fraction_bits);
   const int64_t rows = data.sizes(2)[0], size = data.shape[1], blocks = ceil_div(size, kBlock);
   const uint8_t* bytes = data.dense<uint8_t>(data.shape);
   const uint8_t* exponents =
-      scales ? scales->dense<uint8_t>(exponents_shape(data.shape, down_columns)) : nullptr;
+      scales ? scales->dense<uint8_t>(scales_shape(data.shape, down_columns)) : nullptr;
+  const Ints tiles = scales_shape(data.shape, down_columns, kTile);
+  const int64_t across = tiles[1];
+  const float* inverses = tile_scales ? tile_scales->dense<float>(tiles) : nullptr;
   float* values = call.output<float>(data.shape);
   parallel_rows(call.threads, rows, size, [=](int64_t first, int64_t last) {
     for (int64_t row = first; row < last; ++row)
@@ -127,6 +130,9 @@ void fp8_decode(Call& call, Tensor data, std::optional<Tensor> scales, bool down
         if (exponents)
           value *= block_scale(down_columns ? load_bytes(exponents + row / kBlock * size + i, left)
                                             : Sizes{} + exponents[row * blocks + i / kBlock]);
+        if (inverses)
+          value *= down_columns ? load_wide(inverses + row / kTile * across + i, left)
+                                : splat(inverses[row * across + i / kTile]);
         store_rounded(values + row * size + i, value, left);
       });
   });

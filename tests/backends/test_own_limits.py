@@ -27,7 +27,7 @@ def grid(axes):
 
 def product(a_format, scale_dtype=FLOAT32):
     data, scale = shaped(2, 2, dtype=torch.uint8), shaped(dtype=scale_dtype)
-    return data, scale, a_format, data, scale, E5M2, None, FLOAT32
+    return data, scale, a_format, data, scale, E5M2, None, FLOAT32, "", False
 
 
 def step(learns):

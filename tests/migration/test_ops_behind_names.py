@@ -36,7 +36,7 @@ WITHOUT_OPS = """
     flash_attn_combine index_select_cat merge_attentions rotate_half scaled_index_add swiglu unbind
     multi_tensor_* get_cpu_offload_context ?et_all_rng_states in_fp8_* wgrad_gemm_accum_*
     get_align_size_for_quantization mark_qb_bin_bounds_validated
-    joined scatter_nd sparse_add* split_features vector_pool_grad_wrapper
+    get_dummy_wgrad joined scatter_nd sparse_add* split_features vector_pool_grad_wrapper
     *indice_* *implicit_gemm* expand_nd global_pool_rearrange maximum_value_int_ pillar_scatter
     parallel_cross_entropy *_for_cp *_cp_rank *thd_*_indices
     spconv_save_debug_data torch_tensor_to_tv Sparse*Function SubMConvFunction

@@ -23,6 +23,12 @@ def new_blocks(x: Tensor, down_columns: bool) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape, dtype=torch.uint8), x.new_empty(shape, dtype=torch.uint8)
 
 
+def new_tiles(x: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    """Return unfilled bytes for a matrix's values, and a float32 for each tile of this size."""
+    shape = [(size + side - 1) // side for size, side in zip(x.shape, (height, width), strict=True)]
+    return x.new_empty(x.shape, dtype=torch.uint8), x.new_empty(shape, dtype=torch.float32)
+
+
 def new_values(data: Tensor) -> Tensor:
     """Return an unfilled float32 value for each byte of `data`."""
     return data.new_empty(data.shape, dtype=torch.float32)

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from compat.backends import Limit
-from compat.backends._shared.fp8.formats import BLOCK, has_blocks, is_transposed
+from compat.backends._shared.fp8.formats import (
+    BLOCK,
+    TILE,
+    has_blocks,
+    has_tiles,
+    is_inverse,
+    is_transposed,
+)
 from compat.backends._shared.layout import padded_to
 from compat.backends.ascend import backend
 from compat.backends.ascend._libraries import torch_npu
@@ -27,6 +34,7 @@ def _last_axes_fit(a: Tensor, b: Tensor) -> bool:
     limits=[
         *FP8_LIMITS,
         Limit(f"up to {_LONGEST_AXIS:,} columns, and as many rows if transposed", _last_axes_fit),
+        Limit("powers of two as the scales of tiles", lambda scaling: scaling != "tiles"),
     ],
 )
 def fp8_matmul(
@@ -38,14 +46,18 @@ def fp8_matmul(
     b_format: torch.dtype,
     bias: Tensor | None,
     dtype: torch.dtype,
+    scaling: str,
+    fast: bool,
 ) -> Tensor:
     options: dict[str, Any] = {}
+    if has_tiles(a_scale):
+        a_scale, b_scale = _as_exponents(a_scale, a), _as_exponents(b_scale, b)
     if has_blocks(a_scale):
         a_scale, b_scale = _in_pairs(a_scale, a), _in_pairs(b_scale, b).transpose(0, 1)
         exponent = torch_npu[""].float8_e8m0fnu
         options = {"pertoken_scale_dtype": exponent, "scale_dtype": exponent}
         options["group_sizes"] = [1, 1, BLOCK]
-    else:
+    elif not is_inverse(a_scale):
         a_scale, b_scale = a_scale.reciprocal().view(1), b_scale.reciprocal().view(1)
     product: Tensor = torch_npu[""].npu_quant_matmul(
         a.view(a_format),
@@ -57,6 +69,13 @@ def fp8_matmul(
         **options,
     )
     return product
+
+
+def _as_exponents(inverses: Tensor, data: Tensor) -> Tensor:
+    """Return the tiles' powers of two as MXFP8's exponents. A tile is four of its blocks."""
+    exponents = (inverses.view(torch.int32) // 2**23).byte()
+    repeated = exponents[..., None].expand(-1, -1, TILE // BLOCK).flatten(1)
+    return repeated[:, : (data.shape[1] + BLOCK - 1) // BLOCK]
 
 
 def _in_pairs(exponents: Tensor, data: Tensor) -> Tensor:

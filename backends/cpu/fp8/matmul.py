@@ -18,6 +18,8 @@ def matmul(
     b_format: torch.dtype,
     bias: Tensor | None,
     dtype: torch.dtype,
+    scaling: str,
+    fast: bool,
 ) -> Tensor:
     left, right = decoded(a, a_scale, a_format), decoded(b, b_scale, b_format)
     return scaled_product(left, a_scale, right, b_scale, bias, dtype)

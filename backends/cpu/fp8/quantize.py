@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat.backends._shared.fp8 import quantize as shared
-from compat.backends._shared.fp8.formats import FP8_FORMATS, has_blocks, is_transposed
+from compat.backends._shared.fp8.formats import FP8_FORMATS, is_transposed, unscaled
 from compat.backends.cpu import backend
 from compat.backends.cpu._native import native
 from compat.backends.cpu.fp8._decode import decoded
@@ -35,9 +35,8 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
 
 
 @backend.kernel("fp8_dequantize")
-def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
-    values = decoded(data, scale, fp8)
-    return values if has_blocks(scale) else values.div_(scale)
+def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype, scaling: str) -> Tensor:
+    return unscaled(decoded(data, scale, fp8), scale)
 
 
 @library_op("mxfp8_quantize", fake=shared.new_blocks)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, has_blocks
+from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, TILE, has_blocks
 
 EXPONENT_STEP = 1 << 23  # One step of a float32's exponent, in its bits.
 
@@ -23,7 +23,7 @@ def encode(values: Tensor, fp8: torch.dtype) -> Tensor:
 
 
 def decode(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
-    """Return the float32 values of FP8 bytes. Blocks' scales are applied, but no tensor's."""
+    """Return the float32 values of FP8 bytes. It applies no scale of a whole matrix."""
     fraction_bits, least, _, largest = FP8_FORMATS[fp8]
     codes = torch.arange(256, dtype=torch.int32, device=data.device)
     level = (codes % 128 // 2**fraction_bits - 1).clamp(min=0)
@@ -31,16 +31,17 @@ def decode(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
     sizes = steps * power_of_two(127 + least + level - fraction_bits)
     table = torch.where(sizes > largest, math.nan, torch.where(codes < 128, sizes, -sizes))
     values = table.index_select(0, data.flatten().int()).view(data.shape)
-    if not has_blocks(scale):
+    if scale.dim() < 2:
         return values
-    scaled = in_blocks(values) * power_of_two(scale.int())[..., None]
+    size, factors = (BLOCK, power_of_two(scale.int())) if has_blocks(scale) else (TILE, scale)
+    scaled = in_blocks(values, size) * factors[..., None]
     return scaled.flatten(1)[:, : data.shape[1]]
 
 
-def in_blocks(x: Tensor) -> Tensor:
-    """Return a matrix as `[rows, blocks, BLOCK]`, with zeros to fill each row's last block."""
-    padded = torch.nn.functional.pad(x, (0, -x.shape[1] % BLOCK))
-    return padded.reshape(len(x), padded.shape[1] // BLOCK, BLOCK)
+def in_blocks(x: Tensor, size: int = BLOCK) -> Tensor:
+    """Return a matrix as `[rows, blocks, size]`, with zeros to fill each row's last block."""
+    padded = torch.nn.functional.pad(x, (0, -x.shape[1] % size))
+    return padded.reshape(len(x), padded.shape[1] // size, size)
 
 
 def power_of_two(biased: Tensor) -> Tensor:

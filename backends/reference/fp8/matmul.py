@@ -19,6 +19,8 @@ def matmul(
     b_format: torch.dtype,
     bias: Tensor | None,
     dtype: torch.dtype,
+    scaling: str = "",
+    fast: bool = False,
 ) -> Tensor:
     """Return `a @ b.T + bias` for two quantised matrices, rounded once to `dtype`.
 
@@ -32,6 +34,10 @@ def matmul(
         b_format: `b`'s format, which may differ from `a`'s.
         bias: `[out]` or `None`.
         dtype: The dtype of the result, which is `[rows, out]` and has no gradient.
+        scaling: Another kind of scale, if not "". With `"inverse"`, each is the float32 `[1]` by
+            which the bytes are to be multiplied. With `"tiles"`, it is such a factor for each 128
+            values, `[rows, ceil(inner / 128)]`. `"power_of_two_tiles"` also promises that.
+        fast: Whether the partial sums may be shorter than float32, if that is quicker.
     """
     left, right = decode(a, a_scale, a_format), decode(b, b_scale, b_format)
     return scaled_product(left, a_scale, right, b_scale, bias, dtype)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from compat._base.precision import AtLeastFloat32
-from compat.backends._shared.fp8.formats import FP8_FORMATS, has_blocks
+from compat.backends._shared.fp8.formats import FP8_FORMATS, unscaled
 from compat.backends.reference import backend
 from compat.backends.reference.fp8._codes import (
     EXPONENT_STEP,
@@ -52,7 +52,9 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
 
 
 @backend.kernel("fp8_dequantize")
-def dequantize(data: Tensor, scale: AtLeastFloat32, fp8: torch.dtype) -> Tensor:
-    """Return the float32 values of a `Quantized` matrix, which is given as its three fields."""
-    values = decode(data, scale, fp8)
-    return values if has_blocks(scale) else values / scale
+def dequantize(data: Tensor, scale: AtLeastFloat32, fp8: torch.dtype, scaling: str = "") -> Tensor:
+    """Return the float32 values of a `Quantized` matrix, which is given as its three fields.
+
+    `scaling` names the kind of scale, as in `fp8_matmul`.
+    """
+    return unscaled(decode(data, scale, fp8), scale)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat.backends._shared.fp8 import quantize as shared
-from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, has_blocks, is_transposed
+from compat.backends._shared.fp8.formats import BLOCK, FP8_FORMATS, TILE, has_blocks, is_transposed
 from compat.backends.triton import backend
 from compat.backends.triton._launch import cdiv, launch
 from compat.backends.triton._limits import cannot_run
@@ -50,7 +50,7 @@ def _quantize(x: Tensor, scale: Tensor, fp8: torch.dtype) -> tuple[Tensor, Tenso
         "fp8.quantize.quantize",
         cdiv(count, _RUN),
         *args,
-        *_format_constants(fp8),
+        *format_constants(fp8),
         _RUN,
         num_warps=8,
     )
@@ -67,17 +67,19 @@ def quantize_blocks(x: Tensor, fp8: torch.dtype, round_up: bool) -> tuple[Tensor
 
 @backend.kernel("fp8_dequantize", declines=cannot_run)
 @library_op("triton_fp8_dequantize", fake=shared.new_values)
-def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype) -> Tensor:
-    values, blocks = shared.new_values(data), has_blocks(scale)
-    if blocks:
-        scale = scale.expand(data.shape[0], cdiv(data.shape[1], BLOCK)).contiguous()
+def dequantize(data: Tensor, scale: Tensor, fp8: torch.dtype, scaling: str) -> Tensor:
+    values = shared.new_values(data)
+    sharing = 0 if scale.dim() == 0 else BLOCK if has_blocks(scale) else TILE
+    if sharing:  # A whole matrix's inverse is that of every tile.
+        scale = scale.expand(data.shape[0], cdiv(data.shape[1], sharing)).contiguous()
     else:
         scale = _one_number(scale, data)
-    _over_tiles("fp8.quantize.dequantize", data, scale, values, blocks, fp8)
+    _over_tiles("fp8.quantize.dequantize", data, scale, values, sharing, fp8)
     return values
 
 
-def _format_constants(fp8: torch.dtype) -> tuple[int, int, int]:
+def format_constants(fp8: torch.dtype) -> tuple[int, int, int]:
+    """Return a format as the programs' `FRACTION`, `LEAST` and `TOP`."""
     facts = FP8_FORMATS[fp8]
     return facts.fraction_bits, facts.least_exponent, facts.top_exponent
 
@@ -87,9 +89,9 @@ def _one_number(scale: Tensor, beside: Tensor) -> Tensor:
 
 
 def _over_tiles(
-    kernel: str, matrix: Tensor, second: Tensor, third: Tensor, switch: bool, fp8: torch.dtype
+    kernel: str, matrix: Tensor, second: Tensor, third: Tensor, switch: int, fp8: torch.dtype
 ) -> None:
-    """Launch a kernel over the tiles of `matrix`, with its two other tensors and its one flag."""
+    """Launch a kernel over the tiles of `matrix`, with its two other tensors and one setting."""
     rows, size = matrix.shape
-    args = matrix, second, third, rows, size, *matrix.stride(), switch, *_format_constants(fp8)
+    args = matrix, second, third, rows, size, *matrix.stride(), switch, *format_constants(fp8)
     launch(kernel, cdiv(rows, _SIDE) * cdiv(size, _SIDE), *args, _SIDE, _SIDE, num_warps=8)

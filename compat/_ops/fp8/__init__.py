@@ -8,9 +8,10 @@ from compat._ops.fp8.delayed import (
     as_tables,
     from_tables,
 )
+from compat._ops.fp8.kept import KeepingScaling, KeptWeight
 from compat._ops.fp8.matmul import matmul, why_not_native
 from compat._ops.fp8.quantize import Quantized, amax, dequantize
-from compat._ops.fp8.scaling import BlockScaling, CurrentScaling, Scaling
+from compat._ops.fp8.scaling import BlockScaling, CurrentScaling, Scaling, TileScaling
 
 __all__ = [
     "BlockScaling",
@@ -18,8 +19,11 @@ __all__ = [
     "DelayedRule",
     "DelayedScaling",
     "History",
+    "KeepingScaling",
+    "KeptWeight",
     "Quantized",
     "Scaling",
+    "TileScaling",
     "UpdateQueue",
     "amax",
     "as_tables",

@@ -9,15 +9,21 @@ import torch
 from torch import Tensor
 
 from compat._base.torch_private import after_backward
+from compat._ops.fp8.cast import Cast, cast_if_fused
 from compat._ops.fp8.quantize import Quantized, quantize
-from compat._ops.fp8.scaling import FixedScaling, Scaling, fitted_scale
+from compat._ops.fp8.scaling import FixedScaling, Scaling, WholeScaling
 from compat._ops.transformer.collectives import maximum_over
-from compat.backends._shared.fp8.formats import FP8_FORMATS
+from compat.backends._shared.fp8.formats import FP8_FORMATS, fitted_scale
 
 
 def _floats(values: Any) -> Tensor:
     with torch.inference_mode(False):  # Autograd may have to save it later.
         return torch.tensor(values, dtype=torch.float32, device="cpu")
+
+
+def _raised(pending: Tensor, largest: Tensor) -> Tensor:
+    # A NaN would hold the scale still for as long as it stayed in the history.
+    return pending.maximum(largest.nan_to_num(0, torch.inf))
 
 
 @dataclass(eq=False)
@@ -30,14 +36,22 @@ class History:
     scale: Tensor = field(default_factory=lambda: _floats(1))
     amaxes: Tensor = field(default_factory=lambda: _floats([]))
     pending: Tensor = field(default_factory=lambda: _floats(0))
+    # The latest amax, which has yet to join `pending`. An update joins all histories' at once.
+    latest: Tensor | None = None
+
+    def settled(self) -> "History":
+        """Have the latest amax join the pending one, and return this history."""
+        if self.latest is not None:
+            self.pending, self.latest = _raised(self.pending, self.latest), None
+        return self
 
     def is_new(self) -> bool:
         """Tell whether nothing has been recorded yet."""
-        return len(self.amaxes) == 0 and self.pending.item() == 0
+        return len(self.amaxes) == 0 and self.settled().pending.item() == 0
 
     def to_numbers(self) -> list[float]:
         """Return the scale, the pending amax and the past amaxes, as one list."""
-        return [self.scale.item(), self.pending.item(), *self.amaxes.tolist()]
+        return [self.scale.item(), self.settled().pending.item(), *self.amaxes.tolist()]
 
     @classmethod
     def from_numbers(cls, numbers: list[float]) -> "History":
@@ -48,6 +62,7 @@ class History:
     def move_to(self, device: torch.device) -> None:
         """Move the tensors to `device`, unless they are there."""
         if self.scale.device != device:
+            self.settled()
             with torch.inference_mode(False):
                 self.scale, self.amaxes, self.pending = (
                     tensor.to(device) for tensor in (self.scale, self.amaxes, self.pending)
@@ -62,7 +77,7 @@ def as_tables(histories: Sequence[History], length: int) -> tuple[Tensor, Tensor
     """
     device = histories[0].scale.device
     scales = torch.stack([history.scale.to(device) for history in histories])
-    pending = torch.stack([history.pending.to(device) for history in histories])
+    pending = torch.stack([history.settled().pending.to(device) for history in histories])
     past = torch.stack([_resized(history.amaxes, length).to(device) for history in histories], 1)
     return scales, torch.cat([pending[None], past[1:]])
 
@@ -111,7 +126,10 @@ class UpdateQueue:
 
 
 def _update(histories: list[History], rule: DelayedRule, fp8: torch.dtype) -> None:
-    newest = torch.stack([history.pending for history in histories])
+    latest = [
+        history.pending if history.latest is None else history.latest for history in histories
+    ]
+    newest = _raised(torch.stack([history.pending for history in histories]), torch.stack(latest))
     if rule.reduce:
         newest = maximum_over(newest, rule.group)
     past = torch.stack([_resized(history.amaxes, rule.length) for history in histories])
@@ -128,6 +146,7 @@ def _update(histories: list[History], rule: DelayedRule, fp8: torch.dtype) -> No
     nothing = newest.new_zeros(())
     for history, scale, row in zip(histories, scales.expand(len(histories)), amaxes, strict=True):
         history.scale, history.amaxes, history.pending = scale, row, nothing
+        history.latest = None
 
 
 def _resized(amaxes: Tensor, length: int) -> Tensor:
@@ -137,7 +156,7 @@ def _resized(amaxes: Tensor, length: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class DelayedScaling(Scaling):
+class DelayedScaling(WholeScaling):
     """Scales a matrix by its history's scale, and records its amax for later scales.
 
     If it is used `in_backward`, the queue is updated when that backward pass ends.
@@ -155,11 +174,22 @@ class DelayedScaling(Scaling):
         self.record(largest)
         return Quantized(data, self.history.scale, self.format)
 
+    def _fused(self, matrix: Tensor, transposed: bool) -> Cast | None:
+        self.history.move_to(matrix.device)
+        fused = cast_if_fused(matrix, self.history.scale, self.format, False, transposed)
+        if fused:
+            self.record(fused.largest)
+        return fused
+
     def record(self, largest: Tensor) -> None:
         """Raise the history's pending amax to `largest`, and queue the history's update."""
         self.history.move_to(largest.device)
-        # A NaN would hold the scale still for as long as it stayed in the history.
-        self.history.pending = self.history.pending.maximum(largest.nan_to_num(0, torch.inf))
+        self.history.settled().latest = largest
+        self.sit_out(largest.device)
+
+    def sit_out(self, device: torch.device) -> None:
+        # Every rank must queue the same histories, whether or not it has quantised.
+        self.history.move_to(device)
         self.queue.add(self.history, self.rule, self.format)
         if self.in_backward:
             after_backward(self.queue.update)
@@ -176,7 +206,7 @@ def record_together(scalings: Sequence[DelayedScaling], largest: Tensor) -> None
     for scaling in scalings:
         scaling.history.move_to(largest.device)
     pending = torch.stack([scaling.history.pending for scaling in scalings])
-    raised = pending.maximum(largest.nan_to_num(0, torch.inf))
+    raised = _raised(pending, largest)
     for scaling, value in zip(scalings, raised.unbind(), strict=True):
         scaling.history.pending = value
         scaling.queue.add(scaling.history, scaling.rule, scaling.format)

@@ -6,8 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from compat._ops.fp8.cast import Cast, cast_if_fused
 from compat._ops.fp8.quantize import Quantized, amax, quantize, quantize_blocks
-from compat.backends._shared.fp8.formats import FP8_FORMATS
+from compat._ops.fp8.tile_quantize import quantize_tiles
+from compat.backends._shared.fp8.formats import own_scale
+
+# A quantised matrix and its transpose. One that was not asked for may be `None`.
+BothWays = tuple[Quantized | None, Quantized | None]
 
 
 class Scaling(ABC):
@@ -19,20 +24,38 @@ class Scaling(ABC):
     def quantize(self, matrix: Tensor) -> Quantized:
         """Quantise `matrix` for a product that sums along its rows."""
 
-    def both_ways(
-        self, matrix: Tensor, plain: bool, transposed: bool
-    ) -> tuple[Quantized | None, Quantized | None]:
-        """Quantise `matrix` and its transpose. One that is not asked for may be `None`."""
-        first = self.quantize(matrix)
-        return first, first._replace(data=first.data.T) if transposed else None
+    def both_ways(self, matrix: Tensor, plain: bool, transposed: bool) -> BothWays:
+        """Quantise `matrix` and its transpose, each from the values themselves."""
+        return (
+            self.quantize(matrix) if plain else None,
+            self.quantize(matrix.T) if transposed else None,
+        )
 
     def frozen(self) -> "Scaling":
         """Return a scaling that gives later what this one gives now, and records nothing."""
         return self
 
+    def sit_out(self, device: torch.device) -> None:
+        """Note a pass on `device` in which the matrix was not quantised anew."""
+        return
+
+
+class WholeScaling(Scaling):
+    """A scaling with one scale for a whole matrix, whose transpose so has the same bytes."""
+
+    @abstractmethod
+    def _fused(self, matrix: Tensor, transposed: bool) -> Cast | None:
+        """Return what `cast_if_fused` gives at this scale."""
+
+    def both_ways(self, matrix: Tensor, plain: bool, transposed: bool) -> BothWays:
+        if fused := self._fused(matrix, transposed):
+            return fused.plain, fused.transposed
+        first = self.quantize(matrix)
+        return first, first._replace(data=first.data.T) if transposed else None
+
 
 @dataclass(frozen=True)
-class CurrentScaling(Scaling):
+class CurrentScaling(WholeScaling):
     """Scales a matrix by its own amax, with the scale rounded down if `power_of_two`."""
 
     format: torch.dtype
@@ -43,14 +66,14 @@ class CurrentScaling(Scaling):
 
     def scale_for(self, largest: Tensor) -> Tensor:
         """Return the scale of a matrix whose amax is `largest`, or of each of several."""
-        scale = fitted_scale(largest, torch.ones_like(largest), self.format)
-        if self.power_of_two:
-            scale = (scale.view(torch.int32) & 0x7F800000).view(torch.float32)
-        return scale
+        return own_scale(largest, self.format, self.power_of_two)
+
+    def _fused(self, matrix: Tensor, transposed: bool) -> Cast | None:
+        return cast_if_fused(matrix, None, self.format, self.power_of_two, transposed)
 
 
 @dataclass(frozen=True)
-class FixedScaling(Scaling):
+class FixedScaling(WholeScaling):
     """Scales every matrix by one given float32 `scale`."""
 
     format: torch.dtype
@@ -59,6 +82,9 @@ class FixedScaling(Scaling):
     def quantize(self, matrix: Tensor) -> Quantized:
         scale = self.scale.to(matrix.device)
         return Quantized(quantize(matrix, scale, self.format)[0], scale, self.format)
+
+    def _fused(self, matrix: Tensor, transposed: bool) -> Cast | None:
+        return cast_if_fused(matrix, self.scale.to(matrix.device), self.format, False, transposed)
 
 
 @dataclass(frozen=True)
@@ -71,21 +97,16 @@ class BlockScaling(Scaling):
     def quantize(self, matrix: Tensor) -> Quantized:
         return Quantized(*quantize_blocks(matrix, self.format, self.round_up), self.format)
 
-    def both_ways(
-        self, matrix: Tensor, plain: bool, transposed: bool
-    ) -> tuple[Quantized | None, Quantized | None]:
-        return (
-            self.quantize(matrix) if plain else None,
-            self.quantize(matrix.T) if transposed else None,
-        )
 
+@dataclass(frozen=True)
+class TileScaling(Scaling):
+    """Scales each tile of 128 values along a row, and if `square` of 128 rows, by its own amax."""
 
-def fitted_scale(largest: Tensor, fallback: Tensor, fp8: torch.dtype, margin: float = 0) -> Tensor:
-    """Return the scale that takes `largest` to the format's limit, divided by `2**margin`.
+    format: torch.dtype
+    square: bool
+    power_of_two: bool
+    least_amax: float
 
-    Where `largest` is 0 or not finite, it is `fallback`.
-    """
-    # A number over a tensor would be multiplied by a rounded reciprocal.
-    scale = torch.full_like(largest, FP8_FORMATS[fp8].largest) / largest
-    scale = (scale / 2**margin if margin else scale).clamp(max=torch.finfo(torch.float32).max)
-    return torch.where((largest > 0) & largest.isfinite(), scale, fallback)
+    def quantize(self, matrix: Tensor) -> Quantized:
+        rule = self.format, self.square, self.power_of_two, self.least_amax
+        return Quantized(*quantize_tiles(matrix, *rule), self.format)

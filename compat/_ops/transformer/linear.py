@@ -21,13 +21,22 @@ from compat.dispatch import autocast_dtype
 class Fp8Plan(NamedTuple):
     """Says how the input, the weight and the output's gradient are scaled.
 
-    While `calibrating`, nothing is quantised, and the first two only record their amaxes.
+    While `calibrating`, nothing is quantised, and the first two only record their amaxes. `fast`
+    says whether a GPU may shorten the sums of the output, the input's gradient and the weight's.
     """
 
     input: fp8.Scaling
     weight: fp8.Scaling
     gradient: fp8.Scaling
     calibrating: bool = False
+    power_of_two: bool = False  # Of the scales of all three matrices' tiles.
+    fast: tuple[bool, ...] = (False, False, False)
+
+    def multiply(
+        self, product: int, a: Any, b: Any, bias: Tensor | None, dtype: torch.dtype
+    ) -> Tensor:
+        """Return `fp8.matmul` of two quantised matrices, for the `product`-th of those three."""
+        return fp8.matmul(a, b, bias, dtype, self.power_of_two, self.fast[product])
 
 
 class Parallel(NamedTuple):
@@ -134,10 +143,8 @@ class _Product(torch.autograd.Function):
             return _plain_product(x, weight, bias, dtype)
         x8, x8_t = plan.input.both_ways(x, True, needs_weight)
         weight8, weight8_t = plan.weight.both_ways(weight, True, needs_x)
-        assert x8 is not None
-        assert weight8 is not None
         ctx.save_for_backward(*_data_and_scale(x8_t), *_data_and_scale(weight8_t))
-        return fp8.matmul(x8, weight8, bias, dtype)
+        return plan.multiply(0, x8, weight8, bias, dtype)
 
     @staticmethod
     @once_differentiable
@@ -181,18 +188,19 @@ def _outside_autocast(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _fp8_gradients(ctx: Any, grad: Tensor) -> _Gradients:
-    _, plan, main_grad, _ = ctx.settings
+    plan: Fp8Plan = ctx.settings.plan
+    main_grad = ctx.settings.main_grad
     (x, x_scale, weight, weight_scale), weight_dtype = ctx.saved_tensors, ctx.weight_dtype
     grad8, grad8_t = plan.gradient.both_ways(grad, weight is not None, x is not None)
 
     def weights_gradient() -> Tensor | None:
         x8 = fp8.Quantized(x, x_scale, plan.input.format)
         if main_grad is None:
-            return fp8.matmul(grad8_t, x8, None, weight_dtype)
-        main_grad.add(fp8.matmul(grad8_t, x8, None, working_dtype(weight_dtype)))
+            return plan.multiply(2, grad8_t, x8, None, weight_dtype)
+        main_grad.add(plan.multiply(2, grad8_t, x8, None, working_dtype(weight_dtype)))
         return None
 
     if weight is None:
         return None, weights_gradient
     weight8 = fp8.Quantized(weight, weight_scale, plan.weight.format)
-    return fp8.matmul(grad8, weight8, None, ctx.x_dtype), weights_gradient
+    return plan.multiply(1, grad8, weight8, None, ctx.x_dtype), weights_gradient

@@ -21,6 +21,7 @@ MANIFEST = Manifest(
         "fp8_dequantize": f"GroupedLinear {_ACTIVATIONS}",
         "fp8_matmul": _FP8,
         "fp8_quantize": f"GroupedLinear {_FP8} {_ACTIVATIONS}",
+        "fp8_tile_quantize": f"GroupedLinear {_FP8}",
         "grouped_matmul": "GroupedLinear",
         "grouped_weight_gradient": "GroupedLinear",
         "layer_norm": f"LayerNorm LayerNormLinear LayerNormMLP {_BLOCKS}",

@@ -3,15 +3,15 @@
 An amax is the largest absolute value of a matrix or of a block. As in the original, a recipe drops
 any keyword that it does not know.
 
-`CustomRecipe`, `Float8BlockScaling`, `NVFP4BlockScaling` and `QParams` are not offered, and are
-placeholders.
+`CustomRecipe` and `NVFP4BlockScaling` are not offered, and are placeholders.
 
 A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
 """
 
 import inspect
+import os
 from collections.abc import Callable
-from dataclasses import KW_ONLY, InitVar, dataclass
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from enum import Enum
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
@@ -20,12 +20,22 @@ from compat.transformer_engine._missing import missing_names, refuse
 
 __all__ = [
     "DelayedScaling",
+    "Float8BlockScaling",
     "Float8CurrentScaling",
     "Format",
     "MMParams",
     "MXFP8BlockScaling",
+    "QParams",
     "Recipe",
 ]
+
+
+_NOT_OFFERED = {
+    "fp8_dpa": "fp8_dpa; in Megatron, turn off fp8_dot_product_attention",
+    "fp8_mha": "fp8_mha; in Megatron, turn off fp8_multi_head_attention",
+    "backward_override": "backward_override",
+    "enable_2d_quantization": "enable_2d_quantization",
+}
 
 
 class _Limits(NamedTuple):
@@ -58,13 +68,33 @@ class Format(Enum):
 
 @dataclass(frozen=True)
 class MMParams:
-    """The options of one matrix product, which change nothing since sums are always float32.
+    """The options of one matrix product.
 
     Args:
-        use_split_accumulator: Accepted and ignored.
+        use_split_accumulator: Whether a GPU must sum in float32. Otherwise it may shorten the
+            partial sums of a bfloat16 result, which is quicker. Other devices never do.
     """
 
     use_split_accumulator: bool = True
+
+
+@dataclass(frozen=True)
+class QParams:
+    """How `Float8BlockScaling` chooses the scales of one kind of matrix.
+
+    Args:
+        power_2_scale: Whether to round each scale down to a power of two.
+        amax_epsilon: The least value that an amax is taken to have.
+        random_hadamard_transform: An option of NVFP4, which no recipe here reads.
+        stochastic_rounding: The same.
+        fp4_2d_quantization: The same.
+    """
+
+    power_2_scale: bool = False
+    amax_epsilon: float = 0.0
+    random_hadamard_transform: bool = False
+    stochastic_rounding: bool = False
+    fp4_2d_quantization: bool = False
 
 
 class Recipe:
@@ -94,8 +124,8 @@ class Recipe:
 
     @classmethod
     def float8_block_scaling(cls) -> bool:
-        """Return `False`, since `Float8BlockScaling` is not offered."""
-        return False
+        """Return whether this is a `Float8BlockScaling`."""
+        return issubclass(cls, Float8BlockScaling)
 
     @classmethod
     def nvfp4(cls) -> bool:
@@ -111,9 +141,9 @@ class Recipe:
         """Raise for a bad or unoffered setting. `autocast` calls it too, since fields change."""
         if self.fp8_format not in (Format.E4M3, Format.HYBRID):
             raise ValueError(f"fp8_format must be E4M3 or HYBRID, not {self.fp8_format!r}")
-        for option in ("fp8_dpa", "fp8_mha", "backward_override", "enable_2d_quantization"):
+        for option, description in _NOT_OFFERED.items():
             if getattr(self, option, None):
-                refuse(option)
+                refuse(description)
 
     def __getstate__(self) -> dict[str, Any]:
         """Give the format by name, since Megatron's unpickler refuses a class of compat's."""
@@ -217,9 +247,9 @@ class Float8CurrentScaling(Recipe):
     Args:
         use_power_2_scales: Whether to round each scale down to a power of two.
         fp8_format: `Format.HYBRID` or `Format.E4M3`.
-        fp8_gemm_fprop: Accepted and ignored.
-        fp8_gemm_dgrad: Accepted and ignored.
-        fp8_gemm_wgrad: Accepted and ignored.
+        fp8_gemm_fprop: The options of the product that gives the output.
+        fp8_gemm_dgrad: Those of the product that gives the input's gradient.
+        fp8_gemm_wgrad: Those of the product that gives the weight's gradient.
         fp8_dpa: It must be false, since FP8 attention is not offered.
         fp8_mha: It must be false, for the same reason.
         backward_override: It must be `None`.
@@ -280,6 +310,75 @@ class MXFP8BlockScaling(Recipe):
             raise ValueError(f"scale_rounding must be 'up' or 'down', not {self.scale_rounding!r}")
 
 
-__getattr__ = missing_names(
-    __name__, "CustomRecipe Float8BlockScaling NVFP4BlockScaling QParams", Recipe
-)
+@_dropping_unknown_keywords
+@dataclass
+class Float8BlockScaling(Recipe):
+    """A recipe with a scale for each tile of 1 by 128 values along the summed axis, or 128 by 128.
+
+    A scale takes its tile's amax to the format's largest value. The attributes `fp8_quant_fwd_inp`,
+    `fp8_quant_fwd_weight` and `fp8_quant_bwd_grad` are each matrix's `QParams`, and may be set.
+
+    Args:
+        use_f32_scales: Whether to leave the scales as they are, and not round them down to powers
+            of two. It is true by default if `NVTE_FP8_BLOCK_SCALING_FP32_SCALES` was 1 on import.
+        fp8_format: `Format.HYBRID` or `Format.E4M3`.
+        x_block_scaling_dim: The input's tiles: 1 for 1 by 128, and 2 for 128 by 128.
+        w_block_scaling_dim: The same for the weight.
+        grad_block_scaling_dim: The same for the output's gradient. At most one of the three is 2.
+        fp8_gemm_fprop: Accepted and ignored, since the tiles' products are summed in float32.
+        fp8_gemm_dgrad: The same.
+        fp8_gemm_wgrad: The same.
+        fp8_dpa: It must be false, since FP8 attention is not offered.
+        fp8_mha: It must be false, for the same reason.
+        backward_override: It must be `None`.
+
+    Raises:
+        ValueError: If an argument is out of range.
+        NotImplementedError: If an option that is not offered is set.
+    """
+
+    use_f32_scales: bool = os.getenv("NVTE_FP8_BLOCK_SCALING_FP32_SCALES", "0") == "1"
+    fp8_format: Format = Format.E4M3
+    x_block_scaling_dim: int = 1
+    w_block_scaling_dim: int = 2
+    grad_block_scaling_dim: int = 1
+    fp8_gemm_fprop: MMParams = MMParams()
+    fp8_gemm_dgrad: MMParams = MMParams()
+    fp8_gemm_wgrad: MMParams = MMParams()
+    fp8_dpa: bool = False
+    fp8_mha: bool = False
+    backward_override: str | None = None
+
+    fp8_quant_fwd_inp = QParams(power_2_scale=True)
+    fp8_quant_fwd_weight = QParams(power_2_scale=True)
+    fp8_quant_bwd_grad = QParams(power_2_scale=True)
+
+    def __post_init__(self) -> None:
+        if self.use_f32_scales:
+            self.fp8_quant_fwd_inp, self.fp8_quant_fwd_weight, self.fp8_quant_bwd_grad = (
+                replace(options, power_2_scale=False) for _, options in self._tiles()
+            )
+        self._check()
+
+    def _tiles(self) -> list[tuple[int, QParams]]:
+        """Return the axes of a tile and the options, for the input, the weight and the gradient."""
+        return [
+            (self.x_block_scaling_dim, self.fp8_quant_fwd_inp),
+            (self.w_block_scaling_dim, self.fp8_quant_fwd_weight),
+            (self.grad_block_scaling_dim, self.fp8_quant_bwd_grad),
+        ]
+
+    def _check(self) -> None:
+        super()._check()
+        axes = [axes for axes, _ in self._tiles()]
+        if not set(axes) <= {1, 2} or axes.count(2) > 1:
+            raise ValueError(
+                "x_block_scaling_dim, w_block_scaling_dim and grad_block_scaling_dim must be 1, "
+                f"but for at most one that is 2, not {axes}"
+            )
+        for _, options in self._tiles():
+            if not 0 <= options.amax_epsilon <= 1e38:
+                raise ValueError(f"amax_epsilon must be from 0 to 1e38, not {options.amax_epsilon}")
+
+
+__getattr__ = missing_names(__name__, "CustomRecipe NVFP4BlockScaling", Recipe)

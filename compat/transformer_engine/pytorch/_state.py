@@ -14,6 +14,7 @@ from compat._ops import fp8
 from compat._ops.transformer.linear import Fp8Plan
 from compat.transformer_engine.common.recipe import (
     DelayedScaling,
+    Float8BlockScaling,
     Float8CurrentScaling,
     Format,
     MXFP8BlockScaling,
@@ -97,6 +98,13 @@ def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:
         scalings = [fp8.CurrentScaling(each, recipe.use_power_2_scales) for each in formats]
     elif isinstance(recipe, MXFP8BlockScaling):
         scalings = [fp8.BlockScaling(each, recipe.scale_rounding == "up") for each in formats]
+    elif isinstance(recipe, Float8BlockScaling):
+        tiles = [
+            fp8.TileScaling(each, axes == 2, options.power_2_scale, float(options.amax_epsilon))
+            for each, (axes, options) in zip(formats, recipe._tiles(), strict=True)
+        ]
+        power_of_two = all(each.power_of_two for each in tiles)
+        return Fp8Plan(tiles[0], tiles[1], tiles[2], power_of_two=power_of_two)
     else:
         assert isinstance(recipe, DelayedScaling)
         rule = _delayed_rule(recipe, context.group)
@@ -105,7 +113,16 @@ def plan_from_autocast(histories: Sequence[fp8.History]) -> Fp8Plan | None:
             fp8.DelayedScaling(forward, histories[1], rule, state.forward_updates),
             fp8.DelayedScaling(backward, histories[2], rule, state.backward_updates, True),
         ]
-    return Fp8Plan(scalings[0], scalings[1], scalings[2], calibrating=not context.enabled)
+    calibrating, fast = not context.enabled, _fast_products(recipe)
+    return Fp8Plan(scalings[0], scalings[1], scalings[2], calibrating, fast=fast)
+
+
+def _fast_products(recipe: Recipe) -> tuple[bool, ...]:
+    """Return whether each product may shorten its sums. By default only the forward one may."""
+    if not isinstance(recipe, Float8CurrentScaling):
+        return True, False, False
+    products = recipe.fp8_gemm_fprop, recipe.fp8_gemm_dgrad, recipe.fp8_gemm_wgrad
+    return tuple(not each.use_split_accumulator for each in products)
 
 
 def _delayed_rule(recipe: DelayedScaling, group: Any) -> fp8.DelayedRule:

@@ -58,8 +58,8 @@ class autocast(ContextDecorator):
         enabled: Whether to use FP8. `False` turns it off within an outer block.
         calibrating: With `enabled=False`, whether delayed scaling learns the scales of inputs and
             weights while nothing is quantised.
-        recipe: A `DelayedScaling`, `Float8CurrentScaling` or `MXFP8BlockScaling`. `None` means
-            `DelayedScaling()`.
+        recipe: A `DelayedScaling`, `Float8CurrentScaling`, `Float8BlockScaling` or
+            `MXFP8BlockScaling`. `None` means `DelayedScaling()`.
         amax_reduction_group: The process group over which delayed scaling takes the largest amax.
             `None` means all processes.
         _graph: It must be false, since `make_graphed_callables` is not offered.
@@ -84,7 +84,9 @@ class autocast(ContextDecorator):
             if isinstance(recipe, type):
                 raise TypeError(f"recipe must be an instance: write {recipe.__name__}()")
             offered = isinstance(recipe, Recipe) and (
-                recipe.float8_per_tensor_scaling() or recipe.mxfp8()
+                recipe.float8_per_tensor_scaling()
+                or recipe.mxfp8()
+                or recipe.float8_block_scaling()
             )
             if not offered:
                 refuse(f"recipe {recipe!r}")
@@ -148,7 +150,10 @@ def quantized_model_init(
         NotImplementedError: If `enabled` is true, as it is by default.
     """
     if enabled:
-        refuse("quantized_model_init, which stores weights in FP8")
+        refuse(
+            "quantized_model_init, which stores weights in FP8; in Megatron, turn off fp8_param "
+            "(--fp8-param-gather)"
+        )
     return nullcontext()
 
 
@@ -161,9 +166,9 @@ def _availability(reason: str, return_reason: bool) -> Any:
     return (not reason, reason) if return_reason else not reason
 
 
-def _reason_unavailable(blocks: bool) -> str:
+def _reason_unavailable(kind: str) -> str:
     """Return why this accelerator only emulates FP8, or "" if it is native or this is a CPU."""
-    return "" if device().type == "cpu" else why_not_native(device(), blocks)
+    return "" if device().type == "cpu" else why_not_native(device(), kind)
 
 
 def is_fp8_available(return_reason: bool = False) -> Any:
@@ -176,7 +181,7 @@ def is_fp8_available(return_reason: bool = False) -> Any:
         return_reason: Whether to return a pair of the answer and the reason, which is empty if the
             answer is true.
     """
-    return _availability(_reason_unavailable(blocks=False), return_reason)
+    return _availability(_reason_unavailable("tensor"), return_reason)
 
 
 def is_mxfp8_available(return_reason: bool = False) -> Any:
@@ -189,16 +194,20 @@ def is_mxfp8_available(return_reason: bool = False) -> Any:
         return_reason: Whether to return a pair of the answer and the reason, which is empty if the
             answer is true.
     """
-    return _availability(_reason_unavailable(blocks=True), return_reason)
+    return _availability(_reason_unavailable("blocks"), return_reason)
 
 
 def is_fp8_block_scaling_available(return_reason: bool = False) -> Any:
-    """Return `False`, since `Float8BlockScaling` is not offered.
+    """Return whether `compat.device()` suits `Float8BlockScaling`.
+
+    It is true on a CPU, which emulates it. On an accelerator it says whether the matmul is native;
+    `autocast` works there either way.
 
     Args:
-        return_reason: Whether to return a pair of `False` and that reason.
+        return_reason: Whether to return a pair of the answer and the reason, which is empty if the
+            answer is true.
     """
-    return _availability("compat does not offer Float8BlockScaling", return_reason)
+    return _availability(_reason_unavailable("power_of_two_tiles"), return_reason)
 
 
 def is_nvfp4_available(return_reason: bool = False) -> Any:
@@ -262,7 +271,7 @@ class FP8GlobalStateManager:
 
     @classmethod
     def is_fp8_block_scaling_available(cls) -> Any:
-        """Return `False` and the reason, since compat lacks that recipe."""
+        """Return the answer of the function of this name and its reason, as a pair."""
         return is_fp8_block_scaling_available(return_reason=True)
 
     @classmethod

@@ -461,6 +461,7 @@ def test_rotary(draw, agree):
 @only_values
 def test_fp8_linear(draw, agree):
     recipes = [recipe.DelayedScaling, recipe.Float8CurrentScaling, recipe.MXFP8BlockScaling]
+    recipes += [recipe.Float8BlockScaling, lambda: recipe.Float8BlockScaling(True)]
     scaling, inputs, outputs = draw.choice(recipes)(), draw.size(129, 1), draw.size(65, 1)
 
     def run(x, weight):

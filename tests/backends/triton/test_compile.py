@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -21,6 +22,8 @@ pytestmark = pytest.mark.only_backend("triton")
 SHARED_MEMORY = 99 * 1024
 T4_SHARED_MEMORY = 64 * 1024
 DECIDE_SIZES = ("sparse.sites.", "sparse.geometry.", "sparse.bitmap.", "voxels.voxelize.")
+
+TILES_PRODUCT = "fp8.matmul.multiply_tiles"  # It needs compute capability 8.9.
 
 
 def learning(dtype, *shape):
@@ -81,7 +84,11 @@ def compiled_for(capability, launches):
 @pytest.mark.skipif(triton_version() < (3, 6), reason="an older Triton does not serve a T4")
 def test_the_kernels_without_tensor_cores_compile_for_a_t4(device):
     last = {name: (name, *rest) for name, *rest in json.loads(recorded_launches(device))}
-    served = [launch for name, launch in last.items() if not name.startswith("sparse.conv.")]
+    served = [
+        launch
+        for name, launch in last.items()
+        if not name.startswith(("sparse.conv.", TILES_PRODUCT))
+    ]
     compiled = compiled_for(75, json.dumps(served))["compiled"]
     assert len(compiled) == len(served)
     for kernel in compiled:
@@ -90,8 +97,16 @@ def test_the_kernels_without_tensor_cores_compile_for_a_t4(device):
 
 @pytest.mark.parametrize("capability", [80, 90])
 def test_every_kernel_compiles(device, capability):
-    report = compiled_for(capability, recorded_launches(device))
-    assert {kernel["name"] for kernel in report["compiled"]} == set(report["kernels"])
+    declined = {TILES_PRODUCT} if capability < 89 else set()
+    launches = [each for each in json.loads(recorded_launches(device)) if each[0] not in declined]
+    report = compiled_for(capability, json.dumps(launches))
+    assert {kernel["name"] for kernel in report["compiled"]} == set(report["kernels"]) - declined
+    if not declined:
+        ptx = next(
+            kernel["ptx"] for kernel in report["compiled"] if kernel["name"] == TILES_PRODUCT
+        )
+        assert re.search(r"wgmma\.mma_async\S*\.f32\.e5m2\.e4m3", ptx)
+        assert "cp.async" in ptx
     for kernel in report["compiled"]:
         assert kernel["shared"] <= SHARED_MEMORY, kernel["name"]
     steps = [kernel["ptx"] for kernel in report["compiled"] if kernel["name"].startswith("sde.")]

@@ -92,7 +92,8 @@ def test_the_fp8_product_meets_cublas_rules(backend, monkeypatch, dtype, rows, i
         pytest.skip("a GPU checks them itself")
     scaled_mm, calls = torch._scaled_mm, []
 
-    def checked(a, b, *scales, bias, out_dtype):
+    def checked(a, b, *scales, bias, out_dtype, use_fast_accum):
+        assert not use_fast_accum
         assert (a.stride(), b.stride()) == ((a.shape[1], 1), (1, b.shape[0]))
         assert b.shape[0] % 16 == b.shape[1] % 16 == 0
         assert bias is None or bias.dtype == out_dtype != torch.float32
@@ -104,8 +105,8 @@ def test_the_fp8_product_meets_cublas_rules(backend, monkeypatch, dtype, rows, i
         return Quantized(data, torch.tensor(2.0), E4M3)
 
     monkeypatch.setattr(torch, "_scaled_mm", checked)
-    y = matmul(ones(rows), ones(columns), torch.ones(columns, dtype=dtype), dtype)
-    assert len(calls) == 1
+    y = matmul(ones(rows), ones(columns), torch.ones(columns), dtype)
+    assert calls == [dtype]
     torch.testing.assert_close(y, torch.full((rows, columns), inner + 1, dtype=dtype))
 
 

@@ -13,7 +13,10 @@ from compat._ops.boxes.iou import box_iou
 from compat._ops.boxes.iou_rotated import box_iou_rotated
 from compat._ops.boxes.nms import nms
 from compat._ops.conv.deformable import deform_conv
+from compat._ops.fp8.cast import cast
+from compat._ops.fp8.matmul import matmul
 from compat._ops.fp8.quantize import E4M3, Quantized, amax, dequantize, quantize, quantize_blocks
+from compat._ops.fp8.tile_quantize import quantize_tiles
 from compat._ops.losses.focal import sigmoid_focal_loss
 from compat._ops.points import furthest
 from compat._ops.points import search as point_search
@@ -96,6 +99,8 @@ def call_every_op(device):
     sum(result.sum() for result in results).backward()
     _pad(quantize(x, amax(x), E4M3)[0], 16, 16)
     dequantize(Quantized(*quantize_blocks(x, E4M3, True), E4M3))
+    cast(x, None, E4M3, False, True)
+    matmul(*[Quantized(*quantize_tiles(x, E4M3, False, True, 0.0), E4M3)] * 2, None, x.dtype)
 
 
 def test_every_op_passes_opcheck(device, monkeypatch):

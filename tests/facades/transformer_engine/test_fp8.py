@@ -11,7 +11,12 @@ import torch
 from torch.testing import assert_close
 
 import compat.transformer_engine.pytorch as te
-from compat.transformer_engine.common.recipe import DelayedScaling, MXFP8BlockScaling
+from compat.transformer_engine.common.recipe import (
+    DelayedScaling,
+    Float8BlockScaling,
+    MXFP8BlockScaling,
+    QParams,
+)
 
 from ...ops.fp8.helpers import RECIPES
 
@@ -165,3 +170,23 @@ class TestDelayedScaling:
                 layer.load_state_dict({"weight": layer.weight, "_extra_state": data})
             assert self.ceiling(layer, None) == ceiling
         assert not (tmp_path / "ran").exists()
+
+
+def test_block_scaling_reads_each_matrixs_options(backend):
+    layer = te.Linear(1, 1, bias=False, init_method=torch.nn.init.ones_)
+    floored = Float8BlockScaling()
+    floored.fp8_quant_fwd_inp = QParams(power_2_scale=True, amax_epsilon=1e9)
+    for recipe, expected in (
+        (Float8BlockScaling(), 18),
+        (Float8BlockScaling(True), 17.5),
+        (floored, 0),
+    ):
+        with te.autocast(recipe=recipe):
+            assert layer(torch.tensor([17.5])).item() == pytest.approx(expected)
+    with pytest.raises(ValueError, match=r"at most one that is 2, not \[2, 2, 1\]"):
+        Float8BlockScaling(x_block_scaling_dim=2)
+
+
+def test_weights_stored_in_fp8_are_refused_by_megatrons_name():
+    with pytest.raises(NotImplementedError, match=r"compat does not .* turn off fp8_param"):
+        te.fp8_model_init()

@@ -203,7 +203,6 @@ def test_the_older_names_that_reset_a_norm():
 def test_what_is_not_offered_says_so():
     manager = te.quantization.FP8GlobalStateManager
     assert manager.is_nvfp4_available() == te.is_nvfp4_available(return_reason=True)
-    assert manager.is_fp8_block_scaling_available()[0] is False
     assert not manager.with_high_precision_init_val()
     with pytest.raises(NotImplementedError, match="_graph"):
         te.fp8_autocast(_graph=True)

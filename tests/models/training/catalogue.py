@@ -38,6 +38,7 @@ RECIPES = {
     "delayed": recipe.DelayedScaling(amax_history_len=4),
     "current": recipe.Float8CurrentScaling(),
     "mx": recipe.MXFP8BlockScaling(),
+    "tiles": recipe.Float8BlockScaling(),
 }
 
 

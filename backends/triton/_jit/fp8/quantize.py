@@ -25,6 +25,16 @@ def _power_of_two(biased):
 
 
 @triton.jit
+def _fitted_scale(largest, POWER_OF_TWO: tl.constexpr, TOP: tl.constexpr):
+    """Return the scale that takes an amax, given as its bits, to the format's largest value."""
+    quotient = tl.div_rn(1.75 * 2**TOP, largest.to(tl.float32, bitcast=True))
+    bits = tl.minimum(_size_bits(quotient), INFINITY - 1)
+    if POWER_OF_TWO:
+        bits &= INFINITY
+    return tl.where((largest > 0) & (largest < INFINITY), bits.to(tl.float32, bitcast=True), 1.0)
+
+
+@triton.jit
 def _encode(values, FRACTION: tl.constexpr, LEAST: tl.constexpr, TOP: tl.constexpr):
     given = _size_bits(values)
     size = tl.minimum(given, (127 + TOP) << 23 | 3 << 21)  # Both formats end at 1.75 * 2**TOP.
@@ -126,20 +136,26 @@ def dequantize(
     size,
     row_stride,
     column_stride,
-    BLOCKS: tl.constexpr,
+    SHARING: tl.constexpr,
     FRACTION: tl.constexpr,
     LEAST: tl.constexpr,
     TOP: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Fill `y` with the values of FP8 bytes, undoing the tensor's scale or its blocks'."""
+    """Fill `y` with the values of FP8 bytes, undoing the scales.
+
+    `SHARING` values of a row have one scale, or with 0 the whole matrix has.
+    """
     row, column, inside = _tile(rows, size, ROWS, BLOCK)
     code = tl.load(data + row * row_stride + column * column_stride, inside, 0).to(tl.int32)
     values = _decode(code, FRACTION, LEAST, TOP)
-    if BLOCKS:
-        exponent = tl.load(scale + row * ((size - 1) // 32 + 1) + column // 32, inside, 0)
-        values *= _power_of_two(exponent.to(tl.int32))
+    if SHARING:
+        given = tl.load(scale + row * ((size - 1) // SHARING + 1) + column // SHARING, inside, 0)
+        if scale.dtype.element_ty == tl.uint8:
+            values *= _power_of_two(given.to(tl.int32))
+        else:
+            values *= given
     else:
         values = tl.div_rn(values, tl.load(scale).to(tl.float32))
     tl.store(y + row * size + column, values, inside)

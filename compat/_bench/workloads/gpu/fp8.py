@@ -40,7 +40,12 @@ def bench(options: Options) -> Iterator[Plan]:
 
 def _layers() -> Iterator[Job]:
     in_bfloat16 = Way("torch.nn", lambda nn: nn.Linear(size(HIDDEN), size(HIDDEN), bias=False))
-    for recipe in ("DelayedScaling", "Float8CurrentScaling", "MXFP8BlockScaling"):
+    for recipe in (
+        "DelayedScaling",
+        "Float8CurrentScaling",
+        "Float8BlockScaling",
+        "MXFP8BlockScaling",
+    ):
         layer = partial(_Linear, recipe)
         yield Job(
             f"Linear under {recipe}, {_MATRIX} to {HIDDEN:,}",
@@ -72,6 +77,16 @@ def _ops() -> Iterator[Job]:
     )
     yield Job(
         f"MXFP8 quantize, {_MATRIX}", lambda: (_values(), E4M3, True), ours("quantize_blocks")
+    )
+    yield Job(
+        f"FP8 quantize by tiles, {_MATRIX}",
+        lambda: (_values(), E4M3, False, True, 0.0),
+        Way("compat._ops.fp8.tile_quantize", attrgetter("quantize_tiles")),
+    )
+    yield Job(
+        f"FP8 cast with its transpose, {_MATRIX}",
+        lambda: (_values(), _scale(), E4M3, False, True),
+        Way("compat._ops.fp8.cast", attrgetter("cast")),
     )
     yield Job(
         f"FP8 dequantize, {_MATRIX}",

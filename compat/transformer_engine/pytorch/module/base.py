@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops._joining import join
-from compat._ops.fp8 import History
+from compat._ops.fp8 import History, KeepingScaling, KeptWeight
 from compat._ops.transformer.collectives import all_gather, group_size
 from compat._ops.transformer.linear import Fp8Plan, MainGrad, Parallel, linear
 from compat._ops.transformer.main_grad import add_to_grads
@@ -128,9 +128,9 @@ class TransformerEngineBaseModule(ExtraStateModule):
         self._start_fp8_meta()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out `fp8_meta`, whose process group and recipe may not pickle."""
+        """Leave out the FP8 weights, and `fp8_meta`, whose group and recipe may not pickle."""
         attributes: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        del attributes["fp8_meta"]
+        del attributes["fp8_meta"], attributes["_kept_weights"]
         return attributes
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -165,6 +165,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
     def _start_fp8_meta(self) -> None:
         self.fp8 = self.fp8_calibration = self.fp8_initialized = False
         self.fp8_meta = {"fp8_checkpoint": False, "fp8_group": None}
+        self._kept_weights: dict[int, KeptWeight] = {}
         self._show_restored_histories()
 
     def _show_restored_histories(self) -> None:
@@ -360,6 +361,14 @@ class TransformerEngineBaseModule(ExtraStateModule):
         main_grad = MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None
         postpone = self._postpone if self.need_backward_dw() else None
         plan = self._fp8_plan(matmul)
+        if is_first_microbatch is None:
+            self._kept_weights.pop(matmul, None)
+        elif plan is not None and not plan.calibrating:
+            kept = self._kept_weights.setdefault(matmul, KeptWeight())
+            keeping = KeepingScaling(
+                plan.weight.format, plan.weight, kept, weights, is_first_microbatch
+            )
+            plan = plan._replace(weight=keeping)
         return linear(x, joined(weights), bias, plan, parallel, main_grad, postpone)
 
     def _with_requested_extras(

@@ -105,8 +105,9 @@ class LayerNormLinear(SplitLinear):
 
         Args:
             inp: The input, `[..., in_features]`, which gets a gradient.
-            is_first_microbatch: With `fuse_wgrad_accumulation`, whether backward overwrites
-                `main_grad` instead of adding to it. Otherwise it is ignored.
+            is_first_microbatch: Whether this is a step's first microbatch. If true, backward
+                overwrites `main_grad`, and weights are quantised and kept. If false, it adds to
+                `main_grad`, and the kept weights serve. `None` adds, and keeps nothing.
             fp8_output: It must be false, since FP8 tensors are not offered.
             fp8_grad: It must be false, for the same reason.
 

@@ -142,8 +142,9 @@ class LayerNormMLP(TransformerEngineBaseModule):
 
         Args:
             inp: The input, `[..., hidden_size]`, which gets a gradient.
-            is_first_microbatch: With `fuse_wgrad_accumulation`, whether backward overwrites
-                `main_grad` instead of adding to it. Otherwise it is ignored.
+            is_first_microbatch: Whether this is a step's first microbatch. If true, backward
+                overwrites `main_grad`, and weights are quantised and kept. If false, it adds to
+                `main_grad`, and the kept weights serve. `None` adds, and keeps nothing.
 
         Returns:
             The output, in the input's shape and in the weights' dtype or that of `torch.autocast`.

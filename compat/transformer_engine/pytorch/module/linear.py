@@ -109,8 +109,9 @@ class Linear(SplitLinear):
         Args:
             inp: The input, `[..., in_features]`, or this rank's share of the features if the layer
                 is row-parallel. It is cast to the result's dtype, and gets a gradient.
-            is_first_microbatch: With `fuse_wgrad_accumulation`, whether backward overwrites
-                `main_grad` instead of adding to it. Otherwise it is ignored.
+            is_first_microbatch: Whether this is a step's first microbatch. If true, backward
+                overwrites `main_grad`, and weights are quantised and kept. If false, it adds to
+                `main_grad`, and the kept weights serve. `None` adds, and keeps nothing.
             fp8_output: It must be false, since FP8 tensors are not offered.
             fp8_grad: It must be false, for the same reason.
 

@@ -594,6 +594,10 @@ CALLS = {
         "Llama 3 8B: 4,096 x 4,096",
         lambda m: (m.fixed(m.long(4096), 4096, dtype=BF16), E4M3, True),
     ),
+    "fp8_tile_quantize": Call(
+        "Llama 3 8B: 4,096 x 4,096",
+        lambda m: (m.fixed(m.long(4096), 4096, dtype=BF16), E4M3, True, True, 0.0),
+    ),
     "fp8_dequantize": Call("Llama 3 8B: 4,096 x 4,096", lambda m: (m.fp8(4096, 4096),)),
     "fp8_matmul": Call(
         "Llama 3 8B: 4,096 x 4,096 x 4,096",

@@ -166,8 +166,21 @@ def test_the_950_passes_the_parity_suite_in_fp8():
     cases = [case for case in all_cases(compat.device()) if "fp8" in case.op.name]
     with simulator.chip(A5):
         for case in cases:
-            if case.backend == "ascend" and "empty" not in case.sample:
+            if case.backend == "ascend" and case.sample not in ("empty", "tiles"):
                 assert list(mismatches(case)) == [], str(case)
+
+
+@pytest.mark.parametrize(("in_float32", "backend"), [(False, "ascend"), (True, "reference")])
+def test_the_950_multiplies_tiles_as_mxfp8_if_their_scales_allow(on_both, in_float32, backend):
+    def run(x, weight):
+        layer = te.Linear(150, 131, bias=False, device=x.device)
+        with te.autocast(recipe=recipe.Float8BlockScaling(in_float32)):
+            return torch.func.functional_call(layer, {"weight": weight}, x)
+
+    with simulator.chip(A5):
+        calls = on_both(run, leaf(140, 150), leaf(131, 150))
+        assert te.is_fp8_block_scaling_available()
+    assert {call.backend for call in calls if call.op == "fp8_matmul"} == {backend}
 
 
 @pytest.mark.parametrize(("chip", "backend"), [("Ascend910B1", "reference"), (A5, "ascend")])

@@ -102,6 +102,7 @@ AT_AN_EIGHTH = {
     "fp8_amax": Most(4, 0, 5, 1),
     "fp8_quantize": Most(25, 0, 55, 1),
     "mxfp8_quantize": Most(50, 0, 65, 1),
+    "fp8_tile_quantize": Most(45, 0, 65, 1),
     "fp8_dequantize": Most(30, 0, 3, 1),
     "fp8_matmul": Most(65, 0, 4, 1),
 }

@@ -2,6 +2,8 @@
 
 import torch
 
+from compat._ops.fp8.cast import cast
+from compat._ops.fp8.matmul import matmul
 from compat._ops.fp8.quantize import (
     E4M3,
     E5M2,
@@ -11,6 +13,7 @@ from compat._ops.fp8.quantize import (
     quantize,
     quantize_blocks,
 )
+from compat._ops.fp8.tile_quantize import quantize_tiles
 from compat._ops.sde.step import sde_step
 from compat._ops.transformer.activation import activation
 from compat._ops.transformer.norm import rms_norm
@@ -36,3 +39,11 @@ def work(learning, train):
     dequantize(Quantized(data, scale[0], E4M3))
     dequantize(Quantized(*quantize_blocks(x.T, E5M2, True), E5M2))
     _pad(data.T, 128, 64)
+    cast(x[:1], None, E5M2, True, False)
+    cast(x, scale[0], E4M3, False, True)
+    wide = torch.zeros(256, 512, dtype=BRAIN)
+    left = Quantized(*quantize_tiles(wide.T.contiguous().T, E5M2, False, False, 0.0), E5M2)
+    right = Quantized(*quantize_tiles(wide, E4M3, True, True, 1e-4), E4M3)
+    dequantize(right)
+    matmul(left, right, x[0].repeat(2), BRAIN)
+    matmul(*[Quantized(*quantize_tiles(x[:1], E4M3, False, True, 0.0), E4M3)] * 2, None, SINGLE)
