@@ -1,6 +1,6 @@
 """The manifest of what mmdet3d and its forks have for a GPU alone, apart from mmcv's ops."""
 
-from compat.migration._libraries import Dialect, Extension, KernelFile, Manifest
+from compat.migration._libraries import Dialect, Extension, KernelFile, Manifest, OldRelease
 
 _OURS = "compat._extensions.mmdet3d"
 _BEV_POOL = "compat._extensions.openpcdet.bev_pool_ext"
@@ -73,6 +73,15 @@ MANIFEST = Manifest(
     ],
     kernel_files=[KernelFile("kitti_utils.rotate_iou", "compat._extensions.kitti.rotate_iou")],
     home_packages=["mmdet3d"],
+    old_releases=[
+        OldRelease(
+            "mmdet3d",
+            served_from="0.14.0",
+            why="releases whose CUDA extensions have other arguments and results",
+            next_step="Move to mmdet3d 0.17 over mmcv 1.4.0, whose boxes have the same "
+            "coordinates.",
+        )
+    ],
     ops={
         "assign_score_withk": "assign_score_withk_*",
         "ball_query": "ball_query_wrapper",

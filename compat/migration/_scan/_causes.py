@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from compat.migration._libraries import extension_called
 from compat.migration._scan._finding import BLOCKING, Finding, Kind, Use
 from compat.migration._scan._packages import NEXT_STEPS
 from compat.migration._scan._releases import old_releases
 from compat.migration._scan._requirements import REQUIRED
+from compat.migration._source.dialects import advice_on_dialects
 
 UNCLAIMED_SOURCES = "CUDA sources"
 # What each kind of cause is, and the next step where nothing more particular is known.
@@ -111,6 +113,9 @@ class Cause:
             return "Find what compiles these files, and port the kernels that your model calls."
         if all(each.detail == REQUIRED for each in self.findings):
             return _ONLY_REQUIRED
+        known = extension_called(self.name)
+        if known and known.extension.dialects:
+            return advice_on_dialects(known.extension)
         step = NEXT_STEPS.get(self.name) if self.kind in ("cuda_package", "kernel") else None
         return step or _WORDING[self.kind][1]
 

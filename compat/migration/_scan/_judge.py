@@ -9,6 +9,7 @@ from typing import Literal
 from compat._base.aliases import is_under
 from compat.migration._catalogue import Entry, look_up, look_up_in_extension, look_up_in_kernel_file
 from compat.migration._libraries import (
+    Extension,
     ExtensionUse,
     KernelFile,
     Manifest,
@@ -21,6 +22,7 @@ from compat.migration._scan._finding import Finding, Kind
 from compat.migration._scan._modules import Modules
 from compat.migration._scan._packages import CUDA_ONLY
 from compat.migration._scan._place import Place
+from compat.migration._source.dialects import dialect_beside
 from compat.migration._source.files import Project
 from compat.migration._source.forks import has_a_namesake_beside
 from compat.migration._source.kernel_files import kernel_file_at
@@ -75,6 +77,7 @@ class Judge:
         self._own_with_cuda = own & folders & CUDA_ONLY.keys()
         self._own_packages = own - self._own_with_cuda
         self._own_modules = {path.stem for path in project.python}
+        self._folders = sorted({path.parent for path in project.python})
         self._libraries_by_dependent: dict[str, list[str]] = {}
         for library in manifests().values():
             for package in library.dependents:
@@ -107,6 +110,21 @@ class Judge:
         apart = [each for each in build.packages if self._is_apart(each)]
         return apart[0] if apart else build.name
 
+    def as_served(self, module: str, extension: Extension) -> Extension:
+        """Return a known extension with the facade that fits the project's copy, or with none."""
+        if not extension.dialects:
+            return extension
+        package = tuple(module.split(".")[:-1])
+        homes = [
+            each for each in self._folders if each.absolute().parts[-len(package) :] == package
+        ]
+        found = [dialect_beside(extension, [home]) for home in homes]
+        facades = [each.facade for each in found if each]
+        if len(facades) < len(found):
+            return extension._replace(facade=None)
+        # An installed package's copy cannot be seen from here.
+        return extension._replace(facade=facades[0]) if facades else extension
+
     def judge(self, names: Sequence[str], package: str) -> Verdict | None:
         """Return the verdict on a name with several possible meanings: the first that works.
 
@@ -136,7 +154,7 @@ class Judge:
             return self._in_kernel_files[defined]
         use = extension_in(name, package)
         if use and use.extension.name.rpartition(".")[2] not in self._own_modules:
-            return self._of_known_extension(name, use)
+            return self._of_known_extension(name, package, use)
         if build := self._build_meant(name):
             return self._of_build(name, build)
         if (module := _prefix_in(name, CUDA_ONLY)) and self._is_apart(module):
@@ -160,7 +178,10 @@ class Judge:
             return None
         return _of_unoffered(f"{_TORCH_OPS}{namespace}.{op}", library.name)
 
-    def _of_known_extension(self, name: str, use: ExtensionUse) -> Verdict:
+    def _of_known_extension(self, name: str, package: str, use: ExtensionUse) -> Verdict:
+        parts = (f"{package}.{name.lstrip('.')}" if name.startswith(".") else name).split(".")
+        module = ".".join(parts[: len(parts) - len(use.inside)])
+        use = use._replace(extension=self.as_served(module, use.extension))
         build = self._build_meant(name)
         extension = build.name if build else use.extension.name
         if use.extension.facade and use.inside:

@@ -54,7 +54,7 @@ def judge_builds(
         return place.finding("extension", name, detail, cause=cause, optional=cause in avoidable)
 
     for build in builds:
-        if _is_served(build):
+        if _is_served(build, judge):
             yield build.place.finding("served", build.name, SUPPLIED)
         elif build.is_cuda:
             yield finding(build.place, build.name, "is built here", build)
@@ -63,7 +63,7 @@ def judge_builds(
     for path in project.cuda:
         file = project.name_of(path)
         owner = build_of_source(file, builds)
-        if served_folders.isdisjoint(path.parts) and not (owner and _is_served(owner)):
+        if served_folders.isdisjoint(path.parts) and not (owner and _is_served(owner, judge)):
             yield finding(Place(file, 1), path.name, "is CUDA source", owner)
 
 
@@ -74,9 +74,9 @@ def judge_kernel_files(judge: Judge) -> Iterator[Finding]:
         yield Place(file, 1).finding("served", found.known.name, detail)
 
 
-def _is_served(build: Build) -> bool:
+def _is_served(build: Build, judge: Judge) -> bool:
     known = extension_called(build.name)
-    return bool(known and known.extension.facade)
+    return bool(known and judge.as_served(build.name, known.extension).facade)
 
 
 def _inside(dotted: str, mention: Mention) -> str:

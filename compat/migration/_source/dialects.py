@@ -11,15 +11,18 @@ _COMMENTS_AND_SPACE = re.compile(rb"//[^\n]*|/\*.*?\*/|\s+", re.DOTALL)
 
 
 def facade_beside(extension: Extension, folders: Iterable[Path]) -> str | None:
-    """Return our module for an extension that would be built in these folders of one package.
-
-    If it has dialects, its source must fit exactly one of them.
-    """
+    """Return our module for an extension that would be built in these folders of one package."""
     if not extension.dialects:
         return extension.facade
+    dialect = dialect_beside(extension, folders)
+    return dialect.facade if dialect else None
+
+
+def dialect_beside(extension: Extension, folders: Iterable[Path]) -> Dialect | None:
+    """Return the one dialect that the source in these folders fits, if there is just one."""
     files = [file for folder in folders for file in sorted(folder.glob("src/*.cu"))]
     code = b"".join(_bare(content_of(file)) for file in files)
-    fitting = [each.facade for each in extension.dialects if _fits(each, code)]
+    fitting = [each for each in extension.dialects if _fits(each, code)]
     return fitting[0] if len(fitting) == 1 else None
 
 
