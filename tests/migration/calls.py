@@ -19,6 +19,7 @@ from compat.mx_driving import Voxelization as DrivingVoxels
 from compat.mx_driving.ops import sparse_functional as driving
 
 from ..models.training.catalogue import RECIPES, Example, floats, maps, rois
+from .mmdet3d_calls import CALLS as MMDET3D
 from .openpcdet_calls import named_arguments
 
 rand, zeros, ones = torch.rand, torch.zeros, torch.ones
@@ -411,7 +412,9 @@ FUNCTIONS = {
         "geometric_kernel_attn_cuda_backward": [(*kernel_attention, rand(1, 3, 2), 1)],
     },
     "mmcv": _MMCV,
-    "mmdet3d": _KITTI | {name: _OPENPCDET[name] for name in _OPENPCDET if "bev_pool" in name},
+    "mmdet3d": _KITTI
+    | MMDET3D
+    | {name: _OPENPCDET[name] for name in _OPENPCDET if "bev_pool" in name},
     "mx_driving": _MX_DRIVING | _BEV_POOLS,
     "openpcdet": _OPENPCDET | _KITTI,
     "pointgroup_ops": _POINTGROUP_OPS,

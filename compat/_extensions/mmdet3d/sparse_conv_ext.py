@@ -38,19 +38,19 @@ __all__ = [
     "indice_maxpool_half",
 ]
 
-Sizes = Sequence[int]
+_Sizes = Sequence[int]
 
 
 def get_indice_pairs_3d(
     indices: Tensor,
     batch_size: int,
-    out_shape: Sizes,
-    spatial_shape: Sizes,
-    ksize: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    out_padding: Sizes,
+    out_shape: _Sizes,
+    spatial_shape: _Sizes,
+    ksize: _Sizes,
+    stride: _Sizes,
+    padding: _Sizes,
+    dilation: _Sizes,
+    out_padding: _Sizes,
     subm: int,
     transpose: int,
 ) -> list[Tensor]:
@@ -73,13 +73,13 @@ def get_indice_pairs_grid_3d(
     indices: Tensor,
     grid: Tensor,
     batch_size: int,
-    out_shape: Sizes,
-    spatial_shape: Sizes,
-    ksize: Sizes,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    out_padding: Sizes,
+    out_shape: _Sizes,
+    spatial_shape: _Sizes,
+    ksize: _Sizes,
+    stride: _Sizes,
+    padding: _Sizes,
+    dilation: _Sizes,
+    out_padding: _Sizes,
     subm: int,
     transpose: int,
 ) -> list[Tensor]:

@@ -77,7 +77,7 @@ class Judge:
         self._own_with_cuda = own & folders & CUDA_ONLY.keys()
         self._own_packages = own - self._own_with_cuda
         self._own_modules = {path.stem for path in project.python}
-        self._folders = sorted({path.parent for path in project.python})
+        self._folders = sorted({path.parent.absolute() for path in project.python})
         self._libraries_by_dependent: dict[str, list[str]] = {}
         for library in manifests().values():
             for package in library.dependents:
@@ -114,10 +114,8 @@ class Judge:
         """Return a known extension with the facade that fits the project's copy, or with none."""
         if not extension.dialects:
             return extension
-        package = tuple(module.split(".")[:-1])
-        homes = [
-            each for each in self._folders if each.absolute().parts[-len(package) :] == package
-        ]
+        package = f".{module}".rpartition(".")[0].replace(".", "/")
+        homes = [each for each in self._folders if each.as_posix().endswith(package)]
         found = [dialect_beside(extension, [home]) for home in homes]
         facades = [each.facade for each in found if each]
         if len(facades) < len(found):
