@@ -94,4 +94,5 @@ def _within_the_best_groups(scores: Tensor, topk: int, groups: int, chosen_group
     grouped = scores.unflatten(1, (groups, scores.shape[1] // groups))
     merits = grouped.topk(topk // chosen_groups).values.sum(2)
     is_out = torch.ones_like(merits).scatter_(1, _best(merits, chosen_groups), 0).bool()
-    return grouped.masked_fill(is_out[..., None], -math.inf).flatten(1)
+    allowed: Tensor = grouped.masked_fill(is_out[..., None], -math.inf)
+    return allowed.flatten(1)

@@ -1,7 +1,7 @@
 """A linear layer with a weight for each expert: its three grouped products, in FP8 or not."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -67,12 +67,15 @@ def _grouped_linear(
     _check_buffer("out", settings.out, len(rows), outputs, dtype)
     _check_buffer("dgrad_out", settings.dgrad_out, len(rows), inputs, dtype)
     bias = join(biases).view(len(weights), outputs) if biases else None
+    out = settings.out
+    if out is not None:  # Its graph must not hold it, or neither would ever be freed.
+        settings = replace(settings, out=None)
     if torch.is_grad_enabled():
         y: Tensor = _Products.apply(rows, bias, groups, dtype, settings, *weights)  # type: ignore[no-untyped-call]
     else:  # Autograd takes its time over each weight, even when it records nothing.
         y = _multiply(rows, bias, groups, dtype, settings, weights)[0]
-    if settings.out is not None:
-        y = settings.out.copy_(y)
+    if out is not None:
+        y = out.copy_(y)
     return y if x.dim() == 2 else y.view(*x.shape[:-1], outputs)
 
 

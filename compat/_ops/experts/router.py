@@ -138,7 +138,8 @@ def as_mask(experts: Tensor, count: int, packed: bool) -> Tensor:
     if not packed:
         return ones.bool()
     bits = 2 ** torch.arange(8, dtype=torch.int32, device=experts.device)
-    return (ones.unflatten(-1, (width // 8, 8)) * bits).sum(-1).to(torch.uint8)
+    in_bytes: Tensor = ones.unflatten(-1, (width // 8, 8))
+    return (in_bytes * bits).sum(-1).to(torch.uint8)
 
 
 def write_indices(buffer: Tensor, experts: Tensor, count: int) -> Tensor:

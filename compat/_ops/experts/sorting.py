@@ -68,6 +68,8 @@ def sort_and_pad_tokens(
     """
     check_shape("routing_map", routing_map, "tokens", "experts")
     sizes = read_splits("tokens_per_expert", counts, routing_map.shape[1])
+    if sizes != (routed := routing_map.bool().sum(0).tolist()):
+        raise ValueError(f"tokens_per_expert is {sizes}, but routing_map has {routed}")
     padded = rounded_up(sizes, whole_number("align_size", multiple))
     rows, row_probs, places = sort_tokens(x, probs, routing_map, sum(sizes), "mask")
     assert row_probs is not None

@@ -194,6 +194,9 @@ REFUSALS = {
     "map_type must be one of": lambda: te.moe_permute(X, MASK, 3, map_type="list"),
     r"probs must have shape \[4, 3\]": lambda: te.moe_permute_with_probs(X, X, MASK, 3),
     "tokens_per_expert must have 3": lambda: te.moe_permute_and_pad_with_probs(X, X, MASK, [3], 4),
+    r"but routing_map has \[1, 1, 1\]": lambda: te.moe_permute_and_pad_with_probs(
+        X, X, MASK, [2, 1, 0], 4
+    ),
     "row_id_map must be the one": lambda: te.moe_unpermute(X, torch.arange(4)),
     r"merging_probs must have shape \[4, 3\]": lambda: te.moe_unpermute(X, PLACES, X),
     r"restore_shape must be \[4, 8\]": lambda: te.moe_unpermute(X, PLACES, None, (5, 8)),
@@ -219,3 +222,17 @@ REFUSALS = {
 def test_bad_input_is_named(message):
     with pytest.raises((ValueError, TypeError), match=message):
         REFUSALS[message]()
+
+
+def test_wide_experts_get_their_gradients_a_few_at_a_time(monkeypatch):
+    (grouped, singles), x = with_singles(fuse_wgrad_accumulation=True), uneven(40)
+    monkeypatch.setattr("compat._ops.experts.linear._MOST_ON_A_CPU", 3 * 40 * 24)
+    ours = [getattr(grouped, f"weight{expert}") for expert in range(len(SIZES))]
+    for weight in (*ours, *(single.weight for single in singles)):
+        weight.main_grad = torch.zeros_like(weight)
+    (grouped(x, SIZES).sum() + one_by_one(singles, x).sum()).backward()
+    grouped.fuse_wgrad_accumulation = False
+    grouped(x, SIZES).sum().backward()
+    for weight, single in zip(ours, singles, strict=True):
+        assert_near(weight.main_grad, single.weight.main_grad)
+        assert_near(weight.grad, single.weight.main_grad)

@@ -15,6 +15,7 @@ from compat._ops import all_ops
 from compat._ops.fp8.quantize import E4M3, Quantized
 from compat._ops.scatter.frustum_pool import Ranks
 from compat._ops.voxels.voxelize import make_voxel_grid
+from compat.backends._shared.experts.groups import Groups, Matrices
 from compat.mmcv import ops
 
 BF16 = torch.bfloat16
@@ -250,6 +251,25 @@ def _maptr(m):
     each = 6, m.long(7000), 4, 1, 15
     tables = m.put(torch.tensor([[15, 25]])), m.put(torch.tensor([0]))
     return m.learnt(6, 375, 4, 64), *tables, m.indices(25, *each, 2).long(), m.learnt(*each)
+
+
+_DEEPSEEK, _OLMOE = (
+    "DeepSeek-V3: 4,096 tokens, 8 of 256 experts",
+    "OLMoE: 4,096 tokens, 8 of 64 experts",
+)
+
+
+def _gates(m):
+    return m.learnt(m.long(4096), 256)
+
+
+def _places(m):
+    order = torch.randperm(m.long(4096) * 64, generator=m.generator, dtype=torch.int32)
+    return m.put(order.view(-1, 64))
+
+
+def _sorted_rows(m, features=2048):
+    return m.fixed(m.long(32_768), features, dtype=BF16)
 
 
 CALLS = {
@@ -602,6 +622,32 @@ CALLS = {
     "fp8_matmul": Call(
         "Llama 3 8B: 4,096 x 4,096 x 4,096",
         lambda m: (m.fp8(4096, 4096), m.fp8(4096, 4096), None, BF16),
+    ),
+    "moe_route": Call(
+        _DEEPSEEK, lambda m: (_gates(m), m.fixed(256), "sigmoid", 8, False, 8, 4, 2.5)
+    ),
+    "moe_scores": Call(_DEEPSEEK, lambda m: (_gates(m), "sigmoid", 8)),
+    "moe_balance_loss": Call(_DEEPSEEK, lambda m: (_gates(m), m.indices(99, 256), 4096, 256, 8, 1)),
+    "moe_permute": Call(
+        _OLMOE, lambda m: (m.learnt(m.long(4096), 2048, dtype=BF16), _places(m), m.long(32_768))
+    ),
+    "moe_unpermute": Call(_OLMOE, lambda m: (_sorted_rows(m).requires_grad_(), _places(m), None)),
+    "grouped_matmul": Call(
+        _OLMOE,
+        lambda m: (
+            _sorted_rows(m),
+            Matrices([m.fixed(m.long(1024), 2048, dtype=BF16)] * 64),
+            *(Groups([m.long(512)] * 64), None),
+        ),
+    ),
+    "grouped_weight_gradient": Call(
+        _OLMOE,
+        lambda m: (
+            _sorted_rows(m),
+            _sorted_rows(m, m.long(1024)),
+            Groups([m.long(512)] * 64),
+            BF16,
+        ),
     ),
     "sde_step": Call("Flow-GRPO on SD3.5: 8 latents of 16 x 128 x 128", _latents),
 }
