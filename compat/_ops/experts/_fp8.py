@@ -4,6 +4,7 @@ The rounded values come back in the layer's dtype, so the plain grouped products
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from compat._ops import fp8
 from compat._ops._joining import join
 from compat._ops.experts.padding import resize_groups, rounded_up
 from compat._ops.fp8.delayed import record_together
+from compat._ops.fp8.kept import stamp_of
 from compat._ops.fp8.quantize import quantize
 from compat._ops.fp8.scaling import FixedScaling
 from compat.backends._shared.experts.groups import Groups
@@ -28,13 +30,33 @@ class Rounded(NamedTuple):
     down_columns: Tensor
 
 
+@dataclass(eq=False)
+class KeptExperts(fp8.KeptWeight):
+    """The experts' `rounded` weights, which are kept from one microbatch to the next."""
+
+    rounded: Rounded | None = None
+
+    def get(
+        self, weights: Sequence[Tensor], scalings: Sequence[fp8.Scaling], dtype: torch.dtype
+    ) -> Rounded:
+        """Return what `round_weights` gives, or what it gave if nothing has changed since."""
+        stamp = dtype, stamp_of(scalings[0].frozen(), weights)
+        if self.rounded is None or stamp != self.stamp:
+            with torch.inference_mode(False), torch.no_grad():  # Autograd may save them later.
+                self.rounded, self.stamp = round_weights(weights, scalings, dtype), stamp
+        else:
+            for scaling in scalings:
+                scaling.sit_out(weights[0].device)
+        return self.rounded
+
+
 def round_rows(
     x: Tensor, groups: Groups, scalings: Sequence[fp8.Scaling], dtype: torch.dtype
 ) -> Rounded:
     """Round `x`, `[rows, features]`, with each group of rows under its own scaling."""
     if not isinstance(scalings[0], _PER_TENSOR):
         return _by_blocks(x, groups.sizes, scalings[0], dtype)
-    scales = _scales(scalings, row_amaxes(x, groups))
+    scales = _scales(scalings, _group_amaxes(x, groups))
     row_scales = scales.index_select(0, groups.owners(x.device))
     values = _through_fp8(x, row_scales[:, None], scalings[0].format).to(dtype)
     return Rounded(values, values)
@@ -62,11 +84,11 @@ def calibrate(
     of_weights: Sequence[fp8.Scaling],
 ) -> None:
     """Record the amaxes of each expert's input and weight, and round nothing."""
-    _scales(of_inputs, row_amaxes(x, groups))
+    _scales(of_inputs, _group_amaxes(x, groups))
     _scales(of_weights, _amaxes(join(weights).view(len(weights), weights[0].numel())))
 
 
-def row_amaxes(x: Tensor, groups: Groups) -> Tensor:
+def _group_amaxes(x: Tensor, groups: Groups) -> Tensor:
     """Return the largest magnitude in each group of rows as float32 `[experts]`, or 0 in none."""
     experts = torch.arange(len(groups.sizes), dtype=torch.int32, device=x.device)
     # An NPU would run `scatter_reduce` on the host.

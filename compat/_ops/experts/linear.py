@@ -13,13 +13,15 @@ from compat._base.compiling import hidden_from_dynamo
 from compat._base.precision import working_dtype
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
 from compat._ops._joining import join
-from compat._ops.experts._fp8 import calibrate, round_rows, round_weights
+from compat._ops.experts._fp8 import KeptExperts, calibrate, round_rows, round_weights
 from compat._ops.experts.matmul import grouped_matmul, grouped_weight_gradient
 from compat._ops.experts.padding import Splits, as_rows, read_splits
 from compat._ops.transformer.linear import Fp8Plan
 from compat._ops.transformer.main_grad import MainGrad
 from compat.backends._shared.experts.groups import Groups, Matrices
 from compat.dispatch import autocast_dtype
+
+__all__ = ["KeptExperts", "Settings", "grouped_linear"]
 
 _ALIGNED_WIDTH = 8  # A GPU's grouped product needs rows of 16 bytes.
 _MOST_ON_A_CPU = 2**19  # Values in one product of the weights' gradients.
@@ -31,6 +33,7 @@ class Settings:
 
     # How each expert is scaled, in FP8.
     plans: Sequence[Fp8Plan] = ()
+    kept: KeptExperts | None = None
     main_grad: MainGrad | None = None
     # If given, backward hands it the function that makes the weights' gradients, `[-1, in]`.
     postpone: Callable[[Callable[[], Tensor | None]], None] | None = None
@@ -116,7 +119,8 @@ def _multiply(
     kept_factors: Sequence[Tensor]
     if settings.rounds(x):
         x, kept_x = round_rows(x, groups, of_inputs, dtype)
-        factors, kept_factors = map(torch.unbind, round_weights(weights, of_weights, dtype))
+        find = round_weights if settings.kept is None else settings.kept.get
+        factors, kept_factors = map(torch.unbind, find(weights, of_weights, dtype))
     else:
         if plans and not x.is_meta:
             calibrate(x, groups, weights, of_inputs, of_weights)

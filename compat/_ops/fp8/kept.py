@@ -39,9 +39,7 @@ class KeepingScaling(Scaling):
 
     def both_ways(self, matrix: Tensor, plain: bool, transposed: bool) -> BothWays:
         kept, frozen = self.kept, self.inner.frozen()
-        # A delayed scale moves on after each microbatch, and the bytes keep theirs.
-        kind = frozen.format if isinstance(frozen, FixedScaling) else frozen
-        stamp = kind, *map(_stamp, self.parameters)
+        stamp = stamp_of(frozen, self.parameters)
         if self.is_first or kept.scaling is None or stamp != kept.stamp:
             kept.forms = self.inner.both_ways(matrix, True, transposed)
             kept.stamp, kept.scaling = stamp, frozen
@@ -50,6 +48,13 @@ class KeepingScaling(Scaling):
             if transposed and kept.forms[1] is None:
                 kept.forms = kept.scaling.both_ways(matrix, True, True)
         return kept.forms[0], kept.forms[1] if transposed else None
+
+
+def stamp_of(frozen: Scaling, parameters: Sequence[Tensor]) -> Hashable:
+    """Return what must stay the same for a weight that was kept under this scaling to be used."""
+    # A delayed scale moves on after each microbatch, and the bytes keep theirs.
+    kind = frozen.format if isinstance(frozen, FixedScaling) else frozen
+    return kind, *map(_stamp, parameters)
 
 
 def _stamp(parameter: Tensor) -> Hashable:

@@ -16,6 +16,7 @@ RECIPES = {
     "delayed": recipe.DelayedScaling(amax_history_len=2, margin=1),
     "current": recipe.Float8CurrentScaling(),
     "mx": recipe.MXFP8BlockScaling(),
+    "tiles": recipe.Float8BlockScaling(),
 }
 
 
@@ -61,6 +62,30 @@ def test_fp8_gives_what_a_linear_layer_for_each_expert_gives(name):
         ):
             assert_near(*pair)
         assert not torch.allclose(actual, grouped(x, SIZES), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_fp8_weights_are_kept_until_a_first_microbatch_or_a_change(name):
+    (grouped, singles), x = with_singles(), uneven(40)
+
+    def output(first):
+        with te.autocast(recipe=RECIPES[name]):
+            pairs = zip(singles, x.split(SIZES), strict=True)
+            expected = torch.cat([single(rows, first) for single, rows in pairs])
+            actual = grouped(x, SIZES, first)
+        assert_near(actual, expected)
+        return actual
+
+    with torch.inference_mode():
+        output(True)
+    before = output(False)
+    for weight in (grouped.weight0, singles[0].weight):
+        weight.data.zero_()  # As Megatron's optimizer writes, unseen by torch.
+    assert (output(False) - before).norm() < 0.1 * before.norm()
+    assert_close(output(True)[0], grouped.bias0)
+    for weight in (*grouped.parameters(), *torch.nn.ModuleList(singles).parameters()):
+        weight.detach().add_(0.01)
+    assert not torch.allclose(output(False)[0], grouped.bias0)
 
 
 def test_calibration_records_each_experts_scales_and_a_checkpoint_keeps_them():

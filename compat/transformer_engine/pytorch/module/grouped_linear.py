@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -10,17 +9,12 @@ from torch import Tensor
 
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._joining import join
-from compat._ops.experts.linear import Settings, grouped_linear
+from compat._ops.experts.linear import KeptExperts, Settings, grouped_linear
 from compat._ops.transformer.main_grad import MainGrad
 from compat.transformer_engine.pytorch._parameters import Device, Initializer
 from compat.transformer_engine.pytorch.module.base import TransformerEngineBaseModule
 
 __all__ = ["GroupedLinear"]
-
-
-@cache
-def _names(kind: str, count: int) -> list[str]:
-    return [f"{kind}{expert}" for expert in range(count)]
 
 
 class GroupedLinear(TransformerEngineBaseModule):
@@ -145,7 +139,8 @@ class GroupedLinear(TransformerEngineBaseModule):
             m_splits: Each expert's number of rows, as a list or as a tensor `[num_gemms]`. They
                 must add up to the rows of `inp`. A tensor on an accelerator costs one wait.
             is_first_microbatch: With `fuse_wgrad_accumulation`, true makes backward overwrite
-                `main_grad` instead of adding to it.
+                `main_grad` instead of adding to it. In FP8, false uses the first microbatch's
+                rounded weights again, unless torch has seen the weights change.
             out: A buffer `[rows, out_features]` that receives the output, and is returned.
             dgrad_out: A buffer `[rows, in_features]` that receives the input's gradient.
 
@@ -160,6 +155,7 @@ class GroupedLinear(TransformerEngineBaseModule):
         plans = [] if first is None else [first, *map(self._fp8_plan, range(1, self.num_gemms))]
         settings = Settings(
             plans=[plan for plan in plans if plan is not None],
+            kept=self._kept_experts(is_first_microbatch),
             main_grad=MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None,
             postpone=self._postpone if self.need_backward_dw() else None,
             out=out,
@@ -168,6 +164,16 @@ class GroupedLinear(TransformerEngineBaseModule):
         added = self._of_each_expert("bias") if self.apply_bias else []
         output = grouped_linear(inp, m_splits, weights, added, settings)
         return (output, self._biases_in(output.dtype)) if self.return_bias else output
+
+    def _kept_experts(self, is_first_microbatch: bool | None) -> KeptExperts | None:
+        """Return where the FP8 weights are kept, which a first microbatch starts afresh."""
+        kept = self._kept_weights.pop(0, None)
+        if is_first_microbatch is None:
+            return None
+        if is_first_microbatch or not isinstance(kept, KeptExperts):
+            kept = KeptExperts()
+        self._kept_weights[0] = kept
+        return kept
 
     def _weights_by_matmul(self) -> list[list[Tensor]]:
         return [self._of_each_expert("weight")]
@@ -182,7 +188,7 @@ class GroupedLinear(TransformerEngineBaseModule):
     def _of_each_expert(self, kind: str) -> list[Tensor]:
         # A module's own look-up takes as long as a small expert's product does.
         found = self._parameters
-        names = _names(kind, self.num_gemms)
+        names = self._initializers if kind == "weight" else self._bias_names
         return [found[name] if name in found else getattr(self, name) for name in names]  # type: ignore[misc]
 
     def _biases_in(self, dtype: torch.dtype) -> list[Tensor]:

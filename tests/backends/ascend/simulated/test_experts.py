@@ -22,6 +22,7 @@ RECIPES = {
     "delayed": recipe.DelayedScaling(amax_history_len=2),
     "current": recipe.Float8CurrentScaling(),
     "mx": recipe.MXFP8BlockScaling(),
+    "tiles": recipe.Float8BlockScaling(),
 }
 
 
