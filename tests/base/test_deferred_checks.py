@@ -10,6 +10,8 @@ import torch
 
 import compat
 from compat._base import deferred_checks as _deferred
+from compat._ops import all_ops
+from compat.dispatch import Draw
 from compat.mmcv import ops
 from compat.mmcv.ops.multi_scale_deform_attn import (
     MultiScaleDeformableAttnFunction,
@@ -111,6 +113,17 @@ def test_bad_levels_spoil_the_whole_attention(shapes, starts):
     torch.testing.assert_close(attend(*good), at_once(attend, *good))
     assert attend(value, torch.tensor(shapes), torch.tensor(starts), *samples).isnan().all()
     raises_once("deformable_attention: spatial_shapes")
+
+
+@pytest.mark.parametrize(("table", "change"), [(1, -9), (1, 9), (2, -1), (2, 2**62)])
+@pytest.mark.parametrize("name", ["deformable_aggregation", "geometric_kernel_attention"])
+def test_bad_levels_spoil_the_whole_of_a_camera_models_samples(name, table, change):
+    op = all_ops()[name]
+    args = list(op.samples["odd"](Draw(torch.float32)))
+    torch.testing.assert_close(op.function(*args), at_once(op.function, *args))
+    args[table] = args[table] + change
+    assert op.function(*args).isnan().all()
+    raises_once(f"{name}: spatial_shape")
 
 
 def test_levels_that_do_not_fill_the_value_spoil_only_a_call_that_needs_them_to():
