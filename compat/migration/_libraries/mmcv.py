@@ -138,6 +138,15 @@ def _prepare_mmcv_1() -> None:
     allow_numpys_types()
 
 
+_FOCAL_LOSS = "mmdet.models.losses.focal_loss"
+
+
+def _prepare_the_focal_loss() -> None:
+    from compat.mmcv._mmdet_focal_loss import lead_to_the_op
+
+    lead_to_the_op(_FOCAL_LOSS)
+
+
 # It has no `distribution`, because the installed mmcv or mmcv-lite still supplies the package.
 MANIFEST = Manifest(
     name="mmcv",
@@ -151,6 +160,7 @@ MANIFEST = Manifest(
     after_import=[
         Hook("compat.mmcv.ops", _register_layers),
         Hook("mmengine", _prepare_mmengine),
+        Hook(_FOCAL_LOSS, _prepare_the_focal_loss),
         Hook("mmcv.parallel", _prepare_mmcv_1),
     ],
     dependents=[
@@ -169,6 +179,7 @@ MANIFEST = Manifest(
     ],
     old_releases=_OLD_RELEASES,
     insisting_on_a_gpu=[
+        _FOCAL_LOSS,  # Its formula for a CPU refuses negative labels.
         "mmcv.runner.dist_utils",  # It divides by the number of GPUs.
         # These choose the device, and then refuse to train on several ranks if it is the CPU.
         "mmdet.utils.util_distribution",
