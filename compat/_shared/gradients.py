@@ -16,7 +16,7 @@ def gradients_of(
         each.detach().requires_grad_(each.is_floating_point()) if torch.is_tensor(each) else each
         for each in inputs
     ]
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         output = op(*leaves)
     check_floats("grad_output", grad_output, *output.shape)
     check_same_device(inputs=output, grad_output=grad_output)

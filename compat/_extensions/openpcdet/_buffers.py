@@ -20,11 +20,22 @@ def check_buffer(name: str, buffer: Tensor, like: Tensor, *sizes: int | str) -> 
 
 def fill(**pairs: tuple[Tensor, Tensor]) -> None:
     """Copy the values of each (buffer, values) to its buffer, or to none if one does not fit."""
+    _check_all(pairs)
+    for buffer, values in pairs.values():
+        buffer.detach().copy_(values.detach())
+
+
+def add_to(**pairs: tuple[Tensor, Tensor]) -> None:
+    """Add the values of each (buffer, values) to its buffer, or to none if one does not fit."""
+    _check_all(pairs)
+    for buffer, values in pairs.values():
+        buffer.detach().add_(values.detach())
+
+
+def _check_all(pairs: dict[str, tuple[Tensor, Tensor]]) -> None:
     for name, (buffer, values) in pairs.items():
         check_buffer(name, buffer, values, *values.shape)
     check_apart(**{name: buffer for name, (buffer, _) in pairs.items()})
-    for buffer, values in pairs.values():
-        buffer.detach().copy_(values.detach())
 
 
 def add_gradient(

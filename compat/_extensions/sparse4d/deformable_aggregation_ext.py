@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._extensions.openpcdet._buffers import check_buffer
-from compat._ops._checks.memory import check_apart
+from compat._extensions.openpcdet._buffers import add_to
 from compat._ops._checks.tensors import check_tensor
 from compat._ops.attention.aggregation import aggregation_of_single_points, deformable_aggregation
 from compat._shared.gradients import gradients_of
@@ -45,14 +44,9 @@ def deformable_aggregation_backward(
 ) -> None:
     """Add the forward entry's three gradients to the last three arguments."""
     inputs = mc_ms_feat, spatial_shape, scale_start_index, sampling_location, weights
-    gradients = gradients_of(_in_either_version, inputs, grad_output)
-    totals = {
-        "grad_mc_ms_feat": grad_mc_ms_feat,
-        "grad_sampling_location": grad_sampling_location,
-        "grad_weights": grad_weights,
-    }
-    for (name, total), gradient in zip(totals.items(), gradients, strict=True):
-        check_buffer(name, total, gradient, *gradient.shape)
-    check_apart(**totals)
-    for total, gradient in zip(totals.values(), gradients, strict=True):
-        total.detach().add_(gradient)
+    to_features, to_locations, to_weights = gradients_of(_in_either_version, inputs, grad_output)
+    add_to(
+        grad_mc_ms_feat=(grad_mc_ms_feat, to_features),
+        grad_sampling_location=(grad_sampling_location, to_locations),
+        grad_weights=(grad_weights, to_weights),
+    )
