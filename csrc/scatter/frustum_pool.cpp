@@ -1,4 +1,6 @@
 // Sums over points, each of which joins a weight, a source row and a target row.
+#include <numeric>
+
 #include "core/call.h"
 #include "core/lanes.h"
 #include "core/parallel.h"
@@ -19,6 +21,13 @@ struct Points {
         target(checked(targets, -1, target_rows)) {}
 
   bool is_kept(int64_t point) const { return (source[point] | target[point]) >= 0; }
+
+  // Whether all are kept, and their targets never fall.
+  bool are_in_order() const {
+    int32_t faults = count > 0 && !is_kept(0);
+    for (int64_t i = 1; i < count; ++i) faults |= (target[i] < target[i - 1]) | (source[i] < 0);
+    return !faults;
+  }
 
  private:
   const int32_t* checked(const Tensor& table, int32_t least, int64_t end) const {
@@ -72,6 +81,19 @@ void sum_terms(const Term<T>* first, const Term<T>* end, const T* rows, int64_t 
     sum_block<1>(first, end, rows + c, channels, result + c);
 }
 
+// The kept points' terms, by a counting sort. Target t's go from `edges[t]` to the next edge.
+template <class T>
+Buffer<Term<T>> sorted_terms(const Points& points, const T* weight, std::vector<int32_t>& edges) {
+  for (int64_t i = 0; i < points.count; ++i)
+    if (points.is_kept(i)) ++edges[points.target[i] + int64_t{2}];
+  std::partial_sum(edges.begin(), edges.end(), edges.begin());
+  Buffer<Term<T>> terms(edges.back());
+  for (int64_t i = 0; i < points.count; ++i)
+    if (points.is_kept(i))
+      terms[edges[points.target[i] + 1]++] = {weight[points.place[i]], points.source[i]};
+  return terms;
+}
+
 // `result[target] += weights[place] * rows[source]`, in the points' order. The result has `count`.
 void frustum_sums(Call& call, const Tensor& weights, const Tensor& rows, const Tensor& places,
                   const Tensor& sources, const Tensor& targets, int64_t count) {
@@ -82,22 +104,28 @@ void frustum_sums(Call& call, const Tensor& weights, const Tensor& rows, const T
     using T = decltype(type);
     const T *weight = weights.dense<T>({depths}), *input = rows.dense<T>({given, channels});
     T* output = call.output<T>({count, channels});
+    const int64_t work_of_a_row = channels * (1 + points.count / std::max<int64_t>(count, 1));
 
-    // A counting sort, which leaves target t's terms from `edges[t]` to `edges[t + 1]`.
-    std::vector<int32_t> edges(count + 2);
-    for (int64_t i = 0; i < points.count; ++i)
-      if (points.is_kept(i)) ++edges[points.target[i] + int64_t{2}];
-    for (int64_t t = 2; t < count + 2; ++t) edges[t] += edges[t - 1];
-    Buffer<Term<T>> terms(edges.back());
-    for (int64_t i = 0; i < points.count; ++i)
-      if (points.is_kept(i))
-        terms[edges[points.target[i] + 1]++] = {weight[points.place[i]], points.source[i]};
-
-    const int64_t work_of_a_row = channels * (1 + edges.back() / std::max<int64_t>(count, 1));
+    if (!points.are_in_order()) {
+      std::vector<int32_t> edges(count + 2);
+      const Buffer<Term<T>> terms = sorted_terms(points, weight, edges);
+      return parallel_rows(call.threads, count, work_of_a_row, [&](int64_t begin, int64_t end) {
+        for (int64_t t = begin; t < end; ++t)
+          sum_terms(terms.data() + edges[t], terms.data() + edges[t + 1], input, channels,
+                    output + t * channels);
+      });
+    }
+    // Version 2 has sorted its points, so each thread finds its own.
+    Buffer<Term<T>> terms(points.count);
+    const int32_t* target = points.target;
     parallel_rows(call.threads, count, work_of_a_row, [&](int64_t begin, int64_t end) {
-      for (int64_t t = begin; t < end; ++t)
-        sum_terms(terms.data() + edges[t], terms.data() + edges[t + 1], input, channels,
-                  output + t * channels);
+      int64_t i = std::lower_bound(target, target + points.count, begin) - target;
+      for (int64_t t = begin; t < end; ++t) {
+        const int64_t first = i;
+        for (; i < points.count && target[i] == t; ++i)
+          terms[i] = {weight[points.place[i]], points.source[i]};
+        sum_terms(terms.data() + first, terms.data() + i, input, channels, output + t * channels);
+      }
     });
   });
 }

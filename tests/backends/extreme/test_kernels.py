@@ -543,6 +543,8 @@ def test_frustum_pool(draw, agree):
     depth, feat = draw.floats(depths), draw.floats(pixels, channels)
     tables = frustum_pool.Ranks(*[draw.indices(end, points) for end in (depths, pixels, cells)])
     if draw.flag():
+        tables = tables._replace(bev=tables.bev.sort().values)
+    if draw.flag():
         agree(lambda *args: frustum_pool.frustum_pool(*args, tables, cells), depth, feat)
     else:
         grad = draw.floats(cells, channels)

@@ -202,3 +202,13 @@ def test_the_product_is_never_built(backend):
     with LargestTensor() as largest:
         frustum_pool(depth, feat, ranks, 50).sum().backward()
     assert largest.size < points * channels / 10
+
+
+def test_many_cells_in_order_or_not(backend):
+    """They are more than one thread takes at a time."""
+    depth, feat = torch.randn(50), torch.randn(9, 80)
+    ranks = Ranks(*[torch.randint(end, (3000,)) for end in (50, 9, 1000)])
+    terms = depth[ranks.depth, None].double() * feat[ranks.feat]
+    expected = terms.new_zeros(1000, 80).index_add(0, ranks.bev, terms).float()
+    for order in (torch.arange(3000), ranks.bev.argsort()):
+        assert_close(frustum_pool(depth, feat, Ranks(*[x[order] for x in ranks]), 1000), expected)
