@@ -53,6 +53,15 @@ TRANSFORMER_ENGINE = {
         *only("ours", PYTORCH, "constants.NPUVersion utils.check_npu_version"),
         *only("ours", PYTORCH, "utils.get_npu_version"),
     ],
+    "Each expert keeps its own parameter, which is marked for tensor parallelism as it is made.": [
+        *only("theirs", "GroupedLinear", "make_grouped_weights set_tensor_parallel_attributes")
+    ],
+    "The original's is an enum of its compiled module.": [
+        "RoutingMapFormat is a class on one side"
+    ],
+    "The older path has all of the newer one's names.": [
+        f"{PYTORCH}.fp8.get_align_size_for_quantization is only ours"
+    ],
     "It chooses between NVIDIA's rounding and Ascend's.": [
         "MXFP8BlockScaling.__init__(scale_rounding) is only ours"
     ],
@@ -136,6 +145,7 @@ TRANSFORMER_ENGINE = {
             for line in only("theirs", op, "get_quantizer_roles num_quantizers reset_recipe_state")
         ],
         "BasicOperation.get_quantizer is only theirs",
+        *only("theirs", "GroupedLinear", "get_quantizer_roles set_meta_tensor"),
         *only(
             "theirs",
             "DotProductAttention",
