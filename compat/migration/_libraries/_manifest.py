@@ -152,6 +152,10 @@ class Manifest:
             `migrate` then moves all of a project's imports of it, or none.
         cost_of_moving: What a program loses on a GPU that has the original, once its imports have
             moved. `migrate` says so when it moves any.
+        needs_an_npu: Whether the original runs only on an NPU. Ours then also replaces an installed
+            one when another device is chosen. And `migrate` leaves the imports of the names that
+            have no op with an `ascend` kernel, since an NPU would lose the original's.
+        without_kernels: The names of such a library that have no kernel to lose.
         loader: Its function that takes one of its modules by name and a list of that module's
             entries, as in `load_ext("_ext", ["nms"])`.
     """
@@ -181,6 +185,8 @@ class Manifest:
     passed_on_as: Mapping[str, Sequence[str]] = field(default_factory=dict)
     shared_state: str | None = None
     cost_of_moving: str | None = None
+    needs_an_npu: bool = False
+    without_kernels: Sequence[str] = ()
     loader: str | None = None
 
     def __post_init__(self) -> None:

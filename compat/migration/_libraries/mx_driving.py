@@ -3,6 +3,10 @@
 from compat.migration._libraries import Manifest
 
 _NEW_SITES = "SparseConv3d SparseConvolution SparseConvFunction indice_conv"
+_WITHOUT_KERNELS = """
+    IndiceData RemoveGrid SparseConvTensor SparseModule SparseSequential ToDense is_sparse_conv
+    is_spconv_module
+"""
 
 MANIFEST = Manifest(
     name="mx_driving",
@@ -43,4 +47,7 @@ MANIFEST = Manifest(
         "voxelize": "voxelization Voxelization",
     },
     early_ops=["deformable_attention", "sparse_conv"],
+    shared_state="the sparse tensor, or what the patcher changes",
+    needs_an_npu=True,
+    without_kernels=_WITHOUT_KERNELS.split(),
 )

@@ -181,6 +181,8 @@ def _why_it_stays(move: Move, uses: _Uses) -> str | None:
         return f"compat does not offer {look_up(name).name}; an import that names it stays"
     if move.alias.name == "*" and (missing := _missing_from_stars(uses.names)):
         return f"compat does not offer {name}.{missing}, which this file uses, so its import stays"
+    if move.library.needs_an_npu and (slower := _slower_on_an_npu(move, uses)):
+        return f"an NPU would lose what the original {slower} does for it, so its import stays"
     if not look_up(move.meaning).is_module:
         return None
     for use in uses.of(move.binds):
@@ -192,6 +194,22 @@ def _why_it_stays(move: Move, uses: _Uses) -> str | None:
             return f"this file looks at the module {move.meaning} itself, so its import stays"
         if move.imported.optional and use.attributes:
             return f"this import also tests for the rest of {move.meaning}, so it stays"
+    return None
+
+
+def _slower_on_an_npu(move: Move, uses: _Uses) -> str | None:
+    """Return a name that an import brings, and for which compat calls no kernel of the vendor's."""
+    names = [move.imported.name]
+    names += [".".join([move.meaning, *use.attributes]) for use in uses.of(move.binds)]
+    if move.alias.name == "*":
+        read = [node.id for node in ast.walk(uses.names.tree) if isinstance(node, ast.Name)]
+        names += [f"{move.imported.name}.{name}" for name in read]
+    for entry in map(look_up, names):
+        last = entry.name.rpartition(".")[2]
+        is_plain = entry.is_module or last in move.library.without_kernels or last.startswith("_")
+        has_a_kernel = any("ascend" in backends for backends in entry.ops.values())
+        if entry.served and not (is_plain or has_a_kernel):
+            return entry.name
     return None
 
 
