@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from compat._ops.boxes import iou_rotated
-from compat._ops.boxes.layouts import centred, footprints, mirror_angles
+from compat._ops.boxes.layouts import centred, footprints, mirror_angles, unsigned_sides
 
 __all__ = ["boxes_iou_bev", "boxes_overlap_bev", "npu_boxes_overlap_bev"]
 
@@ -17,7 +17,8 @@ def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     `[boxes, 5]` are (x1, y1, x2, y2, radians), and turn the other way.
     """
     if boxes_a.shape[-1:] == (5,):
-        first, second = map(mirror_angles, map(centred, _NAMES, (boxes_a, boxes_b)))
+        sets = map(centred, _NAMES, (boxes_a, boxes_b))
+        first, second = (mirror_angles(unsigned_sides(boxes)) for boxes in sets)
     else:
         first, second = map(footprints, _NAMES, (boxes_a, boxes_b))
     return iou_rotated.rotated_intersections(first, second, _NAMES).to(boxes_a.dtype)

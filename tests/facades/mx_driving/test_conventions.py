@@ -25,7 +25,7 @@ def test_boxes_of_five_columns_are_corners_and_turn_the_other_way():
     bar, square = [0, 0, 0, 10, 2, 1, eighth], [2, 2, 0, 1, 1, 1, 0.0]
     assert_close(mx.boxes_overlap_bev(tensor([bar]), tensor([square])), tensor([[1.0]]))
     assert_close(mx.boxes_iou_bev(tensor([bar]), tensor([square])), tensor([[0.05]]))
-    squares = tensor([[1.5, 1.5, 2.5, 2.5, 0], [1.5, -2.5, 2.5, -1.5, 0]])
+    squares = tensor([[1.5, 1.5, 2.5, 2.5, 0], [2.5, -2.5, 1.5, -1.5, 0]])
     assert_close(
         mx.boxes_overlap_bev(tensor([[-5, -1, 5, 1, eighth]]), squares), tensor([[0, 1.0]])
     )

@@ -80,7 +80,7 @@ def _compare_classes(ours, theirs):
         elif _is_property(ours, name) or _is_property(theirs, name):
             if _is_method(ours, name) or _is_method(theirs, name):
                 yield f"{label} is a method on one side"
-        elif name not in OPERATORS:
+        elif name not in OPERATORS and (_is_method(ours, name) or _is_method(theirs, name)):
             yield from _compare_parameters(label, _method(ours, name), _method(theirs, name))
 
 
