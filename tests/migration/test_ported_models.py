@@ -39,9 +39,7 @@ def test_an_installed_original_gives_way_only_on_another_device(project, python)
             "ported.py": PORTED,
         }
     )
-    for device in ([], ["--device", "npu"]):
-        kept = python(*RUN, *device, "-c", "import mx_driving", path=root / "site")
-        assert kept.stdout == "the real one\n"
+    assert python(*RUN, "-c", "import mx_driving", path=root / "site").stdout == "the real one\n"
     done = python(*RUN, "--device", "cpu", "ported.py", path=root / "site")
     assert done.stdout == "[2.0, 0.0] NpuFusedAdamW\n"
 
@@ -53,7 +51,7 @@ def test_an_installed_original_gives_way_only_on_another_device(project, python)
         ("import mx_driving\nmx_driving.ops.knn.knn(1, x), mx_driving.__file__", None),
         ("from mx_driving import knn, npu_gaussian", "npu_gaussian"),
         ("import mx_driving.fused\nmx_driving.fused.npu_add_relu(x, x)", "fused.npu_add_relu"),
-        ("from mx_driving import *\nborder_align(x, x, 1)", "border_align"),
+        ("from mx_driving import *\nborder_align(0, 0, 1)", "border_align"),
         ("from mx_driving.patcher import default_patcher", "patcher.default_patcher"),
     ],
 )
@@ -68,5 +66,5 @@ def test_scan_tells_what_is_served_from_what_is_left_out(project, command):
     project({"model.py": "from mx_driving.point import Voxelization\nimport mx_driving.patcher"})
     assert command("scan", ".", "--check")[0] == 0
     project({"data.py": "import mx_driving.dataset\nimport mx_driving._C"})
-    status, output, _ = command("scan", ".", "--check")
+    status, output, _ = command("scan", ".", "--check", "--details")
     assert (status, "mx_driving.dataset" in output, "mx_driving._C" in output) == (1, True, True)

@@ -1,12 +1,28 @@
 """The manifest of mx_driving, Huawei's library of driving ops for Ascend."""
 
-from compat.migration._libraries import Manifest
+import sys
+
+from compat.migration._libraries import Hook, Manifest
 
 _NEW_SITES = "SparseConv3d SparseConvolution SparseConvFunction indice_conv"
 _WITHOUT_KERNELS = """
     IndiceData RemoveGrid SparseConvTensor SparseModule SparseSequential ToDense is_sparse_conv
     is_spconv_module
 """
+_TORCH_NPU_STAND_IN = "compat.migration._run._torch_npu"
+_OPTIMIZER_BUILDERS = "mmcv.runner.optimizer.builder", "mmengine.optim.optimizer.builder"
+
+
+def _register_optimizers() -> None:
+    """Let a ported model's config name torch_npu's optimizers, as it can on an NPU."""
+    builders = [sys.modules.get(name) for name in _OPTIMIZER_BUILDERS]
+    registries = [each.OPTIMIZERS for each in builders if each and hasattr(each, "OPTIMIZERS")]
+    for registry in registries if _TORCH_NPU_STAND_IN in sys.modules else ():
+        from compat.torch_npu import optim
+
+        for name in set(optim.__all__).difference(registry.module_dict):
+            registry.register_module(module=getattr(optim, name))
+
 
 MANIFEST = Manifest(
     name="mx_driving",
@@ -47,6 +63,9 @@ MANIFEST = Manifest(
         "voxelize": "voxelization Voxelization",
     },
     early_ops=["deformable_attention", "sparse_conv"],
+    after_import=[
+        Hook(name, _register_optimizers) for name in (_TORCH_NPU_STAND_IN, *_OPTIMIZER_BUILDERS)
+    ],
     shared_state="the sparse tensor, or what the patcher changes",
     needs_an_npu=True,
     without_kernels=_WITHOUT_KERNELS.split(),

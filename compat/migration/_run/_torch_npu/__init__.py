@@ -12,7 +12,6 @@ import torch
 
 from compat.migration._run._arguments import on_target
 from compat.migration._run._own_code import caller_is_the_program
-from compat.migration._run._torch_npu._registries import register_optimizers_on_import
 
 npu = sys.modules["torch_npu.npu"] = sys.modules["torch.npu"]
 sys.modules["torch_npu.npu.amp"] = torch.cuda.amp
@@ -51,4 +50,3 @@ class _Torch(ModuleType):
 
 _device = _AnyDevice("device", (), {})
 torch.__class__ = _Torch
-register_optimizers_on_import()
