@@ -46,7 +46,7 @@ def nms_on_sight(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
         apart |= (x - u).square() + (y - v).square() >= _MERGE_SQUARED
         apart |= (yaw - other_yaw).abs() >= _MERGE_YAW
         further = torch.maximum(x * x + y * y, u * u + v * v)
-        off_the_ray = (x * v - y * u).square() / (further + 1e-4)
+        off_the_ray: Tensor = (x * v - y * u).square() / (further + 1e-4)
         return off_the_ray.masked_fill(apart, _APART_SQUARED) < threshold**2
 
     return suppress(boxes, scores, on_one_ray)
@@ -64,7 +64,8 @@ def nms_by_projection(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor
     def within_reach(first: Tensor, second: Tensor) -> Tensor:
         x, y, width, height, angle = first.T[..., None]
         dx, dy, cos, sin = x - second[:, 0], y - second[:, 1], angle.cos(), angle.sin()
-        return ((dx * cos - dy * sin).abs() <= width) & ((dx * sin + dy * cos).abs() <= height)
+        along, across = dx * cos - dy * sin, dx * sin + dy * cos
+        return torch.logical_and(along.abs() <= width, across.abs() <= height)
 
     return suppress(boxes, scores, within_reach) if threshold < 0.5 else best_first(scores)
 

@@ -9,7 +9,7 @@ __all__ = ["UniqueFunction", "npu_unique"]
 
 def npu_unique(input_tensor: Tensor) -> Tensor:
     """Return the distinct values of a tensor of any shape, rising, as `[values]`."""
-    values: Tensor = input_tensor.detach().unique()  # type: ignore[no-untyped-call]
+    values: Tensor = input_tensor.detach().unique()
     return values
 
 

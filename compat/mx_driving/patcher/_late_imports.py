@@ -48,7 +48,7 @@ def with_imports(
 
 def _imported(specs: Sequence[str | tuple[str, ...]]) -> dict[str, Any]:
     """Return the names that can be imported. The function may not need the others on this path."""
-    scope = {}
+    scope: dict[str, Any] = {}
     for path, *names in ((spec,) if isinstance(spec, str) else spec for spec in specs):
         if path.startswith("@"):
             continue
