@@ -61,7 +61,7 @@ def fork(name, source):
     }
 
 
-CELL_OF_A_POINT = """
+PROGRAM = """
 import importlib, sys, torch
 for name in sys.argv[1:]:
     voxel, cell = importlib.import_module(f"{name}.voxel"), torch.zeros(1, 3, dtype=torch.int32)
@@ -70,6 +70,14 @@ for name in sys.argv[1:]:
         print(*cell[0].tolist())
     except NotImplementedError as error:
         print(error)
+
+import compat
+from plain.spconv import sparse_conv_ext as ext
+sites, rows = torch.zeros(1, 4, dtype=torch.int32).cuda(), torch.ones(1, 2).cuda()
+_, pairs, counts = ext.get_indice_pairs_3d(sites, 1, *[[1] * 3] * 7, 1, 0)
+with compat.trace() as trace:
+    ext.indice_conv_fp32(rows, torch.ones(1, 1, 1, 2, 2), pairs.to(rows.device), counts, 1, 0, 1)
+print(*[call.op for call in trace.calls])
 """
 
 
@@ -78,8 +86,10 @@ def test_forks_in_one_process_each_get_their_own_and_an_unknown_one_is_told(proj
     for name, order in orders.items():
         project(fork(name, voxel_kernel(order)))
     choice = f"--extension=told.voxel.voxel_layer={OURS}.voxel_layer_xyz"
-    done = python("-m", "compat", "run", choice, "-c", CELL_OF_A_POINT, *orders)
-    plain, fusion, odd, told = done.stdout.splitlines()
+    project({"plain/spconv/__init__.py": ""})
+    done = python("-m", "compat", "run", "--device=cpu", choice, "-c", PROGRAM, *orders)
+    plain, fusion, odd, told, ops = done.stdout.splitlines()
+    assert ops == "sparse_conv"  # A layer's move of its pairs must not lead to plain torch.
     assert (plain, fusion, told) == ("2 1 0", "0 1 2", "0 1 2")
     assert f"--extension voxel_layer={OURS}.voxel_layer_xyz if its cells are x, y, z" in odd
 

@@ -210,6 +210,7 @@ def test_requirements(scan):
         ({"docs/install.md": "Run `pip install torch mmcv-full==1.3.5`."}, ["mmcv before 1.3.6"]),
         ({"requirements.txt": "mmcv>1.7,<2\nmmdet3d>=0.17", "a.py": "import mmcv.runner"}, []),
         ({"a.py": "from mmdet3d.core import bbox"}, []),
+        ({"requirements.txt": "mmdet3d==0.11.0"}, ["mmdet3d before 0.14.0"]),
         ({"a.py": "import mmdet3d.core", "README.md": "pip install mmdet3d==0.17.1"}, []),
         ({"requirements.txt": "mmcv==1.0.5", "mmcv/__init__.py": ""}, []),
     ],

@@ -73,6 +73,13 @@ class _LazyTable(Tensor):
         args, kwargs = tree_map_only(cls, cls._real, (args, kwargs or {}))
         return func(*args, **kwargs)
 
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        # Each layer moves the pairs to its features' device, which `compat run` would make a copy.
+        names_a_device = not kwargs and len(args) == 1 and isinstance(args[0], torch.device)
+        if names_a_device and args[0] == self.device:
+            return self
+        return self._real().to(*args, **kwargs)
+
     # These read a tensor's memory without an op.
     def tolist(self) -> Any:
         return self._real().tolist()
