@@ -77,6 +77,11 @@ GRAPH_TENSORS = "torch._subclasses.functional_tensor"
 CUDA_NAMES_FOR_USERS = ("_dump_snapshot", "_record_memory_history", "_sleep", "_snapshot")
 
 
+def base_of(tensor: Tensor) -> Tensor | None:
+    """Return the tensor of which this one is a view, or `None`."""
+    return tensor._base
+
+
 def unwrapped(name: str) -> Any:
     """Return the C++ function that `torch.<name>` is until another library wraps it."""
     return getattr(torch._C, name)
@@ -279,6 +284,7 @@ def is_recording_a_graph() -> bool:
 def run_lazy_cuda_calls_at_once() -> None:
     """Run what code hands to `torch.cuda._lazy_call`, which would wait for a GPU to start."""
     vars(torch.cuda)["_lazy_call"] = lambda callable, **options: callable()
+    vars(torch.cuda)["_lazy_init"] = lambda: None
 
 
 def ops_with_a_kernel_at(key: str) -> set[str]:

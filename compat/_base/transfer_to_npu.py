@@ -19,6 +19,7 @@ from compat._base.torch_private import (
     is_autocast_enabled,
     unwrapped,
 )
+from compat._base.type_names import TypeName
 
 MODULE = "torch_npu.contrib.transfer_to_npu"
 _Change = Callable[[tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], dict[str, Any]]]
@@ -61,6 +62,26 @@ def _mend_torch() -> None:
     give_data_parallel_the_device_type("npu")
     if torch.is_autocast_enabled is is_autocast_enabled:
         _redirect_autocast()
+    _answer_to_cudas_type_names()
+    if torch.distributed.is_available():
+        from compat._base.hccl import with_float64
+
+        all_reduce = with_float64(torch.distributed.all_reduce, "npu")
+        for home in (torch.distributed, torch.distributed.distributed_c10d):
+            vars(home)["all_reduce"] = all_reduce
+
+
+def _answer_to_cudas_type_names() -> None:
+    """Mend `Tensor.type()`, which programs compare with names like "torch.cuda.FloatTensor"."""
+    original: Any = torch.Tensor.type
+
+    @wraps(original)
+    def type(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
+        return TypeName(result) if isinstance(result, str) and not self.is_cpu else result
+
+    type.__module__, type.__qualname__ = "torch", "Tensor.type"
+    torch.Tensor.type = type  # type: ignore[method-assign]
 
 
 def _accept_the_originals_instances(name: str) -> None:

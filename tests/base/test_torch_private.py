@@ -98,6 +98,12 @@ def test_a_hollow_tensor_has_a_shape_and_leaves_its_ops_to_its_class():
     assert hollow.sum().item() == 42
 
 
+def test_the_base_of_a_view():
+    whole = torch.zeros(2, 3)
+    assert private.base_of(whole.T[1:]) is whole
+    assert private.base_of(whole) is None
+
+
 def test_lists_of_tensors():
     tensors = [torch.zeros(2), torch.zeros(1)]
     private.foreach_copy_(tensors, [torch.tensor([3.0, -4.0]).half(), torch.ones(1).half()])
@@ -337,6 +343,7 @@ def test_the_ops_at_a_dispatch_key():
 def test_the_names_that_change_autocast_and_dynamo():
     printed = in_a_new_process("""
 private.run_lazy_cuda_calls_at_once()
+torch.cuda._lazy_init()
 torch.cuda._lazy_call(lambda: print("called"), seed=True)
 
 torch.set_autocast_enabled("cuda", True)

@@ -1,6 +1,8 @@
 """The manifest of NVIDIA's Transformer Engine."""
 
-from compat.migration._libraries import Distribution, Manifest
+from importlib import import_module
+
+from compat.migration._libraries import Distribution, Hook, Manifest
 
 # The layers that hold attention, linear layers and norms.
 _BLOCKS = "MultiheadAttention TransformerLayer"
@@ -9,6 +11,13 @@ _LINEAR = f"Linear BasicLinear LayerNormLinear LayerNormMLP {_BLOCKS}"
 _FP8 = f"{_LINEAR} autocast fp8_autocast"
 # With `cache_quantized_input`, these keep their input in FP8 for the backward pass.
 _ACTIVATIONS = "*GLU *GELU *ReLU SiLU"
+# Latent attention's default rotation, which calls `torch.device` with the number of a GPU.
+_YARN = "megatron.core.models.common.embeddings.yarn_rotary_pos_embedding"
+
+
+def _allow_numbered_devices() -> None:
+    import_module("compat.migration._run._numbered_devices").allow_in(_YARN)
+
 
 MANIFEST = Manifest(
     name="transformer_engine",
@@ -35,7 +44,9 @@ MANIFEST = Manifest(
         "rotary": f"apply_rotary_pos_emb {_BLOCKS}",
         "weight_gradient": _LINEAR,
     },
+    after_import=[Hook(_YARN, _allow_numbered_devices)],
     dependents=["megatron", "nemo"],
+    insisting_on_a_gpu=["megatron"],
     shared_state="the state of FP8's autocast",
     cost_of_moving=(
         "the original's fused matrix products, its attention and its overlap of communication are "

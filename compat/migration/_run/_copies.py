@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._base.torch_private import convert_tensors
+from compat._base.type_names import TypeName, as_on_cuda
 from compat.migration._run._own_code import caller_is_the_program
 from compat.migration._run._places import (
     DEVICES,
@@ -130,17 +131,25 @@ def _pin_memory(self: Tensor, device: Any = None) -> Tensor:
 
 def _wrap_type(original: Function) -> Function:
     def convert(self: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if dtype is None and self.is_cpu and caller_is_the_program():
+            return _type_name(original(self, dtype, *args, **kwargs), place_of(self))
         name = f"{dtype.__module__}.{dtype.__name__}" if isinstance(dtype, type) else dtype
         if not (isinstance(name, str) and (match := _TENSOR_TYPE.fullmatch(name))):
             return original(self, dtype, *args, **kwargs)
         if match[1]:
             destination = Place.GPU
-        else:  # A name may have come from `other.type()`, which never says "cuda" here.
+        else:  # A name may have come from `other.type()`, of a tensor whose place is unknown.
             destination = Place.UNKNOWN if isinstance(dtype, str) else Place.HOST
         result = original(self, f"torch.{match[2]}", *args, **kwargs)
         return finish_move(self, result, destination, caller())
 
     return convert
+
+
+def _type_name(name: str, place: Place) -> str:
+    if place is Place.GPU:
+        return as_on_cuda(name)
+    return name if place is Place.HOST else TypeName(name)
 
 
 def _wrap_type_as(original: Function) -> Function:

@@ -12,7 +12,7 @@ Quantisers: `Quantizer`, `Float8Quantizer`, `Float8CurrentScalingQuantizer`, `Fl
 `MXFP8Quantizer`, `NVFP4Quantizer`, `HybridQuantizer`, `IdentityQuantizer`, `QuantizerRequest`,
 `QuantizerRole` and `DelayedScalingRequest`.
 
-Tools: `CudaRNGStatesTracker`, `ManualOffloadSynchronizer`, `make_graphed_callables` and
+Tools: `ManualOffloadSynchronizer`, `make_graphed_callables` and
 `onnx_export`.
 
 A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
@@ -37,8 +37,9 @@ from compat.transformer_engine.pytorch.attention import (
     RotaryPositionEmbedding,
 )
 from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy, DType
+from compat.transformer_engine.pytorch.cpu_offload import get_cpu_offload_context
 from compat.transformer_engine.pytorch.cross_entropy import parallel_cross_entropy
-from compat.transformer_engine.pytorch.distributed import checkpoint
+from compat.transformer_engine.pytorch.distributed import CudaRNGStatesTracker, checkpoint
 from compat.transformer_engine.pytorch.module import (
     Fp8Padding,
     Fp8Unpadding,
@@ -78,6 +79,7 @@ from compat.transformer_engine.pytorch.utils import is_bf16_available
 
 __all__ = [
     "CPLoadBalancingStrategy",
+    "CudaRNGStatesTracker",
     "DType",
     "DotProductAttention",
     "Fp8Padding",
@@ -102,6 +104,7 @@ __all__ = [
     "fp8",
     "fp8_autocast",
     "fp8_model_init",
+    "get_cpu_offload_context",
     "get_default_recipe",
     "initialize_ub",
     "is_bf16_available",
@@ -128,7 +131,7 @@ __all__ = [
 __getattr__ = missing_names(
     __name__,
     """
-    CudaRNGStatesTracker Float8BlockQuantizer Float8BlockwiseQTensor Float8CurrentScalingQuantizer
+    Float8BlockQuantizer Float8BlockwiseQTensor Float8CurrentScalingQuantizer
     Float8Quantizer Float8Tensor FusedMLAQUpProjRopeQuant
     MXFP8Quantizer MXFP8Tensor ManualOffloadSynchronizer NVFP4Quantizer NVFP4Tensor QuantizedTensor
     QuantizedTensorStorage Quantizer make_graphed_callables onnx_export DelayedScalingRequest

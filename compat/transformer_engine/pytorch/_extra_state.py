@@ -56,7 +56,7 @@ class ExtraStateModule(nn.Module):
 
     def _fp8_plan(self, matmul: int = 0) -> Fp8Plan | None:
         """Return how the layer's `matmul`-th product is to be scaled now, or `None` for no FP8."""
-        return plan_for(self._histories[3 * matmul : 3 * matmul + 3])
+        return plan_for(self._histories[3 * matmul : 3 * matmul + 3], self.training)
 
     def get_extra_state(self) -> Tensor:
         """Return the history of delayed scaling as uint8 `[bytes]`, which is empty if unused.

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,8 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         # Activation checkpointing puts planners here that record and replay.
         self.planners: list[Planner] = []
+        # Inside `activation_recompute_forward`, whether this is the repeat.
+        self.repeating: bool | None = None
 
 
 @dataclass(eq=False)
@@ -58,9 +61,12 @@ class _State:
 state = _State()
 # By a layer's history of inputs: its scale in the latest forward pass, if that was in FP8.
 _latest_scales: WeakKeyDictionary[fp8.History, torch.Tensor | None] = WeakKeyDictionary()
+# By the same: the scalings of input and weight that `activation_recompute_forward` is to repeat.
+_awaiting_repeat: WeakKeyDictionary[fp8.History, deque[tuple[fp8.Scaling, fp8.Scaling]]]
+_awaiting_repeat = WeakKeyDictionary()
 
 
-def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
+def plan_for(histories: Sequence[fp8.History], training: bool = True) -> Fp8Plan | None:
     """Return how a layer with these histories of input, weight and gradient is to run now.
 
     It warns if torch's own checkpointing repeats the layer at other scales.
@@ -70,6 +76,8 @@ def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
     plan = planner(histories)
     if torch.compiler.is_compiling():
         return plan
+    if training and state.thread.repeating is not None and plan is not None:
+        return _keep_or_repeat(plan, histories[0])
     scale = None if plan is None or plan.calibrating else histories[0].scale
     if not is_in_backward():
         _latest_scales[histories[0]] = scale
@@ -80,6 +88,23 @@ def plan_for(histories: Sequence[fp8.History]) -> Fp8Plan | None:
             RuntimeWarning,
             stacklevel=1,
         )
+    return plan
+
+
+def frozen(plan: Fp8Plan) -> Fp8Plan:
+    """Return a plan whose forward pass has this one's present scales, and records nothing."""
+    return plan._replace(input=plan.input.frozen(), weight=plan.weight.frozen())
+
+
+def _keep_or_repeat(plan: Fp8Plan, inputs: fp8.History) -> Fp8Plan:
+    if not isinstance(plan.input, fp8.DelayedScaling):
+        return plan
+    kept = _awaiting_repeat.setdefault(inputs, deque())
+    if not state.thread.repeating:
+        kept.append((plan.input.frozen(), plan.weight.frozen()))
+    elif kept:
+        earlier_input, earlier_weight = kept.popleft()
+        return plan._replace(input=earlier_input, weight=earlier_weight)
     return plan
 
 

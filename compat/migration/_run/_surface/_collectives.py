@@ -49,7 +49,8 @@ def stand_in_for_nccl() -> None:
         "all_gather_into_tensor all_gather_single": _all_gather_into_tensor,
         "all_reduce": _all_reduce,
         "all_to_all": _all_to_all,
-        "all_to_all_single broadcast gather scatter": _move,
+        "all_to_all_single": _all_to_all_single,
+        "broadcast gather scatter": _move,
         "barrier": _barrier,
         "new_subgroups": _new_subgroups,
         "reduce": _reduce,
@@ -227,6 +228,14 @@ def _all_gather(original: Function, call: dict[str, Any]) -> Any:
 def _all_to_all(original: Function, call: dict[str, Any]) -> Any:
     _exchange(call["output_tensor_list"], call["input_tensor_list"], call["group"])
     return _finished(call, call["output_tensor_list"])
+
+
+def _all_to_all_single(original: Function, call: dict[str, Any]) -> Any:
+    # A program that turns a GPU's tensor of sizes into a list leaves ours as it is.
+    for name in ("output_split_sizes", "input_split_sizes"):
+        if isinstance(call[name], Tensor):
+            call[name] = call[name].tolist()
+    return _move(original, call)
 
 
 def _exchange(outputs: list[Tensor], inputs: list[Tensor], group: Any) -> None:

@@ -16,6 +16,8 @@ Split = Sequence[str] | Mapping[str, int] | None
 class SplitLinear(TransformerEngineBaseModule):
     """A layer with one matmul, whose weight's rows may be stored as several named parameters."""
 
+    ub_name: str | None = None
+
     def _add_linear(
         self,
         in_features: int,

@@ -88,6 +88,7 @@ class LayerNormLinear(SplitLinear):
             return_layernorm_output,
             return_layernorm_output_gathered,
         )
+        self.ub_name = ub_name
         self._add_linear(in_features, out_features, parallel_mode, parameters_split, init_method)
 
     def reset_layer_norm_parameters(self) -> None:

@@ -95,6 +95,7 @@ class Linear(SplitLinear):
             rng_tracker_name=rng_tracker_name,
         )
         self.save_original_input = save_original_input
+        self.ub_name = ub_name
         self._add_linear(in_features, out_features, parallel_mode, parameters_split, init_method)
 
     def forward(

@@ -2,7 +2,7 @@
 
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from . import aten, autocast, memory, printing
+from . import aten, autocast, collectives, memory, printing
 
 
 def create(module):
@@ -12,3 +12,4 @@ def create(module):
     printing.patch()
     aten.register()
     autocast.register()
+    collectives.register()

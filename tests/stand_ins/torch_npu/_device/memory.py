@@ -95,6 +95,7 @@ def mapped(function, value):
 
 def patch_storages():
     """The device has no allocator, so deepcopy and torch.load would crash the process."""
+    torch.Tensor.record_stream = lambda tensor, stream: None
     clone, to = torch.UntypedStorage.clone, torch.UntypedStorage.to
 
     def host_of(storage):

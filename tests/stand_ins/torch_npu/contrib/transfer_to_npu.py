@@ -83,11 +83,25 @@ def _redirect_autocast():
         _redirect(torch.amp, name)
 
 
+def _redirect_to_hccl():
+    original = torch.distributed.init_process_group
+
+    @wraps(original)
+    def init_process_group(backend=None, *args, **kwargs):
+        return original("hccl" if backend == "nccl" else backend, *args, **kwargs)
+
+    torch.distributed.init_process_group = init_process_group
+
+
 def _patch():
     _device_constructors()  # Cached, and `with torch.device(...)` needs the originals in it.
     warnings.filterwarnings("once")
     for name in npu.__all__:
         setattr(torch.cuda, name, getattr(npu, name))
+    for name in ("get_rng_state", "set_rng_state", "manual_seed", "manual_seed_all"):
+        setattr(torch.cuda.random, name, getattr(npu, name))
+    torch.cuda.default_generators = npu.default_generators
+    _redirect_to_hccl()
     for name in _FACTORIES:
         _redirect(torch, name)
     for name in _METHODS:

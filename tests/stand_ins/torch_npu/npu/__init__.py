@@ -17,12 +17,15 @@ __all__ = [
     "BoolTensor",
     "ByteTensor",
     "CharTensor",
+    "Event",
     "FloatTensor",
     "HalfTensor",
     "IntTensor",
     "LongTensor",
     "ShortTensor",
+    "Stream",
     "current_device",
+    "current_stream",
     "device_count",
     "empty_cache",
     "get_device_name",
@@ -42,11 +45,11 @@ __all__ = [
     "reset_peak_memory_stats",
     "set_device",
     "set_rng_state",
+    "stream",
     "synchronize",
 ]
 
 _MEMORY = 64 * 2**30
-_STREAM = object()
 _initialized = True
 autocast = amp.autocast
 conv = SimpleNamespace(allow_hf32=True)
@@ -133,6 +136,48 @@ def device(device):
     return nullcontext()
 
 
+class Event:
+    """Work is done as it is queued, so there is never anything to wait for."""
+
+    def __init__(self, enable_timing=False, blocking=False, interprocess=False):
+        pass
+
+    def record(self, stream=None):
+        pass
+
+    def wait(self, stream=None):
+        pass
+
+    def synchronize(self):
+        synchronize()
+
+
+class Stream:
+    """All streams share the one queue."""
+
+    def __init__(self, device=None, priority=0):
+        _check_device(device)
+
+    def wait_stream(self, stream):
+        pass
+
+    def wait_event(self, event):
+        pass
+
+    def record_event(self, event=None):
+        return event or Event()
+
+    def synchronize(self):
+        synchronize()
+
+
+_STREAM = Stream()
+
+
+def stream(stream):
+    return nullcontext()
+
+
 def current_stream(device=None):
     """There is only the default one."""
     _check_device(device)
@@ -172,6 +217,9 @@ def get_rng_state(device="npu"):
 
 def set_rng_state(new_state, device="npu"):
     _random.set_state(new_state)
+
+
+default_generators = (SimpleNamespace(get_state=_random.get_state, set_state=_random.set_state),)
 
 
 def memory_allocated(device=None):

@@ -1,0 +1,33 @@
+"""The "hccl" backend of `torch.distributed`: gloo, over the host aliases of npu tensors."""
+
+import torch
+import torch.distributed as dist
+
+from . import memory
+
+_library = torch.library.Library("c10d", "IMPL")
+_REDUCTIONS = "allreduce_ allreduce_coalesced_ _reduce_scatter_base_ reduce_scatter_ reduce_"
+_MOVES = "allgather_ _allgather_base_ alltoall_ alltoall_base_ barrier broadcast_ recv_ send"
+
+
+def register():
+    dist.Backend.register_backend("hccl", dist.ProcessGroupGloo, devices=["cpu", "npu"])
+    for name in f"{_REDUCTIONS} {_MOVES}".split():
+        _library.impl(name, _kernel(getattr(torch.ops.c10d, name).default), "PrivateUse1")
+
+
+def _kernel(op):
+    def kernel(*args, **kwargs):
+        originals = {}
+
+        def lower(tensor):
+            host = memory.host_alias(tensor) if memory.is_npu(tensor) else tensor
+            originals[id(host)] = tensor
+            return host
+
+        with memory.on_host():
+            lowered = memory.mapped(lower, args)
+            result = op(*lowered, **kwargs)
+        return memory.mapped(lambda host: originals[id(host)], result)
+
+    return memory.untraced(kernel)
