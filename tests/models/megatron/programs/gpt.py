@@ -1,8 +1,9 @@
 """Trains a small GPT as Megatron's users do, with its own layers, schedules and optimizers."""
 
+import gc
 import zlib
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 import torch.distributed as dist
@@ -68,12 +69,11 @@ class Run:
         config = (MLATransformerConfig if latent else TransformerConfig)(
             pipeline_dtype=self.dtype, **options
         )
-        parallel_state.destroy_model_parallel()
-        parallel_state.initialize_model_parallel(
+        _divide_ranks(
             config.tensor_model_parallel_size,
             config.pipeline_model_parallel_size,
-            context_parallel_size=config.context_parallel_size,
-            expert_model_parallel_size=config.expert_model_parallel_size,
+            config.context_parallel_size,
+            config.expert_model_parallel_size,
         )
         torch.manual_seed(0)
         tensor_parallel.model_parallel_cuda_manual_seed(1, force_reset_rng=True, **scenario.tracker)
@@ -207,6 +207,19 @@ class Run:
         state = dist_checkpointing.load(self._state(is_loading=True), str(folder))
         self.gpt.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
+
+
+@lru_cache(maxsize=1)
+def _divide_ranks(tensor, pipeline, context, expert):
+    parallel_state.destroy_model_parallel()
+    # Megatron leaves its dozens of groups behind, and in gloo each has a thread that polls.
+    for group in list(dist.distributed_c10d._world.pg_map):
+        if group is not dist.group.WORLD:
+            dist.destroy_process_group(group)
+    gc.collect()
+    parallel_state.initialize_model_parallel(
+        tensor, pipeline, context_parallel_size=context, expert_model_parallel_size=expert
+    )
 
 
 def _dtype_of(options):
