@@ -6,9 +6,22 @@ from typing import Any, NoReturn
 
 import torch
 
+# Megatron's options, each with what it reaches of the things that we lack.
+_MEGATRONS_OPTIONS = {
+    "cuda_graph_impl": "make_graphed_callables make_weak_ref save_fp8_tensors set_capture_start",
+    "fp4": "NVFP4BlockScaling NVFP4Quantizer",
+    "fp8_recipe='custom'": "CustomRecipe",
+    "fp8_wgrad=False": "override_linear_precision",
+    "fused_residual_rmsnorm": "MakeExtraOutput",
+    "use_transformer_engine_op_fuser": "GroupedLinear ScaledClampedQGeGLU ScaledSReLU ScaledSwiGLU",
+}
+
 
 def refuse(what: str) -> NoReturn:
     """Raise the `NotImplementedError` that says that `what` is not offered."""
+    for option, names in _MEGATRONS_OPTIONS.items():
+        if what in names.split():
+            what += f"; in Megatron, leave out {option}"
     raise NotImplementedError(f"compat does not offer Transformer Engine's {what}")
 
 

@@ -41,7 +41,7 @@ MANIFEST = Manifest(
         "moe_unpermute": "moe_*",
         "mxfp8_quantize": f"GroupedLinear {_FP8}",
         "rms_norm": f"RMSNorm L2Normalization LayerNormLinear LayerNormMLP {_BLOCKS}",
-        "rotary": f"apply_rotary_pos_emb {_BLOCKS}",
+        "rotary": f"apply_*rotary_pos_emb {_BLOCKS}",
         "weight_gradient": _LINEAR,
     },
     after_import=[Hook(_YARN, _allow_numbered_devices)],

@@ -1,12 +1,17 @@
-"""Functions that say what the device can do. Those for an NPU come from Ascend's port."""
+"""Functions that say what the device can do. Those for an NPU come from Ascend's port.
+
+`make_weak_ref` serves CUDA graphs, and is a placeholder that raises `NotImplementedError`.
+"""
 
 from typing import Any
 
 from compat._base.devices import product_of
 from compat.dispatch import device
+from compat.transformer_engine._missing import missing_names
 from compat.transformer_engine.pytorch.constants import NPUVersion
 
 __all__ = ["check_npu_version", "get_npu_version", "is_bf16_available"]
+__getattr__ = missing_names(__name__, "make_weak_ref")
 
 
 def is_bf16_available(return_reason: bool = False) -> Any:

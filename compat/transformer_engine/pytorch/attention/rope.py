@@ -11,7 +11,7 @@ from compat._ops._checks.tensors import check_floats, check_integer, check_same_
 from compat._ops.transformer import rotary
 from compat.dispatch import device
 
-__all__ = ["RotaryPositionEmbedding", "apply_rotary_pos_emb"]
+__all__ = ["RotaryPositionEmbedding", "apply_fused_qkv_rotary_pos_emb", "apply_rotary_pos_emb"]
 
 _AXES = {
     "sbhd": ("tokens", "batch", "heads", "channels"),
@@ -157,6 +157,53 @@ def apply_rotary_pos_emb(
         angles = angles.view(batch, tokens, 1, freqs.shape[3])
     angles = angles if tensor_format == "bshd" else angles.transpose(0, 1)
     return rotary.rotate_by_angles(t, angles, interleaved)
+
+
+def apply_fused_qkv_rotary_pos_emb(
+    qkv: Tensor,
+    q_freqs: Tensor,
+    k_freqs: Tensor,
+    qkv_split_arg_list: list[int],
+    tensor_format: str = "sbhd",
+    start_positions: Tensor | None = None,
+    interleaved: bool = False,
+    cu_seqlens: Tensor | None = None,
+    cp_size: int = 1,
+    cp_rank: int = 0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Split joined queries, keys and values, and rotate the first two as `apply_rotary_pos_emb`.
+
+    Args:
+        qkv: For each head of keys, its queries, key and value along the last of four axes.
+        q_freqs: The queries' angles, `[positions, 1, 1, width]`.
+        k_freqs: The keys' angles, of the same form.
+        qkv_split_arg_list: The channels of the three parts. The first is a multiple of the second.
+        tensor_format: `"sbhd"` or `"bshd"`.
+        start_positions: Each sequence's first position, as integers `[batch]`. `None` means 0.
+        interleaved: Whether a pair is two neighbouring channels.
+        cu_seqlens: Accepted and ignored.
+        cp_size: The number of context-parallel ranks.
+        cp_rank: This rank.
+
+    Returns:
+        The queries, with one head's channels on the last axis, the keys and the values.
+    """
+    if tensor_format not in ("sbhd", "bshd"):
+        raise ValueError(f"tensor_format must be sbhd or bshd, not {tensor_format!r}")
+    sizes = list(qkv_split_arg_list)
+    if len(sizes) != 3 or min(sizes) < 1 or sizes[0] % sizes[1]:
+        raise ValueError(
+            f"qkv_split_arg_list must be 3 sizes, the first a multiple of the second, not {sizes}"
+        )
+    check_shape("qkv", qkv, *_AXES[tensor_format][:3], sum(sizes))
+    queries, keys, values = qkv.split_with_sizes(sizes, 3)
+    queries = queries.unflatten(3, (-1, sizes[1])).flatten(2, 3)
+    settings = tensor_format, start_positions, interleaved, True, None, cp_size, cp_rank
+    return (
+        apply_rotary_pos_emb(queries, q_freqs, *settings),
+        apply_rotary_pos_emb(keys, k_freqs, *settings),
+        values.contiguous(),
+    )
 
 
 def _packed_lengths(cu_seqlens: Tensor | None, total: int) -> list[int]:

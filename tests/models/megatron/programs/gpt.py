@@ -1,9 +1,9 @@
 """Trains a small GPT as Megatron's users do, with its own layers, schedules and optimizers."""
 
-import gc
 import zlib
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -34,6 +34,7 @@ MODEL = {
     "hidden_dropout": 0.0,
     "attention_dropout": 0.0,
 }
+_new_group, _groups = dist.new_group, {}
 
 
 @dataclass
@@ -45,8 +46,6 @@ class Scenario:
     spec: dict = field(default_factory=dict)
     tracker: dict = field(default_factory=dict)
     local: bool = False
-    # Megatron gives its small functions to `torch.compile`, which takes longer than all the rest.
-    compiled: bool = False
     packed: bool = False
     # Otherwise the weights depend only on their names, whatever the spec and the ranks.
     own_initialization: bool = False
@@ -55,14 +54,13 @@ class Scenario:
 class _LatentAttention(DotProductAttention):
     """Megatron's own attention, whose constructor refuses what its latent layer passes."""
 
-    def __init__(self, *args, k_channels, v_channels, **kwargs):
+    def __init__(self, *args, k_channels=None, v_channels=None, **kwargs):
         super().__init__(*args, **kwargs)
 
 
 class Run:
     def __init__(self, scenario):
         self.scenario = scenario
-        torch.compiler.set_stance("default" if scenario.compiled else "force_eager")
         options = MODEL | scenario.model
         self.dtype = options.setdefault("params_dtype", _dtype_of(options))
         latent = options.get("multi_latent_attention")
@@ -212,14 +210,19 @@ class Run:
 @lru_cache(maxsize=1)
 def _divide_ranks(tensor, pipeline, context, expert):
     parallel_state.destroy_model_parallel()
-    # Megatron leaves its dozens of groups behind, and in gloo each has a thread that polls.
-    for group in list(dist.distributed_c10d._world.pg_map):
-        if group is not dist.group.WORLD:
-            dist.destroy_process_group(group)
-    gc.collect()
-    parallel_state.initialize_model_parallel(
-        tensor, pipeline, context_parallel_size=context, expert_model_parallel_size=expert
-    )
+    with patch.object(dist, "new_group", _shared_group):
+        parallel_state.initialize_model_parallel(
+            tensor, pipeline, context_parallel_size=context, expert_model_parallel_size=expert
+        )
+
+
+def _shared_group(ranks, backend=None, **options):
+    """Each division asks for dozens of groups, and each of gloo's keeps a thread that polls."""
+    if backend == "gloo":  # Megatron destroys these itself.
+        return _new_group(ranks, backend=backend, **options)
+    if tuple(ranks) not in _groups:
+        _groups[tuple(ranks)] = _new_group(ranks)
+    return _groups[tuple(ranks)]
 
 
 def _dtype_of(options):

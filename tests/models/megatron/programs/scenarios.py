@@ -40,6 +40,7 @@ RECOMPUTED = {"recompute_granularity": "full", "recompute_method": "uniform"}
 RECOMPUTED["recompute_num_layers"] = 1
 DISTRIBUTED = {"use_distributed_optimizer": True}
 PRECISION_AWARE = DISTRIBUTED | {"use_precision_aware_optimizer": True}
+TE_TRACKER = {"te_rng_tracker": True}
 TENSOR = {"tensor_model_parallel_size": 2}
 SEQUENCE = TENSOR | {"sequence_parallel": True}
 PIPELINE = {"pipeline_model_parallel_size": 2}
@@ -66,6 +67,7 @@ ONE_RANK = {
     "local_sgd": Scenario(optimizer={"optimizer": "sgd", "lr": 0.1}, local=True),
     "dense": Scenario(),
     "llama": Scenario(LLAMA),
+    "fused_qkv": Scenario(LLAMA | FUSED | {"fused_single_qkv_rope": True}),
     "fused": Scenario(FUSED),
     "operations": Scenario(LLAMA, spec={"use_te_op_fuser": True}),
     "packed": Scenario(packed=True),
@@ -87,13 +89,19 @@ ONE_RANK = {
     "precision_aware": Scenario(BF16, PRECISION_AWARE),
     "dropout": Scenario(DROPOUT),
     "dropout_recomputed": Scenario(DROPOUT | RECOMPUTED),
-    "dropout_te_tracker": Scenario(DROPOUT | RECOMPUTED, tracker={"te_rng_tracker": True}),
+    "te_tracker": Scenario(DROPOUT, tracker=TE_TRACKER),
+    "te_tracker_recomputed": Scenario(DROPOUT | RECOMPUTED, tracker=TE_TRACKER),
     **{recipe: Scenario(fp8(recipe)) for recipe in RECIPES},
     **{f"{recipe}_grouped": Scenario(GROUPED | fp8(recipe)) for recipe in RECIPES},
     "delayed_dropout": Scenario(fp8("delayed") | DROPOUT),
     "delayed_recomputed": Scenario(fp8("delayed") | DROPOUT | RECOMPUTED),
     "tensorwise_selective": Scenario(fp8("tensorwise") | selective("layernorm", "mlp")),
+    "delayed_latent": Scenario(LATENT | fp8("delayed")),
+    "delayed_latent_selective": Scenario(LATENT | fp8("delayed") | selective("mla_up_proj")),
     "fp8_param": Scenario(fp8("tensorwise") | {"fp8_param": True}, DISTRIBUTED),
+    "fp4": Scenario(BF16 | {"fp4": "e2m1"}),
+    "fp8_attention": Scenario(fp8("delayed") | {"fp8_dot_product_attention": True}),
+    "no_fp8_wgrad": Scenario(fp8("delayed") | {"fp8_wgrad": False}),
 }
 TWO_RANKS = {
     "data": Scenario(optimizer=DISTRIBUTED),
@@ -106,6 +114,8 @@ TWO_RANKS = {
     "expert": Scenario(GROUPED | EXPERT),
     "tensor_delayed": Scenario(SEQUENCE | fp8("delayed")),
     "expert_delayed": Scenario(GROUPED | EXPERT | fp8("delayed")),
+    "data_precision_aware": Scenario(BF16, PRECISION_AWARE),
+    "shards": Scenario(TENSOR, own_initialization=True),
     "saved_data": Scenario(optimizer=DISTRIBUTED),
     "saved_tensor": Scenario(TENSOR),
     "saved_expert_delayed": Scenario(GROUPED | EXPERT | fp8("delayed")),
@@ -116,7 +126,7 @@ RESUMED = {
     "saved_data": "data",
     "saved_tensor": "pipeline",
     "saved_expert_delayed": "expert_delayed",
-    "saved_precision_aware": "precision_aware",
+    "saved_precision_aware": "data_precision_aware",
 }
 SCENARIOS = ONE_RANK | TWO_RANKS
 GROUPS = {"one_rank": list(ONE_RANK), "two_ranks": list(TWO_RANKS)}

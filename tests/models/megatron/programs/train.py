@@ -1,5 +1,7 @@
 """Runs the named groups or scenarios one after another, and writes each one's steps or error.
 
+A scenario with its own initialization gives the first values of its weights instead.
+
 train.py FOLDER NAME...
 """
 
@@ -19,6 +21,8 @@ from scenarios import GROUPS, RESUMED, SCENARIOS
 
 def steps_of(name, folder):
     run = Run(SCENARIOS[name])
+    if run.scenario.own_initialization:
+        return {name: each.flatten()[:4].tolist() for name, each in run.gpt.named_parameters()}
     if name not in RESUMED:
         return run.train()
     before = run.train(STEPS // 2)
@@ -38,8 +42,10 @@ def main(folder, *names):
         world_size=int(os.environ.get("WORLD_SIZE", 1)),
         timeout=timedelta(seconds=180),
     )
+    # Megatron gives its small functions to `torch.compile`, which would take longer than the rest.
+    torch.compiler.set_stance(os.environ.get("COMPILER_STANCE", "force_eager"))
     results = {}
-    for name in [each for name in names for each in GROUPS.get(name, [name])]:
+    for name in [each for given in names for each in GROUPS.get(given, [given])]:
         start = time.process_time()
         try:
             results[name] = steps_of(name, folder)
