@@ -401,6 +401,7 @@ _EXPERTS = {
     "moe_unpermute": [(gates, labels[:, None].int())],
 }
 FUNCTIONS = {
+    "apex": {"wgrad_gemm_accum_fp32": [(rand(2, 3).half(), rand(2, 4).half(), rand(4, 3))]},
     "bevdepth": _BEVDEPTH,
     "bevdet": _BEVDET,
     "flash_attn": _FLASH_ATTN,
@@ -430,6 +431,7 @@ FUNCTIONS = {
     "torch_scatter": _TORCH_SCATTER,
     "transformer_engine": {
         "apply_rotary_pos_emb": [(floats(3, 1, 2, 4), rand(3, 1, 1, 4))],
+        "apply_fused_qkv_rotary_pos_emb": [(floats(3, 1, 2, 6), *rand(2, 3, 1, 1, 2), [2, 2, 2])],
         **_EXPERTS,
     },
 }

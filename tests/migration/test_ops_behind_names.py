@@ -35,7 +35,7 @@ WITHOUT_OPS = """
     AttentionOp index_*first_axis* pad_input unpad_input* cross_entropy_loss fused_*_func
     flash_attn_combine index_select_cat merge_attentions rotate_half scaled_index_add swiglu unbind
     multi_tensor_* get_cpu_offload_context ?et_all_rng_states in_fp8_* activation_recompute_forward
-    forward get_batch_per_block
+    forward get_batch_per_block wgrad_gemm_accum_fp16
     get_align_size_for_quantization mark_qb_bin_bounds_validated
     get_dummy_wgrad joined scatter_nd sparse_add* split_features vector_pool_grad_wrapper
     *indice_* *implicit_gemm* expand_nd global_pool_rearrange maximum_value_int_ pillar_scatter

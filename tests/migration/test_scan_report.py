@@ -35,7 +35,7 @@ def blocking(report):
         ("xfuser.core", "xfuser"),
         ("nvdiffrast.torch", "nvdiffrast"),
         ("amp_C", "apex"),
-        ("fused_weight_gradient_mlp_cuda", "apex"),
+        ("fused_layer_norm_cuda", "apex"),
     ],
 )
 def test_a_module_goes_by_the_package_that_brings_it(scan, module, cause):
@@ -136,23 +136,16 @@ def test_a_check_that_refuses_every_other_device(scan, source, blocks):
     assert blocking(scan({"a.py": source})) == ["device.type"] * blocks
 
 
-HALVES = "['torch.cuda.HalfTensor', 'torch.cuda.BFloat16Tensor']"
-
-
 @pytest.mark.parametrize(
     ("source", "blocks"),
     [
-        ("assert p.grad.type() == 'torch.cuda.FloatTensor'", True),
-        (f"if p.type() not in {HALVES}: raise TypeError", True),
-        (f"if p.type() in {HALVES}: f()\nelif p.type() in {HALVES}: g()\nelse: raise E", True),
-        (f"if p.type() in {HALVES}: f()\nelif p.is_floating_point(): g()\nelse: raise E", False),
-        (f"if p.type() in {HALVES}: f()\nelse: g()", False),
-        (f"if p.type() in {HALVES}: raise TypeError", False),
-        ("assert p.type() in ('torch.cuda.FloatTensor', 'torch.FloatTensor')", False),
+        ("if device.type in ['cuda']: f()\nelif device.type == 'cuda': g()\nelse: raise E", True),
+        ("if p.device.type in ['cuda']: f()\nelif p.is_cpu: g()\nelse: raise E", False),
+        ("assert p.grad.type() == 'torch.cuda.FloatTensor'", False),
     ],
 )
-def test_a_check_that_takes_only_cudas_tensor_types(scan, source, blocks):
-    assert blocking(scan({"a.py": source})) == ["tensor.type()"] * blocks
+def test_a_chain_of_checks_and_a_check_of_a_tensors_type(scan, source, blocks):
+    assert blocking(scan({"a.py": source})) == ["device.type"] * blocks
 
 
 @pytest.mark.parametrize(

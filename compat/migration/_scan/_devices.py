@@ -12,7 +12,6 @@ from compat.migration._source.names import Names
 
 FAILS_ON_A_CPU = "needs a GPU or an NPU here, and fails under --device cpu"
 _DEVICE = re.compile(r"(cuda|npu)(:(\d*|\{.*\}|%.))?|(\w+:\w+,)*(\w+:)?[nh]ccl|torch\.cuda\.\w+")
-_CUDA_TYPE = re.compile(r"cuda|torch\.cuda\.\w+Tensor")
 _DEVICE_MODULES = ("torch.cuda", "torch.npu", "torch.ops.npu", "torch_npu")
 _FLOAT64 = ("torch.float64", "torch.double", "torch.DoubleTensor", "torch.cuda.DoubleTensor")
 _DEVICE_PARAMETERS = ("device", "device_ids", "device_map", "map_location", "output_device")
@@ -111,13 +110,11 @@ def _type_asked(node: ast.expr) -> str | None:
     match node:
         case ast.Attribute(device, "type") if "device" in last_name(device):
             return "device.type"
-        case ast.Call(ast.Attribute(_, "type"), [], []):
-            return "tensor.type()"
     return None
 
 
 def _names_cuda(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and bool(_CUDA_TYPE.fullmatch(str(node.value)))
+    return isinstance(node, ast.Constant) and node.value == "cuda"
 
 
 def _parts(test: ast.expr, joint: type[ast.boolop]) -> list[ast.expr]:

@@ -6,6 +6,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from compat._base.hccl import with_float64
+
 
 def on_gpu(*values, dtype=torch.float32):
     return torch.tensor(values, device="cuda").to(dtype)
@@ -37,6 +39,11 @@ def check_reductions(rank):
     assert dist.new_subgroups(backend="nccl")[0].size() == 2
     dist.all_reduce(x := on_gpu(3), mean, alone)
     assert x.item() == 3
+    all_reduce = with_float64(dist.all_reduce, "cpu")  # As it is mended for an NPU.
+    for op, expected in [(dist.ReduceOp.SUM, -2 - 2**-40), (dist.ReduceOp.MIN, -1 - 2**-40)]:
+        x = torch.tensor(-1 - rank * 2**-40, dtype=torch.float64)
+        all_reduce(x, op, async_op=True).wait()
+        assert x.item() == expected
 
 
 def check_moves(rank):
@@ -51,6 +58,10 @@ def check_moves(rank):
     parts = [torch.empty(1 + rank, dtype=torch.int16) for _ in range(2)]
     dist.all_to_all(parts, [on_gpu(rank).short(), on_gpu(2 + rank, 7).short()])
     assert [part.tolist() for part in parts] == [[[0], [1]], [[2, 7], [3, 7]]][rank]
+    sizes = torch.tensor([[1, 2], [2, 0]][rank], device="cuda")
+    sent = on_gpu(*range(rank, 3))
+    dist.all_to_all_single(x := torch.empty(3 - rank), sent, sizes, sizes)
+    assert x.tolist() == [[0, 1, 2], [1, 2]][rank]
     dist.broadcast_object_list(names := [rank], src=1, device=torch.device("cuda", rank))
     assert names == [1]
     dist.barrier(device_ids=[rank])

@@ -187,3 +187,14 @@ def check_a_forced_array_is_a_copy_of_the_gpus_tensor():
 def check_a_lazy_parameter_can_be_moved():
     weight = nn.LazyLinear(1).weight
     assert weight.cuda().cpu() is weight
+
+
+def check_a_tensors_type_names_its_place():
+    there = torch.ones(1).cuda()
+    assert there.type() == "torch.cuda.FloatTensor" != torch.ones(1).type()
+    assert torch.ones(1).type() == "torch.FloatTensor" != there.type()
+    unknown = there.half()
+    assert unknown.type() in ["torch.cuda.HalfTensor"]
+    assert unknown.type() == "torch.HalfTensor"
+    assert unknown.type() != "torch.cuda.FloatTensor"
+    assert there.type(unknown.type()).dtype == torch.float16
