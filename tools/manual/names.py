@@ -37,7 +37,9 @@ class Name:
 
     @property
     def is_constant(self) -> bool:
-        return not (self.is_definition or self.is_placeholder or inspect.ismodule(self.value))
+        """Whether it is any other value, but for one that hides the submodule which defines it."""
+        is_module = inspect.ismodule(self.value) or self.path in public_names()
+        return not (self.is_definition or self.is_placeholder or is_module)
 
     @property
     def methods(self) -> list[str]:

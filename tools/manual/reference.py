@@ -72,6 +72,8 @@ def _table(names: list[Name]) -> str:
         if home := homes().get(name):
             link = f"[{_anchored(name)}]({home.module}.md#{home.path})"
             rows.append(f"| {link} | {_summary(name.value)} |")
+        elif not inspect.ismodule(name.value):
+            rows.append(f"| {_anchored(name)} | It is described in {_module_link(name.path)}. |")
         else:
             target = _module_link(name.value.__name__)
             rows.append(f"| {_anchored(name)} | This is the module {target}. |")
