@@ -14,14 +14,23 @@ from compat.migration._install._metadata import supply_metadata
 from compat.migration._libraries import Hook, Manifest, default_libraries, manifests_named
 
 
-def replace_libraries(libraries: Iterable[str] | str | None) -> list[Manifest]:
-    """Replace these libraries, or for `None` the default ones, and return those chosen."""
+def replace_libraries(
+    libraries: Iterable[str] | str | None, off_an_npu: bool = False
+) -> list[Manifest]:
+    """Replace these libraries, or for `None` the default ones, and return those chosen.
+
+    With `off_an_npu`, the default ones include those whose installed original needs an NPU.
+    """
     _forks.tell_of_clash()
     if libraries is None:
         named = []
         harmless = [each for each in default_libraries() if not _would_break_another(each)]
         unforked = [each for each in harmless if not _forks.keep_fork(each)]
-        chosen = [each for each in unforked if each.offered_whole or _is_missing(each)]
+        chosen = [
+            each
+            for each in unforked
+            if each.offered_whole or (off_an_npu and each.needs_an_npu) or _is_missing(each)
+        ]
     else:
         named = manifests_named(libraries)
         companions = manifests_named(name for each in named for name in each.companions)

@@ -52,10 +52,7 @@ def apply_to_libraries(settings: Settings) -> list[Manifest]:
     # The named ones go first, since they overrule a program's own copy.
     libraries = replace_libraries(settings.named_libraries)
     if settings.default_libraries:
-        libraries += replace_libraries(None)
-        if settings.device in ("cpu", "cuda"):
-            stranded = [each for each in manifests().values() if each.needs_an_npu]
-            libraries += replace_libraries(each.name for each in stranded if each not in libraries)
+        libraries += replace_libraries(None, off_an_npu=settings.device in ("cpu", "cuda"))
     asked = Settings(settings.default_libraries, settings.named_libraries)
     _in_force = _in_force.joined_with(asked)
     return libraries
