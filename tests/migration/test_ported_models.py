@@ -32,15 +32,18 @@ REGISTRY = """
 def test_an_installed_original_gives_way_only_on_another_device(project, python):
     root = project(
         {
-            "site/mx_driving/__init__.py": "print('the real one')",
-            "site/sitecustomize.py": "",
-            "site/mmcv/__init__.py": "",
-            "site/mmcv/runner/optimizer/builder.py": REGISTRY,
+            "site-packages/mx_driving/__init__.py": "print('the real one')",
+            "site-packages/sitecustomize.py": "",
+            "site-packages/mmcv/__init__.py": "",
+            "site-packages/mmcv/runner/optimizer/builder.py": REGISTRY,
             "ported.py": PORTED,
         }
     )
-    assert python(*RUN, "-c", "import mx_driving", path=root / "site").stdout == "the real one\n"
-    done = python(*RUN, "--device", "cpu", "ported.py", path=root / "site")
+    assert (
+        python(*RUN, "-c", "import mx_driving", path=root / "site-packages").stdout
+        == "the real one\n"
+    )
+    done = python(*RUN, "--device", "cpu", "ported.py", path=root / "site-packages")
     assert done.stdout == "[2.0, 0.0] NpuFusedAdamW\n"
 
 
