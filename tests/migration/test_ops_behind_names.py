@@ -27,6 +27,7 @@ pytestmark = [
 CONTAINERS = ("SparseSequential", "Sequential", "ConcatTable")
 # The functions that are not called here. They do their work in plain torch, or have none.
 WITHOUT_OPS = """
+    patch_mmcv_version
     grid_cluster neighbor_sampler
     *_img_point *_output_size *_ub *_model_init assign_name_* backward bilinear_grid_sample
     box2corners calc_square_dist check* conv2d conv_transpose2d denormalize from_numpy
@@ -131,7 +132,7 @@ def test_each_name_runs_exactly_the_ops_that_its_manifest_gives(library, traced_
     uncalled = {
         name.rpartition(".")[2]
         for name, value in names.items()
-        if not isinstance(value, type) and value not in seen
+        if not isinstance(value, type) and value not in seen and ".patcher." not in name
     }
     excused = {name for name in uncalled for each in WITHOUT_OPS.split() if fnmatchcase(name, each)}
     assert uncalled == excused, "give these a call in calls.py"

@@ -5,6 +5,8 @@ import sys
 from compat.migration._libraries import Hook, Manifest
 
 _NEW_SITES = "SparseConv3d SparseConvolution SparseConvFunction indice_conv"
+# The patcher has a `Voxelization` too, which runs nothing.
+_VOXELS = "voxelization mx_driving.Voxelization point.Voxelization voxelization.Voxelization"
 _WITHOUT_KERNELS = """
     IndiceData RemoveGrid SparseConvTensor SparseModule SparseSequential ToDense is_sparse_conv
     is_spconv_module
@@ -58,9 +60,9 @@ MANIFEST = Manifest(
         "stacked_radius": "radius Radius",
         "three_interpolate": "three_interpolate ThreeInterpolateFunction",
         "three_nn": "three_nn ThreeNN",
-        "voxel_cells": "voxelization Voxelization",
+        "voxel_cells": _VOXELS,
         "voxel_pool": "bev_pool bev_pool_v3 BEVPoolV3 npu_voxel_pooling_train AdsVoxelPooling*",
-        "voxelize": "voxelization Voxelization",
+        "voxelize": _VOXELS,
     },
     early_ops=["deformable_attention", "sparse_conv"],
     after_import=[
