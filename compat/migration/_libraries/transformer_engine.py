@@ -1,5 +1,6 @@
 """The manifest of NVIDIA's Transformer Engine."""
 
+import sys
 from importlib import import_module
 
 from compat.migration._libraries import Distribution, Hook, Manifest
@@ -17,6 +18,18 @@ _YARN = "megatron.core.models.common.embeddings.yarn_rotary_pos_embedding"
 
 def _allow_numbered_devices() -> None:
     import_module("compat.migration._run._numbered_devices").allow_in(_YARN)
+
+
+def _let_accelerate_use_fp8() -> None:
+    """Keep accelerate from asking for an NVIDIA compute capability where `torch.cuda` is an NPU.
+
+    It would fail on torch_npu's answer of `None`, or else train in float16.
+    """
+    names = vars(sys.modules["accelerate.state"])
+    if suits_the_gpu := names.get("check_cuda_fp8_capability"):
+        names["check_cuda_fp8_capability"] = lambda: (
+            import_module("compat").device().type != "cuda" or suits_the_gpu()
+        )
 
 
 MANIFEST = Manifest(
@@ -44,7 +57,10 @@ MANIFEST = Manifest(
         "rotary": f"apply_*rotary_pos_emb {_BLOCKS}",
         "weight_gradient": _LINEAR,
     },
-    after_import=[Hook(_YARN, _allow_numbered_devices)],
+    after_import=[
+        Hook(_YARN, _allow_numbered_devices),
+        Hook("accelerate.state", _let_accelerate_use_fp8),
+    ],
     dependents=["megatron", "nemo"],
     insisting_on_a_gpu=["megatron"],
     shared_state="the state of FP8's autocast",

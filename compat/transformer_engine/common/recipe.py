@@ -171,7 +171,7 @@ def _dropping_unknown_keywords(recipe: _RecipeClass) -> _RecipeClass:
     def lenient(self: Recipe, *args: Any, **kwargs: Any) -> None:
         strict(self, *args, **{name: value for name, value in kwargs.items() if name in known})
 
-    recipe.__init__ = lenient  # type: ignore[method-assign]
+    recipe.__init__ = lenient  # type: ignore[assignment, method-assign]
     return recipe
 
 

@@ -13,6 +13,7 @@ from compat._base.torch_private import rebuild_tensor
 from compat._ops.fp8 import History
 from compat._ops.transformer.linear import Fp8Plan
 from compat.transformer_engine.pytorch._grouped_state import VARIABLES_KEY, grouped_histories
+from compat.transformer_engine.pytorch._original import warn_once_of_the_original
 from compat.transformer_engine.pytorch._state import plan_for
 
 # Transformer Engine skips a pickle that has neither globals nor its own key names.
@@ -53,6 +54,8 @@ class ExtraStateModule(nn.Module):
     def __init__(self, matmuls: int = 0) -> None:
         super().__init__()
         self._histories = [History() for _ in range(3 * matmuls)]
+        if matmuls:
+            warn_once_of_the_original()
 
     def _fp8_plan(self, matmul: int = 0) -> Fp8Plan | None:
         """Return how the layer's `matmul`-th product is to be scaled now, or `None` for no FP8."""

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pickle
 import pkgutil
+import warnings
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from torch.testing import assert_close
 
 import compat.transformer_engine.pytorch as te
 from compat.transformer_engine.common import recipe
+from compat.transformer_engine.pytorch import _original
 
 PATHS = {
     "common.recipe": "Format Recipe DelayedScaling Float8CurrentScaling MXFP8BlockScaling",
@@ -218,3 +220,21 @@ def test_each_placeholder_is_documented_as_one_and_listed_by_its_module():
         for name in lookup["known"]:
             assert f"`{name}`, which compat does not offer" in getattr(module, name).__doc__
             assert f"`{name.removesuffix('Storage')}`" in listing
+
+
+@pytest.mark.parametrize(
+    ("device", "installed", "count"), [("cuda", True, 1), ("cuda", False, 0), ("cpu", True, 0)]
+)
+def test_a_gpu_that_has_the_original_is_told_once(monkeypatch, tmp_path, device, installed, count):
+    if installed:
+        (tmp_path / "transformer_engine").mkdir()
+        (tmp_path / "transformer_engine/__init__.py").write_text("raise ImportError")
+    monkeypatch.setattr("sys.path", [str(tmp_path)])
+    monkeypatch.setattr(_original, "best_device", lambda: torch.device(device))
+    _original.warn_once_of_the_original.cache_clear()
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        te.RMSNorm(2)  # It has the original's kernel.
+        assert not heard
+        te.Linear(2, 2), te.ops.Linear(2, 2)
+    assert ["may be slower" in str(each.message) for each in heard] == [True] * count

@@ -15,11 +15,14 @@ collect_ignore_glob = ["programs/*" if os.environ.get("TEST_NEIGHBOURS") else "*
 
 @pytest.fixture
 def run_program(tmp_path):
-    """Runs one of `programs`, perhaps under `compat run`, and gives its last line."""
+    """Runs one of `programs`, perhaps under `compat run`, and gives its last line.
 
-    def run(name, *arguments, flags=(), path=None):
+    `through` is a launcher that `compat run` is to start, with its options.
+    """
+
+    def run(name, *arguments, flags=(), path=None, through=()):
         folders = filter(None, [os.environ.get("PYTHONPATH"), path and str(path)])
-        launcher = ["-m", "compat", "run", *flags] if flags else []
+        launcher = ["-m", "compat", "run", *flags, *through] if flags else []
         done = subprocess.run(
             [sys.executable, *launcher, Path(__file__).with_name("programs") / name, *arguments],
             capture_output=True,

@@ -173,8 +173,9 @@ class TransformerEngineBaseModule(ExtraStateModule):
         length = max((len(history.amaxes) for history in self._histories), default=0)
         if length:
             recipe = self.fp8_meta.get("recipe")
-            delayed = isinstance(recipe, DelayedScaling)
-            self._show_recipe(recipe if delayed else DelayedScaling(amax_history_len=length))
+            if not isinstance(recipe, DelayedScaling):
+                recipe = DelayedScaling(amax_history_len=length)
+            self._show_recipe(recipe)
 
     def _follow_autocast(self) -> None:
         context = state.contexts[-1] if state.contexts else None

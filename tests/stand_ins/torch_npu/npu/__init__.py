@@ -28,9 +28,11 @@ __all__ = [
     "current_stream",
     "device_count",
     "empty_cache",
+    "get_device_capability",
     "get_device_name",
     "get_device_properties",
     "get_rng_state",
+    "get_rng_state_all",
     "is_available",
     "is_bf16_supported",
     "is_current_stream_capturing",
@@ -45,6 +47,7 @@ __all__ = [
     "reset_peak_memory_stats",
     "set_device",
     "set_rng_state",
+    "set_rng_state_all",
     "stream",
     "synchronize",
 ]
@@ -187,6 +190,19 @@ def current_stream(device=None):
 def set_stream(stream):
     if stream is not _STREAM:
         raise TypeError(f"{stream!r} is not a stream")
+
+
+def get_rng_state_all():
+    return [get_rng_state()]
+
+
+def set_rng_state_all(new_states):
+    set_rng_state(*new_states)
+
+
+def get_device_capability(device=None):
+    """The vendor's answer, unless TORCH_NPU_DEVICE_CAPABILITY is set."""
+    return
 
 
 def get_device_name(device_name=None):
