@@ -53,6 +53,9 @@ def bev_pool_backward(
     return bev_unpool(out_grad.detach().flatten(0, 3), *runs, len(geom_feats))
 
 
-def _grid(**sizes: int) -> list[int]:
-    """Return the sizes as ints. OpenPCDet passes tensors for some."""
-    return [whole_number(name, size, 0) for name, size in sizes.items()]
+def _grid(**sizes: int | Tensor) -> list[int]:
+    """Return the sizes as ints. The original takes any tensor of one value, as MapTR's floats."""
+    return [
+        whole_number(name, int(size) if isinstance(size, Tensor) else size, 0)
+        for name, size in sizes.items()
+    ]

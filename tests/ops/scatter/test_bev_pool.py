@@ -29,6 +29,8 @@ def test_both_directions_match_loops(intervals, channels, backend):
             spread[point] = grad[b, d, h, w]
     sizes = 2, *torch.tensor(GRID[1:])  # As OpenPCDet passes them.
     assert_close(bev_pool_forward(x, geom, lengths, starts, *sizes), pooled)
+    as_maptr_gives_them = torch.tensor([float(size) for size in sizes])
+    assert_close(bev_pool_forward(x, geom, lengths, starts, *as_maptr_gives_them), pooled)
     assert torch.equal(bev_pool_backward(grad, geom, lengths, starts, *sizes), spread)
 
 
