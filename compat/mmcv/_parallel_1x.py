@@ -9,6 +9,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compat._base.torch_private import restore_old_ddp_methods
@@ -22,6 +23,15 @@ def mend_wrappers() -> None:
     scattering["Scatter"].forward = staticmethod(_deal_out)
     scattering["OrigScatter"] = SimpleNamespace(apply=_split)
     restore_old_ddp_methods(import_module("mmcv.parallel").MMDistributedDataParallel)
+
+
+def mend_npu_wrapper() -> None:
+    """Build 1.7's `NPUDataParallel` as its base class, where torch knows no such device."""
+    try:
+        torch.device("npu")
+    except RuntimeError:
+        wrapper = import_module("mmcv.device.npu").NPUDataParallel
+        wrapper.__init__ = import_module("mmcv.parallel").MMDataParallel.__init__
 
 
 def _deal_out(target_gpus: Sequence[Any], input: Tensor | list[Any]) -> tuple[Any, ...]:

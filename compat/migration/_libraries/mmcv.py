@@ -147,6 +147,12 @@ def _prepare_the_focal_loss() -> None:
     lead_to_the_op(_FOCAL_LOSS)
 
 
+def _prepare_npu_wrapper() -> None:
+    from compat.mmcv._parallel_1x import mend_npu_wrapper
+
+    mend_npu_wrapper()
+
+
 # It has no `distribution`, because the installed mmcv or mmcv-lite still supplies the package.
 MANIFEST = Manifest(
     name="mmcv",
@@ -162,6 +168,7 @@ MANIFEST = Manifest(
         Hook("mmengine", _prepare_mmengine),
         Hook(_FOCAL_LOSS, _prepare_the_focal_loss),
         Hook("mmcv.parallel", _prepare_mmcv_1),
+        Hook("mmcv.device.npu", _prepare_npu_wrapper),
     ],
     dependents=[
         "detrex",

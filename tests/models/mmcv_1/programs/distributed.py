@@ -37,7 +37,7 @@ def check_float16():
     assert_trained(wrapped, 1, atol=2**-8, rtol=0)
 
 
-def main():
+def check_training():
     init_dist("pytorch", backend="nccl", timeout=timedelta(minutes=2))
     rank, _ = get_dist_info()
     assert torch.cuda.current_device() == rank
@@ -46,8 +46,8 @@ def main():
     check_unused_parameters()
     check_buffers(rank)
     check_float16()
-    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    check_training()
+    torch.distributed.destroy_process_group()

@@ -1,11 +1,15 @@
 """Checks what one process shows: the names, `MMDataParallel`, and a group of one rank."""
 
+import sys
+from functools import partial
+
 import distributed
 import names
 import pytest
 import torch
 from mmcv.engine import single_gpu_test
 from mmcv.parallel import DataContainer, MMDataParallel, collate, scatter
+from mmdet.utils import build_ddp, build_dp, get_device
 from training import Model, Samples, check_a_run, plain_batch
 
 
@@ -25,9 +29,22 @@ def check_scatter():
         scatter(DataContainer([["a"]]), [0])
 
 
+def check_mmdets_choice(device):
+    assert get_device() == device
+    for build in (build_dp, build_ddp):
+        wrap = partial(build, device=device, device_ids=[0])
+        check_a_run(wrap, single_gpu_test, f"{device}_{build.__name__}")
+
+
 names.main()
 check_a_run(lambda model: MMDataParallel(model.cuda(0), range(1)), single_gpu_test, "given")
 check_a_run(lambda model: MMDataParallel(model.cuda()), single_gpu_test, "default")
 check_two_gpus()
 check_scatter()
-distributed.main()
+distributed.check_training()
+check_mmdets_choice("cuda")
+if sys.argv[1] == "1.7.2":  # It has wrappers for the NPU, which a ported program gets.
+    import torch_npu  # noqa: F401
+
+    check_mmdets_choice("npu")
+torch.distributed.destroy_process_group()
