@@ -118,6 +118,15 @@ def deformable_attention(
     return dispatch_on_levels(_attention, value, shapes, starts, locations, weights, fills)
 
 
+def read_as_one_level(samples: Tensor) -> Tensor:
+    """Return the first values of `[batch, queries, heads, levels, ...]`, in the shape of one level.
+
+    mmcv's kernel reads them so when it is given one level's map, as in UniAD's map head.
+    """
+    one_level = samples[:, :, :, :1]
+    return samples.flatten()[: one_level.numel()].view_as(one_level)
+
+
 def sampling_locations(reference_points: Tensor, offsets: Tensor, shapes: Tensor) -> Tensor:
     """Move points (x, y) by offsets in pixels, or boxes (x, y, w, h) by offsets in parts of a box.
 
@@ -135,7 +144,7 @@ def sampling_locations(reference_points: Tensor, offsets: Tensor, shapes: Tensor
             f"not {list(reference_points.shape)}"
         )
     check_integer("spatial_shapes", shapes)
-    check_shape("spatial_shapes", shapes, levels, 2)
+    check_shape("spatial_shapes", shapes, 1 if shapes.shape[:1] == (1,) else levels, 2)
     check_same_device(query=offsets, reference_points=reference_points, spatial_shapes=shapes)
     # Torch 2.6 cannot export a slice of an axis that may have any size.
     anchors = widen(reference_points).unsqueeze(2).unsqueeze(4)

@@ -11,6 +11,7 @@ from compat._ops._checks.tensors import check_broadcasts, check_shape
 from compat._ops.attention.deformable import (
     deformable_attention,
     load_libraries_for_deformable_attention,
+    read_as_one_level,
     sampling_locations,
 )
 from compat.mmcv.ops._base import BaseModule
@@ -246,12 +247,16 @@ class MultiScaleDeformableAttention(BaseModule):
         offsets = self.sampling_offsets(query).unflatten(2, (heads, levels, points, 2))
         scores = self.attention_weights(query).unflatten(2, (heads, levels * points))
         shapes = cast("Tensor", spatial_shapes)
+        locations = sampling_locations(cast("Tensor", reference_points), offsets, shapes)
+        weights = scores.softmax(3).unflatten(3, (levels, points))
+        if shapes.shape[0] < levels:
+            locations, weights = read_as_one_level(locations), read_as_one_level(weights)
         attended = deformable_attention(
             projected.unflatten(2, (heads, projected.shape[2] // heads)),
             shapes,
             level_start_index,
-            sampling_locations(cast("Tensor", reference_points), offsets, shapes),
-            scores.softmax(3).unflatten(3, (levels, points)),
+            locations,
+            weights,
             fills=True,
         )
         mixed = self.output_proj(attended)
