@@ -45,6 +45,8 @@ class Backend:
         dtypes: The floating dtypes that its kernels take, unless they name their own. `None`
             means any.
         tested: How it has been tested, for the support table.
+        has_gradients: Whether its kernels can be differentiated. If not, the parity suite compares
+            only their values.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Backend:
         forced_devices: Sequence[str] = (),
         dtypes: Sequence[torch.dtype] | None = None,
         tested: str = "",
+        has_gradients: bool = True,
     ) -> None:
         self.name = name
         self.devices = None if devices is None else tuple(devices)
@@ -64,6 +67,7 @@ class Backend:
         self.priority = priority
         self.dtypes = None if dtypes is None else tuple(dtypes)
         self.tested = tested
+        self.has_gradients = has_gradients
         self.kernels: dict[str, Kernel] = {}
         self._probe = probe
 

@@ -30,11 +30,13 @@ def hidden_from_dynamo(function: Callable[..., _Result]) -> Callable[..., _Resul
     return run
 
 
-def is_known(condition: bool | torch.SymBool) -> bool:
+def is_known(condition: bool | torch.SymBool | torch.Tensor) -> bool:
     """Tell whether a condition on sizes holds, without tying an exported program to the answer."""
     if isinstance(condition, bool):
         # Dynamo passes its symbols off as plain. It guards on a branch, but torch 2.6 lacks `bool`.
         return True if condition else False  # noqa: SIM210
+    if isinstance(condition, torch.Tensor):  # Under `torch.jit.trace`, any size may change later.
+        return False
     # It takes a second to import, unless there are symbols already.
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from compat._base.arguments import by_name
 from compat._base.compiling import hidden_from_dynamo
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.torch_private import (
     any_requires_grad,
     has_storage,
@@ -39,6 +40,7 @@ def library_op(
     save: Callable[..., None] | None = None,
     backward: Callable[..., Gradients] | None = None,
     draws: bool = False,
+    in_onnx: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
     """Return a decorator that turns a function into the op `npu_compat::name`.
 
@@ -56,6 +58,8 @@ def library_op(
             Without a `backward`, differentiating the op raises `NotImplementedError`.
         draws: Whether it may draw random numbers. A compiler that runs it again in backward then
             restores the generator first.
+        in_onnx: What an ONNX export traces in its place, such as a check's result without the
+            check. It may name any argument. Without it, the export raises.
     """
 
     def register(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -74,7 +78,7 @@ def library_op(
         registered = _with_lists(derive) if takes_lists else derive
         torch.library.register_autograd(op, registered, setup_context=setup, lib=_library)
 
-        routed: Any = _route(name, op, kernel, setup, derive)
+        routed: Any = _route(name, op, kernel, setup, derive, in_onnx and by_name(in_onnx, names))
         routed.__signature__ = signature(function)  # Dispatch reads it, if the op is a kernel.
         return cast("Callable[_Arguments, _Result]", routed)
 
@@ -178,6 +182,7 @@ def _route(
     kernel: Callable[..., Any],
     save: Callable[..., None],
     backward: Callable[..., Any],
+    in_onnx: Callable[..., Any] | None,
 ) -> Callable[..., Any]:
     """Call the op in the cheapest way that is right for whatever is watching."""
 
@@ -194,14 +199,21 @@ def _route(
     # torch.func cannot use a registered derivative, and forward-mode AD would drop its tangent.
     transformable = function(forward=lambda *args: op(*args), setup_context=save, backward=backward)
 
+    def watched(*args: Any) -> Any:
+        if not is_exporting_to_onnx():
+            return op(*args)
+        if in_onnx is None:
+            raise NotImplementedError(f"compat's {name} cannot be exported to ONNX")
+        return in_onnx(*args)
+
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling():
-            return op(*args)
+            return watched(*args)
         if is_transformed():
             return transformable.apply(*args)
         # Torch's dispatcher takes several times as long as a small kernel does.
         if is_watched() or not _are_plain(args):
-            return op(*args)
+            return watched(*args)
         if torch.is_grad_enabled() and any_requires_grad(*args):
             return eager.apply(*args)
         return kernel(*args)

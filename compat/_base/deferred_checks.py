@@ -17,6 +17,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.devices import is_capturing
+from compat._base.exporting import is_exporting_to_onnx
 
 # Elsewhere a check reads its verdict at once.
 DEVICE_TYPES = {"cuda"}
@@ -92,7 +93,7 @@ _boards: dict[torch.device, _Board] = {}
 
 def defers(tensor: Tensor) -> bool:
     """Tell whether checks on this tensor's device leave their errors to a later call."""
-    return tensor.device.type in DEVICE_TYPES
+    return tensor.device.type in DEVICE_TYPES and not is_exporting_to_onnx()
 
 
 def fault_word(message: str, device: torch.device) -> Tensor:

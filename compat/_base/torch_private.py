@@ -6,7 +6,8 @@ call, and dynamo knows them as it knows the originals.
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from types import CodeType, FunctionType, MethodDescriptorType
@@ -67,6 +68,8 @@ efficient_attention_backward = (
 FLASH_ATTENTION_IS_RECENT = torch.__version__ >= "2.7"
 # An older grouped product is missing, or has no kernel for Blackwell.
 GROUPED_MM_IS_RECENT = torch.__version__ >= "2.9"
+
+_ONNX_EXPORTER = "torch.onnx._internal.exporter._core"
 
 # The modules that call a traced graph's functions on the program's behalf.
 GRAPH_RUNNERS = {"torch._dynamo.utils", "torch.fx.interpreter"}
@@ -403,3 +406,56 @@ def never_compile_alone(code: CodeType) -> None:
 def never_trace_into(function: Callable[..., Any]) -> None:
     """Have dynamo break its graph at a call of `function` that it cannot record whole."""
     function._torchdynamo_disable = True  # type: ignore[attr-defined]
+
+
+@contextmanager
+def jit_tracing_paused() -> Iterator[None]:
+    """Hide a block from `torch.jit.trace`."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def dynamo_onnx_registry() -> Any:
+    """Return the table of translations of the `dynamo=True` export that is tracing us, or `None`.
+
+    The exporter fills its table before it traces, and has no hook by which a library could add to
+    it. So it is taken from the exporter's own frame.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") == _ONNX_EXPORTER and frame.f_code.co_name == "export":
+            return frame.f_locals["registry"]
+        frame = frame.f_back
+    return None
+
+
+def add_onnx_nodes(nodes: list[Any]) -> None:
+    """Add `onnx_ir` nodes to the model, from within a translation of the `dynamo=True` exporter."""
+    sys.modules[_ONNX_EXPORTER].current_tracer.nodes.extend(nodes)
+
+
+def add_onnx_loop(
+    graph: Any, inputs: list[Any], write_body: Callable[[Any, list[Any]], list[Any]]
+) -> list[Any]:
+    """Add a `Loop` to the `graph` that a `symbolic` was given, and return its outputs.
+
+    `write_body` takes the body's graph and inputs, and returns its outputs.
+    """
+    helpers = sys.modules[type(graph).__module__]
+    _, (body,), node = helpers.add_op_with_blocks(graph, "Loop", *inputs, outputs=len(inputs) - 2)
+    carried = [body.block.addInputToBlock() for _ in inputs]
+    for value, first in zip(carried, inputs, strict=True):
+        value.setType(first.type())
+    for value in carried[2:]:  # The state's sizes may change from round to round.
+        rank = value.type().dim()
+        if rank is not None:
+            value.setType(value.type().with_sizes([None] * rank))
+    for value in write_body(body, carried):
+        body.block.registerOutput(value)
+    for output, value in zip(node.outputs(), carried[2:], strict=True):
+        output.setType(value.type())
+    return list(node.outputs())

@@ -9,6 +9,7 @@ import torch
 from torch.autograd import profiler
 
 from compat._base.compiling import hidden_from_dynamo, outside_the_graph
+from compat._base.exporting import exported_op, is_exporting_to_onnx, untraced
 from compat._base.torch_private import is_profiling
 from compat.backends import Backend
 from compat.dispatch import _shadow
@@ -26,7 +27,7 @@ from compat.dispatch._policy import (
     self_checking,
     strict_mode,
 )
-from compat.dispatch._registry import PLAIN_TORCH, PORTABLE, REFERENCE, backends
+from compat.dispatch._registry import ONNX, PLAIN_TORCH, PORTABLE, REFERENCE, backends
 from compat.dispatch._trace import describe, record, tracing
 
 _Result = TypeVar("_Result")
@@ -64,6 +65,8 @@ class Op(Definition, Generic[_Result]):
         With a `guard`, the indices are unchecked. Unless the best kernel checks them itself,
         `guard(dispatch, *args)` makes them safe and dispatches again.
         """
+        if is_exporting_to_onnx():
+            return self._export(args)
         if guard is not None and (check_thread.running.value or _shadow.shadowing.value):
             return guard(self.dispatch, *args)
         if check_thread.running.value and check_thread.owns_this_thread():
@@ -86,6 +89,20 @@ class Op(Definition, Generic[_Result]):
             with profiler.record_function(f"compat::{self.name}[{backend}]"):
                 return self._run(backend, device_type, args)
         return self._run(backend, device_type, args)
+
+    def _export(self, args: tuple[Any, ...]) -> _Result:
+        """Put the op into the model that is being exported, whatever its device or the policy."""
+        backend = backends()[ONNX]
+        reason = backend.reason if self.name in backend.kernels else "it has no graph"
+        with untraced():
+            reason = reason or bound_kernel(self.name, ONNX).refusal(*args)
+        if reason:
+            raise BackendError(f"{self.name} cannot be exported to ONNX: {reason}")
+        if tracing.value:
+            record(self.name, ONNX, {})
+        exported_op.set(self.name)
+        result: _Result = bound_kernel(self.name, ONNX).run(*args)
+        return result
 
     def _run(self, backend: str, device_type: str, args: tuple[Any, ...]) -> _Result:
         run: Callable[..., _Result] = self._kernels[backend].run

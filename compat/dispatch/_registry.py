@@ -13,6 +13,7 @@ from compat.backends import Backend
 
 REFERENCE = "reference"
 PORTABLE = "portable"
+ONNX = "onnx"
 PLAIN_TORCH = (PORTABLE, REFERENCE)  # A call that ends on either has fallen back.
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat.dispatch._policy import Setting
 from compat.dispatch._table import as_table
 
@@ -95,7 +96,7 @@ def describe(declined: dict[str, str]) -> str:
 
 def record(op: str, backend: str, declined: dict[str, str]) -> None:
     """Pass a call to every open trace. A compiled graph does so each time that it runs."""
-    if not torch.compiler.is_compiling():
+    if not torch.compiler.is_compiling() or is_exporting_to_onnx():
         _append(Call(op, backend, declined))
     else:
         fields = _SEPARATOR.join([op, backend, *declined, *declined.values()])

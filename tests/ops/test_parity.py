@@ -56,7 +56,7 @@ def test_values_and_gradients_match_the_float64_reference(case, backend):
 
 @over(case for case in CASES if case.backend != "reference" and runs_again(case))
 def test_results_have_the_references_dtypes(case, backend):
-    expected = run(dataclasses.replace(case, backend="reference"))
+    expected = run(dataclasses.replace(case, backend="reference"), like=case.backend)
     assert {name: value.dtype for name, value in run(case).items()} == {
         name: value.dtype for name, value in expected.items()
     }

@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from compat._base.torch_private import is_jit_tracing
+
 MAX_COUNT = 2**31 - 1
 MAX_VALUES = 2**35
 MAX_PAIRS = 2**42
@@ -30,7 +32,7 @@ def check_pairs(name: str, *sizes: int) -> None:
 def check_product(name: str, sizes: tuple[int, ...], unit: str, most: int) -> None:
     """Raise `ValueError` if `sizes` multiply to more than `most`, unless torch is compiling."""
     # In a graph, the comparison would put a bound on each dynamic size, which export refuses.
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or is_jit_tracing():
         return
     # An empty axis excuses nothing, since kernels build tables over the others.
     if math.prod([size or 1 for size in sizes]) > most:

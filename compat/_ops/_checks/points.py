@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.tensors import check_integer, check_shape
 
 
@@ -14,7 +15,7 @@ def check_indices(
     A stray index that reached a kernel would end an accelerator's process.
     """
     check_integer(name, indices)
-    if indices.numel():
+    if not is_exporting_to_onnx() and indices.numel():
         low, high = map(int, torch.stack([indices.amin(), indices.amax()]).cpu())
         if low < least or high >= rows:
             raise ValueError(f"{name} holds {low if low < least else high}, outside {rows} {of}")

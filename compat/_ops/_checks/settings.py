@@ -55,7 +55,9 @@ def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT)
 
 
 @library_op(
-    "indices_between", fake=lambda indices: indices.new_empty(indices.shape, dtype=torch.int64)
+    "indices_between",
+    fake=lambda indices: indices.new_empty(indices.shape, dtype=torch.int64),
+    in_onnx=lambda indices: indices.long(),
 )
 def indices_between(indices: Tensor, name: str, low: int, high: int) -> Tensor:
     """Return an int64 copy of `indices`, once all are known to lie in `[low, high]`.

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._ops._checks.limits import MAX_FURTHEST_POINTS, check_pairs
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import whole_number
@@ -68,7 +69,7 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
 def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
     count = whole_number("num_points", num_points, 0, MAX_FURTHEST_POINTS)
     check_pairs("the search", *points.shape[:2], count)
-    if count and len(points) and not points.shape[1]:
+    if count and is_known(points.shape[1] == 0) and points.shape[0]:
         raise ValueError(f"num_points is {count}, but {name} has no points")
     return count
 

@@ -62,7 +62,9 @@ def _guard_images(
 
 
 @library_op(
-    "checked_roi_images", fake=lambda images: images.new_empty(images.shape, dtype=torch.int64)
+    "checked_roi_images",
+    fake=lambda images: images.new_empty(images.shape, dtype=torch.int64),
+    in_onnx=lambda images: images.long(),
 )
 def _checked_images(images: Tensor, batch: int, name: str) -> Tensor:
     """Return the RoIs' images as int64, once all are known to lie in the batch.

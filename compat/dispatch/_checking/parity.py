@@ -9,9 +9,10 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from compat.dispatch import Draw, Op, use_backend
+from compat.dispatch import Draw, Op, backends, use_backend
 from compat.dispatch._checking.compare import (
     differences,
+    named_outputs,
     outputs_and_gradients,
     results_of_two_calls,
     tolerance_for,
@@ -34,10 +35,18 @@ class Case:
         return f"{self.op.name}-{self.sample}-{self.backend}-{dtype}"
 
 
-def run(case: Case, *, widen: bool = False, twice: bool = False) -> dict[str, Tensor]:
-    """Run a case, and return its outputs and its inputs' gradients by name."""
+def run(
+    case: Case, *, widen: bool = False, twice: bool = False, like: str = ""
+) -> dict[str, Tensor]:
+    """Run a case, and return its outputs and its inputs' gradients by name.
+
+    There are no gradients if its backend has none, or the one that its results are to be `like`.
+    """
     draw = Draw(case.dtype, case.device, seed=case.seed, widen=widen)
     with use_backend(case.backend):
+        if not backends()[like or case.backend].has_gradients:
+            with torch.no_grad():
+                return named_outputs(case.op.function(*case.op.samples[case.sample](draw)))
         measure = results_of_two_calls if twice else outputs_and_gradients
         return measure(case.op.function, case.op.samples[case.sample](draw))
 
@@ -55,7 +64,10 @@ def mismatches(case: Case) -> Iterator[str]:
     with watching(case.op) as kernel_arguments:
         actual = run(case, twice=twice)
     expected = run(
-        Case(case.op, case.sample, "reference", case.dtype, seed=case.seed), widen=True, twice=twice
+        Case(case.op, case.sample, "reference", case.dtype, seed=case.seed),
+        widen=True,
+        twice=twice,
+        like=case.backend,
     )
     allowed = tolerance_for(case.op.name, case.backend, kernel_arguments(), case.op.tolerance)
     yield from differences(actual, expected, allowed)

@@ -1,0 +1,142 @@
+"""Turns a graph into tensors: in whichever exporter is at work, or else in onnxruntime."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from compat._base.exporting import exported_op, untraced
+from compat._base.torch_private import add_onnx_nodes, dynamo_onnx_registry, is_jit_tracing
+from compat.backends.onnx._graph.program import Program, program_of
+from compat.backends.onnx._graph.values import Value, op
+
+# A size of a tensor that the kernel was given, or a name for one that only the data decides.
+Extent = int | torch.SymInt | str
+
+
+class Result(NamedTuple):
+    """A value, with the shape that it will have and the dtype in which it is wanted."""
+
+    value: Value
+    shape: Sequence[Extent]
+    dtype: torch.dtype | None = None
+
+
+def run(value: Value, shape: Sequence[Extent], dtype: torch.dtype | None = None) -> Tensor:
+    """Return a graph's one result."""
+    return run_all(Result(value, shape, dtype))[0]
+
+
+def run_all(*results: Result) -> tuple[Tensor, ...]:
+    """Return a graph's results. Axes that have the same name have the same size."""
+    program = program_of([op("Identity", result.value) for result in results])
+    inputs = [tensor for value in program.inputs if (tensor := value.node.tensor) is not None]
+    if not inputs:
+        raise ValueError("a graph needs an input")
+    if torch.compiler.is_compiling() and (registry := dynamo_onnx_registry()) is not None:
+        tensors = _as_one_op(registry, program, inputs, results)
+    else:
+        tensors = _Run.apply(_Call(program, exported_op.get()), *inputs)  # type: ignore[no-untyped-call]
+        tensors = [tensors] if len(results) == 1 else tensors
+        if not is_jit_tracing():
+            _check_shapes(tensors, results)
+    return tuple(
+        x if result.dtype in (None, x.dtype) else x.to(result.dtype)
+        for x, result in zip(tensors, results, strict=True)
+    )
+
+
+def _check_shapes(tensors: Sequence[Tensor], results: Sequence[Result]) -> None:
+    """Hold a kernel to the shapes that it declares, which `dynamo=True` takes on trust."""
+    named: dict[str, int] = {}
+    for tensor, result in zip(tensors, results, strict=True):
+        sizes = zip(result.shape, tensor.shape, strict=True)
+        wanted = [
+            named.setdefault(size, real) if isinstance(size, str) else size for size, real in sizes
+        ]
+        if wanted != list(tensor.shape):
+            raise RuntimeError(f"a graph gave the shape {list(tensor.shape)}, and not {wanted}")
+
+
+class _Call:
+    """A program and its op's name, in a form that the tracer passes on as it is."""
+
+    def __init__(self, program: Program, name: str) -> None:
+        self.program, self.name = program, name
+
+
+class _Run(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
+        from compat.backends.onnx._graph.as_ir import evaluated
+
+        with untraced():
+            found = evaluated(call.program, tensors)
+        if is_jit_tracing():  # The tracer looks inside too, and wants to have seen each result.
+            found = [x.clone() for x in found]
+        return found[0] if len(found) == 1 else tuple(found)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        raise NotImplementedError("the onnx backend is for inference, and has no gradients")
+
+    @staticmethod
+    def symbolic(graph: Any, call: _Call, *inputs: Any) -> Any:
+        from compat.backends.onnx._graph.as_torchscript import written
+
+        outputs = written(call.program, graph, inputs, call.name)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+# The exporter traces a whole model before it translates any op, so each op holds a key to these.
+_programs: dict[int, tuple[Program, list[int]]] = {}
+_keys = itertools.count()
+_library = torch.library.Library("npu_compat", "FRAGMENT")
+_library.define("onnx_graph(Tensor[] inputs, SymInt[] sizes, int[] names, int key) -> Tensor[]")
+
+
+def _as_one_op(
+    registry: Any, program: Program, inputs: Sequence[Tensor], results: Sequence[Result]
+) -> Sequence[Tensor]:
+    """Trace the program as one op, and tell the exporter how to translate that."""
+    traced = torch.ops.npu_compat.onnx_graph.default
+    if not registry.is_registered(traced):
+        registry.register_op(traced, _translate)
+    key = next(_keys)
+    _programs[key] = program, [len(result.shape) for result in results]
+    extents = [size for result in results for size in result.shape]
+    texts = [size for size in extents if isinstance(size, str)]
+    names = [texts.index(size) if isinstance(size, str) else -1 for size in extents]
+    sizes = [0 if isinstance(size, str) else size for size in extents]
+    tensors: Sequence[Tensor] = traced([x.detach() for x in inputs], sizes, names, key)
+    return tensors
+
+
+def _evaluate(inputs: list[Tensor], sizes: list[int], names: list[int], key: int) -> list[Tensor]:
+    from compat.backends.onnx._graph.as_ir import evaluated
+
+    return evaluated(_programs[key][0], inputs)
+
+
+def _fake(inputs: list[Tensor], sizes: list[int], names: list[int], key: int) -> list[Tensor]:
+    program, ranks = _programs[key]
+    unknown = {name: torch.library.get_ctx().new_dynamic_size() for name in set(names) - {-1}}
+    extents = (unknown.get(name, size) for name, size in zip(names, sizes, strict=True))
+    return [
+        inputs[0].new_empty(list(itertools.islice(extents, rank)), dtype=value.dtype)
+        for value, rank in zip(program.outputs, ranks, strict=True)
+    ]
+
+
+def _translate(inputs: Sequence[Any], sizes: Any, names: Any, key: int) -> Sequence[Any]:
+    from compat.backends.onnx._graph.as_ir import written
+
+    nodes, outputs = written(_programs[key][0], inputs)
+    add_onnx_nodes(nodes)
+    return outputs
+
+
+_library.impl("onnx_graph", _evaluate, "CompositeExplicitAutograd")
+torch.library.register_fake("npu_compat::onnx_graph", _fake, lib=_library)

@@ -1,0 +1,49 @@
+"""Tells whether a model is being exported to ONNX, and keeps checks out of its graph."""
+
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+
+import torch
+
+from compat._base.compiling import outside_the_graph
+from compat._base.torch_private import dynamo_onnx_registry, is_jit_tracing, jit_tracing_paused
+
+# The op whose kernel is being exported, for the errors that the exporter raises later.
+exported_op = ContextVar("exported_op", default="op")
+_OTHER_WAYS = (
+    "with dynamo=True, compat's ops can be exported only by non-strict torch.export, and not from "
+    "inside torch.cond or torch.while_loop; try dynamo=False"
+)
+
+
+def is_exporting_to_onnx() -> bool:
+    """Tell whether either exporter of `torch.onnx.export` is tracing this thread's calls.
+
+    Raises:
+        NotImplementedError: If `dynamo=True` is tracing in a way that cannot hold our graphs. It
+            turns to those when its first way has failed, and then reports the first failure.
+    """
+    if torch.compiler.is_compiling():
+        if not _is_under_the_dynamo_exporter():
+            return False
+        if torch.compiler.is_dynamo_compiling():
+            raise NotImplementedError(_OTHER_WAYS)
+        return True
+    if not is_jit_tracing():
+        return False
+    if _is_under_the_dynamo_exporter():
+        raise NotImplementedError(_OTHER_WAYS)
+    return torch.onnx.is_in_onnx_export()
+
+
+@outside_the_graph
+def _is_under_the_dynamo_exporter() -> bool:
+    return dynamo_onnx_registry() is not None
+
+
+def untraced() -> AbstractContextManager[object]:
+    """Return a context in which `torch.jit.trace` sees nothing, and so warns of nothing.
+
+    It is for checks. A tensor or a size that leaves it would be a constant of the graph.
+    """
+    return jit_tracing_paused() if is_jit_tracing() else nullcontext()

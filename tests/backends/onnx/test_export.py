@@ -1,0 +1,74 @@
+"""What holds for every export, whichever ops the model has."""
+
+import pytest
+import torch
+
+import compat
+import compat.transformer_engine.pytorch as te
+from compat.backends.onnx._graph import arange, constant, given, loop, number, op, run, where
+from compat.mmcv import ops
+
+from .exporting import Calls, assert_exports, exported
+
+pytestmark = pytest.mark.oracle("onnxruntime")
+
+
+@pytest.mark.parametrize("opset", [18, None])
+def test_layers_and_loops_export_with_no_call_first(dynamo, opset):
+    norm = te.RMSNorm(3)
+    torch.nn.init.normal_(norm.weight)
+    model = Calls(lambda cloud: (norm(cloud), ops.furthest_point_sample(cloud, 5)), norm)
+    samples = [[torch.randn(*sizes, 3)] for sizes in ((2, 9), (3, 40), (1, 6), (0, 7))]
+    with compat.trace() as trace:
+        exported(model, samples, dynamo, opset)
+    assert {call.backend for call in trace.calls} == {"onnx"}
+    assert_exports(model, samples, dynamo, opset)
+
+
+def test_the_oldest_default_opset_works():
+    norm = te.RMSNorm(3)
+    assert_exports(norm, [[torch.randn(2, 3)], [torch.randn(5, 3)]], dynamo=False, opset=17)
+    with pytest.raises(NotImplementedError, match="rms_norm needs opset_version=18 or later"):
+        exported(norm, [[torch.randn(2, 3)]], dynamo=False, opset=11)
+
+
+def test_an_op_without_a_graph_is_named(dynamo):
+    def model(logits, labels):
+        return ops.softmax_focal_loss(logits, labels)
+
+    with pytest.raises(Exception, match="softmax_focal_loss cannot be exported to ONNX"):
+        exported(model, [[torch.randn(2, 3), torch.tensor([0, 2])]], dynamo)
+
+
+@pytest.mark.parametrize("opset", [18, 20])
+def test_nested_loops_dynamic_sizes_and_renamed_modes(dynamo, opset):
+    def graph(maps):
+        x = given(maps)
+        total = x.flatten().sum(0)
+
+        def outer(step, sums):
+            return loop(step + 1, [sums], lambda inner, value: [value + total * inner.float()])
+
+        (sums,) = loop(number(maps.shape[2]), [constant(0.0)], outer, lambda sums: sums < 1e9)
+        sampled = op("GridSample", x, constant([[[[0.3, -0.2]]]]), mode="bilinear")
+        rows = (where(arange(x.size(2)) % 2 > 0, x[0, 0, :, 0], 0.0) > 0.5).nonzero()
+        return run(sums, ()), run(sampled, (1, 1, 1, 1)), run(rows, ["rows"]) * 2
+
+    def formula(maps):
+        count, grid = maps.shape[2], torch.tensor([[[[0.3, -0.2]]]])
+        sums = maps.sum() * sum(inner for step in range(count) for inner in range(step + 1))
+        rows = [2 * row for row in range(1, count, 2) if maps[0, 0, row, 0] > 0.5]
+        sampled = torch.nn.functional.grid_sample(maps, grid, align_corners=False)
+        return [sums, sampled, torch.tensor(rows, dtype=torch.int64)]
+
+    samples = [[torch.rand(1, 1, rows, 4)] for rows in (6, 9, 1)]
+    for (maps,) in samples:
+        torch.testing.assert_close(list(graph(maps)), formula(maps))
+    assert_exports(graph, samples, dynamo, opset)
+
+
+def test_the_backend_refuses_to_train():
+    with compat.use_backend("onnx"):
+        y = te.RMSNorm(3)(torch.randn(2, 3))
+    with pytest.raises(NotImplementedError, match="no gradients"):
+        y.sum().backward()
