@@ -1,4 +1,4 @@
-"""Writes a program in `onnx_ir`'s classes, for onnxruntime and for the exporter of `dynamo=True`."""
+"""Writes a program in `onnx_ir`'s classes, for onnxruntime and the exporter of `dynamo=True`."""
 
 import itertools
 from collections.abc import Sequence

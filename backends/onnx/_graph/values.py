@@ -256,7 +256,7 @@ def constant(data: float | Sequence[Any], dtype: torch.dtype | None = None) -> V
 def op(
     kind: str, *inputs: Value | None, dtype: torch.dtype | None = None, **attributes: Any
 ) -> Value:
-    """Apply one of ONNX's operators. Its output has the first input's dtype, unless one is given."""
+    """Apply one of ONNX's operators. By default its output has the first input's dtype."""
     assert inputs[0] is not None
     dtype = dtype or (torch.bool if kind in _COMPARISONS else inputs[0].dtype)
     return Node(kind, inputs, attributes, [dtype]).outputs[0]

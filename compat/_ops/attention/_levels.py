@@ -11,6 +11,7 @@ from torch import Tensor
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.errors import BadValueError
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.fault_messages import BAD_CAMERA_LEVELS, BAD_KERNEL_LEVELS, BAD_LEVELS
 from compat._base.torch_private import write_count
 from compat.dispatch import Op
@@ -54,14 +55,15 @@ def dispatch_on_levels(
     With `fills`, the levels' sizes must add up to the length of that axis.
     """
     length = value.shape[1]
+    if is_exporting_to_onnx():
+        starts = _one_after_another(shapes) if starts is None else starts
+        return op.dispatch(value, shapes, starts, locations, weights)
     # Bad tables are replaced by a level of a single row, which must be a legal one. An empty
     # call runs no kernel that could check them.
     if defers(value) and value.numel() > 0 and weights.numel() > 0 and length <= MAX_SIDE:
-        if starts is None or fills:
-            sizes = shapes.prod(1)
-            starts = sizes.cumsum(0) - sizes if starts is None else starts
-            if fills:  # Whatever checks the starts then finds the fault.
-                starts = starts.masked_fill(sizes.sum() != length, -1)
+        starts = _one_after_another(shapes) if starts is None else starts
+        if fills:  # Whatever checks the starts then finds the fault.
+            starts = starts.masked_fill(shapes.prod(1).sum() != length, -1)
         guard = partial(_guard_levels, op.name)
         return op.dispatch(value, shapes, starts, locations, weights, guard=guard)
     if value.device.type == "cpu" or torch.compiler.is_compiling():
@@ -69,6 +71,11 @@ def dispatch_on_levels(
     else:
         starts = _remembered_starts(shapes, starts, length, op.name, fills)
     return op.dispatch(value, shapes, starts, locations, weights)
+
+
+def _one_after_another(shapes: Tensor) -> Tensor:
+    sizes = shapes[:, 0].long() * shapes[:, 1]
+    return sizes.cumsum(0) - sizes
 
 
 def _guard_levels(

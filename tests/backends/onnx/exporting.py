@@ -22,7 +22,7 @@ class Calls(torch.nn.Module):
 
 
 def exported(model, samples, dynamo, opset=18):
-    """Return the checked ONNX model, from the first sample. Axes that vary among them are dynamic."""
+    """Return the checked model of the first sample. Axes that vary among them are dynamic."""
     import onnx
 
     model = (model if isinstance(model, torch.nn.Module) else Calls(model)).eval()
