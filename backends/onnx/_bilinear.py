@@ -1,4 +1,4 @@
-"""Bilinear samples of maps. Coordinates are in pixels, and a pixel's value lies at whole numbers."""
+"""Bilinear samples of maps, in whose coordinates a pixel's value lies at whole numbers."""
 
 from compat.backends.onnx._graph import Value, concat, full, op, stack, where
 
@@ -16,7 +16,7 @@ class Pixels:
         self._rows = concat([rows, full(0.0, 1, self.channels)])
 
     def at(self, image: Value, y: Value, x: Value, valid: Value | None = None) -> Value:
-        """Return the pixels at whole numbers, with the channels as a last axis, or 0 if not valid."""
+        """Return these pixels, or zeros where not `valid`, with the channels as a last axis."""
         row = (image * self.height + y) * self.width + x
         return self._rows.take(row if valid is None else where(valid, row, self._outside))
 

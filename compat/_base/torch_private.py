@@ -438,6 +438,12 @@ def add_onnx_nodes(nodes: list[Any]) -> None:
     sys.modules[_ONNX_EXPORTER].current_tracer.nodes.extend(nodes)
 
 
+def traced_type(dtype: torch.dtype, sizes: list[int | None]) -> Any:
+    """Return TorchScript's type of a tensor, in which each `None` is a dynamic size of its own."""
+    symbols = [torch._C._new_symbolic_shape_symbol() if size is None else size for size in sizes]  # type: ignore[attr-defined]
+    return torch.TensorType.get().with_dtype(dtype).with_sizes(symbols)
+
+
 def add_onnx_loop(
     graph: Any, inputs: list[Any], write_body: Callable[[Any, list[Any]], list[Any]]
 ) -> list[Any]:
@@ -453,7 +459,7 @@ def add_onnx_loop(
     for value in carried[2:]:  # The state's sizes may change from round to round.
         rank = value.type().dim()
         if rank is not None:
-            value.setType(value.type().with_sizes([None] * rank))
+            value.setType(traced_type(value.type().dtype(), [None] * rank))
     for value in write_body(body, carried):
         body.block.registerOutput(value)
     for output, value in zip(node.outputs(), carried[2:], strict=True):

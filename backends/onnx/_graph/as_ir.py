@@ -18,7 +18,6 @@ _numbers = itertools.count()  # A loop's body shares its names with the whole mo
 def written(program: Program, inputs: Sequence[Any]) -> tuple[list[ir.Node], list[ir.Value]]:
     """Return the program's nodes on these inputs, and its outputs."""
     known = dict(zip(program.inputs, inputs, strict=True))
-    constants: dict[tuple[Any, ...], ir.Value] = {}
 
     def write(nodes: Sequence[Node]) -> list[ir.Node]:
         made = []
@@ -26,14 +25,7 @@ def written(program: Program, inputs: Sequence[Any]) -> tuple[list[ir.Node], lis
             attributes = dict(node.attributes)
             outputs = [_new_value(value) for value in node.outputs]
             if node.kind == "Constant":
-                array = attributes["value"]
-                first = constants.setdefault(
-                    (array.dtype, array.shape, array.tobytes()), outputs[0]
-                )
-                if first is not outputs[0]:
-                    known[node.outputs[0]] = first
-                    continue
-                attributes["value"] = ir.tensor(array)
+                attributes["value"] = ir.tensor(attributes["value"])
             if node.body is not None:
                 carried = [_new_value(value) for value in node.body.inputs]
                 carried[0].shape = carried[1].shape = ir.Shape([])

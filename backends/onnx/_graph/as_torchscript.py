@@ -6,9 +6,9 @@ from typing import Any
 import onnx
 import torch
 
-from compat._base.torch_private import add_onnx_loop
+from compat._base.torch_private import add_onnx_loop, traced_type
 from compat.backends.onnx._graph.program import OPSET, Program
-from compat.backends.onnx._graph.values import Node
+from compat.backends.onnx._graph.values import END, Node
 
 # This exporter's default in torch 2.6 is 17.
 _OLDEST_OPSET = 17
@@ -44,6 +44,21 @@ def written(program: Program, graph: Any, inputs: Sequence[Any], name: str) -> l
 
     write(graph, program.nodes)
     return [known[value] for value in program.outputs]
+
+
+def with_own_sizes(graph: Any, output: Any, dtype: torch.dtype, shape: list[int | None]) -> Any:
+    """Return an output whose dynamic axes, those that are `None`, are not mistaken for others.
+
+    The exporter can give unrelated axes one name, which a runtime then takes to be equal, but it
+    names those of a slice afresh. Where it has inferred no axes, it would take the sample's sizes.
+    """
+    if axes := [axis for axis, size in enumerate(shape) if size is None]:
+        lists = [0] * len(axes), [END] * len(axes), axes
+        bounds = [graph.op("Constant", value_t=torch.tensor(each, device="cpu")) for each in lists]
+        output = graph.op("Slice", output, *bounds)
+    if output.type().dim() is None:
+        output.setType(traced_type(dtype, shape))
+    return output
 
 
 def _fits(node: Node, opset: int) -> bool:

@@ -4,7 +4,15 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from compat.backends.onnx._graph.values import Body, Node, Size, Value, constant, of_one_dtype, op
+from compat.backends.onnx._graph.values import (
+    Body,
+    Node,
+    Size,
+    Value,
+    constant,
+    of_one_dtype,
+    renamed,
+)
 
 
 def loop(
@@ -29,5 +37,5 @@ def loop(
     starts, continues = (
         (goes_on(*state), goes_on(*after)) if goes_on else (constant(True), is_running)
     )
-    body = Body(inputs, [op("Identity", value) for value in (continues, *after)])
+    body = Body(inputs, [renamed(value) for value in (continues, *after)])
     return Node("Loop", [*of_one_dtype(most), starts, *state], {}, dtypes, body=body).outputs

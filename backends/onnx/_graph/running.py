@@ -8,9 +8,13 @@ import torch
 from torch import Tensor
 
 from compat._base.exporting import exported_op, untraced
-from compat._base.torch_private import add_onnx_nodes, dynamo_onnx_registry, is_jit_tracing
+from compat._base.torch_private import (
+    add_onnx_nodes,
+    dynamo_onnx_registry,
+    is_jit_tracing,
+)
 from compat.backends.onnx._graph.program import Program, program_of
-from compat.backends.onnx._graph.values import Value, op
+from compat.backends.onnx._graph.values import Value, renamed
 
 # A size of a tensor that the kernel was given, or a name for one that only the data decides.
 Extent = int | torch.SymInt | str
@@ -31,14 +35,14 @@ def run(value: Value, shape: Sequence[Extent], dtype: torch.dtype | None = None)
 
 def run_all(*results: Result) -> tuple[Tensor, ...]:
     """Return a graph's results. Axes that have the same name have the same size."""
-    program = program_of([op("Identity", result.value) for result in results])
+    program = program_of([renamed(result.value) for result in results])
     inputs = [tensor for value in program.inputs if (tensor := value.node.tensor) is not None]
     if not inputs:
         raise ValueError("a graph needs an input")
     if torch.compiler.is_compiling() and (registry := dynamo_onnx_registry()) is not None:
         tensors = _as_one_op(registry, program, inputs, results)
     else:
-        tensors = _Run.apply(_Call(program, exported_op.get()), *inputs)  # type: ignore[no-untyped-call]
+        tensors = _Run.apply(_Call(program, results), *inputs)  # type: ignore[no-untyped-call]
         tensors = [tensors] if len(results) == 1 else tensors
         if not is_jit_tracing():
             _check_shapes(tensors, results)
@@ -61,10 +65,14 @@ def _check_shapes(tensors: Sequence[Tensor], results: Sequence[Result]) -> None:
 
 
 class _Call:
-    """A program and its op's name, in a form that the tracer passes on as it is."""
+    """What `symbolic` needs of a call, in a form that the tracer passes on as it is."""
 
-    def __init__(self, program: Program, name: str) -> None:
-        self.program, self.name = program, name
+    def __init__(self, program: Program, results: Sequence[Result]) -> None:
+        self.program, self.name = program, exported_op.get()
+        # While the tracer is at work, a tensor's sizes are tensors too.
+        self.shapes = [
+            [size if isinstance(size, int) else None for size in result.shape] for result in results
+        ]
 
 
 class _Run(torch.autograd.Function):
@@ -84,9 +92,13 @@ class _Run(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, call: _Call, *inputs: Any) -> Any:
-        from compat.backends.onnx._graph.as_torchscript import written
+        from compat.backends.onnx._graph.as_torchscript import with_own_sizes, written
 
-        outputs = written(call.program, graph, inputs, call.name)
+        made = written(call.program, graph, inputs, call.name)
+        outputs = [
+            with_own_sizes(graph, output, value.dtype, shape)
+            for output, value, shape in zip(made, call.program.outputs, call.shapes, strict=True)
+        ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -1,16 +1,17 @@
 """The values of a graph, with the operators of a tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 # The numbers by which ONNX knows them.
 DTYPES = {torch.float32: 1, torch.int32: 6, torch.int64: 7, torch.bool: 9}
-_END = 2**63 - 1
+END = 2**63 - 1
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"}
 
 Operand: TypeAlias = "Value | float"
@@ -146,7 +147,7 @@ class Value:
         if part.start is None and part.stop is None and part.step is None:
             return self
         step = part.step or 1
-        first, last = (0, _END) if step > 0 else (-1, -_END)
+        first, last = (0, END) if step > 0 else (-1, -END)
         ends = (
             first if part.start is None else part.start,
             last if part.stop is None else part.stop,
@@ -240,6 +241,10 @@ class Value:
         return self.to(torch.float32)
 
 
+# Asking for a value twice gives one node, which keeps graphs small and exports quick.
+_made: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+
+
 def constant(data: float | Sequence[Any], dtype: torch.dtype | None = None) -> Value:
     """Return a number or nested lists as a value, by default of bool, int64 or float32."""
     import numpy
@@ -250,7 +255,8 @@ def constant(data: float | Sequence[Any], dtype: torch.dtype | None = None) -> V
         typed = array.astype(str(dtype).removeprefix("torch."))
     if not dtype.is_floating_point and (typed != array).any():
         raise ValueError(f"{data} is no {dtype}")
-    return Node("Constant", (), {"value": typed}, [dtype]).outputs[0]
+    node = Node("Constant", (), {"value": typed}, [dtype])
+    return _made.setdefault((dtype, typed.shape, typed.tobytes()), node).outputs[0]
 
 
 def op(
@@ -259,14 +265,20 @@ def op(
     """Apply one of ONNX's operators. By default its output has the first input's dtype."""
     assert inputs[0] is not None
     dtype = dtype or (torch.bool if kind in _COMPARISONS else inputs[0].dtype)
-    return Node(kind, inputs, attributes, [dtype]).outputs[0]
+    return ops(kind, *inputs, dtypes=[dtype], **attributes)[0]
 
 
 def ops(
     kind: str, *inputs: Value | None, dtypes: Sequence[torch.dtype], **attributes: Any
 ) -> list[Value]:
     """Apply an operator that has an output for each of `dtypes`."""
-    return Node(kind, inputs, attributes, dtypes).outputs
+    node = Node(kind, inputs, attributes, dtypes)
+    return _made.setdefault((kind, inputs, repr(attributes)), node).outputs
+
+
+def renamed(value: Value) -> Value:
+    """Return a value as the output of a new node, as a graph's or a loop's outputs must be."""
+    return Node("Identity", [value], {}, [value.dtype]).outputs[0]
 
 
 def of_one_dtype(*operands: Operand) -> list[Value]:

@@ -57,14 +57,14 @@ def roiaware_pool3d(
     """
     check_floats("rois", rois, "boxes", 7)
     check_floats("pts", pts, "points", 3)
-    check_floats("pts_feature", pts_feature, len(pts), "channels")
+    check_floats("pts_feature", pts_feature, pts.shape[0], "channels")
     check_same_device(rois=rois, pts=pts, pts_feature=pts_feature)
     if mode not in ("max", "mean"):
         raise ValueError(f"mode must be 'max' or 'mean', not {mode!r}")
     size = per_axis("out_size", out_size, 3, 1)
     whole_number("out_size", max(size), 1, MAX_BINS)
-    check_pairs("the search", len(rois), len(pts))
-    check_values("the pooled features", len(rois), *size, pts_feature.shape[1])
+    check_pairs("the search", rois.shape[0], pts.shape[0])
+    check_values("the pooled features", rois.shape[0], *size, pts_feature.shape[1])
     limit = whole_number("max_pts_per_voxel", max_pts_per_voxel, 1)
     return _aware.dispatch(rois.detach(), pts.detach(), pts_feature, size, limit, mode)
 
@@ -103,7 +103,7 @@ def roipoint_pool3d(
     """
     check_floats("points", points, "batch", "points", 3)
     check_floats("point_features", point_features, *points.shape[:2], "channels")
-    check_floats("boxes3d", boxes3d, len(points), "boxes", 7)
+    check_floats("boxes3d", boxes3d, points.shape[0], "boxes", 7)
     check_same_device(points=points, point_features=point_features, boxes3d=boxes3d)
     count = whole_number("num_sampled_points", num_sampled_points, 1, MAX_GROUP)
     check_pairs("the search", *boxes3d.shape[:2], points.shape[1])

@@ -15,7 +15,7 @@ def feature_distances(left: Tensor, right: Tensor, per_channel: bool) -> Tensor:
     divided by the number of channels.
     """
     check_floats("point_feat_a", left, "batch", "points", "channels")
-    check_floats("point_feat_b", right, len(left), "points", left.shape[2])
+    check_floats("point_feat_b", right, left.shape[0], "points", left.shape[2])
     distances = torch.cdist(*widen_both(left, right))
     return distances / left.shape[2] if per_channel else distances.square()
 
@@ -26,7 +26,7 @@ def with_coordinates(points: Tensor, features: Tensor) -> Tensor:
     The result is `[batch, 3 + channels, points]`, in a dtype that rounds neither.
     """
     check_floats("xyz", points, "batch", "points", 3)
-    check_floats("features", features, len(points), "channels", points.shape[1])
+    check_floats("features", features, points.shape[0], "channels", points.shape[1])
     check_same_device(xyz=points, features=features)
     return join([points.transpose(1, 2), features], 1)
 

@@ -59,6 +59,6 @@ def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
 
 def _check(points: Tensor, boxes: Tensor) -> None:
     check_floats("points", points, "batch", "points", 3)
-    check_floats("boxes", boxes, len(points), "boxes", 7)
+    check_floats("boxes", boxes, points.shape[0], "boxes", 7)
     check_same_device(points=points, boxes=boxes)
     check_pairs("the search", *points.shape[:2], boxes.shape[1])

@@ -81,4 +81,7 @@ def assert_exports(model, samples, dynamo, opset=18, **tolerances):
         with torch.no_grad():
             expected = tree_leaves(model(*sample))
         torch.testing.assert_close(call(*sample), expected, **tolerances)
+        for output, x in zip(proto.graph.output, expected, strict=True):
+            declared = zip(output.type.tensor_type.shape.dim, x.shape, strict=True)
+            assert all(axis.dim_value == size for axis, size in declared if axis.dim_value), output
     return proto
