@@ -139,6 +139,11 @@ class Backend:
         return self.devices is None or device_type in self.devices
 
     @property
+    def has_devices(self) -> bool:
+        """Whether it ever runs a model's calls unasked. `onnx` only exports them."""
+        return self.devices != ()
+
+    @property
     def libraries(self) -> list[Library]:
         """The packages that its kernels need."""
         needed = [kernel.needs for kernel in self.kernels.values() if kernel.needs is not None]

@@ -12,7 +12,7 @@ FILE = Path(__file__).parents[1] / "compat/migration/_catalogue/backends.json"
 
 def text() -> str:
     """Return the file's JSON: for each op, our backends that have it, in order of preference."""
-    ours = [backend for name, backend in backends().items() if not is_plugin(name)]
+    ours = [each for name, each in backends().items() if each.has_devices and not is_plugin(name)]
     table = {op: " ".join(each.name for each in ours if op in each.kernels) for op in all_ops()}
     return json.dumps(table, indent=1, sort_keys=True) + "\n"
 

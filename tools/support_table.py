@@ -41,7 +41,8 @@ def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
 
 def _backend_rows() -> Iterator[list[str]]:
     for name, backend in backends().items():
-        yield [f"`{name}`", ", ".join(backend.devices or ["any"]), backend.tested]
+        devices = "any" if backend.devices is None else ", ".join(backend.devices)
+        yield [f"`{name}`", devices or "any, during an export", backend.tested]
 
 
 def _kernel_rows() -> Iterator[list[str]]:

@@ -49,7 +49,7 @@ def _demonstrate(model: Demonstration) -> None:
     with compat.use_backend("reference"):
         expected = model.prepare(_CPU, torch.float64)()
     rows, absences = [], []
-    available = [backend for backend in backends().values() if backend.available]
+    available = [each for each in backends().values() if each.available and each.has_devices]
     for backend in progress(available, model.title):
         try:
             rows.append(_row(model, backend, expected))

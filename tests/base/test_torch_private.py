@@ -488,3 +488,21 @@ def test_the_grouped_product_cuts_the_rows_or_else_the_summed_axis():
     weights = torch.stack([x.T @ x, -x.T @ x])
     assert private.grouped_mm(x, weights, ends)[:, 0].tolist() == [24, -24, -24]
     assert private.grouped_mm(x.T, x, ends)[:, 0, 0].tolist() == [1, 2]
+
+
+def test_a_paused_tracer_sees_nothing():
+    def model(x):
+        with private.jit_tracing_paused():
+            assert isinstance(x.shape[0], int)
+        return x * x.shape[0]
+
+    assert torch.jit.trace(model, torch.ones(2), check_trace=False)(torch.ones(3))[0] == 3
+
+
+def test_no_table_of_translations_exists_outside_an_export():
+    """`tests/backends/onnx` runs it, `add_onnx_nodes` and `add_onnx_loop` in both exporters."""
+    assert private.dynamo_onnx_registry() is None
+
+
+def test_a_traced_type_has_dynamic_sizes():
+    assert private.traced_type(torch.int64, [None, 3]).varyingSizes() == [None, 3]

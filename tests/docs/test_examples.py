@@ -15,6 +15,8 @@ def program(page):
 def with_examples():
     for page in filter(program, PAGES):
         needs = [pytest.mark.oracle("diffusers")] * ("import diffusers" in program(page))
+        if "import onnxruntime" in program(page):  # tests/backends/onnx runs these.
+            continue
         yield pytest.param(page, id=page.name, marks=needs)
 
 

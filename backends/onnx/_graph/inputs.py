@@ -1,5 +1,7 @@
 """How a kernel's tensors and sizes enter its graph."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -19,7 +21,7 @@ def number(size: int | torch.SymInt | Tensor) -> Value:
     if isinstance(size, Tensor):
         return given(size).long()
     if isinstance(size, torch.SymInt):
-        return given(torch.full((), size, dtype=torch.int64))
+        return given(torch.full((), cast("int", size), dtype=torch.int64))
     return constant(size)
 
 

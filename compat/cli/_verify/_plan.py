@@ -57,7 +57,7 @@ def make(ops: list[str] | None, named: list[str] | None, models: list[str] | Non
     kernels = [
         (op, name)
         for name, backend in backends().items()
-        if (name in named if named else backend.available)
+        if (name in named if named else backend.available and backend.has_devices)
         for op in sorted(backend.kernels)
         if op in (ops or all_ops())
     ]

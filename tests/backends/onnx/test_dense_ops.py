@@ -10,7 +10,6 @@ from compat.mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_
 
 from .exporting import Calls, assert_exports
 
-pytestmark = pytest.mark.oracle("onnxruntime")
 CLOSE = {"rtol": 1e-4, "atol": 2e-5, "equal_nan": True}
 
 

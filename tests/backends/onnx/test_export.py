@@ -8,9 +8,8 @@ import compat.transformer_engine.pytorch as te
 from compat.backends.onnx._graph import arange, constant, given, loop, number, op, run, where
 from compat.mmcv import ops
 
+from ...docs.pages import PAGES, blocks
 from .exporting import Calls, assert_exports, exported
-
-pytestmark = pytest.mark.oracle("onnxruntime")
 
 
 @pytest.mark.parametrize("opset", [18, None])
@@ -72,3 +71,10 @@ def test_the_backend_refuses_to_train():
         y = te.RMSNorm(3)(torch.randn(2, 3))
     with pytest.raises(NotImplementedError, match="no gradients"):
         y.sum().backward()
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (page,) = (page for page in PAGES if page.name == "deploy.md")
+    exec("\n".join(blocks(page.read_text(), "python")), {})
+    assert (tmp_path / "head.onnx").exists()
