@@ -108,7 +108,7 @@ def test_lists_of_tensors():
     tensors = [torch.zeros(2), torch.zeros(1)]
     private.foreach_copy_(tensors, [torch.tensor([3.0, -4.0]).half(), torch.ones(1).half()])
     private.foreach_mul_(tensors, torch.tensor(2.0))
-    assert private.foreach_norm(tensors, 2, torch.float32) == [10, 2]
+    assert list(private.foreach_norm(tensors, 2, torch.float32)) == [10, 2]
 
 
 def test_the_unwrapped_names():
@@ -500,7 +500,7 @@ def test_a_paused_tracer_sees_nothing():
 
 
 def test_no_table_of_translations_exists_outside_an_export():
-    """`tests/backends/onnx` runs it, `add_onnx_nodes` and `add_onnx_loop` in both exporters."""
+    """It, `private.add_onnx_nodes` and `private.add_onnx_loop` run in `tests/backends/onnx`."""
     assert private.dynamo_onnx_registry() is None
 
 
