@@ -81,7 +81,7 @@ def _answer_to_cudas_type_names() -> None:
         return TypeName(result) if isinstance(result, str) and not self.is_cpu else result
 
     type.__module__, type.__qualname__ = "torch", "Tensor.type"
-    torch.Tensor.type = type  # type: ignore[method-assign]
+    torch.Tensor.type = type  # type: ignore[method-assign, assignment]
 
 
 def _accept_the_originals_instances(name: str) -> None:

@@ -32,7 +32,7 @@ def start(device: str) -> str | None:
         core = optional("megatron.core")
     except Unavailable as error:
         return str(error)
-    store = torch.distributed.HashStore()
+    store = torch.distributed.HashStore()  # type: ignore[attr-defined]
     torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
     core.parallel_state.initialize_model_parallel()
     core.tensor_parallel.model_parallel_cuda_manual_seed(0)

@@ -1,6 +1,6 @@
 """The steps of Adam and SGD, which work in float32 whatever the tensors are stored in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -43,7 +43,8 @@ def adam_step(
     # torch's functions keep a count for each weight, which only the fused ones want on the device.
     counts = torch.zeros(len(weights), dtype=torch.float32, device=device if fused else "cpu")
     counts += done if fused else float(done)
-    (adamw if rule.decoupled else adam)(  # type: ignore[operator]
+    update: Callable[..., None] = adamw if rule.decoupled else adam
+    update(
         *tensors,
         [],
         list(counts.unbind()),

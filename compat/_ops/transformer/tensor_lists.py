@@ -30,7 +30,8 @@ def _norm_in_pieces(tensor: Tensor) -> Tensor:
     if tensor.numel() > _LONGEST_SUM_ON_A_CPU:
         pieces = tensor.flatten().split(_LONGEST_SUM_ON_A_CPU)
         tensor = torch.stack([_norm_in_pieces(piece) for piece in pieces])
-    return torch.linalg.vector_norm(tensor.float())
+    norm: Tensor = torch.linalg.vector_norm(tensor.float())
+    return norm
 
 
 def total_norm(norms: Tensor, overflow: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ _FP8 = f"{_LINEAR} autocast fp8_autocast"
 _ACTIVATIONS = "*GLU *GELU *ReLU SiLU"
 # Latent attention's default rotation, which calls `torch.device` with the number of a GPU.
 _YARN = "megatron.core.models.common.embeddings.yarn_rotary_pos_embedding"
+# Megatron-LM calls its `load` as it starts, which runs nvcc.
+_KERNEL_BUILDER = "megatron.legacy.fused_kernels"
 
 
 def _allow_numbered_devices() -> None:
@@ -30,6 +32,11 @@ def _let_accelerate_use_fp8() -> None:
         names["check_cuda_fp8_capability"] = lambda: (
             import_module("compat").device().type != "cuda" or suits_the_gpu()
         )
+
+
+def _build_nothing_without_cuda() -> None:
+    if import_module("torch.utils.cpp_extension").CUDA_HOME is None:
+        vars(sys.modules[_KERNEL_BUILDER])["load"] = lambda args: None
 
 
 MANIFEST = Manifest(
@@ -60,6 +67,7 @@ MANIFEST = Manifest(
     after_import=[
         Hook(_YARN, _allow_numbered_devices),
         Hook("accelerate.state", _let_accelerate_use_fp8),
+        Hook(_KERNEL_BUILDER, _build_nothing_without_cuda),
     ],
     dependents=["megatron", "nemo"],
     insisting_on_a_gpu=["megatron"],

@@ -82,6 +82,22 @@ TRANSFORMER_ENGINE = {
         "checkpoint",
         "distribute_saved_activations get_rng_state_tracker tp_group use_reentrant",
     ),
+    "The original takes their values or their code from its compiled module.": [
+        "DType has other members",
+        *[
+            f"multi_tensor_{name} is a function on one side"
+            for name in ("l2norm", "scale", "scale_tensor", "unscale_l2norm")
+        ],
+    ],
+    "Megatron leaves it out.": [
+        "FusedAdam.initialize_state(store_param_remainders) defaults to None, not nothing"
+    ],
+    "It is torch's `required`, whose value the test does not read.": [
+        "FusedSGD.__init__(lr) defaults to ..., not required"
+    ],
+    "Both make a context manager that is also a decorator.": [
+        "activation_recompute_forward is a class on one side"
+    ],
     "It ignores its arguments, since there are no user buffers.": ["initialize_ub takes anything"],
     "The original registers them as parameters; here they are properties.": only(
         "ours", "Linear", "bias weight"

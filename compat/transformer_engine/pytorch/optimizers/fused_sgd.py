@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import required  # type: ignore[attr-defined]
+from torch.optim.optimizer import required
 
 from compat._ops.transformer.optimizer_steps import SgdRule, sgd_step
 from compat._ops.transformer.tensor_lists import local_part

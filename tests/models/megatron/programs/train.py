@@ -13,10 +13,12 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
-import torch
-import torch.distributed as dist
-from gpt import STEPS, Run
-from scenarios import GROUPS, RESUMED, SCENARIOS
+# Saving a checkpoint spawns a process, which loads this file again and needs none of these.
+if __name__ == "__main__":
+    import torch
+    import torch.distributed as dist
+    from gpt import STEPS, Run
+    from scenarios import GROUPS, RESUMED, SCENARIOS
 
 
 def steps_of(name, folder):
