@@ -125,9 +125,7 @@ def test_tensor_parallel_shards_start_apart(two_ranks):
     "name", ["dense", "llama", "grouped", "grouped_fused", "offloaded", "distributed_optimizer"]
 )
 def test_the_simulated_npu_matches_the_cpu(one_rank, npu, name):
-    # Megatron calls torch's GELU, which on an NPU is always the form with tanh.
-    tolerance = FLOAT32 if name in ("llama", "grouped", "grouped_fused") else 2 * FLOAT32
-    assert_follows(steps(npu, name), steps(one_rank, name), tolerance)
+    assert_follows(steps(npu, name), steps(one_rank, name), FLOAT32)
 
 
 def test_the_simulated_npu_in_bfloat16(one_rank, npu):

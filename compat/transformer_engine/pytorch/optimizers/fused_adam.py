@@ -123,6 +123,9 @@ class FusedAdam(FusedOptimizer):
         """Store a state, given in the form that `get_unscaled_state` returns."""
         state = self.state[param]
         is_remainder = state_name == _MASTER and self._keeps_remainder(param)
+        # Megatron's checkpoints that can be resharded hold a remainder's integers in float32.
+        if is_remainder and torch.equal(unscaled_state, unscaled_state.short()):
+            unscaled_state = unscaled_state.short()
         if is_remainder != (unscaled_state.dtype == torch.int16):
             raise TypeError(
                 f"{state_name} is {unscaled_state.dtype}, but it must be int16 exactly where "

@@ -6,13 +6,16 @@ import torch.distributed as dist
 from . import memory
 
 _library = torch.library.Library("c10d", "IMPL")
-_REDUCTIONS = "allreduce_ allreduce_coalesced_ _reduce_scatter_base_ reduce_scatter_ reduce_"
-_MOVES = "allgather_ _allgather_base_ alltoall_ alltoall_base_ barrier broadcast_ recv_ send"
+_OPS = """
+    _allgather_base_ _reduce_scatter_base_ allgather_ allgather_into_tensor_coalesced_ allreduce_
+    allreduce_coalesced_ alltoall_ alltoall_base_ barrier broadcast_ recv_ reduce_ reduce_scatter_
+    reduce_scatter_tensor_coalesced_ send
+"""
 
 
 def register():
     dist.Backend.register_backend("hccl", dist.ProcessGroupGloo, devices=["cpu", "npu"])
-    for name in f"{_REDUCTIONS} {_MOVES}".split():
+    for name in _OPS.split():
         _library.impl(name, _kernel(getattr(torch.ops.c10d, name).default), "PrivateUse1")
 
 
