@@ -22,6 +22,7 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.transformer import MLATransformerConfig, TransformerConfig
 from megatron.core.transformer.dot_product_attention import DotProductAttention
 from megatron.core.transformer.module import Float16Module
+from torch.distributed.distributed_c10d import _world
 
 VOCABULARY, LENGTH, MICROBATCHES, STEPS = 64, 32, 2, 4
 # Where the documents of a packed sequence end.
@@ -210,6 +211,8 @@ class Run:
 @lru_cache(maxsize=1)
 def _divide_ranks(tensor, pipeline, context, expert):
     parallel_state.destroy_model_parallel()
+    if _groups and not any(group in _world.pg_map for group in _groups.values()):
+        _groups.clear()  # Later releases destroy all that they asked for.
     with patch.object(dist, "new_group", _shared_group):
         parallel_state.initialize_model_parallel(
             tensor, pipeline, context_parallel_size=context, expert_model_parallel_size=expert
