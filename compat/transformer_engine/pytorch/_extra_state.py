@@ -37,6 +37,7 @@ def _load_storage(data: bytes) -> Any:
 _TENSOR_PARTS = {
     "_rebuild_tensor_v2": rebuild_tensor,
     "_load_from_bytes": _load_storage,
+    "safe_load_from_bytes": _load_storage,  # Megatron 0.21 puts it in the place of torch's.
     "OrderedDict": OrderedDict,
 }
 
