@@ -398,6 +398,12 @@ def trace_alike(originals: dict[Any, Any]) -> None:
             known.update({new: known[old] for new, old in originals.items() if old in known})
 
 
+def keep_autocasts_state_constant() -> None:
+    """Have dynamo fold our two questions about autocast, which it lists by their public names."""
+    constants = import_module("torch._dynamo.variables.torch").constant_fold_functions
+    constants.update(dict.fromkeys([get_autocast_dtype, is_autocast_enabled]))
+
+
 def never_compile_alone(code: CodeType) -> None:
     """Have dynamo run `code` as it is when eager code calls it, as after a graph break."""
     import_module("torch._dynamo.eval_frame").skip_code(code)

@@ -394,6 +394,11 @@ def left_out(x):
 private.never_compile_alone(left_out.__code__)
 private.break_the_graph_at(lambda function: function is left_out)
 print(run(lambda x: left_out(x + 1)).item())
+
+del torch._dynamo.variables.torch.constant_fold_functions[private.is_autocast_enabled]
+private.keep_autocasts_state_constant()
+ask = lambda x: x * private.is_autocast_enabled("cpu")
+print(torch.compile(ask, backend="eager", fullgraph=True)(torch.ones(1)).item())
 """)
     assert printed == [
         "called",
@@ -402,6 +407,7 @@ print(run(lambda x: left_out(x + 1)).item())
         "True",
         "torch.bfloat16",
         "1.0",
+        "0.0",
         "0.0",
         "0.0",
         "0.0",

@@ -31,12 +31,14 @@ _HELPERS = (
 )
 
 
-def prepare_the_compiler() -> None:
-    """Adapt dynamo, as soon as anything has imported it."""
-    after_import("torch._dynamo", _adapt_dynamo)
+def prepare_the_compiler(device: str) -> None:
+    """Adapt dynamo, as soon as anything has imported it. A real GPU needs less than a CPU."""
+    adapt = _adapt_dynamo if device == "cpu" else torch_private.keep_autocasts_state_constant
+    after_import("torch._dynamo", adapt)
 
 
 def _adapt_dynamo() -> None:
+    torch_private.keep_autocasts_state_constant()
     # Dynamo's own handling of streams and devices needs torch's real ones.
     torch_private.break_the_graph_at(is_a_stand_in)
     torch_private.intercept_traced_calls(_is_a_question, _ask_from)

@@ -79,8 +79,7 @@ def send_to(device: str) -> None:
         owner.npu = owner.cuda  # type: ignore[union-attr]
     torch.Tensor.is_npu = torch.Tensor.is_cuda  # type: ignore[attr-defined]
     vars(torch)["npu"] = sys.modules["torch.npu"] = _NpuModule("torch.npu")
-    if device == "cpu":
-        _compiled.prepare_the_compiler()
+    _compiled.prepare_the_compiler(device)
 
 
 def _stand_in_for_a_gpu() -> None:

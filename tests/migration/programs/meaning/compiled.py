@@ -103,6 +103,16 @@ def check_an_outer_autocast_is_guarded():
     assert x.grad.tolist() == [[12, 12], [12, 12]]
 
 
+def check_one_of_compats_ops_follows_autocast():
+    from compat.transformer_engine.pytorch import RMSNorm
+
+    compiled = torch.compile(RMSNorm(2), backend="eager", fullgraph=True)
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda"):
+        assert compiled(x).dtype == torch.float16
+    assert compiled(x).dtype == torch.float32
+
+
 def check_after_a_graph_break():
     def broken(x):
         with torch.autocast("cuda"):
