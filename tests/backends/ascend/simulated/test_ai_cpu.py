@@ -46,6 +46,17 @@ def test_the_counts_of_a_known_program():
     assert watched(on_the_ai_cpu).ai_cpu.total() == 6
 
 
+def test_timestamps_keep_their_float64_until_a_cast():
+    seconds = torch.tensor([1.5e9, 1.5e9 + 0.5], dtype=torch.float64).npu()
+    with simulator.watch() as seen:
+        interval = (seconds[1] - seconds[0]).float()
+    assert (interval.item(), seen.ai_cpu) == (0.5, {"sub": 1})
+    with pytest.warns(UserWarning, match="casts to float32"):
+        assert interval.double().dtype == torch.float32
+    with pytest.raises(RuntimeError, match=r"mm has no torch\.float64"):
+        seconds[None] @ seconds[:, None]
+
+
 @pytest.mark.parametrize("repeats", [False, True])
 @pytest.mark.parametrize("library", ["mmcv", "spconv"])
 def test_a_training_step_of_a_voxel_backbone(library, repeats):

@@ -18,14 +18,17 @@ def on_device(function):
 
     def lower(tensor):
         require(memory.is_npu(tensor), f"{function.__name__} got a tensor on {tensor.device}")
-        return memory.host_alias(tensor)
+        return memory.host_alias(memory.without_float64(function.__name__, tensor))
+
+    def lift(host):
+        return memory.device_alias(memory.without_float64(function.__name__, host).contiguous())
 
     @wraps(function)
     def kernel(*args, **kwargs):
         with memory.on_host():
             kwargs = {name: memory.mapped(lower, value) for name, value in kwargs.items()}
             result = function(*memory.mapped(lower, args), **kwargs)
-            return memory.mapped(lambda each: memory.device_alias(each.contiguous()), result)
+            return memory.mapped(lift, result)
 
     return memory.untraced(kernel)
 

@@ -21,10 +21,21 @@ _ON_THE_CORES = {
     "unique_consecutive": set(),
     "unique_dim_consecutive": set(),
 }
+# Some of the ops whose lists have float64, which the vector cores lack.
+IN_FLOAT64 = {"abs", "add", "cat", "div", "eq", "fill", "le", "lt", "mul", "neg", "stack", "sub"}
+IN_FLOAT64 |= {"sum", "zero"}
 
 
 def runs_there(name, given, result):
     name = name.strip("_")
+    if name in IN_FLOAT64:
+        return (
+            any(
+                getattr(each, "dtype", None) == torch.float64 and each.device.type == "npu"
+                for each in given.values()
+            )
+            or getattr(result, "dtype", None) == torch.float64
+        )
     if name not in _ON_THE_CORES:
         return False
     if "index_put" in name and _has_a_gap(given["indices"]):

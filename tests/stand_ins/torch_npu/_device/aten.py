@@ -1,5 +1,6 @@
 """Runs every ATen op on the device, by running it on host aliases under a real device's rules."""
 
+import warnings
 from contextlib import nullcontext
 from functools import cache
 
@@ -25,6 +26,9 @@ _INDEXING |= {"_unsafe_index_put"}
 _GELUS = {"gelu", "gelu_", "gelu_backward"}
 # The CPU's kernel adds the rows in 16 bits, which is a fault of its own and not the vendor's.
 _SUMMED_IN_FLOAT32 = {"native_layer_norm_backward"}
+# These only move float64. torch_npu also takes it in more ops than `ai_cpu.IN_FLOAT64` lists.
+_MOVES = {"_local_scalar_dense", "_to_copy", "clone", "copy_", "empty", "empty_strided"}
+_MOVES |= {"empty_like", "new_empty", "new_empty_strided", *_RESIZES}
 _WAITING_TAGS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
@@ -71,6 +75,12 @@ def _op(name):
     return _Op(*name.split("."))
 
 
+def _is_a_cast_to_float64(given):
+    """Tells `x.double()` from a move to the device, which keeps float64."""
+    only_casts = given.get("device") is None and given.get("layout") is None
+    return only_casts and given.get("dtype") == torch.float64 != given["self"].dtype
+
+
 class _Op:
     def __init__(self, name, overload="default"):
         self.name = name
@@ -82,6 +92,7 @@ class _Op:
         self.is_view = name not in _RESIZES and (
             self.op.is_view or torch.Tag.inplace_view in tags or name in _UNMARKED_VIEWS
         )
+        self.takes_float64 = name in _MOVES or name.rstrip("_") in ai_cpu.IN_FLOAT64
         self.draws = torch.Tag.nondeterministic_seeded in tags
         self.may_wait = bool(tags & _WAITING_TAGS) or name in ("_unique", "unique_dim_consecutive")
         # A number that torch wrapped as a tensor reaches a Python kernel as a number again.
@@ -105,14 +116,14 @@ class _Op:
         def lower(tensor):
             if not memory.is_npu(tensor):
                 return tensor
-            host = memory.host_alias(tensor)
+            host = memory.host_alias(self._taken(tensor))
             pairs[id(host)] = tensor, host
             return host
 
         def lift(host):
             if id(host) in pairs:
                 return pairs[id(host)][0]
-            return memory.device_alias(host) if stays else host
+            return memory.device_alias(self._taken(host)) if stays else host
 
         lowered = {name: memory.mapped(lower, value) for name, value in given.items()}
         for name in self.needs_tensor:
@@ -120,6 +131,9 @@ class _Op:
                 lowered[name] = torch.tensor(lowered[name])
         if device is not None and stays:
             lowered["device"] = torch.device("cpu")
+        if self.name == "_to_copy" and _is_a_cast_to_float64(given):
+            warnings.warn("the NPU casts to float32 in the place of float64", stacklevel=1)
+            lowered["dtype"] = torch.float32
         if self.name in _GELUS:
             lowered["approximate"] = "tanh"
         positional = [lowered.pop(name) for name in self.names[: len(args)]]
@@ -134,6 +148,9 @@ class _Op:
         slow = ai_cpu.runs_there(self.name, given, result)
         simulator.count_aten(self.name, self._waits(given, stays), self._uploads(given), slow)
         return given["self"] if self.name == "copy_" else memory.mapped(lift, result)
+
+    def _taken(self, tensor):
+        return tensor if self.takes_float64 else memory.without_float64(self.name, tensor)
 
     def _in_float32(self, *args):
         wide = memory.mapped(torch.Tensor.float, list(args))

@@ -24,6 +24,8 @@ def _kernel(op):
         originals = {}
 
         def lower(tensor):
+            if memory.is_npu(tensor) and "reduce" in op.name():
+                memory.without_float64(op.name(), tensor)
             host = memory.host_alias(tensor) if memory.is_npu(tensor) else tensor
             originals[id(host)] = tensor
             return host

@@ -49,10 +49,17 @@ def is_npu(value):
 
 
 def check_dtype(dtype):
-    if dtype in (torch.float64, torch.complex128):
+    if dtype == torch.complex128:
         raise RuntimeError(f"the NPU has no {dtype}")
     if dtype in _FP8 and not simulator.is_950():
         raise RuntimeError(f"{simulator.chip_name()} has no {dtype}")
+
+
+def without_float64(name, tensor):
+    """The device holds float64, but few of its kernels take it."""
+    if tensor.dtype == torch.float64:
+        raise RuntimeError(f"the NPU's {name} has no torch.float64")
+    return tensor
 
 
 def host_alias(tensor):
