@@ -13,6 +13,7 @@ torch_npu.npu.set_compile_mode(jit_compile=False)
 torch_npu.optim.NpuFusedAdamW.step
 torch_npu.npu_hans_encode(x)
 torch.ops.npu.npu_swiglu(x)
+torch_npu.profiler.profile()
 """
 
 

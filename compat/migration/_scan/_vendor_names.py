@@ -7,7 +7,9 @@ NEEDS_AN_NPU = "is not offered by compat, so it fails under --device cpu or cuda
 _IS_SERVED = "is served by compat under --device cpu or cuda"
 _PACKAGES = "torch_npu", "torch_npu.contrib", "torch_npu.optim"
 # These are about the device, and `--device` redirects them.
-_REDIRECTED = "torch_npu.npu", "torch_npu.contrib.transfer_to_npu", "torch_npu.__version__"
+_REDIRECTED = [
+    f"torch_npu.{name}" for name in ("npu", "contrib.transfer_to_npu", "profiler", "__version__")
+]
 
 
 def what_runs_off_an_npu(name: str) -> str:

@@ -3,6 +3,8 @@
 import io
 import pickle
 import threading
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Union
 
 import pytest
@@ -127,4 +129,19 @@ assert gamma.tolist() == [0, 2]
 assert torch_npu.optim.NpuFusedSGD is NpuFusedSGD
 with pytest.raises(AttributeError, match="compat's stand-in for torch_npu has no 'npu_hans"):
     torch_npu.npu_hans_encode(gamma)
+
+from torch_npu.profiler import ProfilerLevel, _ExperimentalConfig  # noqa: E402
+
+with TemporaryDirectory() as folder:
+    with torch_npu.profiler.profile(
+        activities=[torch_npu.profiler.ProfilerActivity.NPU],
+        schedule=torch_npu.profiler.schedule(0, 1, 2),
+        experimental_config=_ExperimentalConfig(profiler_level=ProfilerLevel.Level1),
+        on_trace_ready=torch_npu.profiler.tensorboard_trace_handler(folder, analyse_flag=False),
+    ) as profile:
+        for step in (torch.sin, torch.cos, torch.tanh):
+            step(gamma)
+            profile.step()
+    (trace,) = [file.read_text() for file in Path(folder).iterdir()]
+assert ("aten::cos" in trace, "aten::tanh" in trace) == (False, True)
 print("done")

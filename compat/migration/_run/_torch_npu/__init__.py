@@ -22,6 +22,8 @@ _real_device = torch.device
 
 def __getattr__(name: str) -> Any:
     """Give one of the facade's names. They load the ops, which many programs never call."""
+    if name == "profiler":
+        return import_module("torch_npu.profiler")
     if not name.startswith("_"):
         facade = import_module("compat.torch_npu")
         if name in facade.__all__:
