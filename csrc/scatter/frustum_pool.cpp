@@ -29,6 +29,11 @@ struct Points {
     return !faults;
   }
 
+  // Where they are in order, the first point whose target is at least `row`.
+  int64_t first_from(int64_t row) const {
+    return std::lower_bound(target, target + count, row) - target;
+  }
+
  private:
   const int32_t* checked(const Tensor& table, int32_t least, int64_t end) const {
     require(count <= INT32_MAX && 0 <= end && end <= INT32_MAX, "a count is out of range");
@@ -116,15 +121,15 @@ void frustum_sums(Call& call, const Tensor& weights, const Tensor& rows, const T
       });
     }
     // Version 2 has sorted its points, so each thread finds its own.
-    Buffer<Term<T>> terms(points.count);
-    const int32_t* target = points.target;
     parallel_rows(call.threads, count, work_of_a_row, [&](int64_t begin, int64_t end) {
-      int64_t i = std::lower_bound(target, target + points.count, begin) - target;
-      for (int64_t t = begin; t < end; ++t) {
-        const int64_t first = i;
-        for (; i < points.count && target[i] == t; ++i)
-          terms[i] = {weight[points.place[i]], points.source[i]};
-        sum_terms(terms.data() + first, terms.data() + i, input, channels, output + t * channels);
+      const int64_t first = points.first_from(begin), size = points.first_from(end) - first;
+      const Buffer<Term<T>> terms(size);
+      for (int64_t i = 0; i < size; ++i)
+        terms[i] = {weight[points.place[first + i]], points.source[first + i]};
+      for (int64_t t = begin, i = 0; t < end; ++t) {
+        const Term<T>* own = terms.data() + i;
+        while (i < size && points.target[first + i] == t) ++i;
+        sum_terms(own, terms.data() + i, input, channels, output + t * channels);
       }
     });
   });
