@@ -168,6 +168,11 @@ class SparseConvolution(SparseModule):
                 f"an inverse layer needs an earlier layer with indice_key "
                 f"{self.indice_key!r}, but its input has the keys {list(x.indice_dict)}"
             )
+        if known.kernel_size and known.kernel_size != tuple(self.kernel_size):
+            raise BadValueError(
+                f"an inverse layer needs the kernel_size {list(known.kernel_size)} of the layer "
+                f"with indice_key {self.indice_key!r}, not {self.kernel_size}"
+            )
         if not known.outputs.matches(x.indices):
             raise ValueError(
                 f"an inverse layer needs the sites that the layer with indice_key "

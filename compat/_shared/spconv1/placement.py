@@ -11,6 +11,9 @@ from compat._ops.sparse.sites import Carried
 class Placement:
     """A layer's geometry, with the means to tell whether a caller's `indices` still match it."""
 
+    # A submanifold layer's own kernel size, which its geometry has rounded up to odd numbers.
+    kernel_size: tuple[int, ...] | None = None
+
     def __init__(self, geometry: Geometry, indices: Tensor) -> None:
         self.geometry = geometry
         self.inputs = SiteSnapshot(geometry.in_indices, indices)
@@ -51,7 +54,9 @@ def submanifold_placement(
     geometry = sparse.submanifold_geometry(
         indices, shape, batch_size, sparse.odd_window(window), carried
     )
-    return Placement(geometry, indices)
+    placement = Placement(geometry, indices)
+    placement.kernel_size = window.size
+    return placement
 
 
 def first_taps(weight: Tensor, taps: int, key: object, exactly: bool = False) -> Tensor:

@@ -54,9 +54,8 @@ class SparseConv3d(_Conv3d):
 class SubMConv3d(_Conv3d):
     """A submanifold convolution over three axes, whose outputs lie at its input's sites.
 
-    The rows keep their order, and the grid its shape. The kernel must be odd and is centred on each
-    site, so `stride` and `padding` are ignored. `SparseConvolution` describes the arguments and the
-    weight.
+    The rows keep their order, and the grid its shape. The kernel is centred on each site, so
+    `stride` and `padding` are ignored. `SparseConvolution` describes the arguments and the weight.
     """
 
     _subm = True

@@ -55,7 +55,7 @@ FAULTS = [
     ("group_points", 1, (0, 0, 0), -(2**40), (0, slice(None), 0, 0)),
     ("three_interpolate", 1, (1, 6, 1), 2**32, (1, slice(None), 6)),
     ("deformable_attention", 1, (1, 0), 2**32 + 2, ...),
-    ("deformable_attention", 1, (1, 0), 1, ...),
+    ("deformable_attention", 1, (1, 0), 4, ...),
     ("deformable_attention", 2, 1, 21, ...),
     ("deformable_attention", 2, 0, -(2**40), ...),
 ]

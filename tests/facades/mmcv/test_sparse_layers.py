@@ -223,3 +223,10 @@ def test_any_submanifold_kernel_and_its_inverse_match_dense_convolution(size, ba
     )
     dense = spread[:, :, padding[0] :, padding[1] :]
     assert_matches(inverse(x).features, x.indices, dense, (x.features, inverse.weight))
+
+
+@pytest.mark.parametrize(("size", "inverse_size"), [(2, 3), (3, 2)])
+def test_the_inverse_of_a_submanifold_layer_needs_its_size(size, inverse_size):
+    y = sparse_conv.SubMConv2d(3, 3, size, indice_key="same")(cloud(2))
+    with pytest.raises(AssertionError, match=rf"kernel_size \[{size}, {size}\]"):
+        sparse_conv.SparseInverseConv2d(3, 2, inverse_size, "same")(y)

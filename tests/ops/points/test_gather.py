@@ -20,3 +20,11 @@ def test_gathers_match_indexing(backend):
     assert_same_with_gradients(
         three_interpolate(features, indices, weight), mixed, features, weight
     )
+
+
+def test_a_stacked_index_outside_its_sample_gives_zeros(backend):
+    features = torch.tensor([[1.0], [2], [3]], requires_grad=True)
+    indices, counts = torch.tensor([[1, 2, -1], [0, 1, 2**40]]), torch.tensor([[2, 1], [1, 1]])
+    grouped = grouping_operation(features, indices, *counts)
+    assert grouped.tolist() == [[[2, 0, 0]], [[3, 0, 0]]]
+    assert torch.autograd.grad(grouped.sum(), features)[0].tolist() == [[0], [1], [1]]

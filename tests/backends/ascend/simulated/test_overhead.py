@@ -47,7 +47,7 @@ def test_attention_reads_its_tables_once_for_all_layers():
     seen = watched(run)
     assert (seen.aten, seen.waits) == ({"nan_to_num": 1}, 0)
     shapes[0, 0] = 3
-    with pytest.raises(ValueError, match="adds up to 9"):
+    with pytest.raises(ValueError, match="9 rows of spatial_shapes outside"):
         run()
 
 
