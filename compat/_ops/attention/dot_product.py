@@ -152,6 +152,11 @@ def attention_backward(
     leading = list(call)[:BACKWARD_FIELDS]  # Torch 2.6 cannot compile a slice of a named tuple.
     arguments = *leading, *[x[None] if is_packed else x for x in results]
     with torch.no_grad():
-        grads = _backward.dispatch(*[x.detach() if isinstance(x, Tensor) else x for x in arguments])
+        grads = _backward.dispatch(*[_without_gradient(x) for x in arguments])
     grad_q, grad_k, grad_v = (x.squeeze(0) if is_packed else x for x in grads)
     return grad_q, grad_k, grad_v
+
+
+def _without_gradient(x: Any) -> Any:
+    # A table of lengths must stay the same object, or the host would wait to read it again.
+    return x.detach() if isinstance(x, Tensor) and x.is_floating_point() else x
