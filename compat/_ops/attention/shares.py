@@ -64,20 +64,20 @@ class Shares:
 
     def chunks(self, rank: int) -> list[list[Chunk]]:
         """Return the rank's chunks of each sequence: two, or one if they are not balanced."""
-        held, row = [], 0
+        held, row, rows = [], 0, self.rows
         for start, slot, length in zip(self.starts, self.slots, self.lengths, strict=True):
             chunks = []
-            for position, size in self._spans(rank, start, slot):
+            for position, size in self._spans(rank, rows, start, slot):
                 chunks.append(Chunk(position, size, min(max(length - position, 0), size), row))
                 row += size
             held.append(chunks)
         return held
 
-    def _spans(self, rank: int, start: int, slot: int) -> list[Span]:
+    def _spans(self, rank: int, rows: int, start: int, slot: int) -> list[Span]:
         if self.balanced:
             size = slot // (2 * self.ranks)
             return [(place * size, size) for place in (rank, 2 * self.ranks - 1 - rank)]
-        first, end = (min(max(edge * self.rows - start, 0), slot) for edge in (rank, rank + 1))
+        first, end = (min(max(edge * rows - start, 0), slot) for edge in (rank, rank + 1))
         return [(first, end - first)]
 
 

@@ -1,7 +1,6 @@
 """Rotary position embedding, and the positions of packed or split sequences."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -111,23 +110,3 @@ def angle_table(frequencies: Tensor, length: int, offset: int, stretch: float) -
     """Return the float32 angles `[length, pairs]` of positions from `offset`, over `stretch`."""
     positions = torch.arange(length, dtype=torch.float32, device=frequencies.device) + offset
     return (positions * (1 / stretch))[:, None] * frequencies.float()
-
-
-def held_positions(lengths: Sequence[int], starts: Sequence[int], ranks: int, rank: int) -> Tensor:
-    """Return on the CPU the positions of a rank's tokens, in sequences of these whole lengths.
-
-    With several ranks, each sequence is cut into twice as many chunks, and a rank holds one from
-    each end.
-    """
-    runs = []
-    for length, start in zip(lengths, starts, strict=True):
-        if ranks == 1:
-            runs.append((start, length))
-        else:
-            chunk = length // (2 * ranks)
-            runs += [(start + place * chunk, chunk) for place in (rank, 2 * ranks - 1 - rank)]
-    counts = [count for _, count in runs]
-    before = [0, *itertools.accumulate(counts)]
-    shifts = [first - done for (first, _), done in zip(runs, before, strict=False)]
-    table = torch.tensor([shifts, counts], dtype=torch.int64, device="cpu")
-    return torch.arange(before[-1], device="cpu") + table[0].repeat_interleave(table[1])

@@ -71,7 +71,7 @@ class TestTransformerEngine:
             ({"start_positions": torch.tensor([0, 6])}, "needs 10"),
             ({"start_positions": torch.tensor([0, -1])}, "start_positions"),
             ({"cp_size": 2, "cp_rank": 2}, "cp_rank"),
-            ({"cp_size": 2, "t": torch.ones(3, 2, 1, 4)}, "cp_size chunks"),
+            ({"cp_size": 2, "t": torch.ones(3, 2, 1, 4)}, "into 4 chunks, but one has 6 tokens"),
             ({"tensor_format": "thd", "t": torch.ones(4, 1, 4)}, "cu_seqlens must be given"),
             (
                 {

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat._ops.attention.shares import Shares, rows_in
 from compat._ops.transformer import rotary
 from compat.dispatch import device
 
@@ -232,11 +233,14 @@ def _angles_on_this_rank(
     for start, length in zip(starts, lengths, strict=True):
         if start < 0:
             raise ValueError(f"start_positions must not be negative: {starts}")
-        if ranks > 1 and length % (2 * ranks):
-            raise ValueError(f"a sequence of {length} does not split into 2 * cp_size chunks")
         _check_table_length(freqs, start + length)
-    positions = rotary.held_positions(lengths, starts, ranks, rank)
-    return freqs[:, 0, 0].index_select(0, positions.to(freqs.device))
+    shares = Shares(tuple(lengths), tuple(lengths), ranks, balanced=ranks > 1)
+    spans = [
+        (start + chunk.position, chunk.size)
+        for start, chunks in zip(starts, shares.chunks(rank), strict=True)
+        for chunk in chunks
+    ]
+    return freqs[:, 0, 0].index_select(0, rows_in(spans, freqs.device))
 
 
 def _check_table_length(freqs: Tensor, end: int) -> None:
