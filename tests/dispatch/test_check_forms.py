@@ -9,7 +9,7 @@ from compat._base.arguments import by_name
 from compat._ops import all_ops
 from compat.backends import Backend
 from compat.dispatch import Draw, backends
-from compat.dispatch._checking import check_thread, parts, trial
+from compat.dispatch._checking import check_thread, kinds, parts, trial
 from compat.dispatch._checking.trial import Outcome
 from compat.dispatch._contract import contract_of
 
@@ -63,11 +63,27 @@ def spoil(result):
 @every_op
 def test_it_names_the_kernels_arguments_and_their_ranks(op):
     names, form = contract_of(op.name).names, op.form
-    assert {*form.inputs, *form.positions.split()} <= set(names)
+    assert {*form.inputs, *form.positions.split(), *form.counts.split()} <= set(names)
     for name, axes in form.inputs.items():
         given = [args[names.index(name)] for args in calls_of(op)]
         ranks = {tensor.dim() for tensor in given if tensor is not None}
         assert axes == ("...",) or len(axes) in ranks or not ranks, name
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("scatter_reduce", "scatter_product", "ungroup_rows", "contour_expand", "pixel_group"),
+        *("bev_pool", "bev_unpool", "frustum_pool", "voxel_pool", "moe_permute"),
+    ],
+)
+def test_another_number_of_results_is_a_new_size_and_no_new_kind(name):
+    op = all_ops()[name]
+    args = calls_of(op)[0]
+    larger = list(args)
+    larger[contract_of(name).names.index(op.form.counts)] += 1
+    (kind, sizes), (new_kind, new_sizes) = (kinds.kind_and_sizes(op, x) for x in (args, larger))
+    assert (new_kind, sum(new_sizes)) == (kind, sum(sizes) + 1)
 
 
 @every_op

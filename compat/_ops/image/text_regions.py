@@ -26,12 +26,15 @@ def _embedded(draw: Draw, *shape: int) -> tuple[Any, ...]:
     return mask, embedding, _seeds(draw, *shape), contour, 4, 1.7
 
 
-_expand = Op[Tensor]("contour_expand", Form("masks[Kernels height width] labels[height width]"))
+_expand = Op[Tensor](
+    "contour_expand", Form("masks[Kernels height width] labels[height width]", counts="count")
+)
 _group = Op[Tensor](
     "pixel_group",
     Form(
         "mask[height width] embedding[height width Depth] labels[height width] "
         "contour[height width]",
+        counts="count",
         picks=True,
     ),
 )

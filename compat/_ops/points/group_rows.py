@@ -42,7 +42,11 @@ _group = Op[Tensor](
 )
 _ungroup = Op[Tensor](
     "ungroup_rows",
-    Form("grouped[groups Channels Size] rows[groups Size] -> [points Channels]", cut="Channels"),
+    Form(
+        "grouped[groups Channels Size] rows[groups Size] -> [points Channels]",
+        cut="Channels",
+        counts="points",
+    ),
 )
 
 

@@ -41,10 +41,12 @@ def _samples(rows: int, others: int) -> Samples:
 
 _TABLES = "cells[runs] starts[runs] lengths[runs]"
 _pool = Op[Tensor](
-    "bev_pool", Form(f"features[points Channels] {_TABLES} -> [grid Channels]", cut="Channels")
+    "bev_pool",
+    Form(f"features[points Channels] {_TABLES} -> [grid Channels]", cut="Channels", counts="count"),
 )
 _unpool = Op[Tensor](
-    "bev_unpool", Form(f"pooled[grid Channels] {_TABLES} -> [points Channels]", cut="Channels")
+    "bev_unpool",
+    Form(f"pooled[grid Channels] {_TABLES} -> [points Channels]", cut="Channels", counts="points"),
 )
 
 

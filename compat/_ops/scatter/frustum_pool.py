@@ -53,12 +53,17 @@ def _samples(sample: Any) -> Samples:
 _FACTORS = (
     "depth[depths] feat[pixels Channels] ranks_depth[points] ranks_feat[points] ranks_bev[points]"
 )
-_pool = Op[Tensor]("frustum_pool", Form(f"{_FACTORS} -> [grid Channels]", cut="Channels"))
+_pool = Op[Tensor](
+    "frustum_pool", Form(f"{_FACTORS} -> [grid Channels]", cut="Channels", counts="count")
+)
 _unpool = Op[tuple[Tensor, Tensor]](
     "frustum_unpool", Form(f"pooled[grid Channels] {_FACTORS} -> [depths] [pixels Channels]")
 )
 _voxel_pool = Op[Tensor](
-    "voxel_pool", Form("features[points Channels] cells[points] -> [grid Channels]", cut="Channels")
+    "voxel_pool",
+    Form(
+        "features[points Channels] cells[points] -> [grid Channels]", cut="Channels", counts="count"
+    ),
 )
 
 

@@ -66,6 +66,7 @@ _scatter = Op[Reduced](
     Form(
         "src[rows Channels] index[rows] -> [groups Channels] [groups Channels]",
         cut="Channels",
+        counts="count",
         picks=True,
     ),
 )
@@ -161,7 +162,8 @@ def _product_sample(rows: int, draw: Draw) -> tuple[Any, ...]:
 
 
 _product = Op[Tensor](
-    "scatter_product", Form("src[rows Channels] index[rows] -> [groups Channels]", cut="Channels")
+    "scatter_product",
+    Form("src[rows Channels] index[rows] -> [groups Channels]", cut="Channels", counts="count"),
 )
 
 

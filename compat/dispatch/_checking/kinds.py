@@ -66,7 +66,10 @@ def describe(op: Definition, args: Sequence[Any]) -> str:
     described = zip(
         contract_of(op.name).names, map(_describe, args, argument_axes(op)), strict=True
     )
-    return ", ".join(f"{name}={text}" for name, text in described if text != "None")
+    counts = op.form.counts.split()
+    return ", ".join(
+        f"{name}={text}" for name, text in described if text != "None" and name not in counts
+    )
 
 
 def _describe(arg: Any, axes: Axes) -> str:
