@@ -473,11 +473,11 @@ SCRIPTS = {
 }
 
 
-def _into_main_grad(module, x):
+def _into_main_grad(module, *inputs):
     for parameter in module.parameters():
         parameter.main_grad = torch.zeros_like(parameter)
     with torch.autocast("cpu"):
-        return module(x)
+        return module(*inputs)
 
 
 def _layers():
@@ -510,6 +510,8 @@ def _layers():
     for block in (partial(te.MultiheadAttention, 8, 2), partial(te.TransformerLayer, 8, 8, 2)):
         build = partial(block, fuse_wgrad_accumulation=True, fuse_qkv_params=True)
         yield Example(build, lambda n: [floats(3, n, 8)], _into_main_grad)
+    build = partial(te.GroupedLinear, 2, 8, 8, fuse_wgrad_accumulation=True)
+    yield Example(build, lambda n: [floats(n, 8), torch.tensor([n, 0])], _into_main_grad)
 
 
 LAYERS = list(_layers())

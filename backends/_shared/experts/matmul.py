@@ -30,25 +30,15 @@ def product_by_expert(x: Tensor, weights: Matrices, groups: Groups, bias: Tensor
     return y
 
 
-def gradient_by_expert(
-    x: Tensor,
-    grad: Tensor,
-    groups: Groups,
-    dtype: torch.dtype,
-    multiply: Callable[..., object] | None = None,
-) -> Tensor:
-    """Return `grouped_weight_gradient`'s result.
-
-    The factors are cast to `dtype`, unless `multiply(left, right, out=...)` takes them as they are.
-    """
+def gradient_by_expert(x: Tensor, grad: Tensor, groups: Groups, dtype: torch.dtype) -> Tensor:
+    """Return `grouped_weight_gradient`'s result."""
     wide = torch.promote_types(x.dtype, dtype)
     result = x.new_empty(len(groups.sizes), grad.shape[1], x.shape[1], dtype=wide)
-    if multiply is None:
-        x, grad, multiply = x.to(wide), grad.to(wide), torch.mm
+    x, grad = x.to(wide), grad.to(wide)
     lefts, rights = grad.t().split_with_sizes(groups.sizes, 1), x.split_with_sizes(groups.sizes)
     for size, left, right, out in zip(groups.sizes, lefts, rights, result.unbind(), strict=True):
         if size:
-            multiply(left, right, out=out)
+            torch.mm(left, right, out=out)
         else:
             out.zero_()
     return result.to(dtype)

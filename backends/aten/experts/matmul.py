@@ -42,8 +42,6 @@ def grouped_matmul(x: Tensor, weights: Matrices, groups: Groups, bias: Tensor | 
 
 @backend.kernel("grouped_weight_gradient", limits=[INPUTS_UNDER_2_31], note=_NOTE)
 def grouped_weight_gradient(x: Tensor, grad: Tensor, groups: Groups, dtype: torch.dtype) -> Tensor:
-    if dtype != x.dtype and torch.__version__ >= "2.8" and flash.runs_on(x.device):
-        return gradient_by_expert(x, grad, groups, dtype, _product_in_float32)
     if dtype != x.dtype or not _fits(x, grad.shape[1], groups):
         return gradient_by_expert(x, grad, groups, dtype)
     result = grouped_mm(_aligned(grad).T, _aligned(x), groups.ends(x.device, torch.int32))
@@ -51,10 +49,6 @@ def grouped_weight_gradient(x: Tensor, grad: Tensor, groups: Groups, dtype: torc
     if idle := [expert for expert, size in enumerate(groups.sizes) if not size]:
         result.index_fill_(0, torch.tensor(idle, device="cpu").to(x.device, non_blocking=True), 0)
     return result
-
-
-def _product_in_float32(left: Tensor, right: Tensor, out: Tensor) -> None:
-    torch.addmm(out, left, right, torch.float32, beta=0, out=out)
 
 
 def _aligned(matrix: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ __all__ = ["KeptExperts", "Settings", "grouped_linear"]
 
 _ALIGNED_WIDTH = 8  # A GPU's grouped product needs rows of 16 bytes.
 _MOST_ON_A_CPU = 2**19  # Values in one product of the weights' gradients.
+# These have no grouped product into float32, so each expert's is summed straight into `main_grad`.
+_ONE_BY_ONE = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -193,29 +195,38 @@ def _weights_gradients(
     x: Tensor, grad: Tensor, groups: Groups, dtype: torch.dtype, settings: Settings
 ) -> list[Tensor]:
     """Return each weight's gradient, or nothing if they go to `main_grad`."""
-    main_grad, gradients = settings.main_grad, list[Tensor]()
-    for experts, run in _runs_of_experts(x, grad, groups):
-        if main_grad is None:
-            gradients += grouped_weight_gradient(*run, x.dtype).to(dtype).unbind()
-        else:
-            gradient = grouped_weight_gradient(*run, working_dtype(x.dtype))
-            MainGrad(main_grad.parameters[experts], main_grad.overwrite).add(gradient.flatten(0, 1))
+    if settings.main_grad is not None:
+        _add_to_main_grad(x, grad, groups, settings.main_grad)
+        return []
+    gradients: list[Tensor] = []
+    for run in _runs_of_experts(x, grad, groups):
+        gradients += grouped_weight_gradient(*run, x.dtype).to(dtype).unbind()
     return gradients
+
+
+def _add_to_main_grad(x: Tensor, grad: Tensor, groups: Groups, main_grad: MainGrad) -> None:
+    if x.device.type in _ONE_BY_ONE:
+        grads, inputs = grad.split(groups.sizes), x.split(groups.sizes)
+        for weight, own_grad, own_x in zip(main_grad.parameters, grads, inputs, strict=True):
+            MainGrad([weight], main_grad.overwrite).add_product(own_grad, own_x)
+    else:
+        gradients = grouped_weight_gradient(x, grad, groups, working_dtype(x.dtype))
+        main_grad.add(gradients.flatten(0, 1))
 
 
 def _runs_of_experts(
     x: Tensor, grad: Tensor, groups: Groups
-) -> Iterator[tuple[slice, tuple[Tensor, Tensor, Groups]]]:
-    """Yield all experts with their rows at once, or on a CPU a few at a time.
+) -> Iterator[tuple[Tensor, Tensor, Groups]]:
+    """Yield the rows of all experts at once, or on a CPU those of a few at a time.
 
     There a large result would be fresh memory on every call, whose pages the system must zero.
     """
     step = max(_MOST_ON_A_CPU // max(x.shape[1] * grad.shape[1], 1), 1)
     if not x.is_cpu or step >= len(groups.sizes):
-        yield slice(None), (x, grad, groups)
+        yield x, grad, groups
         return
     end = 0
     for first in range(0, len(groups.sizes), step):
-        experts = slice(first, first + step)
-        start, end = end, end + sum(groups.sizes[experts])
-        yield experts, (x[start:end], grad[start:end], Groups(groups.sizes[experts]))
+        sizes = groups.sizes[first : first + step]
+        start, end = end, end + sum(sizes)
+        yield x[start:end], grad[start:end], Groups(sizes)

@@ -117,7 +117,7 @@ def sort_chunks(
 ) -> tuple[Tensor, Tensor | None]:
     """Cut `x`, `[rows, hidden]`, and `probs`, `[rows]`, into chunks, and put these in `order`.
 
-    Where `sizes` or `order` lies on an accelerator, a fault in them makes the first row NaN.
+    A GPU checks `sizes` and `order` that lie on it without a wait, and an NPU waits once.
     """
     check_floats("inp", x, "rows", "hidden")
     if probs is not None:
@@ -127,20 +127,24 @@ def sort_chunks(
         check_integer(name, vector)
     check_shape("split_sizes", sizes, "chunks")
     check_shape("sorted_index", order, len(sizes))
-    is_read = sizes.is_cpu and order.is_cpu
-    if is_read:
-        as_rows(x, "split_sizes", read_splits("split_sizes", sizes, len(sizes)))
-        if sorted(order.tolist()) != list(range(len(order))):
-            raise ValueError(f"sorted_index must name each chunk once, but is {order.tolist()}")
+    if sizes.is_cpu and order.is_cpu:
+        _check_chunks(x, sizes, order)
     else:
         sizes, order = (vector.to(x.device, non_blocking=True) for vector in (sizes, order))
     sources, valid = _sources_of_chunks(sizes.int(), order, len(x))
     sources = sources.to(x.device, non_blocking=True)[:, None]
     rows = unpermute(x, sources, None)
-    if not is_read:
-        invalid = flag_invalid(valid, _BAD_CHUNKS) if defers(valid) else ~valid
-        rows.detach()[:1].masked_fill_(invalid, math.nan)
+    if defers(valid):
+        rows.detach()[:1].masked_fill_(flag_invalid(valid, _BAD_CHUNKS), math.nan)
+    elif not (valid.is_meta or valid):
+        _check_chunks(x, sizes, order)
     return rows, None if probs is None else unpermute(probs[:, None], sources, None).squeeze(1)
+
+
+def _check_chunks(x: Tensor, sizes: Tensor, order: Tensor) -> None:
+    as_rows(x, "split_sizes", read_splits("split_sizes", sizes, len(sizes)))
+    if sorted(order.tolist()) != list(range(len(order))):
+        raise ValueError(f"sorted_index must name each chunk once, but is {order.tolist()}")
 
 
 def _places_of_mask(mask: Tensor) -> Tensor:

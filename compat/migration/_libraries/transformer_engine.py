@@ -16,6 +16,8 @@ _ACTIVATIONS = "*GLU *GELU *ReLU SiLU"
 _YARN = "megatron.core.models.common.embeddings.yarn_rotary_pos_embedding"
 # Megatron-LM calls its `load` as it starts, which runs nvcc.
 _KERNEL_BUILDER = "megatron.legacy.fused_kernels"
+# In newer releases, it lists the only classes that Megatron will read from a checkpoint.
+_SAFE_GLOBALS = "megatron.core.safe_globals"
 
 
 def _allow_numbered_devices() -> None:
@@ -37,6 +39,13 @@ def _let_accelerate_use_fp8() -> None:
 def _build_nothing_without_cuda() -> None:
     if import_module("torch.utils.cpp_extension").CUDA_HOME is None:
         vars(sys.modules[_KERNEL_BUILDER])["load"] = lambda args: None
+
+
+def _allow_our_recipe() -> None:
+    """Let Megatron unpickle our `DelayedScaling`, which it lists only under the original's path."""
+    unpickler = getattr(import_module(_SAFE_GLOBALS), "SafeUnpickler", None)
+    if unpickler is not None and hasattr(unpickler, "_SAFE_CLASSES"):
+        unpickler._SAFE_CLASSES |= {("compat.transformer_engine.common.recipe", "DelayedScaling")}
 
 
 MANIFEST = Manifest(
@@ -62,12 +71,13 @@ MANIFEST = Manifest(
         "mxfp8_quantize": f"GroupedLinear {_FP8}",
         "rms_norm": f"RMSNorm L2Normalization LayerNormLinear LayerNormMLP {_BLOCKS}",
         "rotary": f"apply_*rotary_pos_emb {_BLOCKS}",
-        "weight_gradient": _LINEAR,
+        "weight_gradient": f"GroupedLinear {_LINEAR}",
     },
     after_import=[
         Hook(_YARN, _allow_numbered_devices),
         Hook("accelerate.state", _let_accelerate_use_fp8),
         Hook(_KERNEL_BUILDER, _build_nothing_without_cuda),
+        Hook(_SAFE_GLOBALS, _allow_our_recipe),
     ],
     dependents=["megatron", "nemo"],
     insisting_on_a_gpu=["megatron"],

@@ -35,19 +35,13 @@ def launches(add_backend, monkeypatch):
             result[ends.diff(prepend=ends.new_zeros(1)) == 0] = math.nan
         return result
 
-    def addmm(total, left, right, out_dtype, *, beta=1, alpha=1, out):
-        assert (left.itemsize, right.dtype, out.dtype, beta) == (2, left.dtype, out_dtype, 0)
-        return out.copy_(left.float() @ right.float())
-
     monkeypatch.setattr(matmul, "grouped_mm", on_blackwell)
     monkeypatch.setattr(flash, "runs_on", lambda device: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (10, 0))
     gpu = add_backend("gpu")
     for op in OPS:  # As a library's, it gets a GPU's tolerance, since the bias is rounded apart.
         gpu.kernels[op.name] = replace(backends()["aten"].kernels[op.name], needs=Library("torch"))
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("addmm.dtype_out", addmm, "CPU")
-        yield seen
+    return seen
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

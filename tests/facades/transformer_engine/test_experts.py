@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import compat
 import compat.transformer_engine.pytorch as te
 from compat.transformer_engine.common import recipe
 from compat.transformer_engine.pytorch import router
@@ -261,3 +262,14 @@ def test_wide_experts_get_their_gradients_a_few_at_a_time(monkeypatch):
     for weight, single in zip(ours, singles, strict=True):
         assert_near(weight.main_grad, single.weight.main_grad)
         assert_near(weight.grad, single.weight.main_grad)
+
+
+def test_main_grad_is_summed_in_place_with_no_copy_of_all_the_gradients():
+    options = {"fuse_wgrad_accumulation": True, "params_dtype": torch.bfloat16}
+    layer = te.GroupedLinear(3, 2, 2, bias=False, **options)
+    for weight in layer.parameters():
+        weight.main_grad = torch.zeros(2, 2)
+    y = layer(torch.ones(3, 2), [2, 0, 1])
+    with compat.trace() as trace:
+        y.sum().backward()
+    assert [call.op for call in trace.calls] == ["weight_gradient"] * 2

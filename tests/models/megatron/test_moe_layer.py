@@ -30,7 +30,10 @@ def cases(tmp_path_factory):
     "name", ["plain", "gathered", "switch", "deepseek", "dropping", "padded", "late_gradients"]
 )
 def test_the_output_and_the_gradients_are_the_unfused_layers(cases, name):
-    assert set(cases[name]["ops"]) >= FUSED
+    is_in_main_grad = name == "late_gradients"
+    assert FUSED - set(cases[name]["ops"]) <= (
+        {"grouped_weight_gradient"} if is_in_main_grad else set()
+    )
     assert max(cases[name]["from_local"]) < 1e-5
 
 

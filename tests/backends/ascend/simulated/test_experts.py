@@ -11,6 +11,7 @@ from torch_npu import simulator
 
 import compat
 import compat.transformer_engine.pytorch as te
+from compat._base import deferred_checks
 from compat._base.torch_private import foreach_add_
 from compat.dispatch._checking import self_check
 from compat.transformer_engine.common import recipe
@@ -122,15 +123,28 @@ def test_a_wrong_kernel_is_set_aside(call):
 
 
 @pytest.mark.usefixtures("unchecked")
-def test_indices_and_chunks_on_the_device_never_wait_and_a_fault_gives_nan():
+def test_indices_never_wait_and_chunks_wait_once_to_be_checked():
     x, order = torch.randn(5, 3), torch.tensor([2, 0, 1], device="npu")
-    moved, sizes = x.to("npu"), torch.tensor([[2, 0, 3], [2, 9, 3]], device="npu")
+    moved, (sizes, wrong) = x.to("npu"), torch.tensor([[2, 0, 3], [2, 9, 3]], device="npu")
     with simulator.watch() as seen:
-        right, wrong = (te.moe_sort_chunks_by_index(moved, each, order) for each in sizes)
+        chunks = te.moe_sort_chunks_by_index(moved, sizes, order)
         rows, _ = te.moe_permute(moved[:3], order[:, None], 0, map_type="index")
-    assert (seen.waits, seen.ai_cpu) == (0, {})
-    assert_close((right.cpu(), rows.cpu()), (x.roll(3, 0), x[[1, 2, 0]]))
-    assert wrong[0].isnan().all()
+    assert (seen.waits, seen.ai_cpu) == (1, {})
+    assert_close((chunks.cpu(), rows.cpu()), (x.roll(3, 0), x[[1, 2, 0]]))
+    with pytest.raises(ValueError, match=r"split_sizes must add up to the 5 rows .* add up to 14"):
+        te.moe_sort_chunks_by_index(moved, wrong, order)
+    with pytest.raises(ValueError, match=r"each chunk once, but is \[2, 0, 3\]"):
+        te.moe_sort_chunks_by_index(moved, sizes, sizes)
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_a_device_that_defers_its_checks_gives_nan_for_bad_chunks_and_then_raises(monkeypatch):
+    monkeypatch.setattr(deferred_checks, "DEVICE_TYPES", {"npu"})  # As a GPU does.
+    monkeypatch.setattr(deferred_checks, "_boards", {})
+    x, order = torch.ones(5, 3, device="npu"), torch.tensor([2, 0, 1], device="npu")
+    assert te.moe_sort_chunks_by_index(x, order, order)[0].isnan().all()
+    with pytest.raises(ValueError, match="split_sizes must add up"):
+        deferred_checks.poll(x.device)
 
 
 def test_the_traps_that_the_kernels_avoid():
