@@ -51,20 +51,20 @@ class _RingAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, ring: Ring) -> Tensor:
         out = q.new_zeros(*q.shape[:-1], v.shape[-1], dtype=working_dtype(q.dtype))
-        lse = out.new_full((*q.shape[:-1], 1), -math.inf)
+        floor = torch.finfo(out.dtype).min  # Two minus infinities would make NaN.
+        lse = out.new_full((*q.shape[:-1], 1), floor)
         ctx.ring, ctx.states = ring, []
         for part, keys, values, options in ring.steps(k, v):
             ctx.states.append(random_state(q.device) if drops_anything(ring.dropout) else None)
             new, new_lse = attention(
                 part.queries_of(q), keys, values, dropout=ring.dropout, with_lse=True, **options
             )
-            both, both_lse = parts.merged(
-                torch.stack([part.queries_of(out), new.to(out.dtype)]),
-                torch.stack([part.queries_of(lse)[..., 0], new_lse.mT]),
-            )
+            # This is `parts.merged` for two, with under half of its passes over the results.
+            old_lse, new_lse = part.queries_of(lse), new_lse.mT[..., None]
+            both = part.queries_of(out).lerp_(new.to(out.dtype), (new_lse - old_lse).sigmoid())
             out.index_copy_(TOKENS, part.rows, both)
-            lse.index_copy_(TOKENS, part.rows, both_lse[..., None])
-        out = out.to(q.dtype)
+            lse.index_copy_(TOKENS, part.rows, torch.logaddexp(old_lse, new_lse))
+        out, lse = out.to(q.dtype), lse.masked_fill(lse == floor, -math.inf)
         ctx.save_for_backward(q, k, v, out, lse)
         return out
 

@@ -124,11 +124,6 @@ def checked_lengths(name: str, bounds: Tensor, total: int | None = None) -> list
     return lengths_between(name, values_of(name, bounds, "sequences + 1", bounds), total)
 
 
-def rounded_up(lengths: list[int], multiple: int) -> list[int]:
-    """Return the least multiple of `multiple` that holds each length."""
-    return [length + -length % multiple for length in lengths]
-
-
 def padded(name: str, x: Tensor, lengths: list[int], slots: list[int], filler: int) -> Tensor:
     """Return packed `x`, `[tokens]` or `[1, tokens]`, with each sequence filled up to its slot."""
     check_tensor(name, x)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops.attention import shares
+from compat._ops.experts.padding import rounded_up
 from compat._ops.transformer.collectives import group_size, rank_in
 from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy
 
@@ -63,7 +64,7 @@ def pad_thd_sequences_for_cp(
         The padded ids and labels, each `[rows]`, and the running totals of the sequences' rows.
     """
     lengths = shares.checked_lengths("cu_seqlens", cu_seqlens)
-    slots = shares.rounded_up(lengths, whole_number("divisibility_factor", divisibility_factor))
+    slots = rounded_up(lengths, whole_number("divisibility_factor", divisibility_factor))
     return (
         shares.padded("input_ids", input_ids, lengths, slots, padding_token_id),
         shares.padded("labels", labels, lengths, slots, padding_label_id),
@@ -79,7 +80,7 @@ def generate_positional_ids_for_cp(
     Each sequence counts from 0, on through its padding.
     """
     lengths = shares.checked_lengths("cu_seqlens", cu_seqlens)
-    slots = shares.rounded_up(lengths, whole_number("divisibility_factor", divisibility_factor))
+    slots = rounded_up(lengths, whole_number("divisibility_factor", divisibility_factor))
     return shares.rows_in(((0, slot) for slot in slots), cu_seqlens.device).to(dtype)
 
 
