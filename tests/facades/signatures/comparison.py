@@ -16,6 +16,8 @@ STARS = {Parameter.VAR_POSITIONAL: "*args", Parameter.VAR_KEYWORD: "**kwargs"}
 UNCALLED = {"extra_repr", "__new__"}
 # Python passes their arguments by place, so only their presence counts.
 OPERATORS = DUNDERS - {"__init__", "__call__"}
+# Other names of a default, with the one that it prints.
+ALIASES = {"torch.long": "torch.int64"}
 
 
 def pairs(source, modules):
@@ -144,7 +146,7 @@ def _compare_parameters(label, our_list, their_list):
 
 def _same_default(ours, theirs):
     if isinstance(theirs, Expression):
-        return repr(literal(ours)) == theirs.text
+        return repr(literal(ours)) == ALIASES.get(theirs.text, theirs.text)
     return ours == theirs and isinstance(ours, bool) == isinstance(theirs, bool)
 
 
