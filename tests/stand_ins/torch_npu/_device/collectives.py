@@ -1,5 +1,7 @@
 """The "hccl" backend of `torch.distributed`: gloo, over the host aliases of npu tensors."""
 
+import warnings
+
 import torch
 import torch.distributed as dist
 
@@ -15,8 +17,10 @@ _OPS = """
 
 def register():
     dist.Backend.register_backend("hccl", dist.ProcessGroupGloo, devices=["cpu", "npu"])
-    for name in _OPS.split():
-        _library.impl(name, _kernel(getattr(torch.ops.c10d, name).default), "PrivateUse1")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name in _OPS.split():
+            _library.impl(name, _kernel(getattr(torch.ops.c10d, name).default), "PrivateUse1")
 
 
 def _kernel(op):
