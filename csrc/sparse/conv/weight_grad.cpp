@@ -1,112 +1,13 @@
 // The gradients of a sparse convolution's weight and bias. Their sums are cut into pieces that do
 // not depend on the thread count, and the pieces are added in order.
-#include "core/dot.h"
-#include "core/floats.h"
+#include "core/outer_products.h"
 #include "sparse/pairs.h"
 
 namespace compat {
 namespace {
 
-// Lines that stay in the first-level cache while every block of sums passes over them.
-constexpr int64_t kBatch = 48;
 // Neighbouring taps read much the same rows, so they share a tile while it is in the second level.
 constexpr int64_t kTapsTogether = 9, kTileRows = 512;
-
-// One side's rows for a batch of pairs. A line is a row of whole vectors, or two rows as twins.
-template <class T>
-class Lines {
- public:
-  Lines(const Tensor& matrix, int64_t rows)
-      : columns(matrix.sizes(2)[1]),
-        width(ceil_div(columns, kLanes<T>) * kLanes<T>),
-        rows_(reader<Sum<T>>(matrix, {rows, columns})),
-        in_place_(kTerms<T> == 1 && matrix.dtype == kDType<Sum<T>> && columns == width
-                      ? static_cast<const T*>(matrix.address)
-                      : nullptr),
-        copies_(kBatch, width) {}
-
-  template <class RowOf>
-  INLINE void gather(int64_t first, int64_t last, RowOf row_of) {
-    if (in_place_) {
-      for (int64_t pair = first; pair < last; ++pair)
-        lines[pair - first] = in_place_ + row_of(pair) * columns;
-      return;
-    }
-    for (int64_t pair = first, next = 0; pair < last; pair += kTerms<T>, ++next) {
-      T* line = &copies_[next * width];
-      lines[next] = line;
-      const bool has_twin = kTerms<T> == 2 && pair + 1 < last;
-      const int64_t row = row_of(pair) * columns, twin = row_of(pair + has_twin) * columns;
-      for_vectors<Sum<T>>(0, columns, [&, rows = rows_](int64_t c, int64_t left) INLINED {
-        if constexpr (kTerms<T> == 2) {
-          const Vec<float> second = has_twin ? rows.load(twin + c, left) : Vec<float>{};
-          store(line + c, twins_of(rows.load(row + c, left), second));
-        } else {
-          store(line + c, rows.load(row + c, left));
-        }
-      });
-    }
-  }
-
-  const int64_t columns, width;
-  const T* lines[kBatch];
-
- private:
-  Reader<Sum<T>> rows_;
-  const T* in_place_;
-  Buffer<T> copies_;
-};
-
-// sums[top + r][left...] += grad line[top + r] * feature line[left...], over `count` lines.
-template <class T, int Rows, int Vectors>
-INLINE void add_outer_products(const Lines<T>& grads, const Lines<T>& features, int64_t count,
-                               int64_t top, int64_t left, Sum<T>* sums) {
-  Vec<Sum<T>> block[Rows][Vectors] = {};
-  for (int64_t i = 0; i < count; ++i) {
-    const T *grad_line = grads.lines[i] + top, *feature_line = features.lines[i] + left;
-    // Otherwise GCC keeps each load's offset in a register of its own, and runs out of them.
-    asm("" : "+r"(grad_line), "+r"(feature_line));
-    Vec<T> values[Vectors];
-    UNROLL for (int v = 0; v < Vectors; ++v) values[v] = load(feature_line + v * kLanes<T>);
-    UNROLL for (int r = 0; r < Rows; ++r) {
-      const Vec<T> grad = splat(grad_line[r]);
-      UNROLL for (int v = 0; v < Vectors; ++v) block[r][v] = fma(grad, values[v], block[r][v]);
-    }
-  }
-  const int64_t width = features.width;
-  UNROLL for (int r = 0; r < Rows; ++r) {
-    Sum<T>* line = sums + (top + r) * width + left;
-    UNROLL for (int v = 0; v < Vectors; ++v)
-      store(line + v * kLanes<T>, load(line + v * kLanes<T>) + block[r][v]);
-  }
-}
-
-template <class T, int Vectors>
-__attribute__((noinline)) void add_panel(const Lines<T>& grads, const Lines<T>& features,
-                                         int64_t count, int64_t left, Sum<T>* sums) {
-  constexpr int kRows = block_rows(Vectors);
-  int64_t top = 0;
-  for (; top + kRows <= grads.columns; top += kRows)
-    add_outer_products<T, kRows, Vectors>(grads, features, count, top, left, sums);
-  if (top < grads.columns)
-    with_constant<kRows - 1>(grads.columns - top, [&](auto rows) INLINED {
-      add_outer_products<T, rows, Vectors>(grads, features, count, top, left, sums);
-    });
-}
-
-template <class T>
-void add_pairs(const Pairs& pairs, int64_t first, int64_t end, Lines<T>& grads,
-               Lines<T>& features, Sum<T>* sums) {
-  for (int64_t last; first < end; first = last) {
-    last = std::min(first + kBatch * kTerms<T>, end);
-    grads.gather(first, last, [&](int64_t pair) { return pairs.target_row(pair); });
-    features.gather(first, last, [&](int64_t pair) { return pairs.source_row(pair); });
-    for (int64_t left = 0; left < features.width; left += kBlockVectors * kLanes<T>)
-      with_constant<kBlockVectors>((features.width - left) / kLanes<T>, [&](auto vectors) {
-        add_panel<T, vectors>(grads, features, ceil_div(last - first, kTerms<T>), left, sums);
-      });
-  }
-}
 
 template <class T>
 void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, const Pairs& pairs) {
@@ -137,7 +38,10 @@ void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, con
       for (int64_t top = pairs.target_count * piece / pieces; top < end; top += kTileRows)
         for (int64_t tap = first_tap; tap < end_tap; ++tap) {
           const auto range = pairs.find(tap, top, std::min(top + kTileRows, end));
-          add_pairs(pairs, range.first, range.second, grads, features, sums + tap * size);
+          add_rows(
+              range.first, range.second, grads, features, sums + tap * size,
+              [&](int64_t pair) { return pairs.target_row(pair); },
+              [&](int64_t pair) { return pairs.source_row(pair); });
         }
     };
   });

@@ -17,6 +17,7 @@ from compat._ops.attention.aggregation import deformable_aggregation
 from compat._ops.attention.geometric_kernel import geometric_kernel_attention
 from compat._ops.points import furthest, group_rows, search, vector_pool, voxel_query
 from compat._ops.scatter import bev_pool, frustum_pool, ranks
+from compat._ops.transformer.weight_gradient import add_weight_gradient
 from compat.backends.portable import _host
 from compat.mmcv import ops
 from compat.mmcv.ops.diff_iou_rotated import box2corners
@@ -470,6 +471,19 @@ def test_fp8_linear(draw, agree):
             return functional_call(layer, {"weight": weight}, (x,))
 
     agree(run, draw.floats(draw.size(65), inputs), draw.floats(outputs, inputs))
+
+
+@only_values
+def test_weight_gradient(draw, agree):
+    rows, outputs, inputs = draw.size(97), draw.size(193), draw.size(257)
+    dtype = draw.choice([torch.float16, torch.bfloat16])
+
+    def run(grad, x):
+        total = torch.ones(outputs, inputs)
+        add_weight_gradient(total, grad.to(dtype), x.to(dtype))
+        return total
+
+    agree(run, draw.floats(rows, outputs, grad=False), draw.floats(rows, inputs, grad=False))
 
 
 @no_indices

@@ -15,7 +15,7 @@ HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 @pytest.mark.verifies("weight_gradient")
 @pytest.mark.parametrize("dtype", [HALF, BRAIN])
 @pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 1, 1), (37, 19, 75), (300, 70, 133)])
+@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 1, 1), (37, 19, 75), (101, 199, 261)])
 def test_16_bit_factors_are_summed_in_float32(backend, dtype, overwrite, rows, outputs, inputs):
     grad, x = torch.randn(outputs, rows, 3).to(dtype).permute(1, 2, 0), torch.randn(rows, 3, inputs)
     x, before = x.to(dtype).requires_grad_(), torch.randn(outputs, inputs)
