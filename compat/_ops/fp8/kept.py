@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from compat._base.torch_private import write_count
 from compat._ops.fp8.quantize import Quantized
@@ -24,15 +26,14 @@ class KeptWeight:
 class KeepingScaling(Scaling):
     """Quantises a weight as `inner` does, but only if `kept` does not have it yet.
 
-    That is so when it `is_first`, under another kind of scaling, and once torch has seen one of the
-    `parameters` that form the weight change.
+    It quantises again under another kind of scaling, after an optimizer's step, and once torch has
+    seen one of the `parameters` that form the weight change.
     """
 
     format: torch.dtype
     inner: Scaling
     kept: KeptWeight
     parameters: Sequence[Tensor]
-    is_first: bool
 
     def quantize(self, matrix: Tensor) -> Quantized:
         return self.inner.quantize(matrix)
@@ -40,7 +41,7 @@ class KeepingScaling(Scaling):
     def both_ways(self, matrix: Tensor, plain: bool, transposed: bool) -> BothWays:
         kept, frozen = self.kept, self.inner.frozen()
         stamp = stamp_of(frozen, self.parameters)
-        if self.is_first or kept.scaling is None or stamp != kept.stamp:
+        if kept.scaling is None or stamp != kept.stamp:
             kept.forms = self.inner.both_ways(matrix, True, transposed)
             kept.stamp, kept.scaling = stamp, frozen
         else:
@@ -54,7 +55,23 @@ def stamp_of(frozen: Scaling, parameters: Sequence[Tensor]) -> Hashable:
     """Return what must stay the same for a weight that was kept under this scaling to be used."""
     # A delayed scale moves on after each microbatch, and the bytes keep theirs.
     kind = frozen.format if isinstance(frozen, FixedScaling) else frozen
-    return kind, *map(_stamp, parameters)
+    return kind, _optimizer_steps().count, *map(_stamp, parameters)
+
+
+class _Steps:
+    """Counts all optimizers' steps, since torch sees no write by a fused one or through `.data`."""
+
+    count = 0
+
+    def note(self, *_: object) -> None:
+        self.count += 1
+
+
+@cache
+def _optimizer_steps() -> _Steps:
+    steps = _Steps()
+    register_optimizer_step_post_hook(steps.note)
+    return steps
 
 
 def _stamp(parameter: Tensor) -> Hashable:

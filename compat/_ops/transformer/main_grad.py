@@ -32,8 +32,7 @@ class MainGrad:
     def autograds_share(self) -> Tensor | None:
         """Mark the gradient as added, and return what autograd is to have in its place.
 
-        That is nothing, unless Megatron's hooks wait for a tensor. They read its values only under
-        `zero_out_wgrad`, so otherwise it is left unfilled, as in Transformer Engine.
+        That is nothing, or zeros where Megatron's hooks wait for a tensor.
         """
         hooked = [each for each in self.parameters if hasattr(each, "grad_added_to_main_grad")]
         if not hooked:
@@ -42,10 +41,7 @@ class MainGrad:
             if parameter.requires_grad:
                 parameter.grad_added_to_main_grad = True
         first, rows = hooked[0], sum(map(len, self.parameters))
-        is_read = len(hooked) < len(self.parameters) or any(
-            getattr(each, "zero_out_wgrad", False) for each in hooked
-        )
-        share: Tensor = (first.new_zeros if is_read else first.new_empty)(rows, first.shape[1])
+        share: Tensor = first.new_zeros(rows, first.shape[1])
         return share
 
     def _targets(self) -> Iterator[tuple[Tensor, slice, bool]]:

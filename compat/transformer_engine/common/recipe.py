@@ -1,7 +1,7 @@
 """The FP8 recipes, which say how `autocast` scales a matrix before rounding it to 8 bits.
 
 An amax is the largest absolute value of a matrix or of a block. As in the original, a recipe drops
-any keyword that it does not know.
+any keyword that it does not know, but here with a warning.
 
 `CustomRecipe` and `NVFP4BlockScaling` are not offered, and are placeholders.
 
@@ -10,6 +10,7 @@ A placeholder can be imported and subclassed, and calling it raises `NotImplemen
 
 import inspect
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from enum import Enum
@@ -159,16 +160,23 @@ class Recipe:
             self.fp8_format = Format[attributes["fp8_format"]]
 
 
+# Megatron and accelerate give these to every recipe, and the original reads none of them.
+_HARMLESS = {"device", "params_dtype", "interval", "override_linear_precision"}
 _RecipeClass = TypeVar("_RecipeClass", bound=type[Recipe])
 
 
 def _dropping_unknown_keywords(recipe: _RecipeClass) -> _RecipeClass:
-    """Let a recipe take any keyword. Megatron passes its layers' `device` and `params_dtype`."""
+    """Let a recipe take any keyword, as the original does, but warn of a likely misspelling."""
     strict = recipe.__init__
     known = inspect.signature(strict).parameters
 
     @wraps(strict)
     def lenient(self: Recipe, *args: Any, **kwargs: Any) -> None:
+        if unknown := sorted(kwargs.keys() - known.keys() - _HARMLESS):
+            warnings.warn(
+                f"{recipe.__name__} ignores {', '.join(unknown)}, which it does not know",
+                stacklevel=2,
+            )
         strict(self, *args, **{name: value for name, value in kwargs.items() if name in known})
 
     recipe.__init__ = lenient  # type: ignore[assignment, method-assign]

@@ -63,6 +63,11 @@ def test_recipes_drop_unknown_keywords_and_pickle_without_their_format(kind):
     assert b"Format" not in pickle.dumps(recipe)
 
 
+def test_a_misspelt_keyword_is_named_and_megatrons_are_not():
+    with pytest.warns(UserWarning, match="DelayedScaling ignores amax_history_length, which"):
+        assert DelayedScaling(amax_history_length=4, device=0) == DelayedScaling()
+
+
 def grouped():
     """A layer with two matmuls that says, as a grouped one does, how many it has."""
     layer = te.LayerNormMLP(2, 3)

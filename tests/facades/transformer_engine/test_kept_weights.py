@@ -39,6 +39,21 @@ def test_a_write_or_another_recipe_is_noticed_whatever_the_caller_says():
         assert_close(run(layer, x, name, False), run(copy.deepcopy(layer), x, name, None))
 
 
+def test_a_fused_optimizers_step_is_noticed_though_torch_counts_no_write():
+    layer, x = te.Linear(8, 4), torch.randn(5, 8, requires_grad=True)
+    run(layer, x, "current", True)
+    layer.weight.grad = torch.ones_like(layer.weight)
+    torch.optim.SGD([layer.weight], lr=1, fused=True).step()
+    assert_close(run(layer, x, "current", False), run(layer, x, "current", None))
+
+
+def test_nothing_is_kept_without_a_first_microbatch():
+    layer, x = te.Linear(8, 4), torch.randn(5, 8, requires_grad=True)
+    run(layer, x, "current", False)
+    layer.weight.data.neg_()
+    assert_close(run(layer, x, "current", False), run(layer, x, "current", None))
+
+
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_delayed_scaling_keeps_the_scale_of_the_first_microbatch(backend, mode):
     layer = te.Linear(1, 1, bias=False, init_method=lambda weight: weight.fill_(1000))

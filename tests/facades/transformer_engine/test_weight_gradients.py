@@ -58,22 +58,35 @@ def test_backward_dw_makes_one_passs_gradients_in_order(name, in_fp8, fused):
             assert_close(ours.grad, theirs.grad)
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_without_a_hook_backward_makes_the_gradients_as_in_the_first_release(name):
+    plain, late = LAYERS[name](), LAYERS[name](delay_wgrad_compute=True)
+    late.load_state_dict(plain.state_dict())
+    for x in torch.randn(2, 7, 6):
+        for layer in (plain, late):
+            train(layer, x, False)
+        for _ in range(2):
+            assert_close(*([each.grad for each in layer.parameters()] for layer in (late, plain)))
+            late.backward_dw()
+
+
 def test_a_frozen_weight_takes_no_turn_in_backward_dw():
     plain, late = te.LayerNormMLP(6, 6), te.LayerNormMLP(6, 6, delay_wgrad_compute=True)
     late.load_state_dict(plain.state_dict())
     late.fc2_weight.requires_grad_(False)
+    late.wgrad_store.enable_delay_wgrad_compute()
     x = torch.randn(3, 6)
     for layer in (plain, late):
         train(layer, x, False)
-        layer.backward_dw()
+    assert late.fc1_weight.grad is None
+    late.backward_dw()
     assert late.fc2_weight.grad is None
     assert_close(late.fc1_weight.grad, plain.fc1_weight.grad)
 
 
-def test_a_shared_weights_other_gradient_survives_under_zero_out_wgrad():
+def test_a_shared_weights_other_gradient_survives():
     layer = te.Linear(2, 1, fuse_wgrad_accumulation=True, params_dtype=torch.bfloat16)
-    marks = {"grad_added_to_main_grad": False, "zero_out_wgrad": True}
-    vars(layer.weight).update(marks, main_grad=torch.ones(1, 2))
+    vars(layer.weight).update(grad_added_to_main_grad=False, main_grad=torch.ones(1, 2))
     (layer(torch.tensor([3.0, -2])) + 5 * layer.weight.sum()).backward()
     assert (layer.weight.main_grad.tolist(), layer.weight.grad.tolist()) == ([[4, -1]], [[5, 5]])
     assert layer.weight.grad_added_to_main_grad

@@ -6,23 +6,27 @@ from typing import Any
 
 
 class WeightGradStore:
-    """A layer's `wgrad_store`: products that are still to be made, oldest first."""
+    """A layer's `wgrad_store`: products that are still to be made, oldest first.
 
-    def __init__(self, delay_wgrad_compute: bool = False) -> None:
-        self.enabled = delay_wgrad_compute
+    It `is_awaited` once the program has shown that it will call `backward_dw`. `enabled` does not
+    show that, since release 0.1.0 promised the gradients after backward whatever the option.
+    """
+
+    def __init__(self, delay_wgrad_compute: bool = False, is_awaited: bool = False) -> None:
+        self.enabled, self.is_awaited = delay_wgrad_compute, is_awaited
         self._waiting: deque[tuple[Sequence[Any], Callable[..., Any]]] = deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave the waiting products out of a copy, since they belong to this layer's weights."""
-        return WeightGradStore, (self.enabled,)
+        return WeightGradStore, (self.enabled, self.is_awaited)
 
     def delay_wgrad_compute(self) -> bool:
-        """Return whether backward leaves its products here."""
+        """Return whether backward may leave its products here."""
         return self.enabled
 
     def enable_delay_wgrad_compute(self) -> None:
         """Have later passes leave their products here."""
-        self.enabled = True
+        self.enabled = self.is_awaited = True
 
     def disable_delay_wgrad_compute(self) -> None:
         """Have later passes make their products in backward."""

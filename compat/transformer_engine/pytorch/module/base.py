@@ -236,7 +236,7 @@ class TransformerEngineBaseModule(ExtraStateModule):
             initialize(self, name, nn.init.zeros_)
 
     def need_backward_dw(self) -> bool:
-        """Return whether backward leaves the weights' gradients to `backward_dw`."""
+        """Return whether backward may leave the weights' gradients to `backward_dw`."""
         return self.wgrad_store is not None and self.wgrad_store.delay_wgrad_compute()
 
     def backward_dw(self) -> None:
@@ -261,10 +261,14 @@ class TransformerEngineBaseModule(ExtraStateModule):
     ) -> None:
         """Have `backward_dw` call a function once it has made the gradients.
 
+        Under `delay_wgrad_compute`, backward leaves them to `backward_dw` from now on.
+
         Args:
             wgrad_accumulation_and_reduce_hook: The function, which takes no arguments.
         """
         self._weight_gradient_hooks += (wgrad_accumulation_and_reduce_hook,)
+        if self.wgrad_store is not None:
+            self.wgrad_store.is_awaited = True
 
     def _trigger_wgrad_accumulation_and_reduce_hooks(self) -> None:
         for hook in self._weight_gradient_hooks:
@@ -360,15 +364,16 @@ class TransformerEngineBaseModule(ExtraStateModule):
         """Multiply `x` by the joined `weights`, under the FP8 plan of the `matmul`-th product."""
         fused = self.fuse_wgrad_accumulation
         main_grad = MainGrad(weights, overwrite=bool(is_first_microbatch)) if fused else None
-        postpone = self._postpone if self.need_backward_dw() else None
+        store = self.wgrad_store
+        postpone = self._postpone if store and store.enabled and store.is_awaited else None
         plan = self._fp8_plan(matmul)
         if is_first_microbatch is None:
             self._kept_weights.pop(matmul, None)
-        elif plan is not None and not plan.calibrating:
-            kept = self._kept_weights.setdefault(matmul, KeptWeight())
-            keeping = KeepingScaling(
-                plan.weight.format, plan.weight, kept, weights, is_first_microbatch
-            )
+        elif is_first_microbatch:
+            self._kept_weights[matmul] = KeptWeight()
+        kept = self._kept_weights.get(matmul)
+        if kept is not None and plan is not None and not plan.calibrating:
+            keeping = KeepingScaling(plan.weight.format, plan.weight, kept, weights)
             plan = plan._replace(weight=keeping)
         return linear(x, joined(weights), bias, plan, parallel, main_grad, postpone)
 

@@ -44,8 +44,8 @@ class Linear(SplitLinear):
             part is stored as `<name>_weight` and `<name>_bias`.
         device: The parameters' device. `"cuda"` and `None` mean `compat.device()`. On `"meta"`,
             they stay unfilled until `reset_parameters` is called.
-        delay_wgrad_compute: Whether backward leaves the weight's gradient to `backward_dw`, which
-            must then be called once for each backward pass.
+        delay_wgrad_compute: Whether backward may leave the weight's gradient to `backward_dw`. It
+            does once the layer has a hook from `register_wgrad_accumulation_and_reduce_hooks`.
         name: A label, which changes nothing.
     """
 
