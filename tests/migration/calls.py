@@ -6,6 +6,7 @@ in `LAYERS`.
 """
 
 from functools import partial
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
 import torch
@@ -457,8 +458,15 @@ def _in_each_recipe(context, keyword):
         output.sum().backward()
 
 
+def _count_a_files_voxels(count):
+    with NamedTemporaryFile() as scan:
+        rand(9, 5).numpy().tofile(scan.name)
+        return count("", scan.name, [], 1)
+
+
 # These take more than one call. Each is given the class or function.
 SCRIPTS = {
+    "mx_driving": {"get_voxel_number_from_mean_vfe": _count_a_files_voxels},
     "pointgroup_ops": {"Clustering": lambda build: build([], labels).cluster(stack, rand(9, 3))},
     "spconv": {
         "PointToVoxel": partial(_voxelize, axes=3),

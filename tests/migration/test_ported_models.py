@@ -68,6 +68,6 @@ def test_migrate_moves_nothing_if_an_npu_would_lose_by_it(project, command, code
 def test_scan_tells_what_is_served_from_what_is_left_out(project, command):
     project({"model.py": "from mx_driving.point import Voxelization\nimport mx_driving.patcher"})
     assert command("scan", ".", "--check")[0] == 0
-    project({"data.py": "import mx_driving.dataset\nimport mx_driving._C"})
+    project({"data.py": "import mx_driving.tools\nimport mx_driving._C"})
     status, output, _ = command("scan", ".", "--check", "--details")
-    assert (status, "mx_driving.dataset" in output, "mx_driving._C" in output) == (1, True, True)
+    assert (status, "mx_driving.tools" in output, "mx_driving._C" in output) == (1, True, True)

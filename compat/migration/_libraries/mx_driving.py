@@ -62,7 +62,7 @@ MANIFEST = Manifest(
         "three_nn": "three_nn ThreeNN",
         "voxel_cells": _VOXELS,
         "voxel_pool": "bev_pool bev_pool_v3 BEVPoolV3 npu_voxel_pooling_train AdsVoxelPooling*",
-        "voxelize": _VOXELS,
+        "voxelize": f"{_VOXELS} get_voxel_number_from_mean_vfe",
     },
     early_ops=["deformable_attention", "sparse_conv"],
     after_import=[

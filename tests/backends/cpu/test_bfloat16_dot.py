@@ -1,4 +1,4 @@
-"""Sparse convolution by bfloat16's dot product: the CPU's, and the baseline build's formula."""
+"""Products by bfloat16's dot product: the CPU's, and the baseline build's formula."""
 
 from importlib import import_module
 
@@ -76,3 +76,12 @@ def test_results_are_float64s_rounded_once(
         for ours, exact in zip(actual, results(torch.float64), strict=True):
             assert ours.dtype == torch.bfloat16
             torch.testing.assert_close(ours.double(), exact, rtol=2**-8, atol=1e-4)
+
+
+def test_a_dense_weights_gradient_by_the_formula(backend):
+    if _compiled.instruction_set() == "neon":
+        pytest.skip("Arm has no baseline build")
+    kernels = import_module("compat.backends.cpu._kernels_baseline")
+    grad, x = (torch.randn(99, columns).bfloat16() for columns in (199, 261))
+    actual, exact = kernels.weight_gradient(grad, x, True), grad.double().T @ x.double()
+    torch.testing.assert_close(actual.double(), exact, rtol=1e-5, atol=1e-4)

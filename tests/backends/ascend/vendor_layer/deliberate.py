@@ -1,8 +1,9 @@
 """What the facade of mx_driving leaves out or changes on purpose. Each line is a pattern."""
 
 LEFT_OUT = {
-    "These are data sets and samplers, which balance batches among NPUs, and not ops.": [
-        "mx_driving.dataset*"
+    "These resize images with torchvision, and none of the vendor's ports uses them.": [
+        "mx_driving.dataset.*BalancedRandomResize",
+        "mx_driving.dataset.*balanced_resize",
     ],
     "These measure or question an NPU.": [
         "mx_driving.get_chip_info",
