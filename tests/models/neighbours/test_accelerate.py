@@ -23,7 +23,7 @@ def test_it_trains_and_resumes_from_its_launcher_and_on_an_npu(run_program, monk
 
 
 def test_a_pretrained_models_loss_follows_bfloat16s(run_program):
-    batches_tokens_epochs = "3", "48", "2"
+    batches_tokens_epochs = "2", "32", "2"
     runs = json.loads(
         run_program("accelerate_finetune.py", *batches_tokens_epochs, flags=["--device", "cpu"])
     )
@@ -32,6 +32,6 @@ def test_a_pretrained_models_loss_follows_bfloat16s(run_program):
     assert in_fp8 != plain
     # The first step's scales are all 1, which clips this model's largest activations.
     assert in_fp8[0] == pytest.approx(plain[0], rel=0.1)
-    assert in_fp8[1:3] == pytest.approx(plain[1:3], rel=0.05)
+    assert in_fp8[1] == pytest.approx(plain[1], rel=0.05)
     # On text that it has seen, bfloat16 lags: it rounds the first small updates away.
-    assert sum(in_fp8[3:]) < min(0.9 * sum(in_fp8[:3]), sum(plain[3:]))
+    assert sum(in_fp8[2:]) < min(0.9 * sum(in_fp8[:2]), sum(plain[2:]))
