@@ -2,11 +2,17 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
+from typing import SupportsInt
 
 import torch
 
 from compat._base.compiling import outside_the_graph
-from compat._base.torch_private import dynamo_onnx_registry, is_jit_tracing, jit_tracing_paused
+from compat._base.torch_private import (
+    comes_from_traced_values,
+    dynamo_onnx_registry,
+    is_jit_tracing,
+    jit_tracing_paused,
+)
 
 # The op whose kernel is being exported, for the errors that the exporter raises later.
 exported_op = ContextVar("exported_op", default="op")
@@ -47,3 +53,22 @@ def untraced() -> AbstractContextManager[object]:
     It is for checks. A tensor or a size that leaves it would be a constant of the graph.
     """
     return jit_tracing_paused() if is_jit_tracing() else nullcontext()
+
+
+def is_followed(number: object) -> bool:
+    """Tell whether an ONNX export keeps this number dynamic, so that it must not become an int."""
+    return isinstance(number, torch.Tensor | torch.SymInt) and is_exporting_to_onnx()
+
+
+def setting_of(name: str, number: SupportsInt) -> int:
+    """Return as an int a number that an exported graph must hold as a constant.
+
+    Raises:
+        ValueError: If `dynamo=False` would take it from the values of the sample.
+    """
+    if type(number) is int:
+        return number
+    is_traced = isinstance(number, torch.Tensor) and is_jit_tracing() and is_exporting_to_onnx()
+    if is_traced and comes_from_traced_values(number):
+        raise ValueError(f"{name} comes from a tensor's values; to export to ONNX, give it as ints")
+    return int(number)

@@ -425,6 +425,19 @@ def jit_tracing_paused() -> Iterator[None]:
         torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
+def comes_from_traced_values(tensor: Any) -> bool:
+    """Tell whether a tensor under `torch.jit.trace` depends on more of the inputs than sizes."""
+    waiting, seen = [torch._C._get_value_trace(tensor)], set()  # type: ignore[attr-defined]
+    while waiting:
+        value = waiting.pop()
+        if value.node().kind() == "prim::Param":
+            return True
+        if value.unique() not in seen and value.node().kind() != "aten::size":
+            seen.add(value.unique())
+            waiting += value.node().inputs()
+    return False
+
+
 def dynamo_onnx_registry() -> Any:
     """Return the table of translations of the `dynamo=True` export that is tracing us, or `None`.
 

@@ -2,12 +2,14 @@
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsInt
 
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._base.errors import BadValueError
+from compat._base.exporting import is_followed, setting_of
 from compat._ops import sparse
 
 
@@ -47,11 +49,17 @@ class SparseGrids(sparse.SiteCarrier):
 
     def _extent(self) -> tuple[tuple[int, ...], int]:
         """Return `spatial_shape` and `batch_size` as ints, though a model assigned tensors."""
+        given = self.batch_size
         try:
-            batch_size = operator.index(self.batch_size)
+            batch_size = given if is_followed(given) else operator.index(given)
         except TypeError:
             raise TypeError(f"batch_size must be an int, not {self.batch_size!r}") from None
-        return tuple(map(int, self.spatial_shape)), batch_size
+        return grid_of(self.spatial_shape), batch_size
+
+
+def grid_of(spatial_shape: Iterable[SupportsInt]) -> tuple[int, ...]:
+    """Return a caller's `spatial_shape` as ints."""
+    return tuple(setting_of("spatial_shape", size) for size in spatial_shape)
 
 
 def parts_on_one_grid(
@@ -62,6 +70,6 @@ def parts_on_one_grid(
         raise ValueError(f"{caller} needs at least one tensor")
     shapes, batch_sizes = zip(*[tensor._extent() for tensor in tensors], strict=True)
     for name, values in (("spatial_shape", shapes), ("batch_size", batch_sizes)):
-        if len(set(values)) > 1:
+        if any(is_known(value != values[0]) for value in values):
             raise BadValueError(f"{caller} needs tensors of one {name}, but got {list(values)}")
     return [tensor.features for tensor in tensors], [tensor.indices for tensor in tensors]

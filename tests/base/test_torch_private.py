@@ -505,6 +505,15 @@ def test_a_paused_tracer_sees_nothing():
     assert torch.jit.trace(model, torch.ones(2), check_trace=False)(torch.ones(3))[0] == 3
 
 
+def test_the_tracer_tells_values_from_sizes_and_constants():
+    def model(x):
+        numbers = x.sum() + 1, x.shape[0] + 1, torch.ones(()) + 1
+        assert list(map(private.comes_from_traced_values, numbers)) == [True, False, False]
+        return x + 1
+
+    torch.jit.trace(model, torch.ones(2), check_trace=False)
+
+
 def test_no_table_of_translations_exists_outside_an_export():
     """It, `private.add_onnx_nodes` and `private.add_onnx_loop` run in `tests/backends/onnx`."""
     assert private.dynamo_onnx_registry() is None

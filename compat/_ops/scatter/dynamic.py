@@ -55,7 +55,7 @@ def dynamic_scatter(
     """
     check_floats("feats", feats, "points", "channels")
     check_integer("coors", coors)
-    check_shape("coors", coors, len(feats), "axes")
+    check_shape("coors", coors, feats.shape[0], "axes")
     if coors.shape[1] == 0:
         raise ValueError("coors must have at least one column")
     if reduce_type not in ("max", "mean", "sum"):

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._base.errors import BadValueError
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import same_sites
@@ -15,7 +17,7 @@ from compat.backends._shared.sparse.site_runs import group_sites
 
 def add_rows(left: Tensor, right: Tensor) -> Tensor:
     """Add two sparse tensors' features row by row, never spreading one row over many."""
-    if len(left) != len(right):
+    if is_known(left.shape[0] != right.shape[0]):
         raise ValueError(
             f"cannot add tensors of {len(left)} and {len(right)} rows row by row; "
             "sparse_add sums over different sites"
@@ -58,14 +60,14 @@ def _check_operands(features: Sequence[Tensor], indices: Sequence[Tensor]) -> No
 
 def _check_channels(features: Sequence[Tensor]) -> None:
     channels = [rows.shape[1] for rows in features]
-    if len(set(channels)) > 1:
+    if any(count != channels[0] for count in channels):
         raise BadValueError(f"the tensors must have the same channels, but have {channels}")
 
 
 def _check_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> None:
     _check_operands(features, indices)
     for place, sites in enumerate(indices):
-        if not same_sites(indices[0], sites):
+        if not is_exporting_to_onnx() and not same_sites(indices[0], sites):
             raise BadValueError(
                 f"the tensors must have the same sites in the same order, but tensor {place} "
                 f"({len(sites)} rows) differs from tensor 0 ({len(indices[0])} rows); "

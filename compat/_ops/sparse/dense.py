@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._base.errors import BadValueError
+from compat._base.exporting import is_exporting_to_onnx
+from compat._base.torch_private import is_jit_tracing
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.tensors import check_same_device, check_tensor
 from compat._ops.sparse.sites import Carried, read_sites
@@ -30,13 +34,15 @@ def to_dense(
     """
     sites, outside = read_sites(indices, shape, batch_size, carried)
     check_tensor("features", features)
-    if features.dim() != 2 or len(features) != len(indices):
+    if features.dim() != 2 or is_known(features.shape[0] != indices.shape[0]):
         raise BadValueError(
             f"indices has {len(indices)} rows, so features must have shape "
             f"[{len(indices)}, channels], not {list(features.shape)}"
         )
     check_same_device(features=features, indices=indices)
     check_values("the dense tensor", batch_size, features.shape[1], *shape)
+    if is_exporting_to_onnx():
+        return _by_elements(features, sites, channels_first)
     if not sites.ordered:
         features = _as_the_last_at_its_site(features, sites)
     if outside is not None and features.is_floating_point():
@@ -53,6 +59,19 @@ def to_dense(
         dense = features.new_zeros(batch_size, *shape, features.shape[1])
         dense[(samples, *axes)] = features
     return dense
+
+
+def _by_elements(features: Tensor, sites: Sites, channels_first: bool) -> Tensor:
+    """Return the dense tensor by one `ScatterElements`, which writes its rows in their order."""
+    keys = site_keys(sites.indices.unbind(1), (1, *sites.shape))
+    batch: Any = sites.batch_size
+    if isinstance(batch, Tensor):  # Only a 64-bit tensor can be a size of the traced graph.
+        batch = batch.long() if is_jit_tracing() else batch.item()
+    cells = features.new_zeros(batch * math.prod(sites.shape), features.shape[1])
+    dense = cells.scatter(0, keys[:, None].expand_as(features), features)
+    dense = dense.view(-1, *sites.shape, features.shape[1])
+    axes = range(1, len(sites.shape) + 1)
+    return dense.permute(0, len(sites.shape) + 1, *axes).contiguous() if channels_first else dense
 
 
 def _by_whole_rows(features: Tensor, sites: Sites) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.tensors import check_floating, check_integer, check_tensor
 
 
@@ -31,8 +32,8 @@ def gather_by_voxel(features: Tensor, point_voxels: Tensor, fill: float) -> Tens
     check_integer("pc_voxel_id", point_voxels)
     if point_voxels.dim() != 1:
         raise ValueError(f"pc_voxel_id must have shape [points], not {list(point_voxels.shape)}")
-    outside = point_voxels[(point_voxels < -1) | (point_voxels >= len(features))]
-    if len(outside):
+    outside = point_voxels[(point_voxels < -1) | (point_voxels >= features.shape[0])]
+    if not is_exporting_to_onnx() and len(outside):
         raise ValueError(
             f"pc_voxel_id holds {int(outside[0])}, but the voxel features have {len(features)} rows"
         )

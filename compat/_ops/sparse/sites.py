@@ -6,8 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.errors import BadValueError
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.torch_private import write_count
 from compat._ops._checks.limits import MAX_COUNT
 from compat._ops._checks.tensors import check_floating, check_integer, check_same_device
@@ -37,6 +39,8 @@ def read_sites(
     if carried is not None and _still_holds(carried, indices, shape, batch_size):
         return carried.sites, None
     _check_sizes(indices, shape, batch_size)
+    if is_exporting_to_onnx():
+        return Sites(indices.to(torch.int32, copy=True), tuple(shape), batch_size), None
     if defers(indices) and batch_size > 0 and len(indices):
         inside = _moved_inside(indices, (batch_size, *shape))
         outside = flag_invalid((inside == indices).all(1, keepdim=True), _OUTSIDE)
@@ -49,11 +53,19 @@ def read_sites(
 
 def _still_holds(carried: Carried, indices: Tensor, shape: Sequence[int], batch_size: int) -> bool:
     sites = carried.sites
-    if carried.indices is not indices or (sites.shape, sites.batch_size) != (shape, batch_size):
+    if carried.indices is not indices or sites.shape != shape:
         return False
-    if indices.is_cpu:  # This is quick here, and it sees edits that torch does not count.
+    if not same_batch_size(sites.batch_size, batch_size):
+        return False
+    # This is quick on a CPU, and it sees edits that torch does not count.
+    if indices.is_cpu and not is_exporting_to_onnx():
         return torch.equal(indices, sites.indices)
     return carried.version is not None and carried.version == write_count(indices)
+
+
+def same_batch_size(first: int, second: int) -> bool:
+    """Tell whether two batch sizes are known to be equal. An exporter may be following either."""
+    return first is second or is_known(first == second)
 
 
 def _moved_inside(indices: Tensor, limits: Sequence[int]) -> Tensor:
@@ -80,14 +92,14 @@ def _check_sizes(indices: Tensor, shape: Sequence[int], batch_size: int) -> None
         )
     if not all(1 <= size <= MAX_COUNT for size in shape):
         raise ValueError(f"spatial_shape {list(shape)} must have sizes from 1 to {MAX_COUNT}")
-    if not 0 <= batch_size <= MAX_COUNT:
+    if is_known(batch_size < 0) or is_known(batch_size > MAX_COUNT):
         raise BadValueError(f"batch_size must be from 0 to {MAX_COUNT}, not {batch_size}")
-    if len(indices) > MAX_COUNT:
+    if is_known(indices.shape[0] > MAX_COUNT):
         raise ValueError(f"indices has {len(indices)} rows, and the limit is {MAX_COUNT}")
 
 
 def _check_values(indices: Tensor, shape: Sequence[int], batch_size: int) -> None:
-    if len(indices) == 0:
+    if is_exporting_to_onnx() or len(indices) == 0:
         return
     # Reducing along contiguous rows is many times as fast as down four columns.
     columns = indices.t().contiguous()
@@ -111,7 +123,7 @@ def check_features(features: Tensor, indices: Tensor) -> None:
     check_floating("features", features)
     if features.dim() != 2:
         raise ValueError(f"features must have shape [rows, channels], not {list(features.shape)}")
-    if features.shape[0] != indices.shape[0]:
+    if is_known(features.shape[0] != indices.shape[0]):
         raise ValueError(
             f"features has {features.shape[0]} rows, but indices has {indices.shape[0]}"
         )

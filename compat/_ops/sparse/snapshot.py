@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.torch_private import write_count
 from compat._ops._checks.tensors import check_integer
 
@@ -13,6 +14,8 @@ def same_sites(left: Tensor, right: Tensor) -> bool:
     """Tell whether two tensors of indices hold the same rows in order, on the same device."""
     if left is right:
         return True
+    if is_exporting_to_onnx():  # The sample's values say nothing of those to come.
+        return False
     if left.shape != right.shape or left.device != right.device:
         return False
     dtype = torch.promote_types(left.dtype, right.dtype)

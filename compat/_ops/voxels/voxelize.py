@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
+from compat._base.exporting import untraced
 from compat._ops._checks.limits import MAX_COUNT, MAX_GROUP, check_values
 from compat._ops._checks.tensors import check_floating
 from compat._ops.voxels._close_calls import move_off_cell_edges
@@ -98,14 +100,15 @@ def voxelize(
         raise ValueError(
             f"points must have shape [rows, {len(grid.cells)} or more], not {list(points.shape)}"
         )
-    if points.shape[0] > MAX_COUNT:
+    if is_known(points.shape[0] > MAX_COUNT):
         raise ValueError(f"points has {points.shape[0]} rows, and the limit is {MAX_COUNT}")
     counts = ("voxels", max_voxels, MAX_COUNT), ("points in a voxel", max_points, MAX_GROUP)
     for name, count, limit in counts:
         if not 1 <= count <= limit:
             raise ValueError(f"the most {name} must be from 1 to {limit}, not {count}")
-    voxels = torch.sym_min(points.shape[0], min(max_voxels, math.prod(grid.cells)))
-    check_values("the voxels", voxels, max_points, points.shape[1])
+    with untraced():
+        voxels = torch.sym_min(points.shape[0], min(max_voxels, math.prod(grid.cells)))
+        check_values("the voxels", voxels, max_points, points.shape[1])
     return _voxelize.dispatch(points.detach(), grid, max_voxels, max_points)
 
 

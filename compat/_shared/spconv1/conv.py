@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from compat._base.errors import BadCallError, BadValueError
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._shared.spconv1.modules import SparseModule
@@ -173,7 +174,7 @@ class SparseConvolution(SparseModule):
                 f"an inverse layer needs the kernel_size {list(known.kernel_size)} of the layer "
                 f"with indice_key {self.indice_key!r}, not {self.kernel_size}"
             )
-        if not known.outputs.matches(x.indices):
+        if not known.outputs.matches(x.indices) and not is_exporting_to_onnx():
             raise ValueError(
                 f"an inverse layer needs the sites that the layer with indice_key "
                 f"{self.indice_key!r} gave, in their order, but the input's indices differ"

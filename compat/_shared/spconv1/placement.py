@@ -32,9 +32,13 @@ def fits_submanifold(
 ) -> bool:
     """Return whether a submanifold layer with this window stored `known` for these sites."""
     old, window = known.geometry, sparse.odd_window(window)
-    had = old.kind, old.in_shape, old.batch_size, old.window.size, old.window.dilation
-    wanted = "submanifold", shape, batch_size, window.size, window.dilation
-    return had == wanted and known.inputs.matches(indices)
+    had = old.kind, old.in_shape, old.window.size, old.window.dilation
+    wanted = "submanifold", shape, window.size, window.dilation
+    return (
+        had == wanted
+        and sparse.same_batch_size(old.batch_size, batch_size)
+        and known.inputs.matches(indices)
+    )
 
 
 def submanifold_placement(

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._shared.containers import ModuleSequence
 from compat._shared.spconv1.conv import SparseConvolution
 from compat._shared.spconv1.modules import SparseModule
@@ -44,7 +45,8 @@ class SparseSequential(ModuleSequence, SparseModule):
             if not isinstance(input_, SparseConvTensor):
                 input_ = module(input_)
             elif isinstance(module, SparseModule):
-                self._sparity_dict[name] = input_.sparity
+                if not is_exporting_to_onnx():
+                    self._sparity_dict[name] = input_.sparity
                 input_ = module(input_)
             else:
                 input_.features = module(input_.features)

@@ -9,8 +9,10 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._base.errors import BadValueError
-from compat._ops.sparse import Geometry, SiteSnapshot, Window, same_sites
+from compat._base.exporting import is_exporting_to_onnx
+from compat._ops.sparse import Geometry, SiteSnapshot, Window, same_batch_size, same_sites
 from compat._ops.sparse.spconv_tables import MaskedTables, masked_tables, native_tables
 from compat.spconv.core import ConvAlgo
 from compat.spconv.pytorch import _records
@@ -153,8 +155,10 @@ def can_reuse_for_submanifold(
     if not isinstance(stored, LayerRecord):
         _check_same(key, "row count", len(stored.indices), len(indices))
         return same_sites(stored.indices, indices)
-    _check_same(key, "row count", len(stored._geometry.in_indices), len(indices))
-    return batch_size == stored._geometry.batch_size and stored._inputs.matches(indices)
+    _check_same(key, "row count", stored._geometry.in_indices.shape[0], indices.shape[0])
+    return same_batch_size(batch_size, stored._geometry.batch_size) and stored._inputs.matches(
+        indices
+    )
 
 
 def check_invertible(
@@ -175,11 +179,13 @@ def check_invertible(
     _check_same_sizes(key, "output spatial_shape", stored.out_spatial_shape, shape)
     if isinstance(stored, LayerRecord):
         _check_same(key, "batch_size", stored._geometry.batch_size, batch_size)
-        _check_same(key, "output row count", len(stored._geometry.out_indices), len(indices))
+        _check_same(
+            key, "output row count", stored._geometry.out_indices.shape[0], indices.shape[0]
+        )
         matches = stored._outputs.matches(indices)
     else:
         matches = same_sites(stored.out_indices, indices)
-    if not matches:
+    if not matches and not is_exporting_to_onnx():
         raise ValueError(
             f"an inverse layer needs the sites that the layer with indice_key {key!r} gave, "
             "in their order and on their device, but the input's indices differ"
@@ -190,8 +196,8 @@ def _check_same_sizes(key: object, name: str, stored: Sequence[int], given: Sequ
     _check_same(key, name, list(stored), list(given))
 
 
-def _check_same(key: object, name: str, stored: object, given: object) -> None:
-    if stored != given:
+def _check_same(key: object, name: str, stored: Any, given: Any) -> None:
+    if is_known(stored != given):
         raise ValueError(
             f"indice_key {key!r} was stored with {name} {stored}, but here it is {given}"
         )

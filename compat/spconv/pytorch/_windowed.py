@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._base.errors import BadValueError
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, Window
 from compat.spconv import constants
@@ -74,7 +75,7 @@ class WindowedModule(SparseModule):
     def _count_voxels(self, output: SparseConvTensor) -> None:
         """Raise the recorded count, if there is one, to this output's number of rows."""
         most = self.get_max_num_voxels()
-        if most is not None:
+        if most is not None and not is_exporting_to_onnx():
             most.clamp_(min=len(output.indices))
 
     def _run_over_window(

@@ -9,7 +9,7 @@ from torch import Tensor
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._ops.sparse.scatter_nd import scatter_nd
-from compat._shared.sparse_tensor import SparseGrids
+from compat._shared.sparse_tensor import SparseGrids, grid_of
 from compat.spconv.core import ConvAlgo
 from compat.spconv.pytorch._records import ImplicitGemmIndiceData, IndiceData
 from compat.spconv.tools import CUDAKernelTimer
@@ -82,7 +82,7 @@ class SparseConvTensor(SparseGrids):
     ) -> None:
         self._features = features
         self.indices = indices
-        self.spatial_shape = [int(size) for size in spatial_shape]
+        self.spatial_shape = list(grid_of(spatial_shape))
         self.batch_size = batch_size
         self.indice_dict = {} if indice_dict is None else indice_dict
         # Nothing here reads the rest, but downstream code copies it.
