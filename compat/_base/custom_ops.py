@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from compat._base.arguments import by_name
 from compat._base.compiling import hidden_from_dynamo
-from compat._base.exporting import is_exporting_to_onnx
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
 from compat._base.torch_private import (
     any_requires_grad,
     has_storage,
@@ -200,11 +200,10 @@ def _route(
     transformable = function(forward=lambda *args: op(*args), setup_context=save, backward=backward)
 
     def watched(*args: Any) -> Any:
-        if not is_exporting_to_onnx():
-            return op(*args)
-        if in_onnx is None:
-            raise NotImplementedError(f"compat's {name} cannot be exported to ONNX")
-        return in_onnx(*args)
+        if in_onnx is not None and is_exporting_to_onnx():
+            return in_onnx(*args)
+        refuse_onnx(name)
+        return op(*args)
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling():

@@ -47,6 +47,12 @@ def _is_under_the_dynamo_exporter() -> bool:
     return dynamo_onnx_registry() is not None
 
 
+def refuse_onnx(what: str) -> None:
+    """Raise during an export, from code that reads values, which would become constants."""
+    if is_exporting_to_onnx():
+        raise NotImplementedError(f"compat's {what} cannot be exported to ONNX")
+
+
 def untraced() -> AbstractContextManager[object]:
     """Return a context in which `torch.jit.trace` sees nothing, and so warns of nothing.
 

@@ -432,7 +432,7 @@ def comes_from_traced_values(tensor: Any) -> bool:
         value = waiting.pop()
         if value.node().kind() == "prim::Param":
             return True
-        if value.unique() not in seen and value.node().kind() != "aten::size":
+        if value.unique() not in seen and value.node().kind() not in ("aten::numel", "aten::size"):
             seen.add(value.unique())
             waiting += value.node().inputs()
     return False

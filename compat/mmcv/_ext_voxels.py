@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._ops._checks.tensors import check_shape, check_tensor
 from compat._ops.scatter.dynamic import dynamic_scatter, dynamic_scatter_gradient
 from compat._ops.voxels.voxelize import VoxelGrid, make_voxel_grid, voxel_cells, voxelize
@@ -124,6 +125,7 @@ def dynamic_point_to_voxel_backward(
 
 def _checked_grid(voxel_size: Tensor, coors_range: Tensor, axes: int) -> VoxelGrid:
     """Return the grid that the two tensors describe, after checking that it has `axes` axes."""
+    refuse_onnx("voxelisation by `_ext`")
     check_shape("voxel_size", voxel_size, axes)
     check_shape("coors_range", coors_range, 2 * axes)
     return make_voxel_grid(voxel_size.tolist(), coors_range.tolist())

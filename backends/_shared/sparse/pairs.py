@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat.backends._shared.sparse.site_keys import distinct_sites, site_keys
 from compat.backends.geometry import Geometry
 
@@ -24,6 +25,7 @@ class Pairs(NamedTuple):
 
 def pairs_of(geometry: Geometry) -> Pairs:
     """Return a geometry's pairs, which are built on first use and kept with it."""
+    refuse_onnx("tables of sparse pairs")
     return geometry.tables("pairs", _build)
 
 

@@ -33,14 +33,18 @@ def run(value: Value, shape: Sequence[Extent], dtype: torch.dtype | None = None)
     return run_all(Result(value, shape, dtype))[0]
 
 
-def run_all(*results: Result) -> tuple[Tensor, ...]:
-    """Return a graph's results. Axes that have the same name have the same size."""
+def run_all(*results: Result, feed_layers: bool = False) -> tuple[Tensor, ...]:
+    """Return a graph's results. Axes that have the same name have the same size.
+
+    If they `feed_layers`, `dynamo=True` is told that no such axis is empty, because torch's batch
+    norm asks. The graph that it writes takes an empty one all the same.
+    """
     program = program_of([renamed(result.value) for result in results])
     inputs = [tensor for value in program.inputs if (tensor := value.node.tensor) is not None]
     if not inputs:
         raise ValueError("a graph needs an input")
     if torch.compiler.is_compiling() and (registry := dynamo_onnx_registry()) is not None:
-        tensors = _as_one_op(registry, program, inputs, results)
+        tensors = _as_one_op(registry, program, inputs, results, int(feed_layers))
     else:
         tensors = _Run.apply(_Call(program, results), *inputs)  # type: ignore[no-untyped-call]
         tensors = [tensors] if len(results) == 1 else tensors
@@ -110,7 +114,7 @@ _library.define("onnx_graph(Tensor[] inputs, SymInt[] sizes, int[] names, int ke
 
 
 def _as_one_op(
-    registry: Any, program: Program, inputs: Sequence[Tensor], results: Sequence[Result]
+    registry: Any, program: Program, inputs: Sequence[Tensor], results: Sequence[Result], least: int
 ) -> Sequence[Tensor]:
     """Trace the program as one op, and tell the exporter how to translate that."""
     traced = torch.ops.npu_compat.onnx_graph.default
@@ -121,7 +125,7 @@ def _as_one_op(
     extents = [size for result in results for size in result.shape]
     texts = [size for size in extents if isinstance(size, str)]
     names = [texts.index(size) if isinstance(size, str) else -1 for size in extents]
-    sizes = [0 if isinstance(size, str) else size for size in extents]
+    sizes = [least if isinstance(size, str) else size for size in extents]
     tensors: Sequence[Tensor] = traced([x.detach() for x in inputs], sizes, names, key)
     return tensors
 
@@ -134,7 +138,8 @@ def _evaluate(inputs: list[Tensor], sizes: list[int], names: list[int], key: int
 
 def _fake(inputs: list[Tensor], sizes: list[int], names: list[int], key: int) -> list[Tensor]:
     program, ranks = _programs[key]
-    unknown = {name: torch.library.get_ctx().new_dynamic_size() for name in set(names) - {-1}}
+    least = {name: size for name, size in zip(names, sizes, strict=True) if name >= 0}
+    unknown = {name: torch.library.get_ctx().new_dynamic_size(min=least[name]) for name in least}
     extents = (unknown.get(name, size) for name, size in zip(names, sizes, strict=True))
     return [
         inputs[0].new_empty(list(itertools.islice(extents, rank)), dtype=value.dtype)

@@ -30,4 +30,5 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str) -> tuple[Ten
         Result(distinct, ("voxels", coors.shape[1]), coors.dtype),
         Result(of_points, coors.shape[:1], torch.int32),
         Result(sizes, ["voxels"], torch.int32),
+        feed_layers=True,
     )

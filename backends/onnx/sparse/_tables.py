@@ -148,4 +148,4 @@ def _spread(geometry: Geometry) -> Spread:
     columns += [distinct // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
     sites = Result(stack(columns, 1), ("sites", len(columns)), torch.int32)
     by_tap = Result(table.reshape_to(is_inside.shape()), (taps, geometry.in_indices.shape[0]))
-    return Spread(*run_all(sites, by_tap))
+    return Spread(*run_all(sites, by_tap, feed_layers=True))

@@ -70,4 +70,5 @@ def voxelize(
         Result(cells.take(firsts[:count]), ("voxels", len(grid.cells)), torch.int32),
         Result(sizes[:count].clamp(most=max_points), ["voxels"], torch.int32),
         Result(of_points, points.shape[:1]),
+        feed_layers=True,
     )

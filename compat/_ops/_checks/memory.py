@@ -5,9 +5,12 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
+
 
 def check_writable(name: str, buffer: Tensor) -> None:
     """Check that each element of `buffer` has memory of its own, unlike in an expanded tensor."""
+    refuse_onnx("extension that writes to a caller's buffer")
     # To compare strides that torch is tracing would fix them.
     if torch.compiler.is_compiling() or buffer.is_contiguous():
         return
@@ -23,6 +26,7 @@ def check_apart(**buffers: Tensor) -> None:
 
     Those that are not contiguous may interleave, so only their first elements are compared.
     """
+    refuse_onnx("extension that writes to a caller's buffer")
     if torch.compiler.is_compiling():
         return
     spans = {name: _own_bytes(buffer) for name, buffer in buffers.items() if buffer.numel()}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._base.exporting import is_exporting_to_onnx
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
 from compat._ops._checks.tensors import check_integer, check_shape
 
 
@@ -23,6 +23,7 @@ def check_indices(
 
 def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> list[int]:
     """Return how many of a stacked tensor's `rows` each sample has, once they add up."""
+    refuse_onnx("op on stacked samples")
     check_integer(name, counts)
     check_shape(name, counts, samples)
     sizes: list[int] = counts.tolist()

@@ -10,6 +10,7 @@ from torch import Tensor
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.errors import BadTypeError, BadValueError
+from compat._base.exporting import setting_of
 from compat._ops._checks.limits import MAX_COUNT
 
 IntOrPair = int | Sequence[int]
@@ -17,6 +18,8 @@ IntOrPair = int | Sequence[int]
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
     """Return `value` as an int, once it is known to be an integer from `least` to `most`."""
+    if type(value) is Tensor and not value.is_floating_point() and value.numel() == 1:
+        value = setting_of(name, value)
     try:
         number = value if isinstance(value, int) else operator.index(value)
     except TypeError:

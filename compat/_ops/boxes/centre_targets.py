@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.exporting import refuse_onnx
 from compat._base.precision import widen
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.settings import positive_length, whole_number
@@ -55,6 +56,7 @@ def centre_targets(
     The three sequences start with x and y. A pixel is `stride` voxels a side. A centre's pixel is
     rounded towards 0, so the first row and column also take what lies up to a pixel before them.
     """
+    refuse_onnx("assignment of targets")
     check_floats("boxes", boxes, "boxes", "columns")
     if boxes.shape[1] < 7:
         raise ValueError(f"boxes must have at least 7 columns, not {boxes.shape[1]}")

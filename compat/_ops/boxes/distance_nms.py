@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._base.precision import widen
 from compat._ops.boxes.nms import check_scored
 from compat.backends._shared.boxes.suppression import best_first, survivors
@@ -23,6 +24,7 @@ _MERGE_SQUARED, _MERGE_YAW, _APART_SQUARED = 25.0, 0.523598, 100.0
 
 def suppress(boxes: Tensor, scores: Tensor, rule: Rule) -> Tensor:
     """Return the rows of the boxes that no better kept box suppresses under `rule`."""
+    refuse_onnx("suppression by distance")
     boxes, waiting = widen(boxes.detach()), best_first(scores)
     kept = [waiting[:0]]
     while len(waiting):

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._ops._checks.tensors import check_floats
 
 
@@ -14,6 +15,7 @@ def cheapest_assignment(costs: Tensor) -> tuple[Tensor, Tensor]:
     `costs` is `[rows, columns]`, where infinity forbids a pair. Both results are int32
     `[min(rows, columns)]` on its device.
     """
+    refuse_onnx("Hungarian matching")
     check_floats("cost_matrix", costs, "rows", "columns")
     table = costs.detach().cpu().double()
     if not (table > -math.inf).all():

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._base.precision import widen
 from compat._ops._checks.limits import MAX_LABELS
 from compat._ops._checks.settings import indices_between, whole_number
@@ -89,6 +90,7 @@ def group_by_embedding(
 
     A free pixel of `mask` joins the first kernel whose mean is near enough. `contour` is not read.
     """
+    refuse_onnx("pixel_group")
     labels = _checked_seeds(mask, embedding, labels, contour, count)
     vectors, grown = widen(embedding.detach()), labels
     sums = vectors.new_zeros(max(count, 1), vectors.shape[2])

@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._ops._checks.limits import MAX_GROUP
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
@@ -22,6 +23,7 @@ _NOWHERE = 1e10
 
 def sample_sizes(name: str, offset: Tensor, rows: int | None = None) -> list[int]:
     """Return each sample's size, once `offset` is known to rise, and to end at `rows` if given."""
+    refuse_onnx("op on offsets of samples")
     check_shape(name, offset, "batch")
     given = offset.tolist()
     if any(end % 1 for end in given):  # The original takes floats too.
@@ -44,6 +46,7 @@ def samples_of_points(offset: Tensor) -> Tensor:
 
 def offset_of_samples(batch: Tensor) -> Tensor:
     """Return the int32 offset of points whose samples are `batch`, `[points]`."""
+    refuse_onnx("op on offsets of samples")
     check_integer("batch", batch)
     check_shape("batch", batch, "points")
     if (batch < 0).any():

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import poll
+from compat._base.exporting import refuse_onnx
 from compat._base.precision import widen
 from compat._ops._checks.points import check_indices
 from compat._ops._checks.settings import whole_number
@@ -125,6 +126,7 @@ def _sums(features: Tensor, sources: Tensor, targets: Tensor, rows: int) -> Tens
 def _checked_pairs(
     features: Tensor, table: Tensor, counts: Tensor, rows: int, inverse: bool
 ) -> tuple[Tensor, Tensor, list[int]]:
+    refuse_onnx("sparse op on given tables")
     check_floats("features", features, "rows", "channels")
     check_integer("indice_pairs", table)
     check_shape("indice_pairs", table, "taps", 2, "pairs")
