@@ -180,14 +180,14 @@ def test_bench_sets_the_transformer_ops_beside_eager_torch(cli, monkeypatch):
 @pytest.mark.only_backend("cpu")
 def test_verify_passes_here_and_fails_on_a_wrong_kernel(cli, backend, add_backend):
     status, out, _ = cli("verify", "--op", "fp8_dequantize")
-    assert (status, out.splitlines()[-1]) == (0, "6 cases passed, and 0 failed.")
+    assert (status, out.splitlines()[-1]) == (0, "12 cases passed, and 0 failed.")
     wrong = Backend("wrong", devices=["cpu"])
     wrong.kernel("fp8_dequantize")(lambda data, *_: data.float())
     add_backend(wrong)
     _find_candidates.cache_clear()
     status, out, _ = cli("verify", "--op", "fp8_dequantize", "--backend", "wrong")
     _find_candidates.cache_clear()
-    assert (status, out.splitlines()[-1]) == (1, "0 cases passed, and 3 failed.")
+    assert (status, out.splitlines()[-1]) == (1, "0 cases passed, and 6 failed.")
     assert "unknown op 'nothing'" in cli("verify", "--op", "nothing").err
 
 

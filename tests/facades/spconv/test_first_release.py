@@ -99,8 +99,10 @@ def test_a_shared_key_gives_its_neighbours_to_other_kernels(backend, cloud):
         spconv.SubMConv3d(3, 2, (1, 1, 3), indice_key="a")(x)
     with pytest.raises(ValueError, match="needs a key of its own"):
         spconv.SparseConv3d(3, 2, 3, 2, indice_key="a")(x)
-    with pytest.raises(ValueError, match="a strided layer with indice_key 'a'"):
-        spconv.SparseInverseConv3d(3, 2, (1, 3, 3), "a")(x)
+    inverse = spconv.SparseInverseConv3d(3, 2, (1, 3, 3), "a", bias=False)
+    assert_close(inverse(x).features, by_offsets(x, inverse.weight, offsets[::-1]))
+    with pytest.raises(ValueError, match="the layer with indice_key 'b'"):
+        spconv.SparseInverseConv3d(3, 2, (1, 3, 3), "b")(x)
 
 
 @pytest.mark.parametrize(("size", "dilation"), [(3, 2), (2, 1)])

@@ -58,8 +58,8 @@ def test_the_empty_balls_of_a_sample_without_points_group_to_zeros(backend):
     indices = ball_query(0, 2, 2, on_a_line(0, 1)[0], on_a_line(0, 0)[0], *counts).clamp(min=0)
     grouped = grouping_operation(torch.tensor([[5.0], [6]]), indices, *counts)
     assert grouped.tolist() == [[[0, 0]], [[5, 6]]]
-    with pytest.raises(ValueError, match="indices"):
-        grouping_operation(torch.ones(2, 1), torch.ones_like(indices), *counts)
+    grouped = grouping_operation(torch.tensor([[5.0], [6]]), torch.ones_like(indices), *counts)
+    assert grouped.tolist() == [[[0, 0]], [[6, 6]]]
 
 
 @pytest.mark.verifies("knn")
