@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from compat._base.devices import is_capturing
+from compat._base.exporting import refuse_onnx
 from compat._base.torch_private import is_under_torch_func, write_count
 
 Numbers = tuple[int, ...]
@@ -36,6 +37,7 @@ def host_values(lengths: Tensor) -> Numbers:
 
 
 def _read(lengths: Tensor) -> Numbers:
+    refuse_onnx("attention that reads its lengths on the host")
     # Under `torch.func`, torch 2.6 cannot make a list of a tensor.
     return tuple(map(int, lengths.cpu()) if is_under_torch_func() else lengths.tolist())
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from compat._base.custom_ops import PLAIN_TENSORS
 from compat._base.devices import is_capturing
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_integer, check_same_device, check_shape
 from compat.backends._shared.attention.sequences import host_values
@@ -37,7 +38,7 @@ def starts_of(lengths: Sequence[int], device: torch.device) -> Tensor:
 
 def is_readable(table: Tensor) -> bool:
     """Tell whether the host may read a table now, as it may not while a graph is being made."""
-    if torch.compiler.is_compiling() or is_capturing(table.device):
+    if torch.compiler.is_compiling() or is_capturing(table.device) or is_exporting_to_onnx():
         return False
     return not table.is_meta and type(table) in PLAIN_TENSORS
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_followed
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_integer, check_same_device, check_tensor
 from compat._ops.scatter._indices import checked_index, count_groups, spoiled
@@ -77,6 +78,6 @@ class Groups:
 
 def _size(name: str, value: int) -> int:
     # To compare a size that torch is tracing would fix it, or bound it.
-    if torch.compiler.is_compiling() and isinstance(value, _SIZES):
+    if is_followed(value) or (torch.compiler.is_compiling() and isinstance(value, _SIZES)):
         return value
     return whole_number(name, value, 0)

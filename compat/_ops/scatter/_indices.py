@@ -3,17 +3,24 @@
 Each check also returns a flag for `spoiled`, which is `None` where a fault raises at once.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.fault_messages import BAD_GROUP, BAD_POINTERS
+from compat._base.torch_private import is_jit_tracing
 from compat._ops._checks.limits import MAX_COUNT
 
 
 def count_groups(index: Tensor, most: int = MAX_COUNT) -> int:
     """Return one more than the largest entry of `index`, all of which must lie in `[0, most)`."""
+    if is_exporting_to_onnx():
+        count = torch.cat([index.flatten().long() + 1, index.new_zeros(1).long()]).max()
+        return cast("int", count if is_jit_tracing() else count.item())
     if index.numel() == 0:
         return 0
     low, high = torch.stack([index.min(), index.max()]).tolist()
@@ -59,13 +66,15 @@ def _copy(index: Tensor) -> Tensor:
 
 
 # These two read values, so they are `torch.library` ops: compiled programs keep the checks.
-@library_op("index_below", fake=lambda index: _copy(index))
+@library_op("index_below", fake=lambda index: _copy(index), in_onnx=lambda index: index.long())
 def _index_below(index: Tensor, count: int) -> Tensor:
     count_groups(index, count)
     return _copy(index)
 
 
-@library_op("rising_pointers", fake=lambda indptr: _copy(indptr))
+@library_op(
+    "rising_pointers", fake=lambda indptr: _copy(indptr), in_onnx=lambda indptr: indptr.long()
+)
 def _rising_pointers(indptr: Tensor, dim: int, length: int) -> Tensor:
     if not _are_pointers(indptr, dim, length):
         outside = indptr[(indptr < 0) | (indptr > length)]
