@@ -1,5 +1,6 @@
 """Tells whether a model is being exported to ONNX, and keeps checks out of its graph."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import SupportsInt
@@ -78,3 +79,9 @@ def setting_of(name: str, number: SupportsInt) -> int:
     if is_traced and comes_from_traced_values(number):
         raise ValueError(f"{name} comes from a tensor's values; to export to ONNX, give it as ints")
     return int(number)
+
+
+def unflattened(x: torch.Tensor, axis: int, sizes: Sequence[int]) -> torch.Tensor:
+    """Return `x.unflatten(axis, sizes)`, after which `dynamo=False` would fix every size of `x`."""
+    axis %= x.dim()
+    return x.view(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from compat._base.exporting import unflattened
 from compat._ops.attention.padding import without_padding
 from compat.flash_attn._release_1 import flash_attn_unpadded_qkvpacked_func as _attend_packed
 from compat.flash_attn.bert_padding import pad_input
@@ -80,6 +81,6 @@ class FlashMHA(nn.Module):
         self, x: Tensor, key_padding_mask: Tensor | None = None, need_weights: bool = False
     ) -> tuple[Tensor, None]:
         """Return the self-attention of `x[batch, tokens, embed_dim]`, and `None`."""
-        qkv = self.Wqkv(x).unflatten(2, (3, self.num_heads, self.head_dim))
+        qkv = unflattened(self.Wqkv(x), 2, (3, self.num_heads, self.head_dim))
         out, _ = self.inner_attn(qkv, key_padding_mask, self.causal, need_weights=need_weights)
         return self.out_proj(out.flatten(2)), None

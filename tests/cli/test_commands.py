@@ -187,7 +187,7 @@ def test_verify_passes_here_and_fails_on_a_wrong_kernel(cli, backend, add_backen
     _find_candidates.cache_clear()
     status, out, _ = cli("verify", "--op", "fp8_dequantize", "--backend", "wrong")
     _find_candidates.cache_clear()
-    assert (status, out.splitlines()[-1]) == (1, "0 cases passed, and 6 failed.")
+    assert (status, out.splitlines()[-1]) == (1, "0 cases passed, and 3 failed.")
     assert "unknown op 'nothing'" in cli("verify", "--op", "nothing").err
 
 

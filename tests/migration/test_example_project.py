@@ -37,7 +37,8 @@ def test_the_loss_is_the_same_at_every_stage(project, command, python):
         assert re.search(r"\n0 of [1-9]\d* calls differ", npu.stderr)
 
     for moved, library in enumerate(LIBRARIES, 1):
-        assert command("migrate", folder, "--only", library, "--write")[1] == "Rewrote 1 file.\n"
+        said, *costs = command("migrate", folder, "--only", library, "--write")[1].splitlines()
+        assert (said, bool(costs)) == ("Rewrote 1 file.", library == "transformer_engine")
         rest = ",".join(LIBRARIES[moved:]) or "none"
         assert losses(python(*run, "--device", "cpu", "--only", rest, train)) == expected
     assert "0 imports in 0 files" in command("scan", folder)[1]

@@ -26,7 +26,9 @@ def private_paths_of(public_names):
                 if inspect.isfunction(value) or inspect.isclass(value):
                     path = f"{value.__module__}:{value.__qualname__}"
                     is_private = "._" in path or ":_" in path
-                    if path.startswith("compat.") and is_private and _leads_to(path, value):
+                    is_method = value.__name__ != value.__qualname__  # It goes with its class.
+                    is_ours = path.startswith("compat.") and is_private and not is_method
+                    if is_ours and _leads_to(path, value):
                         yield path
 
 

@@ -27,7 +27,7 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -
     if number < least:
         raise BadValueError(f"{name} must be at least {least}, not {number}")
     if number > most:
-        raise BadValueError(f"{name} is {number:,}, and the limit is {most:,}")
+        raise ValueError(f"{name} is {number:,}, and the limit is {most:,}")
     return number
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from compat._base.exporting import unflattened
 from compat._base.precision import widen
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._checks.tensors import check_floating, check_floats
@@ -146,7 +147,7 @@ class _Layout:
         if "H" in self.name:
             if heads == 0 or x.shape[2] % heads:
                 raise ValueError(f"{name}'s {x.shape[2]} channels do not make {heads} whole heads")
-            x = x.unflatten(2, (heads, x.shape[2] // heads))
+            x = unflattened(x, 2, (heads, x.shape[2] // heads))
         return self._swapped(x)
 
     def _swapped(self, x: Tensor) -> Tensor:

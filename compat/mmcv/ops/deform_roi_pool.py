@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from compat._base.errors import BadValueError
+from compat._base.exporting import unflattened
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
 from compat.mmcv.ops._function import Function
@@ -122,7 +123,7 @@ class _PredictsOffsets(DeformRoIPool):
             raise BadValueError(
                 f"input must have {self.output_channels} channels, not {input.shape[1]}"
             )
-        offset = self.offset_fc(plain).unflatten(1, (2, *self.output_size))
+        offset = unflattened(self.offset_fc(plain), 1, (2, *self.output_size))
         return plain, super().forward(input, rois, offset)
 
 

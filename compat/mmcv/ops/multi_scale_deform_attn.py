@@ -7,6 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from compat._base.exporting import unflattened
 from compat._ops._checks.tensors import check_broadcasts, check_shape
 from compat._ops.attention.deformable import (
     deformable_attention,
@@ -244,15 +245,15 @@ class MultiScaleDeformableAttention(BaseModule):
             check_shape("key_padding_mask", key_padding_mask, batch, value.shape[1])
             projected = projected.masked_fill(key_padding_mask.bool()[..., None], 0)
         heads, levels, points = self.num_heads, self.num_levels, self.num_points
-        offsets = self.sampling_offsets(query).unflatten(2, (heads, levels, points, 2))
-        scores = self.attention_weights(query).unflatten(2, (heads, levels * points))
+        offsets = unflattened(self.sampling_offsets(query), 2, (heads, levels, points, 2))
+        scores = unflattened(self.attention_weights(query), 2, (heads, levels * points))
         shapes = cast("Tensor", spatial_shapes)
         locations = sampling_locations(cast("Tensor", reference_points), offsets, shapes)
-        weights = scores.softmax(3).unflatten(3, (levels, points))
+        weights = unflattened(scores.softmax(3), 3, (levels, points))
         if shapes.shape[0] < levels:
             locations, weights = read_as_one_level(locations), read_as_one_level(weights)
         attended = deformable_attention(
-            projected.unflatten(2, (heads, projected.shape[2] // heads)),
+            unflattened(projected, 2, (heads, projected.shape[2] // heads)),
             shapes,
             level_start_index,
             locations,

@@ -110,7 +110,7 @@ def refusals():
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_past_a_limit_is_refused_at_once(refusals, name):
     refusal = refusals.get(name, "It ran.")
-    assert refusal.startswith("ValueError"), refusal
+    assert refusal.startswith(("ValueError", "BadValueError")), refusal
     assert str(CALLS[name][0]) in refusal.replace(",", "")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._base.exporting import unflattened
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._checks.tensors import check_floats
 from compat.transformer_engine.pytorch._parameters import Device, Initializer, resolve_device
@@ -352,9 +353,9 @@ class MultiheadAttention(nn.Module):
         groups = self.num_gqa_groups_per_partition
         depth = self.hidden_size_per_attention_head
         if self.qkv_weight_interleaved:
-            parts = features.unflatten(-1, (groups, sum(counts), depth)).split(counts, -2)
+            parts = unflattened(features, -1, (groups, sum(counts), depth)).split(counts, -2)
         else:
-            parts = features.unflatten(-1, (sum(counts), groups, depth)).split(counts, -3)
+            parts = unflattened(features, -1, (sum(counts), groups, depth)).split(counts, -3)
         return [part.flatten(-3, -2) for part in parts]
 
     def _normalize(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
