@@ -14,6 +14,11 @@ from compat.dispatch._checking.parity import Case, run
 from compat.dispatch._registry import PLAIN_TORCH
 
 OPS, KERNELS = all_ops(), backends()["ascend"].kernels
+LIMITS_OF_THE_CALLS = (
+    "it needs no empty tensor",
+    "it needs powers of two as the scales of tiles",
+    "it has no float32 kernel",
+)
 CASES = [
     Case(op, sample, "ascend", dtype)
     for op in OPS.values()
@@ -37,7 +42,7 @@ def test_names_keywords_shapes_and_dtypes(case, monkeypatch):
         args = copied_to("meta", calls[0])
         reason = bound_kernel(case.op.name, "ascend").refusal(*args)
         # The release that goes with this project's torch has every call.
-        assert torch.__version__ < "2.13" or reason in ("", "it needs no empty tensor")
+        assert torch.__version__ < "2.13" or reason in ("", *LIMITS_OF_THE_CALLS)
         if case.sample == "gated_gelu" and torch.__version__ < "2.8":
             reason = "this release's Meta kernel of npu_geglu forgets to halve the axis"
         if reason:
