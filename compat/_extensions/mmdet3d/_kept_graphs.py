@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.autograd.graph import GradientEdge, get_gradient_edge, saved_tensors_hooks
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from compat._base.torch_private import write_count
@@ -43,7 +43,8 @@ def run_and_keep(
     ):
         return convolve(features.detach(), filters.detach())
     leaves = [each.detach().requires_grad_() for each in (features, filters)]
-    with torch.enable_grad():
+    # A checkpoint's hooks would have the graph hold the features, its own key, for ever.
+    with torch.enable_grad(), saved_tensors_hooks(Tensor.detach, Tensor.detach):
         output = convolve(*leaves)
     call = _call(setting, features, filters)
     _graphs[features] = _Graph(call, filters, leaves, get_gradient_edge(output), output.shape)

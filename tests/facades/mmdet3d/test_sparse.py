@@ -161,6 +161,16 @@ def test_under_activation_checkpointing(sites, reentrant):
     assert_close([each.grad for each in leaves], list(expected), atol=1e-4, rtol=1e-5)
 
 
+def test_a_checkpointed_step_that_is_given_up_keeps_nothing(sites):
+    out_sites, *tables = pairs_for(sites, "strided")
+    features, filters = leaves_for(sites, "strided")
+    checkpoint(Convolve.apply, features, filters, *tables, len(out_sites), use_reentrant=False)
+    kept = weakref.ref(features)
+    del features
+    gc.collect()
+    assert kept() is None
+
+
 def test_two_layers_on_one_input_and_a_shared_key_with_another_kernel(sites):
     tables = pairs_for(sites, "submanifold")[1:]
     features, filters = leaves_for(sites, "submanifold")
