@@ -54,8 +54,12 @@ def bev_pool_backward(
 
 
 def _grid(**sizes: int | Tensor) -> list[int]:
-    """Return the sizes as ints. The original takes any tensor of one value, as MapTR's floats."""
-    return [
-        whole_number(name, int(size) if isinstance(size, Tensor) else size, 0)
-        for name, size in sizes.items()
-    ]
+    return [whole_number(name, _number(size), 0) for name, size in sizes.items()]
+
+
+def _number(size: int | Tensor) -> float | Tensor:
+    """Return a tensor's one value, as an int if it is whole. MapTR keeps its sizes in floats."""
+    if not (isinstance(size, Tensor) and size.numel() == 1):
+        return size
+    value = float(size)
+    return int(value) if value.is_integer() else value

@@ -1,6 +1,7 @@
 """Multi-scale deformable attention, as in Deformable DETR."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -214,7 +215,7 @@ class MultiScaleDeformableAttention(BaseModule):
                 scale, and an offset of `num_points` then reaches a box's side. Any of the first
                 three axes may have size 1.
             spatial_shapes: Required. Each level's `(height, width)`, `[levels, 2]` in int32 or
-                int64.
+                int64. One level's alone gives a warning, and the result of mmcv's CUDA kernel.
             level_start_index: Where each level starts along `length`, `[levels]` in int32 or int64,
                 or `None` if they lie one after another.
             **kwargs: Ignored.
@@ -251,6 +252,7 @@ class MultiScaleDeformableAttention(BaseModule):
         locations = sampling_locations(cast("Tensor", reference_points), offsets, shapes)
         weights = unflattened(scores.softmax(3), 3, (levels, points))
         if shapes.shape[0] < levels:
+            _warn_of_one_level(levels)
             locations, weights = read_as_one_level(locations), read_as_one_level(weights)
         attended = deformable_attention(
             unflattened(projected, 2, (heads, projected.shape[2] // heads)),
@@ -263,3 +265,13 @@ class MultiScaleDeformableAttention(BaseModule):
         mixed = self.output_proj(attended)
         output: Tensor = self.dropout(mixed if self.batch_first else mixed.transpose(0, 1))
         return output + identity
+
+
+def _warn_of_one_level(levels: int) -> None:
+    if not torch.compiler.is_compiling():
+        warnings.warn(
+            f"spatial_shapes has one level, but the layer has num_levels={levels}. As in mmcv's "
+            "CUDA kernel, each query then gets the samples of earlier queries, across the batch "
+            "too. Unless the weights were trained that way, build the layer with num_levels=1",
+            stacklevel=1,
+        )

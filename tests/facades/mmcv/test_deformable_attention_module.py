@@ -151,6 +151,7 @@ def test_empty_input_gives_zero_gradients(backend, sizes):
         ("reference_points", lambda t: t[:, :5], r"reference_points .*\[2, 7, 2, 2 or 4\]"),
         ("reference_points", lambda t: None, "reference_points must be a torch.Tensor"),
         ("spatial_shapes", lambda t: t[[0, 1, 1]], r"spatial_shapes must have shape \[2, 2\]"),
+        ("spatial_shapes", lambda t: t[:1], "level_start_index"),
         ("key_padding_mask", lambda t: t.t(), r"key_padding_mask must have shape \[2, 26\]"),
         ("value", lambda t: t.transpose(0, 1), "batch_first is False"),
         ("query", lambda t: t[..., :5], r"query must have shape \[length, batch, 24\]"),
@@ -227,12 +228,13 @@ def test_one_levels_map_is_read_as_mmcvs_kernel_reads_it(backend):
     layer.sampling_offsets.bias.data = torch.tensor([0.0, 0, 1, 0])
     layer.attention_weights.bias.data = torch.tensor([1.0, 3]).log()
     value = torch.tensor([[[4.0, -8], [-12, 16], [100, 100], [100, 100]]])
-    output = layer(
-        torch.zeros(1, 2, 2),
-        value=value,
-        reference_points=torch.tensor([[[[0.125, 0.5]], [[0.625, 0.5]]]]),
-        spatial_shapes=torch.tensor([[1, 4]]),
-        level_start_index=torch.tensor([0]),
-    )
+    with pytest.warns(UserWarning, match="one level, but the layer has num_levels=2"):
+        output = layer(
+            torch.zeros(1, 2, 2),
+            value=value,
+            reference_points=torch.tensor([[[[0.125, 0.5]], [[0.625, 0.5]]]]),
+            spatial_shapes=torch.tensor([[1, 4]]),
+            level_start_index=torch.tensor([0]),
+        )
     # The second query gets the sample and the weight of the first one's second level.
     torch.testing.assert_close(output, torch.tensor([[[1.0, -2], [-9, 12]]]))

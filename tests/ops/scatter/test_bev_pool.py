@@ -34,6 +34,13 @@ def test_both_directions_match_loops(intervals, channels, backend):
     assert torch.equal(bev_pool_backward(grad, geom, lengths, starts, *sizes), spread)
 
 
+@pytest.mark.parametrize("size", [2.5, float("nan"), [2.0, 2.0]])
+def test_a_size_that_is_no_whole_number_is_named(size):
+    none = torch.zeros(0, dtype=torch.int32)
+    with pytest.raises(TypeError, match="h must be an integer"):
+        bev_pool_forward(torch.ones(0, 1), none.view(0, 4), none, none, 1, 1, torch.tensor(size), 1)
+
+
 @pytest.mark.parametrize(("op", "rows", "others"), [(bev_pool, 6, 3), (bev_unpool, 3, 6)])
 def test_they_have_second_derivatives(op, rows, others, backend):
     runs = torch.tensor([[2, 0], [0, 4], [3, 2]])
