@@ -69,6 +69,21 @@ def _mend_torch() -> None:
         all_reduce = with_float64(torch.distributed.all_reduce, "npu")
         for home in (torch.distributed, torch.distributed.distributed_c10d):
             vars(home)["all_reduce"] = all_reduce
+        _give_the_collectives_a_capability()
+
+
+def _give_the_collectives_a_capability() -> None:
+    """Mend `broadcast`, which indexes the capability of what `is_cuda`. An NPU's is `None`."""
+    original = torch.cuda.get_device_capability
+    collectives = vars(torch.distributed.distributed_c10d)
+
+    @wraps(original)
+    def get_device_capability(*args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(1).f_globals is collectives:
+            return 0, 0  # It then does as it would without `transfer_to_npu`.
+        return original(*args, **kwargs)
+
+    vars(torch.cuda)["get_device_capability"] = get_device_capability
 
 
 def _answer_to_cudas_type_names() -> None:
