@@ -43,7 +43,8 @@ def _deal_out(target_gpus: Sequence[Any], input: Tensor | list[Any]) -> tuple[An
 
 def _split(target_gpus: Sequence[Any], sizes: None, dim: int, tensor: Tensor) -> tuple[Any, ...]:
     """Give each device its share of a plain tensor. A small one leaves the last devices out."""
-    return tuple(map(_moved, tensor.chunk(len(target_gpus), dim), target_gpus))
+    shares = zip(tensor.chunk(len(target_gpus), dim), target_gpus, strict=False)
+    return tuple(share.cuda(gpu, non_blocking=True) for share, gpu in shares)
 
 
 def _moved(data: Any, gpu: Any) -> Any:

@@ -1,13 +1,18 @@
 """A small model in mmdet's style, mmcv's runner around it, and plain torch's answer."""
 
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import torch
+from mmcv.engine import test as evaluation
 from mmcv.parallel import DataContainer, collate
-from mmcv.runner import EpochBasedRunner, auto_fp16, get_dist_info
+from mmcv.runner import EpochBasedRunner, auto_fp16, epoch_based_runner, get_dist_info
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
+
+# Both sleep for two seconds before each pass, for the sake of a loader's workers.
+epoch_based_runner.time = evaluation.time = SimpleNamespace(sleep=lambda seconds: None)
 
 SAMPLES, BATCH, RATE, MOMENTUM = 8, 4, 0.1, 0.9
 IMAGES = torch.arange(SAMPLES * 6.0).view(SAMPLES, 1, 2, 3).sin()

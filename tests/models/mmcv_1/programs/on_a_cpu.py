@@ -1,4 +1,4 @@
-"""Checks what one process shows: the names, `MMDataParallel`, and a group of one rank."""
+"""Checks the names and both wrappers on one rank, and the distributed wrapper on two."""
 
 import sys
 from functools import partial
@@ -10,6 +10,7 @@ import torch
 from mmcv.engine import single_gpu_test
 from mmcv.parallel import DataContainer, MMDataParallel, collate, scatter
 from mmdet.utils import build_ddp, build_dp, get_device
+from ranks import run_on
 from training import Model, Samples, check_a_run, plain_batch
 
 
@@ -25,6 +26,8 @@ def check_scatter():
         [share] = scatter({"img": DataContainer([[image]]), "plain": image}, [gpu])
         torch.testing.assert_close(share, {"img": [image], "plain": image})
         assert (share["plain"].data_ptr() == image.data_ptr()) == (gpu == -1)
+    [share] = scatter(torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last), [0])
+    assert share.is_contiguous(memory_format=torch.channels_last)
     with pytest.raises(TypeError, match=r"holds a str.*cpu_only=True"):
         scatter(DataContainer([["a"]]), [0])
 
@@ -36,15 +39,19 @@ def check_mmdets_choice(device):
         check_a_run(wrap, single_gpu_test, f"{device}_{build.__name__}")
 
 
-names.main()
-check_a_run(lambda model: MMDataParallel(model.cuda(0), range(1)), single_gpu_test, "given")
-check_a_run(lambda model: MMDataParallel(model.cuda()), single_gpu_test, "default")
-check_two_gpus()
-check_scatter()
-distributed.check_training()
-check_mmdets_choice("cuda")
-if sys.argv[1] == "1.7.2":  # It has wrappers for the NPU, which a ported program gets.
-    import torch_npu  # noqa: F401
+def check_one_rank():
+    names.main()
+    check_a_run(lambda model: MMDataParallel(model.cuda(0), range(1)), single_gpu_test, "given")
+    check_a_run(lambda model: MMDataParallel(model.cuda()), single_gpu_test, "default")
+    check_two_gpus()
+    check_scatter()
+    distributed.check_training()
+    check_mmdets_choice("cuda")
+    if sys.argv[1] == "1.7.2":  # It has wrappers for the NPU, which a ported program gets.
+        import torch_npu  # noqa: F401
 
-    check_mmdets_choice("npu")
-torch.distributed.destroy_process_group()
+        check_mmdets_choice("npu")
+
+
+run_on(1, check_one_rank)
+run_on(2, distributed.check_training)
