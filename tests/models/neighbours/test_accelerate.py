@@ -1,6 +1,7 @@
 """accelerate's FP8 mode, which finds Transformer Engine and swaps its layers in."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,11 @@ def test_it_trains_and_resumes_from_its_launcher_and_on_an_npu(run_program, monk
     assert on_an_npu["losses"] == pytest.approx(on_a_cpu["losses"], rel=0.01)
 
 
-def test_a_pretrained_models_loss_follows_bfloat16s(run_program):
+def test_a_pretrained_models_loss_follows_bfloat16s(run_program, monkeypatch):
+    # transformers would import the torchvision among the neighbours, which is built for CUDA.
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    others = [folder for folder in folders if not Path(folder, "torchvision").exists()]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(others))
     batches_tokens_epochs = "2", "32", "2"
     runs = json.loads(
         run_program("accelerate_finetune.py", *batches_tokens_epochs, flags=["--device", "cpu"])
