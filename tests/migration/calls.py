@@ -261,6 +261,7 @@ _OPENPCDET = {
     "boxes_iou_bev_gpu": [(solid, solid, zeros(3, 3))],
     "boxes_overlap_bev_gpu": [(solid, solid, zeros(3, 3))],
     "forward": [(solid, cloud[0], rand(9, 4), *reversed(pooled), 0)],
+    "nms_cpu": [(solid, ints(3), 0.5)],
     "nms_gpu": [(solid, ints(3), 0.5)],
     "nms_normal_gpu": [(solid, ints(3), 0.5)],
     "points_in_boxes_cpu": [(solid, cloud[0], ints(3, 9))],

@@ -15,6 +15,7 @@ __all__ = [
     "boxes_iou_bev_cpu",
     "boxes_iou_bev_gpu",
     "boxes_overlap_bev_gpu",
+    "nms_cpu",
     "nms_gpu",
     "nms_normal_gpu",
     "paired_boxes_overlap_bev_gpu",
@@ -74,4 +75,5 @@ def nms_normal_gpu(boxes: Tensor, keep: Tensor, threshold: float) -> int:
 
 
 boxes_iou_bev_cpu = boxes_iou_bev_gpu
+nms_cpu = nms_gpu  # DrivingSDK's port of CenterPoint adds it.
 paired_boxes_overlap_bev_gpu = boxes_aligned_overlap_bev_gpu

@@ -30,7 +30,7 @@ MANIFEST = Manifest(
         "group_points": "gather_points_* pointnet2_batch_cuda.group_points_*",
         "group_rows": "pointnet2_stack_cuda.group_points_wrapper",
         "nms": "nms_normal_gpu",
-        "nms_rotated": "nms_gpu",
+        "nms_rotated": "nms_?pu",
         "points_in_boxes_all": "points_in_boxes_cpu",
         "points_in_boxes_part": "points_in_boxes_gpu",
         "ranks_in_groups": "ingroup_inds_cuda.forward",

@@ -59,7 +59,7 @@ def move_tensor_type(args: Args, kwargs: Kwargs) -> Args:
 
     def renamed(value: Any) -> Any:
         if isinstance(value, _cuda_on_cpu.TensorType):
-            return getattr(torch, value.__name__)
+            return value.real
         home = "torch." if target == "cpu" else "torch.cuda."
         return _TYPE_NAME.sub(home, value) if type(value) is str else value
 

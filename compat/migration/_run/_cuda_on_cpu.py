@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from compat.migration._run._places import Place, note_place
 from compat.migration._run._surface import (
     _data_parallel,
     _devices,
@@ -23,23 +22,22 @@ _RANDOM = """
 
 
 class TensorType(type):
-    """The metaclass of the stand-ins for tensor types such as `torch.cuda.BoolTensor`.
+    """The metaclass of the stand-ins for types such as `torch.BoolTensor` and `torch.cuda`'s.
 
-    They cannot be the CPU's own types, since mmengine takes apart a `Union` of the two.
+    Torch's own cannot be made to note a place. The GPU's and the host's are apart, since mmengine
+    takes apart a `Union` of the two.
     """
 
+    real: Any
+
     def __getattr__(cls, name: str) -> Any:
-        return getattr(getattr(torch, cls.__name__), name)
+        return getattr(cls.real, name)
 
     def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> Any:
-        tensor = getattr(torch, cls.__name__)(*args, **kwargs)
-        # Of a tensor or a storage it is a view, which is where that is.
-        if not any(isinstance(arg, torch.Tensor | torch.TypedStorage) for arg in args):
-            note_place(tensor, Place.GPU)
-        return tensor
+        return cls.real(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, getattr(torch, cls.__name__))
+        return isinstance(instance, cls.real)
 
 
 def stand_in_for_cuda() -> None:
@@ -69,10 +67,17 @@ def stand_in_for_cuda() -> None:
 def _stand_in_for_types() -> None:
     tensors = [f"{kind}Tensor" for kind in _TYPES.split()]
     storages = [f"{kind}Storage" for kind in _TYPES.split()]
+    # Torch has no complex types for the host.
+    real = {name: getattr(torch, name) for name in tensors if hasattr(torch, name)}
+    vars(torch).update(_types_in("torch", real))
     stand_in(
         torch.cuda,
-        **{name: TensorType(name, (), {"__module__": "torch.cuda"}) for name in tensors},
+        **_types_in("torch.cuda", dict.fromkeys(tensors) | real),
         **{name: getattr(torch, name) for name in storages if hasattr(torch, name)},
     )
     sparse = {name: getattr(torch.sparse, name) for name in tensors if hasattr(torch.sparse, name)}
     stand_in(torch.cuda.sparse, **sparse)
+
+
+def _types_in(module: str, real: dict[str, Any]) -> dict[str, TensorType]:
+    return {name: TensorType(name, (), {"__module__": module, "real": real[name]}) for name in real}

@@ -38,11 +38,12 @@ def stand_in_for_factories() -> None:
     wrap(torch, _FROM_NOTHING, _wrap_factory)
     wrap(torch, _RANDOM, lambda original: _wrap_factory(original, is_random=True))
     wrap(torch, _CONVERSIONS, _wrap_conversion)
-    wrap(torch, "from_numpy", lambda original: _wrap_constructor(original, Place.HOST))
+    wrap(torch, "from_file from_numpy frombuffer", _wrap_import)
     wrap(torch.fft, "fftfreq rfftfreq", _wrap_factory)
     wrap(torch.nested, "as_nested_tensor nested_tensor", _wrap_factory)
     wrap(Tensor, METHODS, _wrap_factory)
-    wrap(TensorType, "__call__", lambda original: _wrap_constructor(original, Place.GPU))
+    wrap(TensorType, "__call__", _wrap_tensor_type)
+    wrap(Tensor, "__init__", _wrap_tensor_init)
     # By this name dynamo knows the class in `x.type(torch.cuda.HalfTensor)`.
     TensorType.__module__, TensorType.__qualname__ = "torch", "tensortype"
     wrap(DeviceContext, "__init__", _wrap_device_context)
@@ -119,16 +120,42 @@ def _borrows_memory(tensor: Tensor) -> bool:
     return storage is not None and not storage.resizable()
 
 
-def _wrap_constructor(original: Function, place: Place) -> Function:
-    def construct(*args: Any, **kwargs: Any) -> Any:
+def _wrap_import(original: Function) -> Function:
+    def share(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        if isinstance(result, Tensor):
-            if place is Place.GPU and _borrows_memory(result):
-                result = result.clone()
-            note_place(result, place)
+        note_place(result, Place.HOST)
+        return result
+
+    return share
+
+
+def _wrap_tensor_type(original: Function) -> Function:
+    def construct(cls: TensorType, *args: Any, **kwargs: Any) -> Any:
+        result = original(cls, *args, **kwargs)
+        if cls.__module__ == "torch.cuda":
+            result = result.clone() if _borrows_memory(result) else result
+            note_place(result, Place.GPU)
+        elif not _makes_a_view(args):
+            note_place(result, Place.HOST)
         return result
 
     return construct
+
+
+def _wrap_tensor_init(original: Function) -> Function:
+    def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
+        if type(self).__new__ is Tensor.__new__ and not _makes_a_view(args):
+            note_place(self, Place.HOST)
+        # A subclass may have a later base with a constructor. `object`'s refuses arguments.
+        if super(Tensor, type(self)).__init__ is not original:
+            super(Tensor, self).__init__(*args, **kwargs)
+
+    return __init__
+
+
+def _makes_a_view(args: Args) -> bool:
+    """Tell whether a legacy constructor was given a tensor or a storage, and so keeps its place."""
+    return bool(args) and isinstance(args[0], Tensor | torch.TypedStorage | torch.UntypedStorage)
 
 
 def _wrap_device_context(original: Function) -> Function:

@@ -150,7 +150,7 @@ def _draw_like(name: str, input: Tensor, *bounds: Any, **options: Any) -> Tensor
 
 def _wrap_fill(original: Function) -> Function:
     def fill(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        # An unknown tensor here is mostly a new `torch.Tensor(rows, columns)`.
+        # An unknown tensor here is mostly a new weight that has not been moved yet.
         on_the_host = place_of(self) not in ON_THE_GPU
         return draw(original, (self, *args), kwargs, on_the_host)
 

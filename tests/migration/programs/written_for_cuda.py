@@ -61,6 +61,8 @@ boxes, flags = torch.ones(2, 7, device="cuda"), torch.zeros(2, 1, dtype=torch.in
 roiaware_pool3d_cuda.points_in_boxes_cpu(boxes, torch.ones(1, 3), flags)
 assert flags.tolist() == [[1], [1]]
 assert iou3d_nms_cuda.nms_gpu(boxes, torch.LongTensor(2), 0.5) == 1
+keep = torch.LongTensor([-1, -1])
+assert (iou3d_nms_cuda.nms_cpu(boxes.cpu(), keep.cpu(), 0.5), keep.tolist()) == (1, [0, -1])
 
 # A checkpoint that was saved on a GPU.
 torch.serialization.register_package(0, lambda storage: "cuda:0", lambda storage, tag: None)

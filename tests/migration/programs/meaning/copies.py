@@ -105,6 +105,53 @@ def check_an_array_is_copied_only_to_the_gpu():
     assert [each.sum().item() for each in shared + copied] == [2, 2, 0, 0]
 
 
+def check_a_legacy_constructor_makes_its_tensor_on_the_host():
+    class Tagged(torch.Tensor):
+        pass
+
+    for make in (
+        lambda: torch.FloatTensor(2).zero_(),
+        lambda: torch.FloatTensor([0, 0]),
+        lambda: torch.FloatTensor(np.zeros(2, "f")),
+        lambda: torch.Tensor(torch.Size([2])).zero_(),
+        lambda: torch.Tensor([0, 0]),
+        lambda: Tagged([0, 0]),
+        lambda: torch.frombuffer(bytearray(8), dtype=torch.float32),
+    ):
+        assert all(shows_through(make(), move) for move in moves_to_the_host())
+        assert not any(shows_through(make(), move) for move in moves_to_the_gpu())
+    for kind in ("BFloat16", "Bool", "Byte", "Char", "Double", "Half", "Int", "Long", "Short"):
+        here, there = (getattr(home, f"{kind}Tensor")(2) for home in (torch, torch.cuda))
+        assert here.cpu() is here
+        assert there.cuda() is there is not there.cpu()
+    there = torch.zeros(2).cuda()
+    for view in (torch.Tensor(there), Tagged(there), nn.Parameter(there)):
+        assert view.cuda() is view is not view.cpu()
+
+
+def check_the_legacy_types_are_still_types():
+    class Named:
+        def __init__(self, values):
+            self.count = len(values)
+
+    class Mixed(torch.Tensor, Named):
+        pass
+
+    def doubled(x: torch.LongTensor):
+        return x * 2
+
+    assert Mixed([1, 2]).count == 2
+    assert torch.jit.script(doubled)(torch.LongTensor([2])).item() == 4
+    assert isinstance(torch.arange(1), torch.LongTensor)
+    assert not isinstance(torch.ones(1), torch.LongTensor)
+    assert torch.LongTensor.dtype == torch.int64
+    assert pickle.loads(pickle.dumps(torch.LongTensor)) is torch.LongTensor
+    torch.set_default_tensor_type(torch.DoubleTensor)
+    made = torch.Tensor(1)
+    torch.set_default_tensor_type(torch.FloatTensor)
+    assert (made.dtype, torch.Tensor(1).dtype) == (torch.float64, torch.float32)
+
+
 def check_the_best_weights_stay_the_best():
     a_librarys_choice = torch.device("cpu")  # As `accelerator.device` is, where it finds no GPU.
     on_the_gpu = nn.BatchNorm1d(2).cuda()
