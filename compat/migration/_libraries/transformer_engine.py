@@ -18,10 +18,21 @@ _YARN = "megatron.core.models.common.embeddings.yarn_rotary_pos_embedding"
 _KERNEL_BUILDER = "megatron.legacy.fused_kernels"
 # In newer releases, it lists the only classes that Megatron will read from a checkpoint.
 _SAFE_GLOBALS = "megatron.core.safe_globals"
+_HYBRID_OPTIMIZER = "megatron.core.optimizer.cpu_offloading.hybrid_optimizer"
+_LATENT_ROTATION = "megatron.core.fusions.fused_mla_yarn_rope_apply"
+_OPTIONS = "compat.migration._run._megatron_options"
 
 
 def _allow_numbered_devices() -> None:
     import_module("compat.migration._run._numbered_devices").allow_in(_YARN)
+
+
+def _check_offloading() -> None:
+    import_module(_OPTIONS).refuse_offloading_from_a_cpu(_HYBRID_OPTIMIZER)
+
+
+def _check_latent_rotation() -> None:
+    import_module(_OPTIONS).refuse_rotations_without_triton(_LATENT_ROTATION)
 
 
 def _let_accelerate_use_fp8() -> None:
@@ -78,6 +89,8 @@ MANIFEST = Manifest(
         Hook("accelerate.state", _let_accelerate_use_fp8),
         Hook(_KERNEL_BUILDER, _build_nothing_without_cuda),
         Hook(_SAFE_GLOBALS, _allow_our_recipe),
+        Hook(_HYBRID_OPTIMIZER, _check_offloading),
+        Hook(_LATENT_ROTATION, _check_latent_rotation),
     ],
     dependents=["megatron", "nemo"],
     insisting_on_a_gpu=["megatron"],

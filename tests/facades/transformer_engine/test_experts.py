@@ -273,3 +273,13 @@ def test_main_grad_is_summed_in_place_with_no_copy_of_all_the_gradients():
     with compat.trace() as trace:
         y.sum().backward()
     assert [call.op for call in trace.calls] == ["weight_gradient"] * 2
+
+
+def test_megatrons_virtual_experts_are_refused_by_name():
+    layer = te.GroupedLinear(2, 4, 4, bias=False, device="cpu")
+    indices = [layer.param_init_meta[name].fp8_meta_index for name, _ in layer.named_parameters()]
+    assert indices == [None, None]  # Megatron's FSDP reads these of a model on the meta device.
+    layer.register_parameter("weight1", None)
+    layer.param_init_meta.pop("weight1", None)
+    with pytest.raises(NotImplementedError, match=r"compat .* moe_virtual_expert_load_balance"):
+        layer.reset_parameters()

@@ -77,6 +77,10 @@ def test_recomputation_repeats_the_dropout_and_the_scales(one_rank, name, plain)
         ("fp8_attention", "fp8_dot_product_attention"),
         ("fp8_param", "fp8_param"),
         ("no_fp8_wgrad", "fp8_wgrad"),
+        ("custom_recipe", "fp8_recipe='custom'"),
+        ("latent_fused", "apply_rope_fusion"),
+        ("offloaded_optimizer", "optimizer_cpu_offload"),
+        ("graphs", "cuda_graph_impl"),
     ],
 )
 def test_what_is_not_offered_names_compat_and_the_option(one_rank, name, option):
@@ -109,9 +113,10 @@ def test_a_checkpoint_keeps_the_experts_fp8_scales(two_ranks):
     assert two_ranks[0]["saved_expert_delayed"] == two_ranks[0]["expert_delayed"]
 
 
-def test_a_checkpoint_keeps_the_remainders_of_the_master_weights(two_ranks):
-    steps(two_ranks[0], "saved_precision_aware")
-    assert two_ranks[0]["saved_precision_aware"] == two_ranks[0]["data_precision_aware"]
+@pytest.mark.parametrize("name", ["saved_precision_aware", "saved_by_bucket"])
+def test_a_checkpoint_keeps_the_remainders_of_the_master_weights(two_ranks, name):
+    steps(two_ranks[0], name)
+    assert two_ranks[0][name] == two_ranks[0]["data_precision_aware"]
 
 
 def test_tensor_parallel_shards_start_apart(two_ranks):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from compat._ops.transformer.collectives import all_gather, group_size
 from compat._ops.transformer.linear import Fp8Plan, MainGrad, Parallel, linear
 from compat._ops.transformer.main_grad import add_to_grads
 from compat._ops.transformer.norm import layer_norm, rms_norm
+from compat.transformer_engine._missing import refuse
 from compat.transformer_engine.common.recipe import DelayedScaling, Recipe
 from compat.transformer_engine.pytorch._extra_state import VERSION_MARK, ExtraStateModule
 from compat.transformer_engine.pytorch._fp8_meta import ScalingState
@@ -138,6 +140,11 @@ class TransformerEngineBaseModule(ExtraStateModule):
         super().__setstate__(attributes)  # type: ignore[no-untyped-call]
         self._start_fp8_meta()
 
+    @property
+    def param_init_meta(self) -> dict[str, Any]:
+        """Give each parameter's `fp8_meta_index` by name: `None`, since none is stored in FP8."""
+        return {name: SimpleNamespace(fp8_meta_index=None) for name in self._parameters}
+
     def init_fp8_metadata(self, num_gemms: int = 1) -> None:
         """Bring `fp8`, `fp8_meta` and their kin into line with the innermost `autocast`.
 
@@ -225,6 +232,8 @@ class TransformerEngineBaseModule(ExtraStateModule):
         Args:
             defer_init: Whether to do nothing instead.
         """
+        if any(getattr(self, name) is None for name in self._initializers):
+            refuse("weights of None; in Megatron, leave out moe_virtual_expert_load_balance")
         if defer_init:
             return
         if hasattr(self, "layer_norm_weight"):

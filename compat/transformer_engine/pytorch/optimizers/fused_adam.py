@@ -121,6 +121,8 @@ class FusedAdam(FusedOptimizer):
 
     def set_scaled_state(self, param: Tensor, state_name: str, unscaled_state: Tensor) -> None:
         """Store a state, given in the form that `get_unscaled_state` returns."""
+        if state_name == "padding":  # Megatron's default checkpoint has this flag among the states.
+            return
         state = self.state[param]
         is_remainder = state_name == _MASTER and self._keeps_remainder(param)
         # Megatron's checkpoints that can be resharded hold a remainder's integers in float32.

@@ -48,6 +48,7 @@ class Scenario:
     tracker: dict = field(default_factory=dict)
     local: bool = False
     packed: bool = False
+    sharding: str = "fully_reshardable"
     # Otherwise the weights depend only on their names, whatever the spec and the ranks.
     own_initialization: bool = False
 
@@ -109,7 +110,7 @@ class Run:
     @property
     def _metadata(self):
         group = parallel_state.get_data_parallel_group(with_context_parallel=True)
-        return {"dp_cp_group": group, "distrib_optim_sharding_type": "fully_reshardable"}
+        return {"dp_cp_group": group, "distrib_optim_sharding_type": self.scenario.sharding}
 
     @torch.no_grad()
     def _fill_by_name(self):

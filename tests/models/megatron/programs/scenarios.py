@@ -102,6 +102,11 @@ ONE_RANK = {
     "fp4": Scenario(BF16 | {"fp4": "e2m1"}),
     "fp8_attention": Scenario(fp8("delayed") | {"fp8_dot_product_attention": True}),
     "no_fp8_wgrad": Scenario(fp8("delayed") | {"fp8_wgrad": False}),
+    "custom_recipe": Scenario(fp8("custom") | {"fp8_quantizer_factory": "builtins.print"}),
+    "latent_fused": Scenario(LATENT | {"apply_rope_fusion": True}),
+    "offloaded_optimizer": Scenario(BF16, PRECISION_AWARE | {"optimizer_cpu_offload": True}),
+    # It stays last, since it leaves Megatron in the middle of a capture.
+    "graphs": Scenario({"cuda_graph_impl": "local"}, tracker=TE_TRACKER),
 }
 TWO_RANKS = {
     "data": Scenario(optimizer=DISTRIBUTED),
@@ -120,6 +125,7 @@ TWO_RANKS = {
     "saved_tensor": Scenario(TENSOR),
     "saved_expert_delayed": Scenario(GROUPED | EXPERT | fp8("delayed")),
     "saved_precision_aware": Scenario(BF16, PRECISION_AWARE),
+    "saved_by_bucket": Scenario(BF16, PRECISION_AWARE, sharding="dp_reshardable"),
 }
 # These save a checkpoint half way, from which a new model of the other scenario goes on.
 RESUMED = {
@@ -127,6 +133,7 @@ RESUMED = {
     "saved_tensor": "pipeline",
     "saved_expert_delayed": "expert_delayed",
     "saved_precision_aware": "data_precision_aware",
+    "saved_by_bucket": "saved_by_bucket",
 }
 SCENARIOS = ONE_RANK | TWO_RANKS
 GROUPS = {"one_rank": list(ONE_RANK), "two_ranks": list(TWO_RANKS)}
