@@ -71,7 +71,7 @@ def test_info_gives_reasons_as_text(cli, add_backend):
     assert report["format_version"] == 1
     assert report["backends"]["absent"] == {"available": False, "reason": reason}
     assert report["backends"]["reference"] == {"available": True, "reason": None}
-    assert report["ops"]["sparse_conv"][-3:] == ["cpu", "portable", "reference"]
+    assert report["ops"]["sparse_conv"][-4:] == ["cpu", "portable", "onnx", "reference"]
 
 
 @pytest.mark.parametrize("workload", ["sparse", "attention", "scheduler", "transformer"])
