@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -10,6 +11,12 @@ from torch import Tensor
 from compat._bench.lidar.voxels import Scan
 
 Run = Callable[[], object]
+
+
+def built_on_first_run(build: Callable[..., Run], *arguments: object) -> Run:
+    """Return a run that builds itself, so that a peer that cannot build fails in its warm-up."""
+    built = cache(partial(build, *arguments))
+    return lambda: built()()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import partial
 from types import ModuleType
 from unittest.mock import patch
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import compat
 import compat.spconv.pytorch as ours
 from compat._base.user_errors import printable
-from compat._bench.cases import Contest, Demonstration, Options, Run
+from compat._bench.cases import Contest, Demonstration, Options, Run, built_on_first_run
 from compat._bench.lidar import backbones, plot
 from compat._bench.lidar.voxels import Scan, densify, simulated_scan
 from compat._bench.workloads import Unavailable, optional
@@ -55,7 +55,7 @@ def bench(options: Options) -> Iterator[Contest | str]:
                 yield f"Skipped {title}: batch norm cannot train on a single voxel."
                 continue
             step = partial(make_step, name=name, weights=weights, scan=voxels, train=train)
-            peers = {} if spconv is None else {"spconv": _built_on_first_run(step, spconv)}
+            peers = {} if spconv is None else {"spconv": built_on_first_run(step, spconv)}
             peers["plain torch"] = compat.use_backend("reference")(step(ours))
             yield Contest(title, step(ours), peers, work.training_flop if train else work.flop)
             if not train and voxels.features.is_cpu:
@@ -96,9 +96,3 @@ def make_step(
         return features.detach()
 
     return step
-
-
-def _built_on_first_run(build: Callable[[ModuleType], Run], library: ModuleType) -> Run:
-    """Return a run that builds itself, so that a peer that cannot build fails in its warm-up."""
-    built = cache(partial(build, library))
-    return lambda: built()()
