@@ -53,6 +53,9 @@ bench.command = $(PYTHON) -m compat bench $(WORKLOADS) --jobs $(JOBS) --match="$
 test.command = $(PYTHON) -m pytest -q $(XDIST) --junitxml reports/$@-tests.xml $(TESTS)
 command_of = $(or $($(1).command),$(error STEPS takes verify, bench and test, not $(1)))
 
+# The tests' subprocesses must find the clone too.
+gpu npu: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+
 # Every step runs, so that one failure costs no figures.
 gpu npu:
 	@$(PYTHON) -c 'import compat, sys; sys.exit(None if compat.device().type == "$(DEVICE)" else "There is no $(DEVICE) device.")'
