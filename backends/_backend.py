@@ -30,6 +30,7 @@ class Kernel:
     gives_way: Callable[..., Iterable[str]] | None = None
     enforced_limits: tuple[Limit, ...] = ()
     casts: tuple[str, ...] = ()
+    stands_by: bool = False
 
 
 class Backend:
@@ -84,6 +85,7 @@ class Backend:
         gives_way: Callable[..., Iterable[str]] | None = None,
         note: str = "",
         casts: str = "",
+        stands_by: bool = False,
     ) -> Callable[[_Function], _Function]:
         """Return a decorator that registers its function as this backend's kernel for `op`.
 
@@ -109,6 +111,8 @@ class Backend:
             note: Anything else that the support table should say of it.
             casts: The names of the arguments that it converts from any dtype itself, with spaces
                 between them. They do not count against `dtypes`.
+            stands_by: Whether it takes back a call on which it gave way, rather than let that
+                fall to plain torch.
         """
         enforced = () if isinstance(limits, str) else tuple(limits)
         texts = [limits] if isinstance(limits, str) else [limit.text for limit in enforced]
@@ -127,6 +131,7 @@ class Backend:
                 gives_way=gives_way,
                 enforced_limits=enforced,
                 casts=tuple(casts.split()),
+                stands_by=stands_by,
             )
             return run
 

@@ -35,6 +35,8 @@ _Result = TypeVar("_Result")
 
 _ops: dict[str, "Op[Any]"] = {}
 _warned: set[tuple[str, str]] = set()
+# Marks a candidate's second turn, which comes just before plain torch.
+_IF_IT_GAVE_WAY = "it has had its turn"
 
 
 def registered_ops() -> dict[str, "Op[Any]"]:
@@ -121,13 +123,20 @@ class Op(Definition, Generic[_Result]):
         `on` is the type of their device, where the caller has it, since torch is slow to name it.
         """
         declined: dict[str, str] = {}
+        gave_way: tuple[str, ...] = ()
         device_type = on or args[0].device.type
         for backend, reason in _candidates(self.name, device_type, forced_backend.value):
             kernel = self._kernels[backend]
+            if reason == _IF_IT_GAVE_WAY:
+                if backend not in gave_way:
+                    continue
+                reason = ""
+                del declined[backend]
+            elif not reason and kernel.gives_way is not None and backend != forced_backend.value:
+                reason = ", ".join(list(kernel.gives_way(*args)))
+                gave_way += (backend,) if reason else ()
             if unchecked and not reason and not kernel.checks_indices:
                 break
-            if not reason and kernel.gives_way is not None and backend != forced_backend.value:
-                reason = ", ".join(list(kernel.gives_way(*args)))
             if not reason and kernel.may_refuse:
                 reason = kernel.refusal(*args)
             if (
@@ -201,11 +210,11 @@ def _find_candidates(op: str, device_type: str, forced: str | None) -> tuple[tup
         if not offers[forced].serves(device_type, forced=True):
             return ((forced, f"it does not take {device_type} tensors"),)
         return ((forced, _why_unusable(offers[forced], op)),)
-    return tuple(
-        (name, _why_unusable(backend, op))
-        for name, backend in offers.items()
-        if backend.serves(device_type)
-    )
+    here = {name: backend for name, backend in offers.items() if backend.serves(device_type)}
+    turns = [(name, _why_unusable(backend, op)) for name, backend in here.items()]
+    again = [(name, _IF_IT_GAVE_WAY) for name in here if here[name].kernels[op].stands_by]
+    plain = next((at for at, name in enumerate(here) if name in PLAIN_TORCH), len(here))
+    return (*turns[:plain], *again, *turns[plain:])
 
 
 def _why_unusable(backend: Backend, op: str) -> str:

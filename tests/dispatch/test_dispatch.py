@@ -58,6 +58,26 @@ def test_a_kernel_that_gives_way_runs_only_when_forced(double, add_backend):
         assert double(EVEN)[0] == 1
 
 
+def test_a_kernel_that_stands_by_comes_again_before_plain_torch(double, add_backend):
+    def declines(x):
+        asked.append(len(x))
+        return ["it is too long"] * (len(x) > len(ODD))
+
+    asked, slow = [], add_backend("slow", priority=600)
+    slow.kernel("double", gives_way=lambda x: ["it is slow"], stands_by=True, declines=declines)(
+        abs
+    )
+    with compat.trace() as trace:
+        for x in (EVEN, ODD, ODD.repeat(3)):
+            double(x)
+    assert [(call.backend, call.declined.get("slow")) for call in trace.calls] == [
+        ("fast", "it is slow"),
+        ("slow", None),
+        ("reference", "it is too long"),
+    ]
+    assert asked == [len(ODD), 3 * len(ODD)]
+
+
 def test_traces_nest(double):
     with compat.trace() as outer:
         with compat.trace() as inner:
