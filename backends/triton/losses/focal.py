@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from compat._base.custom_ops import Gradients, library_op
+from compat._base.deferred_checks import fault_word
+from compat._base.fault_messages import bad_target
 from compat.backends import Limit
 from compat.backends._shared.dense import dense
 from compat.backends.triton import backend
@@ -13,6 +15,7 @@ from compat.backends.triton._launch import cdiv, launch, tile_rows
 from compat.backends.triton._limits import cannot_run_or_round, wants_gradient
 
 _BLOCK = 1024
+_BAD_TARGET = bad_target("sigmoid_focal_loss")
 _LIMITS = (
     Limit("fewer than 2^31 classes", lambda x: x.shape[1] < 2**31),
     Limit(
@@ -26,6 +29,7 @@ _LIMITS = (
     casts="weight",
     declines=lambda x, *_: cannot_run_or_round(x),
     limits=_LIMITS,
+    checks_indices=True,
 )
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
@@ -52,6 +56,8 @@ def _save(
 
 def _backward(ctx: Any, grad: Tensor) -> Gradients:
     x, target, weight = ctx.saved_tensors
+    if ctx.reduction != "none":  # A stray target has spoilt the whole sum.
+        grad = grad.masked_fill((target > x.shape[1]).any(), 0)
     return {"x": _focal_loss_backward(grad, x, target, weight, ctx.gamma, ctx.alpha, ctx.reduction)}
 
 
@@ -73,7 +79,7 @@ def _focal_loss(
         losses = x.new_empty(x.shape)
     else:
         losses = x.new_empty(cdiv(x.numel(), tile_rows(_BLOCK)), dtype=torch.float32)
-    tensors = x, target, weight, losses
+    tensors = x, target, weight, losses, fault_word(_BAD_TARGET, x.device)
     _launch_over("losses.focal.forward", *tensors, gamma=gamma, alpha=alpha, reduction=reduction)
     return losses if reduction == "none" else losses.sum().to(x.dtype)
 

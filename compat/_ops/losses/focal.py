@@ -5,11 +5,13 @@ The logits `x` are `[rows, classes]`, and `target` has an integer class for each
 or "mean", which divides the sum by the number of rows. The result has `x`'s dtype.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compat._base.deferred_checks import defers
 from compat._base.fault_messages import bad_target
 from compat._ops._checks.settings import check_choice, check_or_clamp_indices
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
@@ -57,11 +59,18 @@ def sigmoid_focal_loss(
     background, whose weight is 1, and so is any negative one.
     """
     _check(x, target, gamma, weight, reduction)
+    args = x, target, float(gamma), float(alpha), weight, reduction
+    if defers(target) and x.numel() > 0:
+        return _sigmoid.dispatch(*args, guard=_guard_targets)
+    return _guard_targets(_sigmoid.dispatch, *args)
+
+
+def _guard_targets(run: Callable[..., Tensor], x: Tensor, target: Tensor, *others: Any) -> Tensor:
+    """Run the sigmoid loss on targets that are each a class or the background."""
     background, fault = x.shape[1], bad_target(_sigmoid.name)
     target = target.masked_fill(target < 0, background)
     target, strays = check_or_clamp_indices(target, "target", 0, background, fault)
-    loss = _sigmoid.dispatch(x, target, float(gamma), float(alpha), weight, reduction)
-    return _nan_at_strays(loss, strays)
+    return _nan_at_strays(run(x, target, *others), strays)
 
 
 @_softmax.define(_samples(background=False))

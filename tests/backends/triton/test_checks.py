@@ -8,6 +8,7 @@ import torch
 import compat
 from compat._base import deferred_checks as _deferred
 from compat._ops.attention.deformable import deformable_attention
+from compat._ops.losses.focal import sigmoid_focal_loss
 from compat._ops.points.gather import group_points, three_interpolate
 from compat._ops.rois.align import roi_align
 
@@ -40,7 +41,17 @@ def attention_inputs():
     return [value, shapes, torch.tensor([0, 20]), *[tensor.requires_grad_() for tensor in shares]]
 
 
+def focal_loss(reduction):
+    return lambda x, target, weight: sigmoid_focal_loss(x, target, 2, 0.25, weight, reduction)
+
+
+def focal_inputs():
+    return [torch.randn(4, 5, requires_grad=True), torch.tensor([5, 2, -1, 0]), torch.rand(5)]
+
+
 CALLS = {
+    "sigmoid_focal_loss": (focal_loss("none"), focal_inputs),
+    "sigmoid_focal_loss, summed": (focal_loss("sum"), focal_inputs),
     "roi_align": (pool, pool_inputs),
     "group_points": (group_points, group_inputs),
     "three_interpolate": (three_interpolate, interpolate_inputs),
@@ -48,6 +59,8 @@ CALLS = {
 }
 # The op, which input is spoilt, where and with what, and the results that this reaches.
 FAULTS = [
+    ("sigmoid_focal_loss", 1, 1, 6, 1),
+    ("sigmoid_focal_loss, summed", 1, 3, 2**32, ...),
     ("roi_align", 1, (1, 0), 2, 1),
     ("roi_align", 1, (0, 0), -0.5, 0),
     ("roi_align", 1, (2, 0), nan, 2),
@@ -75,7 +88,7 @@ def placed(inputs, device):
 
 def train(op, inputs, ignored=None):
     output = CALLS[op][0](*inputs)
-    incoming = torch.arange(output.numel(), device=output.device).sin().view(output.shape)
+    incoming = torch.arange(output.numel(), device=output.device).cos().view(output.shape)
     if ignored is not None:
         incoming[ignored] = 0
     grads = torch.autograd.grad(output, [x for x in inputs if x.requires_grad], incoming)
@@ -96,7 +109,7 @@ def assert_same(actual, expected):
 
 
 def raises_once(op):
-    with pytest.raises(ValueError, match=f"^{op}: .*an earlier call"):
+    with pytest.raises(ValueError, match=f"^{op.split(',')[0]}: .*an earlier call"):
         compat.synchronize()
     compat.synchronize()
 

@@ -9,6 +9,7 @@ import compat
 from compat._ops.conv.deformable import deform_conv, offset_and_mask
 from compat._ops.points.gather import group_points, three_interpolate
 from compat._ops.rois.align import roi_align
+from compat._ops.rois.box_features import border_align
 
 pytestmark = pytest.mark.only_backend("triton")
 
@@ -27,6 +28,13 @@ def test_roi_align_of_wild_boxes(agrees, mode, ratio):
     rois = [[1, -7, 0.3, 9, 2.5], [0, nan, 0, 2, 2], [0, 0, 0, 2, inf], [1, 2, 2, 1, 1]]
     rois = torch.tensor([*rois, [0, 0, 0, 1e30, 1], [1, 1e30, -1e30, 1e30, -1e30]])
     agrees(lambda *a: roi_align(*a, (2, 2), 1, ratio, mode, True), learning(2, 2, 3, 2), rois)
+
+
+def test_border_align_of_wild_boxes_and_pixels_over_several_tiles(agrees):
+    maps, boxes = torch.randn(2, 12, 5, 7), torch.rand(2, 13, 4) * 9 - 1.5
+    maps[0, ::3, 2, 3], maps[1, 4] = nan, -inf
+    boxes[0, :4] = boxes[0, :4].diagonal_scatter(torch.tensor([nan, inf, -inf, 1e30]))
+    agrees(lambda *a: border_align(*a, 3), maps.requires_grad_(), boxes)
 
 
 def test_roi_align_over_several_tiles(agrees):

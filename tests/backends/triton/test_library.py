@@ -23,6 +23,7 @@ from compat._ops.points import search as point_search
 from compat._ops.points.gather import group_points
 from compat._ops.points.in_boxes import points_in_boxes_part
 from compat._ops.rois.align import roi_align
+from compat._ops.rois.box_features import border_align
 from compat._ops.sde.step import sde_step
 from compat._ops.sparse.conv import sparse_conv
 from compat._ops.sparse.geometry import make_window, strided_geometry
@@ -88,6 +89,7 @@ def call_every_op(device):
         sparse_max_pool(x, geometry),
         roi_align(maps, boxes * 0.5, 1, 1, 1, "max", True),
         deform_conv(maps, maps, None, maps[..., :1, :1], None, 1, 0, 1, 1, 1),
+        border_align(x.view(1, 4, 1, 2), fixed[None], 2),
         group_points(x[None], indices[None]),
         box_iou_rotated(boxes, boxes, "iou", True),
         sigmoid_focal_loss(x, indices[:, 1], 2, 0.25, None, "mean"),

@@ -13,7 +13,7 @@ def _log_one_plus(small):
 
 @triton.jit
 def _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK: tl.constexpr):
-    """Return this program's places in the logits, their losses, and the slopes of those."""
+    """Return this program's places in the logits, their losses and slopes, and which stray."""
     start = tl.program_id(0).to(tl.int64) * BLOCK
     place = start + tl.arange(0, BLOCK)
     live = place < size
@@ -21,6 +21,7 @@ def _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK: tl.constex
     along = (start % classes).to(tl.uint32) + tl.arange(0, BLOCK).to(tl.uint32)
     row_length = tl.full((), classes, tl.uint32)
     label = tl.load(target + start // classes + (along // row_length).to(tl.int64), live, 0)
+    label = tl.where(label < 0, classes, label.to(tl.int64))
     hit = label == (along % row_length).to(tl.int64)
     x = tl.load(logits + place, live, 0).to(tl.float32)
     right = tl.where(hit, x, -x)
@@ -33,7 +34,7 @@ def _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK: tl.constex
     p_right = tl.where(right >= 0, larger, odds * larger)
     p_wrong = tl.where(right >= 0, odds * larger, larger)
     falls = factor * (p_wrong + tl.where(gamma > 0, gamma * p_right * surprise, 0.0))
-    return place, factor * surprise, tl.where(hit, -falls, falls)
+    return place, factor * surprise, tl.where(hit, -falls, falls), label > classes
 
 
 @triton.jit(do_not_specialize=["classes"])
@@ -42,6 +43,7 @@ def forward(
     target,
     weight,
     losses,
+    fault,
     size,
     classes,
     gamma,
@@ -51,7 +53,9 @@ def forward(
     BLOCK: tl.constexpr,
 ):
     """Fill `losses` for each logit, or with `SUMS` with each program's sum times `scale`."""
-    place, loss, _ = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
+    place, loss, _, stray = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
+    loss = tl.where(stray, float("nan"), loss)
+    tl.store(fault, 1, tl.max(stray.to(tl.int32)) > 0)
     if SUMS:
         tl.store(losses + tl.program_id(0), tl.sum(tl.where(place < size, loss, 0.0)) * scale)
     else:
@@ -74,6 +78,7 @@ def backward(
     BLOCK: tl.constexpr,
 ):
     """Fill `grad_logits`, computing the slopes again from the logits."""
-    place, _, slope = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
+    place, _, slope, stray = _loss(logits, target, weight, size, classes, gamma, alpha, BLOCK)
     grad = tl.load(grad_losses) if SUMS else tl.load(grad_losses + place, place < size, 0)
-    tl.store(grad_logits + place, grad.to(tl.float32) * scale * slope, place < size)
+    grad = tl.where(stray, 0.0, grad.to(tl.float32) * scale * slope)
+    tl.store(grad_logits + place, grad, place < size)

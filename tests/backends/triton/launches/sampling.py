@@ -6,6 +6,7 @@ from compat._ops.attention.deformable import deformable_attention
 from compat._ops.conv.deformable import deform_conv
 from compat._ops.points.gather import group_points, three_interpolate
 from compat._ops.rois.align import roi_align
+from compat._ops.rois.box_features import border_align
 
 HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
 
@@ -14,6 +15,7 @@ def work(learning, train):
     rois = torch.zeros(2, 5)
     train(roi_align(learning(BRAIN, 1, 256, 4, 4), rois, 7, 0.25, 0, "avg", True))
     train(roi_align(learning(HALF, 1, 1, 1, 1), rois, 1, 1, 2, "max", False))
+    train(border_align(learning(BRAIN, 1, 4, 1, 1), rois[None, :1, 1:], 1))
     x, offset = learning(SINGLE, 1, 128, 1, 1), learning(SINGLE, 1, 2, 1, 1)
     train(deform_conv(x, offset, None, x, None, 1, 0, 1, 1, 1))
     x, offset = learning(HALF, 2, 64, 3, 3), learning(HALF, 2, 36, 3, 3)
