@@ -9,6 +9,10 @@ BAD_COUNTS = (
     "rows of features and of indices"
 )
 BAD_GROUP = "scatter or gather: index must lie between 0 and the number of groups"
+BAD_INTERVALS = (
+    "bev_pool: each interval must have points and a cell of the grid, and share neither with "
+    "another"
+)
 BAD_KERNEL_LEVELS = (
     "geometric_kernel_attention: spatial_shapes must give each level a pixel, and "
     "level_start_index must keep each level inside value"
@@ -18,7 +22,9 @@ BAD_LEVELS = (
     "value, and a layer's levels must add up to its length"
 )
 BAD_PLACES = "active_rotated_filter: indices must lie between 1 and a filter's size"
+BAD_POINT_CELLS = "bev_pool: a point lies outside the grid"
 BAD_POINTERS = "segment or gather: indptr must never fall, and must lie within the rows"
+BAD_RANKS = "bev_pool: ranks_depth, ranks_feat and ranks_bev must lie inside their tensors"
 
 
 def bad_image(op: str) -> str:

@@ -11,12 +11,17 @@ import torch
 import compat
 from compat._base import deferred_checks as _deferred
 from compat._ops import all_ops
+from compat._ops.points.thread_order import furthest_by_threads
+from compat._ops.scatter.bev_grids import Ranks, pool_points
+from compat._ops.scatter.frustum_pool import frustum_pool, frustum_unpool
 from compat.dispatch import Draw
 from compat.mmcv import ops
 from compat.mmcv.ops.multi_scale_deform_attn import (
     MultiScaleDeformableAttnFunction,
     multi_scale_deformable_attn_pytorch,
 )
+
+from ..migration.openpcdet_calls import entry_called, named_arguments
 
 attend = MultiScaleDeformableAttnFunction.apply
 CURVE = [1.3, 2.1, 5.2, 0.7, 7.1, 1.6, 8.4, 4.3, 8.1, 6.2, 6.9, 5.3, 5.4, 5.7, 0.6, 6.8]
@@ -174,6 +179,74 @@ def test_a_stray_place_spoils_the_rotated_filters(place):
     torch.testing.assert_close(ops.active_rotated_filter(x, places), expected)
     assert ops.active_rotated_filter(x, places.masked_fill(places == 4, place)).isnan().all()
     raises_once("active_rotated_filter: indices")
+
+
+@pytest.mark.parametrize(
+    ("entry", "name", "value", "result", "message"),
+    [
+        ("bev_pool_ext.bev_pool_forward", "geom_feats", 2, None, "bev_pool: each"),
+        ("bev_pool_ext.bev_pool_forward", "interval_starts", 2**31 - 1, None, "bev_pool: each"),
+        ("bev_pool_ext.bev_pool_forward", "interval_lengths", 3, None, "bev_pool: each"),
+        ("bev_pool_ext.bev_pool_backward", "interval_starts", -1, None, "bev_pool: each"),
+        ("bev_pool_ext.bev_pool_backward", "interval_lengths", 0, None, "bev_pool: each"),
+        ("pointnet2_batch_cuda.group_points_wrapper", "idx", 9, "out", "an index"),
+        ("pointnet2_stack_cuda.group_points_wrapper", "idx", 4, "out", "an index"),
+        ("pointnet2_stack_cuda.group_points_grad_wrapper", "idx", -1, "grad_features", "an index"),
+        ("pointnet2_stack_cuda.three_interpolate_wrapper", "idx", 9, "out", "an index"),
+    ],
+)
+def test_a_fault_in_an_extensions_table_is_nan_and_raised_later(
+    entry, name, value, result, message
+):
+    def run(given):
+        torch.manual_seed(0)
+        for each in given.values():
+            if torch.is_tensor(each) and each.is_floating_point():
+                each.normal_()
+        returned = entry_called(entry)(*given.values())
+        return given[result] if result else returned
+
+    good, bad = (named_arguments()[entry] for _ in range(2))
+    torch.testing.assert_close(run(good), at_once(run, good))
+    compat.synchronize()
+    bad[name].view(-1)[0] = value
+    assert run(bad)[0].isnan().any()
+    raises_once(message)
+
+
+@pytest.mark.parametrize("name", ["idx_batch_cnt", "features_batch_cnt"])
+def test_bad_counts_are_raised_by_the_grouping_that_follows_their_check(name):
+    entry = "pointnet2_stack_cuda.group_points_wrapper"
+    given = named_arguments()[entry]
+    given[name][0] = 7
+    with pytest.raises(ValueError, match="counts that add up"):
+        entry_called(entry)(*given.values())
+
+
+@pytest.mark.parametrize("table", range(3))
+@pytest.mark.parametrize("stray", [-1, 2**32])
+def test_a_stray_rank_spoils_the_frustums_sums_and_gradients(table, stray):
+    depth, feat, ranks = torch.randn(3), torch.randn(3, 2), Ranks(*torch.randint(3, (3, 5)))
+    args = depth, feat, ranks
+    torch.testing.assert_close(frustum_pool(*args, 3), at_once(frustum_pool, *args, 3))
+    ranks[table][2] = stray
+    assert frustum_pool(*args, 3).isnan().all()
+    raises_once("bev_pool: ranks")
+    assert all(grad.isnan().all() for grad in frustum_unpool(torch.ones(3, 2), *args))
+    raises_once("bev_pool: ranks")
+
+
+def test_a_point_outside_the_grid_spoils_the_sums():
+    places = torch.tensor([[0, 1, 0, 0], [0, 2, 0, 0]])
+    assert pool_points(torch.ones(2, 1), "places", places, (1, 1, 1, 3, 1)).sum() == 2
+    assert pool_points(torch.ones(2, 1), "places", places, (1, 1, 1, 2, 1)).isnan().all()
+    raises_once("bev_pool: a point")
+
+
+@pytest.mark.parametrize("points", [11, 1100])
+def test_the_order_of_ties_that_a_gpu_sorts_for_itself(points):
+    lattice = torch.cartesian_prod(*[torch.arange(11.0)] * 3)[None, :points]
+    assert torch.equal(furthest_by_threads(lattice, 9), at_once(furthest_by_threads, lattice, 9))
 
 
 def test_the_next_checked_call_raises():

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from compat._base.precision import widen
 from compat._extensions.openpcdet._buffers import add_gradient, fill
-from compat._ops._checks.points import check_indices
 from compat._ops._checks.settings import positive_length, whole_number
 from compat._ops._checks.tensors import check_floats, check_shape
+from compat._ops.points._indices import check_unless_deferred
 from compat._ops.points.gather import gather_points, group_points, three_interpolate
 from compat._ops.points.search import ball_query, three_nn
 from compat._ops.points.thread_order import furthest_by_threads
@@ -66,7 +66,7 @@ def gather_points_wrapper(
 ) -> int:
     """Fill `out`, `[b, c, npoints]`, with the features at `idx`, `[b, npoints]`, and return 1."""
     check_floats("points", points, b, c, n)
-    _check_idx(idx, n, b, npoints)
+    _check_idx(idx, points, n, b, npoints)
     fill(out=(out, gather_points(points.detach(), idx)))
     return 1
 
@@ -75,7 +75,7 @@ def gather_points_grad_wrapper(
     b: int, c: int, n: int, npoints: int, grad_out: Tensor, idx: Tensor, grad_points: Tensor
 ) -> int:
     """Add the gradient of `gather_points_wrapper` to `grad_points`, `[b, c, n]`, and return 1."""
-    _check_idx(idx, n, b, npoints)
+    _check_idx(idx, grad_out, n, b, npoints)
     check_floats("grad_points", grad_points, b, c, n)
     add_gradient("grad_points", grad_points, grad_out, gather_points, idx)
     return 1
@@ -86,7 +86,7 @@ def group_points_wrapper(
 ) -> int:
     """Fill `out`, `[b, c, npoints, nsample]`, with the features at `idx`, and return 1."""
     check_floats("points", points, b, c, n)
-    _check_idx(idx, n, b, npoints, nsample)
+    _check_idx(idx, points, n, b, npoints, nsample)
     fill(out=(out, group_points(points.detach(), idx)))
     return 1
 
@@ -102,7 +102,7 @@ def group_points_grad_wrapper(
     grad_points: Tensor,
 ) -> int:
     """Add the gradient of `group_points_wrapper` to `grad_points`, `[b, c, n]`, and return 1."""
-    _check_idx(idx, n, b, npoints, nsample)
+    _check_idx(idx, grad_out, n, b, npoints, nsample)
     check_floats("grad_points", grad_points, b, c, n)
     add_gradient("grad_points", grad_points, grad_out, group_points, idx)
     return 1
@@ -126,7 +126,7 @@ def three_interpolate_wrapper(
 ) -> None:
     """Fill `out`, `[b, c, n]`, with the features at `idx`, `[b, n, 3]`, summed by `weight`."""
     check_floats("points", points, b, c, m)
-    _check_idx(idx, m, b, n, 3)
+    _check_idx(idx, points, m, b, n, 3)
     fill(out=(out, three_interpolate(points.detach(), idx, weight.detach())))
 
 
@@ -141,11 +141,11 @@ def three_interpolate_grad_wrapper(
     grad_points: Tensor,
 ) -> None:
     """Add the gradient of `three_interpolate_wrapper` to `grad_points`, `[b, c, m]`."""
-    _check_idx(idx, m, b, n, 3)
+    _check_idx(idx, grad_out, m, b, n, 3)
     check_floats("grad_points", grad_points, b, c, m)
     add_gradient("grad_points", grad_points, grad_out, three_interpolate, idx, weight)
 
 
-def _check_idx(idx: Tensor, points: int, *shape: int) -> None:
+def _check_idx(idx: Tensor, features: Tensor, points: int, *shape: int) -> None:
     check_shape("idx", idx, *shape)
-    check_indices("idx", idx, points)
+    check_unless_deferred("idx", idx, features, points)

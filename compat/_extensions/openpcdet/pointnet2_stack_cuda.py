@@ -17,10 +17,9 @@ from compat._extensions.openpcdet.pointnet2_batch_cuda import (
 )
 from compat._ops._checks.limits import MAX_COUNT
 from compat._ops._checks.memory import check_apart
-from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import check_choice, positive_length, whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_shape
-from compat._ops.points._stacks import host_counts
+from compat._ops.points._stacks import own_samples
 from compat._ops.points.group_rows import (
     group_rows_in_parts,
     interpolate_rows,
@@ -78,10 +77,10 @@ def ball_query_wrapper(
     """
     check_floats("new_xyz", new_xyz, m, 3)
     check_floats("xyz", xyz, "points", 3)
-    sizes = host_counts(stacked_counts("xyz_batch_cnt", xyz_batch_cnt, len(xyz), b))
-    centre_sizes = host_counts(stacked_counts("new_xyz_batch_cnt", new_xyz_batch_cnt, m, b))
-    ball = 0, positive_length("radius", radius), whole_number("nsample", nsample)
-    fill(idx=(idx, stacked_ball_query(xyz, new_xyz, sizes, centre_sizes, *ball)))
+    names, counts = ("xyz_batch_cnt", "new_xyz_batch_cnt"), (xyz_batch_cnt, new_xyz_batch_cnt)
+    check_shape(names[0], xyz_batch_cnt, b)
+    radius, nsample = positive_length("radius", radius), whole_number("nsample", nsample)
+    fill(idx=(idx, stacked_ball_query(xyz, new_xyz, *counts, 0, radius, nsample, names)))
     return 1
 
 
@@ -193,11 +192,9 @@ def three_nn_wrapper(
     check_floats("unknown", unknown, "unknown", 3)
     check_floats("known", known, "known", 3)
     names = "known_batch_cnt", "unknown_batch_cnt"
-    sizes = host_counts(stacked_counts(names[0], known_batch_cnt, len(known), "batch"))
-    own_sizes = host_counts(stacked_counts(names[1], unknown_batch_cnt, len(unknown), len(sizes)))
-    rows, squares = stacked_knn(known, unknown, sizes, own_sizes, 3, names)
-    starts = (sizes.cumsum(0) - sizes).repeat_interleave(own_sizes).to(rows)
-    fill(dist2=(dist2, squares), idx=(idx, rows.where(squares < torch.inf, starts[:, None])))
+    rows, squares = stacked_knn(known, unknown, known_batch_cnt, unknown_batch_cnt, 3, names)
+    starts, _ = own_samples(known_batch_cnt.to(rows), unknown_batch_cnt.to(rows), len(unknown))
+    fill(dist2=(dist2, squares), idx=(idx, rows.where(squares < torch.inf, starts)))
 
 
 def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, out: Tensor) -> None:

@@ -5,8 +5,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from compat._base.deferred_checks import defers
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.fault_messages import BAD_COUNTS
 from compat._ops._checks.limits import MAX_COUNT, check_pairs
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
@@ -45,6 +47,23 @@ def check_stacks(axes: int | str, **stacks: Tensor) -> None:
 def host_counts(sizes: list[int]) -> Tensor:
     """Return counts that a kernel can read without waiting for its device."""
     return torch.tensor(sizes, dtype=torch.int64, device="cpu")
+
+
+def own_samples(point_counts: Tensor, own_counts: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """Return the first point and the number of points of each row's sample, both `[rows, 1]`.
+
+    `own_counts` says how many of the rows each sample has. Nothing waits, and bad counts are safe.
+    """
+    sizes, ends = pad(point_counts, (0, 1)), own_counts.cumsum(0)
+    samples = torch.searchsorted(ends, torch.arange(rows, device=ends.device), right=True)[:, None]
+    return (sizes.cumsum(0) - sizes)[samples], sizes[samples]
+
+
+def flag_counts(counts: Tensor, points: int, rows: int) -> Tensor:
+    """Flag `[2, batch]` counts that do not add up to `points` and `rows`. A later call raises."""
+    ends = counts.cumsum(1)
+    adds_up = ((counts >= 0) & (ends >= 0)).all() & (ends[0, -1] == points)
+    return flag_invalid(adds_up & (ends[1, -1] == rows), BAD_COUNTS)
 
 
 def search_stacks(

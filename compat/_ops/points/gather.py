@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from compat._base.deferred_checks import defers, flag_invalid
-from compat._base.fault_messages import BAD_COUNTS
+from compat._base.deferred_checks import defers
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._indices import check_unless_deferred, clamp_indices
+from compat._ops.points._stacks import flag_counts, own_samples
 from compat.dispatch import Draw, Form, Op
 
 
@@ -75,20 +75,17 @@ def stacked_group_points(
     check_shape("indices_batch_cnt", index_counts, len(feature_counts))
     points, groups = len(features), len(indices)
     counts = torch.stack([feature_counts.to(indices.device), index_counts.to(indices.device)])
-    ends, bad_counts = counts.cumsum(1), None
+    bad_counts = None
     if defers(features) and min(features.numel(), indices.numel(), len(feature_counts)) > 0:
-        adds_up = ((counts >= 0) & (ends >= 0)).all() & (ends[0, -1] == points)
-        bad_counts = flag_invalid(adds_up & (ends[1, -1] == groups), BAD_COUNTS)
+        bad_counts = flag_counts(counts, points, groups)
     else:
         on_host = counts.cpu()
         stacked_counts("features_batch_cnt", on_host[0], points, "batch")
         stacked_counts("indices_batch_cnt", on_host[1], groups, "batch")
 
-    group = torch.arange(groups, device=indices.device)
-    sample = torch.searchsorted(ends[1, :-1], group, right=True)[:, None]
-    size = counts[0][sample]
+    start, size = own_samples(counts[0], counts[1], groups)
     # All the samples are grouped as one cloud, which ends with a row of zeros.
-    rows = torch.where((indices >= 0) & (indices < size), ends[0][sample] - size + indices, points)
+    rows = torch.where((indices >= 0) & (indices < size), start + indices, points)
     if bad_counts is not None:
         rows = rows.masked_fill(bad_counts, -1)
     grouped = group_points(pad(features, (0, 0, 0, 1)).t()[None], rows[None])

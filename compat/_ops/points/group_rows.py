@@ -9,12 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from compat._base.deferred_checks import defers
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.points import check_indices, stacked_counts
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
-from compat._ops.points._stacks import host_counts
+from compat._ops.points._indices import check_unless_deferred, clamp_indices
+from compat._ops.points._stacks import flag_counts, host_counts, own_samples
 from compat.backends._shared.points.pairs import chunks, widen_both
 from compat.backends._shared.scatter.row_sums import weighted_row_sums
 from compat.dispatch import Draw, Form, Op
@@ -57,7 +60,10 @@ def group_rows(features: Tensor, rows: Tensor) -> Tensor:
     check_shape("rows", rows, "groups", "size")
     check_same_device(features=features, rows=rows)
     check_values("the gathered features", features.shape[1], *rows.shape)
-    check_indices("rows", rows, len(features), least=-1)
+    if not check_unless_deferred("rows", rows, features, len(features), least=-1):
+        _, strays = clamp_indices(_group.name, rows, len(features), least=-1)
+        rows = rows.masked_fill(strays, len(features))
+        features = pad(features, (0, 0, 0, 1), value=torch.nan)
     return _group.dispatch(features, rows)
 
 
@@ -82,7 +88,11 @@ def ungroup_rows(grouped: Tensor, rows: Tensor, points: int) -> Tensor:
     check_same_device(grouped=grouped, rows=rows)
     points = whole_number("points", points, 0)
     check_values("the points' features", points, grouped.shape[1])
-    check_indices("rows", rows, points, least=-1)
+    if points == 0:
+        check_indices("rows", rows, points, least=-1)
+    elif not check_unless_deferred("rows", rows, grouped, points, least=-1):
+        rows, strays = clamp_indices(_ungroup.name, rows, points, least=-1)
+        return _ungroup.dispatch(grouped, rows, points).masked_fill(strays.any(), torch.nan)
     return _ungroup.dispatch(grouped, rows, points)
 
 
@@ -94,10 +104,13 @@ def interpolate_rows(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     check_shape("idx", idx, "targets", 3)
     check_floats("weight", weight, *idx.shape)
     check_same_device(features=features, idx=idx, weight=weight)
-    check_indices("idx", idx, len(features))
+    strays = None
+    if not check_unless_deferred("idx", idx, features, len(features)):
+        idx, strays = clamp_indices("three_interpolate", idx, len(features))
     table, shares = widen_both(features, weight)
     targets = torch.arange(len(idx), device=idx.device)
-    return weighted_row_sums(table, idx.long(), shares, targets, len(idx)).to(features.dtype)
+    sums = weighted_row_sums(table, idx.long(), shares, targets, len(idx)).to(features.dtype)
+    return sums if strays is None else sums.masked_fill(strays.any(1, keepdim=True), torch.nan)
 
 
 def rows_in_stack(
@@ -105,9 +118,12 @@ def rows_in_stack(
 ) -> Tensor:
     """Turn indices `[groups, size]` that count from their samples' starts into rows of the stack.
 
-    Callers point an empty ball at point 0, so in a sample without points that becomes -1.
+    Callers point an empty ball at point 0, so in a sample without points that becomes -1. A GPU is
+    not waited for: there a fault gives a row beyond the stack, which the grouping then finds.
     """
     check_integer("idx", idx)
+    if defers(idx) and idx.numel() > 0 and idx_batch_cnt.numel() > 0:
+        return _rows_without_a_wait(idx, idx_batch_cnt, features_batch_cnt, points)
     groups = host_counts(stacked_counts("idx_batch_cnt", idx_batch_cnt, len(idx), "batch"))
     sizes = host_counts(
         stacked_counts("features_batch_cnt", features_batch_cnt, points, len(groups))
@@ -121,3 +137,13 @@ def rows_in_stack(
             f"idx holds {int(idx[strays][0])}, outside its sample's {int(size)} points"
         )
     return idx + own[:, :1]
+
+
+def _rows_without_a_wait(idx: Tensor, groups: Tensor, sizes: Tensor, points: int) -> Tensor:
+    for name, given in {"idx_batch_cnt": groups, "features_batch_cnt": sizes}.items():
+        check_integer(name, given)
+        check_shape(name, given, groups.numel())
+    counts = torch.stack([sizes.to(idx.device), groups.to(idx.device)])
+    start, size = own_samples(counts[0], counts[1], len(idx))
+    strays = (idx < 0) | (idx >= size.clamp(min=1)) | flag_counts(counts, points, len(idx))
+    return torch.where(strays, points, idx + torch.where(size > 0, start, -1))

@@ -4,7 +4,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from compat._base.deferred_checks import defers
 from compat._base.exporting import refuse_onnx
 from compat._ops._checks.limits import MAX_GROUP
 from compat._ops._checks.settings import whole_number
@@ -68,12 +70,29 @@ def _stacks(
     return xyz.detach(), new_xyz.detach(), host_counts(sizes), host_counts(centre_sizes)
 
 
+def _can_stay_on_the_device(xyz: Tensor, offset: Tensor) -> bool:
+    """Tell whether a GPU's kernel could check these offsets itself, which spares a wait."""
+    if not (isinstance(xyz, Tensor) and isinstance(offset, Tensor) and defers(xyz)):
+        return False
+    is_whole = offset.dtype in (torch.int32, torch.int64)
+    return is_whole and offset.dim() == 1 and offset.device == xyz.device
+
+
 def nearest_in_samples(
     nsample: int, xyz: Tensor, offset: Tensor, new_xyz: Tensor | None, new_offset: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Return the rows of each centre's nearest points and their distances, as `knn_query` does."""
     count = whole_number("nsample", nsample, 1, MAX_GROUP)
-    rows, squares = stacked_knn(*_stacks(xyz, offset, new_xyz, new_offset), count)
+    centres, ends = (
+        (xyz, offset) if new_xyz is None or new_offset is None else (new_xyz, new_offset)
+    )
+    if _can_stay_on_the_device(xyz, offset) and _can_stay_on_the_device(centres, ends):
+        check_stacks(3, xyz=xyz, new_xyz=centres)
+        counts = [pad(each, (1, 0)).diff() for each in (offset, ends)]
+        names = "offset's steps", "new_offset's steps"
+        rows, squares = stacked_knn(xyz, centres, counts[0], counts[1], count, names)
+    else:
+        rows, squares = stacked_knn(*_stacks(xyz, offset, new_xyz, new_offset), count)
     return torch.where(squares < _NOWHERE, rows, -1), squares.clamp(max=_NOWHERE).sqrt()
 
 

@@ -113,31 +113,30 @@ def stacked_ball_query(
     min_radius: float,
     max_radius: float,
     sample_num: int,
+    names: tuple[str, str] = ("xyz_batch_cnt", "center_xyz_batch_cnt"),
 ) -> Tensor:
     """Run `ball_query` on samples of different sizes, which lie one after another.
 
     `xyz` is `[points, 3]` and `center_xyz` is `[centres, 3]`, and the two counts, `[batch]`, say
     how many of them each sample has. The result is `[centres, sample_num]`, counted from each
-    sample's start. An empty ball's row starts with -1.
+    sample's start. An empty ball's row starts with -1. Errors call the counts by `names`.
 
     Where no kernel takes all samples at once, each goes to the best kernel of `ball_query`.
     """
     check_floats("xyz", xyz, "points", 3)
     check_floats("center_xyz", center_xyz, "centres", 3)
     check_same_device(xyz=xyz, center_xyz=center_xyz)
-    check_integer("xyz_batch_cnt", xyz_counts)
-    check_shape("xyz_batch_cnt", xyz_counts, "batch")
-    check_integer("center_xyz_batch_cnt", centre_counts)
-    check_shape("center_xyz_batch_cnt", centre_counts, xyz_counts.shape[0])
+    check_integer(names[0], xyz_counts)
+    check_shape(names[0], xyz_counts, "batch")
+    check_integer(names[1], centre_counts)
+    check_shape(names[1], centre_counts, xyz_counts.shape[0])
     ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
     args = xyz.detach(), center_xyz.detach(), xyz_counts, centre_counts, *ball
     backend, _ = _stacked.select(*args)
     at_once = backend not in (None, *PLAIN_TORCH)
     if not (at_once and defers(xyz)):
-        sizes = stacked_counts("xyz_batch_cnt", xyz_counts, len(xyz), "batch")
-        centre_sizes = stacked_counts(
-            "center_xyz_batch_cnt", centre_counts, len(center_xyz), len(sizes)
-        )
+        sizes = stacked_counts(names[0], xyz_counts, len(xyz), "batch")
+        centre_sizes = stacked_counts(names[1], centre_counts, len(center_xyz), len(sizes))
         if not at_once:
             return sample_by_sample(ball_query, xyz, center_xyz, sizes, centre_sizes, *ball)
     check_pairs("the search", xyz.shape[0], center_xyz.shape[0] // max(xyz_counts.shape[0], 1))

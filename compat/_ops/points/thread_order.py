@@ -12,6 +12,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from compat._base.deferred_checks import defers
 from compat._ops._checks.points import stacked_counts
 from compat._ops.points._clouds import check_clouds
 from compat._ops.points._stacks import check_stack
@@ -20,6 +21,7 @@ from compat._ops.points.furthest import (
     furthest_point_sample_with_dist,
     stacked_furthest_point_sample,
 )
+from compat.backends._shared.points.furthest import by_reversed_bits
 
 _THREADS = 1024
 
@@ -33,17 +35,24 @@ def _by_precedence(points: int) -> Tensor:
     return order[order < points]
 
 
+def _precedence_in(clouds: Tensor) -> Tensor:
+    """Return `_by_precedence` on the clouds' device. A GPU would wait for a copy, so it sorts."""
+    if defers(clouds):
+        return by_reversed_bits(clouds.shape[1], clouds.device).int()
+    return _by_precedence(clouds.shape[1]).to(clouds.device)
+
+
 def furthest_by_threads(xyz: Tensor, count: int) -> Tensor:
     """Run `furthest_point_sample` with the CUDA kernel's choice among equally far points."""
     check_clouds(3, points=xyz)
-    order = _by_precedence(xyz.shape[1]).to(xyz.device)
+    order = _precedence_in(xyz)
     chosen = furthest_point_sample(xyz.detach().index_select(1, order), count)
     return order.index_select(0, chosen.flatten()).view_as(chosen)
 
 
 def furthest_in_table_by_threads(distances: Tensor, count: int) -> Tensor:
     """Run `furthest_point_sample_with_dist` on `[batch, points, points]` with that choice."""
-    order = _by_precedence(distances.shape[1]).to(distances.device)
+    order = _precedence_in(distances)
     chosen = furthest_point_sample_with_dist(distances.detach()[:, order[:, None], order], count)
     return order.index_select(0, chosen.flatten()).view_as(chosen)
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from compat._base.custom_ops import library_op
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.fault_messages import BAD_RANKS
 from compat._ops._checks.points import check_runs
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_integer, check_same_device, check_shape
@@ -19,10 +21,19 @@ class Ranks(NamedTuple):
     bev: Tensor
 
 
-def check_ranks(ranks: Ranks, depths: int, pixels: int, cells: int) -> Ranks:
-    """Return the ranks in int32, once they lie inside their tensors. It waits for the device."""
+def check_ranks(ranks: Ranks, depths: int, pixels: int, cells: int) -> tuple[Ranks, Tensor | None]:
+    """Return the ranks in int32 and inside their tensors, and the flag for `spoiled`.
+
+    A stray rank raises now. On a GPU it is moved inside, and a later call raises.
+    """
     _check_shapes(ranks)
-    return Ranks(*_inside(*ranks, depths, pixels, cells).unbind())
+    ends = depths, pixels, cells
+    if not defers(ranks.bev) or min(ends) == 0:
+        return Ranks(*_inside(*ranks, *ends).unbind()), None
+    whole_number("the number of points", len(ranks.bev), 0)
+    safe = torch.stack([table.clamp(0, end - 1) for table, end in zip(ranks, ends, strict=True)])
+    invalid = flag_invalid((safe == torch.stack(ranks)).all(), BAD_RANKS)
+    return Ranks(*safe.int().unbind()), invalid
 
 
 def ranks_in_intervals(ranks: Ranks, shared: str, starts: Tensor, lengths: Tensor) -> Ranks:
@@ -38,9 +49,9 @@ def ranks_in_intervals(ranks: Ranks, shared: str, starts: Tensor, lengths: Tenso
         check_shape(name, table, len(starts))
     check_same_device(ranks_bev=ranks.bev, interval_starts=starts, interval_lengths=lengths)
     keys = getattr(ranks, shared)
-    check_runs("interval_starts and interval_lengths", starts, lengths, "the ranks", len(keys))
     if _are_the_runs_of(keys, starts, lengths):
         return ranks
+    check_runs("interval_starts and interval_lengths", starts, lengths, "the ranks", len(keys))
     total = whole_number("the sum of interval_lengths", int(lengths.sum()), 0)
     owners = torch.repeat_interleave(lengths.long(), output_size=total)
     shifts = starts - (lengths.cumsum(0) - lengths)
@@ -54,10 +65,11 @@ def _are_the_runs_of(keys: Tensor, starts: Tensor, lengths: Tensor) -> bool:
     if len(keys) == 0 or len(starts) == 0:
         return False
     is_first = torch.cat([keys.new_ones(1, dtype=torch.bool), keys[1:] != keys[:-1]])
-    ends = starts + lengths
+    ends = starts.long() + lengths
     tests = [
-        (lengths > 0).all(),
-        is_first.index_select(0, starts.clamp(max=len(keys) - 1)).all(),
+        starts[0] == 0,
+        ((lengths > 0) & (lengths <= len(keys))).all(),
+        is_first.index_select(0, starts.clamp(0, len(keys) - 1)).all(),
         is_first.count_nonzero() == len(starts),
         (starts[1:] == ends[:-1]).all(),
         ends[-1] == len(keys),

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.fault_messages import BAD_POINT_CELLS
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import (
     check_floating,
@@ -15,6 +17,7 @@ from compat._ops._checks.tensors import (
     check_shape,
 )
 from compat._ops.scatter._frustum_ranks import Ranks, ranks_in_intervals
+from compat._ops.scatter._indices import spoiled
 from compat._ops.scatter.bev_pool import COLUMNS, cells_of_points
 from compat._ops.scatter.frustum_pool import frustum_pool, voxel_pool
 
@@ -49,7 +52,8 @@ def pool_points(feat: Tensor, name: str, places: Tensor, bev_feat_shape: Sizes) 
     check_same_device(feat=feat, **{name: places})
     shape = _grid_shape(bev_feat_shape, feat)
     cells = cells_of_points(name, places, COLUMNS, shape[:4])
-    return voxel_pool(feat, cells, math.prod(shape[:4])).view(shape)
+    invalid = flag_invalid((cells >= 0).all(), BAD_POINT_CELLS) if defers(cells) else None
+    return spoiled(voxel_pool(feat, cells, math.prod(shape[:4])), invalid).view(shape)
 
 
 def pool_columns(geom_xyz: Tensor, input_features: Tensor, voxel_num: Sizes) -> Tensor:

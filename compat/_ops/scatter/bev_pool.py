@@ -12,10 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.fault_messages import BAD_INTERVALS
 from compat._ops._checks.limits import check_values
-from compat._ops._checks.points import check_indices, check_runs
+from compat._ops._checks.points import check_runs
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat._ops.points._indices import check_unless_deferred
+from compat._ops.scatter._indices import spoiled
 from compat.dispatch import Draw, Form, Op, Samples
 
 # In BEVFusion's rows of coordinates, the columns of the grid's axes b, d, h and w.
@@ -60,8 +64,8 @@ def bev_pool(x: Tensor, cells: Tensor, starts: Tensor, lengths: Tensor, count: i
     count = whole_number("the number of cells", count, 0)
     check_values("the pooled features", count, x.shape[1])
     check_same_device(x=x, interval_starts=starts)
-    _check_tables(cells, starts, lengths, len(x), count)
-    return _pool.dispatch(x, cells, starts, lengths, count)
+    tables, invalid = _checked_tables(x, cells, starts, lengths, len(x), count)
+    return spoiled(_pool.dispatch(x, *tables, count), invalid)
 
 
 @_unpool.define(_samples(_CELLS, _POINTS))
@@ -73,8 +77,8 @@ def bev_unpool(
     points = whole_number("the number of points", points, 0)
     check_values("the points' features", points, out_grad.shape[1])
     check_same_device(out_grad=out_grad, interval_starts=starts)
-    _check_tables(cells, starts, lengths, points, len(out_grad))
-    return _unpool.dispatch(out_grad, cells, starts, lengths, points)
+    tables, invalid = _checked_tables(out_grad, cells, starts, lengths, points, len(out_grad))
+    return _unpool.dispatch(spoiled(out_grad, invalid), *tables, points)
 
 
 def cells_of_runs(
@@ -92,26 +96,38 @@ def cells_of_runs(
     check_shape("geom_feats", geom_feats, "points", len(shape))
     check_shape("interval_starts", starts, "intervals")
     check_same_device(geom_feats=geom_feats, interval_starts=starts)
-    check_indices("interval_starts", starts, len(geom_feats))
+    if not check_unless_deferred("interval_starts", starts, geom_feats, len(geom_feats)):
+        starts = starts.clamp(0, len(geom_feats) - 1)  # The pooling checks them again.
     return cells_of_points("geom_feats", geom_feats.index_select(0, starts), columns, shape)
 
 
 def cells_of_points(
     name: str, places: Tensor, columns: Sequence[int], shape: Sequence[int]
 ) -> Tensor:
-    """Return the flat cell of each row of `places`, once all are known to lie in the grid."""
+    """Return the flat cell of each row of `places`, once all are known to lie in the grid.
+
+    A GPU is not waited for. There a row outside gets -1, for which the caller must look.
+    """
     cells = places.new_zeros(len(places), dtype=torch.int64)
     outside = places.new_zeros(len(places), dtype=torch.bool)
     for column, size in zip(columns, shape, strict=True):
         outside |= (places[:, column] < 0) | (places[:, column] >= size)
         cells = cells * size + places[:, column]
+    if defers(places):
+        return cells.masked_fill(outside, -1)
     if outside.any():
         ends = [size for _, size in sorted(zip(columns, shape, strict=True))]
         raise ValueError(f"{name} holds {places[outside][0].tolist()}, outside a grid of {ends}")
     return cells
 
 
-def _check_tables(cells: Tensor, starts: Tensor, lengths: Tensor, points: int, count: int) -> None:
+def _checked_tables(
+    values: Tensor, cells: Tensor, starts: Tensor, lengths: Tensor, points: int, count: int
+) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor | None]:
+    """Return the tables, and for `spoiled` the flag of a GPU, which is not waited for.
+
+    On a fault there, the tables become one run of all the points.
+    """
     check_shape("interval_starts", starts, "intervals")
     tables = {"interval_starts": starts, "interval_lengths": lengths, "cells": cells}
     for name, table in tables.items():
@@ -119,18 +135,35 @@ def _check_tables(cells: Tensor, starts: Tensor, lengths: Tensor, points: int, c
         check_shape(name, table, len(starts))
     check_same_device(**tables)
     if len(starts) == 0:
-        return
+        return (cells, starts, lengths), None
+    if defers(values) and min(points, count, values.shape[1]) > 0:
+        first = starts.long().clamp(0, points)
+        size = lengths.long().clamp(min=0).minimum(points - first)
+        faults = [*_faults(cells, first, size, points, count).values()]
+        found = torch.cat([first != starts, size != lengths, *faults])
+        invalid = flag_invalid(~found.any(), BAD_INTERVALS)
+        cells, starts, lengths = (each.masked_fill(invalid, 0) for each in (cells, starts, lengths))
+        lengths[:1].masked_fill_(invalid, points)
+        return (cells, starts, lengths), invalid
     check_runs("interval_starts and interval_lengths", starts, lengths, "the points", points)
+    named = _faults(cells, starts, lengths, points, count)
+    are_found = torch.stack([flags.any() for flags in named.values()]).tolist()
+    if any(are_found):
+        raise ValueError(list(named)[are_found.index(True)])
+    return (cells, starts, lengths), None
+
+
+def _faults(
+    cells: Tensor, starts: Tensor, lengths: Tensor, points: int, count: int
+) -> dict[str, Tensor]:
+    """Return each fault's message and flags, for runs that lie among the points."""
     cells, ones = cells.long(), torch.ones_like(starts, dtype=torch.int32)
     edges = ones.new_zeros(points + 1).index_add_(0, starts, ones)
     covers = edges.index_add_(0, starts.long() + lengths, -ones).cumsum(0, dtype=torch.int32)
     uses = ones.new_zeros(count + 1).index_add_(0, cells.clamp(0, count), ones)
-    faults = {
+    return {
         f"cells must lie among the grid's {count}": (cells < 0) | (cells >= count),
         "interval_lengths must be at least 1": lengths == 0,
         "interval_starts and interval_lengths give two intervals the same point": covers > 1,
         "geom_feats gives two intervals the same cell": uses > 1,
     }
-    found = torch.stack([flags.any() for flags in faults.values()]).tolist()
-    if any(found):
-        raise ValueError(list(faults)[found.index(True)])

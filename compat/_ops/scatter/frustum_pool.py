@@ -23,6 +23,7 @@ from compat._ops._checks.tensors import (
     check_shape,
 )
 from compat._ops.scatter._frustum_ranks import Ranks, check_ranks
+from compat._ops.scatter._indices import spoiled
 from compat.dispatch import Draw, Form, Op, Samples
 
 _DEPTHS, _PIXELS, _CELLS = 41, 7, 12
@@ -81,7 +82,8 @@ def frustum_pool(depth: Tensor, feat: Tensor, ranks: Ranks, count: int) -> Tenso
         The sums, `[count, channels]`, in the dtype of `feat`. A cell without a point is 0.
     """
     count = whole_number("the number of cells", count, 0)
-    return _pool.dispatch(*_flat_factors(depth, feat, ranks, count), count)
+    factors, invalid = _flat_factors(depth, feat, ranks, count)
+    return spoiled(_pool.dispatch(*factors, count), invalid)
 
 
 @_unpool.define(_samples(_unpool_sample))
@@ -93,11 +95,12 @@ def frustum_unpool(
     They have the shapes and dtypes of those two, and cannot be differentiated themselves.
     """
     check_floats("out_grad", out_grad, "cells", "channels")
-    weights, rows, *tables = _flat_factors(depth, feat, ranks, len(out_grad))
+    (weights, rows, *tables), invalid = _flat_factors(depth, feat, ranks, len(out_grad))
     check_shape("out_grad", out_grad, "cells", rows.shape[1])
     check_same_device(out_grad=out_grad, feat=feat)
     pooled = out_grad.detach().to(feat.dtype)
-    depth_grad, feat_grad = _unpool.dispatch(pooled, weights.detach(), rows.detach(), *tables)
+    grads = _unpool.dispatch(pooled, weights.detach(), rows.detach(), *tables)
+    depth_grad, feat_grad = (spoiled(grad, invalid) for grad in grads)
     return depth_grad.view(depth.shape).to(depth.dtype), feat_grad.view(feat.shape)
 
 
@@ -118,8 +121,10 @@ def voxel_pool(features: Tensor, cells: Tensor, count: int) -> Tensor:
     return _voxel_pool.dispatch(features, torch.where(inside, cells, -1).int(), count)
 
 
-def _flat_factors(depth: Tensor, feat: Tensor, ranks: Ranks, count: int) -> list[Tensor]:
-    """Return the checked tensors that both of the frustum's kernels take."""
+def _flat_factors(
+    depth: Tensor, feat: Tensor, ranks: Ranks, count: int
+) -> tuple[list[Tensor], Tensor | None]:
+    """Return the checked tensors that both of the frustum's kernels take, and the ranks' flag."""
     check_floating("depth", depth)
     check_floating("feat", feat)
     if feat.dim() < 2:
@@ -127,6 +132,6 @@ def _flat_factors(depth: Tensor, feat: Tensor, ranks: Ranks, count: int) -> list
     pixels = whole_number("the number of pixels", math.prod(feat.shape[:-1]), 0)
     depths = whole_number("the size of depth", depth.numel(), 0)
     check_values("the pooled features", count, feat.shape[-1])
-    tables = check_ranks(ranks, depths, pixels, count)
+    tables, invalid = check_ranks(ranks, depths, pixels, count)
     check_same_device(feat=feat, depth=depth, ranks_bev=ranks.bev)
-    return [depth.flatten().to(working_dtype(feat.dtype)), feat.flatten(0, -2), *tables]
+    return [depth.flatten().to(working_dtype(feat.dtype)), feat.flatten(0, -2), *tables], invalid

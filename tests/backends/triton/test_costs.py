@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.profiler import record_function
 
 import compat.spconv.pytorch as spconv
+from compat import pointops
 from compat._base import deferred_checks as _deferred
 from compat._bench.lidar import backbones
 from compat._bench.lidar.voxels import simulated_scan
@@ -14,13 +16,15 @@ from compat.backends.triton import _launch
 from compat.backends.triton._probe import INTERPRETED
 from compat.mmcv import ops
 
+from ...migration.openpcdet_calls import entry_called, named_arguments
+
 pytestmark = [
     pytest.mark.only_backend("triton"),
     pytest.mark.skipif(not INTERPRETED, reason="on a GPU, torch itself reports the waits"),
 ]
 
 SORTS = ["aten::sort", "aten::_unique2"]
-WAITS = ["aten::item", "aten::nonzero", "aten::_unique2"]
+WAITS = ["aten::item", "aten::nonzero", "aten::_unique2", "tolist"]
 # Their results decide no later size, and they would take minutes to interpret.
 SKIPPED = ("sparse.conv.", "points.furthest.", "points.search.")
 
@@ -55,6 +59,15 @@ def ball_query():
     return lambda: ops.ball_query(0, 0.5, 32, torch.rand(2, 16384, 3), torch.rand(2, 4096, 3))
 
 
+def stacked(entry):
+    name = f"pointnet2_stack_cuda.{entry}_wrapper"
+    return lambda: lambda: entry_called(name)(*named_arguments()[name].values())
+
+
+def neighbours_by_offsets():
+    return lambda: pointops.knn_query(4, torch.rand(9, 3), torch.tensor([4, 9]))
+
+
 @pytest.mark.parametrize(
     ("title", "make", "most"),
     [
@@ -64,6 +77,9 @@ def ball_query():
         ("`batched_nms`, 80 classes", nms_of_80_classes, (2, 1, 1)),
         ("`furthest_point_sample`", furthest_points, (1, 0, 0)),
         ("`ball_query`", ball_query, (1, 0, 0)),
+        ("OpenPCDet's stacked ball query", stacked("ball_query"), (1, 0, 0)),
+        ("OpenPCDet's stacked `three_nn`", stacked("three_nn"), (1, 0, 0)),
+        ("pointops' `knn_query`", neighbours_by_offsets, (1, 0, 0)),
     ],
 )
 def test_launches_sorts_and_waits(backend, monkeypatch, title, make, most):
@@ -77,6 +93,7 @@ def test_launches_sorts_and_waits(backend, monkeypatch, title, make, most):
     monkeypatch.setattr(_launch, "find_kernel", counted)
     monkeypatch.setattr(_deferred, "DEVICE_TYPES", {"cpu"})
     monkeypatch.setattr(_deferred, "_boards", {})
+    monkeypatch.setattr(torch.Tensor, "tolist", record_function("tolist")(torch.Tensor.tolist))
     with torch.profiler.profile() as profile:
         step()
     # What a torch op calls inside itself, on a CPU, says nothing about a GPU.
