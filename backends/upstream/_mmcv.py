@@ -15,6 +15,11 @@ def contiguous_float(tensor: Tensor) -> Tensor:
     return tensor.float().contiguous()
 
 
+def as_moved(tensor: Tensor) -> Tensor:
+    """Return the view for a kernel that only moves values, whose float16 serves bfloat16 too."""
+    return tensor.view(torch.float16) if tensor.dtype == torch.bfloat16 else tensor
+
+
 def new_result(like: Tensor, shape: Sequence[int]) -> Tensor:
     """Allocate a result of which the CUDA kernel writes every value. Off a GPU it is zeroed."""
     return like.new_empty(shape) if on_a_gpu(like) else like.new_zeros(shape)

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream._giving_way import in_16_bits_after_triton
 from compat.backends.upstream._mmcv_kernel import built_with, declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension
 
@@ -36,6 +37,7 @@ def _fits_an_npu(value: Tensor, weights: Tensor) -> bool:
     dtypes=None,
     values_made=_output_values,
     limits=[Limit("up to 8 heads of 256 channels, and 8 points, on an NPU", _fits_an_npu)],
+    **in_16_bits_after_triton(),
 )
 def deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor

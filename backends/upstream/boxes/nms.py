@@ -8,6 +8,7 @@ from torch import Tensor
 
 from compat.backends import Limit
 from compat.backends._shared.boxes.suppression import best_first
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
@@ -25,6 +26,7 @@ _MOST_STEPS = 16  # Of scale, each way along an axis.
         Limit(f"up to {_MOST_BOXES:,} boxes", lambda boxes: len(boxes) <= _MOST_BOXES),
         Limit("no negative threshold", lambda threshold: not threshold < 0),
     ],
+    **after_triton(),
 )
 def nms(
     boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float, offset: int

@@ -4,17 +4,16 @@ Unlike its plain kernel, that one takes any batch and any size of map.
 """
 
 import math
-from collections.abc import Iterator
-from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from compat._base import tf32
-from compat._base.compiling import outside_the_graph
 from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
+from compat.backends.upstream._mmcv_launch import mmcv_extension
 
 _FAR = 2.0**30  # Off every map, and still an int32.
 
@@ -25,30 +24,9 @@ def _values_made(x: Tensor, offset: Tensor, weight: Tensor) -> int:
     return max(columns, outputs) * math.prod(offset.shape[2:])
 
 
-@outside_the_graph
-def _has_triton(gpu: int) -> bool:
-    """Tell whether our Triton kernels could run on the GPU with this index."""
-    # An older GPU would be left with plain torch, which is slower still.
-    is_recent = gpu < 0 or torch.cuda.get_device_capability(gpu) >= (8, 0)
-    return is_recent and find_spec("triton") is not None
-
-
-def _gives_way(
-    x: Tensor,
-    offset: Tensor,
-    mask: Tensor | None,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: tuple[int, int],
-    padding: tuple[int, int],
-    dilation: tuple[int, int],
-    groups: int,
-    deform_groups: int,
-    dtype: torch.dtype,
-) -> Iterator[str]:
-    is_half = dtype in (torch.float16, torch.bfloat16)
-    if is_half and on_a_gpu(x) and _has_triton(x.get_device()):
-        yield "mmcv rounds its samples' places in 16 bits, and multiplies slowly in float32"
+def _is_in_16_bits(*args: Any) -> bool:
+    """Tell whether the result is. mmcv would round its samples' places, or multiply in float32."""
+    return args[-1] in (torch.float16, torch.bfloat16)
 
 
 @mmcv_kernel(
@@ -56,9 +34,8 @@ def _gives_way(
     on_cpu=True,
     declines=declines_if_deterministic,
     values_made=_values_made,
-    gives_way=_gives_way,
     uses_tf32=tf32.in_matmuls,
-    note="it leaves 16-bit calls on a GPU to Triton",
+    **after_triton("a GPU's 16-bit calls", _is_in_16_bits),
 )
 def deform_conv(
     x: Tensor,

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream._mmcv import run_linear_op
+from compat.backends.upstream._mmcv import as_moved, run_linear_op
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
@@ -36,12 +36,15 @@ def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
 
     def shifted(frames: Tensor, by: Tensor) -> Tensor:
         output = torch.zeros_like(frames)
-        mmcv_extension.tin_shift_forward(frames, by, output)
+        mmcv_extension.tin_shift_forward(as_moved(frames), by, as_moved(output))
         return output
 
     return differentiable(
-        lambda frames: shifted(frames, shift), lambda grad, _: [shifted(grad, -shift)], x.float()
-    ).to(x.dtype)
+        lambda frames: shifted(frames, shift),
+        lambda grad: [shifted(grad, -shift)],
+        x,
+        keeps_inputs=False,
+    )
 
 
 def _rotated_values(x: Tensor, places: Tensor) -> int:

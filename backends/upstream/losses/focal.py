@@ -14,6 +14,7 @@ from compat.backends._shared.losses.corrections import (
     weighted_and_reduced,
 )
 from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv import new_result
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
@@ -33,6 +34,7 @@ def _logits_are_in_range(x: Tensor) -> bool:
     on_npu="sigmoid_focal_loss_backward_npu",
     values_made=lambda x: x.numel() + len(x),
     limits=[Limit(LOGITS_IN_RANGE, _logits_are_in_range)],
+    **after_triton(),
 )
 def sigmoid_focal_loss(
     x: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str

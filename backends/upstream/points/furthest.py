@@ -9,24 +9,28 @@ import torch
 from torch import Tensor
 
 from compat.backends import Limit
+from compat.backends._shared.points.furthest import by_reversed_bits
 from compat.backends._shared.points.search_corrections import furthest_by
 from compat.backends._shared.points.stacked import furthest_in_stacks
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.upstream import backend
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._libraries import torch_cluster
 from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension
 from compat.backends.upstream.points import _cluster
 
-_BLOCK_BITS = 10  # Furthest-point sampling runs in one block of up to 1,024 threads.
 # torch_cluster takes a share, in float32, and on a GPU caps squared distances at 50,000.
 _MOST_BY_A_SHARE, _CLUSTER_REACH = 2**21, 100
 _HAS_COUNT = Limit("a count above 0", lambda count: count != 0)
 
 
 @mmcv_kernel(
-    "furthest_point_sample", values_made=lambda xyz, count: len(xyz) * count, limits=[_HAS_COUNT]
+    "furthest_point_sample",
+    values_made=lambda xyz, count: len(xyz) * count,
+    limits=[_HAS_COUNT],
+    **after_triton(),
 )
 def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     order = _tie_order(xyz)
@@ -40,6 +44,7 @@ def furthest_point_sample(xyz: Tensor, count: int) -> Tensor:
     "furthest_point_sample_with_dist",
     values_made=lambda table, count: len(table) * count,
     limits=[_HAS_COUNT],
+    **after_triton(),
 )
 def furthest_point_sample_with_dist(table: Tensor, count: int) -> Tensor:
     order = _tie_order(table)
@@ -56,10 +61,7 @@ def _tie_order(points: Tensor) -> Tensor:
     In mmcv's tree of comparisons, a tie goes to the thread whose number is lower with its bits
     reversed, and within a thread to the earlier place.
     """
-    places = torch.arange(points.shape[1], device=points.device)
-    bits = torch.arange(_BLOCK_BITS, device=points.device)
-    turned = (((places[:, None] >> bits) & 1) << bits.flip(0)).sum(1)
-    return turned.sort(stable=True).indices.argsort()
+    return by_reversed_bits(points.shape[1], points.device).argsort()
 
 
 def _furthest(entry: Any, points: Tensor, usable: Tensor, order: Tensor, count: int) -> Tensor:
@@ -81,7 +83,7 @@ def _furthest(entry: Any, points: Tensor, usable: Tensor, order: Tensor, count: 
             lambda pick_counts: int(pick_counts.max()) <= _MOST_BY_A_SHARE,
         ),
     ],
-    note="on a GPU, of equally far points any may come first",
+    **after_triton(note="on a GPU, of equally far points any may come first"),
 )
 def stacked_furthest_point_sample(xyz: Tensor, point_counts: Tensor, pick_counts: Tensor) -> Tensor:
     """Pass it whole batches, since it writes outside its result for a sample with no choice."""

@@ -10,7 +10,8 @@ from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.fault_messages import bad_index
 from compat.backends._shared.points.gather_corrections import weights_gradient
 from compat.backends._shared.vendor_autograd import differentiable
-from compat.backends.upstream._mmcv import new_result
+from compat.backends.upstream._giving_way import after_triton
+from compat.backends.upstream._mmcv import as_moved, new_result
 from compat.backends.upstream._mmcv_kernel import (
     declines_if_deterministic,
     launch_limit,
@@ -52,6 +53,7 @@ def _with_safe_indices(op: str, features: Tensor, indices: Tensor) -> tuple[Tens
     values_made=_values_made,
     limits=[_LAUNCH],
     checks_indices=True,
+    **after_triton(),
 )
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     features, indices = _with_safe_indices("group_points", features, indices)
@@ -61,11 +63,7 @@ def group_points(features: Tensor, indices: Tensor) -> Tensor:
 
     def forward(rows: Tensor) -> Tensor:
         output = new_result(rows, (batch, channels, groups, size))
-        # It only moves values, so mmcv's float16 kernel serves for bfloat16 too.
-        moved_as = torch.float16 if rows.dtype.itemsize == 2 else rows.dtype
-        mmcv_extension.group_points_forward(
-            rows.view(moved_as), indices, output.view(moved_as), **sizes
-        )
+        mmcv_extension.group_points_forward(as_moved(rows), indices, as_moved(output), **sizes)
         return output
 
     def backward(grad: Tensor) -> list[Tensor]:
@@ -84,6 +82,7 @@ def group_points(features: Tensor, indices: Tensor) -> Tensor:
     values_made=_values_made,
     limits=[_LAUNCH],
     checks_indices=True,
+    **after_triton(),
 )
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     features, indices = _with_safe_indices("three_interpolate", features, indices)

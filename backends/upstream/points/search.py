@@ -16,6 +16,7 @@ from compat.backends._shared.points.search_corrections import (
 from compat.backends._shared.points.stacked import with_squares
 from compat.backends._shared.vendor_limits import NO_EMPTY_TENSOR
 from compat.backends.upstream import backend
+from compat.backends.upstream._giving_way import after_triton, in_16_bits_after_triton
 from compat.backends.upstream._libraries import torch_cluster
 from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import launch_limit, mmcv_kernel
@@ -34,6 +35,7 @@ _FIRST_BY_ROW_ON = {"cuda"}
     on_npu="ball_query_forward_npu",
     values_made=lambda centres, count: math.prod(centres.shape[:2]) * count,
     limits=[_LAUNCH],
+    **in_16_bits_after_triton(),
 )
 def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
@@ -62,7 +64,7 @@ def ball_query(
             f"k up to {_MOST_NEIGHBOURS}", lambda xyz, k: min(k, xyz.shape[1]) <= _MOST_NEIGHBOURS
         ),
     ],
-    note="of equally near points, any may come first",
+    **after_triton(note="of equally near points, any may come first"),
 )
 def knn(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return nearest_by(_heap_search, xyz, centres, k).transpose(1, 2).contiguous()
@@ -76,7 +78,7 @@ def _heap_search(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
     return indices
 
 
-@mmcv_kernel("chamfer_distance", on_npu="chamfer_distance_forward_npu")
+@mmcv_kernel("chamfer_distance", on_npu="chamfer_distance_forward_npu", **after_triton())
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     clouds, usable = zip(*within_reach(xyz1.detach(), xyz2.detach()), strict=True)
     # mmcv reads points four at a time, past the end too. Copies of point 0 fill that room.
@@ -90,7 +92,9 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
 
 
 @mmcv_kernel(
-    "three_nn", limits=[launch_limit("samples", "targets", lambda target: target.shape[:2])]
+    "three_nn",
+    limits=[launch_limit("samples", "targets", lambda target: target.shape[:2])],
+    **after_triton(),
 )
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     return three_nearest(_three_nearest, target, source)
@@ -128,7 +132,7 @@ def _three_nearest(xyz: Tensor, centres: Tensor, k: int) -> Tensor:
         NO_EMPTY_TENSOR,
         Limit(f"k up to {_MOST_NEIGHBOURS}", lambda k: k <= _MOST_NEIGHBOURS),
     ],
-    note="on a CPU, of equally near points any may come first",
+    **after_triton(note="on a CPU, of equally near points any may come first"),
 )
 def stacked_knn(
     xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, k: int
@@ -150,6 +154,7 @@ def stacked_knn(
     declines=_cluster.declines,
     dtypes=_cluster.DTYPES,
     limits=[NO_EMPTY_TENSOR, Limit("a GPU", lambda xyz: xyz.device.type in _FIRST_BY_ROW_ON)],
+    **after_triton(),
 )
 def stacked_radius(
     xyz: Tensor,

@@ -10,6 +10,7 @@ from torch import Tensor
 from compat._base.devices import is_capturing
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv import contiguous_float, new_result, run_linear_op
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension
@@ -50,7 +51,7 @@ def _pooled(
         SCALE_IN_RANGE,
         ordinary_rois_off_a_gpu(upright_sides),
     ],
-    note=_HUGE_ROI_NOTE,
+    **after_triton(note=_HUGE_ROI_NOTE),
 )
 def roi_align(
     features: Tensor,

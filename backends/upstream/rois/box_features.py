@@ -8,6 +8,7 @@ from torch import Tensor
 
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv import contiguous_float, largest_magnitude, run_linear_op
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
@@ -58,6 +59,7 @@ def _is_ordinary(features: Tensor, boxes: Tensor) -> bool:
     declines=declines_if_deterministic,
     values_made=lambda features, boxes: math.prod(features.shape[:2]) * boxes.shape[1],
     limits=[Limit("finite features, and no huge or non-finite box", _is_ordinary)],
+    **after_triton(),
 )
 def border_align(features: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     boxes, shape = (

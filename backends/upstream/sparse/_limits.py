@@ -10,8 +10,9 @@ from torch import Tensor
 from compat.backends import Limit
 from compat.backends._shared.vendor_limits import under_2_31
 from compat.backends.geometry import Geometry
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._libraries import spconv
-from compat.backends.upstream.sparse._tables import tables_of
+from compat.backends.upstream.sparse._tables import is_native, tables_of
 
 SPCONV_DTYPES = (torch.float16, torch.float32)
 
@@ -43,3 +44,22 @@ GEOMETRY_LIMITS = (
 HAS_CHANNELS = Limit("at least one channel", lambda features: features.shape[1] > 0)
 # This may wait for the device, so it goes after the limits that do not.
 HAS_ROWS = Limit("at least one input and one output row", _has_rows)
+
+
+def _needs_corrections(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool
+) -> bool:
+    """Tell whether the outputs need a sort, the sites a search for repeats, or the rows a copy."""
+    if geometry.kind != "submanifold":
+        return True
+    if geometry.window.volume == 1:  # It is a plain matmul.
+        return False
+    is_widened = features.dtype != torch.float32 and is_native(geometry)
+    return is_widened or not geometry._in_sites.ordered
+
+
+LAYERS_AFTER_TRITON = after_triton(
+    "a GPU's layers that make new sites or read unsorted ones, and for the native algorithm in "
+    "float16",
+    _needs_corrections,
+)

@@ -110,7 +110,12 @@ def tables_of(geometry: Geometry) -> Tables:
 
 def prefers_implicit_gemm(geometry: Geometry) -> bool:
     """Tell whether a layer runs as spconv's implicit GEMM, and not as its native algorithm."""
-    return geometry.in_indices.device.type == "cuda" and _algorithm(geometry) != "Native"
+    return geometry.in_indices.device.type == "cuda" and not is_native(geometry)
+
+
+def is_native(geometry: Geometry) -> bool:
+    """Tell whether a layer runs as spconv's native algorithm, even on a GPU."""
+    return _algorithm(geometry) == "Native"
 
 
 def _algorithm(geometry: Geometry) -> str:

@@ -17,6 +17,7 @@ from compat.backends.upstream.sparse._limits import (
     GEOMETRY_LIMITS,
     HAS_CHANNELS,
     HAS_ROWS,
+    LAYERS_AFTER_TRITON,
     SPCONV_DTYPES,
     declines_without_cuda,
 )
@@ -46,6 +47,7 @@ def _uses_tf32(
     dtypes=SPCONV_DTYPES,
     limits=[*GEOMETRY_LIMITS, HAS_CHANNELS, HAS_ROWS],
     uses_tf32=_uses_tf32,
+    **LAYERS_AFTER_TRITON,
 )
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool

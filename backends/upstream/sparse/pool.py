@@ -11,6 +11,7 @@ from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import with_safe_gradient
 from compat.backends.geometry import Geometry
 from compat.backends.upstream import backend
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._libraries import spconv
 from compat.backends.upstream.sparse._limits import (
     GEOMETRY_LIMITS,
@@ -35,6 +36,7 @@ from compat.backends.upstream.sparse._tables import Pairs, in_our_order, safely_
         HAS_ROWS,
         Limit("no repeated site", lambda geometry: tables_of(geometry).repeats is None),
     ],
+    **after_triton(),
 )
 def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     pairs = tables_of(geometry).pairs(implicit=False)

@@ -50,5 +50,6 @@ engine_kernel = partial(
     needs=transformer_engine,
     dtypes=_DTYPES,
     limits=_LIMITS,
-    note="release 2; mixed dtypes only when forced",
+    stands_by=True,
+    note="release 2; `triton` comes first for mixed dtypes",
 )

@@ -10,6 +10,7 @@ from torch import Tensor
 from compat.backends import Limit
 from compat.backends._shared.voxels.corrections import values_to_group, voxelized_by
 from compat.backends.geometry import VoxelGrid
+from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv import contiguous_float
 from compat.backends.upstream._mmcv_kernel import mmcv_kernel
 from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
@@ -41,7 +42,7 @@ _GRID_LIMITS = (
 )
 
 
-@mmcv_kernel("voxel_cells", on_cpu=True, limits=_GRID_LIMITS)
+@mmcv_kernel("voxel_cells", on_cpu=True, limits=_GRID_LIMITS, **after_triton())
 def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
     # On a GPU mmcv marks only some columns of a point outside, and puts a NaN in cell 0.
     cells = points.new_full((len(points), 3), -1, dtype=torch.int32)

@@ -57,6 +57,8 @@ def ties_and_values_that_are_not_finite():
             0.1,
         ),
     )
+    rows = torch.tensor([[1, inf, nan, nan, 9, -inf, nan], [nan, 2, 2, 3, nan, inf, -1]]).T
+    yield "dynamic_scatter", (rows, torch.tensor([[4, 4, 4, 4, -1, 0, 7]]).T, "max")
     ones = torch.ones(1, 1, 1, 1)
     yield "deform_conv", (ones, torch.full((1, 2, 1, 1), nan), None, ones, None, 1, 0, 1, 1, 1)
 

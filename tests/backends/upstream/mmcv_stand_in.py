@@ -238,6 +238,8 @@ class Extension:
         voxel_num.fill_(len(results[0]))
 
     def dynamic_point_to_voxel_forward(self, feats, coors, reduce_type):
+        if reduce_type == "max":
+            feats = feats.where(~feats.isnan(), -torch.inf)
         return right("dynamic_scatter", feats, coors, reduce_type)
 
     def dynamic_point_to_voxel_backward(
@@ -251,11 +253,14 @@ class Extension:
         reduce_type,
     ):
         assert len(reduced_feats) == len(reduce_count)
+        if reduce_type == "max":
+            largest = right("dynamic_scatter", feats, coors_idx[:, None], "max")[0]
+            assert torch.equal(largest, reduced_feats), "it writes out of bounds without an equal"
         add_gradients(
             lambda x: right("dynamic_scatter", x, coors_idx[:, None], reduce_type)[0],
             [feats],
             grad_reduced_feats,
-            [grad_feats],
+            [grad_feats.zero_()],
         )
 
     def ball_query_forward(
@@ -721,7 +726,13 @@ class Extension:
 
 
 # The kernels that lose nothing in float16.
-RIGHT_IN_FLOAT16 = {"bias_act", "filtered_lrelu", "group_points_forward", "upfirdn2d"}
+RIGHT_IN_FLOAT16 = {
+    "bias_act",
+    "filtered_lrelu",
+    "group_points_forward",
+    "tin_shift_forward",
+    "upfirdn2d",
+}
 
 
 class Strict:

@@ -16,7 +16,6 @@ from compat._base import deferred_checks as _deferred
 from compat._ops import all_ops
 from compat.backends.upstream import _mmcv_launch
 from compat.backends.upstream._libraries import mmcv
-from compat.backends.upstream.conv import deformable as deform_conv
 from compat.dispatch import BackendError, Draw, backends, use_backend
 from compat.dispatch._checking.parity import Case, mismatches, run
 
@@ -33,7 +32,7 @@ DECLINED = {
     "roi_align": {"strided"},
     "voxelize": {"plane", "fine"},
 }
-READS = {"border_align": 1, "dynamic_scatter": 1, "nms": 1, "sigmoid_focal_loss": 1}
+READS = {"border_align": 1, "nms": 1, "sigmoid_focal_loss": 1}
 
 
 @pytest.fixture
@@ -118,12 +117,15 @@ def first_backend(name):
     return trace.calls[0].backend
 
 
-@pytest.mark.parametrize("has_triton", [True, False])
-def test_deformable_convolution_under_autocast_is_left_to_triton(kernels, monkeypatch, has_triton):
-    monkeypatch.setattr(deform_conv, "find_spec", lambda name: has_triton or None)
+def test_under_autocast_it_convolves_only_what_triton_leaves(kernels, add_backend, monkeypatch):
+    monkeypatch.delitem(backends()["cpu"].kernels, "deform_conv")
+    with torch.autocast("cpu"):
+        assert first_backend("deform_conv") == "on_a_cpu"
+    later = add_backend("as_triton", priority=200)
+    later.kernel("deform_conv")(backends()["reference"].kernels["deform_conv"].run)
     assert first_backend("deform_conv") == "on_a_cpu"
     with torch.autocast("cpu"):
-        assert (first_backend("deform_conv") != "on_a_cpu") == has_triton
+        assert first_backend("deform_conv") == "as_triton"
 
 
 def test_the_quadratic_voxels_are_passed_over(kernels):
@@ -236,7 +238,6 @@ def test_what_mmcv_1_lacks_is_declined(kernels, monkeypatch, name):
             (torch.full((1, 4, 2, 2), torch.nan), torch.ones(1, 1, 4), 1),
             "finite features",
         ),
-        ("dynamic_scatter", (torch.tensor([[torch.nan]]), torch.tensor([[0]]), "max"), "no NaN"),
         ("nms", (torch.ones(1, 4).double(), torch.ones(1), None, 0.5), "no float64"),
     ],
 )
