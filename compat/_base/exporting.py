@@ -10,9 +10,11 @@ import torch
 from compat._base.compiling import outside_the_graph
 from compat._base.torch_private import (
     comes_from_traced_values,
+    constant_behind,
     dynamo_onnx_registry,
     is_jit_tracing,
     jit_tracing_paused,
+    trace_as,
 )
 
 # The op whose kernel is being exported, for the errors that the exporter raises later.
@@ -79,6 +81,34 @@ def setting_of(name: str, number: SupportsInt) -> int:
     if is_traced and comes_from_traced_values(number):
         raise ValueError(f"{name} comes from a tensor's values; to export to ONNX, give it as ints")
     return int(number)
+
+
+def settings_of(name: str, numbers: torch.Tensor) -> list[float]:
+    """Return as a list a vector that an exported graph must hold as a constant.
+
+    Raises:
+        ValueError: If an export to ONNX would take it from the values of the sample.
+    """
+    if not is_exporting_to_onnx():
+        return numbers.tolist()
+    if is_jit_tracing():
+        constant = None if comes_from_traced_values(numbers) else numbers
+    else:
+        constant = constant_behind(numbers)
+    if constant is None:
+        raise ValueError(f"to export to ONNX, make {name} in forward by torch.tensor, from numbers")
+    with untraced():
+        return constant.tolist()
+
+
+def overwrite(buffer: torch.Tensor, values: torch.Tensor) -> None:
+    """Copy into a caller's buffer, as `dynamo=False` can follow inside an autograd function."""
+    if not (is_jit_tracing() and is_exporting_to_onnx()):
+        buffer.copy_(values)
+        return
+    with untraced():
+        buffer.copy_(values)
+    trace_as(buffer, values.to(buffer.dtype))
 
 
 def unflattened(x: torch.Tensor, axis: int, sizes: Sequence[int]) -> torch.Tensor:

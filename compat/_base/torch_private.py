@@ -438,6 +438,31 @@ def comes_from_traced_values(tensor: Any) -> bool:
     return False
 
 
+def assume(condition: Any) -> None:
+    """Tell the exporter that a condition on symbolic sizes holds."""
+    torch._check(condition)
+
+
+def trace_as(tensor: torch.Tensor, source: torch.Tensor) -> None:
+    """Have `torch.jit.trace` take `tensor` to be `source` from now on."""
+    torch._C._set_value_trace(tensor, torch._C._get_value_trace(source))  # type: ignore[attr-defined]
+
+
+def constant_behind(tensor: Any) -> Any:
+    """Return the values of a tensor that `torch.export` saw made from numbers, or `None`."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+
+    tracer = get_proxy_mode().tracer  # type: ignore[union-attr]
+    slot = get_proxy_slot(tensor, tracer, None)
+    node = slot and slot.proxy.node
+    aten = torch.ops.aten
+    copies = aten.lift_fresh_copy.default, aten.detach_.default, aten.detach.default
+    while node and node.target in copies:
+        node = node.args[0]
+    is_constant = node and node.op == "get_attr" and node.target.startswith("_tensor_constant")
+    return getattr(tracer.root, node.target) if is_constant else None
+
+
 def dynamo_onnx_registry() -> Any:
     """Return the table of translations of the `dynamo=True` export that is tracing us, or `None`.
 

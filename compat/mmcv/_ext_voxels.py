@@ -1,9 +1,12 @@
 """The voxel entries of `mmcv._ext`, which mmdet3d calls directly. Most fill their arguments."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from compat._base.exporting import refuse_onnx
+from compat._base.exporting import is_exporting_to_onnx, overwrite, settings_of
+from compat._base.torch_private import assume
 from compat._ops._checks.tensors import check_shape, check_tensor
 from compat._ops.scatter.dynamic import dynamic_scatter, dynamic_scatter_gradient
 from compat._ops.voxels.voxelize import VoxelGrid, make_voxel_grid, voxel_cells, voxelize
@@ -52,15 +55,33 @@ def hard_voxelize_forward(
     """
     results = voxelize(points, _checked_grid(voxel_size, coors_range, NDim), max_voxels, max_points)
     buffers = {"voxels": voxels, "coors": coors, "num_points_per_voxel": num_points_per_voxel}
-    count = len(results[0])
+    count = results[0].shape[0]
+    most = max_voxels if is_exporting_to_onnx() else count  # A graph must fit any cloud.
     check_tensor("voxel_num", voxel_num)
     for (name, buffer), result in zip(buffers.items(), results, strict=False):
         check_shape(name, buffer, "voxels", *result.shape[1:])
-        if len(buffer) < count:
-            raise ValueError(f"{name} has {len(buffer)} rows, but there are {count} voxels")
+        if len(buffer) < most:
+            raise ValueError(f"{name} has {len(buffer)} rows, but there are {most} voxels")
+    if is_exporting_to_onnx():
+        _write_in_a_graph(list(buffers.values()), results, voxel_num, max_voxels)
+        return
     for buffer, result in zip(buffers.values(), results, strict=False):
         buffer[:count] = result
     voxel_num.fill_(count)
+
+
+def _write_in_a_graph(
+    buffers: Sequence[Tensor], results: Sequence[Tensor], voxel_num: Tensor, max_voxels: int
+) -> None:
+    """Write the voxels and their number, in a way that both of ONNX's exporters can follow."""
+    count = results[0].shape[0]
+    for buffer, result in zip(buffers, results, strict=False):
+        overwrite(buffer, torch.cat([result.to(buffer.dtype), buffer[count:]]))
+    overwrite(voxel_num, voxel_num * 0 + count)
+    if isinstance(count, torch.SymInt):
+        # A batch norm asks whether the caller's slices have rows. The graph takes none all the same.
+        assume(voxel_num.item() >= 1)
+        assume(voxel_num.item() <= max_voxels)
 
 
 def dynamic_voxelize_forward(
@@ -78,7 +99,7 @@ def dynamic_voxelize_forward(
     """
     cells = voxel_cells(points, _checked_grid(voxel_size, coors_range, NDim))
     check_shape("coors", coors, *cells.shape)
-    coors.copy_(cells)
+    overwrite(coors, cells)
 
 
 def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
@@ -125,7 +146,8 @@ def dynamic_point_to_voxel_backward(
 
 def _checked_grid(voxel_size: Tensor, coors_range: Tensor, axes: int) -> VoxelGrid:
     """Return the grid that the two tensors describe, after checking that it has `axes` axes."""
-    refuse_onnx("voxelisation by `_ext`")
     check_shape("voxel_size", voxel_size, axes)
     check_shape("coors_range", coors_range, 2 * axes)
-    return make_voxel_grid(voxel_size.tolist(), coors_range.tolist())
+    return make_voxel_grid(
+        settings_of("voxel_size", voxel_size), settings_of("coors_range", coors_range)
+    )

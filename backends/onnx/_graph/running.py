@@ -46,8 +46,8 @@ def run_all(*results: Result, feed_layers: bool = False) -> tuple[Tensor, ...]:
     if torch.compiler.is_compiling() and (registry := dynamo_onnx_registry()) is not None:
         tensors = _as_one_op(registry, program, inputs, results, int(feed_layers))
     else:
-        tensors = _Run.apply(_Call(program, results), *inputs)  # type: ignore[no-untyped-call]
-        tensors = [tensors] if len(results) == 1 else tensors
+        call = _Call(program, results)
+        tensors = [_Run.apply(call, place, *inputs) for place in range(len(results))]  # type: ignore[no-untyped-call]
         if not is_jit_tracing():
             _check_shapes(tensors, results)
     return tuple(
@@ -69,7 +69,7 @@ def _check_shapes(tensors: Sequence[Tensor], results: Sequence[Result]) -> None:
 
 
 class _Call:
-    """What `symbolic` needs of a call, in a form that the tracer passes on as it is."""
+    """What a call's results share, in a form that the tracer passes on as it is."""
 
     def __init__(self, program: Program, results: Sequence[Result]) -> None:
         self.program, self.name = program, exported_op.get()
@@ -77,33 +77,33 @@ class _Call:
         self.shapes = [
             [size if isinstance(size, int) else None for size in result.shape] for result in results
         ]
+        self.evaluated: Sequence[Tensor] = ()
+        self.written: Sequence[Any] = ()
 
 
 class _Run(torch.autograd.Function):
+    """Gives one result of a call. With more, torch fails inside a model's own autograd function."""
+
     @staticmethod
-    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
+    def forward(ctx: Any, call: _Call, place: int, *tensors: Tensor) -> Tensor:
         from compat.backends.onnx._graph.as_ir import evaluated
 
         with untraced():
-            found = evaluated(call.program, tensors)
-        if is_jit_tracing():  # The tracer looks inside too, and wants to have seen each result.
-            found = [x.clone() for x in found]
-        return found[0] if len(found) == 1 else tuple(found)
+            call.evaluated = call.evaluated or evaluated(call.program, tensors)
+        # The tracer looks inside too, and wants to have seen the result.
+        return call.evaluated[place].clone()
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
         raise NotImplementedError("the onnx backend is for inference, and has no gradients")
 
     @staticmethod
-    def symbolic(graph: Any, call: _Call, *inputs: Any) -> Any:
+    def symbolic(graph: Any, call: _Call, place: int, *inputs: Any) -> Any:
         from compat.backends.onnx._graph.as_torchscript import with_own_sizes, written
 
-        made = written(call.program, graph, inputs, call.name)
-        outputs = [
-            with_own_sizes(graph, output, value.dtype, shape)
-            for output, value, shape in zip(made, call.program.outputs, call.shapes, strict=True)
-        ]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        call.written = call.written or written(call.program, graph, inputs, call.name)
+        dtype = call.program.outputs[place].dtype
+        return with_own_sizes(graph, call.written[place], dtype, call.shapes[place])
 
 
 # The exporter traces a whole model before it translates any op, so each op holds a key to these.

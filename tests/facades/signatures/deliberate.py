@@ -102,6 +102,9 @@ TRANSFORMER_ENGINE = {
     "The original registers them as parameters; here they are properties.": only(
         "ours", "Linear", "bias weight"
     ),
+    "The original sets it in `__init__`; here it is a property.": only(
+        "ours", BASE, "param_init_meta"
+    ),
     "These are torch's own methods, which take every call that the original passes on to them.": [
         *parameters_only("ours", "Linear.state_dict", "*args destination keep_vars"),
         "Linear.state_dict(**kwargs) is only theirs",
