@@ -13,6 +13,7 @@ from compat._base.torch_private import (
     constant_behind,
     dynamo_onnx_registry,
     is_jit_tracing,
+    is_under_a_symbolic,
     jit_tracing_paused,
     trace_as,
 )
@@ -28,6 +29,8 @@ _OTHER_WAYS = (
 def is_exporting_to_onnx() -> bool:
     """Tell whether either exporter of `torch.onnx.export` is tracing this thread's calls.
 
+    What runs inside an autograd function that has a `symbolic` is not exported, and does not count.
+
     Raises:
         NotImplementedError: If `dynamo=True` is tracing in a way that cannot hold our graphs. It
             turns to those when its first way has failed, and then reports the first failure.
@@ -42,7 +45,7 @@ def is_exporting_to_onnx() -> bool:
         return False
     if _is_under_the_dynamo_exporter():
         raise NotImplementedError(_OTHER_WAYS)
-    return torch.onnx.is_in_onnx_export()
+    return torch.onnx.is_in_onnx_export() and not is_under_a_symbolic()
 
 
 @outside_the_graph

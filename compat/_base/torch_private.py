@@ -69,6 +69,7 @@ FLASH_ATTENTION_IS_RECENT = torch.__version__ >= "2.7"
 # An older grouped product is missing, or has no kernel for Blackwell.
 GROUPED_MM_IS_RECENT = torch.__version__ >= "2.9"
 
+_APPLY = inspect.unwrap(vars(torch.autograd.Function)["apply"].__func__).__code__
 _ONNX_EXPORTER = "torch.onnx._internal.exporter._core"
 
 # The modules that call a traced graph's functions on the program's behalf.
@@ -475,6 +476,25 @@ def dynamo_onnx_registry() -> Any:
             return frame.f_locals["registry"]
         frame = frame.f_back
     return None
+
+
+def is_under_a_symbolic() -> bool:
+    """Tell whether the caller is inside the `apply` of an autograd function with a `symbolic`."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code is _APPLY and getattr(frame.f_locals["cls"], "symbolic", None) is not None:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def restore_onnx_cast_to_long() -> None:
+    """Give `torch.onnx.symbolic_opset9` the `_cast_Long` that a recent torch has dropped."""
+
+    def cast(g: Any, value: Any, non_blocking: bool) -> Any:
+        return g.op("Cast", value, to_i=torch.onnx.TensorProtoDataType.INT64)
+
+    vars(import_module("torch.onnx.symbolic_opset9")).setdefault("_cast_Long", cast)
 
 
 def add_onnx_nodes(nodes: list[Any]) -> None:

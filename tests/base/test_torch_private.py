@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -517,6 +518,26 @@ def test_the_tracer_tells_values_from_sizes_and_constants():
 def test_no_table_of_translations_exists_outside_an_export():
     """It, `private.add_onnx_nodes` and `private.add_onnx_loop` run in `tests/backends/onnx`."""
     assert private.dynamo_onnx_registry() is None
+
+
+def test_a_symbolic_is_seen_from_inside_its_function_only():
+    class Plain(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx):
+            return private.is_under_a_symbolic()
+
+    class Exported(Plain):
+        symbolic = staticmethod(print)
+
+    assert [Plain.apply(), Exported.apply(), private.is_under_a_symbolic()] == [False, True, False]
+
+
+def test_the_cast_that_mmdeploy_imports_is_there():
+    private.restore_onnx_cast_to_long()
+    from torch.onnx.symbolic_opset9 import _cast_Long
+
+    graph = SimpleNamespace(op=lambda *inputs, **attributes: (inputs, attributes))
+    assert _cast_Long(graph, "x", False) == (("Cast", "x"), {"to_i": 7})
 
 
 def test_a_traced_type_has_dynamic_sizes():

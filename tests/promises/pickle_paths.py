@@ -20,8 +20,9 @@ def private_paths_of(public_names):
     for name in public_names:
         if name.startswith("compat") and ":" in name:
             public = resolve_name(name)
-            # `SomeFunction.apply` may be a plain function too.
-            for value in (public, getattr(public, "__dict__", {}).get("apply")):
+            # `SomeFunction.apply` may be a plain function too, and a function may be one.
+            apply = getattr(public, "__dict__", {}).get("apply")
+            for value in (public, apply, getattr(public, "__self__", None)):
                 value = getattr(value, "__func__", value)
                 if inspect.isfunction(value) or inspect.isclass(value):
                     path = f"{value.__module__}:{value.__qualname__}"

@@ -59,6 +59,13 @@ def from_the_bottom(boxes: Tensor, margin: float = 0) -> Tensor:
     return torch.stack([x, y, z - dz / 2, dx + 2 * margin, dy + 2 * margin, dz, yaw], -1)
 
 
+def apart_by_label(boxes: Tensor, labels: Tensor) -> Tensor:
+    """Return upright boxes in at least float32, moved so that those of two labels never meet."""
+    boxes = widen(boxes)
+    reach = torch.cat([boxes.flatten().nan_to_num(0, 0, 0).abs(), boxes.new_ones(1)]).max()
+    return boxes + labels.to(boxes.dtype)[:, None] * (2 * reach + 2)
+
+
 def draw_boxes(draw: Draw, count: int, columns: int, grad: bool = True) -> Tensor:
     """Draw strided boxes that often overlap. The number of columns tells the layout."""
     centres, sizes = draw.raw_normal(count, 3), 3 + draw.raw_normal(count, 3).abs()

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from compat._base.errors import BadCallError, BadValueError
 from compat._base.exporting import is_exporting_to_onnx
@@ -133,7 +133,7 @@ class SparseConvolution(SparseModule):
         else:
             placement = self._find_placement(input_)
         geometry = placement.geometry
-        features = convolve(input_.features, self.weight, self.bias, geometry, self.inverse)
+        features = self._convolve(input_.features, geometry)
         if self.inverse or self.subm:
             indices = placement.inputs.share()
             shape, sites = geometry.in_shape, geometry._in_sites
@@ -149,6 +149,9 @@ class SparseConvolution(SparseModule):
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
+
+    def _convolve(self, features: Tensor, geometry: sparse.Geometry) -> Tensor:
+        return convolve(features, self.weight, self.bias, geometry, self.inverse)
 
     def _find_placement(self, x: SparseConvTensor) -> Placement:
         """Return the placement of a submanifold, transposed or strided layer on `x`."""

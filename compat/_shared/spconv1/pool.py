@@ -2,6 +2,8 @@
 
 from typing import TypeVar
 
+from torch import Tensor
+
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._shared.spconv1.modules import SparseModule
@@ -33,10 +35,13 @@ class MaxPool(SparseModule):
         window = sparse.window_of(self)
         build = sparse.submanifold_geometry if self.subm else sparse.strided_geometry
         geometry = build(input.indices, *input._extent(), window, input._carried)
-        features = sparse.sparse_max_pool(input.features, geometry)
+        features = self._largest(input.features, geometry)
         sites = sparse.counted_copy(geometry.out_indices)
         shape = list(geometry.out_shape)
         output = kind(features, sites, shape, input.batch_size, input.grid)
         output._place(sites, geometry._out_sites)
         output.indice_dict = input.indice_dict
         return output
+
+    def _largest(self, features: Tensor, geometry: sparse.Geometry) -> Tensor:
+        return sparse.sparse_max_pool(features, geometry)

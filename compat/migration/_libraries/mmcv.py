@@ -147,6 +147,12 @@ def _prepare_the_focal_loss() -> None:
     lead_to_the_op(_FOCAL_LOSS)
 
 
+def _prepare_mmdeploy() -> None:
+    from compat.mmcv._mmdeploy import keep_the_exporter_it_knows
+
+    keep_the_exporter_it_knows()
+
+
 def _prepare_npu_wrapper() -> None:
     from compat.mmcv._parallel_1x import mend_npu_wrapper
 
@@ -167,6 +173,7 @@ MANIFEST = Manifest(
         Hook("compat.mmcv.ops", _register_layers),
         Hook("mmengine", _prepare_mmengine),
         Hook(_FOCAL_LOSS, _prepare_the_focal_loss),
+        Hook("mmdeploy.core", _prepare_mmdeploy),
         Hook("mmcv.parallel", _prepare_mmcv_1),
         Hook("mmcv.device.npu", _prepare_npu_wrapper),
     ],
@@ -175,6 +182,7 @@ MANIFEST = Manifest(
         "mmaction",
         "mmagic",
         "mmcv.cnn.bricks.transformer",
+        "mmdeploy",
         "mmdet",
         "mmdet3d",
         "mmocr",

@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from compat._ops.image import rearrange
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["ActiveRotatedFilterFunction", "active_rotated_filter"]
 
 
+@applied
 def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
     """Return a rotated copy of each convolution filter for each rotation in a table of indices.
 
@@ -29,6 +30,6 @@ def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
 
 
 class ActiveRotatedFilterFunction(Function):
-    """The autograd-style class whose `apply` is `active_rotated_filter`."""
+    """The autograd function whose `apply` is `active_rotated_filter`."""
 
     apply = staticmethod(active_rotated_filter)

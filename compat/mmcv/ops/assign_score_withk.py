@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from compat._ops.points import assign_scores
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["AssignScoreWithK", "assign_score_withk"]
 
 
+@applied
 def assign_score_withk(
     scores: Tensor,
     point_features: Tensor,
@@ -41,6 +42,6 @@ def assign_score_withk(
 
 
 class AssignScoreWithK(Function):
-    """The autograd-style class whose `apply` is `assign_score_withk`."""
+    """The autograd function whose `apply` is `assign_score_withk`."""
 
     apply = staticmethod(assign_score_withk)

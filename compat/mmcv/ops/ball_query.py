@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from compat._ops.points import search as point_search
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["BallQuery", "ball_query"]
 
 
+@applied
 def ball_query(
     min_radius: float,
     max_radius: float,
@@ -49,6 +50,6 @@ def ball_query(
 
 
 class BallQuery(Function):
-    """The autograd-style class whose `apply` is `ball_query`."""
+    """The autograd function whose `apply` is `ball_query`."""
 
     apply = staticmethod(ball_query)

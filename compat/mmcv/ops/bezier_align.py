@@ -4,12 +4,13 @@ from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._sampling_layers import RoILayer
 
 __all__ = ["BezierAlign", "BezierAlignFunction", "bezier_align"]
 
 
+@applied
 def bezier_align(
     input: Tensor,
     beziers: Tensor,
@@ -70,6 +71,6 @@ class BezierAlign(RoILayer):
 
 
 class BezierAlignFunction(Function):
-    """The autograd-style class whose `apply` is `bezier_align`."""
+    """The autograd function whose `apply` is `bezier_align`."""
 
     apply = staticmethod(bezier_align)

@@ -3,12 +3,14 @@
 from torch import Tensor
 
 from compat._ops.rois import box_features
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._sampling_layers import PrintsSettings
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["BorderAlign", "BorderAlignFunction", "border_align"]
 
 
+@applied
 def border_align(input: Tensor, boxes: Tensor, pool_size: int) -> Tensor:
     """Return the largest bilinear sample along each of the four sides of each box.
 
@@ -53,6 +55,7 @@ class BorderAlign(PrintsSettings):
 
 
 class BorderAlignFunction(Function):
-    """The autograd-style class whose `apply` is `border_align`."""
+    """The autograd function whose `apply` is `border_align`."""
 
     apply = staticmethod(border_align)
+    symbolic = one_node("mmcv::MMCVBorderAlign", border_align, "pool_size_i")

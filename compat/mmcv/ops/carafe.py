@@ -6,7 +6,8 @@ mmcv has a plain and a "naive" form, which give one result. Here both run the sa
 from torch import Tensor, nn
 
 from compat._ops.image import carafe as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = [
     "CARAFE",
@@ -19,6 +20,7 @@ __all__ = [
 ]
 
 
+@applied
 def carafe(
     features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
 ) -> Tensor:
@@ -45,11 +47,12 @@ def carafe(
     return ops.carafe(features, masks, kernel_size, group_size, scale_factor)
 
 
+@applied
 def carafe_naive(
     features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
 ) -> Tensor:
     """Upsample feature maps exactly as `carafe` does, under the name of mmcv's simpler kernel."""
-    return carafe(features, masks, kernel_size, group_size, scale_factor)
+    return ops.carafe(features, masks, kernel_size, group_size, scale_factor)
 
 
 class _CARAFELayer(nn.Module):
@@ -72,7 +75,8 @@ class _CARAFELayer(nn.Module):
         Returns:
             `[batch, channels, out height, out width]`.
         """
-        return carafe(features, masks, self.kernel_size, self.group_size, self.scale_factor)
+        upsample = carafe_naive if isinstance(self, CARAFENaive) else carafe
+        return upsample(features, masks, self.kernel_size, self.group_size, self.scale_factor)
 
 
 class CARAFE(_CARAFELayer):
@@ -160,12 +164,16 @@ class CARAFEPack(nn.Module):
 
 
 class CARAFEFunction(Function):
-    """The autograd-style class whose `apply` is `carafe`."""
+    """The autograd function whose `apply` is `carafe`."""
 
     apply = staticmethod(carafe)
+    symbolic = one_node("mmcv::MMCVCARAFE", carafe, "kernel_size_i group_size_i scale_factor_f")
 
 
 class CARAFENaiveFunction(Function):
-    """The autograd-style class whose `apply` is `carafe_naive`."""
+    """The autograd function whose `apply` is `carafe_naive`."""
 
     apply = staticmethod(carafe_naive)
+    symbolic = one_node(
+        "mmcv::MMCVCARAFENaive", carafe_naive, "kernel_size_i group_size_i scale_factor_f"
+    )

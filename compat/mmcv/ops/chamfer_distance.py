@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from compat._ops.points import search as point_search
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["ChamferDistanceFunction", "chamfer_distance"]
 
 
+@applied
 def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return each 2D point's squared distance to the nearest point of the other set, and its index.
 
@@ -26,6 +27,6 @@ def chamfer_distance(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, Tensor, Tensor
 
 
 class ChamferDistanceFunction(Function):
-    """The autograd-style class whose `apply` is `chamfer_distance`."""
+    """The autograd function whose `apply` is `chamfer_distance`."""
 
     apply = staticmethod(chamfer_distance)

@@ -56,14 +56,16 @@ class Correlation(nn.Module):
             and the output's size is a convolution's. Entry `(i, j)` of the two sides reads `input2`
             at `i - max_displacement` steps down and `j - max_displacement` steps to the right.
         """
-        return correlation(input1, input2, *[getattr(self, name) for name in _SETTINGS])
+        return CorrelationFunction.apply(
+            input1, input2, *[getattr(self, name) for name in _SETTINGS]
+        )
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in _SETTINGS)
 
 
 class CorrelationFunction(Function):
-    """The autograd-style class whose `apply` correlates two maps as `Correlation` does."""
+    """The autograd function whose `apply` correlates two maps as `Correlation` does."""
 
     @staticmethod
     def apply(

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from compat._base.errors import BadValueError
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.conv.deformable import deform_conv
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, fill_with_zeros
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["DeformConv2d", "DeformConv2dFunction", "DeformConv2dPack", "deform_conv2d"]
 
@@ -21,6 +22,7 @@ def _refuse_bias(bias: bool) -> None:
         raise BadValueError("bias must be False; only the modulated convolution has one")
 
 
+@applied
 def deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -114,7 +116,7 @@ class DeformConv2d(DeformableLayer):
             offset: `[batch, deform_groups * taps * 2, out height, out width]`, with y before x, as
                 for `deform_conv2d`.
         """
-        return deform_conv2d(x, offset, self.weight, *self._conv_options())
+        return deform_conv2d(x, offset, self.weight, *self._conv_options(), False, self.im2col_step)
 
 
 class DeformConv2dPack(DeformConv2d, WithOffsetLayer):
@@ -144,6 +146,11 @@ class DeformConv2dPack(DeformConv2d, WithOffsetLayer):
 
 
 class DeformConv2dFunction(Function):
-    """The autograd-style class whose `apply` is `deform_conv2d`."""
+    """The autograd function whose `apply` is `deform_conv2d`."""
 
     apply = staticmethod(deform_conv2d)
+    symbolic = one_node(
+        "mmcv::MMCVDeformConv2d",
+        deform_conv2d,
+        "stride_ii padding_ii dilation_ii groups_i deform_groups_i bias_i im2col_step_i",
+    )

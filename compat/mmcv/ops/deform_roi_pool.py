@@ -6,8 +6,9 @@ from compat._base.errors import BadValueError
 from compat._base.exporting import unflattened
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._sampling_layers import RoILayer, fill_with_zeros
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = [
     "DeformRoIPool",
@@ -18,6 +19,7 @@ __all__ = [
 ]
 
 
+@applied
 def deform_roi_pool(
     input: Tensor,
     rois: Tensor,
@@ -186,6 +188,11 @@ class ModulatedDeformRoIPoolPack(_PredictsOffsets):
 
 
 class DeformRoIPoolFunction(Function):
-    """The autograd-style class whose `apply` is `deform_roi_pool`."""
+    """The autograd function whose `apply` is `deform_roi_pool`."""
 
     apply = staticmethod(deform_roi_pool)
+    symbolic = one_node(
+        "mmcv::MMCVDeformRoIPool",
+        deform_roi_pool,
+        "pooled_height_i,pooled_width_i spatial_scale_f sampling_ratio_f gamma_f",
+    )

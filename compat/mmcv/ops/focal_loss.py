@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from compat._ops.losses import focal as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = [
     "SigmoidFocalLoss",
@@ -15,6 +15,7 @@ __all__ = [
 ]
 
 
+@applied
 def sigmoid_focal_loss(
     input: Tensor,
     target: Tensor,
@@ -49,6 +50,7 @@ def sigmoid_focal_loss(
     return ops.sigmoid_focal_loss(input, target, gamma, alpha, weight, reduction)
 
 
+@applied
 def softmax_focal_loss(
     input: Tensor,
     target: Tensor,
@@ -138,12 +140,12 @@ class SoftmaxFocalLoss(_FocalLoss):
 
 
 class SigmoidFocalLossFunction(Function):
-    """The autograd-style class whose `apply` is `sigmoid_focal_loss`."""
+    """The autograd function whose `apply` is `sigmoid_focal_loss`."""
 
     apply = staticmethod(sigmoid_focal_loss)
 
 
 class SoftmaxFocalLossFunction(Function):
-    """The autograd-style class whose `apply` is `softmax_focal_loss`."""
+    """The autograd function whose `apply` is `softmax_focal_loss`."""
 
     apply = staticmethod(softmax_focal_loss)

@@ -3,7 +3,7 @@
 import torch
 
 from compat._ops.points import furthest
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = [
     "FurthestPointSampling",
@@ -13,6 +13,7 @@ __all__ = [
 ]
 
 
+@applied
 def furthest_point_sample(points_xyz: torch.Tensor, num_points: int) -> torch.Tensor:
     """Choose point 0, and then again and again the point that is furthest from all those chosen.
 
@@ -30,6 +31,7 @@ def furthest_point_sample(points_xyz: torch.Tensor, num_points: int) -> torch.Te
     return furthest.furthest_point_sample(points_xyz, num_points)
 
 
+@applied
 def furthest_point_sample_with_dist(points_dist: torch.Tensor, num_points: int) -> torch.Tensor:
     """Choose points as `furthest_point_sample` does, from a table of the distances between them.
 
@@ -45,12 +47,12 @@ def furthest_point_sample_with_dist(points_dist: torch.Tensor, num_points: int) 
 
 
 class FurthestPointSampling(Function):
-    """The autograd-style class whose `apply` is `furthest_point_sample`."""
+    """The autograd function whose `apply` is `furthest_point_sample`."""
 
     apply = staticmethod(furthest_point_sample)
 
 
 class FurthestPointSamplingWithDist(Function):
-    """The autograd-style class whose `apply` is `furthest_point_sample_with_dist`."""
+    """The autograd function whose `apply` is `furthest_point_sample_with_dist`."""
 
     apply = staticmethod(furthest_point_sample_with_dist)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops.image.stylegan import bias_act
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = [
     "FusedBiasLeakyReLU",
@@ -14,6 +14,7 @@ __all__ = [
 ]
 
 
+@applied
 def fused_bias_leakyrelu(
     input: Tensor, bias: Tensor | None, negative_slope: float = 0.2, scale: float = 2**0.5
 ) -> Tensor:
@@ -61,6 +62,6 @@ class FusedBiasLeakyReLU(nn.Module):
 
 
 class FusedBiasLeakyReLUFunction(Function):
-    """The autograd-style class whose `apply` is `fused_bias_leakyrelu`."""
+    """The autograd function whose `apply` is `fused_bias_leakyrelu`."""
 
     apply = staticmethod(fused_bias_leakyrelu)

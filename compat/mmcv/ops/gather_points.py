@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from compat._ops.points import gather as point_gather
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["GatherPoints", "gather_points"]
 
 
+@applied
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     """Return the features of the points at the given indices.
 
@@ -26,6 +27,6 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
 
 
 class GatherPoints(Function):
-    """The autograd-style class whose `apply` is `gather_points`."""
+    """The autograd function whose `apply` is `gather_points`."""
 
     apply = staticmethod(gather_points)

@@ -6,12 +6,14 @@ from compat._base.errors import BadValueError
 from compat._ops._joining import join
 from compat._ops.points import gather as point_gather
 from compat._ops.points import groups as point_groups
-from compat._ops.points import search as point_search
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
+from compat.mmcv.ops.ball_query import ball_query
+from compat.mmcv.ops.knn import knn
 
 __all__ = ["GroupAll", "GroupingOperation", "QueryAndGroup", "grouping_operation"]
 
 
+@applied
 def grouping_operation(
     features: Tensor,
     indices: Tensor,
@@ -47,7 +49,7 @@ def grouping_operation(
 
 
 class GroupingOperation(Function):
-    """The autograd-style class whose `apply` is `grouping_operation`."""
+    """The autograd function whose `apply` is `grouping_operation`."""
 
     apply = staticmethod(grouping_operation)
 
@@ -132,10 +134,8 @@ class QueryAndGroup(nn.Module):
     def _find_neighbours(self, points: Tensor, centres: Tensor) -> Tensor:
         """Return the indices of each centre's points, as `[batch, centres, sample_num]`."""
         if self.max_radius is None:
-            return point_search.knn(points, centres, self.sample_num).transpose(1, 2).contiguous()
-        return point_search.ball_query(
-            points, centres, self.min_radius, self.max_radius, self.sample_num
-        )
+            return knn(self.sample_num, points, centres, False).transpose(1, 2).contiguous()
+        return ball_query(self.min_radius, self.max_radius, self.sample_num, points, centres)
 
 
 class GroupAll(nn.Module):

@@ -4,11 +4,12 @@ from torch import Tensor
 
 from compat._ops._checks.tensors import check_shape
 from compat._ops.points import search as point_search
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["KNN", "knn"]
 
 
+@applied
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
     """Return the indices of the `k` nearest points to each centre, nearest first.
 
@@ -32,6 +33,6 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
 
 
 class KNN(Function):
-    """The autograd-style class whose `apply` is `knn`."""
+    """The autograd function whose `apply` is `knn`."""
 
     apply = staticmethod(knn)

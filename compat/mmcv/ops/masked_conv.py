@@ -6,11 +6,13 @@ from torch import Tensor, nn
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.conv.masked import masked_conv
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied, is_altered
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["MaskedConv2d", "MaskedConv2dFunction", "masked_conv2d"]
 
 
+@applied
 def masked_conv2d(
     features: Tensor,
     mask: Tensor,
@@ -71,11 +73,18 @@ class MaskedConv2d(nn.Conv2d):
         """
         if mask is None:
             return super().forward(input)
+        if is_altered(MaskedConv2dFunction) and self._is_plain():
+            return masked_conv2d(input, mask, self.weight, self.bias, cast("Any", self.padding))
         window = cast("Any", self.padding), self.stride, self.dilation
         return masked_conv(input, mask, self.weight, self.bias, *window, self.groups)
 
+    def _is_plain(self) -> bool:
+        """Tell whether it has none of the settings that mmcv's layer keeps from its function."""
+        return {*self.stride, *self.dilation, self.groups} == {1}
+
 
 class MaskedConv2dFunction(Function):
-    """The autograd-style class whose `apply` is `masked_conv2d`."""
+    """The autograd function whose `apply` is `masked_conv2d`."""
 
     apply = staticmethod(masked_conv2d)
+    symbolic = one_node("mmcv::MMCVMaskedConv2d", masked_conv2d, "padding_ii stride_i")

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.conv.deformable import deform_conv, offset_and_mask
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import DeformableLayer, WithOffsetLayer, fill_with_zeros
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = [
     "ModulatedDeformConv2d",
@@ -20,6 +21,7 @@ __all__ = [
 ]
 
 
+@applied
 def modulated_deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -144,6 +146,11 @@ class ModulatedDeformConv2dPack(ModulatedDeformConv2d, WithOffsetLayer):
 
 
 class ModulatedDeformConv2dFunction(Function):
-    """The autograd-style class whose `apply` is `modulated_deform_conv2d`."""
+    """The autograd function whose `apply` is `modulated_deform_conv2d`."""
 
     apply = staticmethod(modulated_deform_conv2d)
+    symbolic = one_node(
+        "mmcv::MMCVModulatedDeformConv2d",
+        modulated_deform_conv2d,
+        "stride_ii padding_ii dilation_ii groups_i deform_groups_i",
+    )

@@ -17,7 +17,7 @@ from compat._ops.attention.deformable import (
     sampling_locations,
 )
 from compat.mmcv.ops._base import BaseModule
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, is_altered
 from compat.mmcv.ops._renamed import renamed_keywords
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 
 
 class MultiScaleDeformableAttnFunction(Function):
-    """The autograd-style class whose `apply` is the sampling step of deformable attention."""
+    """The autograd function whose `apply` is the sampling step of deformable attention."""
 
     @staticmethod
     def apply(
@@ -254,14 +254,13 @@ class MultiScaleDeformableAttention(BaseModule):
         if shapes.shape[0] < levels:
             _warn_of_one_level(levels)
             locations, weights = read_as_one_level(locations), read_as_one_level(weights)
-        attended = deformable_attention(
-            unflattened(projected, 2, (heads, projected.shape[2] // heads)),
-            shapes,
-            level_start_index,
-            locations,
-            weights,
-            fills=True,
-        )
+        by_head = unflattened(projected, 2, (heads, projected.shape[2] // heads))
+        arguments = by_head, shapes, cast("Tensor", level_start_index), locations, weights
+        # mmcv leaves the function out on a CPU. mmdeploy exports there, and has no CPU operator.
+        if is_altered(MultiScaleDeformableAttnFunction) and not by_head.is_cpu:
+            attended = MultiScaleDeformableAttnFunction.apply(*arguments, self.im2col_step)
+        else:
+            attended = deformable_attention(*arguments, fills=True)
         mixed = self.output_proj(attended)
         output: Tensor = self.dropout(mixed if self.batch_first else mixed.transpose(0, 1))
         return output + identity

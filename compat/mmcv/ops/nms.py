@@ -13,9 +13,10 @@ from compat._ops._checks.settings import check_choice
 from compat._ops._checks.tensors import check_shape, check_tensor
 from compat._ops._joining import join
 from compat._ops.boxes import nms as ops
-from compat._ops.boxes.layouts import check_boxes
-from compat.mmcv.ops._function import Function
+from compat._ops.boxes.layouts import apart_by_label, check_boxes
+from compat.mmcv.ops._function import Function, is_altered
 from compat.mmcv.ops._renamed import renamed_keywords
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = [
     "NMSop",
@@ -30,6 +31,7 @@ __all__ = [
 
 _Array = Any  # A tensor or a NumPy array; NumPy need not be installed.
 _Kept = tuple[Tensor, Tensor]  # Rows, and their scores.
+_SOFT_METHODS = ("naive", "linear", "gaussian")
 _takes_old_keyword = renamed_keywords(iou_thr="iou_threshold")
 
 
@@ -69,9 +71,38 @@ def _suppress_upright(
     max_num: int = -1,
 ) -> _Kept:
     """Return the indices and scores of the upright boxes that survive within each label."""
-    keep = ops.nms(boxes, scores, labels, iou_threshold, offset, score_threshold)
-    keep = keep[:max_num] if max_num > 0 else keep
+    if is_altered(NMSop):
+        apart = boxes if labels is None else apart_by_label(boxes, labels)
+        keep = NMSop.apply(apart, scores, iou_threshold, offset, score_threshold, max_num)
+    else:
+        keep = _at_most(
+            max_num, ops.nms(boxes, scores, labels, iou_threshold, offset, score_threshold)
+        )
     return keep, scores.index_select(0, keep)
+
+
+def _at_most(max_num: int, keep: Tensor) -> Tensor:
+    return keep[:max_num] if max_num > 0 else keep
+
+
+def _suppress_softly(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor | None,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: str = "linear",
+    offset: int = 0,
+) -> _Kept:
+    """Return the indices and lowered scores of the upright boxes that survive within each label."""
+    if not is_altered(SoftNMSop):
+        return ops.soft_nms(boxes, scores, labels, iou_threshold, sigma, min_score, method, offset)
+    check_choice("method", method, _SOFT_METHODS)
+    apart = boxes if labels is None else apart_by_label(boxes, labels)
+    options = iou_threshold, sigma, min_score, _SOFT_METHODS.index(method), offset
+    dets, keep = SoftNMSop.apply(apart, scores, *options)
+    return keep, dets[: keep.shape[0], 4]
 
 
 def _suppress_rotated(
@@ -158,7 +189,7 @@ def soft_nms(
         is one.
     """
     return _suppress_arrays(
-        ops.soft_nms, boxes, scores, iou_threshold, sigma, min_score, method, offset
+        _suppress_softly, boxes, scores, iou_threshold, sigma, min_score, method, offset
     )
 
 
@@ -211,7 +242,7 @@ def nms_quadri(
 
 _SUPPRESSION_BY_TYPE: dict[str, Callable[..., _Kept]] = {
     "nms": _takes_old_keyword(_suppress_upright),
-    "soft_nms": _takes_old_keyword(ops.soft_nms),
+    "soft_nms": _takes_old_keyword(_suppress_softly),
     "nms_rotated": _takes_old_keyword(_suppress_rotated),
     "nms_quadri": _takes_old_keyword(_suppress_quadrilaterals),
 }
@@ -314,7 +345,7 @@ def nms_match(dets: _Array, iou_threshold: float) -> list[_Array]:
 
 
 class NMSop(Function):
-    """The autograd-style class whose `apply` runs `nms` and returns only the indices."""
+    """The autograd function whose `apply` runs `nms` and returns only the indices."""
 
     @staticmethod
     def apply(
@@ -326,14 +357,13 @@ class NMSop(Function):
         max_num: int,
     ) -> Tensor:
         """Return the int64 indices, `[kept]`, that `nms` gives for the same tensors and options."""
-        keep, _ = _suppress_upright(
-            bboxes, scores, None, iou_threshold, offset, score_threshold, max_num
+        return _at_most(
+            max_num, ops.nms(bboxes, scores, None, iou_threshold, offset, score_threshold)
         )
-        return keep
 
 
 class SoftNMSop(Function):
-    """The autograd-style class whose `apply` runs `soft_nms`, with a number for its method."""
+    """The autograd function whose `apply` runs `soft_nms`, with a number for its method."""
 
     @staticmethod
     def apply(
@@ -347,5 +377,12 @@ class SoftNMSop(Function):
     ) -> tuple[Tensor, Tensor]:
         """Return what `soft_nms` does, with `method` 0 for naive, 1 for linear, 2 for Gaussian."""
         check_choice("method", method, (0, 1, 2))
-        name = ("naive", "linear", "gaussian")[method]
-        return soft_nms(boxes, scores, iou_threshold, sigma, min_score, name, offset)
+        options = iou_threshold, sigma, min_score, _SOFT_METHODS[method], offset
+        return _suppress_arrays(ops.soft_nms, boxes, scores, *options)
+
+    symbolic = one_node(
+        "mmcv::SoftNonMaxSuppression",
+        apply,
+        "iou_threshold_f sigma_f min_score_f method_i offset_i",
+        outputs=2,
+    )

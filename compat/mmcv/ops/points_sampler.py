@@ -7,8 +7,11 @@ from torch import Tensor, nn
 
 from compat._base.errors import BadValueError
 from compat._ops._checks.tensors import check_shape
-from compat._ops.points.furthest import furthest_point_sample, furthest_point_sample_with_dist
 from compat._ops.points.groups import feature_distances, with_coordinates
+from compat.mmcv.ops.furthest_point_sample import (
+    furthest_point_sample,
+    furthest_point_sample_with_dist,
+)
 
 __all__ = [
     "DFPSSampler",

@@ -4,12 +4,14 @@ from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import pool as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._sampling_layers import RoILayer
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["PrRoIPool", "PrRoIPoolFunction", "prroi_pool"]
 
 
+@applied
 def prroi_pool(
     features: Tensor, rois: Tensor, output_size: IntOrPair, spatial_scale: float = 1.0
 ) -> Tensor:
@@ -48,6 +50,9 @@ class PrRoIPool(RoILayer):
 
 
 class PrRoIPoolFunction(Function):
-    """The autograd-style class whose `apply` is `prroi_pool`."""
+    """The autograd function whose `apply` is `prroi_pool`."""
 
     apply = staticmethod(prroi_pool)
+    symbolic = one_node(
+        "mmcv::PrRoIPool", prroi_pool, "pooled_height_i,pooled_width_i spatial_scale_f"
+    )

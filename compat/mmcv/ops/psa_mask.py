@@ -6,13 +6,15 @@ from torch import Tensor, nn
 
 from compat._ops._checks.settings import IntOrPair, check_choice
 from compat._ops.image import rearrange
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["PSAMask", "PSAMaskFunction", "psa_mask"]
 
 _TYPES = ("collect", "distribute")
 
 
+@applied
 def psa_mask(input: Tensor, psa_type: int, mask_size: IntOrPair) -> Tensor:
     """Spread each pixel's window of attention weights into a weight for every pixel of the map.
 
@@ -63,6 +65,7 @@ class PSAMask(nn.Module):
 
 
 class PSAMaskFunction(Function):
-    """The autograd-style class whose `apply` is `psa_mask`."""
+    """The autograd function whose `apply` is `psa_mask`."""
 
     apply = staticmethod(psa_mask)
+    symbolic = one_node("mmcv::MMCVPSAMask", psa_mask, "psa_type_i mask_size_ii")

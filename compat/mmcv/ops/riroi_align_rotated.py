@@ -4,12 +4,13 @@ from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._sampling_layers import PrintsSettings
 
 __all__ = ["RiRoIAlignRotated", "RiRoIAlignRotatedFunction", "riroi_align_rotated"]
 
 
+@applied
 def riroi_align_rotated(
     features: Tensor,
     rois: Tensor,
@@ -86,6 +87,6 @@ class RiRoIAlignRotated(PrintsSettings):
 
 
 class RiRoIAlignRotatedFunction(Function):
-    """The autograd-style class whose `apply` is `riroi_align_rotated`."""
+    """The autograd function whose `apply` is `riroi_align_rotated`."""
 
     apply = staticmethod(riroi_align_rotated)

@@ -4,13 +4,15 @@ from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import RoILayer
+from compat.mmcv.ops._symbolics import roi_align_nodes
 
 __all__ = ["RoIAlign", "RoIAlignFunction", "roi_align"]
 
 
+@applied
 def roi_align(
     input: Tensor,
     rois: Tensor,
@@ -102,6 +104,7 @@ class RoIAlign(RoILayer):
 
 
 class RoIAlignFunction(Function):
-    """The autograd-style class whose `apply` is `roi_align`."""
+    """The autograd function whose `apply` is `roi_align`."""
 
     apply = staticmethod(roi_align)
+    symbolic = staticmethod(roi_align_nodes)

@@ -4,13 +4,15 @@ from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import align as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._renamed import renamed_keywords
 from compat.mmcv.ops._sampling_layers import RoILayer
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["RoIAlignRotated", "RoIAlignRotatedFunction", "roi_align_rotated"]
 
 
+@applied
 def roi_align_rotated(
     input: Tensor,
     rois: Tensor,
@@ -84,6 +86,11 @@ class RoIAlignRotated(RoILayer):
 
 
 class RoIAlignRotatedFunction(Function):
-    """The autograd-style class whose `apply` is `roi_align_rotated`."""
+    """The autograd function whose `apply` is `roi_align_rotated`."""
 
     apply = staticmethod(roi_align_rotated)
+    symbolic = one_node(
+        "mmcv::MMCVRoIAlignRotated",
+        roi_align_rotated,
+        "output_height_i,output_width_i spatial_scale_f sampling_ratio_i aligned_i clockwise_i",
+    )

@@ -4,12 +4,14 @@ from torch import Tensor
 
 from compat._ops._checks.settings import IntOrPair
 from compat._ops.rois import pool as ops
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 from compat.mmcv.ops._sampling_layers import RoILayer
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["RoIPool", "RoIPoolFunction", "roi_pool"]
 
 
+@applied
 def roi_pool(
     input: Tensor, rois: Tensor, output_size: IntOrPair, spatial_scale: float = 1.0
 ) -> Tensor:
@@ -48,6 +50,7 @@ class RoIPool(RoILayer):
 
 
 class RoIPoolFunction(Function):
-    """The autograd-style class whose `apply` is `roi_pool`."""
+    """The autograd function whose `apply` is `roi_pool`."""
 
     apply = staticmethod(roi_pool)
+    symbolic = one_node("MaxRoiPool", roi_pool, "pooled_shape_ii spatial_scale_f")

@@ -12,7 +12,7 @@ __all__ = ["RoIAwarePool3d", "RoIAwarePool3dFunction"]
 
 
 class RoIAwarePool3dFunction(Function):
-    """The autograd-style class whose `apply` pools as the layer `RoIAwarePool3d` does."""
+    """The autograd function whose `apply` pools as the layer `RoIAwarePool3d` does."""
 
     @staticmethod
     def apply(

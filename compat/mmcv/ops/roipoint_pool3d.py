@@ -9,7 +9,7 @@ __all__ = ["RoIPointPool3d", "RoIPointPool3dFunction"]
 
 
 class RoIPointPool3dFunction(Function):
-    """The autograd-style class whose `apply` takes points from boxes as `RoIPointPool3d` does."""
+    """The autograd function whose `apply` takes points from boxes as `RoIPointPool3d` does."""
 
     @staticmethod
     def apply(
@@ -48,4 +48,6 @@ class RoIPointPool3d(nn.Module):
             The points, `[batch, boxes, num_sampled_points, 3 + channels]`, and the flags,
             `[batch, boxes]` in int32. An empty box has a flag of 1, and zeros for points.
         """
-        return roipoint_pool3d(points, point_features, boxes3d, self.num_sampled_points)
+        return RoIPointPool3dFunction.apply(
+            points, point_features, boxes3d, self.num_sampled_points
+        )

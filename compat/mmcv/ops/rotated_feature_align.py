@@ -3,11 +3,13 @@
 from torch import Tensor
 
 from compat._ops.rois import box_features
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["RotatedFeatureAlignFunction", "rotated_feature_align"]
 
 
+@applied
 def rotated_feature_align(
     features: Tensor, best_rbboxes: Tensor, spatial_scale: float = 1 / 8, points: int = 1
 ) -> Tensor:
@@ -32,6 +34,9 @@ def rotated_feature_align(
 
 
 class RotatedFeatureAlignFunction(Function):
-    """The autograd-style class whose `apply` is `rotated_feature_align`."""
+    """The autograd function whose `apply` is `rotated_feature_align`."""
 
     apply = staticmethod(rotated_feature_align)
+    symbolic = one_node(
+        "mmcv::MMCVRotatedFeatureAlign", rotated_feature_align, "spatial_scale_f points_i"
+    )

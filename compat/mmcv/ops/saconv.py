@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from compat._ops._checks.settings import IntOrPair, int_pair
 from compat._ops._checks.tensors import check_maps
 from compat._ops.conv import switchable
-from compat._ops.conv.deformable import deform_conv
 from compat.mmcv.ops._sampling_layers import fill_with_zeros
+from compat.mmcv.ops.deform_conv import deform_conv2d
 
 __all__ = ["SAConv2d"]
 
@@ -105,7 +105,7 @@ class SAConv2d(nn.Conv2d):
         options = self.stride, padding, dilation, self.groups
         if offset is None:
             return torch.conv2d(x, weight, None, *options)
-        return deform_conv(x, offset, None, weight, None, *options, 1)
+        return deform_conv2d(x, offset, weight, *options, 1)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from compat._ops.scatter import dynamic
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["DynamicScatter", "dynamic_scatter"]
 
 
+@applied
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str = "max"
 ) -> tuple[Tensor, Tensor]:
@@ -72,6 +73,6 @@ class DynamicScatter(nn.Module):
 
 
 class _DynamicScatter(Function):
-    """The autograd-style class whose `apply` is `dynamic_scatter`."""
+    """The autograd function whose `apply` is `dynamic_scatter`."""
 
     apply = staticmethod(dynamic_scatter)

@@ -3,12 +3,17 @@
 import warnings
 from typing import Any, ClassVar
 
+from torch import Tensor
+
 from compat._base.errors import BadTypeError
 from compat._base.switches import is_switched_on
 from compat._ops import sparse
 from compat._ops.sparse import Geometry, PerAxis
+from compat._ops.sparse.tap_tables import tap_tables
 from compat._shared.spconv1 import conv as spconv1_conv
 from compat._shared.spconv1.placement import Placement, convolve, first_taps, fits_submanifold
+from compat.mmcv.ops import sparse_functional
+from compat.mmcv.ops._function import Function, is_altered
 from compat.mmcv.ops.sparse_structure import SparseConvTensor
 
 __all__ = [
@@ -97,6 +102,20 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
             output = super().forward(input)
         output.indice_dict, output.grid = input.indice_dict, input.grid
         return output
+
+    def _convolve(self, features: Tensor, geometry: Geometry) -> Tensor:
+        """Go by way of mmcv's tables of pairs only if their autograd function has been altered."""
+        function: type[Function] = sparse_functional.SparseConvFunction
+        if self.subm:
+            function = sparse_functional.SubMConvFunction
+        elif self.inverse:
+            function = sparse_functional.SparseInverseConvFunction
+        if not is_altered(function):
+            return super()._convolve(features, geometry)
+        sites, pairs, counts = tap_tables(geometry, self.kernel_size)
+        rows = (geometry.in_indices if self.inverse else sites).shape[0]
+        output: Tensor = function.apply(features, self.weight, pairs, counts, rows)
+        return output if self.bias is None else output + self.bias.to(output.dtype)
 
     def _at_same_sites(self, x: SparseConvTensor, geometry: Geometry) -> SparseConvTensor:
         """Convolve over a submanifold geometry, with as many of the weight's taps as it has."""

@@ -3,8 +3,7 @@
 from torch import Tensor
 
 from compat.mmcv.ops import sparse_ops
-from compat.mmcv.ops._function import Function
-from compat.mmcv.ops.sparse_ops import indice_maxpool
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = [
     "SparseConvFunction",
@@ -18,6 +17,7 @@ __all__ = [
 ]
 
 
+@applied
 def indice_conv(
     features: Tensor,
     filters: Tensor,
@@ -43,6 +43,7 @@ def indice_conv(
     return sparse_ops.indice_conv(features, filters, *tables)
 
 
+@applied
 def indice_inverse_conv(
     features: Tensor,
     filters: Tensor,
@@ -59,6 +60,7 @@ def indice_inverse_conv(
     return sparse_ops.indice_conv(features, filters, *tables, inverse=True)
 
 
+@applied
 def indice_subm_conv(
     features: Tensor,
     filters: Tensor,
@@ -73,6 +75,14 @@ def indice_subm_conv(
     """
     tables = indice_pairs, indice_pair_num, num_activate_out
     return sparse_ops.indice_conv(features, filters, *tables, subm=True)
+
+
+@applied
+def indice_maxpool(
+    features: Tensor, indice_pairs: Tensor, indice_pair_num: Tensor, num_activate_out: int
+) -> Tensor:
+    """Return what `sparse_ops.indice_maxpool` does, which is `[num_activate_out, channels]`."""
+    return sparse_ops.indice_maxpool(features, indice_pairs, indice_pair_num, num_activate_out)
 
 
 class SparseConvFunction(Function):

@@ -1,8 +1,13 @@
 """mmcv's layers that take the maximum over windows of a sparse tensor."""
 
+from torch import Tensor
+
 from compat._base.errors import BadTypeError
-from compat._ops.sparse import PerAxis
+from compat._ops.sparse import Geometry, PerAxis
+from compat._ops.sparse.tap_tables import tap_tables
 from compat._shared.spconv1.pool import MaxPool
+from compat.mmcv.ops._function import is_altered
+from compat.mmcv.ops.sparse_functional import SparseMaxPoolFunction, indice_maxpool
 from compat.mmcv.ops.sparse_structure import SparseConvTensor
 
 __all__ = ["SparseMaxPool", "SparseMaxPool2d", "SparseMaxPool3d"]
@@ -38,6 +43,12 @@ class SparseMaxPool(MaxPool):
         if not isinstance(input, SparseConvTensor):
             raise BadTypeError(f"input must be a SparseConvTensor, not {type(input).__name__}")
         return self._pool(input, SparseConvTensor)
+
+    def _largest(self, features: Tensor, geometry: Geometry) -> Tensor:
+        if not is_altered(SparseMaxPoolFunction):
+            return super()._largest(features, geometry)
+        sites, pairs, counts = tap_tables(geometry, self.kernel_size)
+        return indice_maxpool(features, pairs, counts, sites.shape[0])
 
 
 class SparseMaxPool2d(SparseMaxPool):

@@ -8,6 +8,7 @@ from compat._ops._checks.tensors import check_shape
 from compat._ops.image.sync_batch_norm import cumulative_momentum, sync_batch_norm, track_statistic
 from compat._ops.transformer.collectives import Group, group_size
 from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._symbolics import one_node
 
 __all__ = ["SyncBatchNorm", "SyncBatchNormFunction"]
 
@@ -15,7 +16,7 @@ _MODES = ("default", "N")
 
 
 class SyncBatchNormFunction(Function):
-    """The autograd-style class whose `apply` is the training step of `SyncBatchNorm`."""
+    """The autograd function whose `apply` is the training step of `SyncBatchNorm`."""
 
     @staticmethod
     def apply(
@@ -55,6 +56,11 @@ class SyncBatchNormFunction(Function):
         track_statistic("running_mean", running_mean, mean, momentum, count)
         track_statistic("running_var", running_var, variance, momentum, count)
         return output
+
+    symbolic = one_node(
+        "mmcv::MMCVSyncBatchNorm", apply, "momentum_f eps_f - group_size_i stats_mode_s"
+    )
+    _writes_to = ("running_mean", "running_var")
 
 
 class SyncBatchNorm(nn.Module):

@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from compat._ops.points import gather as point_gather
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["ThreeInterpolate", "three_interpolate"]
 
 
+@applied
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """Return, for each target, the weighted sum of the features of three source points.
 
@@ -28,6 +29,6 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 
 
 class ThreeInterpolate(Function):
-    """The autograd-style class whose `apply` is `three_interpolate`."""
+    """The autograd function whose `apply` is `three_interpolate`."""
 
     apply = staticmethod(three_interpolate)

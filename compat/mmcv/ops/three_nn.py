@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from compat._ops.points import search as point_search
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["ThreeNN", "three_nn"]
 
 
+@applied
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Return the distances from each target point to its three nearest sources, and their indices.
 
@@ -26,6 +27,6 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class ThreeNN(Function):
-    """The autograd-style class whose `apply` is `three_nn`."""
+    """The autograd function whose `apply` is `three_nn`."""
 
     apply = staticmethod(three_nn)

@@ -3,11 +3,12 @@
 from torch import Tensor, nn
 
 from compat._ops.image import rearrange
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["TINShift", "TINShiftFunction", "tin_shift"]
 
 
+@applied
 def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
     """Shift each group of a video's channels in time, by its own whole number of frames.
 
@@ -38,6 +39,6 @@ class TINShift(nn.Module):
 
 
 class TINShiftFunction(Function):
-    """The autograd-style class whose `apply` is `tin_shift`."""
+    """The autograd function whose `apply` is `tin_shift`."""
 
     apply = staticmethod(tin_shift)

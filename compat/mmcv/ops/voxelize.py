@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from compat._ops.voxels.voxelize import make_voxel_grid, voxel_cells, voxelize
-from compat.mmcv.ops._function import Function
+from compat.mmcv.ops._function import Function, applied
 
 __all__ = ["Voxelization", "voxelization"]
 
 
+@applied
 def voxelization(
     points: Tensor,
     voxel_size: Sequence[float],
@@ -85,7 +86,9 @@ class Voxelization(nn.Module):
             input: `[points, columns]`, each `(x, y, z)` and then any features.
         """
         limits = self.max_num_points, self.max_voxels[0 if self.training else 1]
-        return voxelization(input, self.voxel_size, self.point_cloud_range, *limits)
+        return voxelization(
+            input, self.voxel_size, self.point_cloud_range, *limits, self.deterministic
+        )
 
     def extra_repr(self) -> str:
         return (
@@ -96,6 +99,6 @@ class Voxelization(nn.Module):
 
 
 class _Voxelization(Function):
-    """The autograd-style class whose `apply` is `voxelization`."""
+    """The autograd function whose `apply` is `voxelization`."""
 
     apply = staticmethod(voxelization)

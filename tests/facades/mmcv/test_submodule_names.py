@@ -18,27 +18,8 @@ from compat.mmcv.ops.point_sample import (
     get_shape_from_feature_map,
     normalize,
 )
-from compat.mmcv.ops.roi_align import RoIAlignFunction
 
 pytestmark = pytest.mark.usefixtures("backend")
-
-
-def test_a_subclass_applies_the_op_unless_its_own_methods_would_be_passed_over():
-    class Exported(RoIAlignFunction):
-        @staticmethod
-        def symbolic(graph, *args): ...
-
-    class Clipped(RoIAlignFunction):
-        @staticmethod
-        def backward(ctx, grad): ...
-
-    x = torch.arange(4.0).view(1, 1, 2, 2).requires_grad_()
-    arguments = x, torch.tensor([[0.0, 0, 0, 2, 2]]), torch.tensor([1, 1]).numpy()
-    pooled = Exported.apply(*arguments)
-    assert pooled.item() == 1.5
-    assert torch.autograd.grad(pooled, x)[0].flatten().tolist() == [0.25] * 4
-    with pytest.raises(TypeError, match="Clipped has its own"):
-        Clipped.apply(*arguments)
 
 
 def test_the_nms_classes():

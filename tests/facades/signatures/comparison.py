@@ -8,7 +8,7 @@ from inspect import Parameter
 from pkgutil import resolve_name
 
 from ...promises.public_api import DUNDERS, exported, is_ours, literal
-from .outline import Expression, Module
+from .outline import AutogradFunction, Expression, Module
 
 BY_PLACE = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 STARS = {Parameter.VAR_POSITIONAL: "*args", Parameter.VAR_KEYWORD: "**kwargs"}
@@ -82,6 +82,8 @@ def _compare_classes(ours, theirs):
         elif _is_property(ours, name) or _is_property(theirs, name):
             if _is_method(ours, name) or _is_method(theirs, name):
                 yield f"{label} is a method on one side"
+        elif issubclass(theirs, AutogradFunction) and name != "apply":
+            continue  # The others take its arguments, by position.
         elif name not in OPERATORS and (_is_method(ours, name) or _is_method(theirs, name)):
             yield from _compare_parameters(label, _method(ours, name), _method(theirs, name))
 

@@ -44,6 +44,8 @@ class Foreign:
 class AutogradFunction:
     """The base of the outlines of autograd functions, whose `apply` takes what `forward` does."""
 
+    backward = None
+
 
 @dataclass(frozen=True)
 class Source:
@@ -122,7 +124,8 @@ class Source:
             members.setdefault("__init__", _function(members["_fields"]))
         if AutogradFunction in bases:
             _, *parameters = members["forward"].__func__.__signature__.parameters.values()
-            members = {"apply": staticmethod(_function(parameters))}
+            methods = {name: members[name] for name in members.keys() & {"forward", "symbolic"}}
+            members = methods | {"apply": staticmethod(_function(parameters))}
         return type(node.name, bases, members | {"__module__": module})
 
 
