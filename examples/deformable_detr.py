@@ -76,10 +76,10 @@ class Detector(nn.Module):
         levels = []
         for stage in self.stages:
             images = stage(images)
-            levels.append(images.flatten(2).mT)
+            levels.append(images.flatten(2).transpose(1, 2))
         memory = torch.cat(levels, 1) + self.position(4 * self.centres - 2)
         memory = self.encoder(memory, memory, self.centres)
-        query, boxes = self.queries.expand(len(memory), -1, -1), self.anchors
+        query, boxes = self.queries.expand(memory.shape[0], -1, -1), self.anchors
         for decoder in self.decoders:
             query = decoder(query, memory, boxes.sigmoid())
             boxes = boxes + self.move_box(query)

@@ -1,5 +1,6 @@
 """The manifests' ops, against those that `compat.trace()` sees when each name is really called."""
 
+import inspect
 from collections import defaultdict
 from fnmatch import fnmatchcase
 from functools import partial
@@ -11,6 +12,7 @@ from torch import nn
 
 import compat
 from compat._ops import all_ops
+from compat._shared.function import Function
 from compat.dispatch import backends
 from compat.migration._catalogue import served_modules
 from compat.migration._catalogue._facades import offered_names
@@ -46,12 +48,14 @@ WITHOUT_OPS = """
 
 
 def offered(library):
-    """Each class and function of a library by its dotted name. A `Function` is its `apply`."""
+    """Each class and function of a library by its dotted name. A `Function` is its op."""
     for module, facade in served_modules(library):
         for name in offered_names(facade):
             value = getattr(import_module(facade), name)
             if isinstance(value, type) and not issubclass(value, nn.Module):
                 value = getattr(value, "apply", value)
+            if isinstance(getattr(value, "__self__", None), type(Function)):
+                value = inspect.getclosurevars(value).nonlocals["op"]
             if callable(value):
                 yield f"{module}.{name}", value
 
