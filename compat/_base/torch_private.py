@@ -502,6 +502,11 @@ def add_onnx_nodes(nodes: list[Any]) -> None:
     sys.modules[_ONNX_EXPORTER].current_tracer.nodes.extend(nodes)
 
 
+def onnx_graph_notes() -> Any:
+    """Return, within such a translation, a dictionary that lasts while its graph is being built."""
+    return sys.modules[_ONNX_EXPORTER].current_tracer.constant_farm.setdefault("npu_compat", {})
+
+
 def traced_type(dtype: torch.dtype, sizes: list[int | None]) -> Any:
     """Return TorchScript's type of a tensor, in which each `None` is a dynamic size of its own."""
     symbols = [torch._C._new_symbolic_shape_symbol() if size is None else size for size in sizes]  # type: ignore[attr-defined]

@@ -516,7 +516,11 @@ def test_the_tracer_tells_values_from_sizes_and_constants():
 
 
 def test_no_table_of_translations_exists_outside_an_export():
-    """It, `private.add_onnx_nodes` and `private.add_onnx_loop` run in `tests/backends/onnx`."""
+    """Exports in `tests/backends/onnx` run it, and these.
+
+    They are `private.add_onnx_nodes`, `private.add_onnx_loop`, `private.onnx_graph_notes` and
+    `private.constant_behind`.
+    """
     assert private.dynamo_onnx_registry() is None
 
 

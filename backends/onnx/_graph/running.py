@@ -12,6 +12,7 @@ from compat._base.torch_private import (
     add_onnx_nodes,
     dynamo_onnx_registry,
     is_jit_tracing,
+    onnx_graph_notes,
 )
 from compat.backends.onnx._graph.program import Program, program_of
 from compat.backends.onnx._graph.values import Value, renamed
@@ -126,7 +127,8 @@ def _as_one_op(
     texts = [size for size in extents if isinstance(size, str)]
     names = [texts.index(size) if isinstance(size, str) else -1 for size in extents]
     sizes = [least if isinstance(size, str) else size for size in extents]
-    tensors: Sequence[Tensor] = traced([x.detach() for x in inputs], sizes, names, key)
+    detached = [x.detach() if x.requires_grad else x for x in inputs]
+    tensors: Sequence[Tensor] = traced(detached, sizes, names, key)
     return tensors
 
 
@@ -150,7 +152,7 @@ def _fake(inputs: list[Tensor], sizes: list[int], names: list[int], key: int) ->
 def _translate(inputs: Sequence[Any], sizes: Any, names: Any, key: int) -> Sequence[Any]:
     from compat.backends.onnx._graph.as_ir import written
 
-    nodes, outputs = written(_programs[key][0], inputs)
+    nodes, outputs = written(_programs[key][0], inputs, onnx_graph_notes())
     add_onnx_nodes(nodes)
     return outputs
 
