@@ -21,7 +21,7 @@ class Calls(torch.nn.Module):
         return tuple(tree_leaves(self.function(*tensors)))
 
 
-def exported(model, samples, dynamo, opset=18):
+def exported(model, samples, dynamo, opset=18, **options):
     """Return the checked model of the first sample. Axes that vary among them are dynamic."""
     import onnx
 
@@ -31,7 +31,7 @@ def exported(model, samples, dynamo, opset=18):
         [axis for axis in range(each[0].dim()) if len({x.shape[axis] for x in each}) > 1]
         for each in zip(*samples, strict=True)
     ]
-    options = {"input_names": names, "opset_version": opset, "dynamo": dynamo}
+    options |= {"input_names": names, "opset_version": opset, "dynamo": dynamo}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if dynamo:
