@@ -26,10 +26,12 @@ def _jobs() -> Iterator[Job]:
     torchs = {"torch": plain(_causal_by_torch)}
     yield _job(f"Causal attention, {long}", _long, "flash_attn_func", torchs, causal=True)
     title = f"Attention in a window of {WINDOW:,}, {long}"
-    yield _job(title, _long, "flash_attn_func", {}, causal=True, window_size=(WINDOW, 0))
+    torchs = {"torch": plain(_masked_by_torch, _with_a_window)}
+    yield _job(title, _long, "flash_attn_func", torchs, causal=True, window_size=(WINDOW, 0))
     title = f"Packed attention, {SEQUENCES} sequences of up to {LONGEST} tokens, 8 heads of 64"
     yield _job(title, _packed, "flash_attn_varlen_func", {})
-    yield _job(f"Decoding 16 sequences, {long}", _cached, "flash_attn_with_kvcache", {}, False)
+    torchs = {"torch": plain(_masked_by_torch, _with_filled_slots)}
+    yield _job(f"Decoding 16 sequences, {long}", _cached, "flash_attn_with_kvcache", torchs, False)
     yield _job(f"A ring's backward step, {long}", _ring_step, "_flash_attn_backward", {}, False)
 
 
@@ -56,6 +58,20 @@ def _long() -> list[Tensor]:
 def _causal_by_torch(*inputs: Tensor) -> Tensor:
     q, k, v = (x.transpose(1, 2) for x in inputs)
     return scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+
+
+def _masked_by_torch(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    return scaled_dot_product_attention(q, k, v, mask).transpose(1, 2)
+
+
+def _with_a_window(q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
+    return [q, k, v, q.new_ones(q.shape[1], k.shape[1], dtype=torch.bool).tril().triu(-WINDOW)]
+
+
+def _with_filled_slots(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:
+    slots, lengths = torch.arange(k.shape[1], device=k.device), others[-1]
+    return [q, k, v, slots < lengths.view(-1, 1, 1, 1)]
 
 
 def _packed() -> list[Any]:

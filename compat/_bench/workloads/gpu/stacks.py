@@ -1,6 +1,7 @@
 """Stacked clouds, as Pointcept and torch_geometric search, cluster and pool them."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from compat._bench.cases import Options, Plan
 from compat._bench.lidar.voxels import Scan
 from compat._bench.workloads.gpu._inputs import cloud, integers, learning, scan_of, size
-from compat._bench.workloads.gpu._jobs import Inputs, Job, Way, plans
+from compat._bench.workloads.gpu._jobs import Function, Inputs, Job, Way, plain, plans
 from compat.pointgroup_ops import ballquery_batch_p
 
 SAMPLES, POINTS = 4, 20_000
@@ -23,9 +24,18 @@ def bench(options: Options) -> Iterator[Plan]:
     return plans([*_searches(scan), *_clustering(scan), *_reductions()])
 
 
-def _job(library: str, function: str, title: str, inputs: Inputs, trains: bool = False) -> Job:
+def _job(
+    library: str,
+    function: str,
+    title: str,
+    inputs: Inputs,
+    trains: bool = False,
+    by_torch: Function | None = None,
+) -> Job:
     pick: Callable[[Any], Any] = attrgetter(function)
     ours, peers = Way(f"compat.{library}", pick), {library: Way(library, pick)}
+    if by_torch is not None:
+        peers["torch"] = plain(by_torch)
     return Job(f"{library}.{function}, {title}", inputs, ours, peers, trains)
 
 
@@ -81,5 +91,18 @@ def _reductions() -> Iterator[Job]:
         return learning(ROWS, CHANNELS), torch.searchsorted(groups, bounds), None, "max"
 
     title = f"{ROWS:,} rows of {CHANNELS} to {GROUPS:,}"
-    yield _job("torch_scatter", "scatter_max", title, scattered, trains=True)
-    yield _job("torch_scatter", "segment_csr", f"the maximum of {title}", segments, trains=True)
+    job = partial(_job, "torch_scatter", trains=True)
+    yield job("scatter_max", title, scattered, by_torch=_scatter_max)
+    yield job("segment_csr", f"the maximum of {title}", segments, by_torch=_segment_max)
+
+
+def _scatter_max(rows: Tensor, groups: Tensor, _: int) -> Tensor:
+    """Return the maxima alone, since torch does not say which rows won."""
+    zeros = rows.new_zeros(size(GROUPS), rows.shape[1])
+    return zeros.scatter_reduce(
+        0, groups[:, None].expand_as(rows), rows, "amax", include_self=False
+    )
+
+
+def _segment_max(rows: Tensor, starts: Tensor, *_: object) -> Tensor:
+    return torch.segment_reduce(rows, "max", offsets=starts, unsafe=True)
