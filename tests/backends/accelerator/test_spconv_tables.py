@@ -1,6 +1,7 @@
 """spconv's tables, its hash table, its GPU voxel generators and spconv 1 give the CPU's results."""
 
 import copy
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -12,6 +13,10 @@ from compat.spconv.pytorch import functional
 from compat.spconv.pytorch.spatial import RemoveDuplicate
 
 pytestmark = pytest.mark.filterwarnings("ignore::compat.FallbackWarning")
+# `make gpu` runs without it.
+needs_numpy = pytest.mark.skipif(
+    not find_spec("numpy"), reason="these calls take or give its arrays"
+)
 
 
 def assert_same_on_both(device, run, library, net):
@@ -30,6 +35,7 @@ def assert_same_on_both(device, run, library, net):
         torch.testing.assert_close(found, expected, rtol=0, atol=allowed)
 
 
+@needs_numpy
 @pytest.mark.parametrize("kind", [spconv.SubMConv3d, spconv.SparseConv3d])
 def test_tables_and_what_consumes_them(device, kind):
     def run(layer, x):
@@ -75,6 +81,7 @@ def test_a_hash_table(device):
     assert [part.tolist() for part in table.query(keys)] == [[7, 0], [False, True]]
 
 
+@needs_numpy
 def test_a_gpu_voxel_generator(device):
     settings = [0.5] * 3, [-1] * 3 + [1] * 3, 4, 99, 3
     points = tensorview.from_numpy(torch.randn(300, 4).numpy())

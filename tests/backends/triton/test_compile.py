@@ -113,6 +113,12 @@ def test_every_kernel_compiles(device, capability):
     assert steps
     for ptx in steps:
         assert "fma.rn" not in ptx, "replay could round differently from sampling"
+    for kernel in report["compiled"]:
+        if kernel["name"] == "conv.deformable.sample":
+            assert re.search(r"ld\.global\S*\.v[24]", kernel["ptx"]), "it reads channels singly"
+    if capability == 90:
+        pools = [each["ptx"] for each in report["compiled"] if each["name"] == "rois.align.pool"]
+        assert any(re.search(r"(atom|red)\.global\S*\.v[24]", ptx) for ptx in pools)
     for name in ("sparse.conv.convolve", "sparse.conv.weight_parts"):
         in_float16 = next(kernel["ptx"] for kernel in report["compiled"] if kernel["name"] == name)
         assert ("wgmma.mma_async" if capability == 90 else "mma.sync") in in_float16, name
