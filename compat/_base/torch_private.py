@@ -455,7 +455,7 @@ def constant_behind(tensor: Any) -> Any:
 
     tracer = get_proxy_mode().tracer  # type: ignore[union-attr]
     slot = get_proxy_slot(tensor, tracer, None)
-    node = slot and slot.proxy.node
+    node: Any = slot and slot.proxy.node
     aten = torch.ops.aten
     copies = aten.lift_fresh_copy.default, aten.detach_.default, aten.detach.default
     while node and node.target in copies:

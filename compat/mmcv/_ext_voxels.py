@@ -79,7 +79,7 @@ def _write_in_a_graph(
         overwrite(buffer, torch.cat([result.to(buffer.dtype), buffer[count:]]))
     overwrite(voxel_num, voxel_num * 0 + count)
     if isinstance(count, torch.SymInt):
-        # A batch norm asks whether the caller's slices have rows. The graph takes none all the same.
+        # A batch norm asks whether the caller's slices have rows. The graph also takes none.
         assume(voxel_num.item() >= 1)
         assume(voxel_num.item() <= max_voxels)
 

@@ -42,7 +42,7 @@ WITHOUT_OPS = """
     get_align_size_for_quantization mark_qb_bin_bounds_validated
     get_dummy_wgrad joined scatter_nd sparse_add* split_features vector_pool_grad_wrapper
     *indice_* *implicit_gemm* expand_nd global_pool_rearrange maximum_value_int_ pillar_scatter
-    parallel_cross_entropy *_for_cp *_cp_rank *thd_*_indices
+    parallel_cross_entropy *_for_cp *_cp_rank *thd_*_indices *onnx_export*
     spconv_save_debug_data torch_tensor_to_tv Sparse*Function SubMConvFunction
 """
 

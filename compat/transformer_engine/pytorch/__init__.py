@@ -12,8 +12,7 @@ Quantisers: `Quantizer`, `Float8Quantizer`, `Float8CurrentScalingQuantizer`, `Fl
 `MXFP8Quantizer`, `NVFP4Quantizer`, `HybridQuantizer`, `IdentityQuantizer`, `QuantizerRequest`,
 `QuantizerRole` and `DelayedScalingRequest`.
 
-Tools: `ManualOffloadSynchronizer`, `make_graphed_callables` and
-`onnx_export`.
+Tools: `ManualOffloadSynchronizer` and `make_graphed_callables`.
 
 A placeholder can be imported and subclassed, and calling it raises `NotImplementedError`.
 """
@@ -40,6 +39,7 @@ from compat.transformer_engine.pytorch.constants import CPLoadBalancingStrategy,
 from compat.transformer_engine.pytorch.cpu_offload import get_cpu_offload_context
 from compat.transformer_engine.pytorch.cross_entropy import parallel_cross_entropy
 from compat.transformer_engine.pytorch.distributed import CudaRNGStatesTracker, checkpoint
+from compat.transformer_engine.pytorch.export import onnx_export
 from compat.transformer_engine.pytorch.module import (
     Fp8Padding,
     Fp8Unpadding,
@@ -119,6 +119,7 @@ __all__ = [
     "moe_sort_chunks_by_index",
     "moe_sort_chunks_by_index_with_probs",
     "moe_unpermute",
+    "onnx_export",
     "ops",
     "optimizers",
     "parallel_cross_entropy",
@@ -134,7 +135,7 @@ __getattr__ = missing_names(
     Float8BlockQuantizer Float8BlockwiseQTensor Float8CurrentScalingQuantizer
     Float8Quantizer Float8Tensor FusedMLAQUpProjRopeQuant
     MXFP8Quantizer MXFP8Tensor ManualOffloadSynchronizer NVFP4Quantizer NVFP4Tensor QuantizedTensor
-    QuantizedTensorStorage Quantizer make_graphed_callables onnx_export DelayedScalingRequest
+    QuantizedTensorStorage Quantizer make_graphed_callables DelayedScalingRequest
     Float8BlockwiseQTensorStorage Float8TensorStorage HybridQuantizedTensor
     HybridQuantizedTensorStorage HybridQuantizer IdentityQuantizer IdentityTensor
     IdentityTensorStorage MXFP8TensorStorage NVFP4TensorStorage QuantizerRequest QuantizerRole
