@@ -1,5 +1,6 @@
 """Writes the manual's support table, from the registry of kernels and the libraries' manifests."""
 
+import runpy
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +17,13 @@ _HEAD = """\
 `make generate` writes this page from the registry of kernels and the libraries' manifests. Backends
 stand in order of preference. A call past a kernel's limits goes to the next one, and `reference`
 has none."""
+_ONNX = """\
+## ONNX
+
+This compares each op's [exported graph](deploy.md), at opset 18, with the operators that CANN's
+ops-nn, ops-math and ops-cv registered in August 2026. The comparison is by name, and leaves out
+`Constant`. An operator that was not found may still be read elsewhere, and ATC itself has not been
+run. An op without a graph raises an error that names it."""
 _NO_OP = "none: plain torch, or no arithmetic"
 
 
@@ -26,6 +34,8 @@ def text() -> str:
         _table(["backend", "devices", "how it was tested"], _backend_rows()),
         "## Kernels",
         _table(["op", "backend", "dtypes", "needs", "limits"], _kernel_rows()),
+        _ONNX,
+        _table(["op", "its graph and CANN's operators", "not found"], _onnx_rows()),
         "## Libraries",
         _table(["library", "replaces", "by default", "package metadata"], _library_rows()),
     ]
@@ -58,6 +68,17 @@ def _kernel_rows() -> Iterator[list[str]]:
                 needs = kernel.needs.name if kernel.needs else ""
                 yield [title, name, ", ".join(served), needs, kernel.limits]
                 title = ""
+
+
+def _onnx_rows() -> Iterator[list[str]]:
+    not_found = runpy.run_path(str(Path(__file__).with_name("cann_operators.py")))["NOT_FOUND"]
+    for name in all_ops():
+        if name not in backends()["onnx"].kernels:
+            yield [f"`{name}`", "has no graph", ""]
+        elif missing := ", ".join(f"`{operator}`" for operator in sorted(not_found.get(name, ()))):
+            yield [f"`{name}`", "goes beyond them", missing]
+        else:
+            yield [f"`{name}`", "stays within them", ""]
 
 
 def _library_rows() -> Iterator[list[str]]:

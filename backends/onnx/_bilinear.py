@@ -27,13 +27,13 @@ class Pixels:
         """
         first, *others = (
             self.at(image, row, column, has_row & has_column) * (down * across)[..., None]
-            for row, down, has_row in _neighbours(y, self.height, clamp)
-            for column, across, has_column in _neighbours(x, self.width, clamp)
+            for row, down, has_row in neighbours(y, self.height, clamp)
+            for column, across, has_column in neighbours(x, self.width, clamp)
         )
         return sum(others, first)
 
 
-def _neighbours(at: Value, size: Value, clamp: bool) -> list[tuple[Value, Value, Value]]:
+def neighbours(at: Value, size: Value, clamp: bool) -> list[tuple[Value, Value, Value]]:
     """Return the two pixels beside each coordinate, each with its weight and whether it exists."""
     side = size.float()
     is_near = (at >= -1) & (at <= side) if clamp else (at > -1) & (at < side)

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from compat.backends.onnx._graph import Value, arange, constant, full, op, ops, where
+from compat.backends.onnx._graph import Value, arange, concat, constant, full, loop, op, ops, where
 
 
 def best_first(scores: Value) -> Value:
@@ -41,3 +41,27 @@ def as_one_row(*values: Value) -> list[Value]:
     """Return the values broadcast against one another, and each flattened."""
     shape = sum((value.float() for value in values[1:]), values[0].float()).shape()
     return [op("Expand", value, shape).flatten() for value in values]
+
+
+def sorted_into_runs(keys: Value) -> tuple[Value, Value, Value]:
+    """Return the order of a stable sort, and each sorted key's run of equals and place in it."""
+    ordered, order = ops("TopK", keys, keys.shape(), dtypes=[keys.dtype, torch.int64], largest=0)
+    is_first = ~ordered.eq(concat([ordered[:1] - 1, ordered[:-1]]))
+    runs = running_totals(is_first.long()) - 1
+    return order, runs, arange(keys.size(0)) - is_first.nonzero().take(runs)
+
+
+def unsuppressed(hits: Value, count: Value) -> Value:
+    """Return those of `count` rows that stay, where `hits`, `[2, pairs]`, say which suppress which.
+
+    It keeps what no kept row hits, again and again until nothing changes.
+    """
+
+    def settle(_: Value, kept: Value, has_changed: Value) -> list[Value]:
+        blows = reduced_into(full(0.0, count), hits[1], kept.take(hits[0]), "add")
+        now = blows.eq(0).float()
+        return [now, (~now.eq(kept)).any(0)]
+
+    first = [full(1.0, count), constant(True)]
+    kept, _ = loop(count, first, settle, lambda kept, has_changed: has_changed)
+    return (kept > 0).nonzero()

@@ -1,14 +1,16 @@
 """Tells whether a model is being exported to ONNX, and keeps checks out of its graph."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import SupportsInt
+from typing import Any, SupportsInt
 
 import torch
 
-from compat._base.compiling import outside_the_graph
+from compat._base.compiling import is_known, outside_the_graph
 from compat._base.torch_private import (
+    assume,
     comes_from_traced_values,
     constant_behind,
     dynamo_onnx_registry,
@@ -48,6 +50,11 @@ def is_exporting_to_onnx() -> bool:
     return torch.onnx.is_in_onnx_export() and not is_under_a_symbolic()
 
 
+def is_tracing_for_onnx() -> bool:
+    """Tell whether the exporter at work is that of `dynamo=False`."""
+    return not torch.compiler.is_compiling() and is_exporting_to_onnx()
+
+
 @outside_the_graph
 def _is_under_the_dynamo_exporter() -> bool:
     return dynamo_onnx_registry() is not None
@@ -57,6 +64,14 @@ def refuse_onnx(what: str) -> None:
     """Raise during an export, from code that reads values, which would become constants."""
     if is_exporting_to_onnx():
         raise NotImplementedError(f"compat's {what} cannot be exported to ONNX")
+
+
+def may_be_ignored(fault: torch.SymBool) -> bool:
+    """Tell whether an ONNX export assumes that a fault in sizes is absent, for want of proof."""
+    if not is_exporting_to_onnx() or is_known(fault):
+        return False
+    assume(torch.sym_not(fault))
+    return True
 
 
 def untraced() -> AbstractContextManager[object]:
@@ -118,3 +133,24 @@ def unflattened(x: torch.Tensor, axis: int, sizes: Sequence[int]) -> torch.Tenso
     """Return `x.unflatten(axis, sizes)`, after which `dynamo=False` would fix every size of `x`."""
     axis %= x.dim()
     return x.view(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+
+
+def added_rows(target: torch.Tensor, index: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """Return `target.index_add(0, index, rows)`, which exporters get wrong where indices repeat."""
+    if not is_exporting_to_onnx():
+        return target.index_add(0, index, rows)
+    places = index.long().view(-1, *[1] * (rows.dim() - 1)).expand_as(rows)
+    return target.scatter_add(0, places, rows)
+
+
+def stably_sorted(x: torch.Tensor, descending: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return a stable sort of a vector, and its order. ONNX's is one, but cannot be asked for."""
+    if is_exporting_to_onnx():
+        return x.sort(descending=descending)
+    return x.sort(descending=descending, stable=True)
+
+
+def product(*factors: Any) -> Any:
+    """Multiply sizes and tensors. Within an autograd function, `dynamo=False` fails at `x * 1`."""
+    first, *others = [x for x in factors if type(x) is not int or x != 1] or [1]
+    return math.prod(others, start=first)

@@ -464,6 +464,13 @@ def constant_behind(tensor: Any) -> Any:
     return getattr(tracer.root, node.target) if is_constant else None
 
 
+def shares_memory(tensor: torch.Tensor) -> bool:
+    """Tell whether another tensor has the same memory. Torch 2.6 can tell only a view."""
+    holders = getattr(torch._C, "_storage_Use_Count", lambda address: 0)
+    # The tensor is one holder, and the storage that is asked for here is another.
+    return tensor._base is not None or holders(tensor.untyped_storage()._cdata) > 2
+
+
 def dynamo_onnx_registry() -> Any:
     """Return the table of translations of the `dynamo=True` export that is tracing us, or `None`.
 

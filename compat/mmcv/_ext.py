@@ -6,6 +6,7 @@ Unlike the ops, several of them write into their arguments.
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._ops.attention.deformable import deformable_attention
 from compat.mmcv._ext_voxels import (
     dynamic_point_to_voxel_backward,
@@ -90,6 +91,7 @@ def iou3d_nms3d_forward(
         nms_overlap_thresh: A box is dropped if its IoU with an earlier, kept box, seen from above,
             is higher than this.
     """
+    refuse_onnx("iou3d_nms3d_forward")
     kept = nms3d(boxes, boxes.new_zeros(len(boxes)), nms_overlap_thresh)  # Ties keep their order.
     keep[: len(kept)] = kept
     num_out.fill_(len(kept))

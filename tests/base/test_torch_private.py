@@ -515,6 +515,30 @@ def test_the_tracer_tells_values_from_sizes_and_constants():
     torch.jit.trace(model, torch.ones(2), check_trace=False)
 
 
+def test_the_tracer_can_take_one_tensor_for_another():
+    def model(x):
+        buffer = torch.zeros(2)
+        private.trace_as(buffer, x + 1)
+        return buffer * 2
+
+    traced = torch.jit.trace(model, torch.ones(2), check_trace=False)
+    assert traced(torch.ones(3)).tolist() == [4, 4, 4]
+
+
+def test_shared_memory_is_noticed():
+    alone, viewed = torch.zeros(2), torch.zeros(2)
+    view = viewed[:1]
+    assert not private.shares_memory(alone)
+    assert private.shares_memory(view)
+    assert private.shares_memory(viewed) or torch.__version__ < "2.9"
+
+
+def test_a_false_assumption_raises():
+    private.assume(True)
+    with pytest.raises(RuntimeError):
+        private.assume(False)
+
+
 def test_no_table_of_translations_exists_outside_an_export():
     """Exports in `tests/backends/onnx` run it, and these.
 

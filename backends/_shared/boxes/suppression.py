@@ -3,12 +3,16 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx, stably_sorted
 from compat._base.precision import widen
 
 
 def best_first(scores: Tensor) -> Tensor:
     """Return the rows in order of falling score. Of equal scores, the lower row is first."""
-    return widen(scores.detach()).sort(descending=True, stable=True).indices
+    wide = widen(scores.detach())
+    if is_exporting_to_onnx():  # ONNX gives NaN no place in the order.
+        wide = wide.masked_fill(wide.isnan(), torch.inf)
+    return stably_sorted(wide, descending=True)[1]
 
 
 def survivors(hits: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import added_rows
 from compat._base.torch_private import is_transformed
 from compat.backends import Limit
 from compat.backends._shared.scatter.segments import take_by_column
@@ -21,7 +22,7 @@ UNTRANSFORMED = Limit("a call outside torch.func and forward-mode AD", lambda: n
 def group_sizes(index: Tensor, count: int) -> Tensor:
     """Return how often each number below `count` is in `index`, as int32, without a wait."""
     ones = torch.ones_like(index, dtype=torch.int32)
-    return ones.new_zeros(count).index_add(0, index, ones)
+    return added_rows(ones.new_zeros(count), index, ones)
 
 
 def segments_of_rows(indptr: Tensor, rows: int) -> Tensor:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import added_rows, is_exporting_to_onnx
+
 _STEP = 2**18  # Gathered elements at a time on a CPU.
 # An accelerator takes this many times as many. A whole frustum can be under one long stride.
 _LONG_STRIDE, _SHORT_STRIDE = 64, 8
@@ -120,5 +122,8 @@ def _product(
     stride: int,
     rising: bool = False,
 ) -> Tensor:
+    if is_exporting_to_onnx():
+        terms = table.index_select(0, sources) * weights[:, None]
+        return added_rows(table.new_zeros(count, table.shape[1]), targets, terms)
     result: Tensor = _Product.apply(table, weights, sources, targets, count, stride, rising)  # type: ignore[no-untyped-call]
     return result

@@ -81,7 +81,11 @@ def _absent(graph: Any) -> Any:
 def _add(graph: Any, node: Node, inputs: list[Any]) -> Sequence[Any]:
     attributes = dict(node.attributes)
     if node.kind == "Constant":
-        return [graph.op("Constant", value_t=torch.from_numpy(attributes["value"]))]
+        return [graph.op("Constant", value_t=torch.from_numpy(attributes["value"].copy()))]
+    if node.kind == "Unsqueeze":
+        # As it folds constants, the exporter writes over negative axes, so none may be shared.
+        assert node.inputs[1] is not None
+        inputs = [inputs[0], *_add(graph, node.inputs[1].node, [])]
     if node.kind == "GridSample" and graph.opset >= 20 and "mode" in attributes:
         attributes["mode"] = _MODES_FROM_OPSET_20.get(attributes["mode"], attributes["mode"])
     if node.kind in _AXES_WERE_AN_ATTRIBUTE and graph.opset < 18 and len(inputs) == 2:

@@ -22,7 +22,7 @@ from compat.backends.onnx._graph import (
     vector,
     where,
 )
-from compat.backends.onnx._rows import best_first, reduced_into
+from compat.backends.onnx._rows import best_first, unsuppressed
 from compat.backends.onnx.boxes import _shapes
 
 
@@ -59,7 +59,6 @@ def nms_quadri(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: 
 def _polygon_nms(
     shape: _shapes.Shape, boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float
 ) -> Tensor:
-    """Keep what no kept, better box overlaps, again and again until nothing changes."""
     order = best_first(given(scores))
     rows, count = given(boxes).take(order), order.size(0)
     is_whole, places = ~_shapes.is_broken(rows), arange(count)
@@ -71,15 +70,7 @@ def _polygon_nms(
     pairs = op("NonZero", rivals, dtype=torch.int64)
     overlaps = _shapes.paired_overlaps(shape, rows.take(pairs[0]), rows.take(pairs[1]), "iou")
     hits = pairs.take((overlaps > threshold).nonzero(), 1)
-
-    def settle(_: Value, kept: Value, has_changed: Value) -> list[Value]:
-        blows = reduced_into(full(0.0, count), hits[1], kept.take(hits[0]), "add")
-        now = blows.eq(0).float()
-        return [now, (~now.eq(kept)).any(0)]
-
-    first = [full(1.0, count), constant(True)]
-    kept, _ = loop(count, first, settle, lambda kept, has_changed: has_changed)
-    return run(order.take((kept > 0).nonzero()), ["kept"])
+    return run(order.take(unsuppressed(hits, count)), ["kept"])
 
 
 @backend.kernel("soft_nms")

@@ -10,58 +10,112 @@ from compat.backends.onnx import backend
 from compat.backends.onnx._graph import (
     Result,
     Value,
+    arange,
     concat,
+    constant,
     fixed,
     full,
     given,
     op,
-    ops,
     run,
     run_all,
-    vector,
     where,
+)
+from compat.backends.onnx.points._tables import (
+    filled_with_the_first,
+    first_flagged,
+    least,
+    own_samples,
 )
 
 _LARGEST = torch.finfo(torch.float32).max
 
 
 def _square_distances(xyz: Tensor, centres: Tensor) -> Value:
-    """Return `[batch, centres, points]`. A matrix product would lose small distances."""
-    points, own = given(xyz), given(centres)
+    """Return `[batch, centres, points]`, where stacked clouds are a batch of one.
+
+    A matrix product would lose small distances.
+    """
+    points, own = (given(x) if x.dim() == 3 else given(x)[None] for x in (xyz, centres))
     offsets = [
-        points[:, None, :, axis] - own[:, :, None, axis] for axis in range(fixed(xyz.shape[2]))
+        points[:, None, :, axis] - own[:, :, None, axis] for axis in range(fixed(xyz.shape[-1]))
     ]
     first, *others = (offset * offset for offset in offsets)
     return sum(others, first)
 
 
-def _least(table: Value, count: int) -> list[Value]:
-    """Return each row's `count` least values and their places. A short row ends in infinities."""
-    filled = concat([table, full(math.inf, table.size(0), table.size(1), count)], 2)
-    return ops("TopK", filled, vector(count), dtypes=[torch.float32, torch.int64], largest=0)
-
-
 def _nearest(xyz: Tensor, centres: Tensor, count: int) -> tuple[Value, Value]:
     """Return the nearest points' squared distances, and their indices, which are 0 past the end."""
     squares = _square_distances(xyz, centres)
-    ranks, places = _least(where(squares < _LARGEST, squares, _LARGEST), count)
+    ranks, places = least(where(squares < _LARGEST, squares, _LARGEST), count)
     padded = concat([squares, full(math.inf, squares.size(0), squares.size(1), count)], 2)
     return padded.take_along(places, 2), where(ranks < math.inf, places, 0)
+
+
+def _in_shells(squares: Value, min_radius: float, max_radius: float) -> Value:
+    low, high = (square_of(radius, torch.float32) for radius in (min_radius, max_radius))
+    is_inside = squares < high
+    return is_inside & ((squares >= low) | squares.eq(0)) if low > 0 else is_inside
+
+
+def _within_samples(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor
+) -> Value:
+    """Return the squared distances of stacked clouds, which are infinite across samples."""
+    (starts, ends), rows = own_samples(point_counts, centre_counts), arange(given(xyz).size(0))
+    return where((rows >= starts) & (rows < ends), _square_distances(xyz, centres), math.inf)
 
 
 @backend.kernel("ball_query")
 def ball_query(
     xyz: Tensor, centres: Tensor, min_radius: float, max_radius: float, count: int
 ) -> Tensor:
-    squares = _square_distances(xyz, centres)
-    low, high = (square_of(radius, torch.float32) for radius in (min_radius, max_radius))
-    is_inside = squares < high
-    if low > 0:
-        is_inside = is_inside & ((squares >= low) | squares.eq(0))
-    ranks, places = _least(where(is_inside, 0.0, math.inf), count)
-    is_found = ranks < math.inf
-    indices = where(is_found, places, where(is_found[..., :1], places[..., :1], 0))
+    is_inside = _in_shells(_square_distances(xyz, centres), min_radius, max_radius)
+    indices = filled_with_the_first(*first_flagged(is_inside, count), 0)
     return run(indices, (*centres.shape[:2], count), torch.int32)
+
+
+@backend.kernel("stacked_ball_query")
+def stacked_ball_query(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    min_radius: float,
+    max_radius: float,
+    count: int,
+) -> Tensor:
+    squares = _within_samples(xyz, centres, point_counts, centre_counts)
+    rows, is_found = first_flagged(_in_shells(squares, min_radius, max_radius), count)
+    starts, _ = own_samples(point_counts, centre_counts)
+    indices = filled_with_the_first(rows - starts, is_found, constant([-1] + [0] * (count - 1)))
+    return run(indices[0], (centres.shape[0], count), torch.int32)
+
+
+@backend.kernel("stacked_radius")
+def stacked_radius(
+    xyz: Tensor,
+    centres: Tensor,
+    point_counts: Tensor,
+    centre_counts: Tensor,
+    radius: float,
+    count: int,
+) -> Tensor:
+    squares = _within_samples(xyz, centres, point_counts, centre_counts)
+    rows, is_found = first_flagged(squares < radius * radius, count)
+    return run(where(is_found, rows, -1)[0], (centres.shape[0], count), torch.int32)
+
+
+@backend.kernel("stacked_knn")
+def stacked_knn(
+    xyz: Tensor, centres: Tensor, point_counts: Tensor, centre_counts: Tensor, k: int
+) -> tuple[Tensor, ...]:
+    table = _within_samples(xyz, centres, point_counts, centre_counts)
+    squares, rows = (each[0] for each in least(where(table < math.inf, table, math.inf), k))
+    shape = centres.shape[0], k
+    return run_all(
+        Result(where(squares < math.inf, rows, -1), shape, torch.int32), Result(squares, shape)
+    )
 
 
 @backend.kernel("knn")

@@ -24,7 +24,7 @@ from compat.backends.onnx._rows import reduced_into, running_totals
 
 @backend.kernel("scatter_reduce")
 def scatter_reduce(src: Tensor, index: Tensor, count: int, reduction: str) -> Reduced:
-    return _results(_reduced(given(src), given(index), number(count), reduction), src, count)
+    return _results(reduced_groups(given(src), given(index), number(count), reduction), src, count)
 
 
 @backend.kernel("segment_reduce")
@@ -32,7 +32,7 @@ def segment_reduce(src: Tensor, indptr: Tensor, reduction: str) -> Reduced:
     rows, pointers = given(src), given(indptr)
     marks = reduced_into(full(0, rows.size(0) + 1), pointers, full(1, pointers.size(0)), "add")
     # The rows before the first pointer, and after the last, make two more groups.
-    values = _reduced(rows, running_totals(marks[:-1]), pointers.size(0) + 1, reduction)
+    values = reduced_groups(rows, running_totals(marks[:-1]), pointers.size(0) + 1, reduction)
     return _results([value[1:-1] for value in values], src, indptr.shape[0] - 1)
 
 
@@ -50,7 +50,7 @@ def _results(values: list[Value], src: Tensor, count: int) -> Reduced:
     return first, winners[0] if winners else None
 
 
-def _reduced(rows: Value, index: Value, count: Value, reduction: str) -> list[Value]:
+def reduced_groups(rows: Value, index: Value, count: Value, reduction: str) -> list[Value]:
     """Return each group's value, and for a least or a largest also its first winning row."""
     places, length, width = index[:, None], rows.size(0), rows.size(1)
     zeros = full(0, count, width).to(rows.dtype)

@@ -1,4 +1,4 @@
-"""Groups points by cell, with `Unique`."""
+"""Groups points by cell, by a stable sort."""
 
 import math
 
@@ -11,18 +11,16 @@ from compat.backends.onnx import backend
 from compat.backends.onnx._graph import (
     Result,
     Value,
-    arange,
     constant,
     full,
     given,
     op,
-    ops,
     run,
     run_all,
     stack,
     where,
 )
-from compat.backends.onnx._rows import best_first, running_totals
+from compat.backends.onnx._rows import reduced_into, running_totals, sorted_into_runs
 
 
 def _cells(points: Value, grid: VoxelGrid) -> Value:
@@ -52,23 +50,25 @@ def voxelize(
     keys = cells[:, 0]
     for column, size in enumerate(grid.cells[-2::-1], 1):
         keys = keys * size + cells[:, column]
-    _, firsts, voxel, sizes = ops("Unique", keys, dtypes=[torch.int64] * 4, sorted=0)
-    count = sizes.size(0).clamp(most=max_voxels)
+    by_voxel, runs, slots = sorted_into_runs(keys)
+    # The voxels are numbered in the order of their first points.
+    leaders = by_voxel.take(slots.eq(0).nonzero())
+    leads = op("ScatterElements", full(0, keys.size(0)), leaders, full(1, leaders.size(0)))
+    owners = (running_totals(leads) - 1).take(leaders).take(runs)
+    firsts = (leads > 0).nonzero()[:max_voxels]
+    count = firsts.size(0)
 
-    by_voxel = best_first(-voxel)
-    owners = voxel.take(by_voxel)
-    slots = arange(owners.size(0)) - (running_totals(sizes) - sizes).take(owners)
     stored = ((owners < count) & (slots < max_points)).nonzero()
     places = stack([owners.take(stored), slots.take(stored)], 1)
     members = cloud.take(inside.take(by_voxel.take(stored)))
     voxels = op("ScatterND", full(0.0, count, max_points, cloud.size(1)), places, members)
-    of_points = op(
-        "ScatterElements", full(-1, cloud.size(0)), inside, where(voxel < count, voxel, -1)
-    )
+    sizes = reduced_into(full(0, count), owners.take(stored), full(1, stored.size(0)), "add")
+    kept_owners = where(owners < count, owners, -1)
+    of_points = op("ScatterElements", full(-1, cloud.size(0)), inside.take(by_voxel), kept_owners)
     return run_all(
         Result(voxels, ("voxels", max_points, points.shape[1]), points.dtype),
-        Result(cells.take(firsts[:count]), ("voxels", len(grid.cells)), torch.int32),
-        Result(sizes[:count].clamp(most=max_points), ["voxels"], torch.int32),
+        Result(cells.take(firsts), ("voxels", len(grid.cells)), torch.int32),
+        Result(sizes, ["voxels"], torch.int32),
         Result(of_points, points.shape[:1]),
         feed_layers=True,
     )

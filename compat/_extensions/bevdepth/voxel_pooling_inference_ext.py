@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._extensions.openpcdet._buffers import check_buffer
+from compat._extensions.openpcdet._buffers import add_to
 from compat._ops._checks.tensors import check_shape
 from compat._ops.scatter.bev_grids import pool_frustum_columns
 
@@ -33,6 +33,5 @@ def voxel_pooling_inference_forward_wrapper(
     check_shape("geom_xyz", geom_xyz, batch_size, num_cams, num_depth, *image, 3)
     check_shape("context_features", context_features, batch_size * num_cams, num_channels, *image)
     pooled = pool_frustum_columns(geom_xyz, depth_features, context_features, voxel_num)
-    check_buffer("output_features", output_features, pooled, *pooled.shape)
-    output_features.detach().add_(pooled.detach())
+    add_to(output_features=(output_features, pooled))
     return 1

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from compat._extensions.openpcdet._buffers import check_buffer, fill
+from compat._extensions.openpcdet._buffers import add_to, check_buffer, fill
 from compat._ops._checks.tensors import check_floats, check_shape
 from compat._ops.scatter.bev_grids import places_in_columns, pool_columns
 
@@ -32,7 +32,7 @@ def voxel_pooling_train_forward_wrapper(
     check_buffer("output_features", output_features, pooled, *pooled.shape)
     check_buffer("pos_memo", pos_memo, geom_xyz, *geom_xyz.shape)
     fill(pos_memo=(pos_memo, places_in_columns(geom_xyz, voxel_num, pos_memo)))
-    output_features.detach().add_(pooled)
+    add_to(output_features=(output_features, pooled))
     return 1
 
 

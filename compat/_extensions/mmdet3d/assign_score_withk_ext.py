@@ -9,8 +9,7 @@ from functools import partial
 
 from torch import Tensor
 
-from compat._extensions.openpcdet._buffers import check_buffer, fill
-from compat._ops._checks.memory import check_apart
+from compat._extensions.openpcdet._buffers import add_to, fill
 from compat._ops._checks.tensors import check_floats, check_integer, check_shape
 from compat._ops.points.assign_scores import assign_score_withk
 from compat._ops.sparse.tap_tables import gradients
@@ -61,11 +60,7 @@ def assign_score_withk_backward_wrapper(
     check_floats("grad_out", grad_out, b, o, n1, k)
     totals = {"grad_points": grad_points, "grad_centers": grad_centers, "grad_scores": grad_scores}
     parts = gradients(partial(_assign, knn_idx), grad_out, points, centers, scores)
-    for (name, total), part in zip(totals.items(), parts, strict=True):
-        check_buffer(name, total, part, *part.shape)
-    check_apart(**totals)
-    for total, part in zip(totals.values(), parts, strict=True):
-        total.detach().add_(part)
+    add_to(**{name: (totals[name], part) for name, part in zip(totals, parts, strict=True)})
 
 
 def _assign(knn_idx: Tensor, points: Tensor, centers: Tensor, scores: Tensor) -> Tensor:

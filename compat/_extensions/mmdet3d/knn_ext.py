@@ -1,5 +1,6 @@
 """mmdet3d's search for the nearest points."""
 
+import torch
 from torch import Tensor
 
 from compat._base.precision import widen
@@ -23,8 +24,11 @@ def knn_wrapper(
     check_floats("new_xyz", new_xyz, b, m, 3)
     points, centres = widen(xyz.detach()), widen(new_xyz.detach())
     nearest = knn(points, centres, nsample).transpose(1, 2)
-    real = nearest[..., :n].long()
-    steps = points[:, None].take_along_dim(real[..., None], 2) - centres[:, :, None]
-    squares = points.new_full(nearest.shape, _SQUARE_OF_A_MISSING_POINT)
-    squares[..., :n] = steps.square().sum(3)
+    if n == 0:
+        points = points.new_zeros(b, 1, 3)
+    firsts = torch.arange(b, device=xyz.device)[:, None, None] * points.shape[1]
+    taken = points.flatten(0, 1)[firsts + nearest]
+    is_real = torch.arange(nsample, device=xyz.device) < n
+    squares = (taken - centres[:, :, None]).square().sum(3)
+    squares = squares.masked_fill(~is_real, _SQUARE_OF_A_MISSING_POINT)
     fill(idx=(idx, nearest), dist2=(dist2, squares))

@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._base.torch_private import autocast_off_everywhere
 from compat._extensions.mmdet3d._kept_graphs import kept_gradients, run_and_keep
 from compat._ops import sparse
@@ -55,6 +56,7 @@ def get_indice_pairs_3d(
     transpose: int,
 ) -> list[Tensor]:
     """Return a layer's output sites, its pairs `[taps, 2, rows]` and each tap's count, as int32."""
+    refuse_onnx("tables of sparse pairs")
     shape = tuple(map(int, spatial_shape))
     window = sparse.make_window(len(shape), ksize, stride, padding, dilation)
     where = indices, shape, batch_size, window

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_tracing_for_onnx, refuse_onnx, untraced
+from compat._base.torch_private import trace_as
 from compat._ops._checks.memory import check_apart, check_writable
 from compat._ops._checks.tensors import check_floating, check_integer, check_shape
 
@@ -22,14 +24,28 @@ def fill(**pairs: tuple[Tensor, Tensor]) -> None:
     """Copy the values of each (buffer, values) to its buffer, or to none if one does not fit."""
     _check_all(pairs)
     for buffer, values in pairs.values():
-        buffer.detach().copy_(values.detach())
+        if is_tracing_for_onnx():
+            _trace_write(buffer, values)
+        else:
+            buffer.detach().copy_(values.detach())
 
 
 def add_to(**pairs: tuple[Tensor, Tensor]) -> None:
     """Add the values of each (buffer, values) to its buffer, or to none if one does not fit."""
     _check_all(pairs)
     for buffer, values in pairs.values():
-        buffer.detach().add_(values.detach())
+        if is_tracing_for_onnx():
+            _trace_write(buffer, buffer + values)
+        else:
+            buffer.detach().add_(values.detach())
+
+
+def _trace_write(buffer: Tensor, values: Tensor) -> None:
+    """Write for `dynamo=False`, under which the buffer's own sizes are often the sample's."""
+    values = values.detach().to(buffer.dtype)
+    with untraced():
+        buffer.detach().copy_(values)
+    trace_as(buffer, values)
 
 
 def _check_all(pairs: dict[str, tuple[Tensor, Tensor]]) -> None:
@@ -42,6 +58,7 @@ def add_gradient(
     name: str, total: Tensor, grad: Tensor, linear: Callable[..., Tensor], *constants: Tensor
 ) -> None:
     """Add to `total` the gradient of x in `linear(x, *constants)`, given that of its result."""
+    refuse_onnx("entry for a gradient")
     check_floating("grad_out", grad)
     check_buffer(name, total, grad, *total.shape)
     with torch.inference_mode(False), torch.enable_grad():

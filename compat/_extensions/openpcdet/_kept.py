@@ -3,13 +3,15 @@
 import torch
 from torch import Tensor
 
-from compat._extensions.openpcdet._buffers import check_buffer
+from compat._base.exporting import is_exporting_to_onnx
+from compat._base.torch_private import is_jit_tracing
+from compat._extensions.openpcdet._buffers import check_buffer, fill
 from compat._ops._checks.tensors import check_tensor
 
 
 def equal_scores(boxes: Tensor) -> Tensor:
     """Return scores under which NMS keeps the boxes' order."""
-    return torch.zeros(len(boxes), device=boxes.device)
+    return torch.zeros(boxes.shape[0], device=boxes.device)
 
 
 def fill_start(keep: Tensor, kept: Tensor) -> int:
@@ -17,6 +19,14 @@ def fill_start(keep: Tensor, kept: Tensor) -> int:
     check_tensor("keep", keep)
     kept = kept.to(keep.device)  # The callers have it on the host.
     check_buffer("keep", keep, kept, "boxes")
+    if is_exporting_to_onnx():
+        count = kept.shape[0]
+        if is_jit_tracing():  # The room in `keep` may be the sample's, so it grows to fit.
+            filled = torch.cat([kept, keep[count:].long()])
+        else:
+            filled = keep.long().index_copy(0, torch.arange(count, device=keep.device), kept)
+        fill(keep=(keep, filled))
+        return count
     if len(keep) < len(kept):
         raise ValueError(f"keep has room for {len(keep)} boxes, but {len(kept)} are kept")
     keep[: len(kept)] = kept

@@ -23,7 +23,7 @@ def pool(
 ) -> int:
     """Do as `roiaware_pool3d_cuda.forward` does, for RoIs whose z is at the bottom."""
     check_shape("members", members, "rois", "x", "y", "z", "points")
-    *size, limit = members.shape[1:]
+    *size, limit = map(int, members.shape[1:])
     leaf = features.detach().requires_grad_()
     with torch.enable_grad():
         mode = "mean" if method else "max"

@@ -4,11 +4,10 @@ The points of a cell lie together, as an interval of rows. The row of `geom_feat
 at an interval's start names its cell, as places along (h, w, d, b).
 """
 
-import math
-
 from torch import Tensor
 
-from compat._ops._checks.settings import whole_number
+from compat._base.exporting import is_followed, product
+from compat._ops._checks.settings import whole_size
 from compat._ops._checks.tensors import check_floats, check_shape
 from compat._ops.scatter.bev_pool import COLUMNS, bev_pool, bev_unpool, cells_of_runs
 
@@ -27,10 +26,10 @@ def bev_pool_forward(
 ) -> Tensor:
     """Return the sum of each interval of `x`, `[points, channels]`, in `[b, d, h, w, channels]`."""
     check_floats("x", x, "points", "channels")
-    check_shape("geom_feats", geom_feats, len(x), 4)
+    check_shape("geom_feats", geom_feats, x.shape[0], 4)
     grid = _grid(b=b, d=d, h=h, w=w)
     cells = cells_of_runs(geom_feats, interval_starts, COLUMNS, grid)
-    pooled = bev_pool(x.detach(), cells, interval_starts, interval_lengths, math.prod(grid))
+    pooled = bev_pool(x.detach(), cells, interval_starts, interval_lengths, product(*grid))
     # Detached, it is no view, which an autograd function's caller could not write to.
     return pooled.view(*grid, x.shape[1]).detach()
 
@@ -54,12 +53,12 @@ def bev_pool_backward(
 
 
 def _grid(**sizes: int | Tensor) -> list[int]:
-    return [whole_number(name, _number(size), 0) for name, size in sizes.items()]
+    return [whole_size(name, _number(size)) for name, size in sizes.items()]
 
 
 def _number(size: int | Tensor) -> float | Tensor:
     """Return a tensor's one value, as an int if it is whole. MapTR keeps its sizes in floats."""
-    if not (isinstance(size, Tensor) and size.numel() == 1):
+    if is_followed(size) or not (isinstance(size, Tensor) and size.numel() == 1):
         return size
     value = float(size)
     return int(value) if value.is_integer() else value

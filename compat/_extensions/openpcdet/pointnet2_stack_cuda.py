@@ -10,7 +10,8 @@ import math
 import torch
 from torch import Tensor
 
-from compat._extensions.openpcdet._buffers import add_gradient, check_buffer, fill
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
+from compat._extensions.openpcdet._buffers import add_gradient, add_to, check_buffer, fill
 from compat._extensions.openpcdet.pointnet2_batch_cuda import (
     farthest_point_sampling_wrapper,
     furthest_point_sampling_wrapper,
@@ -21,6 +22,7 @@ from compat._ops._checks.settings import check_choice, positive_length, whole_nu
 from compat._ops._checks.tensors import check_floats, check_integer, check_shape
 from compat._ops.points._stacks import own_samples
 from compat._ops.points.group_rows import (
+    group_rows,
     group_rows_in_parts,
     interpolate_rows,
     rows_in_stack,
@@ -122,7 +124,7 @@ def stack_farthest_point_sampling_wrapper(
     kernel's scratch memory, and is neither read nor written.
     """
     check_floats("points", points, "points", 3)
-    check_floats("temp", temp, len(points))
+    check_floats("temp", temp, points.shape[0])
     names = "xyz_batch_cnt", "num_sampled_points"
     fill(idx=(idx, stacked_furthest_by_threads(points, xyz_batch_cnt, num_sampled_points, names)))
     return 1
@@ -148,7 +150,10 @@ def group_points_wrapper(
     check_shape("idx_batch_cnt", idx_batch_cnt, b)
     check_buffer("out", out, features, m, c, nsample)
     check_apart(out=out, features=features)  # It is read between the writes.
-    rows = rows_in_stack(idx, idx_batch_cnt, features_batch_cnt, len(features))
+    rows = rows_in_stack(idx, idx_batch_cnt, features_batch_cnt, features.shape[0])
+    if is_exporting_to_onnx():
+        fill(out=(out, group_rows(features.detach(), rows)))
+        return 1
     for part, grouped in group_rows_in_parts(features.detach(), rows):
         fill(out=(out[part], grouped))
     return 1
@@ -172,7 +177,7 @@ def group_points_grad_wrapper(
     check_shape("idx_batch_cnt", idx_batch_cnt, b)
     check_buffer("grad_features", grad_features, grad_out, n, c)
     rows = rows_in_stack(idx, idx_batch_cnt, features_batch_cnt, n)
-    grad_features.detach().add_(ungroup_rows(grad_out.detach(), rows, n))
+    add_to(grad_features=(grad_features, ungroup_rows(grad_out.detach(), rows, n)))
     return 1
 
 
@@ -193,7 +198,7 @@ def three_nn_wrapper(
     check_floats("known", known, "known", 3)
     names = "known_batch_cnt", "unknown_batch_cnt"
     rows, squares = stacked_knn(known, unknown, known_batch_cnt, unknown_batch_cnt, 3, names)
-    starts, _ = own_samples(known_batch_cnt.to(rows), unknown_batch_cnt.to(rows), len(unknown))
+    starts, _ = own_samples(known_batch_cnt.to(rows), unknown_batch_cnt.to(rows), unknown.shape[0])
     fill(dist2=(dist2, squares), idx=(idx, rows.where(squares < torch.inf, starts)))
 
 
@@ -331,6 +336,7 @@ def vector_pool_wrapper(
         pooling_type: 0 takes all of a cell's points, and adds up their blocks of channels. 1 takes
             the last block of its first point.
     """
+    refuse_onnx("vector_pool")
     check_choice("pooling_type", pooling_type, (_AVERAGE, _FIRST))
     sides = {"num_grid_x": num_grid_x, "num_grid_y": num_grid_y, "num_grid_z": num_grid_z}
     grid = [whole_number(name, side) for name, side in sides.items()]
@@ -364,6 +370,7 @@ def vector_pool_grad_wrapper(
     The arguments are as in `vector_pool_wrapper`. Each block of channels gets the same gradient,
     whatever the `pooling_type` was.
     """
+    refuse_onnx("vector_pool")
     check_integer("point_cnt_of_grid", point_cnt_of_grid)
     check_shape("point_cnt_of_grid", point_cnt_of_grid, "centres", "cells")
     (centres, cells), total = point_cnt_of_grid.shape, grad_support_features

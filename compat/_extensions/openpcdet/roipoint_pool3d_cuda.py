@@ -27,7 +27,7 @@ def forward(
         pooled_empty_flag: `[batch, boxes]`, which gets 1 for an empty box and 0 for the others.
     """
     check_floats("xyz", xyz, "batch", "points", 3)
-    check_floats("boxes3d", boxes3d, len(xyz), "boxes", 7)
+    check_floats("boxes3d", boxes3d, xyz.shape[0], "boxes", 7)
     check_floats("pts_feature", pts_feature, *xyz.shape[:2], "channels")
     check_floats("pooled_features", pooled_features, *boxes3d.shape[:2], "samples", "channels")
     boxes, count = from_the_bottom(boxes3d, GPU_MARGIN), pooled_features.shape[2]

@@ -5,12 +5,19 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from compat._base.exporting import refuse_onnx
+from compat._base.exporting import is_exporting_to_onnx, is_tracing_for_onnx
+from compat._base.torch_private import shares_memory
 
 
 def check_writable(name: str, buffer: Tensor) -> None:
     """Check that each element of `buffer` has memory of its own, unlike in an expanded tensor."""
-    refuse_onnx("extension that writes to a caller's buffer")
+    if is_tracing_for_onnx():
+        if shares_memory(buffer):
+            raise NotImplementedError(
+                f"compat's write to {name} cannot be exported to ONNX with dynamo=False, because "
+                "another tensor shares its memory and would miss it; try dynamo=True"
+            )
+        return
     # To compare strides that torch is tracing would fix them.
     if torch.compiler.is_compiling() or buffer.is_contiguous():
         return
@@ -26,8 +33,7 @@ def check_apart(**buffers: Tensor) -> None:
 
     Those that are not contiguous may interleave, so only their first elements are compared.
     """
-    refuse_onnx("extension that writes to a caller's buffer")
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or is_exporting_to_onnx():
         return
     spans = {name: _own_bytes(buffer) for name, buffer in buffers.items() if buffer.numel()}
     for (first, one), (second, other) in combinations(spans.items(), 2):

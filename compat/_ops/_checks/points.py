@@ -32,8 +32,20 @@ def stacked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> 
     return sizes
 
 
+def checked_counts(name: str, counts: Tensor, rows: int, samples: int | str) -> Tensor:
+    """Return `stacked_counts` as int64 on the host. An ONNX export passes them on unread."""
+    if not is_exporting_to_onnx():
+        sizes = stacked_counts(name, counts, rows, samples)
+        return torch.tensor(sizes, dtype=torch.int64, device="cpu")
+    check_integer(name, counts)
+    check_shape(name, counts, samples)
+    return counts.long()
+
+
 def check_runs(name: str, starts: Tensor, lengths: Tensor, within: str, rows: int) -> None:
     """Check that runs of rows lie inside the tensor called `within`, which waits for the device."""
+    if is_exporting_to_onnx():
+        return
     starts, lengths = starts.long(), lengths.long()
     outside = (starts < 0) | (starts > rows) | (lengths < 0) | (lengths > rows - starts)
     if outside.any():

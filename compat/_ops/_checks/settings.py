@@ -10,7 +10,8 @@ from torch import Tensor
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.errors import BadTypeError, BadValueError
-from compat._base.exporting import setting_of
+from compat._base.exporting import is_followed, setting_of
+from compat._base.torch_private import assume, is_jit_tracing
 from compat._ops._checks.limits import MAX_COUNT
 
 IntOrPair = int | Sequence[int]
@@ -29,6 +30,18 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -
     if number > most:
         raise ValueError(f"{name} is {number:,}, and the limit is {most:,}")
     return number
+
+
+def whole_size(name: str, value: Any) -> int:
+    """Return `whole_number` from 0, but leave dynamic a size that an ONNX export is following."""
+    if not is_followed(value):
+        return whole_number(name, value, 0)
+    if isinstance(value, Tensor) and is_jit_tracing():
+        value = value.long().reshape(())
+    elif isinstance(value, Tensor):
+        value = value.long().item()
+        assume(value >= 0)
+    return cast("int", value)
 
 
 def positive_length(name: str, value: float) -> float:

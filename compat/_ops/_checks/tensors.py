@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._base.errors import BadTypeError, BadValueError
+from compat._base.exporting import may_be_ignored
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -39,7 +40,10 @@ def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
     if len(shape) != len(sizes):
         raise _wrong_shape(name, shape, sizes)
     for axis, size in enumerate(sizes):
-        if type(size) is not str and shape[axis] != size:
+        differs = type(size) is not str and shape[axis] != size
+        if type(differs) is torch.SymBool and may_be_ignored(differs):
+            continue
+        if differs:
             raise _wrong_shape(name, shape, sizes)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._ops._checks.tensors import check_floats, check_same_device
 from compat._ops.attention.cache import Cache
 from compat._ops.attention.dot_product import NO_WINDOW, attention
@@ -58,6 +59,7 @@ def attention_with_cache(
     The arguments have flash_attn's meanings. The cache is written only once they are known to fit
     it, and gets no gradient history.
     """
+    refuse_onnx("attention with a cache")
     query_lengths = _lengths_of("q", q, "cu_seqlens_q", cu_seqlens_q)
     count = len(query_lengths)
     rows = per_sequence("cache_batch_idx", cache_batch_idx, range(count), q)

@@ -115,7 +115,9 @@ def _with_sinks(out: Tensor, lse: Tensor, sinks: Tensor) -> tuple[Tensor, Tensor
     # With this floor, two minus infinities do not make NaN.
     sinks = sinks.to(lse.dtype).clamp(min=torch.finfo(lse.dtype).min)[:, None]
     share_of_keys = (lse - sinks).sigmoid()
-    return (out * share_of_keys.mT[..., None]).to(out.dtype), torch.logaddexp(lse, sinks)
+    return (out * share_of_keys.transpose(-1, -2)[..., None]).to(out.dtype), torch.logaddexp(
+        lse, sinks
+    )
 
 
 @_backward.define(BACKWARD_SAMPLES, variant=_variant)

@@ -209,9 +209,9 @@ def _tables(layout: _Layout, q: Tensor, k: Tensor) -> dict[str, Any]:
     """Return `attention`'s keywords for packed sequences, whose rows may pass the last one."""
     tables = {}
     for side, ends, x in zip("qk", layout.ends, (q, k), strict=False):
-        tables[f"cu_seqlens_{side}"] = table_of(ends, x.device)
+        tables[f"cu_seqlens_{side}"] = starts = table_of(ends, x.device)
         if ends[-1] < len(x):
-            tables[f"seqused_{side}"] = tables[f"cu_seqlens_{side}"].diff()
+            tables[f"seqused_{side}"] = starts[1:] - starts[:-1]
     return tables
 
 

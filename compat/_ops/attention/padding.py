@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.exporting import is_exporting_to_onnx
+from compat._ops._checks.settings import whole_size
 from compat._ops._checks.tensors import check_integer, check_same_device, check_shape, check_tensor
 
 
@@ -15,7 +17,7 @@ def take_rows(x: Tensor, indices: Tensor) -> Tensor:
 
 def put_rows(values: Tensor, indices: Tensor, rows: int) -> Tensor:
     """Return `rows` rows of zeros, with each of `values` at its index."""
-    _check_indices(values, indices, len(values))
+    _check_indices(values, indices, values.shape[0])
     return values.new_zeros(rows, *values.shape[1:]).index_put_((indices,), values)
 
 
@@ -49,7 +51,7 @@ def without_padding_by_lengths(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tens
     _check_mask("attention_mask_in_length", lengths, x)
     totals = lengths.sum(1, keepdim=True)
     is_wrong = (lengths < 0) | (lengths != lengths.long()) | (totals > x.shape[1])
-    if is_wrong.any():
+    if not is_exporting_to_onnx() and is_wrong.any():
         raise ValueError(
             f"each row of attention_mask_in_length must hold whole lengths that fit in "
             f"{x.shape[1]:,} tokens"
@@ -60,7 +62,7 @@ def without_padding_by_lengths(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tens
 def _marked(name: str, mask: Tensor, x: Tensor) -> Tensor:
     _check_mask(name, mask, x)
     # A mask that is meant to be added to the scores would keep the padding and nothing else.
-    if mask.is_floating_point() and (mask < 0).any():
+    if mask.is_floating_point() and not is_exporting_to_onnx() and (mask < 0).any():
         raise ValueError(f"{name} must be 1 for a token and 0 otherwise, but has negative values")
     return mask.bool()
 
@@ -76,4 +78,6 @@ def _packed(x: Tensor, kept: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, T
     indices = kept.flatten().nonzero().flatten()
     after_a_zero = pad(lengths, (1, 0))
     starts = after_a_zero.cumsum(0, dtype=torch.int32)
-    return x.flatten(0, 1).index_select(0, indices), indices, starts, int(after_a_zero.max())
+    most = after_a_zero.max()
+    longest = whole_size("max_seqlen", most) if is_exporting_to_onnx() else int(most)
+    return x.flatten(0, 1).index_select(0, indices), indices, starts, longest

@@ -60,7 +60,7 @@ def attention_under(
         keys, values, options["cu_seqlens_k"] = cache.packed(*_key_spans(pattern), "attn_bias")
     out, lse = attention(queries, keys, values, bias=_bias_of(pattern, q), **options)
     if lse is not None:
-        lse = lse.reshape(len(q), *(q.shape[2:-1] or [1]), q.shape[1])
+        lse = lse.reshape(q.shape[0], *(q.shape[2:-1] or [1]), q.shape[1])
     return out.reshape(*q.shape[:-1], v.shape[-1]), lse
 
 
@@ -78,7 +78,7 @@ def gradients_under(
     _check_inputs(pattern, q, k, v)
     for name, x in (("output", out), ("grad", grad)):
         check_floats(name, x, *q.shape[:-1], v.shape[-1])
-    check_floats("lse", lse, len(q), *(q.shape[2:-1] or [1]), q.shape[1])
+    check_floats("lse", lse, q.shape[0], *(q.shape[2:-1] or [1]), q.shape[1])
     if pattern.bias is not None or pattern.key_lengths is not None:  # The op takes neither.
         with torch.enable_grad():
             inputs = [x.detach().requires_grad_() for x in (q, k, v)]
@@ -97,10 +97,10 @@ def _check_inputs(pattern: Pattern, q: Tensor, k: Tensor, v: Tensor) -> None:
     if not 3 <= q.dim() <= 5:
         raise ValueError(f"query must have 3, 4 or 5 axes, but has shape {list(q.shape)}")
     heads = [*q.shape[2:-2], "heads"] if q.dim() > 3 else []
-    check_floats("key", k, len(q), "keys", *heads, q.shape[-1])
+    check_floats("key", k, q.shape[0], "keys", *heads, q.shape[-1])
     check_floats("value", v, *k.shape[:-1], "depth")
-    if pattern.query_starts is not None and len(q) != 1:
-        raise ValueError(f"a block-diagonal mask needs a batch of 1, but query has {len(q)}")
+    if pattern.query_starts is not None and q.shape[0] != 1:
+        raise ValueError(f"a block-diagonal mask needs a batch of 1, but query has {q.shape[0]}")
     _check_total(pattern.query_starts, q, "queries")
     if pattern.key_lengths is None:  # Otherwise there may be keys that no sequence uses.
         _check_total(pattern.key_starts, k, "keys")
@@ -139,7 +139,7 @@ def _bias_of(pattern: Pattern, q: Tensor) -> Tensor | None:
     if bias is not None and q.dim() == bias.dim() == 3:
         return bias.unsqueeze(1)
     if bias is not None and q.dim() == 5 and bias.dim() > 2:  # The op has one axis of heads.
-        check_broadcasts("attn_bias", bias, [len(q), *q.shape[2:4], q.shape[1], bias.shape[-1]])
+        check_broadcasts("attn_bias", bias, [q.shape[0], *q.shape[2:4], q.shape[1], bias.shape[-1]])
         bias = bias[(None,) * (5 - bias.dim())]
         return bias.expand(-1, *q.shape[2:4], -1, -1).flatten(1, 2)
     return bias

@@ -83,7 +83,7 @@ def _check_tables(x: Tensor, cos: Tensor, sin: Tensor, first: int, end: int) -> 
     check_floats("cos", cos, "positions", "pairs")
     check_floats("sin", sin, *cos.shape)
     check_same_device(x=x, cos=cos, sin=sin)
-    if first < 0 or end > len(cos):
+    if first < 0 or end > cos.shape[0]:
         raise ValueError(
             f"the tokens have positions {first:,} to {end - 1:,}, "
             f"but cos and sin have {len(cos):,} rows"

@@ -89,7 +89,11 @@ def host_lengths(bounds: Tensor) -> list[int]:
 
 def lengths_of(bounds: Tensor) -> Tensor:
     """Return the length of each sequence whose running totals these are."""
-    return table_of(host_lengths(bounds), bounds.device) if is_readable(bounds) else bounds.diff()
+    return (
+        table_of(host_lengths(bounds), bounds.device)
+        if is_readable(bounds)
+        else bounds[1:] - bounds[:-1]
+    )
 
 
 @_kept

@@ -122,6 +122,7 @@ def draw_gaussians(
         check_integer(name, tensor)
     check_shape("center_int", centres, 2, "boxes")
     count = centres.shape[1]
+    refuse_onnx("assignment of targets")
     for name, tensor in (("mask", mask), ("cur_class_id", class_ids), ("radius", radii)):
         check_shape(name, tensor, "boxes")
         if len(tensor) < count:

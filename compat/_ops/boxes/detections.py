@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
 from compat._base.precision import widen
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._checks.tensors import check_floats, check_same_device, check_shape
 from compat._ops.boxes.distance_nms import nms_by_projection, suppress
 from compat._ops.boxes.iou_rotated import rotated_intersections
 from compat._ops.boxes.layouts import footprints
+from compat.backends._shared.boxes.suppression import best_first
 
 _BY_UNION, _BY_KEPT_AREA, _BY_PROJECTION = range(3)
 _LAST_VEHICLE = 4
@@ -63,6 +65,7 @@ def select_detections(
     kept = [_kept_rows(*sample, selection)[:most] for sample in samples]
     if len(kept) == 1:
         return tuple(tensor[:, kept[0]] for tensor in tensors)
+    refuse_onnx("selection of detections in a batch of several samples")
     counts = tensors[2].new_tensor([len(rows) for rows in kept])[:, None]
     return *(_padded(tensor, kept, most) for tensor in tensors), counts
 
@@ -81,7 +84,7 @@ def _kept_rows(boxes: Tensor, scores: Tensor, labels: Tensor, selection: Selecti
     bars = pad(ranks.new_tensor(selection.class_confidences), (1, 1), value=torch.nan)
     low, high = flat.new_tensor(selection.vcs_range).view(2, 2)
     valid = ((flat[:, :2] >= low) & (flat[:, :2] <= high)).all(1)
-    valid &= ranks >= bars[labels.long().clamp(-1, classes) + 1]
+    valid = valid & (ranks >= bars[labels.long().clamp(-1, classes) + 1])
     if selection.task_type == 0:
         labels = labels.clamp(min=_LAST_VEHICLE)
     if selection.delete_small == 1:
@@ -92,15 +95,19 @@ def _kept_rows(boxes: Tensor, scores: Tensor, labels: Tensor, selection: Selecti
     def survivors(wanted: Tensor, suppressed: bool) -> Tensor:
         rows = wanted.nonzero()[:, 0]
         if not suppressed:
-            return rows[ranks[rows].argsort(descending=True, stable=True)]
+            return rows[best_first(ranks[rows])]
         return rows[_suppressed(flat[rows], ranks[rows], selection)]
 
     if selection.category != 1:
         return survivors(valid & (ranks > 0), True)
     named = selection.with_nms_labels
+    present = (
+        range(max(classes, _LAST_VEHICLE + 1))
+        if is_exporting_to_onnx()
+        else sorted(set(labels[valid].tolist()))
+    )
     by_class = [
-        survivors(valid & (labels == label), named is None or label in named)
-        for label in sorted(set(labels[valid].tolist()))
+        survivors(valid & (labels == label), named is None or label in named) for label in present
     ]
     return torch.cat([labels[:0].long(), *by_class])
 

@@ -9,10 +9,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from compat._base.exporting import refuse_onnx
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.precision import widen
 from compat._ops.boxes.nms import check_scored
 from compat.backends._shared.boxes.suppression import best_first, survivors
+from compat.backends.onnx import _steps
 
 # Which of the first boxes would suppress which of the second, as flags `[first, second]`.
 Rule = Callable[[Tensor, Tensor], Tensor]
@@ -24,8 +25,9 @@ _MERGE_SQUARED, _MERGE_YAW, _APART_SQUARED = 25.0, 0.523598, 100.0
 
 def suppress(boxes: Tensor, scores: Tensor, rule: Rule) -> Tensor:
     """Return the rows of the boxes that no better kept box suppresses under `rule`."""
-    refuse_onnx("suppression by distance")
     boxes, waiting = widen(boxes.detach()), best_first(scores)
+    if is_exporting_to_onnx():
+        return waiting[_steps.survivors(rule(boxes[waiting], boxes[waiting]))]
     kept = [waiting[:0]]
     while len(waiting):
         block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
@@ -45,8 +47,8 @@ def nms_on_sight(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     def on_one_ray(first: Tensor, second: Tensor) -> Tensor:
         (x, y, yaw), (u, v, other_yaw) = first.T[[0, 1, 6], :, None], second.T[[0, 1, 6]]
         apart = (x * u + y * v <= 0) | _is_ahead(x, y) | _is_ahead(u, v)
-        apart |= (x - u).square() + (y - v).square() >= _MERGE_SQUARED
-        apart |= (yaw - other_yaw).abs() >= _MERGE_YAW
+        apart = apart | ((x - u).square() + (y - v).square() >= _MERGE_SQUARED)
+        apart = apart | ((yaw - other_yaw).abs() >= _MERGE_YAW)
         further = torch.maximum(x * x + y * y, u * u + v * v)
         off_the_ray: Tensor = (x * v - y * u).square() / (further + 1e-4)
         return off_the_ray.masked_fill(apart, _APART_SQUARED) < threshold**2

@@ -56,7 +56,9 @@ def centred(name: str, boxes: Tensor) -> Tensor:
 def from_the_bottom(boxes: Tensor, margin: float = 0) -> Tensor:
     """Return centred 3D boxes with z at the bottom, and `margin` added on each of four sides."""
     x, y, z, dx, dy, dz, yaw = widen(boxes.detach())[..., :7].unbind(-1)
-    return torch.stack([x, y, z - dz / 2, dx + 2 * margin, dy + 2 * margin, dz, yaw], -1)
+    if margin:  # Within an autograd function, an export with `dynamo=False` fails at `x + 0`.
+        dx, dy = dx + 2 * margin, dy + 2 * margin
+    return torch.stack([x, y, z - dz / 2, dx, dy, dz, yaw], -1)
 
 
 def apart_by_label(boxes: Tensor, labels: Tensor) -> Tensor:

@@ -4,14 +4,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.precision import widen
 from compat._ops._checks.tensors import check_shape
+from compat.backends.onnx import _steps
 
 
 def running_maximum(x: Tensor, axis: int, backwards: bool) -> Tensor:
     """Return the cumulative maximum of maps along `axis`, from its end if `backwards`."""
     check_shape("x", x, "batch", "channels", "height", "width")
-    return x.flip(axis).cummax(axis).values.flip(axis) if backwards else x.cummax(axis).values
+    return largest_so_far(x.flip(axis), axis).flip(axis) if backwards else largest_so_far(x, axis)
+
+
+def largest_so_far(x: Tensor, axis: int) -> Tensor:
+    """Return the cumulative maximum along `axis`, for which ONNX has no operator."""
+    return _steps.running_maximum(x, axis) if is_exporting_to_onnx() else x.cummax(axis).values
 
 
 def resize_map(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:

@@ -1,5 +1,6 @@
 """Ops that only move values: PSANet's masks, TIN's shifts and ORN's rotated filters."""
 
+import math
 from typing import Any
 
 import torch
@@ -93,7 +94,7 @@ def active_rotated_filter(x: Tensor, indices: Tensor) -> Tensor:
     check_integer("indices", indices)
     check_shape("indices", indices, *x.shape[2:], "rotations")
     check_same_device(input=x, indices=indices)
-    entries = torch.Size(x.shape[2:]).numel()
+    entries = math.prod(x.shape[2:])
     places, strays = check_or_clamp_indices(
         indices.flatten(0, 2), "indices", 1, entries, BAD_PLACES
     )

@@ -81,7 +81,7 @@ def centred_upfirdn2d(
 ) -> Tensor:
     """Run `upfirdn2d` with the further padding and gain that keep extent and brightness."""
     ups, downs, pads = int_pair("up", up), int_pair("down", down), list(_four_sides(padding))
-    for axis, size in enumerate(_filter_size("filter", taps)):
+    for axis, size in enumerate(map(int, _filter_size("filter", taps))):
         pads[2 * axis] += (size + ups[axis] - downs[axis]) // 2
         pads[2 * axis + 1] += (size - ups[axis] - downs[axis] + 1) // 2
     return upfirdn2d(x, taps, ups, downs, pads, flip, gain * math.prod(ups))

@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.fault_messages import BAD_COUNTS
 from compat._ops._checks.limits import MAX_COUNT, check_pairs
-from compat._ops._checks.points import stacked_counts
+from compat._ops._checks.points import checked_counts
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._clouds import draw_clouds
+from compat.backends.onnx._steps import runs
 from compat.dispatch import Draw, Op
 
 _Result = TypeVar("_Result")
@@ -54,8 +56,12 @@ def own_samples(point_counts: Tensor, own_counts: Tensor, rows: int) -> tuple[Te
 
     `own_counts` says how many of the rows each sample has. Nothing waits, and bad counts are safe.
     """
-    sizes, ends = pad(point_counts, (0, 1)), own_counts.cumsum(0)
-    samples = torch.searchsorted(ends, torch.arange(rows, device=ends.device), right=True)[:, None]
+    sizes = pad(point_counts, (0, 1))
+    if is_exporting_to_onnx():
+        samples = runs(own_counts, rows)[0][:, None]
+    else:
+        places = torch.arange(rows, device=own_counts.device)
+        samples = torch.searchsorted(own_counts.cumsum(0), places, right=True)[:, None]
     return (sizes.cumsum(0) - sizes)[samples], sizes[samples]
 
 
@@ -83,13 +89,14 @@ def search_stacks(
     check_shape(names[0], point_counts, "batch")
     check_integer(names[1], centre_counts)
     check_shape(names[1], centre_counts, point_counts.shape[0])
-    check_pairs("the search", xyz.shape[0], centres.shape[0] // max(point_counts.shape[0], 1))
+    if not is_exporting_to_onnx():
+        check_pairs("the search", xyz.shape[0], centres.shape[0] // max(point_counts.shape[0], 1))
     clouds = xyz.detach(), centres.detach()
 
     def with_counts_read(dispatch: Callable[..., _Result], *_: Any) -> _Result:
-        sizes = stacked_counts(names[0], point_counts, len(xyz), "batch")
-        centre_sizes = stacked_counts(names[1], centre_counts, len(centres), "batch")
-        return dispatch(*clouds, host_counts(sizes), host_counts(centre_sizes), *settings)
+        sizes = checked_counts(names[0], point_counts, xyz.shape[0], "batch")
+        centre_sizes = checked_counts(names[1], centre_counts, centres.shape[0], "batch")
+        return dispatch(*clouds, sizes, centre_sizes, *settings)
 
     if defers(xyz) and xyz.device == point_counts.device == centre_counts.device:
         return op.dispatch(*clouds, point_counts, centre_counts, *settings, guard=with_counts_read)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._indices import check_unless_deferred, clamp_indices
 from compat.dispatch import Draw, Form, Op
@@ -51,9 +52,10 @@ def assign_score_withk(
         knn_idx=knn_idx,
     )
     check_integer("knn_idx", knn_idx)
-    is_absent, guard = knn_idx.clamp(0, max(points - 1, 0)) != knn_idx, None
-    if defers(knn_idx) or not points or is_absent.any():
-        is_absent[..., :1] = is_absent.all(2, keepdim=True)
+    is_absent, guard = (knn_idx < 0) | ((knn_idx >= points) & (knn_idx > 0)), None
+    if is_exporting_to_onnx() or defers(knn_idx) or not points or is_absent.any():
+        is_neighbour = torch.arange(knn_idx.shape[2], device=knn_idx.device) > 0
+        is_absent = is_absent & (is_neighbour | is_absent.all(2, keepdim=True))
         scores = scores.masked_fill(is_absent[..., None], 0)
         knn_idx = knn_idx.masked_fill(is_absent, 0)
         if not check_unless_deferred("knn_idx", knn_idx, point_features, points):

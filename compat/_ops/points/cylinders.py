@@ -2,12 +2,15 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.precision import widen
 from compat._ops._checks.limits import MAX_GROUP, check_values
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_same_device, check_tensor
 from compat._ops.points._clouds import check_clouds
+from compat.backends._shared.points.pairs import nth_true
 
 _PAIRS_AT_ONCE = 2**20
 
@@ -31,18 +34,27 @@ def cylinder_query(
     cloud = widen(xyz.detach())
     frames = axes.detach().to(cloud.dtype).reshape(*centres.shape[:2], 1, 3, 3)
     batch, points = xyz.shape[:2]
-    wanted = torch.arange(1, count + 1, dtype=torch.int32, device=xyz.device)
 
     def search(middles: Tensor, turns: Tensor) -> Tensor:
         offsets = cloud[:, None] - middles[:, :, None]
         height, u, v = ((offsets * turns[..., column]).sum(3) for column in range(3))
         inside = (u * u + v * v < radius**2) & (height > low) & (height < high)
-        found = inside.cumsum(2, dtype=torch.int32)
-        ranks = wanted.expand(*middles.shape[:2], count).contiguous()
-        rows = torch.searchsorted(found, ranks, out_int32=True)
+        rows = _first_flagged(inside, count)
         first = rows[..., :1]
         return torch.where(rows < points, rows, first.masked_fill(first == points, 0))
 
+    if is_exporting_to_onnx():
+        return search(centres.detach().to(cloud.dtype), frames)
     at_once = max(1, _PAIRS_AT_ONCE // max(batch * points, 1))
     parts = centres.detach().to(cloud.dtype).split(at_once, 1), frames.split(at_once, 1)
     return torch.cat(list(map(search, *parts)), 1)
+
+
+def _first_flagged(flags: Tensor, count: int) -> Tensor:
+    """Return the int32 places of each row's first `count` flags, or else the row's length."""
+    if is_exporting_to_onnx():
+        places = pad((~flags).long(), (0, count), value=1) * flags.shape[2]
+        places = places + torch.arange(places.shape[2], device=flags.device)
+        return places.topk(count, largest=False).values.clamp(max=flags.shape[2]).int()
+    ranks = torch.arange(1, count + 1, device=flags.device)
+    return nth_true(flags.cumsum(2, dtype=torch.int32), ranks).int()

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from compat._base.compiling import is_known
+from compat._base.exporting import is_exporting_to_onnx, is_followed
 from compat._ops._checks.limits import MAX_FURTHEST_POINTS, check_pairs
-from compat._ops._checks.points import stacked_counts
-from compat._ops._checks.settings import whole_number
+from compat._ops._checks.points import checked_counts
+from compat._ops._checks.settings import whole_number, whole_size
 from compat._ops._checks.tensors import check_floats, check_integer, check_shape
 from compat._ops.points._close_calls import is_close_furthest_call, is_close_stacked_furthest_call
 from compat._ops.points._clouds import check_clouds, draw_clouds
@@ -67,6 +68,8 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
 
 
 def _checked_sample_count(name: str, points: Tensor, num_points: int) -> int:
+    if is_followed(num_points):
+        return whole_size("num_points", num_points)
     count = whole_number("num_points", num_points, 0, MAX_FURTHEST_POINTS)
     check_pairs("the search", *points.shape[:2], count)
     if count and is_known(points.shape[1] == 0) and points.shape[0]:
@@ -119,15 +122,17 @@ def stacked_furthest_point_sample(
         Rows of `xyz`, sample after sample, as `[pick_counts.sum()]`.
     """
     check_stack("xyz", xyz)
-    sizes = stacked_counts(names[0], point_counts, len(xyz), "batch")
+    sizes = checked_counts(names[0], point_counts, xyz.shape[0], "batch")
     check_integer(names[1], pick_counts)
-    check_shape(names[1], pick_counts, len(sizes))
+    check_shape(names[1], pick_counts, sizes.shape[0])
+    if is_exporting_to_onnx():
+        return _stacked.dispatch(xyz.detach(), sizes, pick_counts)
     picks = pick_counts.tolist()
-    for sample, (size, count) in enumerate(zip(sizes, picks, strict=True)):
+    for sample, (size, count) in enumerate(zip(sizes.tolist(), picks, strict=True)):
         whole_number(names[1], count, 0, MAX_FURTHEST_POINTS)
         check_pairs("the search", size, count)
         if count and not size:
             raise ValueError(
                 f"{names[1]} asks for {count} points of sample {sample}, which has none"
             )
-    return _stacked.dispatch(xyz.detach(), host_counts(sizes), host_counts(picks))
+    return _stacked.dispatch(xyz.detach(), sizes, host_counts(picks))

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from compat._base.deferred_checks import defers
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
@@ -72,13 +73,13 @@ def stacked_group_points(
     check_integer("features_batch_cnt", feature_counts)
     check_shape("features_batch_cnt", feature_counts, "batch")
     check_integer("indices_batch_cnt", index_counts)
-    check_shape("indices_batch_cnt", index_counts, len(feature_counts))
-    points, groups = len(features), len(indices)
+    check_shape("indices_batch_cnt", index_counts, feature_counts.shape[0])
+    points, groups = features.shape[0], indices.shape[0]
     counts = torch.stack([feature_counts.to(indices.device), index_counts.to(indices.device)])
     bad_counts = None
     if defers(features) and min(features.numel(), indices.numel(), len(feature_counts)) > 0:
         bad_counts = flag_counts(counts, points, groups)
-    else:
+    elif not is_exporting_to_onnx():
         on_host = counts.cpu()
         stacked_counts("features_batch_cnt", on_host[0], points, "batch")
         stacked_counts("indices_batch_cnt", on_host[1], groups, "batch")

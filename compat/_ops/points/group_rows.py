@@ -12,12 +12,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from compat._base.deferred_checks import defers
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.limits import check_values
-from compat._ops._checks.points import check_indices, stacked_counts
+from compat._ops._checks.points import check_indices, checked_counts
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._indices import check_unless_deferred, clamp_indices
-from compat._ops.points._stacks import flag_counts, host_counts, own_samples
+from compat._ops.points._stacks import flag_counts, own_samples
 from compat.backends._shared.points.pairs import chunks, widen_both
 from compat.backends._shared.scatter.row_sums import weighted_row_sums
 from compat.dispatch import Draw, Form, Op
@@ -60,9 +61,9 @@ def group_rows(features: Tensor, rows: Tensor) -> Tensor:
     check_shape("rows", rows, "groups", "size")
     check_same_device(features=features, rows=rows)
     check_values("the gathered features", features.shape[1], *rows.shape)
-    if not check_unless_deferred("rows", rows, features, len(features), least=-1):
-        _, strays = clamp_indices(_group.name, rows, len(features), least=-1)
-        rows = rows.masked_fill(strays, len(features))
+    if not check_unless_deferred("rows", rows, features, features.shape[0], least=-1):
+        _, strays = clamp_indices(_group.name, rows, features.shape[0], least=-1)
+        rows = rows.masked_fill(strays, features.shape[0])
         features = pad(features, (0, 0, 0, 1), value=torch.nan)
     return _group.dispatch(features, rows)
 
@@ -105,11 +106,11 @@ def interpolate_rows(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     check_floats("weight", weight, *idx.shape)
     check_same_device(features=features, idx=idx, weight=weight)
     strays = None
-    if not check_unless_deferred("idx", idx, features, len(features)):
-        idx, strays = clamp_indices("three_interpolate", idx, len(features))
+    if not check_unless_deferred("idx", idx, features, features.shape[0]):
+        idx, strays = clamp_indices("three_interpolate", idx, features.shape[0])
     table, shares = widen_both(features, weight)
-    targets = torch.arange(len(idx), device=idx.device)
-    sums = weighted_row_sums(table, idx.long(), shares, targets, len(idx)).to(features.dtype)
+    targets = torch.arange(idx.shape[0], device=idx.device)
+    sums = weighted_row_sums(table, idx.long(), shares, targets, idx.shape[0]).to(features.dtype)
     return sums if strays is None else sums.masked_fill(strays.any(1, keepdim=True), torch.nan)
 
 
@@ -124,19 +125,16 @@ def rows_in_stack(
     check_integer("idx", idx)
     if defers(idx) and idx.numel() > 0 and idx_batch_cnt.numel() > 0:
         return _rows_without_a_wait(idx, idx_batch_cnt, features_batch_cnt, points)
-    groups = host_counts(stacked_counts("idx_batch_cnt", idx_batch_cnt, len(idx), "batch"))
-    sizes = host_counts(
-        stacked_counts("features_batch_cnt", features_batch_cnt, points, len(groups))
-    )
-    starts = torch.where(sizes > 0, sizes.cumsum(0) - sizes, -1)
-    own = torch.stack([starts, sizes], 1).repeat_interleave(groups, 0).to(idx)
-    strays = (idx < 0) | (idx >= own[:, 1:].clamp(min=1))
-    if strays.any():
-        size = own[:, 1:].expand_as(idx)[strays][0]
+    groups = checked_counts("idx_batch_cnt", idx_batch_cnt, idx.shape[0], "batch")
+    sizes = checked_counts("features_batch_cnt", features_batch_cnt, points, groups.shape[0])
+    start, size = own_samples(sizes.to(idx), groups.to(idx), idx.shape[0])
+    strays = (idx < 0) | (idx >= size.clamp(min=1))
+    if not is_exporting_to_onnx() and strays.any():
+        size = size.expand_as(idx)[strays][0]
         raise ValueError(
             f"idx holds {int(idx[strays][0])}, outside its sample's {int(size)} points"
         )
-    return idx + own[:, :1]
+    return idx + torch.where(size > 0, start, -1).to(idx.dtype)
 
 
 def _rows_without_a_wait(idx: Tensor, groups: Tensor, sizes: Tensor, points: int) -> Tensor:
@@ -144,6 +142,6 @@ def _rows_without_a_wait(idx: Tensor, groups: Tensor, sizes: Tensor, points: int
         check_integer(name, given)
         check_shape(name, given, groups.numel())
     counts = torch.stack([sizes.to(idx.device), groups.to(idx.device)])
-    start, size = own_samples(counts[0], counts[1], len(idx))
-    strays = (idx < 0) | (idx >= size.clamp(min=1)) | flag_counts(counts, points, len(idx))
+    start, size = own_samples(counts[0], counts[1], idx.shape[0])
+    strays = (idx < 0) | (idx >= size.clamp(min=1)) | flag_counts(counts, points, idx.shape[0])
     return torch.where(strays, points, idx + torch.where(size > 0, start, -1))

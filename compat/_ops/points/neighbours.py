@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.compiling import is_known
+from compat._base.exporting import added_rows
 from compat._base.precision import widen, working_dtype
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.settings import check_or_clamp_indices
@@ -30,7 +32,7 @@ def take_neighbours(name: str, features: Tensor, idx: Tensor, wraps: bool = Fals
     check_shape("idx", idx, "centres", "count")
     check_same_device(**{name: features, "idx": idx})
     check_values("the gathered features", *idx.shape, features.shape[1])
-    rows, strays = _checked_rows("idx", idx, len(features), lowest=-1)
+    rows, strays = _checked_rows("idx", idx, features.shape[0], lowest=-1)
     return _spoiled(_take(widen(features), rows, wraps), strays)
 
 
@@ -41,7 +43,7 @@ def neighbour_offsets(xyz: Tensor, centres: Tensor, idx: Tensor, wraps: bool = F
     """
     check_floats("xyz", xyz, "points", 3)
     places = take_neighbours("xyz", xyz, idx, wraps)
-    check_floats("new_xyz", centres, len(idx), 3)
+    check_floats("new_xyz", centres, idx.shape[0], 3)
     check_same_device(xyz=xyz, new_xyz=centres)
     offsets = places - widen(centres)[:, None]
     return offsets if wraps else torch.where(idx[..., None] < 0, 0, offsets)
@@ -54,7 +56,7 @@ def group_neighbours(
     grouped = take_neighbours("feat", features, idx, wraps)
     if not with_xyz:
         return grouped
-    check_shape("xyz", xyz, len(features), 3)
+    check_shape("xyz", xyz, features.shape[0], 3)
     return join(_widen_all(neighbour_offsets(xyz, centres, idx, wraps), grouped), 2)
 
 
@@ -63,19 +65,19 @@ def interpolate_neighbours(features: Tensor, rows: Tensor, distances: Tensor) ->
 
     `rows` and `distances`, `[centres, count]`, come from a search. Row -1 is the last row.
     """
-    features, closeness = _widen_all(features, 1 / (distances + 1e-8))
-    if len(features) == 0:
-        features = pad(features, (0, 0, 0, 1))
+    least = distances.new_full((1,), 1e-8)  # An ONNX export would take such a scalar for 0.
+    features, closeness = _widen_all(features, 1 / (distances + least))
+    features = _never_empty(features)
     weights = closeness / closeness.sum(1, keepdim=True)
-    centres = torch.arange(len(rows), device=rows.device)
-    rows = torch.where(rows < 0, len(features) - 1, rows).long()
-    return weighted_row_sums(features, rows, weights, centres, len(rows))
+    centres = torch.arange(rows.shape[0], device=rows.device)
+    rows = torch.where(rows < 0, features.shape[0] - 1, rows).long()
+    return weighted_row_sums(features, rows, weights, centres, rows.shape[0])
 
 
 def subtract_neighbours(input1: Tensor, input2: Tensor, idx: Tensor) -> Tensor:
     """Return each row of `input1` less its neighbours in `input2`, `[centres, count, channels]`."""
     neighbours = take_neighbours("input2", input2, idx)
-    check_floats("input1", input1, len(idx), input2.shape[1])
+    check_floats("input1", input1, idx.shape[0], input2.shape[1])
     check_same_device(input1=input1, input2=input2)
     return widen(input1)[:, None] - neighbours
 
@@ -93,7 +95,7 @@ def aggregate_neighbours(input: Tensor, position: Tensor, weight: Tensor, idx: T
     check_same_device(input=input, position=position, weight=weight, idx=idx)
     if input.shape[1] and not weight.shape[2]:
         raise ValueError("weight must have at least one channel")
-    rows, strays = _checked_rows("idx", idx, len(input), lowest=-1)
+    rows, strays = _checked_rows("idx", idx, input.shape[0], lowest=-1)
     return _spoiled(_aggregate(input, position, weight, rows), _in_any_column(strays))
 
 
@@ -133,7 +135,7 @@ def fuse_pairs(weight: Tensor, value: Tensor, index_target: Tensor, index_refer:
     """
     check_floats("value", value, "points", "groups", "channels")
     targets, sources, strays = _checked_pairs(index_target, index_refer, value, value)
-    check_floats("weight", weight, len(targets), value.shape[1])
+    check_floats("weight", weight, targets.shape[0], value.shape[1])
     check_same_device(weight=weight, value=value)
     return _fuse(_spoiled(weight, strays), value, targets, sources)
 
@@ -142,7 +144,7 @@ def fuse_pairs(weight: Tensor, value: Tensor, index_target: Tensor, index_refer:
 def _fuse(weight: Tensor, value: Tensor, targets: Tensor, sources: Tensor) -> Tensor:
     weight, value = _widen_all(weight, value)
     terms = value.index_select(0, sources) * weight[..., None]
-    return value.new_zeros(value.shape).index_add(0, targets, terms)
+    return added_rows(value.new_zeros(value.shape), targets, terms)
 
 
 def _widen_all(*tensors: Tensor) -> list[Tensor]:
@@ -150,10 +152,13 @@ def _widen_all(*tensors: Tensor) -> list[Tensor]:
     return [tensor.to(dtype) for tensor in tensors]
 
 
+def _never_empty(features: Tensor) -> Tensor:
+    return pad(features, (0, 0, 0, 1)) if is_known(features.shape[0] == 0) else features
+
+
 def _take(features: Tensor, rows: Tensor, wraps: bool = False) -> Tensor:
-    if not wraps or len(features) == 0:
-        features = pad(features, (0, 0, 0, 1))
-    places = torch.where(rows < 0, len(features) - 1, rows).flatten()
+    features = _never_empty(features) if wraps else pad(features, (0, 0, 0, 1))
+    places = torch.where(rows < 0, features.shape[0] - 1, rows).flatten()
     return features.index_select(0, places).view(*rows.shape, features.shape[1])
 
 
@@ -169,11 +174,11 @@ def _checked_pairs(
     index_target: Tensor, index_refer: Tensor, targets: Tensor, sources: Tensor
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     check_shape("index_target", index_target, "pairs")
-    check_shape("index_refer", index_refer, len(index_target))
+    check_shape("index_refer", index_refer, index_target.shape[0])
     check_same_device(features=sources, index_target=index_target, index_refer=index_refer)
-    check_values("the gathered features", len(index_target), *sources.shape[1:])
-    to, stray_to = _checked_rows("index_target", index_target, len(targets))
-    of, stray_of = _checked_rows("index_refer", index_refer, len(sources))
+    check_values("the gathered features", index_target.shape[0], *sources.shape[1:])
+    to, stray_to = _checked_rows("index_target", index_target, targets.shape[0])
+    of, stray_of = _checked_rows("index_refer", index_refer, sources.shape[0])
     return to, of, None if stray_to is None or stray_of is None else stray_to | stray_of
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from compat._base.deferred_checks import defers
-from compat._base.exporting import refuse_onnx
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
 from compat._ops._checks.limits import MAX_GROUP
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
@@ -16,8 +16,11 @@ from compat._ops.points.balls import LONGEST_LIST, ball_lists, shell_query
 from compat._ops.points.neighbours import interpolate_neighbours
 from compat._ops.points.search import stacked_knn
 from compat._ops.points.thread_order import stacked_furthest_by_threads
+from compat._ops.scatter._indices import count_groups
 from compat.backends._shared.points.pairs import widen_both
 from compat.backends._shared.points.stacked import squares_to
+from compat.backends._shared.scatter.reduce import group_sizes
+from compat.backends.onnx._steps import runs
 
 # pointops starts each search from this squared distance, so it is that of a missing neighbour.
 _NOWHERE = 1e10
@@ -39,8 +42,18 @@ def sample_sizes(name: str, offset: Tensor, rows: int | None = None) -> list[int
     return sizes
 
 
+def sample_counts(name: str, offset: Tensor, rows: int | None = None) -> Tensor:
+    """Return `sample_sizes` as int64 on the host. An ONNX export works them out unread."""
+    if not is_exporting_to_onnx():
+        return host_counts(sample_sizes(name, offset, rows))
+    check_shape(name, offset, "batch")
+    return offset.long() - pad(offset.long(), (1, 0))[:-1]
+
+
 def samples_of_points(offset: Tensor) -> Tensor:
     """Return each point's sample, as int64 `[points]`."""
+    if is_exporting_to_onnx():
+        return runs(sample_counts("offset", offset))[0]
     points = sum(sample_sizes("offset", offset))
     rows = torch.arange(points, device=offset.device)
     return torch.searchsorted(offset.long().contiguous(), rows, right=True)
@@ -48,9 +61,10 @@ def samples_of_points(offset: Tensor) -> Tensor:
 
 def offset_of_samples(batch: Tensor) -> Tensor:
     """Return the int32 offset of points whose samples are `batch`, `[points]`."""
-    refuse_onnx("op on offsets of samples")
     check_integer("batch", batch)
     check_shape("batch", batch, "points")
+    if is_exporting_to_onnx():
+        return group_sizes(batch, count_groups(batch)).cumsum(0).int()
     if (batch < 0).any():
         raise ValueError(f"batch must be 0 or more, but holds {int(batch.min())}")
     return batch.bincount().cumsum(0).int()
@@ -61,13 +75,13 @@ def _stacks(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return the points, the centres and their counts. The points stand in for missing centres."""
     check_stack("xyz", xyz, 3)
-    sizes = sample_sizes("offset", offset, len(xyz))
+    sizes = sample_counts("offset", offset, xyz.shape[0])
     if new_xyz is None or new_offset is None:
-        return xyz.detach(), xyz.detach(), host_counts(sizes), host_counts(sizes)
+        return xyz.detach(), xyz.detach(), sizes, sizes
     check_stacks(3, xyz=xyz, new_xyz=new_xyz)
-    check_shape("new_offset", new_offset, len(sizes))
-    centre_sizes = sample_sizes("new_offset", new_offset, len(new_xyz))
-    return xyz.detach(), new_xyz.detach(), host_counts(sizes), host_counts(centre_sizes)
+    check_shape("new_offset", new_offset, sizes.shape[0])
+    centre_sizes = sample_counts("new_offset", new_offset, new_xyz.shape[0])
+    return xyz.detach(), new_xyz.detach(), sizes, centre_sizes
 
 
 def _can_stay_on_the_device(xyz: Tensor, offset: Tensor) -> bool:
@@ -123,7 +137,7 @@ def interpolate_from_nearest(
 ) -> Tensor:
     """Return at each of `new_xyz` the mean of `k` nearest points' features, by closeness."""
     check_stacks(3, xyz=xyz, new_xyz=new_xyz)
-    check_floats("feat", feat, len(xyz), "channels")
+    check_floats("feat", feat, xyz.shape[0], "channels")
     check_same_device(xyz=xyz, feat=feat)
     check_shape("new_offset", new_offset, "batch")
     count = whole_number("k", k, 1, MAX_GROUP)
@@ -149,6 +163,7 @@ def shell_in_samples(
     xyz, centres, counts, centre_counts = _stacks(xyz, offset, new_xyz, new_offset)
     search = centres, counts, centre_counts, nsample, min_radius, max_radius
     if at_random:
+        refuse_onnx("random_ball_query")
         order = _shuffled_rows(counts.tolist(), offset.device).to(xyz.device)
         places = shell_query(xyz.index_select(0, order[:-1]), *search, False)
         rows = order[places]
@@ -170,10 +185,10 @@ def _shuffled_rows(sizes: list[int], device: torch.device) -> Tensor:
 def furthest_in_samples(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     """Return the rows that furthest-point sampling chooses, as many as `new_offset` says."""
     check_stack("xyz", xyz, 3)
-    sizes = sample_sizes("offset", offset, len(xyz))
-    picks = sample_sizes("new_offset", new_offset)
+    sizes = sample_counts("offset", offset, xyz.shape[0])
+    picks = sample_counts("new_offset", new_offset)
     names = "offset", "new_offset"
-    return stacked_furthest_by_threads(xyz, host_counts(sizes), host_counts(picks), names)
+    return stacked_furthest_by_threads(xyz, sizes, picks, names)
 
 
 def balls_in_samples(

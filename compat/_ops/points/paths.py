@@ -7,6 +7,7 @@ from torch.nn.functional import pad
 from compat._base.precision import widen
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.tensors import check_floats, check_same_device, check_tensor
+from compat._ops.image.feature_maps import largest_so_far
 
 _LEAST_STEP, _LEAST_LENGTH = 0.1, 1e-5
 
@@ -19,16 +20,16 @@ def path_headings(paths: Tensor, origins: Tensor | None) -> Tensor:
     """
     check_floats("anchors", paths, "batch", "anchors", "steps", 2)
     if origins is None:
-        origins = paths.new_zeros(len(paths), 2)
-    check_floats("origin_pos", origins, len(paths), 2)
+        origins = paths.new_zeros(paths.shape[0], 2)
+    check_floats("origin_pos", origins, paths.shape[0], 2)
     check_same_device(anchors=paths, origin_pos=origins)
     points = widen(paths)
     starts = origins.to(points.dtype)[:, None, None].expand(*paths.shape[:2], 1, 2)
-    steps = points.diff(dim=2, prepend=starts)
+    steps = points - torch.cat([starts, points], 2)[:, :, :-1]
     counts = (steps > _LEAST_STEP).any(3)
     dx, dy = steps.masked_fill(~counts[..., None], 1).unbind(3)  # (0, 0) has no gradient.
     numbers = torch.arange(1, paths.shape[2] + 1, device=paths.device)
-    latest = (numbers * counts).cummax(2).values
+    latest = largest_so_far(numbers * counts, 2)
     return pad(torch.atan2(dy, dx), (1, 0)).gather(2, latest).to(paths.dtype)
 
 
@@ -60,7 +61,7 @@ def frenet_coordinates(points: Tensor, line: Tensor) -> tuple[Tensor, Tensor, Te
     segment = nearest - (lies_back | (nearest == last)).long()
 
     start, end = vertex(segment), vertex(segment + 1)
-    lengths = vertices.diff(dim=-2).norm(dim=-1)
+    lengths = (vertices[..., 1:, :] - vertices[..., :-1, :]).norm(dim=-1)
     travelled = pad(lengths.cumsum(-1), (1, 0)).gather(-1, segment)
     along = (end - start) / lengths.gather(-1, segment).clamp(min=_LEAST_LENGTH)[..., None]
     (x, y), (cos, sin) = (spots - start).unbind(-1), along.unbind(-1)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from compat._base.deferred_checks import defers
 from compat._base.errors import BadValueError
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.limits import MAX_GROUP, check_pairs, check_values
 from compat._ops._checks.points import stacked_counts
 from compat._ops._checks.settings import whole_number
@@ -132,6 +133,8 @@ def stacked_ball_query(
     check_shape(names[1], centre_counts, xyz_counts.shape[0])
     ball = _checked_ball(min_radius, max_radius, sample_num, center_xyz)
     args = xyz.detach(), center_xyz.detach(), xyz_counts, centre_counts, *ball
+    if is_exporting_to_onnx():
+        return _all_samples_at_once(*args)
     backend, _ = _stacked.select(*args)
     at_once = backend not in (None, *PLAIN_TORCH)
     if not (at_once and defers(xyz)):

@@ -10,13 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
 from compat._base.precision import widen
-from compat._ops._checks.limits import MAX_GROUP, MAX_LABELS
+from compat._ops._checks.limits import MAX_COUNT, MAX_GROUP, MAX_LABELS
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._checks.tensors import check_integer, check_shape, check_tensor
 from compat._ops.points._stacks import check_stacks
 from compat._ops.points.furthest import stacked_furthest_point_sample
 from compat._ops.points.search import stacked_knn, stacked_radius
+from compat._ops.scatter._indices import count_groups
+from compat.backends._shared.scatter.reduce import group_sizes
+from compat.backends.onnx._steps import runs
 
 # A radius search starts with room for at most so many neighbours in all, or so many for each point.
 _FIRST_ROOM, _LEAST_FIRST_COUNT = 2**23, 64
@@ -35,10 +39,14 @@ class Clouds:
         names: tuple[str, str] = ("batch_x", "batch_y"),
     ) -> None:
         self.x, self.y = _as_rows("x", x), _as_rows("y", y)
-        self.is_empty = not self.x.numel() or not self.y.numel()
+        self.is_empty = not is_exporting_to_onnx() and not (self.x.numel() and self.y.numel())
         if self.is_empty:
             return
         check_stacks("axes", x=self.x, y=self.y)
+        if is_exporting_to_onnx():
+            counts = _unread_counts(names, (batch_x, x.shape[0]), (batch_y, y.shape[0]))
+            self.counts, self.largest = counts, MAX_COUNT
+            return
         x_counts = _counts(names[0], batch_x, len(x), batch_size)
         is_same = batch_y is batch_x and len(x) == len(y)
         y_counts = x_counts if is_same else _counts(names[1], batch_y, len(y), batch_size)
@@ -79,6 +87,9 @@ def radius_edges(clouds: Clouds, r: float, most: int, extra: bool = False) -> Te
         return clouds.no_edges()
     x_counts, y_counts = clouds.counts
     most = min(most, clouds.largest)
+    if is_exporting_to_onnx():
+        count = whole_number("max_num_neighbors", most, 1, MAX_GROUP)
+        return _edges(stacked_radius(clouds.x, clouds.y, x_counts, y_counts, r, count))
     count = max(_FIRST_ROOM // len(clouds.y), _LEAST_FIRST_COUNT)
     while True:
         count = min(count, most, MAX_GROUP)
@@ -102,6 +113,9 @@ def radius_edges_by_pointers(
     for name, pointers, cloud in (("ptr_x", ptr_x, x), ("ptr_y", ptr_y, y)):
         check_integer(name, pointers)
         check_shape(name, pointers, ptr_x.numel())
+        if is_exporting_to_onnx():
+            batches.append(runs(pointers[1:] - pointers[:-1], cloud.shape[0])[0])
+            continue
         bounds = pointers.tolist()
         if bounds[:1] != [0] or bounds[-1] != len(cloud) or bounds != sorted(bounds):
             raise ValueError(f"{name} must rise from 0 to {len(cloud)}, the number of points")
@@ -124,6 +138,8 @@ def nearest_rows(clouds: Clouds) -> Tensor:
             raise ValueError("x has points, but y has none for them to be near")
         return clouds.x.new_empty(0, dtype=torch.int64)
     x_counts, y_counts = clouds.counts
+    if is_exporting_to_onnx():
+        return stacked_knn(clouds.y, clouds.x, y_counts, x_counts, 1)[0][:, 0].long()
     if lacking := ((x_counts > 0) & (y_counts == 0)).nonzero()[:, 0].tolist():
         raise ValueError(f"sample {lacking[0]} is in batch_x, but not in batch_y")
     rows = stacked_knn(clouds.y, clouds.x, y_counts, x_counts, 1)[0][:, 0]
@@ -145,7 +161,11 @@ def furthest_share(
     `ptr`, where each sample starts and the last one ends, takes the place of `batch`.
     """
     xyz, first = _as_rows("src", src), 0
-    if ptr is None:
+    if random_start or ptr is not None:
+        refuse_onnx("fps with random_start or ptr")
+    if is_exporting_to_onnx():
+        (counts,) = _unread_counts(["batch"], (batch, xyz.shape[0]))
+    elif ptr is None:
         counts = _counts("batch", batch, len(xyz), batch_size)
     else:
         first, counts = _counts_from_ptr(ptr, len(xyz))
@@ -161,6 +181,8 @@ def furthest_share(
 def _shares(counts: Tensor, ratio: Tensor | float) -> Tensor:
     """Return `ratio` of each count, rounded up from a float32 product, so that 0.1 of 30 is 3."""
     shares = torch.as_tensor(ratio, device="cpu").detach().flatten().float()
+    if is_exporting_to_onnx():
+        return (counts * shares).ceil().long()
     if len(shares) != 1:
         if len(shares) < len(counts):
             raise ValueError(f"ratio must have 1 value, or {len(counts)}, not {len(shares)}")
@@ -184,7 +206,7 @@ def _as_rows(name: str, points: Tensor) -> Tensor:
     check_tensor(name, points)
     if not points.dim():
         raise ValueError(f"{name} must have shape [points, coordinates], not []")
-    rows = points.detach().reshape(len(points), math.prod(points.shape[1:]))
+    rows = points.detach().reshape(points.shape[0], math.prod(points.shape[1:]))
     return rows if rows.is_floating_point() or rows.is_complex() else rows.float()
 
 
@@ -211,6 +233,18 @@ def _counts(name: str, batch: Tensor | None, points: int, batch_size: int | None
         if not 0 <= sample < limit:
             raise ValueError(f"{name} holds {sample}, outside {limit:,} samples")
     return torch.bincount(batch)
+
+
+def _unread_counts(names: Sequence[str], *clouds: tuple[Tensor | None, int]) -> list[Tensor]:
+    """Return `_counts` of each batch vector and number of points, all as long, for an export."""
+    batches = []
+    for name, (batch, points) in zip(names, clouds, strict=True):
+        batch = torch.zeros(points, dtype=torch.int64) if batch is None else batch
+        check_integer(name, batch)
+        check_shape(name, batch, points)
+        batches.append(batch.long().cpu())
+    samples = count_groups(torch.cat(batches))
+    return [group_sizes(batch, samples) for batch in batches]
 
 
 def _counts_from_ptr(ptr: Tensor | Sequence[int], points: int) -> tuple[int, Tensor]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.limits import MAX_GROUP, MAX_TAPS, check_product, check_values
 from compat._ops._checks.settings import positive_length, whole_number
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
@@ -62,23 +63,23 @@ def voxel_query(
     check_floats("xyz", xyz, "points", 3)
     check_floats("new_xyz", new_xyz, "centres", 3)
     check_integer("new_coords", new_coords)
-    check_shape("new_coords", new_coords, len(new_xyz), 4)
+    check_shape("new_coords", new_coords, new_xyz.shape[0], 4)
     check_integer("point_indices", point_indices)
     check_shape("point_indices", point_indices, "batch", "z", "y", "x")
     check_same_device(xyz=xyz, new_xyz=new_xyz, new_coords=new_coords, point_indices=point_indices)
     reach = per_axis("max_range", max_range, 3, 0)
     check_product("max_range", tuple(2 * side + 1 for side in reach), "voxels", MAX_TAPS)
     count = whole_number("nsample", nsample, 1, MAX_GROUP)
-    check_values("the groups", len(new_xyz), count)
+    check_values("the groups", new_xyz.shape[0], count)
     radius = positive_length("radius", radius)
-    _check_tables(new_coords, point_indices, len(xyz))
+    _check_tables(new_coords, point_indices, xyz.shape[0])
     places = xyz.detach(), new_xyz.detach()
     return _query.dispatch(*places, new_coords, point_indices, reach, radius, count)
 
 
 def _check_tables(cells: Tensor, table: Tensor, points: int) -> None:
     """Check the centres' samples and the voxels' rows, with one wait for the device."""
-    if len(cells) == 0:
+    if is_exporting_to_onnx() or len(cells) == 0:
         return
     last = table.amax() if table.numel() else table.new_full((), -1)
     extremes = [cells[:, 0].amin().long(), cells[:, 0].amax().long(), last.long()]

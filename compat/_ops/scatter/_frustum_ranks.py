@@ -7,10 +7,12 @@ from torch import Tensor
 
 from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.fault_messages import BAD_RANKS
 from compat._ops._checks.points import check_runs
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_integer, check_same_device, check_shape
+from compat.backends.onnx._steps import runs
 
 
 class Ranks(NamedTuple):
@@ -27,6 +29,8 @@ def check_ranks(ranks: Ranks, depths: int, pixels: int, cells: int) -> tuple[Ran
     A stray rank raises now. On a GPU it is moved inside, and a later call raises.
     """
     _check_shapes(ranks)
+    if is_exporting_to_onnx():
+        return ranks, None
     ends = depths, pixels, cells
     if not defers(ranks.bev) or min(ends) == 0:
         return Ranks(*_inside(*ranks, *ends).unbind()), None
@@ -46,18 +50,25 @@ def ranks_in_intervals(ranks: Ranks, shared: str, starts: Tensor, lengths: Tenso
     check_shape("interval_starts", starts, "intervals")
     for name, table in {"interval_starts": starts, "interval_lengths": lengths}.items():
         check_integer(name, table)
-        check_shape(name, table, len(starts))
+        check_shape(name, table, starts.shape[0])
     check_same_device(ranks_bev=ranks.bev, interval_starts=starts, interval_lengths=lengths)
     keys = getattr(ranks, shared)
+    if is_exporting_to_onnx():
+        owners, places = runs(lengths)
+        return _of_points(ranks, shared, starts[owners].long(), places)
     if _are_the_runs_of(keys, starts, lengths):
         return ranks
     check_runs("interval_starts and interval_lengths", starts, lengths, "the ranks", len(keys))
     total = whole_number("the sum of interval_lengths", int(lengths.sum()), 0)
     owners = torch.repeat_interleave(lengths.long(), output_size=total)
-    shifts = starts - (lengths.cumsum(0) - lengths)
-    points = torch.arange(total, device=keys.device) + shifts[owners]
-    listed = Ranks(*[table[points] for table in ranks])
-    return listed._replace(**{shared: keys[starts[owners]]})
+    places = torch.arange(total, device=keys.device) - (lengths.cumsum(0) - lengths)[owners]
+    return _of_points(ranks, shared, starts[owners].long(), places)
+
+
+def _of_points(ranks: Ranks, shared: str, firsts: Tensor, places: Tensor) -> Ranks:
+    """Return the ranks at `firsts + places`, but those of the table called `shared` at `firsts`."""
+    points, tables = firsts + places, ranks._asdict().items()
+    return Ranks(*[table[firsts if name == shared else points] for name, table in tables])
 
 
 def _are_the_runs_of(keys: Tensor, starts: Tensor, lengths: Tensor) -> bool:

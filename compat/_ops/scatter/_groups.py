@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from compat._base.exporting import is_followed
-from compat._ops._checks.settings import whole_number
+from compat._base.exporting import added_rows
+from compat._ops._checks.settings import whole_number, whole_size
 from compat._ops._checks.tensors import check_integer, check_same_device, check_tensor
 from compat._ops.scatter._indices import checked_index, count_groups, spoiled
 from compat._ops.scatter._layout import Layout, aligned_index, misfit
@@ -64,7 +64,7 @@ class Groups:
     def sizes(self) -> Tensor:
         """Return the number of rows in each group, as int32 `[count, 1]`."""
         ones = torch.ones_like(self.of_rows, dtype=torch.int32)
-        return ones.new_zeros(self.count).index_add(0, self.of_rows, ones)[:, None]
+        return added_rows(ones.new_zeros(self.count), self.of_rows, ones)[:, None]
 
     def spread(self, values: Tensor) -> Tensor:
         """Return for each row its group's row of `values`."""
@@ -78,6 +78,6 @@ class Groups:
 
 def _size(name: str, value: int) -> int:
     # To compare a size that torch is tracing would fix it, or bound it.
-    if is_followed(value) or (torch.compiler.is_compiling() and isinstance(value, _SIZES)):
+    if torch.compiler.is_compiling() and isinstance(value, _SIZES):
         return value
-    return whole_number(name, value, 0)
+    return whole_size(name, value)

@@ -3,8 +3,6 @@
 Each check also returns a flag for `spoiled`, which is `None` where a fault raises at once.
 """
 
-from typing import cast
-
 import torch
 from torch import Tensor
 
@@ -12,15 +10,15 @@ from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.exporting import is_exporting_to_onnx
 from compat._base.fault_messages import BAD_GROUP, BAD_POINTERS
-from compat._base.torch_private import is_jit_tracing
 from compat._ops._checks.limits import MAX_COUNT
+from compat._ops._checks.settings import whole_size
 
 
 def count_groups(index: Tensor, most: int = MAX_COUNT) -> int:
     """Return one more than the largest entry of `index`, all of which must lie in `[0, most)`."""
     if is_exporting_to_onnx():
         count = torch.cat([index.flatten().long() + 1, index.new_zeros(1).long()]).max()
-        return cast("int", count if is_jit_tracing() else count.item())
+        return whole_size("the number of groups", count)
     if index.numel() == 0:
         return 0
     low, high = torch.stack([index.min(), index.max()]).tolist()

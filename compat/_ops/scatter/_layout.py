@@ -106,4 +106,5 @@ class Layout:
         length = self._shape[self.dim]
         if not self.is_batched or length == 0:
             return row_numbers
-        return torch.where(row_numbers < self.batch * length, row_numbers % length, length)
+        members = row_numbers // length  # An exporter has no remainder by a size.
+        return torch.where(members < self.batch, row_numbers - members * length, length)

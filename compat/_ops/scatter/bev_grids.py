@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.exporting import is_exporting_to_onnx, product
 from compat._base.fault_messages import BAD_POINT_CELLS
-from compat._ops._checks.settings import whole_number
+from compat._ops._checks.settings import whole_size
 from compat._ops._checks.tensors import (
     check_floating,
     check_floats,
@@ -38,7 +39,7 @@ def pool_frustum(depth: Tensor, feat: Tensor, ranks: Ranks, bev_feat_shape: Size
     """Return `frustum_pool`'s sums in the shape `bev_feat_shape`, `[b, d, h, w, channels]`."""
     check_floating("feat", feat)
     shape = _grid_shape(bev_feat_shape, feat)
-    return frustum_pool(depth, feat, ranks, math.prod(shape[:4])).view(shape)
+    return frustum_pool(depth, feat, ranks, product(*shape[:4])).view(shape)
 
 
 def pool_points(feat: Tensor, name: str, places: Tensor, bev_feat_shape: Sizes) -> Tensor:
@@ -48,12 +49,12 @@ def pool_points(feat: Tensor, name: str, places: Tensor, bev_feat_shape: Sizes) 
     """
     check_floats("feat", feat, "points", "channels")
     check_integer(name, places)
-    check_shape(name, places, len(feat), 4)
+    check_shape(name, places, feat.shape[0], 4)
     check_same_device(feat=feat, **{name: places})
     shape = _grid_shape(bev_feat_shape, feat)
     cells = cells_of_points(name, places, COLUMNS, shape[:4])
     invalid = flag_invalid((cells >= 0).all(), BAD_POINT_CELLS) if defers(cells) else None
-    return spoiled(voxel_pool(feat, cells, math.prod(shape[:4])), invalid).view(shape)
+    return spoiled(voxel_pool(feat, cells, product(*shape[:4])), invalid).view(shape)
 
 
 def pool_columns(geom_xyz: Tensor, input_features: Tensor, voxel_num: Sizes) -> Tensor:
@@ -66,13 +67,13 @@ def pool_columns(geom_xyz: Tensor, input_features: Tensor, voxel_num: Sizes) -> 
     """
     cells, grid = _columns(geom_xyz, voxel_num)
     check_floating("input_features", input_features)
-    if input_features.dim() < 2 or math.prod(input_features.shape[:-1]) != len(cells):
+    if input_features.dim() < 2 or math.prod(input_features.shape[:-1]) != cells.shape[0]:
         raise ValueError(
-            f"input_features must have a row for each of the {len(cells)} points of geom_xyz, "
+            f"input_features must have a row for each of the {cells.shape[0]} points of geom_xyz, "
             f"but is {list(input_features.shape)}"
         )
     check_same_device(geom_xyz=geom_xyz, input_features=input_features)
-    pooled = voxel_pool(input_features.flatten(0, -2), cells, math.prod(grid))
+    pooled = voxel_pool(input_features.flatten(0, -2), cells, product(*grid))
     return pooled.view(*grid, input_features.shape[-1])
 
 
@@ -93,15 +94,16 @@ def pool_frustum_columns(
     check_floats("context_features", context_features, batch * cameras, "channels", height, width)
     cells, grid = _columns(geom_xyz, voxel_num)
     points, area = (cells >= 0).nonzero()[:, 0], height * width
-    ranks = Ranks(points, points // (depths * area) * area + points % area, cells[points])
+    planes = points // area  # An exporter has no remainder by a size.
+    ranks = Ranks(points, points + (planes // depths - planes) * area, cells[points])
     feat = context_features.permute(0, 2, 3, 1)
-    return frustum_pool(depth_features, feat, ranks, math.prod(grid)).view(*grid, feat.shape[-1])
+    return frustum_pool(depth_features, feat, ranks, product(*grid)).view(*grid, feat.shape[-1])
 
 
 def places_in_columns(geom_xyz: Tensor, voxel_num: Sizes, otherwise: Tensor) -> Tensor:
     """Return the (sample, y, x) of `[batch, points, 3]` voxels, or `otherwise` outside the grid."""
     x, y, _ = geom_xyz.unbind(2)
-    samples = torch.arange(len(x), dtype=x.dtype, device=x.device)[:, None].expand_as(x)
+    samples = torch.arange(x.shape[0], dtype=x.dtype, device=x.device)[:, None].expand_as(x)
     inside = _is_inside(geom_xyz, _sizes("voxel_num", voxel_num, 3))
     return torch.where(inside[..., None], torch.stack([samples, y, x], 2), otherwise)
 
@@ -112,12 +114,12 @@ def _columns(geom_xyz: Tensor, voxel_num: Sizes) -> tuple[Tensor, list[int]]:
     if geom_xyz.dim() < 3 or geom_xyz.shape[-1] != 3:
         raise ValueError(f"geom_xyz must have shape [batch, ..., 3], not {list(geom_xyz.shape)}")
     width, height, _ = sizes = _sizes("voxel_num", voxel_num, 3)
-    whole_number("the number of cells", len(geom_xyz) * height * width, 0)
+    whole_size("the number of cells", geom_xyz.shape[0] * height * width)
     voxels = geom_xyz.flatten(1, -2)
-    samples = torch.arange(len(voxels), dtype=voxels.dtype, device=voxels.device)[:, None]
-    cells = (samples * height + voxels[..., 1]) * width + voxels[..., 0]
+    samples = torch.arange(voxels.shape[0], dtype=voxels.dtype, device=voxels.device)[:, None]
+    cells = product(product(samples, height) + voxels[..., 1], width) + voxels[..., 0]
     cells = torch.where(_is_inside(voxels, sizes), cells, -1)
-    return cells.flatten(), [len(voxels), height, width]
+    return cells.flatten(), [voxels.shape[0], height, width]
 
 
 def _is_inside(voxels: Tensor, sizes: list[int]) -> Tensor:
@@ -127,6 +129,8 @@ def _is_inside(voxels: Tensor, sizes: list[int]) -> Tensor:
 
 def _grid_shape(bev_feat_shape: Sizes, feat: Tensor) -> list[int]:
     shape = _sizes("bev_feat_shape", bev_feat_shape, 5)
+    if is_exporting_to_onnx():
+        return [*shape[:4], feat.shape[-1]]
     if tuple(shape[4:]) != feat.shape[-1:]:
         raise ValueError(f"the grid has {shape[4]} channels, but feat is {list(feat.shape)}")
     return shape
@@ -134,7 +138,9 @@ def _grid_shape(bev_feat_shape: Sizes, feat: Tensor) -> list[int]:
 
 def _sizes(name: str, sizes: Sizes, count: int) -> list[int]:
     """Return `count` sizes as ints. The models pass tensors, or lists that hold some."""
-    listed = sizes.tolist() if isinstance(sizes, Tensor) else list(sizes)
+    listed = (
+        sizes.tolist() if isinstance(sizes, Tensor) and not is_exporting_to_onnx() else list(sizes)
+    )
     if len(listed) != count:
         raise ValueError(f"{name} must have {count} sizes, not {len(listed)}")
-    return [whole_number(f"a size in {name}", size, 0) for size in listed]
+    return [whole_size(f"a size in {name}", size) for size in listed]

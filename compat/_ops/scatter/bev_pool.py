@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.exporting import is_exporting_to_onnx, product
 from compat._base.fault_messages import BAD_INTERVALS
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.points import check_runs
-from compat._ops._checks.settings import whole_number
+from compat._ops._checks.settings import whole_number, whole_size
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._indices import check_unless_deferred
 from compat._ops.scatter._indices import spoiled
@@ -61,10 +62,10 @@ def bev_pool(x: Tensor, cells: Tensor, starts: Tensor, lengths: Tensor, count: i
     A cell without a run is 0.
     """
     check_floats("x", x, "points", "channels")
-    count = whole_number("the number of cells", count, 0)
+    count = whole_size("the number of cells", count)
     check_values("the pooled features", count, x.shape[1])
     check_same_device(x=x, interval_starts=starts)
-    tables, invalid = _checked_tables(x, cells, starts, lengths, len(x), count)
+    tables, invalid = _checked_tables(x, cells, starts, lengths, x.shape[0], count)
     return spoiled(_pool.dispatch(x, *tables, count), invalid)
 
 
@@ -96,8 +97,8 @@ def cells_of_runs(
     check_shape("geom_feats", geom_feats, "points", len(shape))
     check_shape("interval_starts", starts, "intervals")
     check_same_device(geom_feats=geom_feats, interval_starts=starts)
-    if not check_unless_deferred("interval_starts", starts, geom_feats, len(geom_feats)):
-        starts = starts.clamp(0, len(geom_feats) - 1)  # The pooling checks them again.
+    if not check_unless_deferred("interval_starts", starts, geom_feats, geom_feats.shape[0]):
+        starts = starts.clamp(0, geom_feats.shape[0] - 1)  # The pooling checks them again.
     return cells_of_points("geom_feats", geom_feats.index_select(0, starts), columns, shape)
 
 
@@ -108,14 +109,14 @@ def cells_of_points(
 
     A GPU is not waited for. There a row outside gets -1, for which the caller must look.
     """
-    cells = places.new_zeros(len(places), dtype=torch.int64)
-    outside = places.new_zeros(len(places), dtype=torch.bool)
+    cells = places.new_zeros(places.shape[0], dtype=torch.int64)
+    outside = places.new_zeros(places.shape[0], dtype=torch.bool)
     for column, size in zip(columns, shape, strict=True):
-        outside |= (places[:, column] < 0) | (places[:, column] >= size)
-        cells = cells * size + places[:, column]
+        outside = outside | (places[:, column] < 0) | (places[:, column] >= size)
+        cells = product(cells, size) + places[:, column]
     if defers(places):
         return cells.masked_fill(outside, -1)
-    if outside.any():
+    if not is_exporting_to_onnx() and outside.any():
         ends = [size for _, size in sorted(zip(columns, shape, strict=True))]
         raise ValueError(f"{name} holds {places[outside][0].tolist()}, outside a grid of {ends}")
     return cells
@@ -132,9 +133,9 @@ def _checked_tables(
     tables = {"interval_starts": starts, "interval_lengths": lengths, "cells": cells}
     for name, table in tables.items():
         check_integer(name, table)
-        check_shape(name, table, len(starts))
+        check_shape(name, table, starts.shape[0])
     check_same_device(**tables)
-    if len(starts) == 0:
+    if is_exporting_to_onnx() or len(starts) == 0:
         return (cells, starts, lengths), None
     if defers(values) and min(points, count, values.shape[1]) > 0:
         first = starts.long().clamp(0, points)

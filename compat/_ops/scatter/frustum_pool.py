@@ -14,7 +14,7 @@ from torch import Tensor
 
 from compat._base.precision import working_dtype
 from compat._ops._checks.limits import check_values
-from compat._ops._checks.settings import whole_number
+from compat._ops._checks.settings import whole_size
 from compat._ops._checks.tensors import (
     check_floating,
     check_floats,
@@ -81,7 +81,7 @@ def frustum_pool(depth: Tensor, feat: Tensor, ranks: Ranks, count: int) -> Tenso
     Returns:
         The sums, `[count, channels]`, in the dtype of `feat`. A cell without a point is 0.
     """
-    count = whole_number("the number of cells", count, 0)
+    count = whole_size("the number of cells", count)
     factors, invalid = _flat_factors(depth, feat, ranks, count)
     return spoiled(_pool.dispatch(*factors, count), invalid)
 
@@ -112,10 +112,10 @@ def voxel_pool(features: Tensor, cells: Tensor, count: int) -> Tensor:
     """
     check_floats("features", features, "points", "channels")
     check_integer("cells", cells)
-    check_shape("cells", cells, len(features))
+    check_shape("cells", cells, features.shape[0])
     check_same_device(features=features, cells=cells)
-    whole_number("the number of points", len(features), 0)
-    count = whole_number("the number of cells", count, 0)
+    whole_size("the number of points", features.shape[0])
+    count = whole_size("the number of cells", count)
     check_values("the pooled features", count, features.shape[1])
     inside = (cells >= 0) & (cells < count)
     return _voxel_pool.dispatch(features, torch.where(inside, cells, -1).int(), count)
@@ -129,8 +129,8 @@ def _flat_factors(
     check_floating("feat", feat)
     if feat.dim() < 2:
         raise ValueError(f"feat must have shape [..., pixels, channels], not {list(feat.shape)}")
-    pixels = whole_number("the number of pixels", math.prod(feat.shape[:-1]), 0)
-    depths = whole_number("the size of depth", depth.numel(), 0)
+    pixels = whole_size("the number of pixels", math.prod(feat.shape[:-1]))
+    depths = whole_size("the size of depth", depth.numel())
     check_values("the pooled features", count, feat.shape[-1])
     tables, invalid = check_ranks(ranks, depths, pixels, count)
     check_same_device(feat=feat, depth=depth, ranks_bev=ranks.bev)

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.precision import widen
 from compat._ops._checks.limits import MAX_COUNT
 from compat._ops._checks.tensors import check_integer, check_same_device
 from compat._ops.scatter._groups import check_numbers
-from compat._ops.scatter._indices import checked_index, checked_pointers, spoiled
+from compat._ops.scatter._indices import checked_index, checked_pointers, count_groups, spoiled
 from compat._ops.scatter._layout import Layout, aligned_index, last_axis_of
 from compat.backends._shared.scatter.reduce import segments_of_rows
 
@@ -41,7 +42,10 @@ def gather_by_pointers(src: Tensor, indptr: Tensor, out: Tensor | None) -> Tenso
         )
     if out is None:
         aligned, invalid = checked_pointers(aligned, dim, MAX_COUNT, src)
-        length = int(aligned.max()) if aligned.numel() > 0 and pointers > 1 else 0
+        if is_exporting_to_onnx():
+            length = count_groups(aligned - 1)
+        else:
+            length = int(aligned.max()) if aligned.numel() > 0 and pointers > 1 else 0
     else:
         layout.check_out(out, src)
         length = out.shape[dim]

@@ -28,12 +28,12 @@ def scatter_last_max(src: Tensor, index: Tensor, out: Tensor | None) -> tuple[Te
     """
     check_floating("updates", src)
     check_integer("indices", index)
-    if not src.dim() or index.shape[:1] != src.shape[:1] or index.numel() != len(src):
+    if not src.dim() or index.shape[:1] != src.shape[:1] or index.numel() != src.shape[0]:
         shapes = f"{list(index.shape)} for {list(src.shape)}"
         raise ValueError(f"indices must have one entry for each row of updates, not {shapes}")
     if out is not None:
         check_floats("out", out, "groups", *src.shape[1:])
-    rows, groups = len(src), None if out is None else len(out)
+    rows, groups = src.shape[0], None if out is None else out.shape[0]
     best, from_the_end = scatter_reduce(
         src.flip(0), index.flatten().flip(0), 0, None, groups, "max"
     )

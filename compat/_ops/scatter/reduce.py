@@ -253,7 +253,7 @@ def _reduce_segments(src: Tensor, indptr: Tensor, layout: Layout, reduction: str
         pointers = torch.cat([pointers, pointers.new_full((1,), rows.shape[0])])
     if reduction == "mean" and not rows.is_floating_point():
         sums, winners = _segment.dispatch(rows.long(), pointers, "sum")
-        sizes = pointers.diff().clamp(min=1)[:, None]
+        sizes = (pointers[1:] - pointers[:-1]).clamp(min=1)[:, None]
         values = sums.div(sizes, rounding_mode="trunc").to(rows.dtype)
     else:
         values, winners = _segment.dispatch(rows, pointers, reduction)

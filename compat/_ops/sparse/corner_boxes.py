@@ -37,7 +37,7 @@ def aligned_corner_ious(corners: Tensor, others: Tensor) -> Tensor:
 def suppress_corners(corners: Tensor, order: Tensor, standup_iou: Tensor, least: float) -> Tensor:
     """Return the rows in `order` that no earlier kept box overlaps by an IoU of `least` or more."""
     boxes = _as_rows("boxes", corners)
-    order = _checked_order(order, len(boxes))
+    order = _checked_order(order, boxes.shape[0])
     check_floats("standup_iou", standup_iou, len(boxes), len(boxes))
     ious = box_iou_quadri(boxes[order], boxes[order], "iou", False)
     hits = (ious >= least) & (ious > 0) & (standup_iou[order][:, order] > 0)
@@ -50,13 +50,13 @@ def suppress_upright(boxes: Tensor, order: Tensor, least: float, margin: float) 
     `margin` is added to every width and height.
     """
     boxes = _first_four_columns(boxes)
-    order = _checked_order(order, len(boxes))
+    order = _checked_order(order, boxes.shape[0])
     grown = boxes[order] + boxes.new_tensor([0, 0, margin, margin])
     # The op suppresses only above its threshold.
     dtype = torch.promote_types(boxes.dtype, torch.float32)
     threshold, downwards = torch.tensor([least, -math.inf], dtype=dtype, device="cpu")
     just_below = float(threshold.nextafter(downwards).clamp(min=0))
-    return order[nms(grown, grown.new_zeros(len(grown)), None, just_below)]
+    return order[nms(grown, grown.new_zeros(grown.shape[0]), None, just_below)]
 
 
 def suppress_by_score(
@@ -65,7 +65,9 @@ def suppress_by_score(
     """Return the rows that `suppress_upright` keeps, best first. Only a positive cap counts."""
     check_scored("boxes", boxes, 4, scores)
     best = best_first(scores)[: most_before if most_before > 0 else None]
-    kept = suppress_upright(boxes[best], torch.arange(len(best), device=best.device), least, margin)
+    kept = suppress_upright(
+        boxes[best], torch.arange(best.shape[0], device=best.device), least, margin
+    )
     return best[kept[: most_after if most_after > 0 else None]]
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.precision import widen
 from compat._ops._checks.tensors import check_floating
 
@@ -17,6 +18,8 @@ def hypot(x: Tensor, y: Tensor) -> Tensor:
     check_floating("x", x)
     check_floating("y", y)
     at_origin = (x == 0) & (y == 0)
+    if is_exporting_to_onnx():  # ONNX has no such operator.
+        return (widen(x).square() + widen(y).square()).sqrt().to(torch.result_type(x, y))
     return torch.hypot(torch.where(at_origin, 1, x), y).masked_fill(at_origin, 0)
 
 
@@ -29,4 +32,8 @@ def matrices_times_columns(matrices: Tensor, columns: Tensor) -> Tensor:
             f"projection_mat and pts_extend must be [..., rows, n] and [..., n, 1], "
             f"not {list(matrices.shape)} and {list(columns.shape)}"
         )
-    return (widen(matrices) * widen(columns).mT).sum(-1, keepdim=True).to(matrices.dtype)
+    return (
+        (widen(matrices) * widen(columns).transpose(-1, -2))
+        .sum(-1, keepdim=True)
+        .to(matrices.dtype)
+    )

@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from compat._base.exporting import stably_sorted
 from compat._ops._checks.tensors import check_integer, check_shape
 
 
@@ -20,8 +22,7 @@ def unique_keys(keys: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     if keys.dtype == torch.float32:
         keys = keys.detach().view(torch.int32)
     check_integer("voxels", keys)
-    ordered, order = keys.sort(stable=True)
-    is_new = ordered >= 0
-    is_new[1:] &= ordered[1:] != ordered[:-1]
+    ordered, order = stably_sorted(keys)
+    is_new = (ordered >= 0) & (ordered != pad(ordered, (1, 0), value=-1)[:-1])
     starts = is_new.nonzero()[:, 0]
     return ordered[starts], starts.int(), order.int(), order[starts].int()

@@ -18,7 +18,7 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     clouds = {"xyz": xyz, "center_xyz": xyz if center_xyz is None else center_xyz}
     for name, cloud in clouds.items():
         check_shape(name, cloud, "batch", *((3, "points") if transposed else ("points", 3)))
-    points, centres = (cloud.mT if transposed else cloud for cloud in clouds.values())
+    points, centres = (cloud.transpose(1, 2) if transposed else cloud for cloud in clouds.values())
     return search.knn(points, centres, k)
 
 

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._ops.fp8.integer_steps import round_to_steps
 
 __all__ = [
@@ -38,6 +39,7 @@ def npu_fake_tensor_quant_inplace(
     narrow_range: bool = True,
 ) -> Tensor:
     """Write `npu_fake_tensor_quant` into `inputs`, unseen by autograd, and return that tensor."""
+    refuse_onnx("npu_fake_tensor_quant_inplace")
     inputs.detach().copy_(round_to_steps(inputs, amax, None, num_bits, is_unsigned, narrow_range))
     return inputs
 

@@ -19,7 +19,7 @@ def unique_voxel(voxels: Tensor) -> tuple[int, Tensor, Tensor, Tensor, Tensor]:
         uni_argsort_indices: Each distinct key's first point, as int32 `[num_voxels]`.
     """
     tables = unique_keys(voxels)
-    return len(tables[0]), *tables
+    return tables[0].shape[0], *tables
 
 
 class UniqueVoxelFunction(Function):

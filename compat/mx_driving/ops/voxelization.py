@@ -40,4 +40,4 @@ def voxelization(
     if -1 in (max_points, max_voxels):
         return voxel_cells(points, grid)
     voxels, cells, counts, _ = voxelize(points, grid, max_voxels, max_points)
-    return len(voxels), voxels, cells.flip(1) if layout == "XYZ" else cells, counts
+    return voxels.shape[0], voxels, cells.flip(1) if layout == "XYZ" else cells, counts

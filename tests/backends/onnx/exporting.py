@@ -1,13 +1,18 @@
 """Exports a model from one sample, and holds it to compat's own results on others."""
 
 import io
+import os
 import warnings
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 EXPORTERS = {"dynamo": True, "torchscript": False}
+# dynamo=True takes ten times as long, so some tests use it only if EVERY_EXPORT is set.
+_ASKED_FOR = EXPORTERS if os.environ.get("EVERY_EXPORT") else {"torchscript": False}
+BOTH_IF_ASKED = pytest.mark.parametrize("dynamo", _ASKED_FOR.values(), ids=_ASKED_FOR)
 
 
 class Calls(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""No function of any library lets `dynamo=False` turn its sample's values into constants.
+"""No function of any library lets `dynamo=False` turn its sample's values or `len` into constants.
 
 The other exporter has no values to read. This one only warns where Python reads one, so each call
 must either read none, or raise.
@@ -18,7 +18,8 @@ from compat.migration._libraries import manifests
 from ...migration.calls import FUNCTIONS
 from ...migration.test_ops_behind_names import offered
 
-READS = {"__bool__", "__float__", "__index__", "__int__", "equal", "item", "numpy", "tolist"}
+READS = {f"__{name}__" for name in ("bool", "float", "index", "int", "len")}
+READS |= {"equal", "item", "numpy", "tolist"}
 
 
 class Reads(TorchFunctionMode):

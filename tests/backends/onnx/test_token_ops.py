@@ -4,6 +4,9 @@ import torch
 
 import compat.transformer_engine.pytorch as te
 from compat import flash_attn, torch_scatter
+from compat.flash_attn import bert_padding
+from compat.flash_attn.layers.rotary import apply_rotary_emb
+from compat.xformers import ops as xformers
 
 from .exporting import Calls, assert_exports
 
@@ -36,3 +39,49 @@ def test_packed_sequences_and_groups(dynamo):
         return [torch.randn(tokens, 3, 2, 4), bounds, torch.randint(tokens // 2 + 1, (tokens,))]
 
     assert_exports(model, [sample(3, 4), sample(1, 0, 9, 6), sample(1)], dynamo, **CLOSE)
+
+
+def test_a_tiny_eps_outlasts_the_optimiser():
+    norm = te.RMSNorm(3, eps=1e-12)
+    assert_exports(norm, [[torch.randn(2, 3)], [torch.zeros(2, 3)]], dynamo=True)
+
+
+def test_the_other_scatters(dynamo):
+    def model(rows, index, bounds):
+        sums = torch_scatter.segment_csr(rows, bounds)
+        return [
+            torch_scatter.scatter_std(rows, index, 0),
+            torch_scatter.scatter_softmax(rows, index, 0),
+            torch_scatter.scatter_logsumexp(rows, index, 0),
+            torch_scatter.scatter_mul(rows, index, 0, out=rows.new_ones(9, 3)),
+            torch_scatter.scatter_mean((rows * 9).long(), index, 0),
+            torch_scatter.segment_max_coo(rows, index, out=rows.new_zeros(9, 3)),
+            torch_scatter.gather_coo(sums, index.clamp(max=bounds.shape[0] - 2)),
+            torch_scatter.gather_csr(sums, bounds),
+        ]
+
+    def sample(*lengths):
+        bounds, rows = torch.tensor([0, *lengths]).cumsum(0), sum(lengths)
+        return [torch.randn(rows, 3), torch.randint(rows // 2 + 1, (rows,)).sort().values, bounds]
+
+    assert_exports(model, [sample(3, 4), sample(1, 0, 9, 6), sample(1)], dynamo, **CLOSE)
+
+
+def test_padded_batches(dynamo):
+    cos, sin = torch.randn(2, 30, 2)
+
+    def model(x, mask):
+        packed, rows, bounds, longest, _ = bert_padding.unpad_input(x, mask)
+        attended = flash_attn.flash_attn_varlen_func(
+            *[packed] * 3, bounds, bounds, longest, longest
+        )
+        return [
+            bert_padding.pad_input(attended, rows, *x.shape[:2]),
+            flash_attn.flash_attn_func(apply_rotary_emb(x, cos, sin), x, x, window_size=(2, 0)),
+            xformers.memory_efficient_attention(x, x, x, xformers.LowerTriangularMask()),
+        ]
+
+    samples = [
+        [torch.randn(*sizes, 2, 4), torch.rand(sizes) < 0.7] for sizes in ((2, 5), (3, 23), (1, 1))
+    ]
+    assert_exports(model, samples, dynamo, **CLOSE)

@@ -244,5 +244,5 @@ def _angles_on_this_rank(
 
 
 def _check_table_length(freqs: Tensor, end: int) -> None:
-    if end > len(freqs):
+    if end > freqs.shape[0]:
         raise ValueError(f"freqs has {len(freqs)} positions, but a sequence needs {end}")
