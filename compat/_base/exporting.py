@@ -22,6 +22,9 @@ from compat._base.torch_private import (
 
 # The op whose kernel is being exported, for the errors that the exporter raises later.
 exported_op = ContextVar("exported_op", default="op")
+# In torch 2.6 it fails at a slice of rows that the data counts. It is torch's default from 2.9.
+_DYNAMO_IS_TOO_OLD = torch.__version__ < "2.9"
+_USE_THE_OTHER = "with dynamo=True, compat's ops need torch 2.9 or later; export with dynamo=False"
 _OTHER_WAYS = (
     "with dynamo=True, compat's ops can be exported only by non-strict torch.export, and not from "
     "inside torch.cond or torch.while_loop; try dynamo=False"
@@ -36,17 +39,20 @@ def is_exporting_to_onnx() -> bool:
     Raises:
         NotImplementedError: If `dynamo=True` is tracing in a way that cannot hold our graphs. It
             turns to those when its first way has failed, and then reports the first failure.
+            Also if torch is too old for `dynamo=True`.
     """
     if torch.compiler.is_compiling():
         if not _is_under_the_dynamo_exporter():
             return False
+        if _DYNAMO_IS_TOO_OLD:
+            raise NotImplementedError(_USE_THE_OTHER)
         if torch.compiler.is_dynamo_compiling():
             raise NotImplementedError(_OTHER_WAYS)
         return True
     if not is_jit_tracing():
         return False
     if _is_under_the_dynamo_exporter():
-        raise NotImplementedError(_OTHER_WAYS)
+        raise NotImplementedError(_USE_THE_OTHER if _DYNAMO_IS_TOO_OLD else _OTHER_WAYS)
     return torch.onnx.is_in_onnx_export() and not is_under_a_symbolic()
 
 

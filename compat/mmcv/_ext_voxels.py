@@ -60,7 +60,7 @@ def hard_voxelize_forward(
     check_tensor("voxel_num", voxel_num)
     for (name, buffer), result in zip(buffers.items(), results, strict=False):
         check_shape(name, buffer, "voxels", *result.shape[1:])
-        if len(buffer) < most:
+        if buffer.shape[0] < most:
             raise ValueError(f"{name} has {len(buffer)} rows, but there are {most} voxels")
     if is_exporting_to_onnx():
         _write_in_a_graph(list(buffers.values()), results, voxel_num, max_voxels)

@@ -30,6 +30,8 @@ def exported(model, samples, dynamo, opset=18, **options):
     """Return the checked model of the first sample. Axes that vary among them are dynamic."""
     import onnx
 
+    if dynamo and torch.__version__ < "2.9":
+        pytest.skip("this torch is too old for dynamo=True")
     model = (model if isinstance(model, torch.nn.Module) else Calls(model)).eval()
     names = [f"input_{place}" for place in range(len(samples[0]))]
     varying = [

@@ -62,4 +62,5 @@ def test_the_table_names_only_ops_that_export():
 @pytest.mark.parametrize("name", OPS)
 def test_the_default_opset_gives_the_same_results(name, dynamo):
     model, samples = as_a_model(OPS[name], most=1)
-    assert_exports(model, samples, dynamo, None, rtol=1e-4, atol=1e-4, equal_nan=True)
+    opset = None if torch.__version__ >= "2.8" else 18  # At 17, no scatter takes maxima.
+    assert_exports(model, samples, dynamo, opset, rtol=1e-4, atol=1e-4, equal_nan=True)

@@ -31,6 +31,13 @@ def test_the_oldest_default_opset_works():
         exported(norm, [[torch.randn(2, 3)]], dynamo=False, opset=11)
 
 
+def test_an_old_torch_is_told_which_exporter_to_use(monkeypatch):
+    if torch.__version__ >= "2.9":
+        monkeypatch.setattr("compat._base.exporting._DYNAMO_IS_TOO_OLD", True)
+    with pytest.raises(Exception, match=r"need torch 2\.9 or later; export with dynamo=False"):
+        torch.onnx.export(te.RMSNorm(3).eval(), (torch.randn(2, 3),), dynamo=True, verbose=False)
+
+
 def test_an_op_without_a_graph_is_named(dynamo):
     def model(logits, labels):
         return ops.softmax_focal_loss(logits, labels)
@@ -73,6 +80,7 @@ def test_the_backend_refuses_to_train():
         y.sum().backward()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="it uses dynamo=True")
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (page,) = (page for page in PAGES if page.name == "deploy.md")
