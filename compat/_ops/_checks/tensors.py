@@ -40,7 +40,7 @@ def check_shape(name: str, tensor: Tensor, *sizes: int | str) -> None:
     if len(shape) != len(sizes):
         raise _wrong_shape(name, shape, sizes)
     for axis, size in enumerate(sizes):
-        differs = type(size) is not str and shape[axis] != size
+        differs: bool | torch.SymBool = type(size) is not str and shape[axis] != size
         if type(differs) is torch.SymBool and may_be_ignored(differs):
             continue
         if differs:

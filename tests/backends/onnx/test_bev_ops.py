@@ -10,7 +10,7 @@ from compat._extensions.maptr.geometric_kernel_attention import geometric_kernel
 from compat._extensions.openpcdet import bev_pool_ext, ingroup_inds_cuda
 from compat._extensions.sparse4d.deformable_aggregation_ext import deformable_aggregation_forward
 
-from .exporting import assert_exports, exported
+from .exporting import BOTH_IF_ASKED, assert_exports, exported
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 GRID = 1, 3, 4
@@ -69,6 +69,7 @@ def test_every_version_of_pooling(dynamo):
     assert_exports(model, [sample(2, 4, 30), sample(3, 7, 200), sample(1, 1, 0)], dynamo, **CLOSE)
 
 
+@BOTH_IF_ASKED
 def test_sampling_of_levels(dynamo):
     def model(value, shapes, starts, locations, weights):
         tables = shapes.expand(2, -1, -1), starts.expand(2, -1)

@@ -10,6 +10,7 @@ from .exporting import BOTH_IF_ASKED, Calls, assert_exports
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 
 
+@BOTH_IF_ASKED
 def test_maps(dynamo):
     layers = [
         ops.CARAFEPack(4, 2, 3, compressed_channels=2),

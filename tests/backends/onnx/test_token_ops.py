@@ -8,7 +8,7 @@ from compat.flash_attn import bert_padding
 from compat.flash_attn.layers.rotary import apply_rotary_emb
 from compat.xformers import ops as xformers
 
-from .exporting import Calls, assert_exports
+from .exporting import BOTH_IF_ASKED, Calls, assert_exports
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 
@@ -46,6 +46,7 @@ def test_a_tiny_eps_outlasts_the_optimiser():
     assert_exports(norm, [[torch.randn(2, 3)], [torch.zeros(2, 3)]], dynamo=True)
 
 
+@BOTH_IF_ASKED
 def test_the_other_scatters(dynamo):
     def model(rows, index, bounds):
         sums = torch_scatter.segment_csr(rows, bounds)
@@ -67,6 +68,7 @@ def test_the_other_scatters(dynamo):
     assert_exports(model, [sample(3, 4), sample(1, 0, 9, 6), sample(1)], dynamo, **CLOSE)
 
 
+@BOTH_IF_ASKED
 def test_padded_batches(dynamo):
     cos, sin = torch.randn(2, 30, 2)
 
