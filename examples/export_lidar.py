@@ -32,30 +32,36 @@ torch.onnx.register_custom_op_symbolic("aten::__iand_", lambda g, a, b: g.op("An
 class Detector(torch.nn.Module):
     """Takes one cloud `[points, columns]`, and gives its boxes, their scores and their labels."""
 
-    def __init__(self, model):
+    def __init__(self, model, sample):
         super().__init__()
-        self.model = model
+        self.model = model.eval()
+        if not isinstance(model, CenterPoint):
+            (level,) = self.maps(sample)
+            (anchors,) = model.bbox_head.prior_generator.grid_anchors([level.shape[2:]], "cpu")
+            self.register_buffer("anchors", anchors)
 
-    def forward(self, points):
+    def maps(self, points):
         model = self.model
         voxels = model.data_preprocessor.voxelize([points], None)
         cells = voxels["coors"]
         if isinstance(model, CenterPoint):
             features = model.pts_voxel_encoder(voxels["voxels"], voxels["num_points"], cells)
-            maps = model.pts_neck(model.pts_backbone(model.pts_middle_encoder(features, cells, 1)))
-            return boxes_from_centres(model.pts_bbox_head, maps)
+            return model.pts_neck(model.pts_backbone(model.pts_middle_encoder(features, cells, 1)))
         features = model.voxel_encoder(voxels["voxels"], voxels["num_points"], cells)
-        maps = model.neck(model.backbone(model.middle_encoder(features, cells, 1)))
-        return boxes_from_anchors(model.bbox_head, maps)
+        return model.neck(model.backbone(model.middle_encoder(features, cells, 1)))
+
+    def forward(self, points):
+        if isinstance(self.model, CenterPoint):
+            return boxes_from_centres(self.model.pts_bbox_head, self.maps(points))
+        return boxes_from_anchors(self.model.bbox_head, self.maps(points), self.anchors)
 
 
-def boxes_from_anchors(head, maps):
+def boxes_from_anchors(head, maps, anchors):
     """Return what an `Anchor3DHead` predicts from one level."""
     settings = head.test_cfg
     if not settings.use_rotate_nms:
         raise ValueError("this example needs use_rotate_nms=True")
     logits, offsets, directions = (level[0].permute(1, 2, 0) for (level,) in head(maps))
-    (anchors,) = head.prior_generator.grid_anchors([logits.shape[:2]], logits.device)
     scores = logits.reshape(-1, head.num_classes).sigmoid()
     best = scores.amax(1).topk(settings.nms_pre).indices
     offsets, anchors = (x.reshape(-1, head.box_code_size)[best] for x in (offsets, anchors))
@@ -118,9 +124,10 @@ def main():
     if arguments.checkpoint:
         load_checkpoint(model, arguments.checkpoint, map_location="cpu")
     columns = config.test_pipeline[0].use_dim
+    sample = torch.rand(1000, columns if isinstance(columns, int) else len(columns))
     torch.onnx.export(
-        Detector(model).eval(),
-        (torch.rand(1000, columns if isinstance(columns, int) else len(columns)),),
+        Detector(model, sample).eval(),
+        (sample,),
         arguments.output,
         input_names=["points"],
         output_names=["boxes", "scores", "labels"],

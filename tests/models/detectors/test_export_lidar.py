@@ -87,8 +87,9 @@ def fit_to(model, points):
 @pytest.mark.parametrize(
     ("name", "exporter"),
     [
+        (SECOND, "dynamo"),
         (SECOND, "torchscript"),
-        (PILLARS, "dynamo"),
+        (PILLARS, "dynamo"),  # Its encoder writes through a view, which the other exporter misses.
         (CENTERPOINT, "torchscript"),
         (CENTERPOINT, "dynamo"),
     ],
@@ -98,7 +99,8 @@ def test_from_points_to_boxes(name, exporter):
     model = build("mmdet3d", name, SMALL[name])
     fit_to(model, cloud(500, columns))
     samples = [[cloud(points, columns)] for points in (60, 900)]
-    run = in_onnxruntime(exported(Detector(model), samples, EXPORTERS[exporter], optimize=False))
+    detector = Detector(model, *samples[0])
+    run = in_onnxruntime(exported(detector, samples, EXPORTERS[exporter], optimize=False))
     for (points,) in samples:
         expected = predicted(model, points)
         assert len(expected[0]) > 0
