@@ -6,7 +6,7 @@ at an interval's start names its cell, as places along (h, w, d, b).
 
 from torch import Tensor
 
-from compat._base.exporting import is_followed, product
+from compat._base.exporting import is_followed, is_tracing_for_onnx, product
 from compat._ops._checks.settings import whole_size
 from compat._ops._checks.tensors import check_floats, check_shape
 from compat._ops.scatter.bev_pool import COLUMNS, bev_pool, bev_unpool, cells_of_runs
@@ -25,6 +25,11 @@ def bev_pool_forward(
     w: int,
 ) -> Tensor:
     """Return the sum of each interval of `x`, `[points, channels]`, in `[b, d, h, w, channels]`."""
+    if is_tracing_for_onnx():
+        raise NotImplementedError(
+            "compat's bev_pool_forward cannot be exported to ONNX with dynamo=False, under which "
+            "torch loses the writes to slices that make its callers' intervals; use dynamo=True"
+        )
     check_floats("x", x, "points", "channels")
     check_shape("geom_feats", geom_feats, x.shape[0], 4)
     grid = _grid(b=b, d=d, h=h, w=w)

@@ -29,6 +29,8 @@ def into_a_buffer(depth, feat, *tables):
 
 
 def test_every_version_of_pooling(dynamo):
+    first = as_a_function(bev_pool_ext.bev_pool_forward)
+
     def model(depth, feat, rows, places, ranks, starts, lengths, voxels):
         (batch, cameras, depths, height, width), channels = depth.shape, feat.shape[-1]
         shape, ranks = (batch, *GRID, channels), ranks.unbind(1)
@@ -43,9 +45,7 @@ def test_every_version_of_pooling(dynamo):
             batch, cameras, depths, height, width, channels, 4, 3, 2, voxels, *factors, sums[1]
         )
         return [
-            as_a_function(bev_pool_ext.bev_pool_forward)(
-                rows, places, lengths, starts, batch, *GRID
-            ),
+            first(rows, places, lengths, starts, batch, *GRID) if dynamo else (),
             as_a_function(into_a_buffer)(depth, feat, *ranks, lengths, starts),
             mx_driving.bev_pool(rows, places, batch, *GRID),
             mx_driving.bev_pool_v2(depth, feat, *ranks, shape, starts, lengths),
@@ -93,6 +93,15 @@ def test_sampling_of_levels(dynamo):
     levels = [[6, 7], [3, 4]], [[9, 5], [2, 1]]
     samples = [sample(2, 5, levels[0]), sample(3, 9, levels[1]), sample(1, 0, levels[1])]
     assert_exports(model, samples, dynamo, **CLOSE)
+
+
+def test_the_first_versions_extension_says_which_exporter_to_use():
+    def model(rows, places, lengths, starts):
+        return bev_pool_ext.bev_pool_forward(rows, places, lengths, starts, 1, *GRID)
+
+    sample = [torch.ones(1, 2), torch.zeros(1, 4).int(), torch.ones(1).int(), torch.zeros(1).int()]
+    with pytest.raises(NotImplementedError, match=r"bev_pool_forward .* use dynamo=True"):
+        exported(model, [sample], dynamo=False)
 
 
 def test_a_write_that_a_view_would_miss_is_refused():
