@@ -17,6 +17,7 @@ __all__ = ["Geometry", "VoxelGrid", "Window"]
 _Tables = TypeVar("_Tables")
 
 Kind = Literal["submanifold", "strided", "transposed"]
+_NOT_STORED = "_found", "_hints", "_inputs", "_is_finding", "_outputs"
 
 
 @dataclass(frozen=True)
@@ -62,53 +63,49 @@ class Geometry(Structure):
     # Where the check of the sites did not wait, the `[rows, 1]` mask of those that failed it.
     _outside: Tensor | None = field(init=False, default=None, repr=False)
     _hints: Hints = field(init=False, default=Hints(), repr=False)
+    # What the properties below have found so far.
+    _found: Tensor | None = field(init=False, default=None, repr=False)
+    _inputs: Sites | None = field(init=False, default=None, repr=False)
+    _outputs: Sites | None = field(init=False, default=None, repr=False)
 
     @property
     def out_indices(self) -> Tensor:
         """The output sites, found on first use. A kernel that comes upon them assigns them."""
         # `cached_property` would hold one lock for all geometries, which a check's thread needs.
-        if "out_indices" not in vars(self):
+        if self._found is None:
             find = self.find_out_indices
             self._is_finding = True
             try:
-                self.out_indices = self.in_indices if find is None else find(self)
+                self._found = self.in_indices if find is None else find(self)
             finally:
-                vars(self).pop("_is_finding", None)
-        sites: Tensor = vars(self)["out_indices"]
-        return sites
+                self._is_finding = False
+        return self._found
 
     @out_indices.setter
     def out_indices(self, sites: Tensor) -> None:
-        vars(self)["out_indices"] = sites
+        self._found = sites
 
     @property
     def _in_sites(self) -> Sites:
         """The inputs, with what earlier layers learned of them."""
-        if "_in_sites" not in vars(self):
-            self._in_sites = Sites(self.in_indices, self.in_shape, self.batch_size)
-        sites: Sites = vars(self)["_in_sites"]
-        return sites
-
-    @_in_sites.setter
-    def _in_sites(self, sites: Sites) -> None:
-        vars(self)["_in_sites"] = sites
+        if self._inputs is None:
+            self._inputs = Sites(self.in_indices, self.in_shape, self.batch_size)
+        return self._inputs
 
     @property
     def _out_sites(self) -> Sites:
         """The outputs, for the next layer."""
         if self.kind == "submanifold":
             return self._in_sites
-        if "_out_sites" not in vars(self):
-            ordered = Sites(self.out_indices, self.out_shape, self.batch_size, ordered=True)
-            vars(self)["_out_sites"] = ordered
-        sites: Sites = vars(self)["_out_sites"]
-        return sites
+        if self._outputs is None:
+            self._outputs = Sites(self.out_indices, self.out_shape, self.batch_size, ordered=True)
+        return self._outputs
 
     def to(self, device: torch.device | str) -> "Geometry":
         """Return a copy on `device`, without tables."""
         copy = replace(self, in_indices=self.in_indices.to(device))
-        if "out_indices" in vars(self):
-            copy.out_indices = self.out_indices.to(device)
+        if self._found is not None:
+            copy.out_indices = self._found.to(device)
         return copy
 
     def tables(self, backend: str, build: Callable[["Geometry"], _Tables]) -> _Tables:
@@ -132,10 +129,12 @@ class Geometry(Structure):
     def __getstate__(self) -> dict[str, Any]:
         # Tables are a cache whose layout may change, so they are never stored.
         sites = self.out_indices
-        kept = {
-            key: part for key, part in vars(self).items() if not isinstance(part, Sites | Hints)
-        }
+        kept = {key: part for key, part in vars(self).items() if key not in _NOT_STORED}
         return {**kept, "out_indices": sites, "find_out_indices": None, "_tables": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, part in state.items():
+            setattr(self, name, part)
 
     def _kind_and_sizes(self) -> tuple[Hashable, tuple[int, ...]]:
         kind = self.kind, self.window, self._hints, self._in_sites.ordered
@@ -150,9 +149,9 @@ class Geometry(Structure):
     def _copied_for_a_check(self) -> "Geometry":
         copy = self.to(self.in_indices.device)
         copy.in_indices = copy.in_indices.clone()  # Autograd cannot save an inference tensor.
-        if "out_indices" in vars(copy):
+        if copy._found is not None:
             copy.out_indices = copy.out_indices.clone()
-        copy._in_sites = replace(self._in_sites, indices=copy.in_indices)
+        copy._inputs = replace(self._in_sites, indices=copy.in_indices)
         copy._hints = self._hints
         return copy
 

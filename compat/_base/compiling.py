@@ -7,7 +7,13 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
-from compat._base.torch_private import is_dynamo_loaded, mark_result_as_constant
+from compat._base.torch_private import (
+    assert_in_a_graph,
+    dynamo_traces_scalars,
+    is_dynamo_loaded,
+    mark_result_as_constant,
+    write_count,
+)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -33,11 +39,59 @@ def hidden_from_dynamo(function: Callable[..., _Result]) -> Callable[..., _Resul
 def is_known(condition: bool | torch.SymBool | torch.Tensor) -> bool:
     """Tell whether a condition on sizes holds, without tying an exported program to the answer."""
     if isinstance(condition, bool):
-        # Dynamo passes its symbols off as plain. It guards on a branch, but torch 2.6 lacks `bool`.
-        return True if condition else False  # noqa: SIM210
+        # Dynamo passes its symbols off as plain.
+        return _guarded(condition) if torch.compiler.is_dynamo_compiling() else condition
     if isinstance(condition, torch.Tensor):  # Under `torch.jit.trace`, any size may change later.
         return False
     # It takes a second to import, unless there are symbols already.
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     return statically_known_true(condition)
+
+
+def _guarded(condition: bool) -> bool:
+    """Have dynamo guard on a condition, and take it as false if it depends on a tensor's values."""
+    from torch.fx.experimental import symbolic_shapes
+
+    if hasattr(symbolic_shapes, "guard_or_false"):
+        return symbolic_shapes.guard_or_false(condition)
+    return symbolic_shapes.guard_size_oblivious(condition)
+
+
+def count_of_edits(tensor: torch.Tensor) -> int | None:
+    """Return a number that rises with each write in place, or `None` if none can be read."""
+    if torch.compiler.is_dynamo_compiling() or tensor.is_inference():
+        return None
+    return write_count(tensor)
+
+
+def fixed_numbers(name: str, values: Any) -> Any:
+    """Return a model's setting, a sequence of numbers, so that dynamo takes them for constants.
+
+    To dynamo, a NumPy array is data, as a tensor is. Where reading one would not break the graph,
+    the program keeps the values that it was traced with, and raises if it meets others.
+    """
+    if not torch.compiler.is_dynamo_compiling():
+        return values
+    if isinstance(values, list | tuple):
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        return tuple(guard_scalar(x) if isinstance(x, int | float) else x for x in values)
+    if not (hasattr(values, "ndim") and _traces_scalars()):
+        return values
+    given = torch.as_tensor(values)
+    numbers = tuple(map(float if given.is_floating_point() else int, _values_of(given).split()))
+    message = f"{name} has changed since the program was compiled; give it as a list"
+    assert_in_a_graph((given == given.new_tensor(numbers)).all(), message)
+    return numbers
+
+
+@outside_the_graph
+def _traces_scalars() -> bool:
+    return dynamo_traces_scalars()
+
+
+@outside_the_graph
+def _values_of(tensor: torch.Tensor) -> str:
+    # Of a tuple that it keeps as a constant, dynamo would not know the items' types.
+    return " ".join(map(repr, tensor.tolist()))

@@ -14,6 +14,7 @@ from compat._base.compiling import hidden_from_dynamo
 from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
 from compat._base.torch_private import (
     any_requires_grad,
+    dynamo_onnx_registry,
     has_storage,
     is_transformed,
     is_watched,
@@ -74,7 +75,7 @@ def library_op(
         kernel = hidden_from_dynamo(function)
         _library.impl(name, kernel, "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default
-        torch.library.register_fake(op, fake_by_position, lib=_library)
+        torch.library.register_fake(op, _outside_onnx(name, fake_by_position), lib=_library)
         registered = _with_lists(derive) if takes_lists else derive
         torch.library.register_autograd(op, registered, setup_context=setup, lib=_library)
 
@@ -83,6 +84,27 @@ def library_op(
         return cast("Callable[_Arguments, _Result]", routed)
 
     return register
+
+
+def fresh(result: Tensor) -> Tensor:
+    """Return a kernel's result as a fake describes it: contiguous, at its memory's start."""
+    if result.storage_offset():
+        return result.clone(memory_format=torch.contiguous_format)
+    return result.contiguous()
+
+
+def _outside_onnx(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap an op's fake, which the ONNX exporter meets only in a program that was made earlier."""
+
+    def refusing(*args: Any) -> Any:
+        if dynamo_onnx_registry() is not None:
+            raise NotImplementedError(
+                f"a program from torch.export holds compat's op {name}, which has no ONNX form; "
+                "give torch.onnx.export the model itself"
+            )
+        return fake(*args)
+
+    return refusing
 
 
 def _save_nothing(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -218,6 +240,11 @@ def _route(
         return kernel(*args)
 
     return call
+
+
+def holds_values(*tensors: Tensor | None) -> bool:
+    """Tell whether these tensors can be read, as a meta or a fake one cannot."""
+    return _are_plain(tensors)
 
 
 def _are_plain(arguments: Sequence[object]) -> bool:

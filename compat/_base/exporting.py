@@ -61,6 +61,11 @@ def is_tracing_for_onnx() -> bool:
     return not torch.compiler.is_compiling() and is_exporting_to_onnx()
 
 
+def builds_a_graph() -> bool:
+    """Tell whether `torch.compile` or `torch.export` is tracing, for a program that calls us."""
+    return torch.compiler.is_compiling() and not is_exporting_to_onnx()
+
+
 @outside_the_graph
 def _is_under_the_dynamo_exporter() -> bool:
     return dynamo_onnx_registry() is not None
@@ -91,6 +96,11 @@ def untraced() -> AbstractContextManager[object]:
 def is_followed(number: object) -> bool:
     """Tell whether an ONNX export keeps this number dynamic, so that it must not become an int."""
     return isinstance(number, torch.Tensor | torch.SymInt) and is_exporting_to_onnx()
+
+
+def size_in_a_graph(size: Any) -> Any:
+    """Return a size, which may be a tensor of one value, without fixing it in the program."""
+    return size.item() if isinstance(size, torch.Tensor) else size
 
 
 def setting_of(name: str, number: SupportsInt) -> int:

@@ -20,6 +20,7 @@ from torch.jit._builtins import _find_builtin, _register_builtin
 from torch.utils import _pytree
 from torch.utils._device import DeviceContext as DeviceContext
 from torch.utils._device import _device_constructors
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 # Nested containers.
 key_text = _pytree.keystr
@@ -110,6 +111,11 @@ def is_watched() -> bool:
         or torch._C._is_torch_function_mode_enabled()
         or is_jit_tracing()
     )
+
+
+# The first is quick. The second lists this thread's `TorchDispatchMode`s.
+has_dispatch_modes = torch._C._len_torch_dispatch_stack
+dispatch_modes = _get_current_dispatch_mode_stack
 
 
 def is_profiling() -> bool:
@@ -541,3 +547,52 @@ def add_onnx_loop(
     for output, value in zip(node.outputs(), carried[2:], strict=True):
         output.setType(value.type())
     return list(node.outputs())
+
+
+# It makes a compiled program raise unless a condition on sizes holds, and lets tracing rely on it.
+check_as_it_runs = torch._check
+# It makes one raise unless a tensor of one value is true, and no compiler drops it.
+assert_in_a_graph = torch._assert_async
+
+
+def dynamo_traces_scalars() -> bool:
+    """Tell whether the running trace makes a symbol of `item()`, where it might break the graph."""
+    mode: Any = torch._guards.TracingContext.get().fake_mode
+    return bool(mode.shape_env.allow_scalar_outputs)
+
+
+def depends_on_values(size: int | torch.SymInt) -> bool:
+    """Tell whether a traced size comes from a tensor's values, so that no branch can read it."""
+    return isinstance(size, torch.SymInt) and not size.node.has_hint()
+
+
+def wrap_batch_norms_size_check(wrapper: Callable[..., None]) -> None:
+    """Have a batch norm in training call `wrapper(original, size)` to refuse a single row."""
+    functions = vars(nn.functional)
+    original = functions["_verify_batch_size"]
+
+    def check(size: list[int]) -> None:
+        wrapper(original, size)
+
+    functions["_verify_batch_size"] = check
+    # TorchScript then compiles the original in its place.
+    vars(check)["__prepare_scriptable__"] = lambda: original
+
+
+def wrap_traced_batch_norm(wrapper: Callable[..., Tensor]) -> None:
+    """Have tracers, but not eager code, run `wrapper(original, *args)` for ATen's `batch_norm`."""
+    op, key = torch.ops.aten.batch_norm.default, torch._C.DispatchKey.CompositeImplicitAutograd
+    original = op.py_kernels.pop(key, partial(op._op_dk, key))
+    op.py_impl(key)(partial(wrapper, original))
+
+
+@contextmanager
+def autograd_inside_an_op() -> Iterator[None]:
+    """Let autograd record a block of a `torch.library` op's kernel, where it is shut out."""
+    keys = torch._C.DispatchKey
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    for key in (keys.AutogradFunctionality, keys.AutogradOther, keys.ADInplaceOrView):
+        excluded = excluded.remove(key)
+    included = torch._C._dispatch_tls_local_include_set()
+    with torch._C._ForceDispatchKeyGuard(included, excluded), torch.enable_grad():
+        yield

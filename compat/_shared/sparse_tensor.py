@@ -5,11 +5,11 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsInt
 
-from torch import Tensor
+from torch import SymInt, Tensor
 
-from compat._base.compiling import is_known
+from compat._base.compiling import fixed_numbers, is_known
 from compat._base.errors import BadValueError
-from compat._base.exporting import is_followed, setting_of
+from compat._base.exporting import builds_a_graph, is_followed, setting_of, size_in_a_graph
 from compat._ops import sparse
 
 
@@ -50,6 +50,8 @@ class SparseGrids(sparse.SiteCarrier):
     def _extent(self) -> tuple[tuple[int, ...], int]:
         """Return `spatial_shape` and `batch_size` as ints, though a model assigned tensors."""
         given = self.batch_size
+        if builds_a_graph() and isinstance(given, int | SymInt | Tensor):  # It stays dynamic.
+            return grid_of(self.spatial_shape), size_in_a_graph(given)
         try:
             batch_size = given if is_followed(given) else operator.index(given)
         except TypeError:
@@ -59,7 +61,8 @@ class SparseGrids(sparse.SiteCarrier):
 
 def grid_of(spatial_shape: Iterable[SupportsInt]) -> tuple[int, ...]:
     """Return a caller's `spatial_shape` as ints."""
-    return tuple(setting_of("spatial_shape", size) for size in spatial_shape)
+    sizes = fixed_numbers("spatial_shape", spatial_shape)
+    return tuple(setting_of("spatial_shape", size) for size in sizes)
 
 
 def parts_on_one_grid(

@@ -7,6 +7,10 @@ from compat.dispatch._autocast import autocast_dtype as autocast_dtype
 from compat.dispatch._autocast import autocast_inputs as autocast_inputs
 from compat.dispatch._device import device
 from compat.dispatch._errors import BackendError, FallbackWarning
+from compat.dispatch._flops import Work as Work
+from compat.dispatch._flops import counted as counted
+from compat.dispatch._flops import is_counting as is_counting
+from compat.dispatch._flops import product as product
 from compat.dispatch._form import Form as Form
 from compat.dispatch._op import Op as Op
 from compat.dispatch._op import registered_ops as registered_ops

@@ -7,6 +7,7 @@ import torch
 
 from compat._base.arguments import by_name
 from compat.dispatch._contract import contract_of
+from compat.dispatch._flops import Work
 from compat.dispatch._form import Form
 from compat.dispatch._samples import Samples
 
@@ -23,6 +24,7 @@ class Definition:
     dtypes: tuple[torch.dtype, ...]
     tolerance: float
     variant: Callable[..., str]
+    work: Callable[..., Work] | None = None
 
     def __init__(self, name: str, form: Form) -> None:
         self.name, self.form = name, form
@@ -34,6 +36,7 @@ class Definition:
         dtypes: Sequence[torch.dtype] = FLOAT_DTYPES,
         tolerance: float = 16,
         variant: Callable[..., str] | None = None,
+        work: Callable[..., Work] | None = None,
     ) -> Callable[[_Function], _Function]:
         """Return a decorator that makes its function this op's definition.
 
@@ -44,12 +47,15 @@ class Definition:
                 of the working precision, relative to its largest value.
             variant: Says which samples can stand for a call, from the kernel's arguments that it
                 names.
+            work: Gives `FlopCounterMode` the multiply-adds of an op that is a product, from the
+                kernel's arguments that it names and from `result`.
         """
 
         def register(function: _Function) -> _Function:
             self.function, self.samples = function, samples
             self.dtypes, self.tolerance = tuple(dtypes), tolerance
             self.variant = by_name(variant, contract_of(self.name).names) if variant else _only_one
+            self.work = work and by_name(work, [*contract_of(self.name).names, "result"])
             return function
 
         return register

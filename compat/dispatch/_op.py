@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch.autograd import profiler
@@ -19,6 +19,7 @@ from compat.dispatch._checking import check_thread, self_check
 from compat.dispatch._checking.samples import SampleKind, kind_of
 from compat.dispatch._definition import Definition
 from compat.dispatch._errors import BackendError, FallbackWarning
+from compat.dispatch._flops import counted, is_counting
 from compat.dispatch._form import Form
 from compat.dispatch._policy import (
     forced_backend,
@@ -69,6 +70,9 @@ class Op(Definition, Generic[_Result]):
         """
         if is_exporting_to_onnx():
             return self._export(args)
+        if self.work is not None and is_counting():
+            uncounted = partial(self.dispatch, guard=guard)
+            return cast("_Result", counted(self.name, uncounted, args, self.work))
         if guard is not None and (check_thread.running.value or _shadow.shadowing.value):
             return guard(self.dispatch, *args)
         if check_thread.running.value and check_thread.owns_this_thread():

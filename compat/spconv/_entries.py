@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from compat._ops import sparse
-from compat._ops.sparse.spconv_tables import native_tables
+from compat._ops.sparse.spconv_tables import is_off_centre, native_tables
 from compat._shared.spconv1.placement import Placement
 
 
@@ -50,12 +50,20 @@ def as_entry(stored: Any) -> Entry | None:
     return stored if stored is None or isinstance(stored, LayerEntry) else Tables(*stored)
 
 
-def starts_at(entry: Entry, indices: Tensor, shape: tuple[int, ...], batch_size: int) -> bool:
+def starts_at(
+    entry: Entry,
+    indices: Tensor,
+    shape: tuple[int, ...],
+    batch_size: int,
+    *,
+    may_miss: bool = False,
+) -> bool:
     """Return whether the layer that stored `entry` was given these sites."""
     if isinstance(entry, Tables):
         return tuple(entry.spatial_shape) == shape and sparse.same_sites(entry.indices, indices)
-    extent = entry.geometry.in_shape, entry.geometry.batch_size
-    return extent == (shape, batch_size) and entry.inputs.matches(indices)
+    geometry = entry.geometry
+    fits = geometry.in_shape == shape and sparse.same_batch_size(geometry.batch_size, batch_size)
+    return fits and entry.inputs.matches(indices, may_miss=may_miss)
 
 
 def ends_at(entry: Entry, indices: Tensor) -> bool:
@@ -63,3 +71,12 @@ def ends_at(entry: Entry, indices: Tensor) -> bool:
     if isinstance(entry, Tables):
         return sparse.same_sites(entry.out_indices, indices)
     return entry.outputs.matches(indices)
+
+
+def makes_the_same(entry: Entry | None, window: sparse.Window) -> bool:
+    """Return whether a submanifold layer with this window would store `entry` for its sites."""
+    if not isinstance(entry, LayerEntry) or is_off_centre(window):
+        return False
+    old = entry.geometry
+    had = old.kind, old.window.size, old.window.dilation
+    return had == ("submanifold", window.size, window.dilation)

@@ -13,7 +13,15 @@ from compat._ops.sparse.weight_layouts import to_first_layout
 from compat._shared.spconv1 import conv as spconv1_conv
 from compat._shared.spconv1.placement import convolve, first_taps
 from compat.spconv import ops
-from compat.spconv._entries import Entry, LayerEntry, Tables, as_entry, ends_at, starts_at
+from compat.spconv._entries import (
+    Entry,
+    LayerEntry,
+    Tables,
+    as_entry,
+    ends_at,
+    makes_the_same,
+    starts_at,
+)
 from compat.spconv._tensor import SparseConvTensor, check_sparse
 from compat.spconv.core import ConvAlgo
 
@@ -82,11 +90,14 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
                 under `indice_key` does not suit this layer.
         """
         check_sparse(self, input)
-        entry = self._entry_for(input)
+        if self.inverse and not self.conv1x1:
+            entry, features = self._entry_to_invert(input)
+        else:
+            entry, features = self._entry_for(input), input.features
         if isinstance(entry, Tables):
             output = self._convolve_by(entry, input)
         else:
-            output = self._convolve_over(entry, input)
+            output = self._convolve_over(entry, input, features)
         if self.subm or self.conv1x1:
             output.spatial_shape = input.spatial_shape
         output.indice_dict, output.grid = input.indice_dict, input.grid
@@ -107,14 +118,9 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
         if self.conv1x1:
             return LayerEntry(sparse.submanifold_geometry(*where, window, x._carried), x.indices)
         entry = as_entry(x.find_indice_pair(self.indice_key))
-        if self.inverse:
-            if entry is None or not ends_at(entry, x.indices):
-                raise ValueError(
-                    f"an inverse layer needs the sites that the layer with indice_key "
-                    f"{self.indice_key!r} gave, in their order; the keys are {list(x.indice_dict)}"
-                )
-            return entry
-        if entry is not None and starts_at(entry, *where):
+        # A submanifold layer loses nothing by passing over an entry that it would make again.
+        is_alike = self.subm and makes_the_same(entry, window)
+        if entry is not None and starts_at(entry, *where, may_miss=is_alike):
             self._check_reusable(entry, x)
             return entry
         if self.subm and is_off_centre(window):
@@ -122,12 +128,28 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
             private = sites.clone()  # Models edit `indices` in place.
             entry = Tables(private, private, pairs, counts, x.spatial_shape)
         else:
-            kind = self.output_padding, self.subm, self.transposed
-            geometry = sparse.geometry_of_kind(*where, window, *kind, x._carried)
+            kind, carried = (self.output_padding, self.subm, self.transposed), x._carried
+            if is_alike and isinstance(entry, LayerEntry):
+                carried = sparse.carried_by_key(entry.geometry._in_sites, carried)
+            geometry = sparse.geometry_of_kind(*where, window, *kind, carried)
             entry = LayerEntry(geometry, x.indices)
         if self.indice_key is not None:
             x.indice_dict[self.indice_key] = entry
         return entry
+
+    def _entry_to_invert(self, x: SparseConvTensor) -> tuple[Entry, Tensor]:
+        """Return the key's entry and the features, once `x` is known to be at its outputs."""
+        entry = as_entry(x.find_indice_pair(self.indice_key))
+        message = (
+            f"an inverse layer needs the sites that the layer with indice_key "
+            f"{self.indice_key!r} gave, in their order; the keys are {list(x.indice_dict)}"
+        )
+        if entry is None or (isinstance(entry, Tables) and not ends_at(entry, x.indices)):
+            raise ValueError(message)
+        if isinstance(entry, Tables) or entry.outputs.matches(x.indices, may_miss=True):
+            return entry, x.features
+        sites = entry.geometry.out_indices
+        return entry, sparse.require_same_sites(x.features, sites, x.indices, message)
 
     def _check_reusable(self, entry: Entry, x: SparseConvTensor) -> None:
         """Raise `ValueError` if the entry's outputs are not of this layer's kind and grid."""
@@ -155,11 +177,13 @@ class SparseConvolution(spconv1_conv.SparseConvolution):
         """Return the weight for stored pairs of so many taps, as `[taps, in, out]`."""
         return first_taps(self.weight, taps, self.indice_key, exactly=self.inverse)
 
-    def _convolve_over(self, entry: LayerEntry, x: SparseConvTensor) -> SparseConvTensor:
+    def _convolve_over(
+        self, entry: LayerEntry, x: SparseConvTensor, features: Tensor
+    ) -> SparseConvTensor:
         """Convolve over a layer's geometry, on any backend."""
         geometry, inverse = entry.geometry, bool(self.inverse and not self.conv1x1)
         weight = self._first_taps(geometry.window.volume).unflatten(0, geometry.window.size)
-        features = convolve(x.features, weight, self.bias, geometry, inverse)
+        features = convolve(features, weight, self.bias, geometry, inverse)
         if inverse or geometry.kind == "submanifold":
             indices, shape, sites = entry.inputs.share(), geometry.in_shape, geometry._in_sites
         else:

@@ -21,6 +21,8 @@ class Sites:
     shape: tuple[int, ...]
     batch_size: int
     ordered: bool = False
+    # In a compiled program, the tensor by which its ops find what they have learned of the sites.
+    ticket: Tensor | None = None
     _parts: dict[Hashable, Any] = field(init=False, default_factory=dict, repr=False)
 
     @property

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.attention._levels import dispatch_on_levels
-from compat.dispatch import Draw, Form, Op
+from compat.dispatch import Draw, Form, Op, Work, product
 
 
 def _sample(
@@ -60,7 +60,12 @@ _aggregation = Op[Tensor](
 
 
 # A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
-@_aggregation.define(_SAMPLES, tolerance=32)
+def _work(features: Tensor, locations: Tensor, weights: Tensor) -> Work:
+    samples = weights.shape[:5].numel()
+    return product(samples * features.shape[2], [features, locations], [weights])
+
+
+@_aggregation.define(_SAMPLES, tolerance=32, work=_work)
 def deformable_aggregation(
     features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:

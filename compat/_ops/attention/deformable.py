@@ -16,7 +16,7 @@ from compat._ops._checks.tensors import (
     check_shape,
 )
 from compat._ops.attention._levels import dispatch_on_levels
-from compat.dispatch import Draw, Form, Op
+from compat.dispatch import Draw, Form, Op, Work, product
 
 
 def _sample(
@@ -69,7 +69,11 @@ load_libraries_for_deformable_attention = _attention.load_early_libraries
 
 
 # A pixel coordinate is rounded to the working precision, which costs an epsilon for each pixel.
-@_attention.define(_SAMPLES, tolerance=32)
+def _work(value: Tensor, locations: Tensor, weights: Tensor) -> Work:
+    return product(weights.numel() * value.shape[3], [value, locations], [weights])
+
+
+@_attention.define(_SAMPLES, tolerance=32, work=_work)
 def deformable_attention(
     value: Tensor,
     shapes: Tensor,

@@ -10,6 +10,7 @@ from compat._base.precision import working_dtype
 from compat._ops.attention import _inputs
 from compat._ops.attention._check_part import choose_part
 from compat._ops.attention._samples import BACKWARD_SAMPLES, SAMPLES
+from compat._ops.attention._work import attention_backward_work, attention_work
 from compat.backends._shared.attention.call import BACKWARD_FIELDS
 from compat.dispatch import Form, Op
 
@@ -43,7 +44,7 @@ def _variant(cu_seqlens_q: Tensor | None) -> str:
     return "batched" if cu_seqlens_q is None else "packed"
 
 
-@_attention.define(SAMPLES, variant=_variant)
+@_attention.define(SAMPLES, variant=_variant, work=attention_work)
 def attention(
     q: Tensor,
     k: Tensor,
@@ -120,7 +121,7 @@ def _with_sinks(out: Tensor, lse: Tensor, sinks: Tensor) -> tuple[Tensor, Tensor
     )
 
 
-@_backward.define(BACKWARD_SAMPLES, variant=_variant)
+@_backward.define(BACKWARD_SAMPLES, variant=_variant, work=attention_backward_work)
 def attention_backward(
     grad: Tensor,
     q: Tensor,

@@ -16,7 +16,7 @@ from compat._ops._checks.tensors import (
     check_tensor,
 )
 from compat._ops.attention._levels import MAX_SIDE, dispatch_on_levels
-from compat.dispatch import Draw, Form, Op
+from compat.dispatch import Draw, Form, Op, Work, product
 
 
 def _sample(
@@ -62,7 +62,11 @@ _attention = Op[Tensor](
 )
 
 
-@_attention.define(_SAMPLES)
+def _work(value: Tensor, weights: Tensor) -> Work:
+    return product(weights.numel() * value.shape[3], [value], [weights])
+
+
+@_attention.define(_SAMPLES, work=_work)
 def geometric_kernel_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, pixels: Tensor, weights: Tensor
 ) -> Tensor:

@@ -14,7 +14,7 @@ from compat._ops._checks.tensors import (
     check_same_device,
     check_shape,
 )
-from compat.dispatch import Draw, Form, Op, autocast_dtype
+from compat.dispatch import Draw, Form, Op, Work, autocast_dtype, product
 
 
 def _sample(batch: int, masked: bool, unusual: bool = False) -> Callable[[Draw], tuple[Any, ...]]:
@@ -53,7 +53,13 @@ _deform_conv = Op[Tensor](
 )
 
 
-@_deform_conv.define(_SAMPLES, variant=lambda mask: "plain" if mask is None else "masked")
+def _work(x: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, result: Tensor) -> Work:
+    return product(result.numel() * weight.shape[1:].numel(), [x, offset, mask], [weight])
+
+
+@_deform_conv.define(
+    _SAMPLES, variant=lambda mask: "plain" if mask is None else "masked", work=_work
+)
 def deform_conv(
     x: Tensor,
     offset: Tensor,

@@ -4,9 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
+from compat._base.custom_ops import holds_values
 from compat._ops._checks.settings import IntOrPair, int_pair, whole_number
 from compat._ops._checks.tensors import check_floats, check_same_device, check_shape
-from compat.dispatch import Draw, Form, Op, autocast_dtype
+from compat.dispatch import Draw, Form, Op, Work, autocast_dtype, product
 
 
 def _plain(draw: Draw) -> tuple[Any, ...]:
@@ -22,7 +23,12 @@ def _strided(draw: Draw) -> tuple[Any, ...]:
 _masked_conv = Op[Tensor]("masked_conv", Form("x[batch In height width] mask[images tall wide]"))
 
 
-@_masked_conv.define({"plain": _plain, "strided": _strided})
+def _work(x: Tensor, mask: Tensor, weight: Tensor) -> Work:
+    pixels = int(mask.sum()) if holds_values(mask) else mask.numel()
+    return product(pixels * weight.numel(), [x], [weight])
+
+
+@_masked_conv.define({"plain": _plain, "strided": _strided}, work=_work)
 def masked_conv(
     x: Tensor,
     mask: Tensor,

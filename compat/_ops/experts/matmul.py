@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compat._base.precision import working_dtype
 from compat.backends._shared.experts.groups import Groups, Matrices
-from compat.dispatch import Draw, Form, Op
+from compat.dispatch import Draw, Form, Op, Work
 
 _Sample = Callable[[Draw], tuple[Any, ...]]
 _UNEVEN = (5, 0, 17, 1, 0)
@@ -52,7 +52,8 @@ _weight_gradient = Op[Tensor](
         "backward": _product_sample(_UNEVEN, 16, 40, True),
         "odd": _product_sample((3, 4), 7, 5, False),
         "one_row": _product_sample((1,), 8, 8, False),
-    }
+    },
+    work=lambda x, result: Work(x.numel() * result.shape[1]),
 )
 def grouped_matmul(x: Tensor, weights: Matrices, groups: Groups, bias: Tensor | None) -> Tensor:
     """Return each expert's rows of `x`, `[rows, in]`, times its matrix, plus its row of `bias`."""
@@ -67,7 +68,8 @@ def grouped_matmul(x: Tensor, weights: Matrices, groups: Groups, bias: Tensor | 
         "wide": _gradient_sample(_UNEVEN, 16, 40, True),
         "odd": _gradient_sample((3, 4), 7, 5, False),
         "one_row": _gradient_sample((1,), 8, 8, False),
-    }
+    },
+    work=lambda x, grad: Work(x.numel() * grad.shape[1]),
 )
 def grouped_weight_gradient(x: Tensor, grad: Tensor, groups: Groups, dtype: torch.dtype) -> Tensor:
     """Return `grad.T @ x` over each expert's rows, as `[experts, out, in]` in `dtype`."""

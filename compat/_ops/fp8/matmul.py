@@ -15,7 +15,7 @@ from compat._ops.fp8.quantize import (
     scaling_of,
 )
 from compat.backends._shared.fp8.formats import has_blocks, is_inverse
-from compat.dispatch import Draw, Form, Op
+from compat.dispatch import Draw, Form, Op, Work
 from compat.dispatch._registry import PLAIN_TORCH
 
 
@@ -58,7 +58,7 @@ def _variant(a_scale: Tensor, scaling: str) -> str:
     return scaling or ("blocks" if has_blocks(a_scale) else "tensor")
 
 
-@_matmul.define(_SAMPLES, variant=_variant)
+@_matmul.define(_SAMPLES, variant=_variant, work=lambda a, b: Work(a.numel() * b.shape[0]))
 def matmul(
     a: Quantized,
     b: Quantized,

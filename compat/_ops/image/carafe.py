@@ -5,7 +5,7 @@ from torch import Tensor
 from compat._base.errors import BadValueError
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floats, check_maps, check_same_device, check_shape
-from compat.dispatch import Form, Op, Samples
+from compat.dispatch import Form, Op, Samples, Work, product
 
 _SAMPLES: Samples = {
     "plain": lambda draw: (draw.normal(2, 3, 3, 4), draw.normal(2, 9, 6, 8), 3, 1, 2),
@@ -22,7 +22,11 @@ _carafe = Op[Tensor](
 )
 
 
-@_carafe.define(_SAMPLES)
+def _work(features: Tensor, masks: Tensor, size: int, result: Tensor) -> Work:
+    return product(result.numel() * size**2, [features], [masks])
+
+
+@_carafe.define(_SAMPLES, work=_work)
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
     """Upsample `features`, so that each new pixel is its own weighted sum of a window.
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from compat._ops._checks.limits import MAX_DISPLACEMENT, check_values
 from compat._ops._checks.settings import IntOrPair, int_pair, whole_number
 from compat._ops._checks.tensors import check_floats, check_maps, check_same_device
-from compat.dispatch import Form, Op, Samples
+from compat.dispatch import Form, Op, Samples, Work, product
 
 _SAMPLES: Samples = {
     "plain": lambda draw: (draw.normal(2, 3, 4, 5), draw.normal(2, 3, 4, 5), 1, 1, 1, 0, 1, 1),
@@ -23,7 +23,11 @@ _correlation = Op[Tensor](
 )
 
 
-@_correlation.define(_SAMPLES)
+def _work(first: Tensor, second: Tensor, size: tuple[int, int], result: Tensor) -> Work:
+    return product(result.numel() * first.shape[1] * size[0] * size[1], [first], [second])
+
+
+@_correlation.define(_SAMPLES, work=_work)
 def correlation(
     first: Tensor,
     second: Tensor,

@@ -11,7 +11,7 @@ from compat._base.deferred_checks import defers
 from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.points._indices import check_unless_deferred, clamp_indices
-from compat.dispatch import Draw, Form, Op
+from compat.dispatch import Draw, Form, Op, Work, product
 
 
 def _score_sample(groups: int, draw: Draw) -> tuple[Any, ...]:
@@ -29,7 +29,11 @@ _assign = Op[Tensor](
 )
 
 
-@_assign.define({"some": partial(_score_sample, 6), "empty": partial(_score_sample, 0)})
+def _work(scores: Tensor, points: Tensor, centres: Tensor) -> Work:
+    return product(scores.numel() * points.shape[3], [scores], [points, centres])
+
+
+@_assign.define({"some": partial(_score_sample, 6), "empty": partial(_score_sample, 0)}, work=_work)
 def assign_score_withk(
     scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor
 ) -> Tensor:

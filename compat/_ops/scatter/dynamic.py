@@ -6,6 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.custom_ops import Gradients, fresh, library_op
+from compat._base.exporting import builds_a_graph
+from compat._base.found_rows import found_rows
+from compat._base.precision import widen
+from compat._base.replay import taped
 from compat._ops._checks.tensors import (
     check_floats,
     check_integer,
@@ -53,15 +58,60 @@ def dynamic_scatter(
         dtypes. Then, as int32, each point's voxel or -1, `[points]`, and each voxel's number of
         points, `[voxels]`.
     """
+    in_a_graph = builds_a_graph()
     check_floats("feats", feats, "points", "channels")
     check_integer("coors", coors)
-    check_shape("coors", coors, feats.shape[0], "axes")
+    check_shape("coors", coors, "points" if in_a_graph else feats.shape[0], "axes")
     if coors.shape[1] == 0:
         raise ValueError("coors must have at least one column")
     if reduce_type not in ("max", "mean", "sum"):
         raise ValueError(f"reduce_type must be 'max', 'mean' or 'sum', not {reduce_type!r}")
     check_same_device(feats=feats, coors=coors)
-    return _scatter.dispatch(feats, coors, reduce_type)
+    return (_scatter_in_a_graph if in_a_graph else _scatter.dispatch)(feats, coors, reduce_type)
+
+
+def _fake_scatter(feats: Tensor, coors: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    points, voxels = feats.shape[0], found_rows(feats.shape[0])
+    return (
+        feats.new_empty(voxels, feats.shape[1]),
+        coors.new_empty(voxels, coors.shape[1]),
+        coors.new_empty(points, dtype=torch.int32),
+        coors.new_empty(voxels, dtype=torch.int32),
+    )
+
+
+def _save(ctx: Any, result: tuple[Tensor, ...], feats: Tensor, reduce_type: str) -> None:
+    ctx.save_for_backward(feats if reduce_type == "max" else None, *result[2:])
+    ctx.reduce_type = reduce_type
+
+
+def _backward(
+    ctx: Any, grad: Tensor, of_cells: Tensor, of_ids: Tensor, of_counts: Tensor
+) -> Gradients:
+    feats, point_voxels, counts = ctx.saved_tensors
+    if ctx.reduce_type == "max":
+        return {"feats": _gradient_of_maxima(grad, feats, point_voxels)}
+    shares = widen(grad) / counts[:, None] if ctx.reduce_type == "mean" else grad
+    with_dropped = torch.cat([shares.new_zeros(1, shares.shape[1]), shares])
+    return {"feats": with_dropped.index_select(0, point_voxels + 1).to(grad.dtype)}
+
+
+@library_op("scatter_to_cells", fake=_fake_scatter, save=_save, backward=_backward)
+def _scatter_in_a_graph(
+    feats: Tensor, coors: Tensor, reduce_type: str
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Go through dispatch as a compiled program runs, so that it may reach any kernel."""
+    check_shape("coors", coors, feats.shape[0], "axes")
+    reduced, cells, point_voxels, counts = _scatter.dispatch(feats, coors, reduce_type)
+    return fresh(reduced), fresh(cells), fresh(point_voxels), fresh(counts)
+
+
+@library_op("scatter_to_cells_backward", fake=lambda feats: feats.new_empty(feats.shape))
+def _gradient_of_maxima(grad: Tensor, feats: Tensor, point_voxels: Tensor) -> Tensor:
+    def maxima(leaf: Tensor) -> Tensor:
+        return _scatter.dispatch(leaf, point_voxels[:, None], "max")[0]
+
+    return taped(maxima, [feats], [True]).gradients(grad, [True])[0]
 
 
 def dynamic_scatter_gradient(

@@ -27,8 +27,19 @@ from compat._ops.sparse.geometry import (
 from compat._ops.sparse.global_pool import global_avg_pool, global_max_pool
 from compat._ops.sparse.points import gather_by_voxel, pad_with_mean, placed_points
 from compat._ops.sparse.pool import sparse_avg_pool, sparse_max_pool
-from compat._ops.sparse.sites import check_features, checked_indices, same_batch_size
-from compat._ops.sparse.snapshot import SiteSnapshot, counted_copy, plain_indices, same_sites
+from compat._ops.sparse.sites import (
+    carried_by_key,
+    check_features,
+    checked_indices,
+    same_batch_size,
+)
+from compat._ops.sparse.snapshot import (
+    SiteSnapshot,
+    counted_copy,
+    plain_indices,
+    require_same_sites,
+    same_sites,
+)
 from compat._ops.sparse.weight_layouts import centred_weight
 from compat.backends._shared.sparse.hints import Hints
 from compat.backends.geometry import Geometry, Window
@@ -43,6 +54,7 @@ __all__ = [
     "add_aligned",
     "add_over_union",
     "add_rows",
+    "carried_by_key",
     "centred_weight",
     "check_features",
     "checked_indices",
@@ -62,6 +74,7 @@ __all__ = [
     "per_axis",
     "placed_points",
     "plain_indices",
+    "require_same_sites",
     "same_batch_size",
     "same_sites",
     "sparse_avg_pool",

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compat._base.torch_private import write_count
+from compat._base.compiling import count_of_edits
 from compat._ops.sparse.sites import Carried
 from compat.backends._shared.sparse.sites import Sites
 
@@ -18,9 +18,7 @@ class SiteCarrier:
     def _place(self, indices: Tensor, sites: Sites) -> None:
         """Set `indices`, which equal `sites` until the user edits or replaces them."""
         self.indices = indices
-        self._carried = Carried(
-            sites, indices, None if indices.is_inference() else write_count(indices)
-        )
+        self._carried = Carried(sites, indices, count_of_edits(indices))
 
     def __getstate__(self) -> dict[str, Any]:
         # It is a cache, and a copied tensor's count of edits starts again.

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from compat._base.compiling import is_known
 from compat._base.errors import BadValueError
-from compat._base.exporting import is_exporting_to_onnx
+from compat._base.exporting import builds_a_graph, is_exporting_to_onnx
+from compat._base.torch_private import check_as_it_runs
 from compat._ops._checks.tensors import check_same_device
 from compat._ops.sparse.sites import check_features, checked_indices
-from compat._ops.sparse.snapshot import same_sites
+from compat._ops.sparse.snapshot import require_same_sites, same_sites
 from compat.backends._shared.sparse.site_keys import distinct_sites
 from compat.backends._shared.sparse.site_runs import group_sites
 
@@ -22,20 +23,21 @@ def add_rows(left: Tensor, right: Tensor) -> Tensor:
             f"cannot add tensors of {len(left)} and {len(right)} rows row by row; "
             "sparse_add sums over different sites"
         )
+    if builds_a_graph():
+        check_as_it_runs(left.shape[0] == right.shape[0])
     return left + right
 
 
 def add_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
     """Add the features of sparse tensors that have the same sites in the same order."""
-    _check_aligned(features, indices)
+    features = _aligned(features, indices)
     _check_channels(features)
     return sum(features[1:], features[0])
 
 
 def join_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> Tensor:
     """Concatenate the channels of sparse tensors that have the same sites in the same order."""
-    _check_aligned(features, indices)
-    return torch.cat(list(features), 1)
+    return torch.cat(_aligned(features, indices), 1)
 
 
 def add_over_union(
@@ -64,15 +66,25 @@ def _check_channels(features: Sequence[Tensor]) -> None:
         raise BadValueError(f"the tensors must have the same channels, but have {channels}")
 
 
-def _check_aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> None:
+def _aligned(features: Sequence[Tensor], indices: Sequence[Tensor]) -> list[Tensor]:
+    """Return the features, once all their sites are known to be the same."""
     _check_operands(features, indices)
+    checked = list(features)
     for place, sites in enumerate(indices):
-        if not is_exporting_to_onnx() and not same_sites(indices[0], sites):
-            raise BadValueError(
-                f"the tensors must have the same sites in the same order, but tensor {place} "
-                f"({len(sites)} rows) differs from tensor 0 ({len(indices[0])} rows); "
-                "sparse_add and AddTableMisaligned sum over different sites"
-            )
+        if same_sites(indices[0], sites, may_miss=True) or is_exporting_to_onnx():
+            continue
+        own, first = ("", "") if builds_a_graph() else map(_rows_of, (sites, indices[0]))
+        message = (
+            f"the tensors must have the same sites in the same order, but tensor {place}{own} "
+            f"differs from tensor 0{first}; "
+            "sparse_add and AddTableMisaligned sum over different sites"
+        )
+        checked[place] = require_same_sites(checked[place], indices[0], sites, message)
+    return checked
+
+
+def _rows_of(indices: Tensor) -> str:
+    return f" ({len(indices)} rows)"
 
 
 def first_rows_at_sites(

@@ -6,7 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from compat._base.errors import BadValueError
+from compat._base.exporting import builds_a_graph
 from compat._ops._checks.tensors import check_same_device
+from compat._ops.sparse._graph_layer import traced_layer
 from compat._ops.sparse._slabs import convolution_slab
 from compat._ops.sparse.geometry import (
     expose_bad_sites,
@@ -17,8 +19,9 @@ from compat._ops.sparse.geometry import (
     transposed_geometry,
 )
 from compat._ops.sparse.sites import check_features
+from compat.backends._shared.sparse.pairs import pairs_of
 from compat.backends.geometry import Geometry, Window
-from compat.dispatch import Draw, Form, Op, autocast_inputs
+from compat.dispatch import Draw, Form, Op, Work, autocast_inputs, product
 
 
 def _sample(
@@ -69,7 +72,13 @@ def _variant(geometry: Geometry, inverse: bool) -> str:
     return "inverse" if inverse else geometry.kind
 
 
-@_conv.define(_SAMPLES, variant=_variant)
+def _work(features: Tensor, weight: Tensor, geometry: Geometry) -> Work:
+    # The pairs are listed on a copy, so that their tables are not kept.
+    pairs = geometry.tables("pair count", lambda own: len(pairs_of(own.to("cpu")).in_rows))
+    return product(pairs * weight.shape[0] * weight.shape[-1], [features], [weight])
+
+
+@_conv.define(_SAMPLES, variant=_variant, work=_work)
 def sparse_conv(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, inverse: bool = False
 ) -> Tensor:
@@ -105,4 +114,6 @@ def sparse_conv(
                 f"features has dtype {features.dtype}, but {name} has {parameter.dtype}; "
                 "cast one of them, or use torch.autocast"
             )
+    if builds_a_graph():
+        return traced_layer("inverse" if inverse else "conv", geometry, features, weight, bias)
     return expose_bad_sites(_conv.dispatch(features, weight, bias, geometry, inverse), geometry)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from compat._base.compiling import is_known
+from compat._base.custom_ops import Gradients, library_op
 from compat._base.errors import BadValueError
-from compat._base.exporting import is_exporting_to_onnx
+from compat._base.exporting import builds_a_graph, is_exporting_to_onnx
 from compat._base.torch_private import is_jit_tracing
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.tensors import check_same_device, check_tensor
+from compat._ops.sparse._graph_sites import live_sites, with_a_ticket
 from compat._ops.sparse.sites import Carried, read_sites
 from compat.backends._shared.sparse.site_keys import site_keys
 from compat.backends._shared.sparse.site_runs import first_at_site, has_ai_cpu
@@ -33,6 +35,18 @@ def to_dense(
     `[batch, *shape, channels]`. Of rows that share a site, the last stays.
     """
     sites, outside = read_sites(indices, shape, batch_size, carried)
+    _check_rows(features, indices, shape, batch_size)
+    if is_exporting_to_onnx():
+        return _by_elements(features, sites, channels_first)
+    if builds_a_graph():
+        sizes = list(sites.shape), batch_size, channels_first
+        return _dense_in_a_graph(features, *with_a_ticket(sites), *sizes)[0]
+    if not sites.ordered:
+        features = _as_the_last_at_its_site(features, sites)
+    return _placed(features, sites, outside, channels_first)
+
+
+def _check_rows(features: Tensor, indices: Tensor, shape: Sequence[int], batch_size: int) -> None:
     check_tensor("features", features)
     if features.dim() != 2 or is_known(features.shape[0] != indices.shape[0]):
         raise BadValueError(
@@ -41,10 +55,11 @@ def to_dense(
         )
     check_same_device(features=features, indices=indices)
     check_values("the dense tensor", batch_size, features.shape[1], *shape)
-    if is_exporting_to_onnx():
-        return _by_elements(features, sites, channels_first)
-    if not sites.ordered:
-        features = _as_the_last_at_its_site(features, sites)
+
+
+def _placed(features: Tensor, sites: Sites, outside: Tensor | None, channels_first: bool) -> Tensor:
+    """Return the dense tensor of rows that are equal wherever they share a site."""
+    batch_size, shape = sites.batch_size, sites.shape
     if outside is not None and features.is_floating_point():
         features = features.masked_fill(outside.any(), torch.nan)
     if has_ai_cpu(features.device):
@@ -59,6 +74,46 @@ def to_dense(
         dense = features.new_zeros(batch_size, *shape, features.shape[1])
         dense[(samples, *axes)] = features
     return dense
+
+
+def _fake_dense(
+    features: Tensor, shape: Sequence[int], batch_size: int, channels_first: bool
+) -> tuple[Tensor, Tensor]:
+    rows, channels = features.shape
+    sizes = (channels, *shape) if channels_first else (*shape, channels)
+    return features.new_empty(batch_size, *sizes), features.new_empty(rows, dtype=torch.bool)
+
+
+def _save_places(
+    ctx: Any, result: tuple[Tensor, Tensor], sites: Tensor, channels_first: bool
+) -> None:
+    ctx.save_for_backward(sites, result[1])
+    ctx.channels_first = channels_first
+
+
+def _dense_backward(ctx: Any, grad: Tensor, unused: Tensor) -> Gradients:
+    sites, is_last = ctx.saved_tensors
+    cells = grad.movedim(1, -1) if ctx.channels_first else grad
+    return {"features": torch.where(is_last[:, None], cells[sites.long().unbind(1)], 0)}
+
+
+@library_op("sparse_to_dense", fake=_fake_dense, save=_save_places, backward=_dense_backward)
+def _dense_in_a_graph(
+    features: Tensor,
+    sites: Tensor,
+    ticket: Tensor,
+    shape: Sequence[int],
+    batch_size: int,
+    channels_first: bool,
+) -> tuple[Tensor, Tensor]:
+    """Return the dense tensor, and whether each row is the last at its site."""
+    _check_rows(features, sites, shape, batch_size)
+    live = live_sites(sites, ticket)
+    last = rows = torch.arange(len(sites), device=sites.device)
+    if not live.sites.ordered:
+        last = _last_at_site(live.sites)
+        features = features.index_select(0, last)
+    return _placed(features, live.sites, live.outside, channels_first), last == rows
 
 
 def _by_elements(features: Tensor, sites: Sites, channels_first: bool) -> Tensor:

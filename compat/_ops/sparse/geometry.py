@@ -10,8 +10,10 @@ from torch import Tensor
 
 from compat._base.deferred_checks import poll
 from compat._base.errors import BadValueError
+from compat._base.exporting import builds_a_graph
 from compat._ops._checks.limits import MAX_COUNT, MAX_TAPS, check_values
 from compat._ops.sparse.sites import Carried, read_sites
+from compat.backends._shared.sparse.sites import Sites
 from compat.backends.geometry import Geometry, Kind, Window
 from compat.dispatch import Draw, Form, Op
 
@@ -56,7 +58,7 @@ def make_window(
 def window_of(layer: Any) -> Window:
     """Return the window that a layer's attributes describe now, since a model may change them."""
     settings = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-    if set(map(type, settings)) != {list}:
+    if torch.compiler.is_compiling() or set(map(type, settings)) != {list}:
         return make_window(layer.ndim, *settings)
     # Checking them on every call would take as long as a small layer runs.
     key = layer.ndim, *map(tuple, settings)
@@ -139,7 +141,8 @@ def geometry_of_kind(
     carried: Carried | None = None,
 ) -> Geometry:
     """Return the geometry that two flags choose. The first wins, and without either it strides."""
-    where = indices, tuple(map(int, shape)), int(batch_size), window
+    is_dynamic = isinstance(batch_size, torch.SymInt) and builds_a_graph()
+    where = indices, tuple(map(int, shape)), batch_size if is_dynamic else int(batch_size), window
     if submanifold:
         return submanifold_geometry(*where, carried)
     if transposed:
@@ -179,6 +182,14 @@ def _geometry(
     carried: Carried | None,
 ) -> Geometry:
     sites, outside = read_sites(indices, shape, batch_size, carried)
+    return geometry_over(sites, outside, kind, window, out_shape)
+
+
+def geometry_over(
+    sites: Sites, outside: Tensor | None, kind: Kind, window: Window, out_shape: tuple[int, ...]
+) -> Geometry:
+    """Return a geometry over what `read_sites` gave. A submanifold's window must be centred."""
+    shape, batch_size = sites.shape, sites.batch_size
     check_values("the neighbour table", sites.indices.shape[0], window.volume)
     if not all(1 <= size <= MAX_COUNT for size in out_shape):
         raise ValueError(
@@ -187,8 +198,8 @@ def _geometry(
             f"and dilation {list(window.dilation)}; each size must be from 1 to {MAX_COUNT}"
         )
     find = None if kind == "submanifold" else sparse_output_sites
-    geometry = Geometry(kind, window, batch_size, sites.shape, out_shape, sites.indices, find)
-    geometry._in_sites, geometry._outside = sites, outside
+    geometry = Geometry(kind, window, batch_size, shape, out_shape, sites.indices, find)
+    geometry._inputs, geometry._outside = sites, outside
     return geometry
 
 

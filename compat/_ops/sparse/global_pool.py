@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.compiling import is_known
 from compat._ops.scatter.dynamic import dynamic_scatter
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat.backends._shared.scatter.segments import has_scatter_reduce, raise_to_largest
@@ -32,7 +33,7 @@ def global_max_pool(
     """
     samples = _samples(features, indices, shape, batch_size)
     values, (rows, channels) = features.detach(), features.shape
-    if features.numel() and not has_scatter_reduce(features.device):
+    if not has_scatter_reduce(features.device) and not is_known(features.numel() == 0):
         largest, present, *_ = dynamic_scatter(features, samples[:, None], "max")
         return features.new_zeros(batch_size, channels).index_copy(0, present[:, 0], largest)
     largest = raise_to_largest(values.new_full((batch_size, channels), -math.inf), values, samples)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._base.exporting import is_exporting_to_onnx
+from compat._base.custom_ops import library_op
 from compat._ops._checks.tensors import check_floating, check_integer, check_tensor
 
 
@@ -32,10 +32,22 @@ def gather_by_voxel(features: Tensor, point_voxels: Tensor, fill: float) -> Tens
     check_integer("pc_voxel_id", point_voxels)
     if point_voxels.dim() != 1:
         raise ValueError(f"pc_voxel_id must have shape [points], not {list(point_voxels.shape)}")
-    outside = point_voxels[(point_voxels < -1) | (point_voxels >= features.shape[0])]
-    if not is_exporting_to_onnx() and len(outside):
-        raise ValueError(
-            f"pc_voxel_id holds {int(outside[0])}, but the voxel features have {len(features)} rows"
-        )
     padded = torch.cat([features.new_full((1, *features.shape[1:]), fill), features])
-    return padded.index_select(0, point_voxels.to(features.device) + 1)
+    return padded.index_select(
+        0, _rows_after_fill(point_voxels, features.shape[0]).to(features.device)
+    )
+
+
+@library_op(
+    "rows_after_fill",
+    fake=lambda point_voxels: point_voxels.new_empty(point_voxels.shape),
+    in_onnx=lambda point_voxels: point_voxels + 1,
+)
+def _rows_after_fill(point_voxels: Tensor, voxels: int) -> Tensor:
+    """Return each point's voxel plus 1, once all are known to exist or to be -1."""
+    outside = point_voxels[(point_voxels < -1) | (point_voxels >= voxels)]
+    if len(outside):
+        raise ValueError(
+            f"pc_voxel_id holds {int(outside[0])}, but the voxel features have {voxels} rows"
+        )
+    return (point_voxels + 1).contiguous()

@@ -8,6 +8,8 @@ from functools import partial
 
 from torch import Tensor
 
+from compat._base.exporting import builds_a_graph
+from compat._ops.sparse._graph_layer import traced_layer
 from compat._ops.sparse._slabs import pool_slab
 from compat._ops.sparse.geometry import (
     expose_bad_sites,
@@ -53,6 +55,8 @@ def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
     Every row that equals it gets the whole gradient.
     """
     check_features(features, geometry.in_indices)
+    if builds_a_graph():
+        return traced_layer("max_pool", geometry, features)
     return expose_bad_sites(_max_pool.dispatch(features, geometry), geometry)
 
 
@@ -60,4 +64,6 @@ def sparse_max_pool(features: Tensor, geometry: Geometry) -> Tensor:
 def sparse_avg_pool(features: Tensor, geometry: Geometry) -> Tensor:
     """Return the mean of the rows in each window, in which empty cells do not count."""
     check_features(features, geometry.in_indices)
+    if builds_a_graph():
+        return traced_layer("avg_pool", geometry, features)
     return expose_bad_sites(_avg_pool.dispatch(features, geometry), geometry)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compat._base.precision import working_dtype
 from compat._ops._checks.tensors import check_floating, check_same_device
-from compat.dispatch import Draw, Form, Op
+from compat.dispatch import Draw, Form, Op, Work, counted, is_counting
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -36,11 +36,22 @@ def add_weight_gradient(total: Tensor, grad: Tensor, x: Tensor, overwrite: bool 
             total.zero_()
     elif x.dtype in _HALVES and total.dtype == torch.float32:
         weight_gradient(grad, x, total, overwrite, True)
+    elif is_counting():  # Torch does not count a product in place.
+        counted(
+            "weight_gradient",
+            _add_in_plain_torch,
+            (grad, x, total, overwrite),
+            lambda *_: _work(grad, x),
+        )
     else:
-        _add_in_plain_torch(total, grad, x, overwrite)
+        _add_in_plain_torch(grad, x, total, overwrite)
 
 
-def _add_in_plain_torch(total: Tensor, grad: Tensor, x: Tensor, overwrite: bool) -> None:
+def _work(grad: Tensor, x: Tensor) -> Work:
+    return Work(grad.numel() * x.shape[1])
+
+
+def _add_in_plain_torch(grad: Tensor, x: Tensor, total: Tensor, overwrite: bool) -> None:
     with torch.autocast(x.device.type, enabled=False):
         if total.dtype == x.dtype:
             total.addmm_(grad.T, x, beta=0 if overwrite else 1)
@@ -79,6 +90,7 @@ _weight_gradient = Op[Tensor](
         "overwritten": _sample(7, 5, 3, True),
     },
     dtypes=_HALVES,
+    work=_work,
 )
 def weight_gradient(
     grad: Tensor, x: Tensor, total: Tensor, overwrite: bool, in_place: bool

@@ -9,11 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base.compiling import is_known
-from compat._base.exporting import untraced
+from compat._base.compiling import fixed_numbers, is_known, outside_the_graph
+from compat._base.custom_ops import fresh, library_op
+from compat._base.exporting import builds_a_graph, untraced
+from compat._base.found_rows import found_rows
 from compat._ops._checks.limits import MAX_COUNT, MAX_GROUP, check_values
 from compat._ops._checks.tensors import check_floating
 from compat._ops.voxels._close_calls import move_off_cell_edges
+from compat.backends._shared.voxels.voxelize import new_cells, new_voxels
 from compat.backends.geometry import VoxelGrid
 from compat.dispatch import Draw, Form, Op
 
@@ -25,6 +28,14 @@ def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> Voxe
 
     Each axis's number of cells is computed in float32, and rounded to nearest with halves up.
     """
+    settings = fixed_numbers("the voxel size", cell_size), fixed_numbers("the range", bounds)
+    return VoxelGrid(*_grid_fields(*settings))
+
+
+@outside_the_graph
+def _grid_fields(
+    cell_size: Sequence[float], bounds: Sequence[float]
+) -> tuple[tuple[float, ...], tuple[float, ...], tuple[int, ...]]:
     axes = len(cell_size)
     if axes == 0 or len(bounds) != 2 * axes:
         raise ValueError(
@@ -42,7 +53,7 @@ def make_voxel_grid(cell_size: Sequence[float], bounds: Sequence[float]) -> Voxe
             f"the range {list(bounds)} holds {cells} voxels of size {list(cell_size)}; "
             f"each axis needs from 1 to {MAX_COUNT}"
         )
-    return VoxelGrid(low, size, tuple(map(int, cells)))
+    return low, size, tuple(map(int, cells))
 
 
 def _in_float32(values: Iterable[float]) -> tuple[float, ...]:
@@ -100,16 +111,50 @@ def voxelize(
         raise ValueError(
             f"points must have shape [rows, {len(grid.cells)} or more], not {list(points.shape)}"
         )
-    if is_known(points.shape[0] > MAX_COUNT):
+    in_a_graph = builds_a_graph()
+    if not in_a_graph and is_known(points.shape[0] > MAX_COUNT):
         raise ValueError(f"points has {points.shape[0]} rows, and the limit is {MAX_COUNT}")
     counts = ("voxels", max_voxels, MAX_COUNT), ("points in a voxel", max_points, MAX_GROUP)
     for name, count, limit in counts:
         if not 1 <= count <= limit:
             raise ValueError(f"the most {name} must be from 1 to {limit}, not {count}")
+    if in_a_graph:
+        return _voxelize_in_a_graph(points.detach(), *_fields(grid), max_voxels, max_points)
+    return _dispatch_voxelize(points, grid, max_voxels, max_points)
+
+
+def _dispatch_voxelize(
+    points: Tensor, grid: VoxelGrid, max_voxels: int, max_points: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     with untraced():
         voxels = torch.sym_min(points.shape[0], min(max_voxels, math.prod(grid.cells)))
         check_values("the voxels", voxels, max_points, points.shape[1])
     return _voxelize.dispatch(points.detach(), grid, max_voxels, max_points)
+
+
+def _fields(grid: VoxelGrid) -> tuple[list[float], list[float], list[int]]:
+    return list(grid.origin), list(grid.cell_size), list(grid.cells)
+
+
+def _fake_voxels(
+    points: Tensor, cells: Sequence[int], max_points: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return new_voxels(points, found_rows(points.shape[0]), max_points, len(cells))
+
+
+@library_op("points_to_voxels", fake=_fake_voxels)
+def _voxelize_in_a_graph(
+    points: Tensor,
+    origin: Sequence[float],
+    cell_size: Sequence[float],
+    cells: Sequence[int],
+    max_voxels: int,
+    max_points: int,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Go through dispatch as a compiled program runs, so that it may reach any kernel."""
+    grid = VoxelGrid(tuple(origin), tuple(cell_size), tuple(cells))
+    voxels, sites, counts, ids = _dispatch_voxelize(points, grid, max_voxels, max_points)
+    return fresh(voxels), fresh(sites), fresh(counts), fresh(ids)
 
 
 def _cells_sample(rows: int, wild: bool, draw: Draw) -> tuple[Any, ...]:
@@ -148,4 +193,14 @@ def voxel_cells(points: Tensor, grid: VoxelGrid) -> Tensor:
         raise ValueError(
             f"points must have shape [rows, {len(grid.cells)} or more], not {list(points.shape)}"
         )
+    if builds_a_graph():
+        return _cells_in_a_graph(points.detach(), *_fields(grid))
     return _voxel_cells.dispatch(points.detach(), grid)
+
+
+@library_op("points_to_cells", fake=new_cells)
+def _cells_in_a_graph(
+    points: Tensor, origin: Sequence[float], cell_size: Sequence[float], cells: Sequence[int]
+) -> Tensor:
+    grid = VoxelGrid(tuple(origin), tuple(cell_size), tuple(cells))
+    return fresh(_voxel_cells.dispatch(points, grid))

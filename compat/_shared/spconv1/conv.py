@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from compat._base.errors import BadCallError, BadValueError
-from compat._base.exporting import is_exporting_to_onnx
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._shared.spconv1.modules import SparseModule
@@ -129,11 +128,11 @@ class SparseConvolution(SparseModule):
         if not isinstance(input_, SparseConvTensor):
             raise RuntimeError(f"input_ must be a SparseConvTensor, not {type(input_).__name__}")
         if self.inverse:
-            placement = self._placement_to_invert(input_)
+            placement, features = self._placement_to_invert(input_)
         else:
-            placement = self._find_placement(input_)
+            placement, features = self._find_placement(input_), input_.features
         geometry = placement.geometry
-        features = self._convolve(input_.features, geometry)
+        features = self._convolve(features, geometry)
         if self.inverse or self.subm:
             indices = placement.inputs.share()
             shape, sites = geometry.in_shape, geometry._in_sites
@@ -164,8 +163,8 @@ class SparseConvolution(SparseModule):
             geometry = sparse.strided_geometry(*where, x._carried)
         return Placement(geometry, x.indices)
 
-    def _placement_to_invert(self, x: SparseConvTensor) -> Placement:
-        """Return the placement stored under the key, once `x` is known to be at its outputs."""
+    def _placement_to_invert(self, x: SparseConvTensor) -> tuple[Placement, Tensor]:
+        """Return the key's placement and the features, once `x` is known to be at its outputs."""
         known = x.find_indice_pair(self.indice_key)
         if not isinstance(known, Placement):
             raise BadValueError(
@@ -177,12 +176,14 @@ class SparseConvolution(SparseModule):
                 f"an inverse layer needs the kernel_size {list(known.kernel_size)} of the layer "
                 f"with indice_key {self.indice_key!r}, not {self.kernel_size}"
             )
-        if not known.outputs.matches(x.indices) and not is_exporting_to_onnx():
-            raise ValueError(
-                f"an inverse layer needs the sites that the layer with indice_key "
-                f"{self.indice_key!r} gave, in their order, but the input's indices differ"
-            )
-        return known
+        if known.outputs.matches(x.indices, may_miss=True):
+            return known, x.features
+        message = (
+            f"an inverse layer needs the sites that the layer with indice_key "
+            f"{self.indice_key!r} gave, in their order, but the input's indices differ"
+        )
+        sites = known.geometry.out_indices
+        return known, sparse.require_same_sites(x.features, sites, x.indices, message)
 
 
 def is_sparse_conv(module: nn.Module) -> bool:

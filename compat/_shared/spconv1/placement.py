@@ -28,7 +28,13 @@ class Placement:
 
 
 def fits_submanifold(
-    known: Placement, indices: Tensor, shape: tuple[int, ...], batch_size: int, window: Window
+    known: Placement,
+    indices: Tensor,
+    shape: tuple[int, ...],
+    batch_size: int,
+    window: Window,
+    *,
+    may_miss: bool = False,
 ) -> bool:
     """Return whether a submanifold layer with this window stored `known` for these sites."""
     old, window = known.geometry, sparse.odd_window(window)
@@ -37,7 +43,7 @@ def fits_submanifold(
     return (
         had == wanted
         and sparse.same_batch_size(old.batch_size, batch_size)
-        and known.inputs.matches(indices)
+        and known.inputs.matches(indices, may_miss=may_miss)
     )
 
 
@@ -53,8 +59,11 @@ def submanifold_placement(
 
     The original libraries reuse whatever is stored, even for other sites or another kernel.
     """
-    if isinstance(known, Placement) and fits_submanifold(known, indices, shape, batch_size, window):
-        return known
+    if isinstance(known, Placement):
+        if fits_submanifold(known, indices, shape, batch_size, window, may_miss=True):
+            return known
+        if known.geometry.kind == "submanifold":
+            carried = sparse.carried_by_key(known.geometry._in_sites, carried)
     geometry = sparse.submanifold_geometry(
         indices, shape, batch_size, sparse.odd_window(window), carried
     )

@@ -45,7 +45,7 @@ class SparseSequential(ModuleSequence, SparseModule):
             if not isinstance(input_, SparseConvTensor):
                 input_ = module(input_)
             elif isinstance(module, SparseModule):
-                if not is_exporting_to_onnx():
+                if not (torch.compiler.is_compiling() or is_exporting_to_onnx()):
                     self._sparity_dict[name] = input_.sparity
                 input_ = module(input_)
             else:

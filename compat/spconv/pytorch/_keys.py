@@ -4,15 +4,21 @@
 # mypy: disable-error-code="override"
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from compat._base.compiling import is_known
 from compat._base.errors import BadValueError
-from compat._base.exporting import is_exporting_to_onnx
-from compat._ops.sparse import Geometry, SiteSnapshot, Window, same_batch_size, same_sites
+from compat._ops.sparse import (
+    Geometry,
+    SiteSnapshot,
+    Window,
+    require_same_sites,
+    same_batch_size,
+    same_sites,
+)
 from compat._ops.sparse.spconv_tables import MaskedTables, masked_tables, native_tables
 from compat.spconv.core import ConvAlgo
 from compat.spconv.pytorch import _records
@@ -30,15 +36,18 @@ class IndiceData(_records.IndiceData):
 
     algo = ConvAlgo.Native  # Old pickles lack it.
     in_voxel_num = out_voxel_num = None
+    _new_sites: SiteSnapshot | None = None
 
     def __init__(self, geometry: Geometry, indices: Tensor, algo: ConvAlgo) -> None:
         self._geometry = geometry
         self._inputs = SiteSnapshot(geometry.in_indices, indices)
         self.algo = algo
 
-    @cached_property
+    @property
     def _outputs(self) -> SiteSnapshot:
-        return self._inputs if self.is_subm else SiteSnapshot(self._geometry.out_indices)
+        if self._new_sites is None and not self.is_subm:
+            self._new_sites = SiteSnapshot(self._geometry.out_indices)
+        return self._inputs if self._new_sites is None else self._new_sites
 
     @property
     def is_subm(self) -> bool:
@@ -156,20 +165,20 @@ def can_reuse_for_submanifold(
         _check_same(key, "row count", len(stored.indices), len(indices))
         return same_sites(stored.indices, indices)
     _check_same(key, "row count", stored._geometry.in_indices.shape[0], indices.shape[0])
-    return same_batch_size(batch_size, stored._geometry.batch_size) and stored._inputs.matches(
-        indices
-    )
+    has_its_batch = same_batch_size(batch_size, stored._geometry.batch_size)
+    return has_its_batch and stored._inputs.matches(indices, may_miss=True)
 
 
-def check_invertible(
+def features_to_invert(
     key: object,
     stored: Record,
+    features: Tensor,
     window: Window,
     indices: Tensor,
     shape: tuple[int, ...],
     batch_size: int,
-) -> None:
-    """Raise `ValueError` unless an inverse layer's input is what the stored layer gave."""
+) -> Tensor:
+    """Return an inverse layer's `features`, once its input is what the stored layer gave."""
     if stored.is_subm:
         raise BadValueError(
             f"indice_key {key!r} belongs to a submanifold layer, "
@@ -182,14 +191,19 @@ def check_invertible(
         _check_same(
             key, "output row count", stored._geometry.out_indices.shape[0], indices.shape[0]
         )
-        matches = stored._outputs.matches(indices)
-    else:
-        matches = same_sites(stored.out_indices, indices)
-    if not matches and not is_exporting_to_onnx():
-        raise ValueError(
-            f"an inverse layer needs the sites that the layer with indice_key {key!r} gave, "
-            "in their order and on their device, but the input's indices differ"
+        sites, matches = (
+            stored._geometry.out_indices,
+            stored._outputs.matches(indices, may_miss=True),
         )
+    else:
+        sites, matches = stored.out_indices, same_sites(stored.out_indices, indices)
+    if matches:
+        return features
+    message = (
+        f"an inverse layer needs the sites that the layer with indice_key {key!r} gave, "
+        "in their order and on their device, but the input's indices differ"
+    )
+    return require_same_sites(features, sites, indices, message)
 
 
 def _check_same_sizes(key: object, name: str, stored: Sequence[int], given: Sequence[int]) -> None:

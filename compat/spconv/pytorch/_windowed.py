@@ -76,7 +76,7 @@ class WindowedModule(SparseModule):
         """Raise the recorded count, if there is one, to this output's number of rows."""
         most = self.get_max_num_voxels()
         if most is not None and not is_exporting_to_onnx():
-            most.clamp_(min=len(output.indices))
+            most.clamp_(min=output.indices.shape[0])
 
     def _run_over_window(
         self, input: SparseConvTensor, build: GeometryBuilder, compute: Callable[[Geometry], Tensor]
@@ -97,7 +97,10 @@ class WindowedModule(SparseModule):
             key, stored, window, input.indices, *extent
         )
         if not (fits and isinstance(stored, LayerRecord)):
-            geometry = build(input.indices, *extent, window, carried=input._carried)
+            carried = input._carried
+            if isinstance(stored, LayerRecord):
+                carried = sparse.carried_by_key(stored._geometry._in_sites, carried)
+            geometry = build(input.indices, *extent, window, carried=carried)
             geometry._hints = sparse.Hints(
                 self._chosen_algorithm,
                 bool(constants.SPCONV_USE_DIRECT_TABLE),

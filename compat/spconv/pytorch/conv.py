@@ -16,7 +16,7 @@ from compat._ops.sparse.tap_tables import convolve_by_taps
 from compat._ops.sparse.weight_layouts import from_saved_layout
 from compat.spconv import constants
 from compat.spconv.core import ConvAlgo
-from compat.spconv.pytorch._keys import LayerRecord, can_reuse_for_submanifold, check_invertible
+from compat.spconv.pytorch._keys import LayerRecord, can_reuse_for_submanifold, features_to_invert
 from compat.spconv.pytorch._operands import check_sparse
 from compat.spconv.pytorch._records import IndiceData, Record
 from compat.spconv.pytorch._windowed import WindowedModule, _supply_voxel_count
@@ -196,14 +196,15 @@ class SparseConvolution(WindowedModule):
         if self.conv1x1:
             # spconv reads this weight's memory as [in, out], and checkpoints were trained so.
             weight = weight.reshape(weight.shape[::-1]).transpose(0, -1)
-        inverse = self.inverse and not self.conv1x1
-        convolve = partial(sparse.sparse_conv, input.features, weight, self.bias, inverse=inverse)
+        convolve = partial(sparse.sparse_conv, input.features, weight, self.bias)
         if self.conv1x1:
             geometry, output = self._prepare_pointwise(input)
             output._features = convolve(geometry)
         elif self.inverse:
             geometry, output = self._prepare_inverse(input)
-            output._features = convolve(geometry)
+            output._features = sparse.sparse_conv(
+                output.features, weight, self.bias, geometry, True
+            )
         elif self.subm:
             output = self._run_over_window(input, sparse.submanifold_geometry, convolve)
         elif self.transposed:
@@ -219,15 +220,15 @@ class SparseConvolution(WindowedModule):
         stored: Record | None = input.find_indice_pair(key)
         if stored is None or isinstance(stored, LayerRecord) or self.conv1x1:
             return None
-        where = sparse.window_of(self), input.indices, *input._extent()
         if self.inverse:
-            check_invertible(key, stored, *where)
             return stored
+        where = sparse.window_of(self), input.indices, *input._extent()
         return stored if self.subm and can_reuse_for_submanifold(key, stored, *where) else None
 
     def _convolve_by(self, record: Record, input: SparseConvTensor) -> SparseConvTensor:
         """Run a submanifold or inverse layer over the pairs of a record that no layer here made."""
-        sparse.check_features(input.features, input.indices)
+        features = self._features_to_invert(record, input) if self.inverse else input.features
+        sparse.check_features(features, input.indices)
         rows = len(record.indices)
         if isinstance(record, IndiceData):
             own_rows = rows if self.subm else None
@@ -235,7 +236,7 @@ class SparseConvolution(WindowedModule):
         else:
             tables = from_partners("pair_fwd", record.pair_fwd, len(input.indices))
         parameters = outputs_last(self.weight), self.bias
-        features = convolve_by_taps(input.features, *parameters, *tables, rows, self.inverse)
+        features = convolve_by_taps(features, *parameters, *tables, rows, self.inverse)
         output = input.replace_feature(features)
         output.indices = sparse.plain_indices(record.indices)
         output.spatial_shape = list(record.spatial_shape)
@@ -272,21 +273,22 @@ class SparseConvolution(WindowedModule):
         return geometry, output
 
     def _prepare_inverse(self, input: SparseConvTensor) -> tuple[Geometry, SparseConvTensor]:
-        """Return the geometry stored under the key, and an output that awaits its features."""
+        """Return the geometry stored under the key, and an output with the features to invert."""
         stored = input.find_indice_pair(self.indice_key)
         if stored is None:
             raise BadValueError(
                 f"an inverse layer needs an earlier layer with indice_key {self.indice_key!r}, "
                 f"but its input has the keys {list(input.indice_dict)}"
             )
-        check_invertible(
-            self.indice_key, stored, sparse.window_of(self), input.indices, *input._extent()
-        )
-        output = input.shadow_copy()
+        output = input.replace_feature(self._features_to_invert(stored, input))
         output._place(stored.indices, stored._geometry._in_sites)
         output.spatial_shape = stored.spatial_shape
         output.indice_dict = dict(input.indice_dict)
         return stored._geometry, output
+
+    def _features_to_invert(self, stored: Record, input: SparseConvTensor) -> Tensor:
+        where = sparse.window_of(self), input.indices, *input._extent()
+        return features_to_invert(self.indice_key, stored, input.features, *where)
 
 
 class _SubMConv(SparseConvolution):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from compat._base.compiling import is_known
 from compat._base.exporting import is_exporting_to_onnx
 from compat._shared.containers import ModuleSequence
 from compat.spconv.pytorch.core import SparseConvTensor
@@ -147,7 +148,7 @@ def _apply_to_features(module: nn.Module, run: Callable[[Tensor], Tensor], input
     if not isinstance(input, SparseConvTensor):
         return run(input)
     features = input.features
-    if is_exporting_to_onnx() or features.shape[0]:
+    if is_exporting_to_onnx() or not is_known(features.shape[0] == 0):
         return input.replace_feature(run(features))
     # Batch norm takes no statistics from an empty batch but counts it, which skews a cumulative
     # average (momentum=None). SyncBatchNorm is left alone: other processes may have rows.
