@@ -1,5 +1,6 @@
 """Keeps Python that `torch.compile` cannot or should not trace out of its graphs."""
 
+import operator
 from collections.abc import Callable
 from functools import cache, partial
 from inspect import signature
@@ -17,6 +18,9 @@ from compat._base.torch_private import (
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+_DYNAMO_GUARDS_FLOATS = torch.__version__ >= "2.9"
+_DYNAMO_COPIES_OBJECTS = torch.__version__ >= "2.13"
 
 
 def outside_the_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -73,10 +77,8 @@ def fixed_numbers(name: str, values: Any) -> Any:
     """
     if not torch.compiler.is_dynamo_compiling():
         return values
-    if isinstance(values, list | tuple):
-        from torch.fx.experimental.symbolic_shapes import guard_scalar
-
-        return tuple(guard_scalar(x) if isinstance(x, int | float) else x for x in values)
+    if isinstance(values, (list, tuple)):
+        return tuple(_guarded_number(number) for number in values)
     if not (hasattr(values, "ndim") and _traces_scalars()):
         return values
     given = torch.as_tensor(values)
@@ -84,6 +86,29 @@ def fixed_numbers(name: str, values: Any) -> Any:
     message = f"{name} has changed since the program was compiled; give it as a list"
     assert_in_a_graph((given == given.new_tensor(numbers)).all(), message)
     return numbers
+
+
+def must_copy_by_name() -> bool:
+    """Tell whether dynamo is making a whole graph, and is too old to copy a `__dict__`."""
+    return not _DYNAMO_COPIES_OBJECTS and torch.compiler.is_dynamo_compiling() and _traces_scalars()
+
+
+def no_values() -> torch.Tensor:
+    """Return `torch.empty(0)`, which after `transfer_to_npu` is a wrapper that breaks a graph."""
+    if torch.compiler.is_dynamo_compiling():
+        empty: torch.Tensor = torch.ops.aten.empty([0])
+        return empty
+    return torch.empty(0)
+
+
+def _guarded_number(number: Any) -> Any:
+    if isinstance(number, int):
+        return operator.index(number)
+    if isinstance(number, float) and _DYNAMO_GUARDS_FLOATS:
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        return guard_scalar(number)
+    return number
 
 
 @outside_the_graph

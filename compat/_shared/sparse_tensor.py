@@ -50,7 +50,7 @@ class SparseGrids(sparse.SiteCarrier):
     def _extent(self) -> tuple[tuple[int, ...], int]:
         """Return `spatial_shape` and `batch_size` as ints, though a model assigned tensors."""
         given = self.batch_size
-        if builds_a_graph() and isinstance(given, int | SymInt | Tensor):  # It stays dynamic.
+        if builds_a_graph() and isinstance(given, (int, SymInt, Tensor)):  # It stays dynamic.
             return grid_of(self.spatial_shape), size_in_a_graph(given)
         try:
             batch_size = given if is_followed(given) else operator.index(given)

@@ -570,3 +570,67 @@ def test_the_cast_that_mmdeploy_imports_is_there():
 
 def test_a_traced_type_has_dynamic_sizes():
     assert private.traced_type(torch.int64, [None, 3]).varyingSizes() == [None, 3]
+
+
+def test_the_list_of_modes():
+    assert not private.has_dispatch_modes()
+    with FlopCounterMode(display=False) as counter:
+        assert private.has_dispatch_modes()
+        assert [mode.counter for mode in private.dispatch_modes()] == [counter]
+
+
+def test_checks_in_a_graph_and_sizes_that_values_give():
+    def function(x):
+        found = x.nonzero().shape[0]
+        assert private.depends_on_values(found)
+        assert not private.depends_on_values(x.shape[0])
+        private.check_as_it_runs(found > 1)
+        private.assert_in_a_graph((x >= 0).all(), "negative")
+        return x.new_zeros(found - 1) if found > 1 else x
+
+    graph = make_fx(function, tracing_mode="symbolic")(torch.ones(3))
+    assert len(graph(torch.ones(5))) == 4
+    with pytest.raises(RuntimeError, match="negative"):
+        graph(-torch.ones(3))
+
+
+@pytest.mark.parametrize("captures", [False, True])
+def test_whether_dynamo_traces_scalars(captures):
+    seen = []
+
+    def backend(graph, inputs):
+        seen.append(private.dynamo_traces_scalars())
+        return graph
+
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(capture_scalar_outputs=captures):
+        torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+    assert seen == [captures]
+
+
+def test_batch_norm_can_be_wrapped():
+    seen = []
+
+    def noting(original, *args):
+        seen.append(len(args))
+        return original(*args)
+
+    # The wrappers stay, and change nothing.
+    private.wrap_batch_norms_size_check(noting)
+    private.wrap_traced_batch_norm(noting)
+
+    def normalise(x):
+        return nn.functional.batch_norm(x, None, None, training=True)
+
+    normalise(torch.randn(3, 2))
+    assert seen == [1]
+    make_fx(normalise, tracing_mode="symbolic")(torch.randn(3, 2))
+    assert seen == [1, 1, 9]
+
+
+def test_autograd_can_be_let_into_an_op():
+    x = torch.ones(1, requires_grad=True)
+    with torch._C._AutoDispatchBelowAutograd(), torch.no_grad():
+        with private.autograd_inside_an_op():
+            assert (x * 2).requires_grad
+        assert not (x * 2).requires_grad

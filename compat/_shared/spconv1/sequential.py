@@ -41,7 +41,8 @@ class SparseSequential(ModuleSequence, SparseModule):
             input_: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
                 goes to the next module as it is.
         """
-        for name, module in zip(self._modules, self, strict=True):
+        modules: dict[str, Any] = self._modules
+        for name, module in modules.items():
             if not isinstance(input_, SparseConvTensor):
                 input_ = module(input_)
             elif isinstance(module, SparseModule):

@@ -6,6 +6,7 @@ from typing import Any, SupportsInt
 import torch
 from torch import Tensor
 
+from compat._base.compiling import must_copy_by_name, no_values
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._ops.sparse.scatter_nd import scatter_nd
@@ -23,6 +24,12 @@ __all__ = [
     "expand_nd",
     "scatter_nd",
 ]
+
+_ATTRIBUTES = (
+    *("_features", "indices", "spatial_shape", "batch_size", "indice_dict", "_carried", "grid"),
+    *("voxel_num", "benchmark", "benchmark_record", "thrust_allocator", "_timer", "force_algo"),
+    "int8_scale",
+)
 
 
 class ThrustSortAllocator:
@@ -86,7 +93,7 @@ class SparseConvTensor(SparseGrids):
         self.batch_size = batch_size
         self.indice_dict = {} if indice_dict is None else indice_dict
         # Nothing here reads the rest, but downstream code copies it.
-        self.grid: Tensor | None = torch.empty(0) if grid is None else grid
+        self.grid: Tensor | None = no_values() if grid is None else grid
         self.voxel_num = voxel_num
         self.benchmark = benchmark
         self.benchmark_record: dict[str, Any] = {}
@@ -125,7 +132,11 @@ class SparseConvTensor(SparseGrids):
     def shadow_copy(self) -> "SparseConvTensor":
         """Return a new sparse tensor that shares this one's tensors and its `indice_dict`."""
         copied = object.__new__(type(self))
-        copied.__dict__.update(self.__dict__)
+        if must_copy_by_name():
+            for name in _ATTRIBUTES:
+                setattr(copied, name, getattr(self, name))
+        else:
+            copied.__dict__.update(self.__dict__)
         copied.spatial_shape = list(map(int, self.spatial_shape))
         return copied
 

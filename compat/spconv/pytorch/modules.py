@@ -49,7 +49,8 @@ class SparseSequential(ModuleSequence, SparseModule):
             input: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
                 goes to the next module as it is.
         """
-        for module in self:
+        modules: dict[str, Any] = self._modules
+        for module in modules.values():
             if is_spconv_module(module):
                 input = module(input)
             else:

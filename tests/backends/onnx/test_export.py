@@ -46,6 +46,13 @@ def test_an_op_without_a_graph_is_named(dynamo):
         exported(model, [[torch.randn(2, 3), torch.tensor([0, 2])]], dynamo)
 
 
+def test_a_program_that_was_exported_earlier_is_refused_with_the_remedy():
+    voxelize = ops.Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], -1)
+    program = torch.export.export(voxelize, (torch.rand(5, 3),))
+    with pytest.raises(Exception, match=r"give torch\.onnx\.export the model itself"):
+        torch.onnx.export(program, dynamo=True, verbose=False)
+
+
 @pytest.mark.parametrize("opset", [18, 20])
 def test_nested_loops_dynamic_sizes_and_renamed_modes(dynamo, opset):
     def graph(maps):
