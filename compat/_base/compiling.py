@@ -81,7 +81,7 @@ def fixed_numbers(name: str, values: Any) -> Any:
         return tuple(_guarded_number(number) for number in values)
     if not (hasattr(values, "ndim") and _traces_scalars()):
         return values
-    given = torch.as_tensor(values)
+    given = values if isinstance(values, torch.Tensor) else torch.from_numpy(values)
     numbers = tuple(map(float if given.is_floating_point() else int, _values_of(given).split()))
     message = f"{name} has changed since the program was compiled; give it as a list"
     assert_in_a_graph((given == given.new_tensor(numbers)).all(), message)
@@ -93,12 +93,9 @@ def must_copy_by_name() -> bool:
     return not _DYNAMO_COPIES_OBJECTS and torch.compiler.is_dynamo_compiling() and _traces_scalars()
 
 
-def no_values() -> torch.Tensor:
-    """Return `torch.empty(0)`, which after `transfer_to_npu` is a wrapper that breaks a graph."""
-    if torch.compiler.is_dynamo_compiling():
-        empty: torch.Tensor = torch.ops.aten.empty([0])
-        return empty
-    return torch.empty(0)
+def factories() -> Any:
+    """Return where to find `empty` and its kin, which `transfer_to_npu` makes break a graph."""
+    return torch.ops.aten if torch.compiler.is_dynamo_compiling() else torch
 
 
 def _guarded_number(number: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from compat._base.compiling import is_known
+from compat._base.compiling import factories, is_known
 from compat._ops.scatter.dynamic import dynamic_scatter
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat.backends._shared.scatter.segments import has_scatter_reduce, raise_to_largest
@@ -19,7 +19,8 @@ def global_avg_pool(
     samples = _samples(features, indices, shape, batch_size)
     wide = features.to(torch.promote_types(features.dtype, torch.float32))
     sums = wide.new_zeros(batch_size, wide.shape[1]).index_add_(0, samples, wide)
-    ones = torch.ones_like(samples, dtype=torch.int32)  # `bincount` would wait for the device.
+    # `bincount` would wait for the device.
+    ones = factories().ones_like(samples, dtype=torch.int32)
     counts = ones.new_zeros(batch_size).index_add_(0, samples, ones).clamp(min=1)
     return (sums / counts[:, None]).to(features.dtype)
 
@@ -39,7 +40,7 @@ def global_max_pool(
     largest = raise_to_largest(values.new_full((batch_size, channels), -math.inf), values, samples)
     wins = (values == largest.index_select(0, samples)) | values.isnan()
     # The first winner is the one with the most rows from itself to the end.
-    remaining = torch.where(wins, torch.arange(rows, 0, -1, device=values.device)[:, None], 0)
+    remaining = torch.where(wins, factories().arange(rows, 0, -1, device=values.device)[:, None], 0)
     winners = rows - raise_to_largest(samples.new_zeros(largest.shape), remaining, samples)
     return torch.cat([features, features.new_zeros(1, channels)]).gather(0, winners)
 

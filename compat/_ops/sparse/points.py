@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.compiling import factories
 from compat._base.custom_ops import library_op
 from compat._ops._checks.tensors import check_floating, check_integer, check_tensor
 
@@ -22,7 +23,7 @@ def placed_points(points: Tensor, columns: int, device: torch.device | str) -> T
 def pad_with_mean(voxels: Tensor, counts: Tensor) -> Tensor:
     """Replace the zeros after each voxel's points with the mean of those points."""
     counts = counts[:, None, None]
-    is_point = torch.arange(voxels.shape[1], device=voxels.device)[:, None] < counts
+    is_point = factories().arange(voxels.shape[1], device=voxels.device)[:, None] < counts
     return torch.where(is_point, voxels, voxels.sum(1, keepdim=True) / counts)
 
 

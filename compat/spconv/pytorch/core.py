@@ -6,7 +6,7 @@ from typing import Any, SupportsInt
 import torch
 from torch import Tensor
 
-from compat._base.compiling import must_copy_by_name, no_values
+from compat._base.compiling import factories, must_copy_by_name
 from compat._ops import sparse
 from compat._ops.sparse import PerAxis
 from compat._ops.sparse.scatter_nd import scatter_nd
@@ -93,7 +93,7 @@ class SparseConvTensor(SparseGrids):
         self.batch_size = batch_size
         self.indice_dict = {} if indice_dict is None else indice_dict
         # Nothing here reads the rest, but downstream code copies it.
-        self.grid: Tensor | None = no_values() if grid is None else grid
+        self.grid: Tensor | None = factories().empty([0]) if grid is None else grid
         self.voxel_num = voxel_num
         self.benchmark = benchmark
         self.benchmark_record: dict[str, Any] = {}
