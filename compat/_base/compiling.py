@@ -88,9 +88,20 @@ def fixed_numbers(name: str, values: Any) -> Any:
     return numbers
 
 
+def compiles_whole() -> bool:
+    """Tell whether dynamo is tracing with the settings of `fullgraph=True`."""
+    return torch.compiler.is_dynamo_compiling() and _traces_scalars()
+
+
 def must_copy_by_name() -> bool:
     """Tell whether dynamo is making a whole graph, and is too old to copy a `__dict__`."""
-    return not _DYNAMO_COPIES_OBJECTS and torch.compiler.is_dynamo_compiling() and _traces_scalars()
+    return not _DYNAMO_COPIES_OBJECTS and compiles_whole()
+
+
+@outside_the_graph
+def names_in_class(kind: type) -> str:
+    """Return `dir(kind)` as words, which dynamo keeps as a constant."""
+    return " ".join(dir(kind))
 
 
 def factories() -> Any:

@@ -550,7 +550,7 @@ def add_onnx_loop(
 
 
 # It makes a compiled program raise unless a condition on sizes holds, and lets tracing rely on it.
-check_as_it_runs = torch._check
+check_as_it_runs: Callable[[Any], None] = torch._check
 # It makes one raise unless a tensor of one value is true, and no compiler drops it.
 assert_in_a_graph = torch._assert_async
 

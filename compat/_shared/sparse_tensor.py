@@ -7,7 +7,7 @@ from typing import Any, SupportsInt
 
 from torch import SymInt, Tensor
 
-from compat._base.compiling import fixed_numbers, is_known
+from compat._base.compiling import compiles_whole, fixed_numbers, is_known, names_in_class
 from compat._base.errors import BadValueError
 from compat._base.exporting import builds_a_graph, is_followed, setting_of, size_in_a_graph
 from compat._ops import sparse
@@ -46,6 +46,13 @@ class SparseGrids(sparse.SiteCarrier):
         return sparse.to_dense(
             self.features, self.indices, shape, batch_size, channels_first, self._carried
         )
+
+    def __dir__(self) -> Iterable[str]:
+        """List the attributes, where OpenPCDet and mmdet3d look for `replace_feature`."""
+        if not compiles_whole():
+            return super().__dir__()
+        parts = ["features", "indices", "spatial_shape", "batch_size", "indice_dict", "grid"]
+        return parts + names_in_class(type(self)).split()
 
     def _extent(self) -> tuple[tuple[int, ...], int]:
         """Return `spatial_shape` and `batch_size` as ints, though a model assigned tensors."""

@@ -90,7 +90,7 @@ class _Marked(torch.autograd.Function):
 
 def _counters() -> list[Any]:
     """Return the counters that are at work and not paused."""
-    counters = [getattr(mode, "counter", mode) for mode in dispatch_modes()]
+    counters: list[Any] = [getattr(mode, "counter", mode) for mode in dispatch_modes()]
     return [
         counter
         for counter in counters

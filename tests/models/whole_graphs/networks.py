@@ -63,7 +63,11 @@ class UNet(nn.Module):
     def forward(self, x):
         fine = self.first(x)
         coarse = self.down(fine)
-        coarse.features = self.norm(coarse.features).relu()
+        normalised = self.norm(coarse.features).relu()
+        if "replace_feature" in coarse.__dir__():  # OpenPCDet and mmdet3d ask in this way.
+            coarse = coarse.replace_feature(normalised)
+        else:
+            coarse.features = normalised
         residual = self.branch(coarse)
         residual.features = residual.features + coarse.features
         up = self.up(residual)

@@ -59,3 +59,13 @@ def test_a_whole_graph_makes_the_eager_calls(traced, monkeypatch):
     assert calls == eager_calls == [("voxelize", "ascend"), *[("sparse_conv", "ascend")] * 4]
     assert (seen.vendor, seen.ai_cpu) == (eager_seen.vendor, eager_seen.ai_cpu)
     torch.testing.assert_close(actual, step(on_the_cpu, points)[0], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.usefixtures("first_use")
+@pytest.mark.filterwarnings("ignore")
+def test_a_program_sets_aside_a_kernel_that_fails_its_check():
+    on_the_cpu, points = Network(), torch.rand(90, 4) * 4
+    program = exported(copy.deepcopy(on_the_cpu).to("npu"), points.to("npu"))
+    with simulator.fault("indice_subm_conv"), torch.no_grad():
+        actual = program(points.to("npu")).cpu()
+    torch.testing.assert_close(actual, on_the_cpu(points), rtol=1e-3, atol=1e-3)
