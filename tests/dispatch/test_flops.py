@@ -1,4 +1,4 @@
-"""`FlopCounterMode` gets the same count of our products from every backend, on `compat.device()`."""
+"""`FlopCounterMode` counts our products alike on every backend, on `compat.device()`."""
 
 from functools import partial
 

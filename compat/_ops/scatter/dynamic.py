@@ -10,7 +10,7 @@ from compat._base.custom_ops import Gradients, fresh, library_op
 from compat._base.exporting import builds_a_graph
 from compat._base.found_rows import found_rows
 from compat._base.precision import widen
-from compat._base.replay import taped
+from compat._base.tape import taped
 from compat._ops._checks.tensors import (
     check_floats,
     check_integer,

@@ -14,7 +14,7 @@ from torch import Tensor
 from compat._base import tickets
 from compat._base.custom_ops import Gradients, fresh, library_op
 from compat._base.found_rows import found_rows
-from compat._base.replay import taped
+from compat._base.tape import taped
 from compat._ops.sparse._graph_sites import LiveSites, live_sites, with_a_ticket
 from compat._ops.sparse.geometry import expose_bad_sites, geometry_over
 from compat._ops.sparse.sites import check_features

@@ -10,7 +10,7 @@ from torch import nn
 import compat
 import compat.spconv.pytorch as spconv
 from compat._base import tickets
-from compat._base.replay import taped
+from compat._base.tape import taped
 
 from .networks import (
     SHAPE,
