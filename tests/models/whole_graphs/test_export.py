@@ -29,7 +29,7 @@ MODELS = {
         lambda count: rows(count, TALL, FEATURES),
     ),
 }
-STRICT = ["mmcv", "spconv 1", "tables"]  # `test_compile.py` has dynamo trace the others' layers.
+STRICT = ["mmcv", "tables"]  # Dynamo is slow, and `test_compile.py` has it trace more.
 
 
 @pytest.mark.parametrize(
