@@ -126,6 +126,8 @@ def exported(model, sample, strict=False):
 def step(run, model, inputs):
     """Return the outputs of a training step, every gradient, and the model's buffers."""
     inputs = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
+    for x in inputs:
+        torch._dynamo.maybe_mark_dynamic(x, 0)
     outputs = run(*inputs)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     loss = sum((y + 1).sin().sum() for y in outputs if y.requires_grad)

@@ -31,7 +31,7 @@ OPTIONS = {"backend": os.environ.get("COMPILER", "aot_eager"), "dynamic": True}
 
 def test_a_u_net_trains_as_in_eager_code_and_repeats_no_work():
     model = Dense(UNet())
-    compiled = assert_trains_alike(model, [rows(40), rows(131)], **OPTIONS)
+    compiled = assert_trains_alike(model, [rows(40), rows(131)], backend=OPTIONS["backend"])
     before = len(tickets._held)
     with compat.trace() as trace:
         step(compiled, compiled, rows(50))
