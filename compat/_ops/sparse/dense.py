@@ -39,8 +39,8 @@ def to_dense(
     if is_exporting_to_onnx():
         return _by_elements(features, sites, channels_first)
     if builds_a_graph():
-        sizes = list(sites.shape), batch_size, channels_first
-        return _dense_in_a_graph(features, *with_a_ticket(sites), *sizes)[0]
+        own, ticket = with_a_ticket(sites)
+        return _dense_in_a_graph(features, own, ticket, list(shape), batch_size, channels_first)[0]
     if not sites.ordered:
         features = _as_the_last_at_its_site(features, sites)
     return _placed(features, sites, outside, channels_first)

@@ -20,7 +20,7 @@ def global_avg_pool(
     wide = features.to(torch.promote_types(features.dtype, torch.float32))
     sums = wide.new_zeros(batch_size, wide.shape[1]).index_add_(0, samples, wide)
     # `bincount` would wait for the device.
-    ones = factories().ones_like(samples, dtype=torch.int32)
+    ones: Tensor = factories().ones_like(samples, dtype=torch.int32)
     counts = ones.new_zeros(batch_size).index_add_(0, samples, ones).clamp(min=1)
     return (sums / counts[:, None]).to(features.dtype)
 
