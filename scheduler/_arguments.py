@@ -1,8 +1,8 @@
-"""Checks of the scheduler's settings and arguments. Each error names the argument."""
+"""Checks of the arguments of the scheduler's calls. Each error names the argument."""
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -30,38 +30,25 @@ def checked_type(sde_type: object) -> str:
     return sde_type
 
 
-def checked_level(noise_level: object) -> float:
-    """Return `noise_level` as a float, once it is known to be finite and not negative."""
-    if not isinstance(noise_level, Real) or not 0 <= float(noise_level) < math.inf:
-        raise ValueError(f"noise_level must be a finite number of 0 or more, not {noise_level!r}")
-    return float(noise_level)
+def checked_level(level: object, name: str = "noise_level") -> float:
+    """Return a noise level as a float, once it is known to be finite and not negative."""
+    if isinstance(level, Real) and 0 <= float(level) < math.inf:
+        return float(level)
+    message = f"{name} must be a finite number of 0 or more, not {level!r}"
+    if name == "noise_level" and isinstance(level, list | tuple):
+        message += "; a list goes in the setting noise_level_per_step or noise_level_per_row"
+    raise ValueError(message)
 
 
-def checked_row_levels(noise_level: Tensor, rows: int) -> Tensor:
-    """Return checked noise levels as `[rows or 1, 1]`. It reads them on the host."""
+def checked_row_levels(noise_level: Tensor, rows: int) -> tuple[float, ...]:
+    """Return a tensor's one noise level, or one for each row. It reads them on the host."""
     count = noise_level.numel()
     if count != 1 and (noise_level.shape[0], count) != (rows, rows):
         raise ValueError(
             f"noise_level must hold one value, or one for each of {rows} rows, "
             f"but has shape {list(noise_level.shape)}"
         )
-    for level in noise_level.flatten().tolist():
-        checked_level(level)
-    return noise_level.reshape(count, 1)
-
-
-def checked_window(sde_window: object) -> tuple[int, int] | None:
-    """Return `sde_window` as a pair of step indices that holds a step, or as `None`."""
-    if sde_window is None:
-        return None
-    if isinstance(sde_window, Sequence) and all(isinstance(i, Integral) for i in sde_window):
-        match [int(index) for index in sde_window]:
-            case [start, end] if 0 <= start < end:
-                return start, end
-    raise ValueError(
-        f"sde_window must be None or step indices (start, end) with 0 <= start < end, "
-        f"not {sde_window!r}"
-    )
+    return tuple(map(checked_level, noise_level.flatten().tolist()))
 
 
 def checked_generator(

@@ -15,7 +15,7 @@ class SigmasCache:
     def __init__(self) -> None:
         self._sigmas: Tensor | None = None
         self._version: int | None = None
-        self._table: tuple[object, Tensor] | None = None
+        self._tables: dict[str, tuple[object, Tensor]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -28,16 +28,18 @@ class SigmasCache:
             return
         if sigmas.dim() != 1 or not (sigmas.is_meta or sigmas.isfinite().all()):
             raise ValueError(f"the schedule's sigmas must be a row of finite numbers: {sigmas}")
-        self._sigmas, self._version, self._table = sigmas, version, None
+        self._sigmas, self._version, self._tables = sigmas, version, {}
 
-    def table(self, sigmas: Tensor, settings: object, build: Callable[[], Tensor]) -> Tensor:
-        """Return what `build` gives, calling it again only for new sigmas or settings."""
+    def table(
+        self, name: str, sigmas: Tensor, settings: object, build: Callable[[], Tensor]
+    ) -> Tensor:
+        """Return the table that `build` gives, calling it again only for new sigmas or settings."""
         self.check(sigmas)
         if sigmas.is_inference() or sigmas.requires_grad:  # The first has no version to watch.
             return build()
-        kept = self._table
+        kept = self._tables.get(name)
         if kept is None or kept[0] != settings:
-            self._table = kept = settings, build()
+            self._tables[name] = kept = settings, build()
         return kept[1]
 
 
@@ -53,7 +55,7 @@ def column(values: Sequence[float], dtype: torch.dtype, device: torch.device) ->
 
 
 def find_steps(timesteps: Tensor, timestep: float | Tensor | None) -> list[int]:
-    """Return each timestep's index in the schedule. A repeated value means its second place."""
+    """Return each timestep's index in the schedule. Of equal timesteps, it takes the second."""
     if timestep is None:
         raise ValueError("timestep must be one of the scheduler's timesteps, not None")
     is_tensor = isinstance(timestep, Tensor)

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,16 +11,18 @@ from typing import Any, Literal
 import torch
 
 # A pipeline's loader looks for `SchedulerMixin` in the module of the class that it loads.
-from diffusers import FlowMatchEulerDiscreteScheduler, SchedulerMixin  # noqa: F401
+from diffusers import SchedulerMixin  # noqa: F401
 from diffusers.configuration_utils import register_to_config
 from diffusers.utils import BaseOutput
 from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
-from compat._ops.sde import Transition, take_step, token_sigmas, transition
-from compat.scheduler import _arguments
+from compat._ops.sde import Transition, spread_over, take_step
+from compat.scheduler import _arguments, _noise, _solver
 from compat.scheduler._arguments import Generators, UnsetLevel, UnsetType
-from compat.scheduler._schedule import SigmasCache, check_steps, column, find_steps, to_device
+from compat.scheduler._base import SchedulerBase
+from compat.scheduler._config import check_settings
+from compat.scheduler._schedule import SigmasCache, check_steps, to_device
 from compat.scheduler.rollout import Recording
 
 __all__ = ["FlowMatchSDEDiscreteScheduler", "FlowMatchSDEDiscreteSchedulerOutput"]
@@ -51,7 +52,7 @@ class FlowMatchSDEDiscreteSchedulerOutput(BaseOutput):  # type: ignore[misc]
     std_dev_t: Tensor
 
 
-class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: ignore[misc]
+class FlowMatchSDEDiscreteScheduler(SchedulerBase):
     """A scheduler that samples a flow model with noise, and scores each step for RL training.
 
     It can replace `FlowMatchEulerDiscreteScheduler` in a diffusers pipeline. The arguments before
@@ -62,14 +63,24 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         sde_type: The type of step: `"sde"` (Flow-GRPO), `"dance_sde"` (DanceGRPO) or `"cps"`.
         noise_level: How much noise a step adds. 0 gives Euler's step.
         sde_window: Step indices `(start, end)`, so that only steps with `start <= index < end` add
-            noise. `None` means every step.
+            noise, or a list with such a pair for each row. `None` means every step.
+        sde_steps: The indices of the only steps that add noise, instead of `sde_window`.
+        noise_level_per_step: A level for each step, which holds instead of `noise_level`.
+        noise_level_per_row: A level for each row, which holds instead of `noise_level`.
+        count_from_first_step: Whether the settings above call a run's first step 0, and not the
+            schedule's. The two differ in image-to-image.
+        dpm_solver: The steps that DPM-Solver++ takes instead of Euler's method: those `"after"` a
+            row's last noisy step, all those `"outside"` its noisy steps, or `None`.
+        tail_steps: The most steps that may follow the last noisy one. `set_timesteps` makes fewer
+            and longer steps there if it must.
+        use_unipc_sigmas: Whether the schedule is that of UniPC, with which Wan ships.
 
     Attributes:
         generator: The source of noise for calls that pass none, as pipelines do. It is a
             `torch.Generator`, a list with one for each row, or `None`, and is not in the config.
     """
 
-    _step_index: int | None
+    _earlier: _solver.Earlier | None = None
 
     # diffusers finds the settings by this signature, so it repeats the parent's.
     @register_to_config  # type: ignore[untyped-decorator]
@@ -92,8 +103,16 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         *,
         sde_type: str = "sde",
         noise_level: float = 0.7,
-        sde_window: Sequence[int] | None = None,
+        sde_window: Sequence[int] | Sequence[Sequence[int]] | None = None,
+        sde_steps: Sequence[int] | None = None,
+        noise_level_per_step: Sequence[float] | None = None,
+        noise_level_per_row: Sequence[float] | None = None,
+        count_from_first_step: bool = False,
+        dpm_solver: Literal["after", "outside"] | None = None,
+        tail_steps: int | None = None,
+        use_unipc_sigmas: bool = False,
     ) -> None:
+        check_settings(self.config)
         inherited = inspect.signature(super().__init__).parameters
         given = {name: self.config[name] for name in inherited if name in self.config}
         super().__init__(**given)
@@ -105,8 +124,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         ]
         self.register_to_config(
             sde_type=_arguments.checked_type(sde_type),
-            noise_level=_arguments.checked_level(noise_level),
-            sde_window=_arguments.checked_window(sde_window),
+            **self._plan()._asdict(),
             _use_default_values=unset,
         )
         self.generator: Generators = None
@@ -114,19 +132,9 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         self._recordings: list[Recording] = []
 
     def __getstate__(self) -> dict[str, Any]:
+        earlier = self._earlier and (self._earlier[0], self._earlier[1].detach())
         # Nothing would end a copy's recordings.
-        return {**vars(self), "_recordings": []}
-
-    @classmethod
-    def extract_init_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        """Pick the settings out of a config as diffusers does, and read `flow_shift` as `shift`."""
-        # Wan ships with UniPC, which has its own name for the shift.
-        if "flow_shift" in kwargs:
-            kwargs.setdefault("shift", kwargs.pop("flow_shift"))
-        settings, *others = super().extract_init_dict(config_dict, **kwargs)
-        if config_dict.get("use_flow_sigmas") and "flow_shift" in config_dict:
-            settings.setdefault("shift", config_dict["flow_shift"])
-        return settings, *others
+        return {**vars(self), "_recordings": [], "_checked": None, "_earlier": earlier}
 
     def step(
         self,
@@ -166,7 +174,7 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
                 velocity's sign is reversed as in diffusers, and tokens at 0 stay.
             return_dict: Whether to return an output object, instead of a tuple of its four fields.
             noise_level: A level of 0 or more, or a tensor with one for each row. If passed, it wins
-                over the settings `noise_level` and `sde_window`, which hold otherwise.
+                over every setting of the noise's level and place, which hold otherwise.
             prev_sample: Next latents to score instead of drawing any, in the shape of `sample`.
             sde_type: The type of step. If it is not passed, the setting of this name holds.
             return_logprobs: Whether to return `log_prob`, instead of `None` in its place.
@@ -186,27 +194,39 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         ):
             raise ValueError("timestep must be one of `scheduler.timesteps`, not an integer")
         _arguments.check_latents(sample, model_output, prev_sample)
+        starts = self._step_index is None
         index = self._first_index(timestep) if self._step_index is None else self._step_index
         check_steps([index], self.sigmas)
-        step = self._transition(
-            [index], sample, per_token_timesteps, noise_level, sde_type, include_logprob_normalizer
+        first = index if starts else self._first_step
+        process = self._process(sample, first, noise_level, sde_type, include_logprob_normalizer)
+        if starts and index > 0:
+            _noise.warn_of_skipped_steps(process.plan, index)
+        step = self._transition(process, [index], sample, per_token_timesteps, noise_level)
+        earlier, sigmas = None if starts else self._earlier, torch.as_tensor(self.sigmas)
+        step, carry = _solver.raise_order(
+            process, index, step, sample, earlier, self._cache, sigmas
         )
-        y, log_prob, mean = self._draw_or_score(step, sample, model_output, prev_sample, generator)
+        drawn = self._draw_or_score(step, sample, model_output, prev_sample, generator, carry)
+        y, log_prob, mean = drawn
         for recording in self._recordings:
-            if self._step_index is None:
+            if starts:
                 recording._start_run()
-            noisy = isinstance(noise_level, Tensor) or self._levels([index], noise_level)[0] > 0
             recording._add(
-                noisy,
                 step,
+                quiet=not process.grid.levels[index].any(),
+                exempt=isinstance(noise_level, Tensor),
                 latents=sample,
                 next_latents=y,
                 timesteps=to_device(self._timestep_at(index), y.device).expand(len(y)),
                 log_probs=log_prob,
+                step_indices=log_prob.new_full((len(y),), index, dtype=torch.int64),
                 means=mean,
                 per_token_timesteps=per_token_timesteps,
+                _carries=carry,
             )
-        self._step_index = index + 1
+        foreseen = isinstance(noise_level, UnsetLevel)
+        self._earlier = _solver.remember(process, index, step, sample, model_output, foreseen)
+        self._step_index, self._first_step = index + 1, first
         std_dev = _shaped_std_dev(step, sample, per_token_timesteps is not None)
         result = (y, log_prob if return_logprobs else None, mean, std_dev)
         return FlowMatchSDEDiscreteSchedulerOutput(*result) if return_dict else result
@@ -233,16 +253,16 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         Args:
             sample: The current latents, `[rows, ...]`.
             model_output: The model's velocity for them, in the shape of `sample`.
-            timestep: One of `timesteps` for all rows, or a tensor `[rows]` of them. A value that
-                the schedule repeats means its second place. `None` means the step that `step` would
-                take next.
+            timestep: One of `timesteps` for all rows, or a tensor `[rows]` of them. If the
+                schedule has a value more than once, it means the second of those steps. `None`
+                means the step that `step` would take next.
             generator: The source of the noise, or a list with one for each row. `None` means the
                 scheduler's `generator`.
             per_token_timesteps: A timestep for each token, `[rows, tokens]`, for latents
                 `[rows, tokens, channels]`. Each token moves to the next sigma below its own, the
                 velocity's sign is reversed as in diffusers, and tokens at 0 stay.
             noise_level: A level of 0 or more, or a tensor with one for each row. If passed, it wins
-                over the settings `noise_level` and `sde_window`, which hold otherwise.
+                over every setting of the noise's level and place, which hold otherwise.
             prev_sample: Next latents to score instead of drawing any, in the shape of `sample`.
             sde_type: The type of step. If it is not passed, the setting of this name holds.
             return_logprobs: Whether to return `log_prob`, instead of `None` in its place.
@@ -258,17 +278,29 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
 
         Raises:
             ValueError: If a timestep is not in the schedule, one is needed before any `step` and
-                none is given, or the shapes differ.
+                none is given, or the shapes differ. Also if the step needs what only a `Rollout`
+                keeps: a row's own settings, or the earlier step of `dpm_solver`.
         """
         _arguments.check_latents(sample, model_output, prev_sample)
         per_token = per_token_timesteps is not None
-        windowed = self.config.sde_window is not None and isinstance(noise_level, UnsetLevel)
-        # Tokens bring their own times, so only the window needs the step's index.
-        needs_no_index = per_token and timestep is None and not windowed
+        first = self.begin_index if self._step_index is None else self._first_step
+        process = self._process(sample, first, noise_level, sde_type, include_logprob_normalizer)
+        plan = process.plan
+        if plan.rows and isinstance(noise_level, UnsetLevel):
+            raise ValueError(
+                f"{' and '.join(plan.rows)} cannot follow rows that a trainer has reordered; "
+                "pass noise_level, or record the steps and use Rollout.replay"
+            )
+        # Tokens bring their own times, so only a level that varies needs the step's index.
+        varies = plan.sde_window or plan.sde_steps or plan.noise_level_per_step
+        needs_no_index = per_token and timestep is None and not varies
         steps = [0] if needs_no_index else self._replayed_indices(timestep, len(sample))
-        step = self._transition(
-            steps, sample, per_token_timesteps, noise_level, sde_type, include_logprob_normalizer
-        )
+        if plan.dpm_solver and process.uses_solver(steps):
+            raise ValueError(
+                "a step of dpm_solver depends on the step before it, which sample_previous_step "
+                "does not have; record the steps and use Rollout.replay"
+            )
+        step = self._transition(process, steps, sample, per_token_timesteps, noise_level)
         y, log_prob, mean = self._draw_or_score(step, sample, model_output, prev_sample, generator)
         std_dev = _shaped_std_dev(step, sample, per_token or timestep is not None)
         result = (y, log_prob if return_logprobs else None, mean, std_dev)
@@ -287,9 +319,9 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         """Record each `step` that is taken inside a `with` block.
 
         Args:
-            noisy_only: Whether to leave out steps whose noise level is 0. A step that was given a
-                tensor of levels is always kept.
-            keep_means: Whether to keep each step's mean too.
+            noisy_only: Whether each row keeps only its steps that add noise. A step that was passed
+                a tensor as `noise_level` is always kept.
+            keep_means: Whether to keep each step's mean too, which `guard_log_ratio` needs.
 
         Yields:
             The recording, whose `rollout()` returns the steps so far, inside the block or after.
@@ -301,99 +333,6 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         finally:
             self._recordings.remove(recording)
 
-    def _checked_sigmas(self) -> Tensor:
-        sigmas = torch.as_tensor(self.sigmas)
-        self._cache.check(sigmas)
-        return sigmas
-
-    def _timestep_at(self, index: int) -> Tensor:
-        if index >= len(self.timesteps):
-            raise ValueError("the scheduler's timesteps are fewer than the steps of its sigmas")
-        return torch.as_tensor(self.timesteps[index])
-
-    def _first_index(self, timestep: float | Tensor) -> int:
-        """Return the index of a run's first step: `begin_index`, or else that of `timestep`."""
-        if self.begin_index is not None:
-            return int(self.begin_index)
-        self._checked_sigmas()  # A NaN there is the cause of any failure to find the timestep.
-        steps = set(find_steps(self.timesteps, timestep))
-        if len(steps) != 1:
-            raise ValueError(f"step takes one timestep for all rows, not {timestep}")
-        return steps.pop()
-
-    def _replayed_indices(self, timestep: float | Tensor | None, rows: int) -> list[int]:
-        """Return the index of each row's step, or one for all rows."""
-        sigmas = self._checked_sigmas()
-        if timestep is not None:
-            steps = find_steps(self.timesteps, timestep)
-        elif self._step_index is not None:
-            steps = [self._step_index]
-        else:
-            raise ValueError("timestep must be given, since no step has been taken yet")
-        if len(steps) not in (1, rows):
-            raise ValueError(f"timestep has {len(steps)} values, but sample has {rows} rows")
-        check_steps(steps, sigmas)
-        return steps
-
-    def _level_and_window(self, noise_level: float) -> tuple[float, tuple[int, int] | None]:
-        """Return the noise level and the window of steps that hold for a call."""
-        if not isinstance(noise_level, UnsetLevel):
-            return _arguments.checked_level(noise_level), None
-        window = _arguments.checked_window(self.config.sde_window)
-        return _arguments.checked_level(self.config.noise_level), window
-
-    def _levels(self, steps: list[int], noise_level: float) -> list[float]:
-        """Return the noise level at each of these steps, which is 0 outside the window."""
-        level, window = self._level_and_window(noise_level)
-        if window is not None and window[0] >= len(self.sigmas) - 1:
-            warnings.warn(f"sde_window {window} starts after the last step", stacklevel=1)
-        return [level if window is None or step in range(*window) else 0.0 for step in steps]
-
-    def _transition(
-        self,
-        steps: list[int],
-        sample: Tensor,
-        token_timesteps: Tensor | None,
-        noise_level: float | Tensor,
-        sde_type: str,
-        normalise: bool,
-    ) -> Transition:
-        """Return the coefficients of these steps, on the device of `sample`."""
-        device, inverted = sample.device, bool(self.config.invert_sigmas)
-        sigmas, per_token = self._checked_sigmas(), token_timesteps is not None
-        kind = _arguments.checked_type(
-            self.config.sde_type if isinstance(sde_type, UnsetType) else sde_type
-        )
-
-        def build(steps: list[int]) -> Transition:
-            schedule = to_device(sigmas.float(), device)
-            schedule = 1 - schedule if inverted else schedule
-            if token_timesteps is None:
-                places = column(steps, torch.int64, device)
-                ends = schedule[places], schedule[places + 1]
-            else:
-                _arguments.check_token_timesteps(token_timesteps, sample, inverted)
-                if token_timesteps.dtype.itemsize == 2:  # Refuses a dtype that merges timesteps.
-                    find_steps(self.timesteps, token_timesteps.new_empty(0))
-                times = to_device(token_timesteps, device)
-                ends = token_sigmas(schedule, times, self.config.num_train_timesteps)
-            if isinstance(noise_level, Tensor):
-                level = to_device(_arguments.checked_row_levels(noise_level, len(sample)), device)
-            else:
-                level = column(self._levels(steps, noise_level), torch.float32, device)
-            return transition(kind, schedule, *ends, level.float(), normalise, inverted, per_token)
-
-        if per_token or isinstance(noise_level, Tensor):
-            return build(steps)
-        # The formulas are dozens of tiny ops, so they run once for the whole schedule.
-        table = self._cache.table(
-            sigmas,
-            (kind, self._level_and_window(noise_level), normalise, inverted, device),
-            lambda: torch.stack(build(list(range(len(sigmas) - 1)))),
-        )
-        indices = column(steps, torch.int64, device)[:, 0]
-        return Transition(*table.index_select(1, indices).unbind())
-
     def _draw_or_score(
         self,
         step: Transition,
@@ -401,14 +340,15 @@ class FlowMatchSDEDiscreteScheduler(FlowMatchEulerDiscreteScheduler):  # type: i
         model_output: Tensor,
         prev_sample: Tensor | None,
         generator: Generators,
+        carry: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the next latents, drawn unless given, with their log-probability and mean."""
         if prev_sample is not None:
-            return take_step(step, sample, model_output, prev_sample, draw=False)
+            return take_step(step, sample, model_output, prev_sample, draw=False, carry=carry)
         chosen = self.generator if generator is None else generator
         generator = _arguments.checked_generator(chosen, len(sample))
         noise = randn_tensor(sample.shape, generator, sample.device, torch.float32)
-        return take_step(step, sample, model_output, noise, draw=True)
+        return take_step(step, sample, model_output, noise, draw=True, carry=carry)
 
 
 def _shaped_std_dev(step: Transition, sample: Tensor, keep_axes: bool) -> Tensor:
@@ -416,4 +356,4 @@ def _shaped_std_dev(step: Transition, sample: Tensor, keep_axes: bool) -> Tensor
     std_dev = step.std_dev.clone()  # It shares its memory with scales that backward needs.
     if std_dev.numel() == 1 and not keep_axes:
         return std_dev.reshape(())
-    return std_dev.reshape(*std_dev.shape, *[1] * (sample.dim() - 2))
+    return spread_over(std_dev, sample)

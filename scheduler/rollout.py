@@ -1,36 +1,19 @@
 """Trajectories that were recorded from a pipeline, kept as a trainer needs them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from compat._ops.sde import Transition, take_step
+from compat._ops.sde import Transition, is_noise, spread_over, take_step
+from compat.scheduler import _formats
 from compat.scheduler._arguments import check_latents
+from compat.scheduler._replay import Inputs, Replay
+from compat.scheduler._schedule import to_device
 
 __all__ = ["Recording", "Replay", "Rollout"]
-
-_FORMAT_VERSION = 1
-
-
-class Replay(NamedTuple):
-    """A recorded step, scored under a new model output. Every field is float32.
-
-    Attributes:
-        log_prob: The log-probability of the recorded next latents, `[rows]`. It has a gradient for
-            the model output.
-        prev_sample_mean: The step's new mean, in the latents' shape. It has that gradient too.
-        std_dev_t: The step's `std_dev_t`, which broadcasts with the latents.
-        sqrt_dt: The square root of the step's fall in sigma, `[rows]`, or `[rows, tokens]` if
-            tokens had their own timesteps.
-    """
-
-    log_prob: Tensor
-    prev_sample_mean: Tensor
-    std_dev_t: Tensor
-    sqrt_dt: Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +28,8 @@ class Rollout:
         next_latents: What came out of each step, in the same shape.
         timesteps: Each step's value of the scheduler's `timesteps`, `[rows, steps]`.
         log_probs: The log-probability of `next_latents` when they were drawn, `[rows, steps]`.
+        step_indices: Each step's index in the whole schedule, `[rows, steps]`. It is -1 in a
+            rollout that release 0.1.0 stored.
         means: Each step's mean in the latents' shape, or `None` without `keep_means`.
         per_token_timesteps: Each token's timestep, `[rows, steps, tokens]`, or `None` if unused.
     """
@@ -53,9 +38,21 @@ class Rollout:
     next_latents: Tensor
     timesteps: Tensor
     log_probs: Tensor
+    step_indices: Tensor
     _coefficients: Tensor
     means: Tensor | None = None
     per_token_timesteps: Tensor | None = None
+    # What DPM-Solver++ took from the step before, in the latents' shape. `None` stands for zeros.
+    _carries: Tensor | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = _formats.VERSION if "step_indices" in state else 1
+        vars(self).update(_formats.upgraded(state, version))
+
+    @property
+    def noisy(self) -> Tensor:
+        """Whether each step added noise, `[rows, steps]`. Only such a step can be trained on."""
+        return is_noise(self._transition().noise_scale).any(-1)
 
     @property
     def shape(self) -> torch.Size:
@@ -70,7 +67,7 @@ class Rollout:
         """Return a rollout of the rows and steps that `index` selects, by torch's rules.
 
         `rollout[:, 2]` is step 2 of every row, and `rollout[rows, steps]` with two tensors takes a
-        step of its own from each row.
+        step of its own from each row. With one axis left, the tensors are contiguous.
 
         Raises:
             IndexError: If the index has an ellipsis, or reaches past the rows and steps.
@@ -78,8 +75,12 @@ class Rollout:
         parts = index if isinstance(index, tuple) else (index,)
         if any(part is Ellipsis for part in parts):
             raise IndexError("index a Rollout by its rows and steps, without an ellipsis")
-        self.log_probs[index]  # Refuses an index that reaches past the rows and steps.
-        return self._map(lambda tensor: tensor[index])
+        # This also refuses an index that reaches past the rows and steps.
+        if self.log_probs[index].dim() != 1:
+            return self._map(lambda tensor: tensor[index])
+        # A model rounds strided latents otherwise than those which the pipeline gave it.
+        with torch.inference_mode(False):
+            return self._map(lambda tensor: tensor[index].contiguous())
 
     def __repr__(self) -> str:
         return f"Rollout(shape={list(self.shape)}, latents={list(self.latents.shape)})"
@@ -109,7 +110,7 @@ class Rollout:
                 it as the pipeline did, guidance included.
 
         Returns:
-            The new log-probability and mean, with the step's scales.
+            The new log-probability and mean, with the step's scales and the terms of the losses.
 
         Raises:
             ValueError: If `shape` has other than one axis, or `model_output` does not fit.
@@ -120,18 +121,30 @@ class Rollout:
                 f"but this rollout has shape {list(self.shape)}"
             )
         check_latents(self.latents, model_output, self.next_latents)
-        step = Transition(*self._coefficients.unbind(-1))
+        step = self._transition()
         # With a sample of the stored y's dtype, y is never rounded again.
         sample = self.latents.to(torch.promote_types(self.latents.dtype, self.next_latents.dtype))
-        _, log_prob, mean = take_step(step, sample, model_output, self.next_latents, draw=False)
-        std_dev = step.std_dev.reshape(*step.std_dev.shape, *[1] * (mean.dim() - 2))
+        _, log_prob, mean = take_step(
+            step, sample, model_output, self.next_latents, draw=False, carry=self._carries
+        )
         sqrt_dt = step.sqrt_dt[:, 0] if self.per_token_timesteps is None else step.sqrt_dt
-        return Replay(log_prob, mean, std_dev.clone(), sqrt_dt.clone())
+        replay = Replay(log_prob, mean, spread_over(step.std_dev, mean).clone(), sqrt_dt.clone())
+        replay._inputs = Inputs(
+            step,
+            model_output,
+            self.latents,
+            self.next_latents,
+            self.timesteps,
+            self.log_probs,
+            self.means,
+            self.per_token_timesteps,
+        )
+        return replay
 
     def state_dict(self) -> dict[str, Any]:
         """Return copies of the tensors and a `version`, which load with `weights_only=True`."""
         # A slice would be saved with all the memory that it was cut from.
-        return {"version": _FORMAT_VERSION, **self._map(Tensor.clone)._tensors()}
+        return {"version": _formats.VERSION, **self._map(Tensor.clone)._tensors()}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Rollout":
@@ -140,12 +153,11 @@ class Rollout:
         Raises:
             ValueError: If the state has a version that this compat does not know.
         """
-        if state.get("version") != _FORMAT_VERSION:
-            raise ValueError(
-                f"this compat reads rollouts of version {_FORMAT_VERSION}, "
-                f"but the state's version is {state.get('version')!r}"
-            )
-        return cls(**{name: value for name, value in state.items() if name != "version"})
+        tensors = {name: value for name, value in state.items() if name != "version"}
+        return cls(**_formats.upgraded(tensors, state.get("version")))
+
+    def _transition(self) -> Transition:
+        return Transition(*self._coefficients.unbind(-1))
 
     def _tensors(self) -> dict[str, Tensor]:
         """Return the fields that are not `None`, by name."""
@@ -160,6 +172,10 @@ class Rollout:
 def _join(parts: Sequence[Rollout], join: Callable[[list[Tensor]], Tensor]) -> Rollout:
     """Combine rollouts of one layout by calling `join` on each field's tensors."""
     tensors = [part._tensors() for part in parts]
+    if any("_carries" in part for part in tensors):
+        for part in tensors:
+            zeros = part["log_probs"].new_zeros(()).expand_as(part["latents"])
+            part.setdefault("_carries", zeros)
     layouts = {
         ", ".join(f"{name} {list(tensor.shape[1:])}" for name, tensor in part.items())
         for part in tensors
@@ -177,29 +193,61 @@ class Recording:
     _noisy_only: bool
     _keep_means: bool
     _runs: list[list[Rollout]] = field(default_factory=lambda: [[]], repr=False)
+    # The steps that `noisy_only` leaves alone.
+    _exempt: tuple[Rollout, ...] = field(default=(), repr=False)
 
     def rollout(self) -> Rollout:
         """Return the steps so far as one `Rollout`, with the rows of each pipeline call in turn.
 
+        With `noisy_only`, each row has its own noisy steps, in order. A row that has fewer than the
+        others is filled up with steps that had no noise, which `Rollout.noisy` marks.
+
         Raises:
             ValueError: If no step was recorded, or the calls differ in their steps or latents.
         """
-        runs = [steps for steps in self._runs if steps]
-        if not runs:
-            kind = "step with noise" if self._noisy_only else "step"
-            raise ValueError(f"the scheduler took no {kind} while it was recording")
         # Autograd cannot save a tensor that was made in inference mode.
         with torch.inference_mode(False):
-            joined = [_join(steps, lambda tensors: torch.stack(tensors, 1)) for steps in runs]
-            return joined[0] if len(joined) == 1 else Rollout.cat(joined)
+            runs = [run for run in map(self._stacked, self._runs) if run is not None]
+            if not runs:
+                kind = "step with noise" if self._noisy_only else "step"
+                raise ValueError(f"the scheduler took no {kind} while it was recording")
+            return runs[0] if len(runs) == 1 else Rollout.cat(runs)
+
+    def _stacked(self, steps: list[Rollout]) -> Rollout | None:
+        """Return the steps of one pipeline call as a rollout, or `None` if none is to be kept."""
+        if not steps:
+            return None
+        run = _join(steps, lambda tensors: torch.stack(tensors, 1))
+        if not self._noisy_only or run.log_probs.is_meta:
+            return run
+        # A level above 0 does not make noise at every sigma, and `step` could not wait to see.
+        noisy = run.noisy.cpu()
+        wanted = noisy | noisy.new_tensor([step in self._exempt for step in steps])
+        if wanted.all():
+            return run
+        if not wanted.any():
+            return None
+        width = int(wanted.sum(1).max())
+        chosen = wanted.argsort(dim=1, descending=True, stable=True)[:, :width].sort(1).values
+        if noisy.gather(1, chosen).all():
+            run = replace(run, _carries=None)
+        device = run.log_probs.device
+        return run[torch.arange(len(run), device=device)[:, None], to_device(chosen, device)]
 
     def _start_run(self) -> None:
         """Begin the steps of another pipeline call, whose rows follow the earlier ones."""
         self._runs.append([])
 
-    def _add(self, noisy: bool, step: Transition, **tensors: Tensor | None) -> None:
-        """Keep copies of one step's tensors and coefficients, unless it is to be left out."""
-        if self._noisy_only and not noisy:
+    def _add(self, step: Transition, quiet: bool, exempt: bool, **tensors: Tensor | None) -> None:
+        """Keep copies of one step's tensors and coefficients, unless it is to be left out.
+
+        Args:
+            step: The coefficients.
+            quiet: Whether every row's noise level is 0.
+            exempt: Whether to keep it in spite of `noisy_only`.
+            **tensors: The fields of a `Rollout`.
+        """
+        if self._noisy_only and quiet and not exempt:
             return
         if not self._keep_means:
             del tensors["means"]
@@ -208,3 +256,5 @@ class Recording:
         shape = (len(kept["latents"]), step.sample_scale.shape[1])
         coefficients = torch.stack([part.detach().expand(shape) for part in step], -1)
         self._runs[-1].append(Rollout(_coefficients=coefficients, **kept))
+        if exempt:
+            self._exempt += (self._runs[-1][-1],)

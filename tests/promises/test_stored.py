@@ -87,7 +87,12 @@ def test_schedulers_and_rollouts(release):
         assert_close(rollout.next_latents, saved.next_latents)
         assert_close(rollout.log_probs, saved.log_probs)
     for step in (saved[:, 1], pickled[:, 2]):
-        assert_close(step.replay(step.latents.cos()).log_prob, step.log_probs)
+        replay = step.replay(step.latents.cos())
+        assert_close(replay.log_prob, step.log_probs)
+        assert_close(replay.guard_log_ratio, torch.zeros(2))
+        clean = step.latents - step.timesteps[:, None] / 1000 * step.latents.cos()
+        assert_close(replay.pred_original_sample, clean)
+    assert Rollout.cat([saved, pickled, rollout]).noisy.tolist() == [[False, True, True, False]] * 6
 
 
 @pytest.mark.parametrize("op", SHADOWED)

@@ -62,3 +62,18 @@ def score():
         return torch.distributions.Normal(mean, scale).log_prob(y.double()).mean()
 
     return score
+
+
+@pytest.fixture
+def run():
+    """A recorded run over the scheduler's timesteps, with the outputs of a model that is fixed."""
+
+    def run(scheduler, x, first=0, arguments=None, **options):
+        outputs = []
+        with scheduler.record(**options) as recording:
+            for timestep in scheduler.timesteps[first:]:
+                outputs.append((x * 1.3 + timestep.item() / 400).sin() - x / 2)
+                x = scheduler.step(outputs[-1], timestep, x, **arguments or {}).prev_sample
+        return recording.rollout(), outputs
+
+    return run

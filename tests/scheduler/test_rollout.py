@@ -104,8 +104,46 @@ def test_misuse_is_explained(make):
         rollout[:, 0].replay(torch.ones(1, 5, 7))
     with pytest.raises(ValueError, match="one layout"):
         Rollout.cat([rollout, rollout[:, :2]])
-    with pytest.raises(ValueError, match="version is 2"):
-        Rollout.from_state_dict(rollout.state_dict() | {"version": 2})
+    with pytest.raises(ValueError, match="version is 3"):
+        Rollout.from_state_dict(rollout.state_dict() | {"version": 3})
     for index in ((0, 0, 0), (..., 0)):
         with pytest.raises(IndexError):
             rollout[index]
+
+
+def test_one_step_of_each_row_is_contiguous_and_can_be_trained_on(make, run):
+    rollout, _ = run(make(), torch.randn(3, 5, 7), keep_means=True)
+    with torch.inference_mode():
+        batches = rollout[:, 1], rollout[:, 1:][:, 0], rollout[::2, 3], rollout[0]
+    for batch in batches:
+        tensors = batch.latents, batch.next_latents, batch.means, batch.timesteps
+        assert all(each.is_contiguous() and not each.is_inference() for each in tensors)
+
+
+class TestARolloutOfVersion1:
+    def stored(self, rollout):
+        """The state that release 0.1.0 gave for the same run. tests/promises has a real one."""
+        state = rollout.state_dict()
+        del state["step_indices"]
+        return state | {"version": 1, "_coefficients": state["_coefficients"][..., :7]}
+
+    @pytest.mark.parametrize("kind", ["plain", "inverted", "tokens"])
+    def test_it_gains_what_it_lacked_and_joins_new_ones(self, make, run, sde_type, kind):
+        scheduler = make(6, shift=3.0, sde_type=sde_type, invert_sigmas=kind == "inverted")
+        scheduler.register_to_config(sde_window=(1, 6))
+        times = {"per_token_timesteps": torch.tensor([[700.0, 0, 1000]] * 2)}
+        new, _ = run(scheduler, torch.randn(2, 3, 4), arguments=times if kind == "tokens" else {})
+        old = Rollout.from_state_dict(self.stored(new))
+        both = Rollout.from_state_dict(Rollout.cat([old, new]).state_dict())
+        assert both.step_indices.tolist() == [[-1] * 6] * 2 + [list(range(6))] * 2
+        assert torch.equal(old.noisy, new.noisy)
+        for step in range(6):
+            estimates = replay(both[:, step]).pred_original_sample
+            assert_close(estimates[:2], estimates[2:])
+
+    @pytest.mark.parametrize("full_time", [1, 900, 10_000])
+    def test_sigmas_that_its_timesteps_do_not_give_are_not_guessed(self, make, run, full_time):
+        new, _ = run(make(num_train_timesteps=full_time), torch.randn(2, 3, 4))
+        old = Rollout.from_state_dict(self.stored(new))
+        assert replay(old[:, 1]).pred_original_sample.isnan().all()
+        assert torch.equal(replay(old[:, 1]).log_prob, replay(new[:, 1]).log_prob)

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler
+from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -77,6 +77,60 @@ def test_a_repeated_one_stands_still_and_looks_ahead_to_the_first_sigma_below(ba
     assert torch.equal(still.prev_sample, x)
     assert still.log_prob.tolist() == [0, 0]
     assert [still.std_dev_t.item(), moving.std_dev_t.item()] == pytest.approx([1.4, 1.4])
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"shift": 1.32}, {"use_dynamic_shifting": True}, {"use_unipc_sigmas": True}]
+)
+def test_one_step_with_a_terminal_sigma_goes_from_noise_to_data(settings):
+    scheduler = FlowMatchSDEDiscreteScheduler(shift_terminal=0.02, noise_level=0, **settings)
+    scheduler.set_timesteps(1, mu=0.8)
+    x, v = torch.randn(2, 3, 5)
+    assert scheduler.sigmas.tolist() == pytest.approx([1, 0], abs=2e-3)  # UniPC starts under 1.
+    y = scheduler.step(v, scheduler.timesteps[0], x).prev_sample
+    assert_close(y, x - scheduler.sigmas[0] * v)
+
+
+class TestWansConfig:
+    def unipc(self, **settings):
+        flow = {"use_flow_sigmas": True, "flow_shift": 3.0, "prediction_type": "flow_prediction"}
+        return UniPCMultistepScheduler(**flow | settings)
+
+    def swapped(self, config, **settings):
+        scheduler = FlowMatchSDEDiscreteScheduler.from_config(config, **settings)
+        scheduler.set_timesteps(10)
+        return scheduler
+
+    @pytest.mark.filterwarnings("error::UserWarning")
+    @pytest.mark.parametrize("settings", [{}, {"final_sigmas_type": "sigma_min"}])
+    def test_its_schedule_can_be_kept_and_saved(self, settings, tmp_path):
+        unipc = self.unipc(**settings)
+        unipc.set_timesteps(10)
+        self.swapped(unipc.config, use_unipc_sigmas=True).save_pretrained(tmp_path)
+        ours = self.swapped(FlowMatchSDEDiscreteScheduler.load_config(tmp_path))
+        assert torch.equal(ours.sigmas, unipc.sigmas)
+        assert ours.timesteps.tolist() == unipc.timesteps.tolist()
+        x = torch.randn(2, 500)
+        assert all(ours.step(x, t, x).prev_sample.std() < 2 for t in ours.timesteps)
+
+    def test_the_released_schedule_stays_and_warns_unless_it_was_chosen(self, recwarn):
+        euler = FlowMatchEulerDiscreteScheduler(shift=3.0)
+        euler.set_timesteps(10)
+        chosen = self.swapped(self.unipc().config, use_unipc_sigmas=False)
+        assert not recwarn
+        with pytest.warns(UserWarning, match="use_unipc_sigmas=True"):
+            unaware = self.swapped(self.unipc().config)
+        assert torch.equal(unaware.sigmas, euler.sigmas)
+        assert torch.equal(chosen.sigmas, euler.sigmas)
+
+    @pytest.mark.filterwarnings("ignore:.*use_unipc_sigmas")
+    def test_its_flow_shift_is_the_shift(self):
+        config = self.unipc(flow_shift=5.0).config
+        assert self.swapped(config).shift == 5
+        assert self.swapped(config, flow_shift=8.0).shift == 8
+        assert self.swapped(self.swapped(config, shift=2.0).config).shift == 2
+        with pytest.raises(ValueError, match=r"^flow_shift must be"):
+            self.swapped({**config, "flow_shift": None})
 
 
 def test_a_repeated_timestep_means_its_second_place(make):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import diffusers
+import numpy as np
 import pytest
 import torch
 
@@ -25,36 +26,40 @@ def test_signatures_show_the_parents_and_the_originals_defaults():
         return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
 
     added = [("sde_type", "sde"), ("noise_level", 0.7), ("sde_window", None)]
-    assert defaults(Scheduler) == defaults(diffusers.FlowMatchEulerDiscreteScheduler) + added
+    released = defaults(diffusers.FlowMatchEulerDiscreteScheduler) + added
+    assert defaults(Scheduler)[: len(released)] == released
+    parents = defaults(diffusers.FlowMatchEulerDiscreteScheduler.set_timesteps)
+    assert defaults(Scheduler.set_timesteps) == parents
     for method in (Scheduler.step, Scheduler.sample_previous_step):
         assert set(added[:2]) < set(defaults(method))
 
 
-def test_settings_survive_every_way_of_copying(tmp_path):
+@pytest.mark.parametrize(
+    ("given", "saved"),
+    [
+        ({"sde_window": [1, 3], "dpm_solver": "after", "tail_steps": 2}, {"sde_window": (1, 3)}),
+        ({"sde_window": torch.tensor([[0, 2], [1, 3]])}, {"sde_window": ((0, 2), (1, 3))}),
+        ({"sde_steps": range(0, 4, 2), "count_from_first_step": True}, {"sde_steps": (0, 2)}),
+        ({"noise_level_per_step": np.array([0.5, 0])}, {"noise_level_per_step": (0.5, 0)}),
+        ({"noise_level_per_row": (0.5, 1), "use_unipc_sigmas": True}, {}),
+    ],
+)
+def test_settings_survive_every_way_of_copying(tmp_path, given, saved):
     parent = diffusers.FlowMatchEulerDiscreteScheduler(
         shift=2.5, use_karras_sigmas=True, shift_terminal=0.1, time_shift_type="linear"
     )
-    first = Scheduler.from_config(parent.config, sde_type="cps", sde_window=[1, 3])
-    first.register_to_config(noise_level=0.25)
+    first = Scheduler.from_config(parent.config, sde_type="cps")
+    first.register_to_config(noise_level=0.25, **given)
     first.save_pretrained(tmp_path)
-    expected = public(parent.config) | {"sde_type": "cps", "noise_level": 0.25}
+    expected = public(Scheduler().config) | public(parent.config) | given | saved
     for other in (
         Scheduler.from_config(first.config),
         Scheduler.from_pretrained(tmp_path),
         pickle.loads(pickle.dumps(first)),
         copy.deepcopy(first),
     ):
-        assert public(other.config) == expected | {"sde_window": (1, 3)}
+        assert public(other.config) == expected | {"sde_type": "cps", "noise_level": 0.25}
     assert Scheduler.from_config(Scheduler(1000, 3.0).config).shift == 3
-
-
-def test_wans_unipc_config_keeps_its_shift():
-    config = diffusers.UniPCMultistepScheduler(
-        use_flow_sigmas=True, flow_shift=5.0, prediction_type="flow_prediction"
-    ).config
-    assert Scheduler.from_config(config).shift == 5
-    assert Scheduler.from_config(config, flow_shift=8.0).shift == 8
-    assert Scheduler.from_config(Scheduler.from_config(config, shift=2.0).config).shift == 2
 
 
 def test_an_argument_wins_even_if_it_equals_the_default(make):
@@ -96,6 +101,16 @@ BAD_SETTINGS = [
     *[("sde_type", value) for value in ("ode", None, ["sde"])],
     *[("noise_level", value) for value in (-0.1, math.nan, math.inf, "0.7", None)],
     *[("sde_window", value) for value in (3, (1,), (2, 1), (2, 2), (-1, 2), (0, 0.5), "12")],
+    *[("sde_window", value) for value in ([], [(0, 2), (3, 3)], [(0, 2), 3], [(0, 1, 2)])],
+    *[("sde_steps", value) for value in (2, [], [-1], [0.5], [True, False], "12", [(0, 1)])],
+    *[
+        (name, value)
+        for name in ("noise_level_per_step", "noise_level_per_row")
+        for value in (0.7, [], [0.1, -1], [math.nan], [[0.1]], "0.7")
+    ],
+    *[("dpm_solver", value) for value in (True, "dpmsolver++")],
+    *[("tail_steps", value) for value in (0, 0.4, True)],
+    ("count_from_first_step", "false"),
 ]
 
 
@@ -107,6 +122,61 @@ def test_a_bad_setting_is_named(make, name, value):
     scheduler.register_to_config(**{name: value})
     with pytest.raises(ValueError, match=name):
         scheduler.step(X, 1000.0, X)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("shift", value) for value in (None, -1, 0, "3", math.inf)],
+        *[("num_train_timesteps", value) for value in (None, 0, 10.5)],
+        *[("shift_terminal", value) for value in (1, -0.1, "0.02")],
+        *[(name, "false") for name in ("invert_sigmas", "use_dynamic_shifting")],
+        *[(f"use_{name}_sigmas", "false") for name in ("karras", "exponential", "beta", "unipc")],
+        *[(name, "1") for name in ("base_shift", "max_shift", "max_image_seq_len")],
+        ("use_karras_sigmas", None),
+        ("time_shift_type", ["linear"]),
+    ],
+)
+def test_a_bad_key_of_a_config_is_named(name, value):
+    with pytest.raises(ValueError, match=f"^{name} must be"):
+        Scheduler.from_config({name: value})
+
+
+def test_a_schedules_setting_that_is_spoilt_later_is_named():
+    inverted, shifted = Scheduler(), Scheduler()
+    inverted.register_to_config(invert_sigmas="false")
+    shifted.set_shift(-1)
+    for name, scheduler in (("invert_sigmas", inverted), ("shift", shifted)):
+        with pytest.raises(ValueError, match=f"^{name} must be"):
+            scheduler.set_timesteps(4)
+
+
+def test_odd_values_that_did_no_harm_are_still_taken():
+    odd = {"shift": None, "invert_sigmas": 0, "stochastic_sampling": None, "shift_terminal": 0}
+    scheduler = Scheduler.from_config(odd | {"use_dynamic_shifting": True})
+    scheduler.set_timesteps(sigmas=[1, 0.5], mu=math.log(3))
+    assert scheduler.sigmas.tolist() == pytest.approx([1, 0.75, 0])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sde_window": (0, 2), "sde_steps": [1]},
+        {"noise_level_per_step": [1], "noise_level_per_row": [1]},
+        {"sde_window": [(0, 1)] * 2, "noise_level_per_row": [1] * 3},
+        {"tail_steps": 2, "count_from_first_step": True},
+        {"use_unipc_sigmas": True, "invert_sigmas": True},
+    ],
+)
+def test_settings_that_clash_are_both_named(settings):
+    with pytest.raises(ValueError, match=".*".join(settings)):
+        Scheduler(**settings)
+
+
+def test_a_list_as_the_noise_level_is_asked_which_it_means(make):
+    for call in (Scheduler, lambda **level: make().step(X, 1000.0, X, **level)):
+        with pytest.raises(ValueError, match="noise_level_per_step or noise_level_per_row"):
+            call(noise_level=[0.1, 0.2])
 
 
 @pytest.mark.parametrize("method", ["step", "sample_previous_step"])
@@ -160,8 +230,8 @@ def test_timesteps_that_collide_in_bfloat16_are_refused(make):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_schedule_that_diffusers_fills_with_nan_is_refused(make):
-    scheduler = make(1, shift_terminal=0.02)
+def test_a_schedule_that_diffusers_fills_with_infinity_is_refused(make):
+    scheduler = make(sigmas=[1, -0.5], shift=3.0)
     with pytest.raises(ValueError, match="sigmas"):
         scheduler.step(X, scheduler.timesteps[0], X)
 

@@ -82,17 +82,25 @@ def sde_step(
 
 
 def take_step(
-    step: Transition, sample: Tensor, output: Tensor, other: Tensor, *, draw: bool
+    step: Transition,
+    sample: Tensor,
+    output: Tensor,
+    other: Tensor,
+    *,
+    draw: bool,
+    carry: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the next latents y, each row's log-probability of them, and their mean.
 
     `other` is the noise if `draw`, and otherwise y. It works in float32, but y keeps a 16-bit dtype
-    that `sample` and `output` share.
+    that `sample` and `output` share. A step of second order has a `carry`, which adds to `sample`.
     """
     shared_short = sample.dtype == output.dtype and sample.dtype.itemsize == 2
     dtype = sample.dtype if shared_short else torch.float32
     if not draw:
         other = other.to(dtype)
+    if carry is not None:
+        sample = sample + carry
     rows, tokens = sample.shape[0], step.sample_scale.shape[1]
     flat = (rows * tokens, math.prod(sample.shape[1 if tokens == 1 else 2 :]))
 

@@ -17,7 +17,8 @@ class Transition(NamedTuple):
     """The coefficients of one step, each as `[rows or 1, tokens or 1]`.
 
     The mean is `sample_scale * x + output_scale * model_output`. A row's log-probability is the sum
-    over its tokens of `offset - error_weight * mean squared error`.
+    over its tokens of `offset - error_weight * mean squared error`. The model's estimate of the
+    clean sample is `x + clean_scale * model_output`.
     """
 
     sample_scale: Tensor
@@ -27,6 +28,17 @@ class Transition(NamedTuple):
     offset: Tensor
     std_dev: Tensor
     sqrt_dt: Tensor
+    clean_scale: Tensor
+
+
+def spread_over(coefficient: Tensor, latents: Tensor) -> Tensor:
+    """Return a coefficient with as many axes as `latents`, so that the two broadcast."""
+    return coefficient.reshape(*coefficient.shape, *[1] * (latents.dim() - 2))
+
+
+def is_noise(noise_scale: Tensor) -> Tensor:
+    """Return where a scale is large enough to count as noise. In "cps" it can be negative."""
+    return noise_scale.abs() > _LEAST_NOISE
 
 
 def token_sigmas(schedule: Tensor, timesteps: Tensor, full_time: int) -> tuple[Tensor, Tensor]:
@@ -53,7 +65,7 @@ def transition(
 
     A step that does not fall adds no noise, except in "cps".
     """
-    sigma, next_sigma = _snap_to_one(sigma), _snap_to_one(next_sigma)
+    sigma, next_sigma = snap_to_one(sigma), snap_to_one(next_sigma)
     fall = sigma - next_sigma
     length = fall.clamp(min=0)
     sqrt_dt = length.sqrt()
@@ -79,11 +91,14 @@ def transition(
         share = moving / moving.sum(1, keepdim=True).clamp(min=1)
         weight, offset = weight * share, offset * share
     descent = fall + pull * (1 - sigma)
-    output_scale = descent if inverted or per_token else -descent
-    return Transition(1 - pull, output_scale, noise_scale, weight, offset, std_dev, sqrt_dt)
+    output_scale, clean_scale = (descent, sigma) if inverted or per_token else (-descent, -sigma)
+    return Transition(
+        1 - pull, output_scale, noise_scale, weight, offset, std_dev, sqrt_dt, clean_scale
+    )
 
 
-def _snap_to_one(sigma: Tensor) -> Tensor:
+def snap_to_one(sigma: Tensor) -> Tensor:
+    """Return the sigmas, with 1 for each that only rounding keeps from it."""
     return torch.where((sigma - 1).abs() < _ROUNDING, 1, sigma)
 
 
@@ -91,7 +106,7 @@ def _distance_from_one(
     schedule: Tensor, sigma: Tensor, next_sigma: Tensor, length: Tensor, level: Tensor
 ) -> Tensor:
     """Return the `1 - sigma` by which "sde" divides, for a later sigma if this is too near 1."""
-    first_below_one = torch.where(_snap_to_one(schedule) < 1, schedule, 0).amax()
+    first_below_one = torch.where(snap_to_one(schedule) < 1, schedule, 0).amax()
     later = (1 - next_sigma.minimum(first_below_one)).maximum(length)
     distance = 1 - sigma
     # Any nearer, and the step turns the sample over and enlarges it, or drowns it in noise.
@@ -100,7 +115,7 @@ def _distance_from_one(
 
 
 def _gaussian_score(noise_scale: Tensor, normalise: bool) -> tuple[Tensor, Tensor]:
-    noisy = noise_scale > _LEAST_NOISE
+    noisy = is_noise(noise_scale)
     scale = torch.where(noisy, noise_scale, 1)
     weight = torch.where(noisy, 0.5 / scale.square(), 0)
     if not normalise:

@@ -84,3 +84,37 @@ def test_the_scheduler_and_emulated_fp8_do_not_wait():
         scheduler.step(v, scheduler.timesteps[0], x).log_prob.sum().backward()
 
     assert watched(run).waits == 0
+
+
+@pytest.mark.oracle("diffusers")
+@pytest.mark.filterwarnings("ignore::compat.FallbackWarning")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sde_window": [(0, 2), (3, 4)], "noise_level_per_row": [0.3, 0.7], "tail_steps": 3},
+        {"sde_steps": [1, 9], "noise_level_per_step": [0.5] * 10, "use_unipc_sigmas": True},
+    ],
+)
+def test_no_later_step_or_term_of_a_loss_waits_wherever_the_noise_goes(settings):
+    from compat.scheduler import FlowMatchSDEDiscreteScheduler
+
+    def sample_and_score(device):
+        scheduler = FlowMatchSDEDiscreteScheduler(sde_type="cps", dpm_solver="outside", **settings)
+        scheduler.generator = torch.Generator().manual_seed(0)
+        scheduler.set_timesteps(10, device)
+        x = torch.linspace(-2, 2, 16).view(2, 8).to(device)
+        with scheduler.record(noisy_only=True, keep_means=True) as recording:
+            x = scheduler.step(x.cos(), scheduler.timesteps[0], x).prev_sample
+            with simulator.watch() as stepping:
+                for timestep in scheduler.timesteps[1:]:
+                    x = scheduler.step(x.cos(), timestep, x).prev_sample
+        rollout = recording.rollout()
+        with simulator.watch() as scoring:
+            batch = rollout[:, 0]
+            replay = batch.replay(batch.latents.sin())
+            terms = replay.kl(batch.replay(batch.latents)), replay.guard_log_ratio, replay.std
+            results = x, *terms, replay.pred_original_sample, rollout.noisy, rollout.step_indices
+        assert (stepping.waits, scoring.waits) == (0, 0)
+        return [each.cpu() for each in results]
+
+    torch.testing.assert_close(sample_and_score("npu"), sample_and_score("cpu"))
