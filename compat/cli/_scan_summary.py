@@ -13,6 +13,7 @@ from compat.migration._scan._vendor_names import NEEDS_AN_NPU
 # The findings that belong to no cause, in the order of need.
 _HEADINGS = {
     "fork": "The project's own copies of libraries",
+    "scheduler": "The project's own SDE steps, which compat.scheduler also has",
     "host_extension": "Extensions to build, which need no CUDA",
     "float64": "float64, which an NPU turns into float32",
     "device": "Hard-coded devices, which `compat run --device` redirects",
@@ -95,6 +96,7 @@ def totals(scan: Scan) -> dict[str, str]:
     forks = [f"{each.file}: {each.detail}" for each in scan.findings if each.kind == "fork"]
     lines = {
         "Its own copies": "; ".join(forks),
+        "Its own SDE step": _own_schedulers(scan),
         "Has a fallback": ", ".join(map(_what_is_missing, avoidable(scan))),
         "Fails on a CPU": _failing_on_a_cpu(scan),
         "Works now": works,
@@ -114,6 +116,14 @@ def other_findings(scan: Scan) -> dict[str, list[Finding]]:
         if found:
             groups[heading] = found
     return groups
+
+
+def _own_schedulers(scan: Scan) -> str:
+    found = [each for each in scan.findings if each.kind == "scheduler"]
+    if not found:
+        return ""
+    more = f"; and {len(found) - 1:,} more like it" if len(found) > 1 else ""
+    return f"{found[0].place}: {found[0].name} {found[0].detail}{more}"
 
 
 def _failing_on_a_cpu(scan: Scan) -> str:

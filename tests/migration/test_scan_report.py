@@ -256,6 +256,35 @@ def test_a_projects_own_copy_of_a_library_is_followed_and_not_served(scan, comma
     assert "--only spconv" in command("scan", ".")[1]
 
 
+SDE_STEPS = """
+    def renamed(sigmas, x, v):
+        if v is not None:
+            prev_latents_mean = x + sigmas[1] * v
+        log_probs = density(prev_latents_mean)
+
+    class FlowMatchSDEDiscreteScheduler(Euler):
+        def sample_previous_step(self, x, v):
+            prev_sample_mean = x + self.sigmas[1] * v
+            log_prob = -prev_sample_mean**2
+
+    def ddim_step_with_logprob(self, x, sigma):
+        prev_sample_mean = x * self.alphas_cumprod
+        log_prob = -prev_sample_mean**2 / sigma
+
+    def train(sigmas, x, v):
+        log_prob, prev_sample_mean = renamed(sigmas, x, v)
+"""
+
+
+def test_a_projects_own_sde_step_is_pointed_to_ours_and_blocks_nothing(scan, command):
+    report = scan({"sampling.py": SDE_STEPS})
+    assert named(report, "scheduler") == ["renamed", "FlowMatchSDEDiscreteScheduler"]
+    assert ["same signatures" in each["detail"] for each in report["findings"]] == [False, True]
+    status, text, _ = command("scan", ".", "--check")
+    assert status == 0
+    assert "sampling.py:1: renamed can give way to compat.scheduler." in text
+
+
 def test_the_neighbours_of_an_installed_package_are_not_its_copies(scan):
     files = {f"site-packages/{name}/__init__.py": "import spconv" for name in ("net", "spconv")}
     report = scan(files, "site-packages/net")

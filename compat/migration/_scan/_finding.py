@@ -7,6 +7,7 @@ Kind = Literal[
     "served",
     "dependency",
     "fork",
+    "scheduler",
     "requirement",
     "host_extension",
     "device",
