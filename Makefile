@@ -70,8 +70,8 @@ gpu npu:
 	$(PYTHON) -m venv .venv
 
 .venv/compat.stamp: $(BUILD_INPUTS) | .venv/bin/pip
-	@echo "Installing torch and building the C++ kernels in .venv"
-	$(PIP) torch==2.13.0 --editable .
+	@echo "Installing torch and diffusers, and building the C++ kernels in .venv"
+	$(PIP) torch==2.13.0 --editable '.[diffusers]'
 	@touch $@
 
 # tox installs torch for itself, so the tests need no more than this.
