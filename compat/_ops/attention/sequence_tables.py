@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._base.torch_private import write_count
 from compat._ops._checks.tensors import check_same_device, check_shape
 from compat._ops.attention.lengths import (
@@ -132,7 +133,10 @@ def packed_positions(slots: Tensor, bounds: Tensor, firsts: Tensor | None, rows:
     """
     places = torch.arange(rows, dtype=slots.dtype, device=slots.device)
     # Rows past the last slot belong to one more sequence, which is empty.
-    sequences = torch.searchsorted(slots.contiguous(), places, right=True) - 1
+    if is_exporting_to_onnx():  # It has no such search.
+        sequences = (places[:, None] >= slots).sum(1) - 1
+    else:
+        sequences = torch.searchsorted(slots.contiguous(), places, right=True) - 1
     places = places - slots[sequences]
     is_real = places < pad(lengths_of(bounds), (0, 1))[sequences]
     return (places if firsts is None else places + pad(firsts, (0, 1))[sequences]) * is_real

@@ -1,11 +1,14 @@
 """Transformer layers, attention and scatters, exported from one sample and run on others."""
 
+from functools import partial
+
 import torch
 
 import compat.transformer_engine.pytorch as te
 from compat import flash_attn, torch_scatter
 from compat.flash_attn import bert_padding
 from compat.flash_attn.layers.rotary import apply_rotary_emb
+from compat.transformer_engine.pytorch.attention.rope import apply_rotary_pos_emb
 from compat.xformers import ops as xformers
 
 from .exporting import BOTH_IF_ASKED, Calls, assert_exports
@@ -21,6 +24,35 @@ def test_a_transformer_layer(dynamo):
     model = Calls(lambda x: layer(x, rotary_pos_emb=angles), layer).eval()
     samples = [[torch.randn(*sizes, 16)] for sizes in ((5, 2), (23, 3), (1, 1))]
     assert_exports(model, samples, dynamo, **CLOSE)
+
+
+@BOTH_IF_ASKED
+def test_positions_that_the_inputs_decide(dynamo):
+    layer = te.TransformerLayer(
+        16, 24, 4, attn_input_format="thd", self_attn_mask_type="padding_causal"
+    )
+    angles = te.RotaryPositionEmbedding(4)(40)
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+
+    def model(x, bounds, starts):
+        heads = x.view(-1, 4, 4)
+        batch = heads[None].expand(starts.shape[0], -1, -1, -1)
+        rotate = partial(apply_rotary_pos_emb, freqs=angles, start_positions=starts)
+        return [
+            layer(x, cu_seqlens_q=bounds, cu_seqlens_kv=bounds, rotary_pos_emb=angles),
+            rotate(heads, tensor_format="thd", cu_seqlens=bounds),
+            rotate(batch, tensor_format="bshd"),
+            rotate(batch.transpose(0, 1), tensor_format="sbhd"),
+        ]
+
+    def sample(*lengths):
+        bounds = torch.tensor([0, *lengths]).cumsum(0).int()
+        return [torch.randn(sum(lengths), 16), bounds, torch.randint(9, (len(lengths),))]
+
+    samples = [sample(3, 4), sample(1, 0, 9, 6), sample(1)]
+    with te.onnx_export(enabled=True):
+        assert_exports(Calls(model, layer).eval(), samples, dynamo, **CLOSE)
 
 
 def test_packed_sequences_and_groups(dynamo):

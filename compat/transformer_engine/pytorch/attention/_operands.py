@@ -98,7 +98,7 @@ def with_packing(
     keys = packed_side("_kv", operands.k, cu_seqlens_kv, cu_seqlens_kv_padded)
     assert queries.bounds is not None
     assert keys.bounds is not None
-    check_shape("cu_seqlens_kv", keys.bounds, len(queries.bounds))
+    check_shape("cu_seqlens_kv", keys.bounds, queries.bounds.shape[0])
     return Operands(operands.q, operands.k, operands.v, queries, keys)
 
 
@@ -121,7 +121,7 @@ def packed_side(
 
     If several `ranks` share the tokens, these are the whole sequences.
     """
-    name, rows = f"cu_seqlens{side}", len(x) * ranks
+    name, rows = f"cu_seqlens{side}", x.shape[0] * ranks
     if bounds is None:
         raise ValueError(f"{name} must be given when qkv_format is 'thd'")
     padded = None if padded is bounds else padded
@@ -129,7 +129,7 @@ def packed_side(
     if padded is None:
         is_full = tables.fills(name, bounds, rows)
         return Side(bounds, None if is_full else tables.lengths_of(bounds))
-    padded = tables.checked_bounds(f"{side}_padded", padded, x, len(bounds) - 1)
+    padded = tables.checked_bounds(f"{side}_padded", padded, x, bounds.shape[0] - 1)
     tables.fills(f"{name}_padded", padded, rows)
     tables.check_lengths_fit(name, bounds, padded)
     return Side(padded, tables.lengths_of(bounds))

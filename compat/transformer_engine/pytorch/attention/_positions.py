@@ -23,7 +23,7 @@ def rotate_packed(
     slots = packed_side(side, x, bounds, padded).bounds
     assert bounds is not None
     assert slots is not None
-    positions = tables.packed_positions(slots, bounds, None, len(x))
+    positions = tables.packed_positions(slots, bounds, None, x.shape[0])
     return _rotate(x, freqs, interleaved, positions, tables.longest(bounds))
 
 
@@ -42,7 +42,7 @@ def rotate_after_cache(
     cache._check_step(x.transpose(0, 1) if qkv_format == "sbhd" else x)
     bounds, firsts = cache.cu_seqlens_q, cache.get_seqlens_pre_step()
     if qkv_format == "thd":
-        positions = tables.packed_positions(bounds, bounds, firsts, len(x))
+        positions = tables.packed_positions(bounds, bounds, firsts, x.shape[0])
     elif qkv_format == "bshd":
         positions = tables.batched_positions(bounds, firsts, x.shape[0], x.shape[1])
     else:

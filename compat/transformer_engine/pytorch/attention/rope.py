@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
+from compat._ops.attention.sequence_tables import packed_positions
 from compat._ops.attention.shares import Shares, rows_in
 from compat._ops.transformer import rotary
 from compat.dispatch import device
@@ -143,11 +145,17 @@ def apply_rotary_pos_emb(
     check_floats("freqs", freqs, "positions", 1, 1, "width")
     check_same_device(t=t, freqs=freqs)
     tokens = t.shape[_AXES[tensor_format].index("tokens")]
+    is_plain = tensor_format != "thd" and start_positions is None and cp_size == 1
+    if not is_plain and is_exporting_to_onnx():
+        if cp_size > 1:
+            refuse_onnx("rotary embedding with context parallelism")
+        positions = _positions_in_a_graph(tokens, tensor_format, cu_seqlens, start_positions)
+        return rotary.rotate_by_angles(t, freqs[:, 0][positions], interleaved)
     if tensor_format == "thd":
         lengths = _packed_lengths(cu_seqlens, tokens * cp_size)
         angles = _angles_on_this_rank(freqs, lengths, start_positions, cp_size, cp_rank)[:, None]
         return rotary.rotate_by_angles(t, angles, interleaved)
-    if start_positions is None and cp_size == 1:
+    if is_plain:
         _check_table_length(freqs, tokens)
         angles = freqs[:tokens].transpose(0, 1)
     else:
@@ -207,13 +215,29 @@ def apply_fused_qkv_rotary_pos_emb(
     )
 
 
-def _packed_lengths(cu_seqlens: Tensor | None, total: int) -> list[int]:
-    """Return each packed sequence's length, once `cu_seqlens` is known to span `total` tokens."""
+def _positions_in_a_graph(
+    tokens: int, tensor_format: str, cu_seqlens: Tensor | None, starts: Tensor | None
+) -> Tensor:
+    """Return each token's position, laid out as the tokens are, without reading any value."""
+    if tensor_format == "thd":
+        bounds = _checked_bounds(cu_seqlens)
+        return packed_positions(bounds, bounds, starts, tokens)
+    assert starts is not None
+    positions = starts[:, None] + torch.arange(tokens, device=starts.device)
+    return positions if tensor_format == "bshd" else positions.T
+
+
+def _checked_bounds(cu_seqlens: Tensor | None) -> Tensor:
     if cu_seqlens is None:
         raise ValueError("cu_seqlens must be given when tensor_format is 'thd'")
     check_integer("cu_seqlens", cu_seqlens)
     check_shape("cu_seqlens", cu_seqlens, "sequences + 1")
-    bounds = cu_seqlens.tolist()
+    return cu_seqlens
+
+
+def _packed_lengths(cu_seqlens: Tensor | None, total: int) -> list[int]:
+    """Return each packed sequence's length, once `cu_seqlens` is known to span `total` tokens."""
+    bounds = _checked_bounds(cu_seqlens).tolist()
     if bounds[:1] != [0] or bounds[-1] != total or bounds != sorted(bounds):
         raise ValueError(
             f"cu_seqlens must rise from 0 to {total}, t's tokens on all ranks: {bounds}"
