@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._ops._checks.tensors import check_tensor
 from compat._ops._joining import join
 
@@ -16,6 +17,8 @@ Splits = Sequence[int] | Tensor
 
 def read_splits(name: str, splits: Splits, count: int) -> list[int]:
     """Return `count` sizes as Python's integers. A tensor on an accelerator costs one wait."""
+    if isinstance(splits, Tensor):
+        refuse_onnx(f"reading of {name}")
     try:
         given = splits.tolist() if isinstance(splits, Tensor) else splits
         sizes = list(map(operator.index, given))

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from compat._base.exporting import refuse_onnx
 from compat._base.precision import working_dtype
 from compat._ops._checks.tensors import check_same_device, check_tensor
 
@@ -16,6 +17,7 @@ def grid_clusters(pos: Tensor, size: Tensor, start: Tensor | None, end: Tensor |
     the last two are by default the points' own bounds. A point outside them shares its number with
     some other cell.
     """
+    refuse_onnx("grid_cluster")
     points, size, start, end = _in_one_dtype(pos, size=size, start=start, end=end)
     if not len(points):
         return pos.new_empty(0, dtype=torch.int64)

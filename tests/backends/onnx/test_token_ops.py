@@ -2,16 +2,17 @@
 
 from functools import partial
 
+import pytest
 import torch
 
 import compat.transformer_engine.pytorch as te
-from compat import flash_attn, torch_scatter
+from compat import flash_attn, torch_cluster, torch_scatter
 from compat.flash_attn import bert_padding
 from compat.flash_attn.layers.rotary import apply_rotary_emb
 from compat.transformer_engine.pytorch.attention.rope import apply_rotary_pos_emb
 from compat.xformers import ops as xformers
 
-from .exporting import BOTH_IF_ASKED, Calls, assert_exports
+from .exporting import BOTH_IF_ASKED, Calls, assert_exports, exported
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 
@@ -53,6 +54,13 @@ def test_positions_that_the_inputs_decide(dynamo):
     samples = [sample(3, 4), sample(1, 0, 9, 6), sample(1)]
     with te.onnx_export(enabled=True):
         assert_exports(Calls(model, layer).eval(), samples, dynamo, **CLOSE)
+
+
+def test_what_would_read_the_sample_is_refused():
+    with pytest.raises(NotImplementedError, match="grid_cluster cannot be exported"):
+        exported(torch_cluster.grid_cluster, [[torch.rand(5, 2), torch.ones(2)]], dynamo=False)
+    with pytest.raises(NotImplementedError, match="reading of m_splits cannot be exported"):
+        exported(Calls(te.Fp8Padding(2)), [[torch.rand(5, 2), torch.tensor([2, 3])]], dynamo=False)
 
 
 def test_packed_sequences_and_groups(dynamo):

@@ -56,4 +56,4 @@ def _rotate(x: Tensor, freqs: Tensor, interleaved: bool, positions: Tensor, long
     check_same_device(hidden_states=x, rotary_pos_emb=freqs)
     if len(freqs) < max(longest, 1):
         raise ValueError(f"rotary_pos_emb has {len(freqs)} positions, but a sequence has {longest}")
-    return rotate_by_angles(x, freqs[:, 0][positions], interleaved)
+    return rotate_by_angles(x, freqs[:, 0][positions.long()], interleaved)

@@ -150,7 +150,7 @@ def apply_rotary_pos_emb(
         if cp_size > 1:
             refuse_onnx("rotary embedding with context parallelism")
         positions = _positions_in_a_graph(tokens, tensor_format, cu_seqlens, start_positions)
-        return rotary.rotate_by_angles(t, freqs[:, 0][positions], interleaved)
+        return rotary.rotate_by_angles(t, freqs[:, 0][positions.long()], interleaved)
     if tensor_format == "thd":
         lengths = _packed_lengths(cu_seqlens, tokens * cp_size)
         angles = _angles_on_this_rank(freqs, lengths, start_positions, cp_size, cp_rank)[:, None]
