@@ -10,7 +10,7 @@ import torch
 
 from compat._base.compiling import is_known, outside_the_graph
 from compat._base.torch_private import (
-    assume,
+    check_as_it_runs,
     comes_from_traced_values,
     constant_behind,
     dynamo_onnx_registry,
@@ -81,7 +81,7 @@ def may_be_ignored(fault: torch.SymBool) -> bool:
     """Tell whether an ONNX export assumes that a fault in sizes is absent, for want of proof."""
     if not is_exporting_to_onnx() or is_known(fault):
         return False
-    assume(torch.sym_not(fault))
+    check_as_it_runs(torch.sym_not(fault))
     return True
 
 

@@ -445,11 +445,6 @@ def comes_from_traced_values(tensor: Any) -> bool:
     return False
 
 
-def assume(condition: Any) -> None:
-    """Tell the exporter that a condition on symbolic sizes holds."""
-    torch._check(condition)
-
-
 def trace_as(tensor: torch.Tensor, source: torch.Tensor) -> None:
     """Have `torch.jit.trace` take `tensor` to be `source` from now on."""
     torch._C._set_value_trace(tensor, torch._C._get_value_trace(source))  # type: ignore[attr-defined]
@@ -459,7 +454,7 @@ def constant_behind(tensor: Any) -> Any:
     """Return the values of a tensor that `torch.export` saw made from numbers, or `None`."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
-    tracer = get_proxy_mode().tracer  # type: ignore[union-attr]
+    tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
     slot = get_proxy_slot(tensor, tracer, None)
     node: Any = slot and slot.proxy.node
     aten = torch.ops.aten

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from compat._base.exporting import is_exporting_to_onnx, overwrite, settings_of
-from compat._base.torch_private import assume
+from compat._base.torch_private import check_as_it_runs
 from compat._ops._checks.tensors import check_shape, check_tensor
 from compat._ops.scatter.dynamic import dynamic_scatter, dynamic_scatter_gradient
 from compat._ops.voxels.voxelize import VoxelGrid, make_voxel_grid, voxel_cells, voxelize
@@ -80,8 +80,8 @@ def _write_in_a_graph(
     overwrite(voxel_num, voxel_num * 0 + count)
     if isinstance(count, torch.SymInt):
         # A batch norm asks whether the caller's slices have rows. The graph also takes none.
-        assume(voxel_num.item() >= 1)
-        assume(voxel_num.item() <= max_voxels)
+        check_as_it_runs(voxel_num.item() >= 1)
+        check_as_it_runs(voxel_num.item() <= max_voxels)
 
 
 def dynamic_voxelize_forward(

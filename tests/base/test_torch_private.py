@@ -534,9 +534,9 @@ def test_shared_memory_is_noticed():
 
 
 def test_a_false_assumption_raises():
-    private.assume(True)
+    private.check_as_it_runs(True)
     with pytest.raises(RuntimeError):
-        private.assume(False)
+        private.check_as_it_runs(False)
 
 
 def test_no_table_of_translations_exists_outside_an_export():

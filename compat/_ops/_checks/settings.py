@@ -11,7 +11,7 @@ from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.errors import BadTypeError, BadValueError
 from compat._base.exporting import is_followed, setting_of
-from compat._base.torch_private import assume, is_jit_tracing
+from compat._base.torch_private import check_as_it_runs, is_jit_tracing
 from compat._ops._checks.limits import MAX_COUNT
 
 IntOrPair = int | Sequence[int]
@@ -40,7 +40,7 @@ def whole_size(name: str, value: Any) -> int:
         value = value.long().reshape(())
     elif isinstance(value, Tensor):
         value = value.long().item()
-        assume(value >= 0)
+        check_as_it_runs(value >= 0)
     return cast("int", value)
 
 
