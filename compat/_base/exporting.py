@@ -66,6 +66,13 @@ def builds_a_graph() -> bool:
     return torch.compiler.is_compiling() and not is_exporting_to_onnx()
 
 
+def is_traced_in_vain() -> bool:
+    """Tell whether `dynamo=False` will write a `symbolic` in place of what it is tracing now."""
+    if torch.compiler.is_compiling() or not is_jit_tracing():
+        return False
+    return torch.onnx.is_in_onnx_export() and is_under_a_symbolic()
+
+
 @outside_the_graph
 def _is_under_the_dynamo_exporter() -> bool:
     return dynamo_onnx_registry() is not None

@@ -9,8 +9,8 @@ import torch
 from torch.autograd import profiler
 
 from compat._base.compiling import hidden_from_dynamo, outside_the_graph
-from compat._base.exporting import exported_op, is_exporting_to_onnx, untraced
-from compat._base.torch_private import is_profiling
+from compat._base.exporting import exported_op, is_exporting_to_onnx, is_traced_in_vain, untraced
+from compat._base.torch_private import is_profiling, tree_map_only
 from compat.backends import Backend
 from compat.dispatch import _shadow
 from compat.dispatch._autocast import autocast_is_on
@@ -73,6 +73,8 @@ class Op(Definition, Generic[_Result]):
         if self.work is not None and is_counting():
             uncounted = partial(self.dispatch, guard=guard)
             return cast("_Result", counted(self.name, uncounted, args, self.work))
+        if is_traced_in_vain():
+            return self._dispatch_unseen(args, guard)
         if guard is not None and (check_thread.running.value or _shadow.shadowing.value):
             return guard(self.dispatch, *args)
         if check_thread.running.value and check_thread.owns_this_thread():
@@ -95,6 +97,16 @@ class Op(Definition, Generic[_Result]):
             with profiler.record_function(f"compat::{self.name}[{backend}]"):
                 return self._run(backend, device_type, args)
         return self._run(backend, device_type, args)
+
+    def _dispatch_unseen(
+        self, args: tuple[Any, ...], guard: Callable[..., _Result] | None
+    ) -> _Result:
+        """Hide a kernel from the exporter, which fails on one autograd function inside another."""
+        with untraced():
+            result = self.dispatch(*args, guard=guard)
+        # The tracer wants to have seen each result.
+        seen: _Result = tree_map_only(torch.Tensor, torch.Tensor.clone, result)
+        return seen
 
     def _export(self, args: tuple[Any, ...]) -> _Result:
         """Put the op into the model that is being exported, whatever its device or the policy."""
