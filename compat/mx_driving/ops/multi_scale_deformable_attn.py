@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from compat._ops.attention.deformable import deformable_attention
+from compat._shared.function import Function
 
 __all__ = [
     "MultiScaleDeformableAttnFunction",
@@ -59,7 +60,7 @@ def npu_multi_scale_deformable_attn_function(
     return deformable_attention(value, shape, offset, locations, weight)
 
 
-class MultiScaleDeformableAttnFunction:
+class MultiScaleDeformableAttnFunction(Function):
     """The class form of `multi_scale_deformable_attn`, which is called through `apply`."""
 
     apply = staticmethod(multi_scale_deformable_attn)

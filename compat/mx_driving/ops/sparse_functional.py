@@ -11,6 +11,7 @@ from torch import Tensor
 
 from compat._ops import sparse
 from compat._ops.sparse import pair_tables
+from compat._shared.function import Function
 from compat._shared.spconv1.placement import Placement, convolve, submanifold_placement
 
 __all__ = [
@@ -171,21 +172,21 @@ def _check_weight_and_groups(weight: Tensor, out_channels: int, groups: int) -> 
         raise ValueError(f"weight is {list(weight.shape)}, but out_channels is {out_channels}")
 
 
-class SubMConvFunction:
+class SubMConvFunction(Function):
     """The class form of `indice_subm_conv`, which is called through `apply`."""
 
     apply = staticmethod(indice_subm_conv)
     """Call `indice_subm_conv` with the same arguments."""
 
 
-class SparseConvFunction:
+class SparseConvFunction(Function):
     """The class form of `indice_conv`, which is called through `apply`."""
 
     apply = staticmethod(indice_conv)
     """Call `indice_conv` with the same arguments."""
 
 
-class SparseInverseConvFunction:
+class SparseInverseConvFunction(Function):
     """The class form of `indice_inverse_conv`, which is called through `apply`."""
 
     apply = staticmethod(indice_inverse_conv)

@@ -43,6 +43,9 @@ DIFFERENCES = {
         "MultiScaleDeformableAttnFunction.apply(?*kwargs) is only theirs",
         "multi_scale_deformable_attn(?*kwargs) is only theirs",
     ],
+    "Theirs writes a custom ONNX operator, and ours exports in standard ones without it.": [
+        "MultiScaleDeformableAttnFunction.symbolic is only theirs"
+    ],
     "Theirs is iterated through `__getitem__`, to the same effect.": [
         "ModuleSequence.__iter__ is only ours"
     ],
