@@ -3,7 +3,11 @@
 import copy
 import os
 import platform
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +23,12 @@ INSTRUCTION_SETS = {
 # -fno-wrapv undoes a flag of Python's own that slows inner loops.
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-fno-wrapv"]
 FLAGS += ["-fno-math-errno", "-ffp-contract=fast", "-Wall", "-Wextra", "-Wno-psabi"]
+# Otherwise GCC copies a search through a tree, with its leaves' loops, for each of the first nodes.
+FLAGS += ["-fno-ipa-cp-clone"]
 LINK_FLAGS = ["-fopenmp"]
 MOST_COMPILERS = 8  # Each takes up to half a GiB.
+HEADER = "core/precompiled.h"
+PROGRESS_WIDTH = 20
 
 if os.environ.get("COMPAT_SANITIZE"):
     # For .ci/sanitized. The checks that are left out would double the build's time.
@@ -32,19 +40,62 @@ if os.environ.get("COMPAT_SANITIZE"):
     LINK_FLAGS += SANITIZERS
 
 
+class Progress:
+    """Counts the compiled files on the terminal itself, since pip hides a build's output."""
+
+    def __init__(self) -> None:
+        self.done = self.total = 0
+        self.lock = threading.Lock()
+
+    def add(self, done: int = 0, total: int = 0) -> None:
+        with self.lock:
+            self.done += done
+            self.total += total
+            self.show(f" compiling {self.done}/{self.total}")
+
+    def show(self, text: str) -> None:
+        """Write after the cursor and step back, which leaves pip's own line as it is."""
+        if sys.stdout.isatty():
+            return
+        with suppress(OSError), open("/dev/tty", "w") as terminal:
+            # A job in the background must not write over the prompt.
+            if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+                terminal.write(text.ljust(PROGRESS_WIDTH) + "\b" * PROGRESS_WIDTH)
+
+
 class BuildInParallel(build_ext):
-    """Builds one module after another, and compiles each one's files side by side."""
+    """Compiles the files of all modules from one queue, so that no core waits for another."""
 
     def build_extensions(self) -> None:
-        compile_in_turn = self.compiler.compile
+        compile_in_turn, progress = self.compiler.compile, Progress()
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        pool = ThreadPoolExecutor(min(cores, MOST_COMPILERS))
+
+        def compile_one(source: str, **options: Any) -> str:
+            (path,) = compile_in_turn([source], **options)
+            progress.add(done=1)
+            return path
 
         def compile_side_by_side(sources: list[str], **options: Any) -> list[str]:
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS)) as pool:
-                objects = pool.map(lambda source: compile_in_turn([source], **options), sources)
-                return [path for (path,) in objects]
+            progress.add(total=len(sources) + 1)
+            as_header = ["-x", "c++-header"]
+            job = pool.submit(compile_one, f"csrc/{HEADER}", **options, extra_preargs=as_header)
+            header = Path(job.result())
+            # GCC takes this for the header, because its folder is searched first.
+            header = header.replace(header.with_suffix(".h.gch"))
+            options["extra_preargs"] = [f"-I{header.parents[1]}", "-include", HEADER]
+            try:
+                return list(pool.map(partial(compile_one, **options), sources))
+            finally:
+                header.unlink()
 
+        self.compiler.src_extensions = [*self.compiler.src_extensions, ".h"]
+        self.compiler.language_map = {**self.compiler.language_map, ".h": "c++"}
         self.compiler.compile = compile_side_by_side
-        super().build_extensions()
+        self.parallel = len(self.extensions)
+        with pool:
+            super().build_extensions()
+        progress.show("")
 
     def build_extension(self, ext: Extension) -> None:
         # The modules share their sources, so each needs its own folder for object files.

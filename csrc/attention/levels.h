@@ -12,8 +12,9 @@ struct Level {
 };
 
 // The levels of `starts`, which has the shape `axes`, and of `shapes`, which has one more axis of 2.
-inline std::vector<Level> read_levels(const Tensor& shapes, const Tensor& starts, Ints axes,
-                                      int64_t length, int64_t least_side = 0) {
+[[gnu::noinline]] inline std::vector<Level> read_levels(const Tensor& shapes, const Tensor& starts,
+                                                        Ints axes, int64_t length,
+                                                        int64_t least_side = 0) {
   const int64_t* firsts = starts.dense<int64_t>(axes);
   axes.push_back(2);
   const int64_t* sides = shapes.dense<int64_t>(axes);

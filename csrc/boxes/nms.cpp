@@ -16,7 +16,7 @@ using Labels = std::optional<Tensor>;
 
 // As torch sorts: NaN first, and of equal scores the lower row.
 template <class T>
-void sort_best_first(Ints& rows, const T* scores) {
+[[gnu::noinline]] void sort_best_first(Ints& rows, const T* scores) {
   std::sort(rows.begin(), rows.end(), [&](int64_t a, int64_t b) {
     if (scores[a] > scores[b]) return true;
     if (scores[a] < scores[b]) return false;
@@ -25,13 +25,12 @@ void sort_best_first(Ints& rows, const T* scores) {
   });
 }
 
-// `thin(rows)` gets each label's rows and returns those that stay. The result is all of those.
-template <class Thin>
-Ints by_label(const Call& call, int64_t count, const Labels& labels, Thin thin) {
+// The rows of each label. Without labels, all rows are one group.
+std::vector<Ints> group_by_label(int64_t count, const Labels& labels) {
   require(count <= INT32_MAX, "there are too many boxes");
   Ints rows(count);
   std::iota(rows.begin(), rows.end(), 0);
-  if (!labels) return thin(rows);
+  if (!labels) return {rows};
   const int64_t* label = labels->dense<int64_t>({count});
   std::stable_sort(rows.begin(), rows.end(), [&](auto a, auto b) { return label[a] < label[b]; });
   std::vector<Ints> groups;
@@ -39,10 +38,21 @@ Ints by_label(const Call& call, int64_t count, const Labels& labels, Thin thin) 
     if (place == 0 || label[rows[place]] != label[rows[place - 1]]) groups.emplace_back();
     groups.back().push_back(rows[place]);
   }
-  parallel_for(call.threads, groups.size(), [&](int64_t i) { groups[i] = thin(groups[i]); });
-  rows.clear();
+  return groups;
+}
+
+[[gnu::noinline]] Ints joined(const std::vector<Ints>& groups) {
+  Ints rows;
   for (const Ints& group : groups) rows.insert(rows.end(), group.begin(), group.end());
   return rows;
+}
+
+// `thin(rows)` gets each label's rows and returns those that stay. The result is all of those.
+template <class Thin>
+Ints by_label(const Call& call, int64_t count, const Labels& labels, Thin thin) {
+  std::vector<Ints> groups = group_by_label(count, labels);
+  parallel_for(call.threads, groups.size(), [&](int64_t i) { groups[i] = thin(groups[i]); });
+  return joined(groups);
 }
 
 void output_rows(Call& call, const Ints& rows) {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <optional>
-#include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "core/tensor.h"
 
@@ -26,10 +26,10 @@ class Call {
 
   // A new, uninitialised tensor. Only the calling thread may ask for one.
   template <class T>
-  T* output(const Ints& shape) {
+  T* output(Shape shape) {
     return static_cast<T*>(allocate(kDType<T>, shape));
   }
-  void* allocate(DType dtype, const Ints& shape);
+  void* allocate(DType dtype, Shape shape);
 
   void release_gil();
   void acquire_gil();
@@ -53,18 +53,29 @@ void read_argument(Object* argument, std::optional<Tensor>& value);
 using Entry = void (*)(Call&, Object* const* arguments, size_t count);
 bool register_entry(const char* name, Entry entry);
 
+// Never inlined, since a kernel has a dozen of them, each to be freed on two paths.
+template <class T>
+struct Argument {
+  [[gnu::noinline]] Argument(Object* argument) { read_argument(argument, value); }
+  [[gnu::noinline]] ~Argument() {}
+  T value;
+};
+
+template <class... Parameters, size_t... Place>
+void invoke(void (*kernel)(Call&, Parameters...), Call& call, Object* const* arguments,
+            std::index_sequence<Place...>) {
+  const auto run = [&](const Argument<std::decay_t<Parameters>>&... read) {
+    call.release_gil();
+    kernel(call, read.value...);
+  };
+  run(arguments[Place]...);
+}
+
 template <class... Parameters>
 void invoke(void (*kernel)(Call&, Parameters...), Call& call, Object* const* arguments,
             size_t count) {
   require(count == sizeof...(Parameters), "wrong number of arguments");
-  std::tuple<std::decay_t<Parameters>...> values;
-  std::apply(
-      [&](auto&... value) {
-        (read_argument(*arguments++, value), ...);
-        call.release_gil();
-        kernel(call, value...);
-      },
-      values);
+  invoke(kernel, call, arguments, std::index_sequence_for<Parameters...>{});
 }
 
 #define EXPORT(kernel)                                                       \

@@ -97,21 +97,38 @@ INLINE void copy_trimmed(void* part, const void* vector, int64_t bytes) {
 #endif
 }
 
-// The same for a row's end, of which `count` elements are left. Missing lanes load as zero.
+// Without masks, a part of a vector takes a call to memcpy, and inlining it only slows the build.
+#if defined(__AVX512F__)
+#define INLINE_IF_MASKED INLINE
+#else
+#define INLINE_IF_MASKED NOT_INLINED
+#endif
+
 template <class T>
-INLINE Vec<Wide<T>> load_wide(const T* address, int64_t count) {
-  if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return load_wide(address);
+INLINE_IF_MASKED Vec<Wide<T>> load_part(const T* address, int64_t count) {
   T padded[kLanes<T>];
   copy_padded(padded, address, std::max<int64_t>(count, 0) * sizeof(T));
   return load_wide(padded);
 }
 
 template <class T>
-INLINE void store_rounded(T* address, Vec<Wide<T>> value, int64_t count) {
-  if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return store_rounded(address, value);
+INLINE_IF_MASKED void store_part(T* address, Vec<Wide<T>> value, int64_t count) {
   T padded[kLanes<T>] = {};
   store_rounded(padded, value);
   copy_trimmed(address, padded, std::max<int64_t>(count, 0) * sizeof(T));
+}
+
+// Loads and stores at a row's end, of which `count` elements are left. Missing lanes load as zero.
+template <class T>
+INLINE Vec<Wide<T>> load_wide(const T* address, int64_t count) {
+  if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return load_wide(address);
+  return load_part(address, count);
+}
+
+template <class T>
+INLINE void store_rounded(T* address, Vec<Wide<T>> value, int64_t count) {
+  if (__builtin_expect(count >= kLanes<Wide<T>>, 1)) return store_rounded(address, value);
+  store_part(address, value, count);
 }
 
 }  // namespace compat

@@ -75,18 +75,18 @@ template <class W>
 using Writer = FloatArray<W, void>;
 
 template <class W>
-Reader<W> reader(const Tensor& tensor, const Ints& shape) {
+Reader<W> reader(const Tensor& tensor, Shape shape) {
   tensor.require_dense(shape);
   return {tensor.address, tensor.dtype};
 }
 
 template <class W>
-Reader<W> reader(const std::optional<Tensor>& tensor, const Ints& shape) {
+Reader<W> reader(const std::optional<Tensor>& tensor, Shape shape) {
   return tensor ? reader<W>(*tensor, shape) : Reader<W>();
 }
 
 template <class W>
-Writer<W> writer(Call& call, DType dtype, const Ints& shape) {
+Writer<W> writer(Call& call, DType dtype, Shape shape) {
   return {call.allocate(dtype, shape), dtype};
 }
 

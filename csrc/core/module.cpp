@@ -134,7 +134,7 @@ PyObject* Call::result() {
   return tuple.release();
 }
 
-void* Call::allocate(DType dtype, const Ints& shape) {
+void* Call::allocate(DType dtype, Shape shape) {
   acquire_gil();
   size_t bytes = kDTypeBytes[static_cast<int>(dtype)];
   {

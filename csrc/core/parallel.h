@@ -1,41 +1,41 @@
 // Threads, and scratch memory for them.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <atomic>
-#include <exception>
-#include <memory>
-#include <new>
+#include <utility>
 
 #include "core/tensor.h"
 
 namespace compat {
+
+[[gnu::malloc, gnu::returns_nonnull]] void* allocate_scratch(int64_t rows, int64_t columns,
+                                                             size_t element_bytes);
+void free_scratch(void* address) noexcept;
 
 // Uninitialised memory, aligned to a cache line.
 template <class T>
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(int64_t rows, int64_t columns = 1) {
-    size_t bytes;
-    if (__builtin_mul_overflow(rows, columns, &bytes) ||
-        __builtin_mul_overflow(bytes, sizeof(T), &bytes) || bytes > PTRDIFF_MAX)
-      throw std::bad_alloc();
-    data_.reset(static_cast<T*>(::operator new(bytes, kAlignment)));
+  explicit Buffer(int64_t rows, int64_t columns = 1)
+      : data_(static_cast<T*>(allocate_scratch(rows, columns, sizeof(T)))) {}
+  Buffer(Buffer&& other) noexcept : data_(std::exchange(other.data_, nullptr)) {}
+  Buffer& operator=(Buffer other) noexcept {
+    std::swap(data_, other.data_);
+    return *this;
   }
+  ~Buffer() { free_scratch(data_); }
 
-  T* data() const { return data_.get(); }
-  T& operator[](int64_t index) const { return data_.get()[index]; }
+  T* data() const { return data_; }
+  T& operator[](int64_t index) const { return data_[index]; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<T, Free> data_;
+  T* data_ = nullptr;
 };
+
+// Calls `work(context)` on each thread, and throws here what any of them threw.
+void run_on_threads(int threads, void (*work)(void*), void* context);
 
 // Runs each task once, on whichever thread is free. A thread calls `make_worker()` once, so the
 // worker can own scratch memory, then `worker(task)`. No result may depend on who ran a task.
@@ -48,17 +48,9 @@ void parallel_workers(int threads, int64_t tasks, MakeWorker make_worker) {
     auto worker = make_worker();
     for (; task < tasks; task = next++) worker(task);
   };
-  // A forked DataLoader worker has one thread, and would hang in its parent's OpenMP pool.
-  if (threads <= 1 || tasks <= 1) return work();
-  std::exception_ptr failure;
-#pragma omp parallel num_threads(threads)
-  try {
-    work();
-  } catch (...) {
-#pragma omp critical
-    failure = std::current_exception();
-  }
-  if (failure) std::rethrow_exception(failure);
+  // Through a pointer, the work is compiled once, for one thread and for many.
+  run_on_threads(tasks > 1 ? threads : 1,
+                 [](void* context) { (*static_cast<decltype(work)*>(context))(); }, &work);
 }
 
 template <class Body>

@@ -1,7 +1,7 @@
 // Vectors as wide as this build's instruction set.
 #pragma once
 
-#if defined(__SSE2__)
+#if defined(__AVX2__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -15,6 +15,7 @@
 
 #define INLINED __attribute__((always_inline))
 #define INLINE inline INLINED
+#define NOT_INLINED __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")
 
 namespace compat {

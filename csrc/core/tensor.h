@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -12,9 +13,28 @@ using Ints = std::vector<int64_t>;
 using Floats = std::vector<double>;
 
 // Python sees a failure as a ValueError.
+[[noreturn, gnu::cold]] void refuse(const char* fault);
 inline void require(bool holds, const char* fault) {
-  if (!holds) throw std::invalid_argument(fault);
+  if (!holds) refuse(fault);
 }
+
+// Sizes that a function only reads, from braces or from `Ints`. It must not outlive them.
+class Shape {
+ public:
+  Shape(std::initializer_list<int64_t> sizes = {}) : Shape(sizes.begin(), sizes.size()) {}
+  Shape(const Ints& sizes) : Shape(sizes.data(), sizes.size()) {}
+
+  const int64_t* begin() const { return first_; }
+  const int64_t* end() const { return first_ + rank_; }
+  size_t size() const { return rank_; }
+  int64_t operator[](size_t axis) const { return first_[axis]; }
+
+ private:
+  Shape(const int64_t* first, size_t rank) : first_(first), rank_(rank) {}
+
+  const int64_t* first_;
+  size_t rank_;
+};
 
 inline int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
@@ -52,11 +72,7 @@ struct Tensor {
     return shape;
   }
 
-  int64_t count() const {
-    int64_t product = 1;
-    for (int64_t size : shape) product *= size;
-    return product;
-  }
+  [[gnu::pure]] int64_t count() const;
 
   // The first element, to be indexed by `strides`.
   template <class T>
@@ -65,16 +81,11 @@ struct Tensor {
     return static_cast<const T*>(address);
   }
 
-  void require_dense(const Ints& expected) const {
-    require(shape == expected, "a tensor has the wrong shape");
-    int64_t stride = 1;
-    for (size_t axis = count() ? shape.size() : 0; axis-- > 0; stride *= shape[axis])
-      require(shape[axis] == 1 || strides[axis] == stride, "a tensor is not contiguous");
-  }
+  void require_dense(Shape expected) const;
 
   // The elements of a contiguous tensor, which must have the `expected` shape.
   template <class T>
-  const T* dense(const Ints& expected) const {
+  const T* dense(Shape expected) const {
     require_dense(expected);
     return strided<T>();
   }

@@ -1,4 +1,5 @@
 // A tree of bounding boxes over points or boxes, so that a search need not meet every one of them.
+// Its recursions are never inlined, or GCC would copy the leaves' loops dozens of times.
 #pragma once
 
 #include <algorithm>
@@ -69,7 +70,8 @@ class Tree {
 
   // Calls `visit(leaf)` where `is_near(gap(bounds))` holds on the way down, smaller gaps first.
   template <class Gap, class IsNear, class Visit>
-  void search(const Gap& gap, const IsNear& is_near, const Visit& visit, int64_t node = 1) const {
+  [[gnu::noinline]] void search(const Gap& gap, const IsNear& is_near, const Visit& visit,
+                                int64_t node = 1) const {
     if (node >= leaves) return visit(node - leaves);
     const std::array gaps{gap(nodes[2 * node]), gap(nodes[2 * node + 1])};
     const int first = gaps[1] < gaps[0];
@@ -83,20 +85,8 @@ class Tree {
     int32_t item;
   };
 
-  void halve(Corner* corners, int64_t first_leaf, int64_t count) const {
-    Corner *begin = corners + start(first_leaf), *end = corners + start(first_leaf + count);
-    if (count == 1)
-      return std::sort(begin, end, [](const auto& a, const auto& b) { return a.item < b.item; });
-    Box all = Box::of_nothing();
-    for (const Corner* corner = begin; corner < end; ++corner) all.include({corner->at, corner->at});
-    int widest = 0;
-    for (int axis = 1; axis < Axes; ++axis)
-      if (all.high[axis] - all.low[axis] > all.high[widest] - all.low[widest]) widest = axis;
-    std::nth_element(begin, corners + start(first_leaf + count / 2), end,
-                     [=](const auto& a, const auto& b) { return a.at[widest] < b.at[widest]; });
-    halve(corners, first_leaf, count / 2);
-    halve(corners, first_leaf + count / 2, count / 2);
-  }
+  // It is in tree.cpp, for float and double on two and three axes.
+  void halve(Corner* corners, int64_t first_leaf, int64_t count) const;
 };
 
 // An item and its value. The larger value is better, and of equals the lower item.
@@ -118,7 +108,7 @@ class Tournament {
 
   // `play(leaf)` gives a leaf's best anew, wherever `changes(bounds, their best)` holds.
   template <class Changes, class Play>
-  Entrant<T> replay(const Changes& changes, const Play& play, int64_t node = 1) {
+  [[gnu::noinline]] Entrant<T> replay(const Changes& changes, const Play& play, int64_t node = 1) {
     if (node > 1 && !changes(tree_.nodes[node], best_[node])) return best_[node];
     if (node >= tree_.leaves) return best_[node] = play(node - tree_.leaves);
     const auto left = replay(changes, play, 2 * node), right = replay(changes, play, 2 * node + 1);

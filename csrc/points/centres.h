@@ -3,6 +3,7 @@
 
 #include "core/call.h"
 #include "core/parallel.h"
+#include "points/copies.h"
 #include "points/stack.h"
 
 namespace compat {

@@ -65,21 +65,24 @@ INLINE std::array<V, N> times(std::array<V, N> a, const std::array<V, N>& b) {
 }
 
 // Calls `body(vectors, function, in, out, left, arrays...)` for each pack, which lies at `in` in x
-// and at `out` in y. The first two are constants there.
+// and at `out` in y. The first two are constants there, but for `function` at a row's end.
 template <class W, class Body, class... Arrays>
 void for_results(int threads, const Ints& result, int64_t function, bool gated, Body body,
                  Arrays... arrays) {
   const int64_t count = result[0] * result[1], size = gated ? result[1] : count;
   parallel_ranges(threads, count, 1 << 15, [&](int64_t first, int64_t last) {
     const auto run = [=](auto... typed) {
+      const auto finish_row = [=](int64_t out, int64_t end, int64_t skip) NOT_INLINED {
+        for (; out < end; out += kLanes<W>)
+          body(Constant<1>{}, function, out + skip, out, end - out, typed...);
+      };
       with_constant<kSquaredRelu + 1>(function + 1, [=](auto number) {
         for (int64_t row = first / size * size; row < last; row += size) {
           const int64_t skip = gated ? row : 0, end = std::min(row + size, last);
           int64_t out = std::max(first, row);
           for (; out + kPack * kLanes<W> <= end; out += kPack * kLanes<W>)
             body(Constant<kPack>{}, number - 1, out + skip, out, kLanes<W>, typed...);
-          for (; out < end; out += kLanes<W>)
-            body(Constant<1>{}, number - 1, out + skip, out, end - out, typed...);
+          if (out < end) finish_row(out, end, skip);
         }
       });
     };

@@ -124,8 +124,10 @@ def test_each_cpp_entry_lies_at_the_path_of_the_kernel_that_calls_it():
     exported = defaultdict(set)
     for file in CSRC.rglob("*.cpp"):
         parts = file.relative_to(CSRC).with_suffix("").parts
-        if parts[0] != "core":
-            exported["/".join(parts[:2])] |= set(re.findall(r"EXPORT\((\w+)\)", file.read_text()))
+        entries = re.findall(r"EXPORT\((\w+)\)", file.read_text())
+        defines_a_header = file.with_suffix(".h").exists() and not entries
+        if parts[0] != "core" and not defines_a_header:
+            exported["/".join(parts[:2])] |= set(entries)
     kernels = family_modules(BACKENDS / "cpu")
     assert exported.keys() <= kernels
     for place in kernels:

@@ -57,8 +57,9 @@ class Sample {
   // those of a node if `is_spent(bounds, earliest point)`, which keeps a crowded region quick.
   // It returns how many points it met.
   template <class IsSpent, class Visit>
-  int64_t search(const Region<T>& region, const T* centre, const IsSpent& is_spent,
-                 const Visit& visit, int64_t node = 1) const {
+  [[gnu::noinline]] int64_t search(const Region<T>& region, const T* centre,
+                                   const IsSpent& is_spent, const Visit& visit,
+                                   int64_t node = 1) const {
     // No bounds would rule out a centre that is not finite, though it has no neighbours.
     const auto is_finite = [](T value) { return std::isfinite(value); };
     if (node == 1 && !std::all_of(centre, centre + 3, is_finite)) return 0;
@@ -119,7 +120,7 @@ class FirstPoints {
 
  private:
   // Where the points are many for their range, marking them in a bitmap is the quickest sort.
-  void keep_first(int64_t most) {
+  [[gnu::noinline]] void keep_first(int64_t most) {
     if (found_.empty()) return;
     int32_t low = INT32_MAX, high = 0;
     for (int32_t point : found_) low = std::min(low, point), high = std::max(high, point);

@@ -72,10 +72,10 @@ Call::~Call() {
 }
 void Call::release_gil() {}
 
-void* Call::allocate(DType dtype, const Ints& shape) {
+void* Call::allocate(DType dtype, Shape shape) {
   Object* output = outputs_.emplace_back(new Object{{int64_t(dtype)}, {}, {}});
   output->integers.insert(output->integers.end(), shape.begin(), shape.end());
-  const int64_t count = Tensor{nullptr, dtype, shape, {}}.count();
+  const int64_t count = Tensor{nullptr, dtype, {shape.begin(), shape.end()}, {}}.count();
   output->bytes.assign(count * kDTypeBytes[int(dtype)], char(255));
   return output->bytes.data();
 }
