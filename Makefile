@@ -1,5 +1,6 @@
 # make demo [SCAN=FILE] [ARGS="--plot scan.png"]    run models on every backend here
 # make test [ARGS="-e cpu"]                         run the checks in tox.ini
+# make check                                        run lint, types and a quick cut of the tests
 # make generate [PYTHON=python]                     refresh every generated file
 # make docs                                         build the manual's site, in site/
 # make gpu, make npu [PYTHON=python]                test and time the accelerator, into reports/
@@ -14,7 +15,7 @@ override SCAN := $(value SCAN)
 override MATCH := $(value MATCH)
 export SCAN MATCH
 
-.PHONY: demo test docs generate gpu npu
+.PHONY: demo test check docs generate gpu npu
 
 demo: .venv/compat.stamp
 	@.venv/bin/compat demo $(ARGS) $${SCAN:+-- "$$SCAN"}
@@ -23,6 +24,9 @@ demo: .venv/compat.stamp
 test: .venv/tox.stamp
 	rm -rf build
 	.venv/bin/tox run-parallel --parallel auto --parallel-no-spinner $(ARGS)
+
+check: .venv/tox.stamp
+	.venv/bin/tox run-parallel --parallel auto --parallel-no-spinner -m quick $(ARGS)
 
 # PYTHON must have the packages that tox.ini's tests have, as .tox/shared/bin/python does.
 generate:

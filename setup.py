@@ -117,7 +117,7 @@ setup(
             extra_link_args=LINK_FLAGS,
             language="c++",
             py_limited_api=True,
-            optional=True,
+            optional=not os.environ.get("COMPAT_MUST_COMPILE"),
         )
         for name, flags in INSTRUCTION_SETS.items()
     ],

@@ -52,7 +52,10 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames and not any("backend" in names for names in given):
         only = metafunc.definition.get_closest_marker("only_backend")
         here = [name for name, backend in backends().items() if backend.serves("cpu")]
-        metafunc.parametrize("backend", only.args if only else here, indirect=True)
+        names, chosen = only.args if only else here, metafunc.config.getoption("--backend")
+        if chosen is not None:  # The other backends' tests would be made only to be deselected.
+            names = [chosen] if chosen in names else names[:1]
+        metafunc.parametrize("backend", names, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
