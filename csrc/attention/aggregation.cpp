@@ -190,6 +190,7 @@ struct Readers {
     std::vector<Sample<W>> samples;
     const auto for_each_corner = [&](auto body) {
       for (int64_t anchor = image * in.anchors; anchor < (image + 1) * in.anchors; ++anchor) {
+        check_interrupt();
         in.list_samples(anchor, samples);
         for (const Sample<W>& sample : samples)
           for (int corner = 0; corner < 4; ++corner)

@@ -121,7 +121,9 @@ void backward(Call& call, const Windows<T>& in, const Tensor& grad_tensor, const
       const int64_t sample = task / in.heads, head = task % in.heads;
       const int64_t origin = in.origin(sample, head);
       std::fill_n(sums.data(), in.length * width, W{});
+      WorkMeter meter;
       for (int64_t query = 0; query < in.queries; ++query) {
+        meter.add(in.points * in.depth);
         const int64_t slot = (sample * in.queries + query) * in.heads + head;
         W* dots = weight_grad + slot * in.points;
         std::fill_n(dots, in.points, W{});

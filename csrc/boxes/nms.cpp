@@ -139,7 +139,9 @@ void suppress(Call& call, int64_t count, const Tensor& scores, const Labels& lab
       for (int64_t place = tree.start(leaf); place < tree.start(leaf + 1); ++place)
         leaf_of[tree.items[place]] = leaf;
     }
+    WorkMeter meter;
     for (int64_t rank = 0; rank < size; ++rank) {
+      meter.add(1 + stay.size());
       const auto& box = box_at(rows[rank]);
       const auto bounds = bounds_of(box);
       const int64_t own = leaf_of[rank];
@@ -266,7 +268,10 @@ void soft_nms(Call& call, const Tensor& boxes, const Tensor& scores, const Label
       const auto changes = [&](const auto& bounds, const Entrant<T>& best) {
         return kept.empty() || best.item == kept.back() || bounds.meets(bounds_of(kept.back()));
       };
-      for (int64_t row; (row = tournament.replay(changes, play).item) < count;) kept.push_back(row);
+      for (int64_t row; (row = tournament.replay(changes, play).item) < count;) {
+        check_interrupt();
+        kept.push_back(row);
+      }
       return kept;
     });
     sort_best_first(keep, score.data());

@@ -87,7 +87,9 @@ void deform_columns_backward(Call& call, Tensor grad, Tensor maps, Tensor places
       const int64_t image = task / blocks / s.groups, group = task / blocks % s.groups;
       const int64_t begin = task % blocks * kBlock, end = std::min(s.depth, begin + kBlock);
       const int64_t first = image * s.each;
+      WorkMeter meter;
       for (int64_t index = first + group; index < first + s.each; index += s.groups) {
+        meter.add(kBlock);
         const auto at = s.point(index);
         for (int k = 0; k < 4; ++k) {
           if (at.corners[k] < 0) continue;

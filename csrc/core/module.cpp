@@ -2,12 +2,15 @@
 // every version of both.
 #include <Python.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <deque>
 #include <memory>
 
 #include "core/call.h"
+#include "core/interrupt.h"
 
 namespace compat {
 namespace {
@@ -63,6 +66,37 @@ void prefer_huge_pages(void* address, size_t bytes) {
   madvise(static_cast<char*>(address) + lead, bytes - lead, MADV_HUGEPAGE);
 }
 
+// Lets Python run its signal handlers during a long call, which ends if one of them raises.
+class SignalWatch final : Watch {
+ public:
+  explicit SignalWatch(Call& call) : call_(call) {}
+
+ private:
+  // Taking the GIL from a busy thread costs 5 ms, so it must be seldom.
+  static constexpr int64_t kMillisecondsApart = 250;
+
+  static int64_t milliseconds() {
+    timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+  }
+
+  void check() override {
+    if (milliseconds() < due_) return;
+    // Python runs handlers on the main thread only.
+    if (syscall(SYS_gettid) == getpid()) {
+      call_.acquire_gil();
+      const bool has_raised = PyErr_CheckSignals() != 0;
+      call_.release_gil();
+      if (has_raised) throw PythonError{};
+    }
+    due_ = milliseconds() + kMillisecondsApart;
+  }
+
+  Call& call_;
+  int64_t due_ = milliseconds() + kMillisecondsApart;
+};
+
 struct Export {
   PyMethodDef method;
   Entry entry;
@@ -77,6 +111,7 @@ PyObject* run(PyObject* index, PyObject* const* arguments, Py_ssize_t count) {
   const Export& kernel = exports()[PyLong_AsSize_t(index)];
   try {
     Call call;
+    SignalWatch watch(call);
     kernel.entry(call, arguments, count);
     call.acquire_gil();
     return call.result();

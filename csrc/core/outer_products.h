@@ -103,7 +103,9 @@ __attribute__((noinline)) void add_panel(const Lines<T>& grads, const Lines<T>& 
 template <class T, class GradRow, class FeatureRow>
 void add_rows(int64_t first, int64_t end, Lines<T>& grads, Lines<T>& features, Sum<T>* sums,
               GradRow grad_row, FeatureRow feature_row) {
+  WorkMeter meter;
   for (int64_t last; first < end; first = last) {
+    meter.add(grads.columns * features.width);
     last = std::min(first + kBatch * kTerms<T>, end);
     grads.gather(first, last, grad_row);
     features.gather(first, last, feature_row);

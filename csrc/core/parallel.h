@@ -5,6 +5,7 @@
 #include <atomic>
 #include <utility>
 
+#include "core/interrupt.h"
 #include "core/tensor.h"
 
 namespace compat {
@@ -34,7 +35,8 @@ class Buffer {
   T* data_ = nullptr;
 };
 
-// Calls `work(context)` on each thread, and throws here what any of them threw.
+// Calls `work(context)` on each thread, and throws here what any of them threw. Once the calling
+// thread has thrown, the others stop at their next `check_interrupt`.
 void run_on_threads(int threads, void (*work)(void*), void* context);
 
 // Runs each task once, on whichever thread is free. A thread calls `make_worker()` once, so the
@@ -46,7 +48,10 @@ void parallel_workers(int threads, int64_t tasks, MakeWorker make_worker) {
     int64_t task = next++;
     if (task >= tasks) return;
     auto worker = make_worker();
-    for (; task < tasks; task = next++) worker(task);
+    for (; task < tasks; task = next++) {
+      check_interrupt();
+      worker(task);
+    }
   };
   // Through a pointer, the work is compiled once, for one thread and for many.
   run_on_threads(tasks > 1 ? threads : 1,

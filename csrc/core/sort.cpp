@@ -12,6 +12,7 @@ void sort_by_key(Buffer<Keyed>& items, int64_t count, int bits) {
   const uint64_t mask = (uint64_t{1} << digit_bits) - 1;
   Buffer<Keyed> sorted(count);
   for (int shift = 0; shift < bits; shift += digit_bits) {
+    check_interrupt();
     int64_t next[1 << 10] = {};
     for (int64_t i = 0; i < count; ++i) ++next[items[i].key >> shift & mask];
     for (int64_t digit = 0, start = 0; digit <= int64_t(mask); ++digit)

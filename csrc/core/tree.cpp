@@ -1,6 +1,8 @@
 // The sorting that builds a tree, which is slow to compile.
 #include "core/tree.h"
 
+#include "core/interrupt.h"
+
 namespace compat {
 
 template <class T, int Axes>
@@ -8,6 +10,7 @@ void Tree<T, Axes>::halve(Corner* corners, int64_t first_leaf, int64_t count) co
   Corner *begin = corners + start(first_leaf), *end = corners + start(first_leaf + count);
   if (count == 1)
     return std::sort(begin, end, [](const auto& a, const auto& b) { return a.item < b.item; });
+  check_interrupt();
   Box all = Box::of_nothing();
   for (const Corner* corner = begin; corner < end; ++corner) all.include({corner->at, corner->at});
   int widest = 0;

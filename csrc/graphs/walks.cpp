@@ -35,6 +35,7 @@ class Bias {
   // The rank of the first edge at which the weights' sum passes `draw` of their total.
   int64_t choose(int64_t previous, int64_t here, T draw) {
     const auto [begin, end] = graph_.edges_of(here);
+    meter_.add(end - begin);
     mark(previous, true);
     counts_.clear();
     Counts seen{0, 0};
@@ -61,6 +62,7 @@ class Bias {
 
   void mark(int64_t node, bool value) {
     const auto [begin, end] = graph_.edges_of(node);
+    meter_.add(end - begin);
     for (int64_t edge = begin; edge < end; ++edge) is_beside_[graph_.target(edge)] = value;
   }
 
@@ -68,6 +70,7 @@ class Bias {
   T p_, q_;
   std::vector<uint8_t> is_beside_;
   std::vector<Counts> counts_;
+  WorkMeter meter_;
 };
 
 // Outputs the nodes, `[walks, steps + 1]`, and the edges, `[walks, steps]`.
@@ -89,8 +92,9 @@ void random_walks(Call& call, const Tensor& rowptr, const Tensor& col, const Ten
         const int64_t first = task * kWalksInTask, last = std::min(walks, first + kWalksInTask);
         for (int64_t walk = first; walk < last; ++walk)
           nodes[walk * (steps + 1)] = graph.checked(firsts[walk]);
+        WorkMeter meter;
         // The walks of a task step together, so that their misses of the cache overlap.
-        for (int64_t step = 0; step < steps; ++step)
+        for (int64_t step = 0; step < steps; ++step, meter.add(last - first))
           for (int64_t walk = first; walk < last; ++walk) {
             int64_t* path = nodes + walk * (steps + 1) + step;
             const T draw = all_draws[walk * steps + step];

@@ -39,9 +39,13 @@ int64_t for_each_centre(Call& call, const Stack<T>& points, const Stack<T>& cent
     const Ints& starts = centres.starts;
     int64_t sample = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
     int64_t met = 0;
+    WorkMeter meter;
     for (int64_t row = begin; row < end; ++row) {
       while (row >= starts[sample + 1]) ++sample;
-      if (!back_to_first[row]) met += own(*clouds[sample], points.starts[sample], row);
+      if (back_to_first[row]) continue;
+      const int64_t compared = own(*clouds[sample], points.starts[sample], row);
+      met += compared;
+      meter.add(compared * points.axes);
     }
     pairs += met;
   });

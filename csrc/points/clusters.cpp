@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/call.h"
+#include "core/interrupt.h"
 
 namespace compat {
 namespace {
@@ -17,6 +18,7 @@ void breadth_first_clusters(Call& call, const Tensor& labels, const Tensor& neig
 
   std::vector<uint8_t> is_taken(points);
   std::vector<int32_t> members, starts{0};
+  WorkMeter meter;
   for (int32_t seed = 0; seed < points; ++seed) {
     if (is_taken[seed]) continue;
     is_taken[seed] = true;
@@ -24,6 +26,7 @@ void breadth_first_clusters(Call& call, const Tensor& labels, const Tensor& neig
     for (size_t next = starts.back(); next < members.size(); ++next) {
       const int64_t point = members[next], start = runs[2 * point], length = runs[2 * point + 1];
       require(start >= 0 && length >= 0 && start + length <= entries, "a run is outside its tensor");
+      meter.add(1 + length);
       for (int64_t entry = start; entry < start + length; ++entry) {
         const int32_t other = listed[entry];
         require(0 <= other && other < points, "an index is outside its tensor");

@@ -26,7 +26,9 @@ void furthest_by_table(const T* table, int64_t points, int32_t* chosen, int64_t 
   Buffer<T> gaps(points);
   for (int64_t n = 0; n < points; ++n)
     gaps[n] = std::isfinite(table[n * points + n]) ? kInfinity<T> : -kInfinity<T>;
+  WorkMeter meter;
   for (int64_t step = 1; step < wanted; ++step) {
+    meter.add(points);
     Entrant<T> widest{-kInfinity<T>, 0};
     const T* row = table + chosen[step - 1] * points;
     for (int64_t begin = 0; begin < points; begin += kBlock)
@@ -47,7 +49,9 @@ int64_t furthest_in_cloud(const IndexedCloud<T>& cloud, const T* rows, int32_t* 
       gaps[n] = std::isfinite(sorted.value(n, axis)) ? gaps[n] : -kInfinity<T>;
   Tournament<T, 3> tournament(tree);
   int64_t met = 0;
+  WorkMeter meter;
   for (int64_t step = 1; step < wanted; ++step) {
+    meter.add(sorted.points * sorted.axes);
     const T* last = rows + chosen[step - 1] * sorted.axes;
     const auto narrows = [&](const auto& bounds, const Entrant<T>& widest) {
       return step == 1 || sorted.least_square(last, bounds) < widest.value;

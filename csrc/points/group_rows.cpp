@@ -57,7 +57,8 @@ void ungroup_rows(Call& call, const Tensor& grouped, const Tensor& rows, int64_t
     std::fill_n(output, points * channels, T{});
     const int64_t grain = 16 * std::max<int64_t>(ceil_div(channels, 16 * call.threads), 1);
     parallel_ranges(call.threads, channels, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t group = 0; group < groups; ++group)
+      WorkMeter meter;
+      for (int64_t group = 0; group < groups; ++group, meter.add(size * grain))
         for (int64_t member = 0; member < size; ++member) {
           const int64_t point = row[group * size + member];
           if (point < 0) continue;

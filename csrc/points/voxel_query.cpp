@@ -47,6 +47,7 @@ void voxel_query(Call& call, const Tensor& xyz, const Tensor& centres, const Ten
     int32_t* output = call.output<int32_t>({count, wanted});
     parallel_ranges(call.threads, count, 256, [&](int64_t begin, int64_t end) {
       for (int64_t centre = begin; centre < end; ++centre) {
+        check_interrupt();
         int32_t* row = output + centre * wanted;
         int64_t found = 0;
         voxels.in_window(own_cells + 4 * centre, [&](int64_t point) {

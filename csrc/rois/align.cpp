@@ -100,6 +100,7 @@ struct Plan {
   // Calls `body(bin, down, across)` for each of an RoI's bins.
   template <class Body>
   INLINE void for_bins(int64_t roi, Body body) const {
+    check_interrupt();
     const Side<W>* own = &sides[roi * (rows + columns)];
     for (int64_t i = 0; i < rows; ++i)
       for (int64_t j = 0; j < columns; ++j) body(i * columns + j, own[i], own[rows + j]);
@@ -132,6 +133,7 @@ struct Plan {
   // The largest sample of each lane, and the numbers of the first that has it.
   INLINE std::array<V, 3> largest(const V* plane, const Side<W>& down,
                                   const Side<W>& across) const {
+    if (down.samples.size() * across.samples.size() > 256) check_interrupt();
     V best{}, row{}, column{};
     for (size_t i = 0; i < down.samples.size(); ++i)
       for (size_t j = 0; j < across.samples.size(); ++j) {

@@ -37,7 +37,9 @@ __attribute__((noinline)) void differentiate_head(const Attention<T>& in, const 
                                                   const Rows<Wide<T>> sums, int64_t first_slot) {
   using W = Wide<T>;
   constexpr int kWidth = kLanes<W>;
+  WorkMeter meter;
   for (int64_t query = 0, slot = first_slot; query < in.queries; ++query, slot += in.heads) {
+    meter.add(in.points * in.depth);
     const int64_t ahead = slot + in.kAhead * in.heads;
     in.prefetch_points(ahead);
     prefetch(grads.output + ahead * in.depth, in.depth);

@@ -12,7 +12,9 @@ __attribute__((noinline)) void attend(const Attention<T>& in, const Rows<const T
   constexpr int kWidth = kLanes<W>;
   // Enough separate sums to hide the latency of a multiply-add.
   constexpr int kChains = Vectors > 2 ? 2 : 4;
+  WorkMeter meter;
   for (int64_t slot = first_slot; count--; slot += in.heads) {
+    meter.add(in.points);
     in.prefetch_points(slot + in.kAhead * in.heads);
     prefetch(output + (slot + in.kAhead * in.heads) * in.depth + left, Vectors * kWidth);
     Vec<W> sums[kChains][Vectors] = {};

@@ -38,6 +38,7 @@ struct Scene {
         const int64_t end = std::min(count, (task + 1) * kGrain);
         int64_t met = 0;
         for (int64_t centre = task * kGrain; centre < end; ++centre) {
+          check_interrupt();
           const auto after = std::upper_bound(starts.begin(), starts.end(), centre);
           met += own(*samples[after - starts.begin() - 1], centre, lists[task]);
         }

@@ -67,8 +67,10 @@ void three_nn_among(Call& call, const Tensor& xyz, const Tensor& targets, const 
     T* nearest = call.output<T>({centres, cells, 3});
     int32_t* indices = call.output<int32_t>({centres, cells, 3});
     parallel_ranges(call.threads, centres, 64, [&](int64_t begin, int64_t end) {
+      WorkMeter meter;
       for (int64_t centre = begin; centre < end; ++centre)
         for (int64_t cell = 0; cell < cells; cell += kLanes<T>) {
+          meter.add(sizes[centre]);
           const int64_t offset = 3 * (centre * cells + cell);
           Podium<T> podium(places + offset, cells - cell);
           for (int64_t n = begins[centre], last = n + sizes[centre]; n < last; ++n)
