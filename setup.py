@@ -1,4 +1,7 @@
-"""Builds csrc/ once for each instruction set. Without a compiler the install still succeeds."""
+"""Builds csrc/ once for each instruction set. Without a compiler the install still succeeds.
+
+An install from source, for which somebody is waiting, has only this CPU's set and a fallback.
+"""
 
 import copy
 import os
@@ -29,6 +32,26 @@ LINK_FLAGS = ["-fopenmp"]
 MOST_COMPILERS = 8  # Each takes up to half a GiB.
 HEADER = "core/precompiled.h"
 PROGRESS_WIDTH = 20
+# It runs on any CPU, and compiles in half the time of the others.
+FALLBACK = {"fallback": ["-O1"]}
+MODULES = [*INSTRUCTION_SETS, *FALLBACK]
+
+
+def is_for_this_machine() -> bool:
+    """Tell `pip install` from `pip wheel`, which ask for a wheel in the very same way."""
+    with suppress(OSError):
+        caller = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")
+        return b"install" in caller and b"wheel" not in caller
+    return False
+
+
+def sets_for_this_machine() -> dict[str, list[str]]:
+    """Return the widest set that this CPU has, with the fallback if some other CPU lacks it."""
+    features = {f"-m{word}" for word in Path("/proc/cpuinfo").read_text().split()}
+    *_, name = (name for name, flags in INSTRUCTION_SETS.items() if features.issuperset(flags))
+    flags = INSTRUCTION_SETS[name]
+    return {name: flags, **(FALLBACK if flags else {})}
+
 
 if os.environ.get("COMPAT_SANITIZE"):
     # For .ci/sanitized. The checks that are left out would double the build's time.
@@ -38,6 +61,8 @@ if os.environ.get("COMPAT_SANITIZE"):
     FLAGS += ["-fno-sanitize=null,alignment,vptr", "-fno-sanitize-address-use-after-scope"]
     FLAGS += ["--param=asan-instrumentation-with-call-threshold=0"]
     LINK_FLAGS += SANITIZERS
+elif is_for_this_machine() and not os.environ.get("COMPAT_EVERY_CPU"):
+    INSTRUCTION_SETS = sets_for_this_machine()
 
 
 class Progress:
@@ -65,6 +90,15 @@ class Progress:
 
 class BuildInParallel(build_ext):
     """Compiles the files of all modules from one queue, so that no core waits for another."""
+
+    def run(self) -> None:
+        # An earlier build's other modules may be of older sources, and must not be loaded.
+        for name in MODULES - INSTRUCTION_SETS.keys():
+            file = f"compat/backends/cpu/_kernels_{name}.abi3.so"
+            Path(self.build_lib, file).unlink(missing_ok=True)
+            if self.inplace:
+                Path(file).unlink(missing_ok=True)
+        super().run()
 
     def build_extensions(self) -> None:
         compile_in_turn, progress = self.compiler.compile, Progress()
