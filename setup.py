@@ -45,12 +45,17 @@ def is_for_this_machine() -> bool:
     return False
 
 
-def sets_for_this_machine() -> dict[str, list[str]]:
-    """Return the widest set that this CPU has, with the fallback if some other CPU lacks it."""
+def chosen_sets() -> dict[str, list[str]]:
+    """Return the flags of each module that this build is to have."""
+    wanted = os.environ.get("COMPAT_INSTRUCTION_SETS")
+    if wanted and wanted not in ("all", "native"):
+        sys.exit(f"COMPAT_INSTRUCTION_SETS must be all or native, not {wanted}")
+    if wanted == "all" or len(INSTRUCTION_SETS) == 1 or not (wanted or is_for_this_machine()):
+        return INSTRUCTION_SETS
     features = {f"-m{word}" for word in Path("/proc/cpuinfo").read_text().split()}
-    *_, name = (name for name, flags in INSTRUCTION_SETS.items() if features.issuperset(flags))
-    flags = INSTRUCTION_SETS[name]
-    return {name: flags, **(FALLBACK if flags else {})}
+    *_, widest = (name for name, flags in INSTRUCTION_SETS.items() if features.issuperset(flags))
+    native = {widest: INSTRUCTION_SETS[widest]}
+    return native if wanted == "native" or widest == "baseline" else native | FALLBACK
 
 
 if os.environ.get("COMPAT_SANITIZE"):
@@ -61,8 +66,8 @@ if os.environ.get("COMPAT_SANITIZE"):
     FLAGS += ["-fno-sanitize=null,alignment,vptr", "-fno-sanitize-address-use-after-scope"]
     FLAGS += ["--param=asan-instrumentation-with-call-threshold=0"]
     LINK_FLAGS += SANITIZERS
-elif is_for_this_machine() and not os.environ.get("COMPAT_EVERY_CPU"):
-    INSTRUCTION_SETS = sets_for_this_machine()
+else:
+    INSTRUCTION_SETS = chosen_sets()
 
 
 class Progress:

@@ -36,7 +36,7 @@ def native() -> Any:
     if name == _PREFIX + "fallback":
         warnings.warn(
             "compat was compiled for another kind of CPU, so its C++ kernels are slow on this one; "
-            "install it again here, or with COMPAT_EVERY_CPU=1 and pip's --no-cache-dir",
+            "install it again with COMPAT_INSTRUCTION_SETS=all and pip's --no-cache-dir",
             stacklevel=2,
         )
     return import_module(name)
