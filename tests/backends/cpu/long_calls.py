@@ -56,7 +56,7 @@ class Finger:
         self.place = None
 
     def __call__(self, number, frame):
-        if not frame.f_globals["__name__"].startswith("compat.backends.cpu"):
+        if not frame.f_globals["__name__"].startswith("compat.backends"):
             return
         signal.setitimer(signal.ITIMER_REAL, 0)
         if self.place == (frame, frame.f_lasti):
