@@ -52,9 +52,8 @@ void box_iou_rotated_backward(Call& call, const Tensor& grad, const Tensor& firs
       grad_box[3] += scale * box.w;
     };
     WorkMeter meter;
-    for (int64_t i = 0; i < shape[0]; ++i)
+    for (int64_t i = 0; i < shape[0]; ++i, meter.add(columns))
       for (int64_t column = 0; column < columns; ++column) {
-        meter.add(1);
         const int64_t j = aligned ? i : column;
         if (!(a[i].finite && b[j].finite && a[i].may_meet(b[j]))) continue;
         const Intersection shared(a[i], b[j]);
