@@ -1,7 +1,9 @@
 """The scheduler's settings and schedule, and the coefficients that follow. It takes no step."""
 
+import json
 import operator
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from compat._ops.sde import Transition
 from compat.scheduler import _arguments
 from compat.scheduler._arguments import UnsetLevel, UnsetType
 from compat.scheduler._config import check_flow_shift, check_settings, frozen
-from compat.scheduler._noise import NoisePlan, checked_plan, lay_out
+from compat.scheduler._noise import NoisePlan, checked_plan, lay_out, warn_of_ranges
 from compat.scheduler._process import Process
 from compat.scheduler._schedule import SigmasCache, check_steps, find_steps
 from compat.scheduler._spacing import spread_tail, unipc_schedule
@@ -55,8 +57,16 @@ class SchedulerBase(FlowMatchEulerDiscreteScheduler):  # type: ignore[misc]
             warnings.warn(_CHANGED_SCHEDULE, stacklevel=3)
         return settings, *others
 
+    @classmethod
+    def _dict_from_json_file(cls, json_file: str | Path) -> Any:
+        # Unlike diffusers' own, this reads the byte order marks and UTF-16 of Windows' tools.
+        return json.loads(Path(json_file).read_bytes())
+
     def register_to_config(self, **kwargs: Any) -> None:
         """Change settings. Those of the noise may be ranges, arrays or tensors, and are copied."""
+        warn_of_ranges(kwargs.get("sde_window"))
+        if isinstance(kwargs.get("sde_steps"), set):  # The other settings have an order.
+            kwargs["sde_steps"] = list(kwargs["sde_steps"])
         copies = {name: frozen(value) for name, value in kwargs.items() if name in _DEFAULTS}
         super().register_to_config(**kwargs | copies)
 
@@ -94,16 +104,25 @@ class SchedulerBase(FlowMatchEulerDiscreteScheduler):  # type: ignore[misc]
 
     def scale_noise(self, sample: Tensor, timestep: Any, noise: Tensor | None = None) -> Any:
         """Add noise to an image's latents as diffusers does, unless `tail_steps` is set."""
-        if getattr(self.config, "tail_steps", None) is not None:
-            raise ValueError(
-                "tail_steps cannot be used for image-to-image, "
-                "since the pipeline would measure its strength on the shortened schedule"
-            )
+        self._refuse_a_short_tail()
         return super().scale_noise(sample, timestep, noise)
+
+    def set_begin_index(self, begin_index: int = 0) -> None:
+        """Set the step at which the next run starts, which must be 0 if `tail_steps` is set."""
+        if begin_index:
+            self._refuse_a_short_tail()
+        super().set_begin_index(begin_index)
 
     def stretch_shift_to_terminal(self, t: Any) -> Any:
         """Stretch the sigmas to end at `shift_terminal`, unless they end where they start, at 1."""
         return t if abs(1 - t[-1]) < 1e-6 else super().stretch_shift_to_terminal(t)
+
+    def _refuse_a_short_tail(self) -> None:
+        if getattr(self.config, "tail_steps", None) is not None:
+            raise ValueError(
+                "tail_steps cannot be used for image-to-image or another run that starts late, "
+                "since a pipeline would measure its strength on the shortened schedule"
+            )
 
     def _shorten_tail(self, mu: float | None) -> None:
         """Put `tail_steps` steps in the place of those that follow the last noisy one."""

@@ -60,7 +60,7 @@ def check_flow_shift(flow_shift: object) -> None:
 
 
 def frozen(value: Any) -> Any:
-    """Return a list, range, set, array or tensor as nested tuples, which JSON can hold."""
+    """Return a list, range, array or tensor as nested tuples, which JSON can hold."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return tuple(map(frozen, value)) if isinstance(value, list | tuple | range | set) else value
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple | range) else value

@@ -29,7 +29,7 @@ def upgraded(fields: Mapping[str, Any], version: object) -> dict[str, Any]:
     return {
         **fields,
         "_coefficients": torch.cat([old, clean_scale[..., None]], -1),
-        "step_indices": torch.full_like(fields["log_probs"], -1, dtype=torch.int64),
+        "step_indices": None,
     }
 
 

@@ -169,6 +169,17 @@ def _check_fit(plan: NoisePlan, count: int) -> None:
         raise ValueError(f"noise_level_per_step has {len(levels)} levels for {count} steps")
 
 
+def warn_of_ranges(windows: object) -> None:
+    """Warn of a window that is a `range`. One of two steps would pass for a window of one."""
+    for window in windows if isinstance(windows, list | tuple) else [windows]:
+        if isinstance(window, range) and len(window) == 2:
+            warnings.warn(
+                f"sde_window reads {window} as the pair {tuple(window)}, whose end has no noise. "
+                f"Pass {window.start, window.stop} instead, or pass the range as sde_steps",
+                stacklevel=1,
+            )
+
+
 def warn_of_late_windows(plan: NoisePlan, count: int) -> None:
     """Warn if a window starts after the last of `count` steps."""
     if plan.sde_window:

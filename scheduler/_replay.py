@@ -28,19 +28,8 @@ class _Values(NamedTuple):
     sqrt_dt: Tensor
 
 
-class Replay(_Values):
-    """A recorded step, scored under a new model output. Every result is float32.
-
-    It unpacks into the four attributes below. The rest is computed only when it is asked for.
-
-    Attributes:
-        log_prob: The log-probability of the recorded next latents, `[rows]`. It has a gradient for
-            the model output.
-        prev_sample_mean: The step's new mean, in the latents' shape. It has that gradient too.
-        std_dev_t: The step's `std_dev_t`, which broadcasts with the latents.
-        sqrt_dt: The square root of the step's fall in sigma, `[rows]`, or `[rows, tokens]` if
-            tokens had their own timesteps.
-    """
+class ReplayBase(_Values):
+    """A replay's four values, and the terms that follow from what they were computed from."""
 
     _inputs: Inputs | None = None
 
@@ -76,7 +65,7 @@ class Replay(_Values):
         means = inputs.means, self.prev_sample_mean
         return guard_log_ratio(inputs.step, inputs.next_latents, *means, inputs.per_token_timesteps)
 
-    def kl(self, reference: "Replay") -> Tensor:
+    def kl(self, reference: "ReplayBase") -> Tensor:
         """Return the KL divergence from another replay of the same step, in closed form.
 
         Args:
@@ -91,7 +80,7 @@ class Replay(_Values):
             TypeError: If `reference` is not a `Replay`.
             ValueError: If it replays other rows or steps.
         """
-        if not isinstance(reference, Replay):
+        if not isinstance(reference, ReplayBase):
             raise TypeError(
                 "reference must be a Replay, as in batch.replay(reference_output), "
                 f"not a {type(reference).__name__}"
@@ -104,8 +93,8 @@ class Replay(_Values):
     def _known_inputs(self) -> Inputs:
         if self._inputs is None:
             raise ValueError(
-                "this Replay was copied or rebuilt from its four values, and has no others; "
-                "use the one that Rollout.replay returned"
+                "this Replay was copied or rebuilt from its four values, and has no others; use "
+                "the one that Rollout.replay returned, and on torch 2.6, outside torch.compile"
             )
         return self._inputs
 

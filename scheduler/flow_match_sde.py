@@ -200,6 +200,7 @@ class FlowMatchSDEDiscreteScheduler(SchedulerBase):
         first = index if starts else self._first_step
         process = self._process(sample, first, noise_level, sde_type, include_logprob_normalizer)
         if starts and index > 0:
+            self._refuse_a_short_tail()
             _noise.warn_of_skipped_steps(process.plan, index)
         step = self._transition(process, [index], sample, per_token_timesteps, noise_level)
         earlier, sigmas = None if starts else self._earlier, torch.as_tensor(self.sigmas)
@@ -345,10 +346,17 @@ class FlowMatchSDEDiscreteScheduler(SchedulerBase):
         """Return the next latents, drawn unless given, with their log-probability and mean."""
         if prev_sample is not None:
             return take_step(step, sample, model_output, prev_sample, draw=False, carry=carry)
-        chosen = self.generator if generator is None else generator
-        generator = _arguments.checked_generator(chosen, len(sample))
-        noise = randn_tensor(sample.shape, generator, sample.device, torch.float32)
+        noise = _unit_noise(sample, self.generator if generator is None else generator)
         return take_step(step, sample, model_output, noise, draw=True, carry=carry)
+
+
+def _unit_noise(sample: Tensor, generator: Generators) -> Tensor:
+    """Return the float32 noise that diffusers draws for `sample`, on its device."""
+    checked = _arguments.checked_generator(generator, len(sample))
+    first = checked[0] if isinstance(checked, list) else checked
+    # diffusers' own copy from a generator on the host would wait for the device.
+    place = first.device if first is not None and first.device.type == "cpu" else sample.device
+    return to_device(randn_tensor(sample.shape, checked, place, torch.float32), sample.device)
 
 
 def _shaped_std_dev(step: Transition, sample: Tensor, keep_axes: bool) -> Tensor:

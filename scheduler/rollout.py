@@ -7,13 +7,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.torch_private import register_named_tuple
 from compat._ops.sde import Transition, is_noise, spread_over, take_step
 from compat.scheduler import _formats
 from compat.scheduler._arguments import check_latents
-from compat.scheduler._replay import Inputs, Replay
+from compat.scheduler._replay import Inputs, ReplayBase
 from compat.scheduler._schedule import to_device
 
 __all__ = ["Recording", "Replay", "Rollout"]
+
+
+# Stored replays name this module, and `torch.load` admits a class only by the one that defines it.
+class Replay(ReplayBase):
+    """A recorded step, scored under a new model output. Every result is float32.
+
+    It unpacks into the four attributes below. The rest is computed only when it is asked for.
+
+    Attributes:
+        log_prob: The log-probability of the recorded next latents, `[rows]`. It has a gradient for
+            the model output.
+        prev_sample_mean: The step's new mean, in the latents' shape. It has that gradient too.
+        std_dev_t: The step's `std_dev_t`, which broadcasts with the latents.
+        sqrt_dt: The square root of the step's fall in sigma, `[rows]`, or `[rows, tokens]` if
+            tokens had their own timesteps.
+    """
+
+
+# torch 2.6 takes a subclass of a named tuple for a leaf, and would miss the tensors in it.
+register_named_tuple(Replay, serialized_type_name="compat.scheduler.Replay")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,20 +49,20 @@ class Rollout:
         next_latents: What came out of each step, in the same shape.
         timesteps: Each step's value of the scheduler's `timesteps`, `[rows, steps]`.
         log_probs: The log-probability of `next_latents` when they were drawn, `[rows, steps]`.
-        step_indices: Each step's index in the whole schedule, `[rows, steps]`. It is -1 in a
-            rollout that release 0.1.0 stored.
         means: Each step's mean in the latents' shape, or `None` without `keep_means`.
         per_token_timesteps: Each token's timestep, `[rows, steps, tokens]`, or `None` if unused.
+        step_indices: Each step's index in the whole schedule, `[rows, steps]`, or `None` if any row
+            is from a rollout that release 0.1.0 stored.
     """
 
     latents: Tensor
     next_latents: Tensor
     timesteps: Tensor
     log_probs: Tensor
-    step_indices: Tensor
     _coefficients: Tensor
     means: Tensor | None = None
     per_token_timesteps: Tensor | None = None
+    step_indices: Tensor | None = None
     # What DPM-Solver++ took from the step before, in the latents' shape. `None` stands for zeros.
     _carries: Tensor | None = None
 
@@ -172,6 +193,9 @@ class Rollout:
 def _join(parts: Sequence[Rollout], join: Callable[[list[Tensor]], Tensor]) -> Rollout:
     """Combine rollouts of one layout by calling `join` on each field's tensors."""
     tensors = [part._tensors() for part in parts]
+    if any("step_indices" not in part for part in tensors):
+        for part in tensors:
+            part.pop("step_indices", None)
     if any("_carries" in part for part in tensors):
         for part in tensors:
             zeros = part["log_probs"].new_zeros(()).expand_as(part["latents"])
@@ -184,6 +208,18 @@ def _join(parts: Sequence[Rollout], join: Callable[[list[Tensor]], Tensor]) -> R
         raise ValueError(f"rollouts must be one or more of one layout, but got {sorted(layouts)}")
     with torch.autocast(parts[0].latents.device.type, enabled=False):
         return Rollout(**{name: join([part[name] for part in tensors]) for name in tensors[0]})
+
+
+def _narrowed(run: Rollout, wanted: Tensor, width: int) -> Rollout:
+    """Return each row's `wanted` steps in order, filled up to `width` with its other steps."""
+    if width >= run.shape[1]:
+        return run
+    chosen = wanted.argsort(dim=1, descending=True, stable=True)[:, :width].sort(1).values
+    device = run.log_probs.device
+    rows, steps = torch.arange(len(run), device=device)[:, None], to_device(chosen, device)
+    if run.noisy[rows, steps].all():  # DPM-Solver++ takes no step that has noise.
+        run = replace(run, _carries=None)
+    return run[rows, steps]
 
 
 @dataclass(eq=False)
@@ -200,39 +236,38 @@ class Recording:
         """Return the steps so far as one `Rollout`, with the rows of each pipeline call in turn.
 
         With `noisy_only`, each row has its own noisy steps, in order. A row that has fewer than the
-        others is filled up with steps that had no noise, which `Rollout.noisy` marks.
+        others is filled up with steps that had no noise, which `Rollout.noisy` marks. A call whose
+        noise levels are all 0 then adds no rows.
 
         Raises:
             ValueError: If no step was recorded, or the calls differ in their steps or latents.
         """
+        calls = [steps for steps in self._runs if steps]
         # Autograd cannot save a tensor that was made in inference mode.
         with torch.inference_mode(False):
-            runs = [run for run in map(self._stacked, self._runs) if run is not None]
+            runs = [_join(steps, lambda tensors: torch.stack(tensors, 1)) for steps in calls]
+            if self._noisy_only and any(len(run) and not run.log_probs.is_meta for run in runs):
+                runs = self._noisy_parts(calls, runs)
             if not runs:
                 kind = "step with noise" if self._noisy_only else "step"
                 raise ValueError(f"the scheduler took no {kind} while it was recording")
+            counts = [run.shape[1] for run in runs]
+            if len(set(counts)) > 1:
+                raise ValueError(
+                    f"the recorded calls kept different numbers of steps, {counts}, "
+                    "but a rollout has one layout; record each call in a block of its own"
+                )
             return runs[0] if len(runs) == 1 else Rollout.cat(runs)
 
-    def _stacked(self, steps: list[Rollout]) -> Rollout | None:
-        """Return the steps of one pipeline call as a rollout, or `None` if none is to be kept."""
-        if not steps:
-            return None
-        run = _join(steps, lambda tensors: torch.stack(tensors, 1))
-        if not self._noisy_only or run.log_probs.is_meta:
-            return run
+    def _noisy_parts(self, calls: list[list[Rollout]], runs: list[Rollout]) -> list[Rollout]:
+        """Return the runs, cut to as many steps as any row has with noise, or none if none has."""
         # A level above 0 does not make noise at every sigma, and `step` could not wait to see.
-        noisy = run.noisy.cpu()
-        wanted = noisy | noisy.new_tensor([step in self._exempt for step in steps])
-        if wanted.all():
-            return run
-        if not wanted.any():
-            return None
-        width = int(wanted.sum(1).max())
-        chosen = wanted.argsort(dim=1, descending=True, stable=True)[:, :width].sort(1).values
-        if noisy.gather(1, chosen).all():
-            run = replace(run, _carries=None)
-        device = run.log_probs.device
-        return run[torch.arange(len(run), device=device)[:, None], to_device(chosen, device)]
+        wanted = [
+            run.noisy.cpu() | torch.tensor([step in self._exempt for step in steps], device="cpu")
+            for steps, run in zip(calls, runs, strict=True)
+        ]
+        width = int(torch.cat([each.sum(1) for each in wanted]).max())
+        return [_narrowed(*each, width) for each in zip(runs, wanted, strict=True)] if width else []
 
     def _start_run(self) -> None:
         """Begin the steps of another pipeline call, whose rows follow the earlier ones."""

@@ -24,6 +24,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 # Nested containers.
 key_text = _pytree.keystr
+register_named_tuple = _pytree._register_namedtuple
 tree_leaves = _pytree.tree_leaves
 tree_leaves_with_path = _pytree.tree_leaves_with_path
 tree_map = _pytree.tree_map

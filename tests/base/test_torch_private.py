@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -86,6 +87,15 @@ def test_nested_containers():
     assert private.tree_map_only(int, str, tree) == {"a": ["1", 2.5], "b": ("3",)}
     paths = [private.key_text(path) for path, _ in private.tree_leaves_with_path(tree)]
     assert paths == ["['a'][0]", "['a'][1]", "['b'][0]"]
+
+
+def test_a_registered_subclass_of_a_named_tuple_is_a_container():
+    class Pair(namedtuple("Values", "left right")):
+        pass
+
+    private.register_named_tuple(Pair, serialized_type_name="tests.Pair")
+    mapped = private.tree_map(str, Pair(1, [2]))
+    assert (type(mapped), mapped) == (Pair, ("1", ["2"]))
 
 
 def test_a_hollow_tensor_has_a_shape_and_leaves_its_ops_to_its_class():

@@ -7,6 +7,7 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
+from compat._base.torch_private import tree_leaves
 from compat.scheduler import Replay
 
 
@@ -100,7 +101,16 @@ def test_a_replay_is_still_a_named_tuple_of_four(make, run):
     replay = rollout[:, 0].replay(v)
     assert list(replay._asdict()) == ["log_prob", "prev_sample_mean", "std_dev_t", "sqrt_dt"]
     assert_close(tuple(Replay(*replay)), tuple(replay))
+    assert_close(tree_leaves(replay), list(replay))
     assert_close(pickle.loads(pickle.dumps(replay))._asdict(), replay._asdict())
+
+
+def test_torch_admits_a_replay_by_the_name_that_the_first_release_stored(make, run, tmp_path):
+    rollout, (v, *_) = run(make(), torch.randn(2, 5))
+    torch.save(replay := rollout[:, 0].replay(v), path := tmp_path / "replay.pt")
+    assert b"compat.scheduler.rollout\nReplay\n" in path.read_bytes()
+    with torch.serialization.safe_globals([Replay]):
+        assert_close(torch.load(path, weights_only=True)._asdict(), replay._asdict())
 
 
 def test_misuse_is_explained(make, run):

@@ -58,6 +58,36 @@ def test_noisy_only_keeps_each_rows_own_noisy_steps(make, run, settings, kept, n
     assert_close(rollout.state_dict(), everything.rollout()[[[0], [1]], kept].state_dict())
 
 
+@pytest.mark.parametrize(
+    ("windows", "kept"),
+    [
+        ([(0, 2), (2, 4)], [[0, 1], [0, 1], [2, 3], [2, 3]]),
+        ([(3, 4), (1, 2)], [[3], [3], [1], [1]]),
+        ([[(1, 2), (2, 3)], [(0, 2), (1, 3)]], [[1, 2], [1, 2], [0, 1], [1, 2]]),
+    ],
+)
+def test_noisy_only_fills_up_the_rows_of_one_call_to_those_of_another(make, run, windows, kept):
+    scheduler = make(sde_type="cps")
+    with scheduler.record(noisy_only=True) as recording, scheduler.record() as everything:
+        for window in windows:
+            scheduler.register_to_config(sde_window=window)
+            scheduler.set_timesteps(4)
+            run(scheduler, torch.randn(2, 5))
+    expected = everything.rollout()[[[0], [1], [2], [3]], kept]
+    assert_close(recording.rollout().state_dict(), expected.state_dict())
+
+
+def test_calls_with_windows_of_other_lengths_are_refused(make, run):
+    scheduler = make()
+    with scheduler.record(noisy_only=True) as recording:
+        for end in (1, 3):
+            scheduler.register_to_config(sde_window=(0, end))
+            scheduler.set_timesteps(4)
+            run(scheduler, torch.randn(2, 5))
+    with pytest.raises(ValueError, match=r"different numbers of steps, \[1, 3\]"):
+        recording.rollout()
+
+
 def test_noisy_only_keeps_steps_that_were_passed_a_tensor(make, run):
     levels = {"noise_level": torch.tensor([0.0, 0.5])}
     rollout, _ = run(make(sde_type="cps"), torch.randn(2, 5), arguments=levels, noisy_only=True)

@@ -99,6 +99,14 @@ def test_image_to_image_refuses_a_short_tail(build):
         pipe(**call)
 
 
+@pytest.mark.parametrize("strength", [0.2, 0.8])  # The first would leave no step at all.
+def test_it_does_so_too_if_it_is_given_its_latents(strength):
+    pipe, call = sd3(torch.float32, redraws=True)
+    swap(pipe, sde_window=(1, 2), tail_steps=1)
+    with pytest.raises(ValueError, match="tail_steps"):
+        pipe(**call | {"strength": strength}, latents=torch.randn(ROWS, 4, 4, 6))
+
+
 def test_wan_keeps_the_timesteps_of_its_own_scheduler():
     pipe, call = wan(torch.float32)
     pipe.scheduler = diffusers.UniPCMultistepScheduler(

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -135,7 +137,8 @@ class TestARolloutOfVersion1:
         new, _ = run(scheduler, torch.randn(2, 3, 4), arguments=times if kind == "tokens" else {})
         old = Rollout.from_state_dict(self.stored(new))
         both = Rollout.from_state_dict(Rollout.cat([old, new]).state_dict())
-        assert both.step_indices.tolist() == [[-1] * 6] * 2 + [list(range(6))] * 2
+        assert old.step_indices is both.step_indices is None
+        assert_close(pickle.loads(pickle.dumps(old)).state_dict(), old.state_dict())
         assert torch.equal(old.noisy, new.noisy)
         for step in range(6):
             estimates = replay(both[:, step]).pred_original_sample

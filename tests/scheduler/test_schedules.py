@@ -175,6 +175,8 @@ class Waits(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         self.count += function.__name__.startswith(("_local_scalar_dense", "nonzero", "equal"))
+        if function is torch.ops.aten._to_copy.default and not kwargs.get("non_blocking"):
+            self.count += kwargs.get("device", args[0].device) != args[0].device
         return function(*args, **(kwargs or {}))
 
 
@@ -185,6 +187,25 @@ def test_later_steps_read_no_value(backend, make, sde_type):
         for timestep in scheduler.timesteps[1:]:
             scheduler.step(x, timestep, x)
     assert waits.count == 0
+
+
+@pytest.mark.parametrize("generator", [None, torch.Generator(), [torch.Generator()] * 2])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sde_window": [(0, 2), (1, 3)], "noise_level_per_row": [0.3, 0.7], "dpm_solver": "after"},
+        {"sde_steps": [1, 2], "dpm_solver": "outside", "tail_steps": 3},
+    ],
+)
+def test_no_setting_or_generator_makes_a_step_wait(settings, generator):
+    scheduler = FlowMatchSDEDiscreteScheduler(**settings)
+    scheduler.generator, x = generator, torch.empty(2, 3, device="meta")
+    scheduler.set_timesteps(8, "meta")
+    scheduler.set_begin_index(0)
+    with Waits() as waits, scheduler.record(noisy_only=True, keep_means=True):
+        for timestep in scheduler.timesteps:
+            x = scheduler.step(x, timestep, x).prev_sample
+    assert (waits.count, x.device.type) == (0, "meta")
 
 
 @pytest.mark.parametrize("schedule_device", ["cpu", "meta"])

@@ -240,3 +240,24 @@ def test_without_diffusers_the_import_says_what_to_install():
     code = "import sys; sys.modules['diffusers'] = None; import compat.scheduler"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "[diffusers] extra" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_that_was_written_on_windows_loads(tmp_path, encoding):
+    text = '{\r\n"shift": 3,\r\n"sde_window": [[0, 2], [1, 3]]\r\n}'
+    (tmp_path / "scheduler_config.json").write_bytes(text.encode(encoding))
+    config = Scheduler.from_pretrained(tmp_path).config
+    assert (config.shift, config.sde_window) == (3, ((0, 2), (1, 3)))
+
+
+@pytest.mark.parametrize("window", [range(2, 4), [(0, 2), range(2, 4)]])
+def test_a_range_that_would_pass_for_a_shorter_window_warns(window):
+    with pytest.warns(UserWarning, match=r"as the pair \(2, 3\).*Pass \(2, 4\)"):
+        Scheduler(sde_window=window)
+
+
+def test_only_the_steps_may_be_a_set():
+    assert Scheduler(sde_steps={8, 3}).config.sde_steps == (3, 8)
+    for name in ("sde_window", "noise_level_per_step", "noise_level_per_row"):
+        with pytest.raises(ValueError, match=name):
+            Scheduler(**{name: {1, 2}})

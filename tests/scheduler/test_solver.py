@@ -143,6 +143,8 @@ def test_calls_that_cannot_take_its_step_say_so(make):
         scheduler.step(x, 1000.0, x, per_token_timesteps=x[..., 0])
     with pytest.raises(ValueError, match="tail_steps"):
         FlowMatchSDEDiscreteScheduler(tail_steps=1).set_timesteps(timesteps=[900, 400])
+    with pytest.raises(ValueError, match=r"tail_steps .* starts late"):
+        make(sde_window=(1, 2), tail_steps=1).step(x, 750.0, x)
 
 
 @pytest.mark.parametrize("shifting", [{"shift": 3.0}, {"use_dynamic_shifting": True}])
