@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from compat._base.arguments import by_name
 from compat._base.compiling import hidden_from_dynamo
 from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
+from compat._base.flop_counters import warning_if_uncounted
 from compat._base.torch_private import (
     any_requires_grad,
     dynamo_onnx_registry,
@@ -41,6 +42,7 @@ def library_op(
     save: Callable[..., None] | None = None,
     backward: Callable[..., Gradients] | None = None,
     draws: bool = False,
+    multiplies: bool = False,
     in_onnx: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
     """Return a decorator that turns a function into the op `npu_compat::name`.
@@ -59,6 +61,8 @@ def library_op(
             Without a `backward`, differentiating the op raises `NotImplementedError`.
         draws: Whether it may draw random numbers. A compiler that runs it again in backward then
             restores the generator first.
+        multiplies: Whether it holds the products of an op with `work`. It then warns a
+            `FlopCounterMode` that meets it outside dispatch, as in an exported program.
         in_onnx: What an ONNX export traces in its place, such as a check's result without the
             check. It may name any argument. Without it, the export raises.
     """
@@ -73,7 +77,8 @@ def library_op(
         randomness = [torch.Tag.nondeterministic_seeded] if draws else []
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *randomness))
         kernel = hidden_from_dynamo(function)
-        _library.impl(name, kernel, "CompositeExplicitAutograd")
+        warning = hidden_from_dynamo(warning_if_uncounted(name, function))
+        _library.impl(name, warning if multiplies else kernel, "CompositeExplicitAutograd")
         op = getattr(torch.ops.npu_compat, name).default
         torch.library.register_fake(op, _outside_onnx(name, fake_by_position), lib=_library)
         registered = _with_lists(derive) if takes_lists else derive

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from traceback import walk_stack
 from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -20,7 +21,11 @@ from torch.jit._builtins import _find_builtin, _register_builtin
 from torch.utils import _pytree
 from torch.utils._device import DeviceContext as DeviceContext
 from torch.utils._device import _device_constructors
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _get_current_dispatch_mode_stack,
+    is_in_torch_dispatch_mode,
+)
 
 # Nested containers.
 key_text = _pytree.keystr
@@ -117,6 +122,19 @@ def is_watched() -> bool:
 # The first is quick. The second lists this thread's `TorchDispatchMode`s.
 has_dispatch_modes = torch._C._len_torch_dispatch_stack
 dispatch_modes = _get_current_dispatch_mode_stack
+
+
+def modes_around_this_op() -> list[Any]:
+    """List, in an op's kernel, the `TorchDispatchMode`s that passed the op on, outermost first.
+
+    Torch takes each off its list meanwhile, so only Python's stack still has them.
+    """
+    if not is_in_torch_dispatch_mode():
+        return []
+    frames = [frame for frame, _ in walk_stack(inspect.currentframe())]
+    callers = [x.f_locals.get("self") for x in frames if x.f_code.co_name == "__torch_dispatch__"]
+    modes = [x for x in callers if isinstance(x, TorchDispatchMode) and x not in dispatch_modes()]
+    return list(dict.fromkeys(modes))
 
 
 def is_profiling() -> bool:

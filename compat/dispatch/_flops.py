@@ -11,12 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from compat._base.torch_private import (
-    dispatch_modes,
-    has_dispatch_modes,
-    is_transformed,
-    tree_leaves,
-)
+from compat._base.flop_counters import counters, pause, resume
+from compat._base.torch_private import has_dispatch_modes, is_transformed, tree_leaves
 
 
 class Work(NamedTuple):
@@ -35,19 +31,11 @@ def product(multiply_adds: int, *factors: Sequence[Tensor | None]) -> Work:
     return Work(multiply_adds, multiply_adds * sum(learning))
 
 
-class _Paused(dict[Any, Any]):
-    """An empty table of formulas, which stands in a counter in place of its `own`."""
-
-    def __init__(self, own: dict[Any, Any]) -> None:
-        super().__init__()
-        self.own = own
-
-
 def is_counting() -> bool:
     """Tell whether a `FlopCounterMode` is counting this thread's eager calls."""
     if torch.compiler.is_compiling() or not has_dispatch_modes():
         return False
-    return bool(_counters()) and not is_transformed()
+    return bool(counters()) and not is_transformed()
 
 
 def counted(
@@ -88,48 +76,25 @@ class _Marked(torch.autograd.Function):
         return None, None, *grads
 
 
-def _counters() -> list[Any]:
-    """Return the counters that are at work and not paused."""
-    counters: list[Any] = [getattr(mode, "counter", mode) for mode in dispatch_modes()]
-    return [
-        counter
-        for counter in counters
-        if hasattr(counter, "flop_counts") and not isinstance(counter.flop_registry, _Paused)
-    ]
-
-
 def _add(name: str, multiply_adds: int) -> None:
-    for counter in _counters():
+    for counter in counters():
         for module in set(counter.mod_tracker.parents):
             counter.flop_counts[module][f"compat.{name}"] += 2 * multiply_adds
 
 
-def _pause() -> list[Any]:
-    counters = _counters()
-    for counter in counters:
-        counter.flop_registry = _Paused(counter.flop_registry)
-    return counters
-
-
-def _resume(counters: list[Any]) -> None:
-    while counters:
-        counter = counters.pop()
-        counter.flop_registry = counter.flop_registry.own
-
-
 @contextmanager
 def _paused() -> Iterator[None]:
-    counters = _pause()
+    paused = pause()
     try:
         yield
     finally:
-        _resume(counters)
+        resume(paused)
 
 
 def _pause_during(node: Any) -> None:
-    counters: list[Any] = []
-    node.register_prehook(lambda grads: counters.extend(_pause()))
-    node.register_hook(lambda inputs, outputs: _resume(counters))
+    paused: list[Any] = []
+    node.register_prehook(lambda grads: paused.extend(pause()))
+    node.register_hook(lambda inputs, outputs: resume(paused))
 
 
 def _nodes_behind(results: Sequence[Tensor], sources: set[Any]) -> set[Any]:

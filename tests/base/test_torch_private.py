@@ -589,6 +589,23 @@ def test_the_list_of_modes():
         assert [mode.counter for mode in private.dispatch_modes()] == [counter]
 
 
+def test_the_modes_that_passed_an_op_on():
+    seen = []
+
+    def kernel(x):
+        seen.append([mode.counter for mode in private.modes_around_this_op()])
+        return x.clone()
+
+    library = torch.library.Library("modes_around", "FRAGMENT")
+    library.define("copy(Tensor x) -> Tensor")
+    library.impl("copy", kernel, "CPU")
+    with FlopCounterMode(display=False) as outer, FlopCounterMode(display=False) as inner:
+        torch.ops.modes_around.copy(torch.ones(1))
+        kernel(torch.ones(1))
+    torch.ops.modes_around.copy(torch.ones(1))
+    assert seen == [[outer, inner], [], []]
+
+
 def test_checks_in_a_graph_and_sizes_that_values_give():
     def function(x):
         found = x.nonzero().shape[0]

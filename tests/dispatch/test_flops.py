@@ -19,7 +19,7 @@ from compat.flash_attn import flash_attn_func, flash_attn_varlen_func
 from compat.mmcv import ops
 
 DEVICE = compat.device()
-pytestmark = pytest.mark.filterwarnings("ignore::compat.FallbackWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::compat.FallbackWarning", "error:FlopCounterMode")
 
 
 @pytest.fixture(params=[None, "portable", "reference"], autouse=True)
@@ -173,3 +173,30 @@ def test_weighted_sums_of_points_and_pixels():
     (scores, points, *_), found = of_a_sample("assign_score_withk", "some")
     flops = 2 * scores.numel() * points.shape[-1]
     assert found == (flops, 2 * flops)
+
+
+class Calls(nn.Module):
+    def __init__(self, function, layers=None):
+        super().__init__()
+        self.function, self.layers = function, layers
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def test_an_exported_program_counts_its_sparse_layers_and_those_that_backward_repeats():
+    layers, features, forward = down_and_up(), normal(4, 3), DOWN + LINEAR + UP
+    model = Calls(partial(on_a_line, layers), layers)
+    program = torch.export.export(model, (features,), strict=False).module()
+    assert counts(program, features) == (forward, 2 * forward + DOWN + UP)
+    with torch.inference_mode(), FlopCounterMode(display=False) as outer:
+        assert counts(program, features.detach()) == (forward, 0)
+    assert outer.get_total_flops() == forward
+
+
+def test_an_exported_program_warns_of_products_that_are_left_out():
+    inputs = tuple(torch.randn(3, 1, 5, 2, 8))
+    with compat.use_backend("portable"):
+        program = torch.export.export(Calls(flash_attn_func), inputs, strict=False).module()
+    with pytest.warns(RuntimeWarning, match="leaves out the products of compat's op attention"):
+        counts(program, *inputs)

@@ -89,7 +89,9 @@ def _derive(
     return dict(zip(("q", "k", "v", "alibi_slopes", "bias"), grads, strict=True))
 
 
-@library_op("attention", fake=_unfilled_results, save=_save, backward=_derive, draws=True)
+@library_op(
+    "attention", fake=_unfilled_results, save=_save, backward=_derive, draws=True, multiplies=True
+)
 def _forward(
     q: Tensor,
     k: Tensor,

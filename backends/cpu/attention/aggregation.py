@@ -43,6 +43,7 @@ def _aggregate_backward(
     fake=_new_output,
     save=shared.save,
     backward=partial(shared.backward, _aggregate_backward),
+    multiplies=True,
 )
 def _aggregate(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor

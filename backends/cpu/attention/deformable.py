@@ -37,6 +37,7 @@ def _gradients(
     fake=shared.new_output,
     save=shared.save,
     backward=partial(shared.backward, _gradients),
+    multiplies=True,
 )
 def _attend(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor

@@ -34,7 +34,9 @@ def _new_gradients(value: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return value.new_empty(value.shape), weights.new_empty(weights.shape)
 
 
-@library_op("geometric_kernel_attention", fake=new_output, save=_save, backward=_backward)
+@library_op(
+    "geometric_kernel_attention", fake=new_output, save=_save, backward=_backward, multiplies=True
+)
 def _attend(
     value: Tensor, shapes: Tensor, starts: Tensor, pixels: Tensor, weights: Tensor
 ) -> Tensor:

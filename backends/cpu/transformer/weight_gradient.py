@@ -37,6 +37,6 @@ def _new_product(grad: Tensor, x: Tensor) -> Tensor:
     return x.new_empty(grad.shape[1], x.shape[1], dtype=torch.float32)
 
 
-@library_op("weight_gradient", fake=_new_product)
+@library_op("weight_gradient", fake=_new_product, multiplies=True)
 def _product(grad: Tensor, x: Tensor) -> Tensor:
     return native().weight_gradient(grad.contiguous(), x.contiguous(), _uses_dot_products(x))

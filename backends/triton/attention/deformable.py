@@ -64,6 +64,7 @@ def _attend_backward(
     fake=shared.new_output,
     save=shared.save,
     backward=partial(shared.backward, _attend_backward),
+    multiplies=True,
 )
 def _attend(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor

@@ -109,7 +109,7 @@ def _backward(
     }
 
 
-@library_op("triton_deform_conv", fake=_new_output, save=_save, backward=_backward)
+@library_op("triton_deform_conv", fake=_new_output, save=_save, backward=_backward, multiplies=True)
 def _convolve(
     x: Tensor,
     offset: Tensor,

@@ -89,7 +89,7 @@ def _new_product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     return a.new_empty(a.shape[0], b.shape[0], dtype=dtype)
 
 
-@library_op("triton_fp8_multiply_tiles", fake=_new_product)
+@library_op("triton_fp8_multiply_tiles", fake=_new_product, multiplies=True)
 def _multiply_tiles(
     a: Tensor,
     a_inverses: Tensor,

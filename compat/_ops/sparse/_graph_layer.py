@@ -13,6 +13,7 @@ from torch import Tensor
 
 from compat._base import tickets
 from compat._base.custom_ops import Gradients, fresh, library_op
+from compat._base.flop_counters import counting_inside_an_op
 from compat._base.found_rows import found_rows
 from compat._base.tape import taped
 from compat._ops.sparse._graph_sites import LiveSites, live_sites, with_a_ticket
@@ -160,8 +161,9 @@ def _layer(
     geometry = _geometry(live_sites(sites, ticket), words, sizes)
     run, inputs = partial(_dispatch, words[0], geometry), (features, weight, bias)
     needs = [name in words for name in _LEARNT]
-    tape = taped(run, inputs, needs) if any(needs) else None
-    output = run(*inputs) if tape is None else tape.output.detach()
+    with counting_inside_an_op():
+        tape = taped(run, inputs, needs) if any(needs) else None
+        output = run(*inputs) if tape is None else tape.output.detach()
     if _finds_sites(words):
         new = LiveSites(geometry._out_sites).handed_out()
     else:
@@ -192,10 +194,11 @@ def _layer_backward(
     sizes: Sequence[int],
 ) -> tuple[Tensor, Tensor, Tensor]:
     tape, inputs = tickets.redeem(tape_ticket)[0], (features, weight, bias)
-    if tape is None or not tape.fits(inputs, needs):
-        words = layer.split()
-        geometry = _geometry(live_sites(sites, ticket), words, sizes)
-        tape = taped(partial(_dispatch, words[0], geometry), inputs, needs)
-    found = iter(tape.gradients(grad, needs))
+    with counting_inside_an_op():
+        if tape is None or not tape.fits(inputs, needs):
+            words = layer.split()
+            geometry = _geometry(live_sites(sites, ticket), words, sizes)
+            tape = taped(partial(_dispatch, words[0], geometry), inputs, needs)
+        found = iter(tape.gradients(grad, needs))
     first, second, third = (next(found) if needed else grad.new_empty(0) for needed in needs)
     return first, second, third
