@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -13,9 +14,13 @@ from compat._base.precision import widen
 from compat._base.torch_private import (
     check_as_it_runs,
     depends_on_values,
+    trace_of,
     wrap_batch_norms_size_check,
     wrap_traced_batch_norm,
 )
+
+# The programs in which one of our ops finds rows. Batch norm is torch's own in all others.
+_traces: WeakSet[object] = WeakSet()
 
 
 def found_rows(given: int) -> Any:
@@ -23,7 +28,9 @@ def found_rows(given: int) -> Any:
     if is_known(given == 0):
         return 0
     _let_batch_norm_take_them()
-    return torch.library.get_ctx().new_dynamic_size()
+    rows = torch.library.get_ctx().new_dynamic_size()
+    _traces.add(trace_of(rows))
+    return rows
 
 
 @cache
@@ -31,16 +38,19 @@ def _let_batch_norm_take_them() -> None:
     """Answer the two questions with which torch's batch norm would end the tracing of such rows.
 
     It asks whether there are none, and in training whether there is one. Nearly every sparse layer
-    has a norm after it, which the model calls itself. Calls with other sizes go on as before.
+    has a norm after it, which the model calls itself. Other programs go on as before.
     """
     wrap_batch_norms_size_check(_check_training_rows)
     wrap_traced_batch_norm(_batch_norm)
 
 
+def _has_found_rows(shape: Sequence[int]) -> bool:
+    return any(trace_of(size) in _traces and depends_on_values(size) for size in shape)
+
+
 def _check_training_rows(original: Callable[..., None], size: Sequence[int]) -> None:
-    values = math.prod([size[0], *size[2:]])
-    if depends_on_values(values):
-        check_as_it_runs(values > 1)
+    if _has_found_rows(size):
+        check_as_it_runs(math.prod([size[0], *size[2:]]) > 1)
     else:
         original(size)
 
@@ -57,7 +67,7 @@ def _batch_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Tensor:
-    if not depends_on_values(x.numel()):
+    if not _has_found_rows(x.shape):
         return original(x, weight, bias, mean, variance, training, momentum, eps, cudnn_enabled)
     if training or mean is None or variance is None:
         check_as_it_runs(x.numel() > 0)

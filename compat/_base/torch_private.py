@@ -580,6 +580,11 @@ def depends_on_values(size: int | torch.SymInt) -> bool:
     return isinstance(size, torch.SymInt) and not size.node.has_hint()
 
 
+def trace_of(size: int | torch.SymInt) -> object:
+    """Return the object that all the sizes of one traced program share, or `None` for a number."""
+    return getattr(size.node, "shape_env", None) if isinstance(size, torch.SymInt) else None
+
+
 def wrap_batch_norms_size_check(wrapper: Callable[..., None]) -> None:
     """Have a batch norm in training call `wrapper(original, size)` to refuse a single row."""
     functions = vars(nn.functional)

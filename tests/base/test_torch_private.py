@@ -611,6 +611,7 @@ def test_checks_in_a_graph_and_sizes_that_values_give():
         found = x.nonzero().shape[0]
         assert private.depends_on_values(found)
         assert not private.depends_on_values(x.shape[0])
+        assert private.trace_of(found) is private.trace_of(x.shape[0]) is not private.trace_of(3)
         private.check_as_it_runs(found > 1)
         private.assert_in_a_graph((x >= 0).all(), "negative")
         return x.new_zeros(found - 1) if found > 1 else x

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import compat
 import compat.spconv.pytorch as spconv
@@ -124,3 +125,11 @@ def test_other_batch_norms_are_as_they_were():
         nn.BatchNorm1d(3)(torch.ones(1, 3))
     norm, x = nn.BatchNorm1d(3), torch.randn(5, 3)
     torch.testing.assert_close(torch.jit.script(norm)(x), norm(x))
+
+    def of_chosen_rows(x):
+        chosen = x[x[:, 0] > 0]
+        torch._check(chosen.shape[0] > 1)
+        return nn.functional.batch_norm(chosen, x[0], x[1])
+
+    graph = make_fx(of_chosen_rows, tracing_mode="symbolic")(x)
+    assert "native_batch_norm" in graph.code
