@@ -6,36 +6,26 @@ from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from compat._base.devices import is_capturing
 from compat._base.exporting import refuse_onnx
-from compat._base.torch_private import is_under_torch_func, write_count
+from compat._base.torch_private import is_under_torch_func
+from compat._base.until_written import kept_until_written
 
 Numbers = tuple[int, ...]
-
-_already_read = WeakTensorKeyDictionary()
 
 
 def host_values(lengths: Tensor) -> Numbers:
     """Return the values of a tensor of lengths, waiting for its device only if they are new."""
-    if lengths.is_cpu:
-        return _read(lengths)
-    if is_capturing(lengths.device):
+    if not lengths.is_cpu and is_capturing(lengths.device):
         raise RuntimeError(
             "this attention kernel reads the sequence lengths on the host, "
             "so it cannot be captured in a graph"
         )
-    if lengths.is_inference():  # Torch does not count the writes to such a tensor.
-        return _read(lengths)
-    values: Numbers
-    writes, values = _already_read.get(lengths, (None, ()))
-    if writes != write_count(lengths):
-        values = _read(lengths)
-        _already_read[lengths] = write_count(lengths), values
-    return values
+    return _read(lengths)
 
 
+@kept_until_written
 def _read(lengths: Tensor) -> Numbers:
     refuse_onnx("attention that reads its lengths on the host")
     # Under `torch.func`, torch 2.6 cannot make a list of a tensor.

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from compat._base.precision import AtLeastFloat32, widen, working_dtype
+from compat._base.precision import AtLeastFloat32, working_dtype
 from compat._base.torch_private import Generator
 from compat.backends._shared.attention.sequences import Sequences, sequences_of
+from compat.backends._shared.attention.shares import share_of_gradients
 from compat.backends.reference import backend
 from compat.backends.reference.attention._by_blocks import Tensors, by_blocks
 
@@ -192,11 +193,6 @@ def attention_backward(
         slopes = None if alibi_slopes is None else alibi_slopes.clone()
         own_out, own_lse = attention(q, k, v, *settings, slopes, softcap, None, None, 0, True)
         assert own_lse is not None
-        # `out` is the mean of each part's own result, weighted by that part's share of the softmax.
-        share = (own_lse.detach() - lse).exp().masked_fill(lse.isinf(), 0).mT[..., None]
-        unused = share == 0  # Their rows may hold anything.
-        grad_own = (widen(grad) * share).masked_fill(unused, 0)
-        grad_lse = (grad_own * (own_out.detach() - widen(out))).masked_fill(unused, 0).sum(-1).mT
-        grads = torch.autograd.grad([own_out, own_lse], [q, k, v], [grad_own, grad_lse])
+        grads = share_of_gradients([q, k, v], own_out, own_lse, grad, out, lse)
     grad_q, grad_k, grad_v = (x.to(out.dtype) for x in grads)
     return grad_q, grad_k, grad_v

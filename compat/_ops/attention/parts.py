@@ -1,7 +1,6 @@
 """Attention in parts: results over some of the keys, and a backward pass that is a call apart."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from compat._base.precision import widen
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
 from compat._ops.attention.dot_product import attention, attention_backward
 from compat._ops.attention.dropout import drawing_from, drops_anything
+from compat.backends._shared.attention.shares import share_of_gradients
 
 
 def merged(outs: Tensor, lses: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,24 +65,3 @@ def gradients(
     check_floats("dout", grad, *own_out.shape)
     check_floats("softmax_lse", lse, *own_lse.shape)
     return share_of_gradients(inputs, own_out, own_lse, grad, out, lse)
-
-
-def share_of_gradients(
-    inputs: Sequence[Tensor],
-    own_out: Tensor,
-    own_lse: Tensor,
-    grad: Tensor,
-    out: Tensor,
-    lse: Tensor,
-) -> tuple[Tensor, ...]:
-    """Return the gradients of one part's inputs, given `grad`, which is that of the whole `out`.
-
-    `out` is the mean of each part's own result, weighted by that part's share of the softmax.
-    """
-    tokens = 0 if lse.dim() == 2 else 1  # Their axis in `out`. In `lse` it is the last.
-    with torch.no_grad():
-        share = (own_lse - lse).exp().masked_fill(lse.isinf(), 0).movedim(-1, tokens)
-        of_out = widen(grad) * share.reshape(*out.shape[:-1], 1)
-        of_lse = (of_out * (widen(own_out) - widen(out))).sum(-1).reshape(share.shape)
-    upstream = of_out.to(own_out.dtype), of_lse.movedim(tokens, -1)
-    return torch.autograd.grad([own_out, own_lse], inputs, upstream)

@@ -12,8 +12,8 @@ from compat._ops._checks.tensors import check_broadcasts, check_floating, check_
 from compat._ops.attention.cache import Cache
 from compat._ops.attention.dot_product import NO_WINDOW, attention, attention_backward
 from compat._ops.attention.lengths import is_readable, table_of
-from compat._ops.attention.parts import share_of_gradients
 from compat.backends._shared.attention.sequences import host_values
+from compat.backends._shared.attention.shares import share_of_gradients
 
 
 class Pattern(NamedTuple):

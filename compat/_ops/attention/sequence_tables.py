@@ -12,10 +12,9 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from compat._base.exporting import is_exporting_to_onnx
-from compat._base.torch_private import write_count
+from compat._base.until_written import kept_until_written
 from compat._ops._checks.tensors import check_same_device, check_shape
 from compat._ops.attention.lengths import (
     checked_starts,
@@ -30,22 +29,9 @@ _Derived = TypeVar("_Derived")
 
 
 def _kept(derive: Callable[[Tensor], _Derived]) -> Callable[[Tensor], _Derived]:
-    """Keep a result until its argument is written to. It must not be a view of that argument."""
-    results = WeakTensorKeyDictionary()
-
-    @wraps(derive)
-    def recall(table: Tensor) -> _Derived:
-        if not is_readable(table) or table.is_cpu or table.is_inference():
-            return derive(table)
-        result: _Derived
-        writes, result = results.get(table, (None, None))
-        if writes != write_count(table):
-            with torch.inference_mode(False):  # Training may use it later.
-                result = derive(table)
-            results[table] = write_count(table), result
-        return result
-
-    return recall
+    """Keep a result until its argument is written to, but not while a graph is being made."""
+    recall = kept_until_written(derive)
+    return wraps(derive)(lambda table: recall(table) if is_readable(table) else derive(table))
 
 
 def checked_bounds(side: str, bounds: Tensor, like: Tensor, sequences: int | None = None) -> Tensor:

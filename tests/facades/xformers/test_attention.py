@@ -114,6 +114,16 @@ def test_attention_under_a_mask_in_one_pass_and_in_two(mask, picture, heads):
     close(torch.autograd.grad(out, inputs, grad), gradients)
 
 
+def test_backward_ignores_what_the_row_of_a_query_without_keys_holds():
+    inputs, bias = [normal(1, 3, 2, 4) for _ in "qkv"], normal(1, 2, 3, 3).detach()
+    bias[:, :, 2] = -torch.inf
+    out, lse = ops.memory_efficient_attention_forward_requires_grad(*inputs, bias)
+    grad = torch.randn_like(out)
+    expected = torch.autograd.grad(ops.memory_efficient_attention(*inputs, bias), inputs, grad)
+    out.data[:, 2] = grad[:, 2] = torch.nan
+    close(ops.memory_efficient_attention_backward(grad, out, lse, *inputs, bias), expected)
+
+
 @pytest.mark.parametrize("heads", [(), (3,), (2, 3)])
 def test_a_tensor_of_biases_learns(heads):
     q, kv, bias = normal(2, 3, *heads, 4), normal(2, 2, 4, *heads, 4), normal(2, *heads, 3, 4)
