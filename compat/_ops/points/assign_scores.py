@@ -1,6 +1,5 @@
 """PAConv's sum of neighbours' features, weighted by a score for each kernel."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -56,20 +55,18 @@ def assign_score_withk(
         knn_idx=knn_idx,
     )
     check_integer("knn_idx", knn_idx)
-    is_absent, guard = (knn_idx < 0) | ((knn_idx >= points) & (knn_idx > 0)), None
-    if is_exporting_to_onnx() or defers(knn_idx) or not points or is_absent.any():
-        is_neighbour = torch.arange(knn_idx.shape[2], device=knn_idx.device) > 0
-        is_absent = is_absent & (is_neighbour | is_absent.all(2, keepdim=True))
-        scores = scores.masked_fill(is_absent[..., None], 0)
-        knn_idx = knn_idx.masked_fill(is_absent, 0)
-        if not check_unless_deferred("knn_idx", knn_idx, point_features, points):
-            guard = _guard_scores
-    return _assign.dispatch(scores, point_features, center_features, knn_idx, guard=guard)
-
-
-def _guard_scores(
-    run: Callable[..., Tensor], scores: Tensor, points: Tensor, centres: Tensor, indices: Tensor
-) -> Tensor:
-    indices, stray = clamp_indices(_assign.name, indices, points.shape[1])
-    # Only a centre can stray, and it spoils its whole group.
-    return torch.where(stray[:, None, :, :1], torch.nan, run(scores, points, centres, indices))
+    is_absent = (knn_idx < 0) | ((knn_idx >= points) & (knn_idx > 0))
+    if not (is_exporting_to_onnx() or defers(knn_idx) or not points or is_absent.any()):
+        return _assign.dispatch(scores, point_features, center_features, knn_idx)
+    is_neighbour = torch.arange(knn_idx.shape[2], device=knn_idx.device) > 0
+    is_absent = is_absent & (is_neighbour | is_absent.all(2, keepdim=True))
+    # Point 0 stands in for an absent one. It may not be finite, so the result is masked too.
+    operands = scores.masked_fill(is_absent[..., None], 0), point_features, center_features
+    knn_idx = knn_idx.masked_fill(is_absent, 0)
+    if check_unless_deferred("knn_idx", knn_idx, point_features, points):
+        return _assign.dispatch(*operands, knn_idx).masked_fill(is_absent[:, None], 0)
+    knn_idx, stray = clamp_indices(_assign.name, knn_idx, points)
+    is_spoilt = stray[:, None, :, :1]  # Only a centre can stray, and it spoils its whole group.
+    sums = _assign.dispatch(*operands, knn_idx)
+    filler = torch.where(is_spoilt, torch.nan, sums.new_zeros(()))
+    return torch.where(is_spoilt | is_absent[:, None], filler, sums)

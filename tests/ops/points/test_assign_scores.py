@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 
+from compat._base import deferred_checks
 from compat.mmcv.ops.assign_score_withk import assign_score_withk
 
 from .helpers import assert_same_with_gradients, leaf
@@ -28,3 +29,14 @@ def test_an_index_outside_the_points_is_no_neighbour(backend):
     assert_same_with_gradients(assign_score_withk(*leaves, indices), expected, *leaves)
     with pytest.raises(ValueError, match="knn_idx holds 6"):
         assign_score_withk(*leaves, torch.tensor([[[6, 2, 5], [0, 0, 0]]]))
+
+
+@pytest.mark.parametrize("deferring", [set(), {"cpu"}])
+def test_an_absent_neighbour_does_not_read_the_first_point(backend, deferring, monkeypatch):
+    monkeypatch.setattr(deferred_checks, "DEVICE_TYPES", deferring)
+    monkeypatch.setattr(deferred_checks, "_boards", {})
+    scores, points, centres = leaves = leaf(1, 2, 2, 4), leaf(1, 3, 4, 5), leaf(1, 3, 4, 5)
+    points.data[0, 0] = centres.data[0, 0] = torch.inf
+    indices, expected = torch.tensor([[[2, -1], [3, 3]]]), torch.zeros(1, 5, 2, 2).double()
+    expected[0, :, 0, 0] = scores[0, 0, 0] @ (points[0, 2] - centres[0, 2])
+    assert_same_with_gradients(assign_score_withk(*leaves, indices), expected, *leaves)
