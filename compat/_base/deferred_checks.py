@@ -76,7 +76,7 @@ class _Board:
         if found:
             raise DeferredError(
                 f"{'; '.join(found)}. This comes from an earlier call on {self.device}, "
-                "whose results are NaN where the fault reached them"
+                "whose results are NaN where the fault reached them, or empty if it was a search"
             )
 
 

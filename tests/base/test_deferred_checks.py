@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import compat
 from compat._base import deferred_checks as _deferred
@@ -236,6 +237,17 @@ def test_a_stray_rank_spoils_the_frustums_sums_and_gradients(table, stray):
     raises_once("bev_pool: ranks")
 
 
+@pytest.mark.parametrize(("table", "stray"), [(2, -1), (2, 2), (3, 40)])
+def test_a_voxel_query_with_a_stray_index_finds_nothing(table, stray):
+    query = all_ops()["voxel_query"]
+    args = query.samples["window"](Draw(torch.float32))
+    with compat.use_backend("reference"):
+        assert torch.equal(query.function(*args), at_once(query.function, *args))
+        args[table].view(-1)[0] = stray
+        assert query.function(*args).tolist() == [[-1, 0, 0, 0, 0]] * 23
+    raises_once("voxel_query: new_coords must name")
+
+
 def test_a_point_outside_the_grid_spoils_the_sums():
     places = torch.tensor([[0, 1, 0, 0], [0, 2, 0, 0]])
     assert pool_points(torch.ones(2, 1), "places", places, (1, 1, 1, 3, 1)).sum() == 2
@@ -247,6 +259,31 @@ def test_a_point_outside_the_grid_spoils_the_sums():
 def test_the_order_of_ties_that_a_gpu_sorts_for_itself(points):
     lattice = torch.cartesian_prod(*[torch.arange(11.0)] * 3)[None, :points]
     assert torch.equal(furthest_by_threads(lattice, 9), at_once(furthest_by_threads, lattice, 9))
+
+
+def refuses(function, *args):
+    try:
+        with compat.use_backend("portable"), torch.no_grad():
+            function(*args)
+        compat.synchronize()
+    except (ValueError, IndexError, RuntimeError):
+        return True
+    return False
+
+
+@pytest.mark.parametrize("stray", [-7, 100_003])
+def test_every_op_refuses_the_same_integers_later_as_at_once(stray):
+    refused = 0
+    for name, op in all_ops().items():
+        leaves, form = tree_flatten(next(iter(op.samples.values()))(Draw(torch.float32)))
+        for place, x in enumerate(leaves):
+            if getattr(x, "dtype", None) in (torch.int32, torch.int64) and x.numel():
+                spoilt = x.flatten().index_fill(0, torch.tensor(0), stray).view(x.shape)
+                args = tree_unflatten([*leaves[:place], spoilt, *leaves[place + 1 :]], form)
+                expected = at_once(refuses, op.function, *args)
+                assert refuses(op.function, *args) == expected, (name, place)
+                refused += expected
+    assert refused > 30
 
 
 def test_the_next_checked_call_raises():

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.limits import MAX_GROUP, MAX_TAPS, check_product, check_values
 from compat._ops._checks.settings import positive_length, whole_number
@@ -14,6 +16,10 @@ from compat._ops._checks.tensors import check_floats, check_integer, check_same_
 from compat._ops.points._clouds import draw_clouds
 from compat._ops.sparse import per_axis
 from compat.dispatch import Draw, Form, Op
+
+_BAD_TABLES = (
+    "voxel_query: new_coords must name samples of point_indices, which must name rows of xyz"
+)
 
 
 def _sample(centres: int, draw: Draw) -> tuple[Any, ...]:
@@ -72,18 +78,25 @@ def voxel_query(
     count = whole_number("nsample", nsample, 1, MAX_GROUP)
     check_values("the groups", new_xyz.shape[0], count)
     radius = positive_length("radius", radius)
-    _check_tables(new_coords, point_indices, xyz.shape[0])
+    new_coords = _checked_cells(new_coords, point_indices, xyz.shape[0])
     places = xyz.detach(), new_xyz.detach()
     return _query.dispatch(*places, new_coords, point_indices, reach, radius, count)
 
 
-def _check_tables(cells: Tensor, table: Tensor, points: int) -> None:
-    """Check the centres' samples and the voxels' rows, with one wait for the device."""
+def _checked_cells(cells: Tensor, table: Tensor, points: int) -> Tensor:
+    """Return the centres' cells, once their samples and the voxels' rows are checked.
+
+    That waits once. On a GPU a fault moves every window off the grid, and a later call raises.
+    """
     if is_exporting_to_onnx() or len(cells) == 0:
-        return
+        return cells
     last = table.amax() if table.numel() else table.new_full((), -1)
-    extremes = [cells[:, 0].amin().long(), cells[:, 0].amax().long(), last.long()]
-    low, high, last_row = torch.stack(extremes).tolist()
+    extremes = torch.stack([cells[:, 0].amin().long(), cells[:, 0].amax().long(), last.long()])
+    if defers(cells) and table.numel() > 0:
+        is_valid = (extremes[0] >= 0) & (extremes[1] < len(table)) & (extremes[2] < points)
+        nowhere = pad(extremes.new_full((1, 3), -MAX_TAPS), (1, 0))
+        return torch.where(flag_invalid(is_valid, _BAD_TABLES), nowhere, cells)
+    low, high, last_row = extremes.tolist()
     if low < 0 or high >= len(table):
         raise ValueError(
             f"new_coords names sample {low if low < 0 else high}, "
@@ -91,3 +104,4 @@ def _check_tables(cells: Tensor, table: Tensor, points: int) -> None:
         )
     if last_row >= points:
         raise ValueError(f"point_indices holds {last_row}, outside {points} points")
+    return cells

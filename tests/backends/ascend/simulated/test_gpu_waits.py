@@ -19,10 +19,10 @@ from ....migration.openpcdet_calls import entry_called, named_arguments
 OPS = """
     attention bev_pool bev_unpool deformable_aggregation frustum_pool frustum_unpool
     geometric_kernel_attention group_rows grouped_matmul grouped_weight_gradient moe_permute
-    moe_route moe_unpermute segment_reduce ungroup_rows voxel_pool
+    moe_route moe_unpermute segment_reduce ungroup_rows voxel_pool voxel_query
 """
 # The stacked searches wait in plain torch, and `triton/test_costs.py` holds their kernels.
-WAITING = ("vector_pool", "query_", "voxel_query", "stack_farthest")
+WAITING = ("vector_pool", "query_", "stack_farthest")
 STACKED_SEARCHES = "pointnet2_stack_cuda.ball_query", "pointnet2_stack_cuda.three_nn"
 ENTRIES = [
     name
