@@ -87,6 +87,8 @@ def _dispatch(
     if weight is None:
         output = registered_ops()[f"sparse_{action}"].dispatch(features, geometry)
     else:
+        # Under an autocast that the export did not see, torch's own layers narrow the features.
+        weight, bias = weight.to(features.dtype), None if bias is None else bias.to(features.dtype)
         output = registered_ops()["sparse_conv"].dispatch(features, weight, bias, geometry, inverse)
     return expose_bad_sites(output, geometry)
 

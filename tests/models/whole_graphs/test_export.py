@@ -93,6 +93,15 @@ def test_the_batch_size_may_come_from_the_data():
     assert_close(program(features, indices), SizedByItsRows()(features, indices))
 
 
+def test_a_layer_follows_features_that_a_later_autocast_has_narrowed():
+    model = Dense(spconv.SparseSequential(nn.Linear(4, 4), spconv.SubMConv3d(4, 4, 3))).float()
+    features, indices = rows(40)
+    inputs = features.float(), indices
+    program = exported(model, inputs).module()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(step(program, program, inputs), step(model, model, inputs))
+
+
 def test_a_norm_in_training_refuses_a_single_row_that_a_layer_has_found():
     layers = spconv.SparseSequential(spconv.SparseConv3d(4, 4, 2, 2), nn.BatchNorm1d(4))
     program = exported(Dense(layers), rows(30)).module()
