@@ -94,6 +94,16 @@ def test_a_bare_machine_times_every_op_of_the_gpu_backends(bare_python, tmp_path
     assert served - timed == set()
 
 
+def test_a_compiled_reference_runs_no_other_kernel(monkeypatch):
+    for target, value in runpy.run_path(str(TINY))["SETTINGS"].items():
+        monkeypatch.setattr(target, value)
+    monkeypatch.setattr(torch, "compile", lambda function, dynamic: function)
+    plan = next(iter(workloads.items("gpu.images", "bench", Options())))
+    with compat.trace() as trace:
+        plan.build().peers["torch.compile"]()
+    assert [(call.op, call.backend) for call in trace.calls] == [("carafe", "reference")]
+
+
 @pytest.mark.parametrize(
     "part",
     [

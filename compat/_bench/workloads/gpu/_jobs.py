@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib import import_module
 from operator import attrgetter
@@ -30,12 +30,14 @@ def _as_given(*inputs: Any) -> Sequence[Any]:
 class Way:
     """One way to do a job: `pick` gets the module, and gives the function or layer to call.
 
-    `arrange` puts the job's inputs in the form that it takes, outside the timing.
+    `arrange` puts the job's inputs in the form that it takes, outside the timing. With a
+    `backend`, compat's ops are forced to that one.
     """
 
     module: str
     pick: Callable[[Any], Function]
     arrange: Arrange = _as_given
+    backend: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Job:
     """A call to time. If it `trains`, it is also timed with its gradients.
 
     Those are of its layer's parameters, and of the inputs that require one. A layer takes the first
-    input's dtype, except under `autocast`, which is to float16.
+    input's dtype, except under `autocast`, which is to float16. If it `compiles`, the op's
+    reference traces to one graph of a moderate size, and `torch.compile` of that is a peer.
     """
 
     title: str
@@ -52,6 +55,7 @@ class Job:
     peers: Mapping[str, Way] = field(default_factory=dict)
     trains: bool = False
     autocast: bool = False
+    compiles: bool = False
 
 
 def plain(function: Function, arrange: Arrange = _as_given) -> Way:
@@ -60,14 +64,20 @@ def plain(function: Function, arrange: Arrange = _as_given) -> Way:
 
 
 def compiled(function: Function, arrange: Arrange = _as_given) -> Way:
-    """Return the way that calls a function under `torch.compile`."""
+    """Return the way that calls a function under `torch.compile`. A job may have one."""
+    return Way("torch", lambda _: _compile(function), arrange)
 
-    def pick(_: object) -> Function:
-        # Inductor's pool of compilers would start up in the background of the timings.
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-        return torch.compile(function, dynamic=False)
 
-    return Way("torch", pick, arrange)
+def _compiled_reference(ours: Way) -> Way:
+    return replace(ours, pick=lambda module: _compile(ours.pick(module)), backend="reference")
+
+
+def _compile(function: Function) -> Function:
+    # Inductor's pool of compilers would start up in the background of the timings.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    # Contests share functions, and dynamo runs one eagerly once it has compiled it 8 times.
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
 
 
 def torchvision(call: Function) -> Way:
@@ -114,10 +124,16 @@ def _contest(title: str, job: Job, train: bool) -> Contest:
     def peer(way: Way) -> Run:
         """Return a run that is built in its warm-up, where a missing peer becomes a note."""
         built = cache(lambda: _step(way, optional(way.module), inputs, train, job.autocast))
-        return lambda: built()()
+
+        def run() -> object:
+            return built()()
+
+        return run if way.backend is None else compat.use_backend(way.backend)(run)
 
     ours = _step(job.ours, import_module(job.ours.module), inputs, train, job.autocast)
     peers = {name: peer(way) for name, way in job.peers.items()}
+    if job.compiles:
+        peers["torch.compile"] = peer(_compiled_reference(job.ours))
     return Contest(title, ours, peers, each_backend=True)
 
 

@@ -38,7 +38,10 @@ def _jobs(scan: Scan) -> Iterator[Job]:
     yield mmcv_job("nms_rotated", "2,000 boxes", lambda: (_rotated(2000), normal(2000), 0.1))
     yield mmcv_job("nms3d", "4,096 boxes", lambda: (cars(scan, 1, 4096)[0], normal(4096), 0.7))
     yield mmcv_job(
-        "bbox_overlaps", "50 by 200,000", lambda: (image_boxes(50), image_boxes(200_000))
+        "bbox_overlaps",
+        "50 by 200,000",
+        lambda: (image_boxes(50), image_boxes(200_000)),
+        compiles=True,
     )
     yield mmcv_job("box_iou_rotated", "100 by 20,000", lambda: (_rotated(100), _rotated(20_000)))
     yield mmcv_job(
@@ -46,7 +49,9 @@ def _jobs(scan: Scan) -> Iterator[Job]:
     )
     for op in ("points_in_boxes_part", "points_in_boxes_all"):
         title = "4 by 16,384 points in 100 boxes"
-        yield mmcv_job(op, title, lambda: (cloud(scan, 4, 16384), cars(scan, 4, 100)))
+        yield mmcv_job(
+            op, title, lambda: (cloud(scan, 4, 16384), cars(scan, 4, 100)), compiles=True
+        )
     yield mmcv_job(
         "sigmoid_focal_loss",
         "200,000 anchors of 80 classes",

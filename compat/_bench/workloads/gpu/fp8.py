@@ -76,17 +76,22 @@ def _ops() -> Iterator[Job]:
         {"plain torch": plain(_quantize), "torch.compile": compiled(_quantize)},
     )
     yield Job(
-        f"MXFP8 quantize, {_MATRIX}", lambda: (_values(), E4M3, True), ours("quantize_blocks")
+        f"MXFP8 quantize, {_MATRIX}",
+        lambda: (_values(), E4M3, True),
+        ours("quantize_blocks"),
+        compiles=True,
     )
     yield Job(
         f"FP8 quantize by tiles, {_MATRIX}",
         lambda: (_values(), E4M3, False, True, 0.0),
         Way("compat._ops.fp8.tile_quantize", attrgetter("quantize_tiles")),
+        compiles=True,
     )
     yield Job(
         f"FP8 cast with its transpose, {_MATRIX}",
         lambda: (_values(), _scale(), E4M3, False, True),
         Way("compat._ops.fp8.cast", attrgetter("cast")),
+        compiles=True,
     )
     yield Job(
         f"FP8 dequantize, {_MATRIX}",

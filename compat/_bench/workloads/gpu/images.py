@@ -22,7 +22,7 @@ def bench(options: Options) -> Iterator[Plan]:
 
 
 def _rearrangements() -> Iterator[Job]:
-    yield _job("carafe", "2 by 256 by 50 by 84, to twice the size", _carafe_inputs)
+    yield _job("carafe", "2 by 256 by 50 by 84, to twice the size", _carafe_inputs, compiles=True)
     yield _job(
         lambda ops: ops.Correlation(max_displacement=10, dilation_patch=2),
         "Correlation, FlowNetC's, 2 by 256 by 48 by 64",
@@ -32,13 +32,17 @@ def _rearrangements() -> Iterator[Job]:
         lambda ops: ops.PSAMask("collect", _mask_side()),
         "PSAMask, 2 by 49 by 49",
         lambda: [_attention_maps()],
+        compiles=True,
     )
     yield _job(
         "tin_shift",
         "8 by 8 by 64 by 3,136",
         lambda: (learning(8, 8, 64, 3136), integers(5, 8, 4) - 2),
+        compiles=True,
     )
-    yield _job("active_rotated_filter", "32 by 256 filters, 8 rotations", _rotated_filters)
+    yield _job(
+        "active_rotated_filter", "32 by 256 filters, 8 rotations", _rotated_filters, compiles=True
+    )
 
 
 def _stylegan() -> Iterator[Job]:
@@ -58,6 +62,7 @@ def _stylegan() -> Iterator[Job]:
         "filtered_lrelu",
         "4 by 256 by 84 by 84, filters of 12",
         lambda: (learning(4, 256, 84, 84), normal(12) / 4, normal(12) / 4, learning(256), 2, 2, 11),
+        compiles=True,
     )
 
 

@@ -99,6 +99,7 @@ def _gathers() -> Iterator[Job]:
             learning(8, 1024, 16, 64),
             integers(1024, 8, 256, 32, dtype=torch.int64),
         ),
+        compiles=True,
     )
 
 
@@ -113,6 +114,7 @@ def _box_pools(scan: Scan) -> Iterator[Job]:
         lambda ops: ops.RoIPointPool3d(size(512)),
         "RoIPointPool3d, 2 by 128 boxes over 16,384 points",
         lambda: (cloud(scan, 2, 16384), normal(2, 16384, 130), cars(scan, 2, 128)),
+        compiles=True,
     )
 
 

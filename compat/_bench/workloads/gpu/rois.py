@@ -32,11 +32,11 @@ def _jobs() -> Iterator[Job]:
     yield _job("roi_pool", _ON_MAPS, _upright, {"torchvision": pool})
     yield _job("prroi_pool", _ON_MAPS, _upright)
     yield _job("deform_roi_pool", _ON_MAPS, _deformed)
-    yield _job("roi_align_rotated", _ON_MAPS, _rotated)
-    yield _job("riroi_align_rotated", _ON_MAPS, _rotated)
-    yield _job("bezier_align", "100 curves of 8 by 32 bins", _curved)
+    yield _job("roi_align_rotated", _ON_MAPS, _rotated, compiles=True)
+    yield _job("riroi_align_rotated", _ON_MAPS, _rotated, compiles=True)
+    yield _job("bezier_align", "100 curves of 8 by 32 bins", _curved, compiles=True)
     yield _job("border_align", "2 by 512 by 50 by 84", _borders)
-    yield _job("rotated_feature_align", "2 by 256 by 128 by 128, 5 points", _refined)
+    yield _job("rotated_feature_align", "2 by 256 by 128 by 128, 5 points", _refined, compiles=True)
 
 
 def _maps(dtype: torch.dtype = torch.float32) -> Tensor:
