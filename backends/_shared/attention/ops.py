@@ -140,7 +140,7 @@ def _unfilled_gradients(
     return tuple(q.new_empty(0) if x is None else x.new_empty(x.shape) for x in learnt)
 
 
-@library_op("attention_backward", fake=_unfilled_gradients)
+@library_op("attention_backward", fake=_unfilled_gradients, multiplies=True)
 def _backward(
     q: Tensor,
     k: Tensor,
