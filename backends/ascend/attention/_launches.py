@@ -1,4 +1,8 @@
-"""One call of `npu_fusion_attention` or of its gradient, with only the keywords of release 2.6."""
+"""One call of `npu_fusion_attention` or of its gradient, with only the keywords of release 2.6.
+
+Its scale is 1 by default, its mask is true where a key is hidden, and it ignores a causal mode that
+comes without a mask. Forward ignores the `seed` that it is given, and returns the one that it used.
+"""
 
 from functools import cache
 from itertools import count

@@ -1,6 +1,8 @@
 """Reductions over groups by mx_driving's `scatter_add`, `scatter_mean` and `scatter_max`.
 
 Each waits for the device, to read the largest index. Their gradients are plain gathers.
+
+None checks its index, and a stray one would write outside the result.
 """
 
 import torch

@@ -1,4 +1,8 @@
-"""Each point's cell, and hard voxels. One call of the vendor's does both."""
+"""Each point's cell, and hard voxels. One call of the vendor's does both.
+
+For hard voxels it multiplies by the reciprocal of their size, which can move a point that lies on
+an edge. So it is given cells that we have found.
+"""
 
 import torch
 from torch import Tensor
