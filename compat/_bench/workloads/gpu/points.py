@@ -43,6 +43,7 @@ def _searches(scan: Scan) -> Iterator[Job]:
         "ball_query",
         "32 of 4 by 16,384 points for 4,096 centres",
         lambda: (0.0, 0.5, 32, points(16384), points(4096)),
+        {"plain torch": plain(_ball_query)},
     )
     yield mmcv_job(
         "ball_query",
@@ -150,6 +151,13 @@ def _distances(points: Tensor) -> Tensor:
 
 def _nearest(queries: Tensor, points: Tensor, count: int) -> Any:
     return torch.cdist(queries, points).topk(count, largest=False)
+
+
+def _ball_query(_: float, radius: float, count: int, xyz: Tensor, centres: Tensor) -> Tensor:
+    end = xyz.shape[1]
+    rows = torch.arange(end, dtype=torch.int32, device=xyz.device)
+    firsts = rows.where(torch.cdist(centres, xyz) < radius, end).topk(count, largest=False).values
+    return firsts.where(firsts < end, firsts[..., :1] % end)
 
 
 def _chamfer_distance(first: Tensor, second: Tensor) -> tuple[Tensor, ...]:

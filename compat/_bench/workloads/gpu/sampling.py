@@ -45,7 +45,10 @@ def _jobs() -> Iterator[Job]:
                 op,
                 f"{_BATCH} by 256 by 50 by 84, {'autocast' if autocast else 'float32'}",
                 partial(_conv_inputs, modulated, torch.float16 if autocast else torch.float32),
-                {"torchvision": torchvision(peer)},
+                {
+                    "torchvision": torchvision(peer),
+                    "plain torch": plain(_convolve, partial(_without_the_window, modulated)),
+                },
                 trains=True,
                 autocast=autocast,
             )
@@ -88,6 +91,24 @@ def _conv_inputs(modulated: bool, dtype: torch.dtype) -> tuple[Any, ...]:
         return image, offsets, weight, 1, 1
     mask = normal(_BATCH, 9, 50, 84, dtype=dtype).sigmoid().requires_grad_()
     return image, offsets, mask, weight, None, 1, 1
+
+
+def _without_the_window(modulated: bool, *inputs: Any) -> tuple[Any, ...]:
+    return inputs[:4] if modulated else (*inputs[:2], None, inputs[2])
+
+
+def _convolve(image: Tensor, offsets: Tensor, mask: Tensor | None, weight: Tensor) -> Tensor:
+    """Compute a padded deformable convolution of 3 by 3, by `grid_sample` and a pointwise one."""
+    height, width = image.shape[2:]
+    along = partial(torch.arange, device=image.device)
+    taps = along(9)[:, None, None]
+    y = offsets[:, 0::2].float() + (along(height)[:, None] + taps // 3 - 1)
+    x = offsets[:, 1::2].float() + (along(width) + taps % 3 - 1)
+    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], 4).flatten(1, 2)
+    samples = functional.grid_sample(image.float(), grid, align_corners=False)
+    columns = samples.unflatten(2, (9, height))
+    columns = columns if mask is None else columns * mask[:, None]
+    return functional.conv2d(columns.flatten(1, 2), weight.flatten(1)[..., None, None])
 
 
 def _deform_conv(ops: Any, image: Tensor, offsets: Tensor, weight: Tensor, *window: int) -> Any:
