@@ -49,6 +49,11 @@ class Library:
         with real_modules(self.name):  # After `compat.install()` the name may mean our facade.
             return self._import()
 
+    @property
+    def _known_reason(self) -> str | None:
+        """The `reason`, if the import has been tried. Asking for this does not try it."""
+        return vars(self).get("reason")
+
     def _import(self) -> str | None:
         is_new = sys.modules.get(self.name) is None
         if is_new and (self.name in sys.modules or find_spec(self.name) is None):

@@ -50,7 +50,8 @@ def parser() -> ArgumentParser:
         action="extend",
         metavar="NAME,...",
         help="also run these models' layers at their real sizes, which takes minutes: second, "
-        "centerpoint, resnet-dcn, bevformer, llama, all or none (default: all on an accelerator)",
+        "centerpoint, resnet-dcn, bevformer, llama, ptv3, all or none (default: all on an "
+        "accelerator)",
     )
 
     demo = command("demo", "Run real models on every backend here, with their time and error.")

@@ -235,6 +235,8 @@ def _find_candidates(op: str, device_type: str, forced: str | None) -> tuple[tup
 
 def _why_unusable(backend: Backend, op: str) -> str:
     library = backend.kernels[op].needs
-    if reason := backend.reason or (library and library.reason):
-        return reason
+    if backend.reason:  # It may list every library that was tried, where only this one matters.
+        return (library and library._known_reason) or backend.reason
+    if library and library.reason:
+        return library.reason
     return _ops[op]._kernels[backend.name].fault

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import compat
+from compat.backends import Library
 from compat.dispatch import Form, Op, _op, backends
 
 
@@ -190,6 +191,17 @@ def test_a_kernels_exception_is_not_hidden_by_a_fall_back(double, add_backend):
 def test_a_probe_that_raises_becomes_the_reason(add_backend):
     backend = add_backend("broken", probe=lambda: __import__("no_such_driver"))
     assert backend.reason == "ModuleNotFoundError: No module named 'no_such_driver'"
+
+
+def test_a_missing_backend_names_only_the_library_that_the_op_needs(double, add_backend):
+    ours, other, untried = Library("no_ours"), Library("no_other"), Library("no_untried")
+    both = add_backend("both", probe=lambda: f"{other.reason}; {ours.reason}", priority=999)
+    both.kernel("double", needs=ours)(abs)
+    add_backend("off", probe=lambda: "no chip", priority=998).kernel("double", needs=untried)(abs)
+    with compat.trace() as trace:
+        double(EVEN)
+    assert trace.calls[0].declined["both"] == "no_ours is not installed"
+    assert trace.calls[0].declined["off"] == "no chip"
 
 
 def test_kernels_run_with_autocast_off(double, add_backend):
