@@ -15,14 +15,17 @@ _MEGATRONS_OPTIONS = {
     "fused_residual_rmsnorm": "MakeExtraOutput",
     "use_transformer_engine_op_fuser": "GroupedLinear ScaledClampedQGeGLU ScaledSReLU ScaledSwiGLU",
 }
+# We offer the layer of this name, so an error must say that it means the op.
+_FULL_NAMES = {"GroupedLinear": "ops.GroupedLinear"}
 
 
 def refuse(what: str) -> NoReturn:
     """Raise the `NotImplementedError` that says that `what` is not offered."""
+    message = f"compat does not offer Transformer Engine's {_FULL_NAMES.get(what, what)}"
     for option, names in _MEGATRONS_OPTIONS.items():
         if what in names.split():
-            what += f"; in Megatron, leave out {option}"
-    raise NotImplementedError(f"compat does not offer Transformer Engine's {what}")
+            message += f"; in Megatron, leave out {option}"
+    raise NotImplementedError(message)
 
 
 @cache

@@ -210,6 +210,11 @@ def test_what_is_not_offered_says_so():
         te.fp8_autocast(_graph=True)
 
 
+def test_the_missing_grouped_op_is_not_taken_for_the_layer():
+    with pytest.raises(NotImplementedError, match=r"ops\.GroupedLinear; in Megatron, leave out"):
+        te.ops.GroupedLinear(2, 4, 4)
+
+
 def test_each_placeholder_is_documented_as_one_and_listed_by_its_module():
     modules = [recipe, te]
     for found in pkgutil.walk_packages(te.__path__, f"{te.__name__}."):
