@@ -32,7 +32,7 @@ LINK_FLAGS = ["-fopenmp"]
 MOST_COMPILERS = 8  # Each takes up to half a GiB.
 HEADER = "core/precompiled.h"
 PROGRESS_WIDTH = 20
-# It runs on any CPU, and compiles in less than half the time of the others.
+# It runs on any CPU, and compiles in about half the time of the others.
 FALLBACK = {"fallback": ["-Og"]}
 MODULES = [*INSTRUCTION_SETS, *FALLBACK]
 
