@@ -105,6 +105,36 @@ def cpu_multiplies_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
+
+def only_runs_forward_of(module: nn.Module, package: str) -> bool:
+    """Tell whether calling a module runs a `forward` of this package, with no hook or patch."""
+    everywhere = vars(nn.modules.module)
+    if any(getattr(module, hooks) or everywhere["_global" + hooks] for hooks in _HOOKS):
+        return False
+    return (
+        module._compiled_call_impl is None
+        and _is_defined_in(package, module.forward)
+        and _is_defined_in("torch.nn", type(module).__call__)
+    )
+
+
+def _is_defined_in(package: str, function: Any) -> bool:
+    # A wrapper can copy a function's `__module__`, but keeps its own globals.
+    home: str = getattr(function, "__globals__", {}).get("__name__", "")
+    return home.startswith(f"{package}.")
+
+
+def has_saved_tensor_hooks() -> bool:
+    """Tell whether hooks, such as activation checkpointing's, see what autograd saves."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("they are being looked for"):
+            return False
+    except RuntimeError:
+        return True
+
+
 def is_transformed() -> bool:
     """Tell whether `torch.func` or forward-mode AD is at work."""
     return is_under_torch_func() or forward_ad._current_level >= 0

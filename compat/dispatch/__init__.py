@@ -14,6 +14,7 @@ from compat.dispatch._flops import product as product
 from compat.dispatch._form import Form as Form
 from compat.dispatch._op import Op as Op
 from compat.dispatch._op import registered_ops as registered_ops
+from compat.dispatch._policy import may_run_outside_dispatch as may_run_outside_dispatch
 from compat.dispatch._policy import strict, use_backend
 from compat.dispatch._registry import backends
 from compat.dispatch._samples import Draw as Draw

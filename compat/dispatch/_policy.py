@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from compat._base.switches import is_switched_on
+from compat.backends import Backend
 from compat.dispatch._errors import BackendError
 from compat.dispatch._registry import find_backend
 
@@ -39,6 +40,11 @@ forced_backend = Setting(os.environ.get("COMPAT_BACKEND", "").strip() or None)
 may_decline = Setting(False)  # A call that the forced backend declines goes to the reference.
 strict_mode = Setting(is_switched_on("COMPAT_STRICT"))
 self_checking = Setting(is_switched_on("COMPAT_SELF_CHECK", default=True))
+
+
+def may_run_outside_dispatch(backend: Backend) -> bool:
+    """Tell whether a backend may stand in for torch's code: it works, and no other is forced."""
+    return forced_backend.value in (None, backend.name) and backend.available
 
 
 def require_available(name: str) -> None:

@@ -9,7 +9,7 @@ namespace compat {
 namespace {
 
 // Lines that stay in the first-level cache while every block of sums passes over them.
-constexpr int64_t kBatch = 48;
+constexpr int64_t kBatch = 64;
 
 // One side's rows for a batch of pairs. A line is a row of whole vectors, or two rows as twins.
 template <class T>
@@ -21,11 +21,13 @@ class Lines {
         width(ceil_div(columns, kLanes<T>) * kLanes<T>),
         first_(first),
         stride_(matrix.shape[1]),
+        element_bytes_(kDTypeBytes[int(matrix.dtype)]),
+        bytes_(static_cast<const char*>(matrix.address)),
         rows_(reader<Sum<T>>(matrix, {rows, stride_})),
         in_place_(kTerms<T> == 1 && matrix.dtype == kDType<Sum<T>> && columns == width
                       ? static_cast<const T*>(matrix.address)
                       : nullptr),
-        copies_(kBatch, width) {}
+        copies_(kBatch, pitch()) {}
 
   template <class RowOf>
   INLINE void gather(int64_t first, int64_t last, RowOf row_of) {
@@ -35,7 +37,7 @@ class Lines {
       return;
     }
     for (int64_t pair = first, next = 0; pair < last; pair += kTerms<T>, ++next) {
-      T* line = &copies_[next * width];
+      T* line = &copies_[next * pitch()];
       lines[next] = line;
       const bool has_twin = kTerms<T> == 2 && pair + 1 < last;
       const int64_t row = start_of(row_of(pair)), twin = start_of(row_of(pair + has_twin));
@@ -50,13 +52,21 @@ class Lines {
     }
   }
 
+  INLINE void fetch(int64_t row) const {
+    prefetch(bytes_ + start_of(row) * element_bytes_, columns * element_bytes_);
+  }
+
   const int64_t columns, width;
   const T* lines[kBatch];
 
  private:
   INLINE int64_t start_of(int64_t row) const { return row * stride_ + first_; }
 
-  const int64_t first_, stride_;
+  // An odd number of cache lines spreads the copies over all of the cache's sets.
+  int64_t pitch() const { return (ceil_div(width * sizeof(T), 64) | 1) * 64 / sizeof(T); }
+
+  const int64_t first_, stride_, element_bytes_;
+  const char* bytes_;
   Reader<Sum<T>> rows_;
   const T* in_place_;
   Buffer<T> copies_;
@@ -86,32 +96,46 @@ INLINE void add_outer_products(const Lines<T>& grads, const Lines<T>& features, 
   }
 }
 
-template <class T, int Vectors>
-__attribute__((noinline)) void add_panel(const Lines<T>& grads, const Lines<T>& features,
-                                         int64_t count, int64_t left, Sum<T>* sums) {
+template <class T, int Vectors, class Between>
+NOT_INLINED void add_panel(const Lines<T>& grads, const Lines<T>& features, int64_t count,
+                           int64_t left, Sum<T>* sums, Between& between_blocks) {
   constexpr int kRows = block_rows(Vectors);
-  int64_t top = 0;
-  for (; top + kRows <= grads.columns; top += kRows)
-    add_outer_products<T, kRows, Vectors>(grads, features, count, top, left, sums);
-  if (top < grads.columns)
-    with_constant<kRows - 1>(grads.columns - top, [&](auto rows) INLINED {
-      add_outer_products<T, rows, Vectors>(grads, features, count, top, left, sums);
+  for (int64_t top = 0, rows; top < grads.columns; top += rows) {
+    // The last two blocks share their rows, since a short one would wait for its own sums.
+    const int64_t remaining = grads.columns - top;
+    rows = remaining <= kRows ? remaining : std::min<int64_t>(remaining / 2, kRows);
+    between_blocks();
+    with_constant<kRows>(rows, [&](auto constant) INLINED {
+      add_outer_products<T, constant, Vectors>(grads, features, count, top, left, sums);
     });
+  }
 }
 
-// Adds the pairs from `first` to `end` to `sums`, whose rows have the features' width.
+// Adds the pairs from `first` to `end` to `sums`, whose rows have the features' width. Meanwhile it
+// fetches the rows of the pairs that come next, up to `horizon`.
 template <class T, class GradRow, class FeatureRow>
-void add_rows(int64_t first, int64_t end, Lines<T>& grads, Lines<T>& features, Sum<T>* sums,
-              GradRow grad_row, FeatureRow feature_row) {
+void add_rows(int64_t first, int64_t end, int64_t horizon, Lines<T>& grads, Lines<T>& features,
+              Sum<T>* sums, GradRow grad_row, FeatureRow feature_row) {
+  constexpr int64_t kPairs = kBatch * kTerms<T>, kPanel = kBlockVectors * kLanes<T>;
+  const int64_t least_blocks = ceil_div(features.width, kPanel) * ceil_div(grads.columns, 8);
+  const int64_t share = ceil_div(kPairs, least_blocks);
   WorkMeter meter;
   for (int64_t last; first < end; first = last) {
     meter.add(grads.columns * features.width);
-    last = std::min(first + kBatch * kTerms<T>, end);
+    const int64_t batches = ceil_div(end - first, kPairs);
+    last = first + ceil_div(end - first, batches);
     grads.gather(first, last, grad_row);
     features.gather(first, last, feature_row);
-    for (int64_t left = 0; left < features.width; left += kBlockVectors * kLanes<T>)
+    auto fetch_some = [&, next = last, stop = std::min(last + kPairs, horizon)]() mutable {
+      for (const int64_t until = std::min(next + share, stop); next < until; ++next) {
+        grads.fetch(grad_row(next));
+        features.fetch(feature_row(next));
+      }
+    };
+    for (int64_t left = 0; left < features.width; left += kPanel)
       with_constant<kBlockVectors>((features.width - left) / kLanes<T>, [&](auto vectors) {
-        add_panel<T, vectors>(grads, features, ceil_div(last - first, kTerms<T>), left, sums);
+        add_panel<T, vectors>(grads, features, ceil_div(last - first, kTerms<T>), left, sums,
+                              fetch_some);
       });
   }
 }

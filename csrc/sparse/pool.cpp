@@ -14,7 +14,8 @@ void fold_pairs(Call& call, const Pairs& pairs, int64_t channels, Fold fold) {
     for (int64_t place = begin; place < end; ++place)
       std::fill_n(output + pairs.target_rows[place] * channels, channels, T{});
     for (int64_t tap = 0; tap < pairs.taps; ++tap)
-      for (auto [pair, last] = pairs.find(tap, begin, end); pair < last; ++pair) {
+      for (int64_t pair = pairs.find(tap, begin), last = pairs.find(tap, end); pair < last;
+           ++pair) {
         const int64_t source = pairs.source_row(pair) * channels;
         const int64_t target = pairs.target_row(pair) * channels;
         for (int64_t c = 0; c < channels; ++c)
@@ -27,7 +28,7 @@ void fold_pairs(Call& call, const Pairs& pairs, int64_t channels, Fold fold) {
 void sparse_pool(Call& call, const Tensor& input, bool largest, const Tensor& starts,
                  const Tensor& sources, const Tensor& targets, const Tensor& source_rows,
                  const Tensor& target_rows) {
-  const Pairs pairs(starts, sources, targets, source_rows, target_rows);
+  const Pairs pairs(call.threads, starts, sources, targets, source_rows, target_rows);
   with_wide_float(input.dtype, [&](auto type) {
     using T = decltype(type);
     const int64_t channels = input.sizes(2)[1];
@@ -49,7 +50,7 @@ void sparse_sum_where_equal(Call& call, const Tensor& input, const Tensor& sourc
                             const Tensor& target_marks, const Tensor& starts,
                             const Tensor& sources, const Tensor& targets,
                             const Tensor& source_rows, const Tensor& target_rows) {
-  const Pairs pairs(starts, sources, targets, source_rows, target_rows);
+  const Pairs pairs(call.threads, starts, sources, targets, source_rows, target_rows);
   with_wide_float(input.dtype, [&](auto type) {
     using T = decltype(type);
     const int64_t channels = input.sizes(2)[1];

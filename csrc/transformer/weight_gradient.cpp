@@ -19,7 +19,7 @@ void multiply(Call& call, const Tensor& grad, const Tensor& x) {
     const Buffer<float> sums(grads.columns, features.width);
     std::fill_n(sums.data(), grads.columns * features.width, 0.0f);
     const auto same = [](int64_t row) { return row; };
-    add_rows(0, rows, grads, features, sums.data(), same, same);
+    add_rows(0, rows, rows, grads, features, sums.data(), same, same);
     for (int64_t row = 0; row < grads.columns; ++row)
       std::copy_n(&sums[row * features.width], features.columns,
                   result + (top + row) * inputs + left);

@@ -1,6 +1,7 @@
 """Holds each private name of torch to what compat expects of it, and keeps them in one module."""
 
 import ast
+import functools
 import re
 import subprocess
 import sys
@@ -580,6 +581,36 @@ def test_the_cast_that_mmdeploy_imports_is_there():
 
 def test_a_traced_type_has_dynamic_sizes():
     assert private.traced_type(torch.int64, [None, 3]).varyingSizes() == [None, 3]
+
+
+def test_a_module_that_only_runs_its_forward(monkeypatch):
+    # Torch remembers for good which kind of backward hook all modules had.
+    monkeypatch.setattr(nn.modules.module, "_global_is_full_backward_hook", None)
+    assert private.only_runs_forward_of(nn.ReLU(), "torch.nn")
+    assert not private.only_runs_forward_of(nn.ReLU(), "compat")
+    for kind in ("forward", "forward_pre", "full_backward", "full_backward_pre"):
+        module = nn.ReLU()
+        getattr(module, f"register_{kind}_hook")(print)
+        assert not private.only_runs_forward_of(module, "torch.nn")
+        with getattr(nn.modules.module, f"register_module_{kind}_hook")(print):
+            assert not private.only_runs_forward_of(nn.ReLU(), "torch.nn")
+    module = nn.ReLU()
+    module.compile(backend="eager")
+    assert not private.only_runs_forward_of(module, "torch.nn")
+    for method in ("forward", "__call__"):
+        with monkeypatch.context() as patch:
+            patch.setattr(nn.ReLU, method, functools.wraps(nn.ReLU.forward)(lambda self, x: x))
+            assert not private.only_runs_forward_of(nn.ReLU(), "torch.nn")
+
+
+def test_hooks_on_saved_tensors_are_found_and_left_at_work():
+    packed = []
+    assert not private.has_saved_tensor_hooks()
+    with torch.autograd.graph.saved_tensors_hooks(packed.append, print):
+        assert private.has_saved_tensor_hooks()
+        torch.ones(1, requires_grad=True).sin()
+    with torch.autograd.graph.saved_tensors_hooks(packed.append, print):
+        assert len(packed) == 1
 
 
 def test_the_list_of_modes():

@@ -43,6 +43,8 @@ PROGRAMS = BACKENDS / "triton" / "_jit"
 OLD_PATHS = {"point_search", "polygons"}
 # They build the tables of all sparse ops, so they belong to none.
 SHARED_PROGRAMS = {"sparse/bitmap", "sparse/sites"}
+# The containers use it in place of torch's own modules, so it is no op's.
+CPP_WITHOUT_AN_OP = {"sparse/norm"}
 
 
 def public_folders(folder):
@@ -129,7 +131,7 @@ def test_each_cpp_entry_lies_at_the_path_of_the_kernel_that_calls_it():
         if parts[0] != "core" and not defines_a_header:
             exported["/".join(parts[:2])] |= set(entries)
     kernels = family_modules(BACKENDS / "cpu")
-    assert exported.keys() <= kernels
+    assert exported.keys() <= kernels | CPP_WITHOUT_AN_OP
     for place in kernels:
         file = BACKENDS / "cpu" / f"{place}.py"
         # A helper may serve several kernels, and its entries lie with one of them.

@@ -19,16 +19,18 @@ _norm = partial(nn.BatchNorm1d, eps=1e-3, momentum=0.01)
 
 
 class _ResidualBlock(nn.Module):
+    """Like OpenPCDet's, it calls its norms itself, where no container can fuse them."""
+
     def __init__(self, library: ModuleType, channels: int, key: str) -> None:
         super().__init__()
         conv = partial(library.SubMConv3d, channels, channels, 3, indice_key=key)
-        self.branch = library.SparseSequential(
-            conv(), _norm(channels), nn.ReLU(), conv(), _norm(channels)
-        )
+        self.first, self.second = conv(), conv()
+        self.first_norm, self.second_norm = _norm(channels), _norm(channels)
 
     def forward(self, x: Any) -> Any:
-        out = self.branch(x)  # It carries the stage's table on to the next block.
-        return out.replace_feature(torch.relu(out.features + x.features))
+        out = self.first(x)  # It carries the stage's table on to the next block.
+        out = self.second(out.replace_feature(self.first_norm(out.features).relu()))
+        return out.replace_feature((self.second_norm(out.features) + x.features).relu())
 
 
 def build(name: str, library: ModuleType) -> nn.Module:

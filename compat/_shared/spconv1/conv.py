@@ -47,6 +47,7 @@ class SparseConvolution(SparseModule):
         ValueError: If a size or a number of channels is out of range.
     """
 
+    _is_convolution = True
     bias: nn.Parameter | None
 
     def __init__(

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from compat._base.exporting import is_exporting_to_onnx
+from compat._ops.sparse.fused_norm import fused_steps
 from compat._shared.containers import ModuleSequence
 from compat._shared.spconv1.conv import SparseConvolution
 from compat._shared.spconv1.modules import SparseModule
@@ -41,16 +42,15 @@ class SparseSequential(ModuleSequence, SparseModule):
             input_: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
                 goes to the next module as it is.
         """
-        modules: dict[str, Any] = self._modules
-        for name, module in modules.items():
+        for name, module, run in fused_steps(self._modules):
             if not isinstance(input_, SparseConvTensor):
-                input_ = module(input_)
+                input_ = run(input_)
             elif isinstance(module, SparseModule):
                 if not (torch.compiler.is_compiling() or is_exporting_to_onnx()):
                     self._sparity_dict[name] = input_.sparity
                 input_ = module(input_)
             else:
-                input_.features = module(input_.features)
+                input_.features = run(input_.features)
         return input_
 
     def fused(self) -> "SparseSequential":

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from compat._base.compiling import is_known
 from compat._base.exporting import is_exporting_to_onnx
+from compat._ops.sparse.fused_norm import fused_steps
 from compat._shared.containers import ModuleSequence
 from compat.spconv.pytorch.core import SparseConvTensor
 
@@ -49,12 +50,11 @@ class SparseSequential(ModuleSequence, SparseModule):
             input: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
                 goes to the next module as it is.
         """
-        modules: dict[str, Any] = self._modules
-        for module in modules.values():
+        for _, module, run in fused_steps(self._modules):
             if is_spconv_module(module):
                 input = module(input)
             else:
-                input = _apply_to_features(module, module, input)
+                input = _apply_to_features(module, run, input)
         return input
 
 

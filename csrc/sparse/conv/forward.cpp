@@ -7,54 +7,84 @@
 namespace compat {
 namespace {
 
-// One tap's share of one tile, for a panel of the outputs. T is what a lane multiplies at once.
+// A tile's sums take this much of that cache, and so do the weights that a block meets in one go.
+constexpr int64_t kSecondLevelBytes = 192 << 10;
+
+// One tap's share of one tile. T is what a lane multiplies at once.
 template <class T>
 struct Product {
   const T* features;
   int64_t depth;
-  // [depth][vectors] vectors of the weight.
-  const T* panel;
+  // The tap's weights, in panels of [depth][the panel's outs].
+  const T* panels;
   // The sums of target t begin at `sums + (t - first_target) * width`.
   Sum<T>* sums;
   int64_t width, first_target;
+  // A line of sums that nobody reads, for the rows that fill up the last block.
+  Sum<T>* spare;
 };
 
-// Adds `source row @ panel` to the target's sums, for Rows pairs. The rows are read where they lie.
+template <class T>
+constexpr int64_t kPanelWidth = kBlockVectors * kLanes<T>;
+
+// Adds `source row @ panel` to each row's sums from `left` on. The rows are read where they lie.
 template <class T, int Rows, int Vectors>
-INLINE void multiply_rows(const Pairs& pairs, int64_t first, const Product<T>& product) {
-  const T *source[Rows], *panel = product.panel;
-  UNROLL for (int r = 0; r < Rows; ++r)
-    source[r] = product.features + pairs.source_row(first + r) * product.depth;
+INLINE void multiply_block(const T* const (&source)[Rows], const T* panel, int64_t depth,
+                           Sum<T>* const (&sums)[Rows], int64_t left) {
   Vec<Sum<T>> block[Rows][Vectors] = {};
-  for (int64_t c = 0; c < product.depth; ++c, panel += Vectors * kLanes<T>) {
+  for (int64_t c = 0; c < depth; ++c) {
     Vec<T> weights[Vectors];
     UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(panel + v * kLanes<T>);
     UNROLL for (int r = 0; r < Rows; ++r) {
       const Vec<T> value = splat(source[r][c]);
       UNROLL for (int v = 0; v < Vectors; ++v) block[r][v] = fma(value, weights[v], block[r][v]);
     }
+    panel += Vectors * kLanes<T>;
   }
-  UNROLL for (int r = 0; r < Rows; ++r) {
-    Sum<T>* sums = product.sums + (pairs.targets[first + r] - product.first_target) * product.width;
-    UNROLL for (int v = 0; v < Vectors; ++v)
-      store(sums + v * kLanes<T>, load(sums + v * kLanes<T>) + block[r][v]);
-  }
+  UNROLL for (int r = 0; r < Rows; ++r)
+    UNROLL for (int v = 0; v < Vectors; ++v) {
+      Sum<T>* at = sums[r] + left + v * kLanes<T>;
+      store(at, load(at) + block[r][v]);
+    }
 }
 
+// Multiplies the outs from `left` to `right`, in panels of Vectors. A block of rows meets every
+// panel while it is in the first-level cache, and meanwhile the next block is fetched.
 template <class T, int Vectors>
-__attribute__((noinline)) void multiply_pairs(const Pairs pairs, int64_t first, int64_t last,
-                                              const Product<T> product) {
+NOT_INLINED void multiply_pairs(const Pairs pairs, int64_t first, int64_t last,
+                                const Product<T> product, int64_t left, int64_t right) {
   constexpr int kRows = block_rows(Vectors);
-  for (; first + kRows <= last; first += kRows)
-    multiply_rows<T, kRows, Vectors>(pairs, first, product);
-  if (first < last)
-    with_constant<kRows - 1>(last - first, [&](auto rows) {
-      multiply_rows<T, rows, Vectors>(pairs, first, product);
-    });
+  const int64_t depth = product.depth;
+  for (; first < last; first += kRows) {
+    const T* source[kRows];
+    Sum<T>* sums[kRows];
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      const int64_t pair = std::min(first + r, last - 1);
+      source[r] = product.features + pairs.source_row(pair) * depth;
+      sums[r] = product.sums + (pairs.targets[pair] - product.first_target) * product.width;
+      if (first + r >= last) sums[r] = product.spare;
+    }
+    if (first + 2 * kRows <= last)
+      for (int r = 0; r < kRows; ++r)
+        prefetch(product.features + pairs.source_row(first + kRows + r) * depth, depth);
+    for (int64_t out = left; out < right; out += Vectors * kLanes<T>)
+      multiply_block<T, kRows, Vectors>(source, product.panels + out * depth, depth, sums, out);
+  }
 }
 
 template <class T>
-constexpr int64_t kPanelWidth = kBlockVectors * kLanes<T>;
+void multiply_tap(const Pairs& pairs, int64_t first, int64_t last, const Product<T>& product) {
+  const int64_t width = product.width, whole = width / kPanelWidth<T> * kPanelWidth<T>;
+  const int64_t panel_bytes = product.depth * kPanelWidth<T> * sizeof(T);
+  const int64_t step = ceil_div(kSecondLevelBytes, panel_bytes) * kPanelWidth<T>;
+  for (int64_t left = 0; left < whole; left += step)
+    multiply_pairs<T, kBlockVectors>(pairs, first, last, product, left,
+                                     std::min(left + step, whole));
+  if (whole < width)
+    with_constant<kBlockVectors - 1>((width - whole) / kLanes<T>, [&](auto vectors) {
+      multiply_pairs<T, vectors>(pairs, first, last, product, whole, width);
+    });
+}
 
 // From a strided [out, tap, in] to [tap][panel][depth][the panel's outs], padded to whole vectors.
 template <class T>
@@ -105,22 +135,20 @@ void convolve(Call& call, const T* features, const Tensor& weight,
   std::vector<S> start(width);
   if (bias) std::copy_n(bias->dense<S>({outs}), outs, start.begin());
 
-  const int64_t tallest = std::clamp<int64_t>((256 << 10) / (width * sizeof(T)), 128, 512);
+  const int64_t tallest = std::clamp<int64_t>(kSecondLevelBytes / (width * sizeof(T)), 128, 1024);
   const Ints cuts = cut_tiles(pairs.target_count, tallest, call.threads);
+  const Buffer<int64_t> firsts = pairs.find_all(call.threads, cuts);
   parallel_workers(call.threads, cuts.size() - 1, [&] {
-    Buffer<S> zeros(tallest, width);
-    std::fill_n(zeros.data(), tallest * width, S{});
+    Buffer<S> zeros(tallest + 1, width);
+    std::fill_n(zeros.data(), (tallest + 1) * width, S{});
     return [&, sums = std::move(zeros)](int64_t tile) {
       const int64_t begin = cuts[tile], end = cuts[tile + 1];
-      for (int64_t tap = 0; tap < pairs.taps; ++tap) {
-        const auto range = pairs.find(tap, begin, end);
-        for (int64_t left = 0; left < width; left += kPanelWidth<T>) {
-          const T* panel = packed.data() + (tap * width + left) * depth;
-          const Product<T> product{features, depth, panel, sums.data() + left, width, begin};
-          with_constant<kBlockVectors>((width - left) / kLanes<T>, [&](auto vectors) {
-            multiply_pairs<T, vectors>(pairs, range.first, range.second, product);
-          });
-        }
+      S* spare = &sums[tallest * width];
+      for (int64_t tap = 0; tap < pairs.taps && depth > 0; ++tap) {
+        const int64_t* range = &firsts[tap * cuts.size() + tile];
+        const T* panels = packed.data() + tap * width * depth;
+        multiply_tap<T>(pairs, range[0], range[1],
+                        {features, depth, panels, sums.data(), width, begin, spare});
       }
       // The sums are left at zero for the next tile.
       with_typed<S>(
@@ -145,7 +173,7 @@ void sparse_conv(Call& call, const Tensor& features, const Tensor& weight,
                  const std::optional<Tensor>& bias, const Tensor& starts, const Tensor& sources,
                  const Tensor& targets, const Tensor& source_rows, const Tensor& target_rows,
                  DType dtype) {
-  const Pairs pairs(starts, sources, targets, source_rows, target_rows);
+  const Pairs pairs(call.threads, starts, sources, targets, source_rows, target_rows);
   const Ints shape{pairs.source_count, weight.sizes(3)[2]};
   if (features.dtype == DType::bfloat16)
     return convolve(call, as_twins(features.dense<BFloat16>(shape), shape[1]), weight, bias, pairs,

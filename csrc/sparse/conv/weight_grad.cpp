@@ -7,7 +7,7 @@ namespace compat {
 namespace {
 
 // Neighbouring taps read much the same rows, so they share a tile while it is in the second level.
-constexpr int64_t kTapsTogether = 9, kTileRows = 512;
+constexpr int64_t kTapsTogether = 9, kTileRows = 1024;
 
 template <class T>
 void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, const Pairs& pairs) {
@@ -26,6 +26,11 @@ void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, con
   int64_t together = kTapsTogether;
   while (together > 1 && pieces * taps < 10 * call.threads * together) together /= 3;
   const int64_t groups = ceil_div(taps, together);
+  const int64_t tiles = std::max<int64_t>(ceil_div(pairs.target_count, pieces * kTileRows), 1);
+  Ints cuts(pieces * tiles + 1);
+  for (size_t cut = 0; cut < cuts.size(); ++cut)
+    cuts[cut] = pairs.target_count * cut / (pieces * tiles);
+  const Buffer<int64_t> firsts = pairs.find_all(call.threads, cuts);
   const Buffer<S> partial(pieces * taps, size);
   parallel_workers(call.threads, groups * pieces, [&] {
     return [&, grads = Lines<T>(output_grad, pairs.target_count),
@@ -34,12 +39,11 @@ void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, con
       const int64_t end_tap = std::min(first_tap + together, taps);
       S* sums = &partial[piece * taps * size];
       std::fill(sums + first_tap * size, sums + end_tap * size, S{});
-      const int64_t end = pairs.target_count * (piece + 1) / pieces;
-      for (int64_t top = pairs.target_count * piece / pieces; top < end; top += kTileRows)
+      for (int64_t tile = piece * tiles; tile < (piece + 1) * tiles; ++tile)
         for (int64_t tap = first_tap; tap < end_tap; ++tap) {
-          const auto range = pairs.find(tap, top, std::min(top + kTileRows, end));
+          const int64_t* range = &firsts[tap * cuts.size() + tile];
           add_rows(
-              range.first, range.second, grads, features, sums + tap * size,
+              range[0], range[1], pairs.tap_starts[tap + 1], grads, features, sums + tap * size,
               [&](int64_t pair) { return pairs.target_row(pair); },
               [&](int64_t pair) { return pairs.source_row(pair); });
         }
@@ -60,7 +64,7 @@ void weight_grad(Call& call, const Tensor& input, const Tensor& output_grad, con
 void sparse_conv_weight_grad(Call& call, const Tensor& features, const Tensor& grad,
                              const Tensor& starts, const Tensor& sources, const Tensor& targets,
                              const Tensor& source_rows, const Tensor& target_rows, bool dots) {
-  const Pairs pairs(starts, sources, targets, source_rows, target_rows);
+  const Pairs pairs(call.threads, starts, sources, targets, source_rows, target_rows);
   if (dots) {
     require(features.dtype == DType::bfloat16 && can_multiply_twins(), "no dot product fits");
     return weight_grad<Twins>(call, features, grad, pairs);

@@ -19,6 +19,7 @@ from compat._ops.points import furthest, group_rows, search, vector_pool, voxel_
 from compat._ops.scatter import bev_pool, frustum_pool, ranks
 from compat._ops.transformer.weight_gradient import add_weight_gradient
 from compat.backends.portable import _host
+from compat.dispatch._policy import forced_backend
 from compat.mmcv import ops
 from compat.mmcv.ops.diff_iou_rotated import box2corners
 from compat.rotary import apply_rotary_pos_emb, npu_rotary_mul
@@ -422,6 +423,23 @@ def test_submanifold_conv(draw, agree):
 @also_portable
 def test_strided_and_transposed_conv(draw, agree):
     sparse_layer(draw, agree, ["SparseConv", "SparseConvTranspose"], WINDOW)
+
+
+@only_values
+def test_fused_batch_norm(draw, agree):
+    size, relu = draw.size(129, 1), [torch.nn.ReLU()] * draw.flag()
+    wide = torch.promote_types(draw.dtype, torch.float32)
+    norm = torch.nn.BatchNorm1d(size, eps=0.01, dtype=wide).train(draw.flag())
+    layers = spconv.SparseSequential(norm, *relu)
+
+    def run(x, weight, bias):
+        # Torch's own backward rounds to 16 bits on the way, so it is given the wide dtype.
+        rows = x.to(wide) if forced_backend.value == "reference" else x
+        return functional_call(layers, {"0.weight": weight, "0.bias": bias}, (rows,)).to(x.dtype)
+
+    # Off the grid of eighths, since rounding would decide the ReLU's slope at zero.
+    parameters = [torch.randn(size, dtype=wide, requires_grad=True) for _ in range(2)]
+    agree(run, draw.floats(draw.size(257), size), *parameters, cancels=True)
 
 
 def test_sparse_pool(draw, agree):
