@@ -61,6 +61,11 @@ def is_tracing_for_onnx() -> bool:
     return not torch.compiler.is_compiling() and is_exporting_to_onnx()
 
 
+def is_surely_zero(size: int) -> bool:
+    """Tell whether a size is 0, which under `dynamo=False` may hold for the sample alone."""
+    return not is_tracing_for_onnx() and size == 0
+
+
 def builds_a_graph() -> bool:
     """Tell whether `torch.compile` or `torch.export` is tracing, for a program that calls us."""
     return torch.compiler.is_compiling() and not is_exporting_to_onnx()
@@ -143,12 +148,15 @@ def settings_of(name: str, numbers: torch.Tensor) -> list[float]:
 
 
 def overwrite(buffer: torch.Tensor, values: torch.Tensor) -> None:
-    """Copy into a caller's buffer, as `dynamo=False` can follow inside an autograd function."""
-    if not (is_jit_tracing() and is_exporting_to_onnx()):
+    """Copy into a caller's buffer, as `dynamo=False` can follow inside an autograd function.
+
+    In its graph the buffer then has the sizes of `values`, since its own are often the sample's.
+    """
+    if not is_tracing_for_onnx():
         buffer.copy_(values)
         return
     with untraced():
-        buffer.copy_(values)
+        buffer.detach().copy_(values.detach())
     trace_as(buffer, values.to(buffer.dtype))
 
 
@@ -156,6 +164,12 @@ def unflattened(x: torch.Tensor, axis: int, sizes: Sequence[int]) -> torch.Tenso
     """Return `x.unflatten(axis, sizes)`, after which `dynamo=False` would fix every size of `x`."""
     axis %= x.dim()
     return x.view(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+
+
+def moved_axis(x: torch.Tensor, source: int, target: int) -> torch.Tensor:
+    """Return `x.movedim(source, target)`, whose negative axes `dynamo=False` writes wrongly."""
+    source, target = (axis + x.dim() if -x.dim() <= axis < 0 else axis for axis in (source, target))
+    return x.movedim(source, target)
 
 
 def added_rows(target: torch.Tensor, index: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:

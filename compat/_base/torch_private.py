@@ -6,6 +6,7 @@ call, and dynamo knows them as it knows the originals.
 
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -497,6 +498,20 @@ def comes_from_traced_values(tensor: Any) -> bool:
 def trace_as(tensor: torch.Tensor, source: torch.Tensor) -> None:
     """Have `torch.jit.trace` take `tensor` to be `source` from now on."""
     torch._C._set_value_trace(tensor, torch._C._get_value_trace(source))  # type: ignore[attr-defined]
+
+
+def once_traced(call: Callable[[Any], None]) -> None:
+    """Have `call` given the graph that `dynamo=False` is tracing, once, before any pass alters it.
+
+    The exporter has no hook there, but that is when it drops its wrapper of the model.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not torch.jit.ONNXTracedModule.forward.__code__:
+        frame = frame.f_back
+    if frame is not None and "_compat_finalizer" not in vars(wrapper := frame.f_locals["self"]):
+        graph = torch._C._get_tracing_state().graph()
+        wrapper._compat_finalizer = weakref.finalize(wrapper, call, graph)
+        wrapper._compat_finalizer.atexit = False
 
 
 def constant_behind(tensor: Any) -> Any:

@@ -526,6 +526,18 @@ def test_the_tracer_tells_values_from_sizes_and_constants():
     torch.jit.trace(model, torch.ones(2), check_trace=False)
 
 
+def test_a_traced_graph_is_handed_over_once_and_whole():
+    seen = []
+
+    def model(x):
+        for _ in range(2):
+            private.once_traced(lambda graph: seen.append([each.kind() for each in graph.nodes()]))
+        return x.sin().cos_()
+
+    torch.jit._get_trace_graph(model, (torch.ones(2),))
+    assert seen == [["aten::sin", "aten::cos_"]]
+
+
 def test_the_tracer_can_take_one_tensor_for_another():
     def model(x):
         buffer = torch.zeros(2)

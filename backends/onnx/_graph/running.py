@@ -15,6 +15,7 @@ from compat._base.torch_private import (
     onnx_graph_notes,
 )
 from compat.backends.onnx._graph.program import Program, program_of
+from compat.backends.onnx._graph.tracer_faults import watch_the_trace
 from compat.backends.onnx._graph.values import Value, renamed
 
 # A size of a tensor that the kernel was given, or a name for one that only the data decides.
@@ -49,7 +50,9 @@ def run_all(*results: Result, feed_layers: bool = False) -> tuple[Tensor, ...]:
     else:
         call = _Call(program, results)
         tensors = [_Run.apply(call, place, *inputs) for place in range(len(results))]  # type: ignore[no-untyped-call]
-        if not is_jit_tracing():
+        if is_jit_tracing():
+            watch_the_trace()
+        else:
             _check_shapes(tensors, results)
     return tuple(
         x if result.dtype in (None, x.dtype) else x.to(result.dtype)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
+from compat._ops._checks.settings import whole_size
 from compat.mmcv import _ext_voxels as _of_mmcv
 from compat.mmcv._ext_voxels import dynamic_point_to_voxel_backward, dynamic_point_to_voxel_forward
 
@@ -32,7 +34,7 @@ def hard_voxelize(
     count = torch.zeros((), dtype=torch.int64, device="cpu")
     grid, buffers = _on_the_host(voxel_size, coors_range), (voxels, coors, num_points_per_voxel)
     _of_mmcv.hard_voxelize_forward(points, *grid, *buffers, count, max_points, max_voxels, axes)
-    return int(count)
+    return whole_size("the number of voxels", count) if is_exporting_to_onnx() else int(count)
 
 
 def dynamic_voxelize(

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
+from compat._base.exporting import overwrite
 from compat._extensions.mmdet3d import voxel_layer as _zyx
 from compat.mmcv._ext_voxels import dynamic_point_to_voxel_backward, dynamic_point_to_voxel_forward
 
@@ -30,7 +32,8 @@ def hard_voxelize(
     """Do as mmdet3d's own `hard_voxelize` does, with each cell in the other order."""
     settings = voxel_size, coors_range, max_points, max_voxels, axes
     count = _zyx.hard_voxelize(points, voxels, coors, num_points_per_voxel, *settings)
-    coors[:count] = coors[:count].flip(1)
+    is_filled = torch.arange(coors.shape[0], device=coors.device)[:, None] < count
+    overwrite(coors, torch.where(is_filled, coors.flip(1), coors))
     return count
 
 
@@ -43,4 +46,4 @@ def dynamic_voxelize(
 ) -> None:
     """Do as mmdet3d's own `dynamic_voxelize` does, with each cell in the other order."""
     _zyx.dynamic_voxelize(points, coors, voxel_size, coors_range, axes)
-    coors.copy_(coors.flip(1))
+    overwrite(coors, coors.flip(1))

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from compat._base.exporting import is_tracing_for_onnx, refuse_onnx, untraced
-from compat._base.torch_private import trace_as
+from compat._base.exporting import is_tracing_for_onnx, overwrite, refuse_onnx
 from compat._ops._checks.memory import check_apart, check_writable
 from compat._ops._checks.tensors import check_floating, check_integer, check_shape
 
@@ -25,7 +24,7 @@ def fill(**pairs: tuple[Tensor, Tensor]) -> None:
     _check_all(pairs)
     for buffer, values in pairs.values():
         if is_tracing_for_onnx():
-            _trace_write(buffer, values)
+            overwrite(buffer, values.detach())
         else:
             buffer.detach().copy_(values.detach())
 
@@ -35,17 +34,9 @@ def add_to(**pairs: tuple[Tensor, Tensor]) -> None:
     _check_all(pairs)
     for buffer, values in pairs.values():
         if is_tracing_for_onnx():
-            _trace_write(buffer, buffer + values)
+            overwrite(buffer, (buffer + values).detach())
         else:
             buffer.detach().add_(values.detach())
-
-
-def _trace_write(buffer: Tensor, values: Tensor) -> None:
-    """Write for `dynamo=False`, under which the buffer's own sizes are often the sample's."""
-    values = values.detach().to(buffer.dtype)
-    with untraced():
-        buffer.detach().copy_(values)
-    trace_as(buffer, values)
 
 
 def _check_all(pairs: dict[str, tuple[Tensor, Tensor]]) -> None:

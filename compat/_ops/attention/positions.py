@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.exporting import unflattened
 from compat._base.torch_private import is_transformed
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
@@ -93,7 +94,8 @@ def _check_tables(x: Tensor, cos: Tensor, sin: Tensor, first: int, end: int) -> 
 def quarter_turn(x: Tensor, interleaved: bool) -> Tensor:
     """Turn each pair (a, b) of the last axis into (-b, a)."""
     axis = -1 if interleaved else -2
-    a, b = x.unflatten(-1, (-1, 2) if interleaved else (2, -1)).unbind(axis)
+    pairs = x.shape[-1] // 2
+    a, b = unflattened(x, -1, (pairs, 2) if interleaved else (2, pairs)).unbind(axis)
     return torch.stack([-b, a], axis).flatten(-2)
 
 

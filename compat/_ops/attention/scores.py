@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import moved_axis
 from compat._base.precision import widen, working_dtype
 from compat._ops._checks.tensors import check_floats
 from compat._ops.attention.dot_product import attention
@@ -61,7 +62,7 @@ def largest_scores(
     )
     if real is not None:
         lse = lse.where(real[:, None], -math.inf)
-    by_head = lse.movedim(-2, 0).flatten(1)
+    by_head = moved_axis(lse, -2, 0).flatten(1)
     return torch.nn.functional.pad(by_head, (1, 0), value=-math.inf).amax(1) / _SHARPNESS
 
 

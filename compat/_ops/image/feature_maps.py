@@ -41,7 +41,8 @@ def resize_map(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
 def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Let each pixel of maps attend to its column and its row, and to itself only once."""
     height, width = query.shape[2:]
-    itself = torch.eye(height, dtype=torch.bool, device=query.device)[:, None]
+    rows = torch.arange(height, device=query.device)
+    itself = rows[:, None, None] == rows  # onnxruntime has no `eye` of booleans.
     column = torch.einsum("ncyx,ncvx->nyxv", query, key).masked_fill(itself, -torch.inf)
     row = torch.einsum("ncyx,ncyu->nyxu", query, key)
     shares = widen(torch.cat([column, row], 3)).softmax(3).to(value.dtype)

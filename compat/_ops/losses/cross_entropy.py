@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers, flag_invalid
+from compat._base.exporting import refuse_onnx
 from compat._base.precision import widen, working_dtype
 from compat._ops._checks.points import check_indices
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
@@ -32,6 +33,7 @@ def penalised_cross_entropy(
     The second result has no gradient. With a `group`, each rank has an equal share of the classes,
     in the ranks' order, and all have the same labels and get the same results.
     """
+    refuse_onnx("cross-entropy")
     check_floats("logits", logits, "rows", "classes")
     check_integer("labels", labels)
     check_shape("labels", labels, len(logits))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._base.exporting import added_rows
+from compat._base.exporting import added_rows, is_surely_zero
 from compat._ops._checks.settings import whole_number, whole_size
 from compat._ops._checks.tensors import check_integer, check_same_device, check_tensor
 from compat._ops.scatter._indices import checked_index, count_groups, spoiled
@@ -50,7 +50,7 @@ class Groups:
             dim_size = out.shape[dim]
         self._invalid: Tensor | None = None
         if dim_size is None:
-            self.length = count_groups(aligned) if src.shape[dim] > 0 else 0
+            self.length = 0 if is_surely_zero(src.shape[dim]) else count_groups(aligned)
         else:
             self.length = _size("dim_size", dim_size)
             aligned, self._invalid = checked_index(aligned, self.length, src)

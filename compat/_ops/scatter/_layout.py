@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_surely_zero, is_tracing_for_onnx
 from compat._ops._checks.limits import MAX_COUNT, check_product, check_values
 from compat._ops._checks.memory import check_writable
 from compat._ops._checks.tensors import check_same_device, check_shape, check_tensor
@@ -29,7 +30,14 @@ def aligned_index(name: str, index: Tensor, src: Tensor, dim: int) -> Tensor:
     for axis in range(src.dim()):
         if axis != dim and shape[axis] > 1 and aligned.stride(axis) == 0:
             aligned = aligned.narrow(axis, 0, 1)
+    for axis in _growing_axes(src, dim):
+        aligned = aligned.expand([src.shape[at] if at == axis else -1 for at in range(src.dim())])
     return aligned
+
+
+def _growing_axes(src: Tensor, dim: int) -> list[int]:
+    """Return the axes before `dim` that may have one place only in the sample of `dynamo=False`."""
+    return [axis for axis in range(dim) if is_tracing_for_onnx() and src.shape[axis] == 1]
 
 
 def misfit(name: str, index: Tensor, src: Tensor, dim: int) -> ValueError:
@@ -61,7 +69,8 @@ class Layout:
 
     def __init__(self, src: Tensor, index: Tensor, dim: int) -> None:
         others = [axis for axis in range(src.dim()) if axis != dim]
-        batch = [axis for axis in others if index.shape[axis] != 1]
+        growing = _growing_axes(src, dim)
+        batch = [axis for axis in others if index.shape[axis] != 1 or axis in growing]
         channels = [axis for axis in others if axis not in batch]
         self.dim, self.is_batched = dim, len(batch) > 0
         self._shape, self._dtype = list(src.shape), src.dtype
@@ -104,7 +113,8 @@ class Layout:
     def places_along_dim(self, row_numbers: Tensor) -> Tensor:
         """Return the place in `src` of each row. The number of rows, for none, gives its length."""
         length = self._shape[self.dim]
-        if not self.is_batched or length == 0:
+        if not self.is_batched or is_surely_zero(length):
             return row_numbers
-        members = row_numbers // length  # An exporter has no remainder by a size.
+        step = length + (length == 0) if is_tracing_for_onnx() else length
+        members = row_numbers // step  # An exporter has no remainder by a size.
         return torch.where(members < self.batch, row_numbers - members * length, length)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_surely_zero
 from compat._base.precision import widen
 from compat._ops._checks.settings import check_choice
 from compat._ops._checks.tensors import check_integer, check_same_device, check_tensor
@@ -230,7 +231,7 @@ def segment_reduce(src: Tensor, indptr: Tensor, out: Tensor | None, reduction: s
     check_integer("indptr", indptr)
     check_same_device(src=src, indptr=indptr)
     aligned = aligned_index("indptr", indptr, src, dim)
-    if aligned.shape[dim] == 0:  # As one pointer does, none marks out no segment.
+    if is_surely_zero(aligned.shape[dim]):  # As one pointer does, none marks out no segment.
         aligned = aligned.sum(dim, keepdim=True)
     layout, count = Layout(src, aligned, dim), aligned.shape[dim] - 1
     layout.check_length("src", src.shape[dim])
@@ -243,7 +244,9 @@ def segment_reduce(src: Tensor, indptr: Tensor, out: Tensor | None, reduction: s
     values = spoiled(layout.from_rows(values, count), invalid)
     if winners is not None:
         winners = layout.from_rows(layout.places_along_dim(winners), count)
-    return out if out is not None and src.numel() == 0 else _written(values, out), winners
+    if out is not None and is_surely_zero(src.numel()):
+        return out, winners
+    return _written(values, out), winners
 
 
 def _reduce_segments(src: Tensor, indptr: Tensor, layout: Layout, reduction: str) -> Reduced:

@@ -10,6 +10,8 @@ from compat._base.errors import BadValueError
 from compat._base.exporting import builds_a_graph, is_exporting_to_onnx
 from compat._base.torch_private import check_as_it_runs
 from compat._ops._checks.tensors import check_same_device
+from compat._ops.scatter.dynamic import dynamic_scatter
+from compat._ops.scatter.reduce import scatter_reduce
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat._ops.sparse.snapshot import require_same_sites, same_sites
 from compat.backends._shared.sparse.site_keys import distinct_sites
@@ -47,8 +49,11 @@ def add_over_union(
     indices = [checked_indices(sites, shape, batch_size) for sites in indices]
     _check_operands(features, indices)
     _check_channels(features)
-    union, places = distinct_sites(torch.cat(indices), (batch_size, *shape))
-    rows = torch.cat(list(features))
+    rows, sites = torch.cat(list(features)), torch.cat(indices)
+    if is_exporting_to_onnx():
+        sums, union, *_ = dynamic_scatter(rows, sites, "sum")
+        return sums, union
+    union, places = distinct_sites(sites, (batch_size, *shape))
     wide = rows.to(torch.promote_types(rows.dtype, torch.float32))
     sums = wide.new_zeros(len(union), wide.shape[1]).index_add_(0, places, wide)
     return sums.to(rows.dtype), union
@@ -93,4 +98,8 @@ def first_rows_at_sites(
     """Return the number of the first row at each distinct site, in the sites' order."""
     indices = checked_indices(indices, shape, batch_size)
     check_features(features, indices)
+    if is_exporting_to_onnx():
+        _, distinct, places, _ = dynamic_scatter(features, indices, "sum")
+        rows = torch.arange(indices.shape[0], device=indices.device)
+        return scatter_reduce(rows, places, 0, None, distinct.shape[0], "min")[0]
     return group_sites(indices, (batch_size, *shape))[0]

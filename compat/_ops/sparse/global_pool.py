@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from compat._base.compiling import factories, is_known
+from compat._base.exporting import added_rows, is_exporting_to_onnx
 from compat._ops.scatter.dynamic import dynamic_scatter
 from compat._ops.sparse.sites import check_features, checked_indices
 from compat.backends._shared.scatter.segments import has_scatter_reduce, raise_to_largest
@@ -18,10 +19,10 @@ def global_avg_pool(
     """Return the mean of each sample's rows, as `[batch_size, channels]`."""
     samples = _samples(features, indices, shape, batch_size)
     wide = features.to(torch.promote_types(features.dtype, torch.float32))
-    sums = wide.new_zeros(batch_size, wide.shape[1]).index_add_(0, samples, wide)
+    sums = added_rows(wide.new_zeros(batch_size, wide.shape[1]), samples, wide)
     # `bincount` would wait for the device.
     ones: Tensor = factories().ones_like(samples, dtype=torch.int32)
-    counts = ones.new_zeros(batch_size).index_add_(0, samples, ones).clamp(min=1)
+    counts = added_rows(ones.new_zeros(batch_size), samples, ones).clamp(min=1)
     return (sums / counts[:, None]).to(features.dtype)
 
 
@@ -34,7 +35,9 @@ def global_max_pool(
     """
     samples = _samples(features, indices, shape, batch_size)
     values, (rows, channels) = features.detach(), features.shape
-    if not has_scatter_reduce(features.device) and not is_known(features.numel() == 0):
+    if is_exporting_to_onnx() or (
+        not has_scatter_reduce(features.device) and not is_known(features.numel() == 0)
+    ):
         largest, present, *_ = dynamic_scatter(features, samples[:, None], "max")
         return features.new_zeros(batch_size, channels).index_copy(0, present[:, 0], largest)
     largest = raise_to_largest(values.new_full((batch_size, channels), -math.inf), values, samples)

@@ -7,6 +7,7 @@ spconv 2 reads its weight's memory as `[in, out]`, so its weight is reshaped and
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.exporting import moved_axis
 from compat._ops._checks.settings import check_choice
 
 
@@ -21,7 +22,7 @@ def from_saved_layout(weight: Tensor, layout: str, pointwise: bool) -> Tensor:
 
 def to_first_layout(weight: Tensor, pointwise: bool) -> Tensor:
     """Return spconv 1's weight for one of spconv 2."""
-    moved = weight.movedim(0, -1)
+    moved = moved_axis(weight, 0, -1)
     return weight.reshape(moved.shape) if pointwise else moved
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import moved_axis
 from compat._base.precision import widen, working_dtype
 from compat._ops._checks.tensors import (
     check_broadcasts,
@@ -64,7 +65,8 @@ def swiglu(x: Tensor, dim: int) -> Tensor:
     """Return `silu(a) * b`, for the halves (a, b) of an axis."""
     check_floating("input", x)
     with torch.autocast(x.device.type, enabled=False):
-        return activation(x.movedim(dim, -1), "silu", True).movedim(-1, dim).contiguous()
+        gated = activation(moved_axis(x, dim, -1), "silu", True)
+        return moved_axis(gated, -1, dim).contiguous()
 
 
 def gated_and_gate(

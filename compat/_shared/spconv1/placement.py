@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from compat._base.exporting import moved_axis
 from compat._ops import sparse
 from compat._ops._checks.tensors import check_floating
 from compat._ops.sparse import Geometry, SiteSnapshot, Window
@@ -91,6 +92,6 @@ def convolve(
     check_floating("weight", weight)
     if geometry.kind == "submanifold":
         weight, inverse = sparse.centred_weight(weight, inverse), False
-    weight = weight.movedim(-1, 0).to(features.dtype)
+    weight = moved_axis(weight, -1, 0).to(features.dtype)
     bias = None if bias is None else bias.to(features.dtype)
     return sparse.sparse_conv(features, weight, bias, geometry, inverse)

@@ -11,7 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 EXPORTERS = {"dynamo": True, "torchscript": False}
 # dynamo=True takes ten times as long, so some tests use it only if EVERY_EXPORT is set.
-_ASKED_FOR = EXPORTERS if os.environ.get("EVERY_EXPORT") else {"torchscript": False}
+EVERY_EXPORT = bool(os.environ.get("EVERY_EXPORT"))
+_ASKED_FOR = EXPORTERS if EVERY_EXPORT else {"torchscript": False}
 BOTH_IF_ASKED = pytest.mark.parametrize("dynamo", _ASKED_FOR.values(), ids=_ASKED_FOR)
 
 
@@ -24,6 +25,12 @@ class Calls(torch.nn.Module):
 
     def forward(self, *tensors):
         return tuple(tree_leaves(self.function(*tensors)))
+
+
+def as_a_function(entry):
+    """The projects call their extensions from autograd functions."""
+    forward = staticmethod(lambda ctx, *args: entry(*args))
+    return type("Entry", (torch.autograd.Function,), {"forward": forward}).apply
 
 
 def exported(model, samples, dynamo, opset=18, **options):
@@ -39,11 +46,12 @@ def exported(model, samples, dynamo, opset=18, **options):
         for each in zip(*samples, strict=True)
     ]
     options |= {"input_names": names, "opset_version": opset, "dynamo": dynamo}
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", ".* the graph may be wrong")
         if dynamo:
             shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in varying)
-            options["dynamic_shapes"] = (shapes,) if isinstance(model, Calls) else shapes
+            options["dynamic_shapes"] = (shapes,) if isinstance(model, Calls) and shapes else shapes
             proto = torch.onnx.export(
                 model, tuple(samples[0]), verbose=False, **options
             ).model_proto
@@ -51,6 +59,7 @@ def exported(model, samples, dynamo, opset=18, **options):
             file, axes = io.BytesIO(), dict(zip(names, varying, strict=True))
             torch.onnx.export(model, tuple(samples[0]), file, dynamic_axes=axes, **options)
             proto = onnx.load_from_string(file.getvalue())
+    assert not [each.message for each in caught if "may be wrong" in str(each.message)]
     onnx.checker.check_model(proto, full_check=True)
     assert {node.domain for node in nodes_of(proto.graph)} <= {""}
     return proto

@@ -10,16 +10,10 @@ from compat._extensions.maptr.geometric_kernel_attention import geometric_kernel
 from compat._extensions.openpcdet import bev_pool_ext, ingroup_inds_cuda
 from compat._extensions.sparse4d.deformable_aggregation_ext import deformable_aggregation_forward
 
-from .exporting import BOTH_IF_ASKED, assert_exports, exported
+from .exporting import BOTH_IF_ASKED, as_a_function, assert_exports, exported
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 GRID = 1, 3, 4
-
-
-def as_a_function(entry):
-    """The projects call their extensions from autograd functions."""
-    forward = staticmethod(lambda ctx, *args: entry(*args))
-    return type("Entry", (torch.autograd.Function,), {"forward": forward}).apply
 
 
 def into_a_buffer(depth, feat, *tables):

@@ -14,15 +14,16 @@ CANN = tool("cann_operators")
 OPS = {name: op for name, op in all_ops().items() if name in backends()["onnx"].kernels}
 
 
-def is_filled(args):
-    """torch's exporter crashes on some reshapes of a sample that is empty."""
-    return all(x.numel() for x in tree_leaves(args) if isinstance(x, torch.Tensor))
+def is_filled(op, args):
+    """torch's exporter crashes on some samples that are empty. A geometry is told by its result."""
+    tensors = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
+    return all(x.numel() for x in tensors or tree_leaves(op.function(*args)))
 
 
 def as_a_model(op, most=None):
     """Return a function that makes the samples' calls, and all their tensors as its inputs."""
-    samples = filter(is_filled, (make(Draw(torch.float32)) for make in op.samples.values()))
-    leaves, shape = tree_flatten(list(samples)[:most])
+    samples = [make(Draw(torch.float32)) for make in op.samples.values()]
+    leaves, shape = tree_flatten([args for args in samples if is_filled(op, args)][:most])
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
 
     def model(*tensors):

@@ -5,10 +5,12 @@ import torch
 from torch import nn
 
 import compat.spconv.pytorch as spconv
+from compat._extensions.mmdet3d import voxel_layer, voxel_layer_xyz
 from compat.mmcv import ops
 from compat.spconv.pytorch.utils import PointToVoxel, gather_features_by_pc_voxel_id
 
-from .exporting import Calls, assert_exports, exported
+from .exporting import BOTH_IF_ASKED, Calls, as_a_function, assert_exports, exported
+from .test_every_op import not_found_in
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 GRID = [0.5, 0.5, 1], [0, 0, 0, 4, 3, 5]
@@ -29,6 +31,21 @@ def test_voxels(dynamo):
         return results, back, hard(points), scatter(points, dynamic(points))
 
     assert_exports(model, clouds(), dynamo, **CLOSE)
+
+
+@BOTH_IF_ASKED
+@pytest.mark.parametrize("extension", [voxel_layer, voxel_layer_xyz])
+def test_mmdet3ds_extension_keeps_its_count_dynamic(extension, dynamo):
+    def model(points):
+        shapes = (99, 3), (99,), (points.shape[0], 3)
+        cells, counts, of_points = (points.new_zeros(each, dtype=torch.int32) for each in shapes)
+        voxels = points.new_zeros(99, 2, 4)
+        count = extension.hard_voxelize(points, voxels, cells, counts, *GRID, 2, 99)
+        filled = voxels[:count], cells[:count], counts[:count]
+        extension.dynamic_voxelize(points, of_points, *GRID)
+        return *filled, of_points
+
+    assert_exports(as_a_function(model), clouds(), dynamo)
 
 
 def test_a_network_from_points_to_a_dense_map(dynamo):
@@ -54,7 +71,8 @@ def test_a_network_from_points_to_a_dense_map(dynamo):
         y = spconv.AddTable()([x + x, coarse(x)])
         return y.features, y.indices, last(y)
 
-    assert_exports(Calls(model, down, coarse, last).eval(), clouds(), dynamo, **CLOSE)
+    proto = assert_exports(Calls(model, down, coarse, last).eval(), clouds(), dynamo, **CLOSE)
+    assert not not_found_in(proto.graph)  # In the ops' own samples the sites are constants.
 
 
 def sites_of(rows, batch):
@@ -94,4 +112,5 @@ def test_a_grid_too_large_for_a_table():
     def model(features, sites):
         return layer(spconv.SparseConvTensor(features, sites, [2**20, 2**20], 3)).features
 
-    assert_exports(Calls(model, layer), [sites_of(9, 2), sites_of(60, 3)], False, **CLOSE)
+    proto = assert_exports(Calls(model, layer), [sites_of(9, 2), sites_of(60, 3)], False, **CLOSE)
+    assert not not_found_in(proto.graph)

@@ -6,13 +6,16 @@ import pytest
 import torch
 
 import compat.transformer_engine.pytorch as te
-from compat import flash_attn, torch_cluster, torch_scatter
+from compat import flash_attn, torch_cluster, torch_npu, torch_scatter
 from compat.flash_attn import bert_padding
-from compat.flash_attn.layers.rotary import apply_rotary_emb
-from compat.transformer_engine.pytorch.attention.rope import apply_rotary_pos_emb
+from compat.flash_attn.layers.rotary import apply_rotary_emb, rotate_half
+from compat.transformer_engine.pytorch.attention.rope import (
+    apply_fused_qkv_rotary_pos_emb,
+    apply_rotary_pos_emb,
+)
 from compat.xformers import ops as xformers
 
-from .exporting import BOTH_IF_ASKED, Calls, assert_exports, exported
+from .exporting import BOTH_IF_ASKED, Calls, assert_exports, exported, in_onnxruntime
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 
@@ -79,6 +82,49 @@ def test_packed_sequences_and_groups(dynamo):
         return [torch.randn(tokens, 3, 2, 4), bounds, torch.randint(tokens // 2 + 1, (tokens,))]
 
     assert_exports(model, [sample(3, 4), sample(1, 0, 9, 6), sample(1)], dynamo, **CLOSE)
+
+
+@pytest.mark.parametrize("first", [(1, 5), (2, 1), (2, 0)])
+def test_a_small_sample_fixes_no_size_of_a_scatter(first):
+    def model(x, index, bounds):
+        out = x.new_zeros(x.shape[0], 2, 3)
+        return [
+            torch_scatter.scatter_max(x, index, 1),
+            torch_scatter.scatter_mean(x, index[0], 1),
+            torch_scatter.segment_min_csr(x, bounds, out),
+        ]
+
+    def sample(batch, rows):
+        bounds = torch.randint(rows + 1, (batch, 3)).sort().values
+        return [torch.randn(batch, rows, 3), torch.randint(4, (batch, rows)), bounds]
+
+    samples = [sample(*first), sample(3, 9)]
+    found = in_onnxruntime(exported(model, samples, dynamo=False))(*samples[1])
+    torch.testing.assert_close(found, list(Calls(model)(*samples[1])))
+
+
+@BOTH_IF_ASKED
+def test_axes_that_are_split_or_moved(dynamo):
+    angles = torch.randn(20, 1, 1, 4)
+
+    def model(x):
+        rotated = apply_fused_qkv_rotary_pos_emb(x, angles, angles, [8, 4, 4])
+        return rotated, rotate_half(x), torch_npu.npu_swiglu(x, -2)
+
+    samples = [[torch.randn(*sizes, 2, 16)] for sizes in ((5, 2), (9, 3), (1, 1))]
+    assert_exports(model, samples, dynamo, **CLOSE)
+
+
+@BOTH_IF_ASKED
+def test_a_mask_is_refused_if_it_would_fix_the_samples_lengths(dynamo):
+    def attend(x, first):
+        mask = xformers.fmha.BlockDiagonalMask.from_seqlens([first, 2])
+        return xformers.memory_efficient_attention(x, x, x, mask)
+
+    samples = [[torch.randn(1, tokens, 2, 4)] for tokens in (5, 9)]
+    assert_exports(lambda x: attend(x, 3), samples[:1], dynamo, **CLOSE)
+    with pytest.raises(Exception, match="mask whose lengths come from tensors cannot be exported"):
+        exported(lambda x: attend(x, x.shape[1] - 2), samples, dynamo)
 
 
 def test_a_tiny_eps_outlasts_the_optimiser():

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compat._base.exporting import is_exporting_to_onnx, refuse_onnx
+from compat._base.exporting import is_exporting_to_onnx, refuse_onnx, unflattened
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
 from compat._ops.attention.sequence_tables import packed_positions
 from compat._ops.attention.shares import Shares, rows_in
@@ -206,7 +206,7 @@ def apply_fused_qkv_rotary_pos_emb(
         )
     check_shape("qkv", qkv, *_AXES[tensor_format][:3], sum(sizes))
     queries, keys, values = qkv.split_with_sizes(sizes, 3)
-    queries = queries.unflatten(3, (-1, sizes[1])).flatten(2, 3)
+    queries = unflattened(queries, 3, (sizes[0] // sizes[1], sizes[1])).flatten(2, 3)
     settings = tensor_format, start_positions, interleaved, True, None, cp_size, cp_rank
     return (
         apply_rotary_pos_emb(queries, q_freqs, *settings),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.exporting import moved_axis
 from compat._ops.attention.parts import merged
 from compat._ops.attention.patterns import Pattern, attention_under, gradients_under
 from compat.xformers.ops.fmha import attn_bias, common, cutlass, flash
@@ -177,8 +178,8 @@ def merge_attentions(
     outs, lses = (
         x if isinstance(x, Tensor) else torch.stack([*x]) for x in (attn_split, lse_split)
     )
-    out, lse = merged(outs, lses.movedim(-1, 2))
-    whole_lse = lse.movedim(1, -1).contiguous() if write_lse else None
+    out, lse = merged(outs, moved_axis(lses, -1, 2))
+    whole_lse = moved_axis(lse, 1, -1).contiguous() if write_lse else None
     return out.to(output_dtype or outs.dtype), whole_lse
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from compat import dispatch
+from compat._base.exporting import is_followed, refuse_onnx
 from compat._ops._checks.settings import whole_number
 
 Device = torch.device | str | None
@@ -25,6 +26,9 @@ def _table(values: Sequence[int], device: Device) -> Tensor:
 
 
 def _checked(lengths: Iterable[int]) -> list[int]:
+    lengths = list(lengths)
+    if any(map(is_followed, lengths)):  # A mask keeps its lengths as ints.
+        refuse_onnx("xformers mask whose lengths come from tensors")
     return [whole_number("a sequence's length", each, least=0) for each in lengths]
 
 
