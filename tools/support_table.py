@@ -22,8 +22,9 @@ _ONNX = """\
 
 This compares each op's [exported graph](deploy.md), at opset 18, with the operators that CANN's
 ops-nn, ops-math and ops-cv registered in August 2026. The comparison is by name, and leaves out
-`Constant`. An operator that was not found may still be read elsewhere, and ATC itself has not been
-run. An op without a graph raises an error that names it."""
+`Constant`. It also counts `Unique`'s axis and first indices as not found, but no other attribute or
+dtype. An operator that was not found may still be read elsewhere, and ATC itself has not been run.
+An op without a graph raises an error that names it."""
 _NO_OP = "none: plain torch, or no arithmetic"
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from compat._base.exporting import is_exporting_to_onnx
+from compat._base.exporting import is_exporting_to_onnx, is_tracing_for_onnx, overwrite, untraced
 from compat._base.torch_private import is_jit_tracing
 from compat._extensions.openpcdet._buffers import check_buffer, fill
 from compat._ops._checks.tensors import check_tensor
@@ -18,6 +18,12 @@ def fill_start(keep: Tensor, kept: Tensor) -> int:
     """Fill the start of `keep` with the rows that are `kept`, and return their number."""
     check_tensor("keep", keep)
     kept = kept.to(keep.device)  # The callers have it on the host.
+    if is_tracing_for_onnx() and keep.dim() == 0:
+        # The callers' `LongTensor(boxes.size(0))` takes a traced size for its one value.
+        with untraced():
+            keep.data = torch.empty_like(kept)
+        overwrite(keep, kept)
+        return kept.shape[0]
     check_buffer("keep", keep, kept, "boxes")
     if is_exporting_to_onnx():
         count = kept.shape[0]

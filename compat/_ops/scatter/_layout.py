@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from compat._base.exporting import is_surely_zero, is_tracing_for_onnx
+from compat._base.exporting import is_exporting_to_onnx, is_surely_zero, is_tracing_for_onnx
 from compat._ops._checks.limits import MAX_COUNT, check_product, check_values
 from compat._ops._checks.memory import check_writable
 from compat._ops._checks.tensors import check_same_device, check_shape, check_tensor
@@ -115,6 +115,6 @@ class Layout:
         length = self._shape[self.dim]
         if not self.is_batched or is_surely_zero(length):
             return row_numbers
-        step = length + (length == 0) if is_tracing_for_onnx() else length
+        step = row_numbers.new_full((), length).clamp(min=1) if is_exporting_to_onnx() else length
         members = row_numbers // step  # An exporter has no remainder by a size.
         return torch.where(members < self.batch, row_numbers - members * length, length)

@@ -11,7 +11,7 @@ from compat._base.compiling import is_known
 from compat._base.custom_ops import Gradients, library_op
 from compat._base.errors import BadValueError
 from compat._base.exporting import builds_a_graph, is_exporting_to_onnx
-from compat._base.torch_private import is_jit_tracing
+from compat._base.torch_private import check_as_it_runs, is_jit_tracing
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.tensors import check_same_device, check_tensor
 from compat._ops.sparse._graph_sites import live_sites, with_a_ticket
@@ -162,4 +162,6 @@ def from_dense(dense: Tensor) -> tuple[Tensor, Tensor]:
             f"the dense input must have shape [batch, *axes, channels], not {list(dense.shape)}"
         )
     indices = (dense != 0).any(-1).nonzero()
+    if is_exporting_to_onnx() and not is_jit_tracing():
+        check_as_it_runs(indices.shape[0] >= 1)  # A batch norm asks. The graph also takes none.
     return dense[indices.unbind(1)], indices.int().contiguous()

@@ -69,6 +69,16 @@ def test_searches_by_offsets_and_by_batch_vectors(dynamo):
     assert_exports(model, samples_of_stacks(), dynamo, **CLOSE)
 
 
+@BOTH_IF_ASKED
+def test_suppression_as_openpcdet_calls_it(dynamo):
+    def model(boxes):
+        keep = torch.LongTensor(boxes.size(0))
+        count = iou3d_nms_cuda.nms_gpu(boxes, keep, 0.1)
+        return keep[:count], boxes.size(0) * boxes
+
+    assert_exports(model, [[torch.rand(count, 7) * 3] for count in (4, 30, 1, 0)], dynamo)
+
+
 def test_a_random_start_is_refused():
     with pytest.raises(NotImplementedError, match="fps with random_start"):
         exported(torch_cluster.fps, [[torch.rand(9, 3)]], dynamo=False)

@@ -75,6 +75,14 @@ def test_a_network_from_points_to_a_dense_map(dynamo):
     assert not not_found_in(proto.graph)  # In the ops' own samples the sites are constants.
 
 
+@BOTH_IF_ASKED
+def test_a_network_from_a_dense_map(dynamo):
+    net = spconv.SparseSequential(spconv.SubMConv2d(2, 3, 3), nn.BatchNorm1d(3))
+    model = Calls(lambda x: net(spconv.SparseConvTensor.from_dense(x)).dense(), net).eval()
+    samples = [[torch.randn(batch, 4, 5, 2).relu() * scale] for batch, scale in ((2, 1), (3, 0))]
+    assert_exports(model, samples, dynamo, **CLOSE)
+
+
 def sites_of(rows, batch):
     """Some rows share a site."""
     sites = torch.stack([torch.randint(limit, (rows,)) for limit in (batch, 4, 5)], 1).int()
