@@ -34,6 +34,8 @@ def built(config):
     for name, layer in model.named_modules():
         if name.endswith(("conv_offset", "sampling_offsets", "attention_weights")):
             nn.init.normal_(layer.weight, std=0.05)
+    if hasattr(model, "level_embed"):  # mmdet leaves its memory as it finds it.
+        nn.init.normal_(model.level_embed)
     return model
 
 
