@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad, profiler
 from torch.jit._builtins import _find_builtin, _register_builtin
+from torch.jit._trace import ONNXTracedModule
 from torch.utils import _pytree
 from torch.utils._device import DeviceContext as DeviceContext
 from torch.utils._device import _device_constructors
@@ -506,7 +507,7 @@ def once_traced(call: Callable[[Any], None]) -> None:
     The exporter has no hook there, but that is when it drops its wrapper of the model.
     """
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not torch.jit.ONNXTracedModule.forward.__code__:
+    while frame is not None and frame.f_code is not ONNXTracedModule.forward.__code__:
         frame = frame.f_back
     if frame is not None and "_compat_finalizer" not in vars(wrapper := frame.f_locals["self"]):
         graph = torch._C._get_tracing_state().graph()
