@@ -3,15 +3,24 @@
 Stored files name these cases, so add cases, and never change or remove one.
 """
 
+from copy import deepcopy
 from functools import partial
 
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+import compat.spconv as spconv1
 import compat.spconv.pytorch as spconv
 import compat.transformer_engine.pytorch as te
 from compat import mx_driving, ops
+from compat.flash_attn.flash_attention import FlashMHA
+from compat.flash_attn.layers.rotary import RotaryEmbedding
+from compat.flash_attn.losses.cross_entropy import CrossEntropyLoss
+from compat.flash_attn.modules.mha import FlashSelfAttention
+from compat.flash_attn.modules.mlp import GatedMlp
+from compat.flash_attn.ops.fused_dense import FusedMLP
+from compat.flash_attn.ops.rms_norm import DropoutAddRMSNorm
 from compat.transformer_engine.common.recipe import DelayedScaling
 
 SHAPE = [5, 6, 7]
@@ -78,12 +87,16 @@ def draw_inputs():
         "cloud": torch.rand(1, 12, 3),
         "box": torch.tensor([[0.5, 0.5, 0, 1, 1, 1, 0.3]]),
         "boxes": torch.tensor([[[0.5, 0.5, 0, 1, 1, 1, 0.3]]]),
+        "qkv": torch.randn(1, 5, 3, 2, 4),
+        "heads": torch.randn(5, 1, 2, 4),
+        "splits": [2, 0, 4],
         "length": 5,
         "nothing": None,
     }
 
 
 ATTENTION = "tokens nothing nothing nothing nothing nothing references levels starts"
+NO_DROPOUT = {"attention_dropout": 0}
 # How to build each layer, and the names of its inputs.
 LAYERS = {
     "spconv.net": (spconv_net, "sparse"),
@@ -126,9 +139,28 @@ LAYERS = {
     "fp8.norm_linear": (partial(te.LayerNormLinear, 8, 4), "rows"),
     "fp8.mlp": (partial(te.LayerNormMLP, 8, 4, activation="swiglu"), "rows"),
     "fp8.ops": (fused_ops, "rows"),
+    "fp8.experts": (partial(te.GroupedLinear, 3, 8, 4), "rows splits"),
+    "fp8.layer": (
+        partial(te.TransformerLayer, 8, 8, 2, 1, hidden_dropout=0, **NO_DROPOUT),
+        "tokens",
+    ),
+    "te.attention": (
+        partial(te.DotProductAttention, 2, 4, window_size=(2, 0)),
+        "heads heads heads",
+    ),
+    "te.multihead": (partial(te.MultiheadAttention, 8, 2, fuse_qkv_params=True), "tokens"),
+    "spconv1.net": (partial(u_net, spconv1), "sparse"),
+    "flash_attn.mha": (partial(FlashMHA, 8, 2, causal=True), "tokens"),
+    "flash_attn.attention": (partial(FlashSelfAttention, causal=True), "qkv"),
+    "flash_attn.rotary": (partial(RotaryEmbedding, 4, scale_base=8), "qkv"),
+    "flash_attn.gated_mlp": (partial(GatedMlp, 8, 4, multiple_of=4), "rows"),
+    "flash_attn.fused_mlp": (partial(FusedMLP, 8, 4), "rows"),
+    "flash_attn.norm": (partial(DropoutAddRMSNorm, 8), "rows rows"),
+    "flash_attn.loss": (partial(CrossEntropyLoss, label_smoothing=0.1), "rows labels"),
 }
 SPARSE_TENSORS = {
     "spconv": spconv.SparseConvTensor,
+    "spconv1": spconv1.SparseConvTensor,
     "mmcv": ops.SparseConvTensor,
     "mx_driving": mx_driving.SparseConvTensor,
 }
@@ -142,7 +174,8 @@ def outputs(name, layer, inputs):
     """Of the layer in eval mode, as a list of tensors."""
     library = name.partition(".")[0]
     args = [
-        sparse_tensor(library, inputs) if each == "sparse" else inputs[each]
+        # flash_attn's rotary layer writes to its input.
+        sparse_tensor(library, inputs) if each == "sparse" else deepcopy(inputs[each])
         for each in LAYERS[name][1].split()
     ]
     if library == "fp8":
@@ -156,8 +189,8 @@ def tensors(result):
     return [result.features, result.indices] if hasattr(result, "features") else tree_leaves(result)
 
 
-def fp8_step(layer, x):
+def fp8_step(layer, x, *others):
     x = x.detach().requires_grad_()
     with te.autocast(recipe=DelayedScaling(amax_history_len=4)):
-        y = layer(x)
-    return y.detach(), *torch.autograd.grad(y, x, x.detach()[:, : y.shape[1]])
+        y = layer(x, *others)
+    return y.detach(), *torch.autograd.grad(y, x, x.detach()[..., : y.shape[-1]])

@@ -22,10 +22,12 @@ from compat.transformer_engine.common import recipe
 from .layers import LAYERS, VOXELS, draw_inputs, fp8_step, outputs, sparse_tensor, tensors
 
 STORED = Path(__file__).with_name("stored")
+# A release stores those that it has, so add to the end.
 RECIPES = [
     recipe.DelayedScaling(margin=1, fp8_format=recipe.Format.E4M3),
     recipe.Float8CurrentScaling(use_power_2_scales=True),
     recipe.MXFP8BlockScaling(scale_rounding="down"),
+    recipe.Float8BlockScaling(w_block_scaling_dim=1),
 ]
 # Their arguments hold a geometry, a grid of voxels, and plain values.
 SHADOWED = {
@@ -37,12 +39,13 @@ SHADOWED = {
 
 def trained(name, inputs):
     layer = LAYERS[name][0]()
-    for tensor in [*layer.parameters(), *layer.buffers()]:
-        if tensor.is_floating_point():
+    for key, tensor in layer.state_dict().items():
+        if "_extra_state" not in key and tensor.is_floating_point():
             tensor.detach().add_(torch.rand_like(tensor) / 4)
     if name.startswith("fp8."):
+        x, *others = (inputs[each] for each in LAYERS[name][1].split())
         for gain in (3.3, 1.7):
-            fp8_step(layer, gain * inputs["rows"])
+            fp8_step(layer, gain * x, *others)
     return layer
 
 
@@ -58,7 +61,7 @@ def store_layers(folder, inputs):
 def store_objects(folder, layers, inputs):
     """Each sparse tensor holds the key that an inverse layer needs."""
     halves = {}
-    for library in ("spconv", "mmcv", "mx_driving"):
+    for library in ("spconv", "spconv1", "mmcv", "mx_driving"):
         net, x = layers[f"{library}.net"], sparse_tensor(library, inputs)
         with torch.no_grad():
             x = type(net)(*list(net)[:4])(x)
@@ -87,6 +90,15 @@ def store_scheduler(folder):
     scheduler.generator = None
     torch.save(rollout.state_dict(), folder / "rollout.pt")
     torch.save((scheduler, rollout), folder / "scheduler.pt")
+
+
+def store_per_row_scheduler(folder):
+    scheduler = compat.scheduler.FlowMatchSDEDiscreteScheduler(
+        sde_window=[(0, 1), (1, 2)], noise_level_per_row=[0.3, 0.6], dpm_solver="after"
+    )
+    scheduler.save_pretrained(folder)
+    rollout = sample(scheduler)
+    torch.save(rollout.state_dict(), folder / "rollout.pt")
 
 
 def doubled(run, *args):
@@ -140,6 +152,7 @@ if __name__ == "__main__":
     layers = store_layers(folder, inputs)
     store_objects(folder, layers, inputs)
     store_scheduler(folder)
+    store_per_row_scheduler(folder / "per-row")
     store_calls(folder, layers, inputs)
     for command in ("info", "verify", "scan", "bench"):
         with tempfile.TemporaryDirectory() as scratch:

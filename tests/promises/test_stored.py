@@ -73,7 +73,7 @@ def test_pickled_sparse_tensors_voxel_generators_and_recipes(release):
         assert_close(tensors(inverse_layer(x)), expected)
     voxelize, expected = stored["voxels"]
     assert_close(voxelize(plain(release, "expected.pt")["inputs"]["points"]), expected)
-    assert stored["recipes"] == RECIPES
+    assert stored["recipes"] == RECIPES[: max(len(stored["recipes"]), 3)]
 
 
 @pytest.mark.oracle("diffusers")
@@ -93,6 +93,20 @@ def test_schedulers_and_rollouts(release):
         clean = step.latents - step.timesteps[:, None] / 1000 * step.latents.cos()
         assert_close(replay.pred_original_sample, clean)
     assert Rollout.cat([saved, pickled, rollout]).noisy.tolist() == [[False, True, True, False]] * 6
+
+
+@pytest.mark.oracle("diffusers")
+def test_a_scheduler_with_settings_for_each_row(release):
+    from compat.scheduler import FlowMatchSDEDiscreteScheduler, Rollout
+
+    if release == "0.1.0":
+        pytest.skip("it had no such settings")
+    saved = Rollout.from_state_dict(plain(release, "per-row/rollout.pt"))
+    again = sample(FlowMatchSDEDiscreteScheduler.from_pretrained(STORED / release / "per-row"))
+    assert_close(again.next_latents, saved.next_latents)
+    assert_close(again.log_probs, saved.log_probs)
+    assert saved.noisy.tolist() == [[True, False, False, False], [False, True, False, False]]
+    assert saved.step_indices.tolist() == [[0, 1, 2, 3]] * 2
 
 
 @pytest.mark.parametrize("op", SHADOWED)
