@@ -81,6 +81,7 @@ def test_the_readmes_table_is_the_navigation():
     package = [{"compat.a": "reference/compat.a.md"}, {"b": "reference/compat.a.b.md"}]
     assert navigation(readme, ["compat", "compat.a", "compat.a.b"]) == [
         {"Home": "index.md"},
+        {"中文": "zh.md"},
         {"run": "run.md"},
         {"API": [{"Overview": "reference.md"}, {"compat": "reference/compat.md"}, {"a": package}]},
     ]

@@ -21,7 +21,7 @@ def on_config(config: MkDocsConfig) -> None:
 
 
 def on_files(files: Files, *, config: MkDocsConfig) -> Files:
-    """Add the README, the reference, and the files outside docs/ that a page links to."""
+    """Add the READMEs, the reference, and the files outside docs/ that a page links to."""
 
     def add(path: str, text: str, **options: Any) -> None:
         if path in files.src_uris:
@@ -29,7 +29,8 @@ def on_files(files: Files, *, config: MkDocsConfig) -> Files:
         files.append(File.generated(config, path, content=text, **options))
 
     linked: set[str] = set()
-    for source in ["README.md", *(f"docs/{page.src_uri}" for page in files.documentation_pages())]:
+    pages = [f"docs/{page.src_uri}" for page in files.documentation_pages()]
+    for source in [*links.READMES, *pages]:
         text, targets = links.relink((ROOT / source).read_text(encoding="utf-8"), source)
         linked |= targets
         if links.site_path(source) == REFERENCE:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from pathlib import Path
 
+READMES = {"README.md": "index.md", "README.zh.md": "zh.md"}
 _CODE = r"^ *```.*?^ *```|`[^`]+`"
 _CODE_OR_LINK = re.compile(rf"(?ms){_CODE}|\]\((?P<path>[^):#\s]+)(?P<anchor>#[^)]*)?\)")
 _LANGUAGES = {".py": "python", ".toml": "toml", ".ini": "ini", ".cpp": "cpp", ".h": "cpp"}
@@ -11,8 +12,8 @@ _LANGUAGES = {".py": "python", ".toml": "toml", ".ini": "ini", ".cpp": "cpp", ".
 
 def site_path(path: str) -> str:
     """Return where the site has a file or a folder of the repository."""
-    if path == "README.md":
-        return "index.md"
+    if path in READMES:
+        return READMES[path]
     return path.removeprefix("docs/") if path.startswith("docs/") else f"files/{path}.md"
 
 

@@ -11,7 +11,7 @@ REFERENCE = "reference.md"
 
 def navigation(readme: str, modules: Collection[str]) -> list[dict[str, Any]]:
     """Return MkDocs' `nav`, in the order of the README's table."""
-    entries: list[dict[str, Any]] = [{"Home": "index.md"}]
+    entries: list[dict[str, Any]] = [{"Home": "index.md"}, {"中文": "zh.md"}]
     for title, page in re.findall(r"(?m)^\| \[(.+?)\]\(docs/(.+?\.md)\) \|", readme):
         if page == REFERENCE:
             top = [{"Overview": page}, {"compat": page_of("compat")}]
