@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.tensors import check_floats, check_same_device
 from compat._ops._joining import join
 from compat.backends._shared.points.pairs import nth_true, widen_both
@@ -16,7 +17,12 @@ def feature_distances(left: Tensor, right: Tensor, per_channel: bool) -> Tensor:
     """
     check_floats("point_feat_a", left, "batch", "points", "channels")
     check_floats("point_feat_b", right, left.shape[0], "points", left.shape[2])
-    distances = torch.cdist(*widen_both(left, right))
+    left, right = widen_both(left, right)
+    if is_exporting_to_onnx():  # `dynamo=True` has no translation of `cdist`.
+        squares = left.square().sum(2)[:, :, None] + right.square().sum(2)[:, None]
+        distances = (squares - 2 * left @ right.transpose(1, 2)).clamp(min=0).sqrt()
+    else:
+        distances = torch.cdist(left, right)
     return distances / left.shape[2] if per_channel else distances.square()
 
 
