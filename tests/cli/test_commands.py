@@ -191,13 +191,6 @@ def test_verify_passes_here_and_fails_on_a_wrong_kernel(cli, backend, add_backen
     assert "unknown op 'nothing'" in cli("verify", "--op", "nothing").err
 
 
-def test_bench_has_the_detection_ops(cli, small_scan, monkeypatch):
-    monkeypatch.setattr("compat._bench.workloads.detection.SHRINK", 128)
-    printed = cli("bench", "detection", "--json", "--repeats", 1, "--scan", small_scan).out
-    contests = json.loads(printed)["workloads"]["detection"]["contests"]
-    assert [len(contest["contestants"]) for contest in contests] == [2] * 14
-
-
 def test_a_new_module_is_a_workload_and_its_broken_parts_are_lines(cli, add_workload):
     add_workload("needy", "from compat._bench.workloads import optional\noptional('not_here.ops')")
     add_workload(

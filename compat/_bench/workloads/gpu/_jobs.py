@@ -107,17 +107,22 @@ def mmcv_job(
 
 
 def plans(jobs: Iterable[Job]) -> Iterator[Plan]:
-    """Yield a plan for each job's forward pass, and one with backward if it trains."""
+    """Yield the jobs' plans, or raise `Unavailable` if there is no GPU."""
     if compat.device().type != DEVICE:
         raise Unavailable("there is no GPU")
+    yield from plans_on_any_device(jobs)
+
+
+def plans_on_any_device(jobs: Iterable[Job], threads: int | None = None) -> Iterator[Plan]:
+    """Yield a plan for each job's forward pass, and one with backward if it trains."""
     for job in jobs:
         passes = (False, True) if job.trains else (False,)
         for train in passes:
             title = f"{job.title}, {'forward and backward' if train else 'forward'}"
-            yield Plan(title, partial(_contest, title, job, train))
+            yield Plan(title, partial(_contest, title, job, train, threads))
 
 
-def _contest(title: str, job: Job, train: bool) -> Contest:
+def _contest(title: str, job: Job, train: bool, threads: int | None) -> Contest:
     torch.manual_seed(0)
     inputs = job.inputs()
 
@@ -134,7 +139,7 @@ def _contest(title: str, job: Job, train: bool) -> Contest:
     peers = {name: peer(way) for name, way in job.peers.items()}
     if job.compiles:
         peers["torch.compile"] = peer(_compiled_reference(job.ours))
-    return Contest(title, ours, peers, each_backend=True)
+    return Contest(title, ours, peers, threads=threads, each_backend=True)
 
 
 def _step(way: Way, module: object, inputs: Sequence[Any], train: bool, autocast: bool) -> Run:

@@ -41,7 +41,7 @@ def _rearrangements() -> Iterator[Job]:
         compiles=True,
     )
     yield _job(
-        "active_rotated_filter", "32 by 256 filters, 8 rotations", _rotated_filters, compiles=True
+        "active_rotated_filter", "32 by 256 filters, 8 rotations", rotated_filters, compiles=True
     )
 
 
@@ -86,7 +86,7 @@ def _attention_maps() -> Tensor:
     return torch.randn(shape, device=compat.device(), requires_grad=True)
 
 
-def _rotated_filters() -> tuple[Tensor, Tensor]:
+def rotated_filters() -> tuple[Tensor, Tensor]:
     places = normal(9, 8).argsort(0).int() + 1
     return learning(32, 256, 1, 3, 3), places.view(1, 3, 3, 8)
 

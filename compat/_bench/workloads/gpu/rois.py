@@ -34,9 +34,9 @@ def _jobs() -> Iterator[Job]:
     yield _job("deform_roi_pool", _ON_MAPS, _deformed)
     yield _job("roi_align_rotated", _ON_MAPS, _rotated, compiles=True)
     yield _job("riroi_align_rotated", _ON_MAPS, _rotated, compiles=True)
-    yield _job("bezier_align", "100 curves of 8 by 32 bins", _curved, compiles=True)
+    yield _job("bezier_align", "100 curves of 8 by 32 bins", curved, compiles=True)
     yield _job("border_align", "2 by 512 by 50 by 84", _borders)
-    yield _job("rotated_feature_align", "2 by 256 by 128 by 128, 5 points", _refined, compiles=True)
+    yield _job("rotated_feature_align", "2 by 256 by 128 by 128, 5 points", refined, compiles=True)
 
 
 def _maps(dtype: torch.dtype = torch.float32) -> Tensor:
@@ -56,15 +56,15 @@ def _deformed() -> tuple[Any, ...]:
     return maps, rois, learning(1024, 2, *_BINS), *settings
 
 
-def _rotated_boxes(count: int) -> Tensor:
+def rotated_boxes(count: int) -> Tensor:
     return uniform(count, (100, 900), (100, 700), (16, 230), (16, 100), (-1.5, 1.5))
 
 
 def _rotated() -> tuple[Any, ...]:
-    return _maps(), _in_either_image(_rotated_boxes(1024)), _BINS, _SCALE, 2
+    return _maps(), _in_either_image(rotated_boxes(1024)), _BINS, _SCALE, 2
 
 
-def _curved() -> tuple[Any, ...]:
+def curved() -> tuple[Any, ...]:
     top = [(x, 8 * (x % 3)) for x in (0, 70, 140, 210)]
     outline = top + [(x, y + 40) for x, y in reversed(top)]
     corners = uniform(100, (0, 1100), (0, 700))
@@ -77,8 +77,8 @@ def _borders() -> tuple[Any, ...]:
     return learning(2, 512, 50, 84), boxes.repeat(2, 1, 1), 10
 
 
-def _refined() -> tuple[Any, ...]:
+def refined() -> tuple[Any, ...]:
     side = size(128)
-    boxes = _rotated_boxes(128).repeat(2, side, 1, 1)
+    boxes = rotated_boxes(128).repeat(2, side, 1, 1)
     shifts = functional.pad(uniform(128, (-100, 100), (-100, 100)), (0, 3))
     return learning(2, 256, side, side), boxes + shifts[:, None], _SCALE, 5
