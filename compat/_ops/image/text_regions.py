@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from compat._base.exporting import refuse_onnx
 from compat._base.precision import widen
@@ -61,7 +62,7 @@ def contour_expand(masks: Tensor, labels: Tensor, min_area: int, last_label: int
     whole_number("kernel_num", last_label, 0, MAX_LABELS)
     check_same_device(kernel_mask=masks, internal_kernel_label=labels)
     labels = indices_between(labels, "internal_kernel_label", 0, last_label)
-    return _expand.dispatch(masks != 0, labels, min_area, last_label + 1)
+    return _expand.dispatch(masks.bool(), labels, min_area, last_label + 1)
 
 
 @_group.define(
@@ -79,7 +80,7 @@ def pixel_group(
     """
     labels = _checked_seeds(mask, embedding, labels, contour, count)
     return _group.dispatch(
-        mask != 0, embedding.detach(), labels, contour != 0, max(count, 1), float(distance)
+        mask.bool(), embedding.detach(), labels, contour.bool(), max(count, 1), float(distance)
     )
 
 
@@ -122,13 +123,19 @@ def list_regions(score: Tensor, labels: Tensor, count: int) -> list[list[float]]
     """
     check_floats("score", score, *labels.shape)
     score, labels = widen(score.detach().cpu()), labels.cpu()
-    owners, order = labels[labels > 0].sort(stable=True)
-    pixels = labels.nonzero()[order]
-    areas = owners.bincount(minlength=count)
-    sums = score.new_zeros(count).index_add(0, owners, score[pixels[:, 0], pixels[:, 1]])
-    means = (sums / areas.clamp(min=1)).tolist()
-    runs = pixels.flip(1).float().split(areas.tolist()) if count else ()
-    return [
-        [mean, float(len(run)), *run.flatten().tolist()]
-        for mean, run in zip(means, runs, strict=True)
-    ]
+    sums = score.new_zeros(max(count, 1)).index_add_(0, labels.flatten(), score.flatten()).tolist()
+    regions = [[0.0, 0.0] for _ in range(count)]
+    # Whole runs of a row are listed at once, and share their floats, which are slow to make.
+    columns = [float(x) for x in range(labels.shape[1])]
+    ended_rows = functional.pad(labels, (0, 1)).flatten()
+    owners, lengths = ended_rows.unique_consecutive(return_counts=True)
+    runs = torch.stack([owners, lengths.cumsum(0) - lengths, lengths], 1)[owners > 0]
+    for label, start, length in runs.tolist():
+        y, x = divmod(start, len(columns) + 1)
+        pairs = [float(y)] * (2 * length)
+        pairs[::2] = columns[x : x + length]
+        regions[label] += pairs
+    for region, total in zip(regions, sums, strict=False):
+        if area := len(region) / 2 - 1:
+            region[:2] = total / area, area
+    return regions
