@@ -3,7 +3,7 @@
 Autograd would keep most of its intermediate results, each in float32. A fused kernel keeps none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -67,14 +67,25 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         _, *needs = ctx.needs_input_grad  # The first input is the formula.
-        higher_order = torch.is_grad_enabled()
-        with torch.enable_grad(), autocast_off_everywhere():
-            # An alias gives each argument its own share, even if one was computed from another.
-            args = [
-                setting if tensor is None else tensor.view_as(tensor)
-                for tensor, setting in zip(ctx.saved_tensors, ctx.settings, strict=True)
-            ]
-            result = ctx.formula(*args)
-            learnt = [arg for arg, needed in zip(args, needs, strict=True) if needed]
-            found = iter(torch.autograd.grad(result, learnt, grads, create_graph=higher_order))
-        return None, *[next(found) if needed else None for needed in needs]
+        args = [
+            setting if tensor is None else tensor
+            for tensor, setting in zip(ctx.saved_tensors, ctx.settings, strict=True)
+        ]
+        return None, *formula_gradients(ctx.formula, args, needs, grads)
+
+
+def formula_gradients(
+    formula: Callable[..., Tensor],
+    args: Sequence[Any],
+    needs: Sequence[bool],
+    grads: Sequence[Tensor],
+) -> list[Tensor | None]:
+    """Run a formula again within a backward pass, and return the gradients that are needed."""
+    higher_order = torch.is_grad_enabled()
+    with torch.enable_grad(), autocast_off_everywhere():
+        # An alias gives each argument its own share, even if one was computed from another.
+        aliases = [arg.view_as(arg) if isinstance(arg, Tensor) else arg for arg in args]
+        result = formula(*aliases)
+        learnt = [arg for arg, needed in zip(aliases, needs, strict=True) if needed]
+        found = iter(torch.autograd.grad(result, learnt, grads, create_graph=higher_order))
+    return [next(found) if needed else None for needed in needs]

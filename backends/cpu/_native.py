@@ -1,11 +1,19 @@
 """What the C++ kernels' wrappers share."""
 
+from collections.abc import Iterator
 from functools import cache
 
+from compat._base.torch_private import is_transformed
 from compat.backends._shared.compiled import native
 from compat.backends._shared.dense import dense
 
-__all__ = ["dense", "has_bfloat16_dot", "native"]
+__all__ = ["dense", "has_bfloat16_dot", "native", "under_transforms"]
+
+
+def under_transforms(*_: object) -> Iterator[str]:
+    """Yield a reason to give way to plain torch, which batches and has forward derivatives."""
+    if is_transformed():
+        yield "plain torch serves torch.func and forward-mode AD"
 
 
 @cache

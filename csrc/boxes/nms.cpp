@@ -5,8 +5,8 @@
 
 #include "boxes/rotated.h"
 #include "core/call.h"
+#include "core/lanes.h"
 #include "core/parallel.h"
-#include "core/simd.h"
 #include "core/tree.h"
 
 namespace compat {
@@ -112,6 +112,17 @@ class Columns {
     return false;
   }
 
+  // The place of the first box whose IoU is `threshold` or more, or else `count`.
+  int64_t first_reaching(const T* box, T threshold) const {
+    for (int64_t start = 0; start < count; start += kWidth) {
+      const Lanes ious = iou(box, start);
+      if (max_lanes<T>(ious >= threshold ? splat<T>(1) : Lanes{}) == 0) continue;
+      for (int lane = 0;; ++lane)
+        if (ious[lane] >= threshold) return start + lane;
+    }
+    return count;
+  }
+
  private:
   T area(const T* box) const { return (box[2] - box[0] + offset_) * (box[3] - box[1] + offset_); }
 
@@ -171,6 +182,34 @@ void nms(Call& call, const Tensor& boxes, const Tensor& scores, const Labels& la
   });
 }
 EXPORT(nms);
+
+// Outputs all rows, grouped under the best kept box that suppresses them, and the groups' sizes.
+void nms_match(Call& call, const Tensor& boxes, const Tensor& scores, double threshold) {
+  const int64_t count = boxes.sizes(2)[0];
+  Ints rows = group_by_label(count, {})[0];
+  sort_best_first(rows, scores.dense<double>({count}));
+  Buffer<int64_t> groups(count), ends(count);
+  int64_t total = 0;
+  with_wide_float(boxes.dtype, [&](auto type) {
+    using T = decltype(type);
+    const T* values = boxes.dense<T>({count, 4});
+    Columns<T> kept(count, 0);
+    WorkMeter meter;
+    for (int64_t rank = 0; rank < count; ++rank) {
+      meter.add(1 + kept.count);
+      groups[rank] = kept.first_reaching(values + 4 * rows[rank], threshold);
+      if (groups[rank] == kept.count) kept.push(values + 4 * rows[rank]);
+    }
+    total = kept.count;
+  });
+  int64_t* members = call.output<int64_t>({count});
+  int64_t* sizes = call.output<int64_t>({total});
+  std::fill_n(sizes, total, 0);
+  for (int64_t rank = 0; rank < count; ++rank) ++sizes[groups[rank]];
+  std::partial_sum(sizes, sizes + total, ends.data());
+  for (int64_t rank = count; rank-- > 0;) members[--ends[groups[rank]]] = rows[rank];
+}
+EXPORT(nms_match);
 
 // IoUs are compared in T, as the reference compares them.
 template <class T>

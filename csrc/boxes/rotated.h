@@ -114,15 +114,15 @@ class Intersection {
 
 enum class Overlap { iou, iof, intersection };
 
-inline double divisor(Overlap mode, const RotatedBox& a, const RotatedBox& b, double shared) {
-  return mode == Overlap::iou ? a.area + b.area - shared : mode == Overlap::iof ? a.area : 1;
+inline double divisor(Overlap mode, double first, double second, double shared) {
+  return mode == Overlap::iou ? first + second - shared : mode == Overlap::iof ? first : 1;
 }
 
 inline double overlap(Overlap mode, const RotatedBox& a, const RotatedBox& b) {
   if (!(a.finite & b.finite)) return std::numeric_limits<double>::quiet_NaN();
   if (!a.may_meet(b)) return 0;
   const double shared = Intersection(a, b).area;
-  return shared > 0 ? shared / divisor(mode, a, b, shared) : 0;
+  return shared > 0 ? shared / divisor(mode, a.area, b.area, shared) : 0;
 }
 
 }  // namespace compat

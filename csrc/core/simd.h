@@ -17,6 +17,7 @@
 #define INLINE inline INLINED
 #define NOT_INLINED __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")
+#define ROLLED _Pragma("GCC unroll 1")
 
 namespace compat {
 

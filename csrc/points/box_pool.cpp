@@ -16,7 +16,7 @@ void first_points_of_boxes(Call& call, const Tensor& columns, const Tensor& boxe
     int64_t* output = call.output<int64_t>({scene.batch, scene.count, wanted});
     parallel_for(call.threads, scene.batch * scene.count, [&](int64_t box) {
       int64_t *row = output + box * wanted, found = 0;
-      scene.scan(box, 0, scene.points, [&](int64_t point) {
+      scene.scan(box, [&](int64_t point) {
         row[found++] = point;
         return found < wanted;
       });
@@ -41,7 +41,7 @@ void box_voxel_members(Call& call, const Tensor& columns, const Tensor& boxes, c
     parallel_for(call.threads, scene.count, [&](int64_t name) {
       const Box<T>& box = scene.boxes[name];
       std::vector<std::pair<int64_t, int64_t>> all;
-      scene.scan(name, 0, scene.points, [&](int64_t n) {
+      scene.scan(name, [&](int64_t n) {
         const T place[] = {box.along(x[n], y[n]) + box.size[0] / 2,
                            box.across(x[n], y[n]) + box.size[1] / 2, z[n] - box.bottom};
         int64_t voxel = name;

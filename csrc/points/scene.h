@@ -1,7 +1,9 @@
 // Points in 3D boxes. Points come as columns, `[batch, 3, points]`, so that the tests vectorise.
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <limits>
 
 #include "core/call.h"
 
@@ -24,6 +26,28 @@ struct Box {
     return (pz >= bottom) & (pz <= bottom + size[2]) & (std::abs(along(px, py)) < size[0] / 2) &
            (std::abs(across(px, py)) < size[1] / 2);
   }
+
+  // How far along x and y a point that it holds can be from its middle, with room for rounding.
+  std::array<T, 2> reach() const {
+    const T length = std::abs(size[0]), width = std::abs(size[1]);
+    const T spare = (length + width) / 1024 + std::numeric_limits<T>::min();
+    return {(length * std::abs(cos) + width * std::abs(sin)) / 2 + spare,
+            (length * std::abs(sin) + width * std::abs(cos)) / 2 + spare};
+  }
+
+  // Calls `found(point)` in order for its points in [begin, end), until that returns false.
+  template <class Found>
+  void scan(const T* columns, int64_t stride, int64_t begin, int64_t end, Found found) const {
+    const Box box = *this;
+    for (; begin < end; begin += kBlock) {
+      const T *px = columns + begin, *py = px + stride, *pz = py + stride;
+      const int64_t length = std::min(kBlock, end - begin);
+      int32_t inside[kBlock], left = 0;
+      for (int64_t n = 0; n < length; ++n) left += inside[n] = box.holds(px[n], py[n], pz[n]);
+      for (int64_t n = 0; left > 0; left -= inside[n++])
+        if (inside[n] && !found(begin + n)) return;
+    }
+  }
 };
 
 template <class T>
@@ -40,18 +64,10 @@ struct Scene {
     for (int64_t box = 0; box < batch * count; ++box) boxes.emplace_back(rows + 7 * box);
   }
 
-  // Calls `found(point)` in order for the box's points in [begin, end), until it returns false.
+  // The same scan for one of the boxes, over its own sample.
   template <class Found>
-  void scan(int64_t name, int64_t begin, int64_t end, Found found) const {
-    const Box<T> box = boxes[name];
-    for (; begin < end; begin += kBlock) {
-      const T *x = columns + name / count * 3 * points + begin, *y = x + points, *z = y + points;
-      const int64_t length = std::min(kBlock, end - begin);
-      int32_t inside[kBlock], left = 0;
-      for (int64_t n = 0; n < length; ++n) left += inside[n] = box.holds(x[n], y[n], z[n]);
-      for (int64_t n = 0; left > 0; left -= inside[n++])
-        if (inside[n] && !found(begin + n)) return;
-    }
+  void scan(int64_t name, Found found) const {
+    boxes[name].scan(columns + name / count * 3 * points, points, 0, points, found);
   }
 };
 

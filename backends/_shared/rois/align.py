@@ -1,8 +1,10 @@
-"""The fake and the derivative of our own kernels for RoIAlign."""
+"""What the kernels of RoIAlign share: a fake, a derivative, and the turn of channels."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from compat._base.custom_ops import Gradients
@@ -33,3 +35,18 @@ def backward(gradient: Callable[..., Tensor], ctx: Any, grad: Tensor) -> Gradien
     maps, images, boxes = ctx.saved_tensors
     grad_maps = gradient(grad, maps, images, boxes, ctx.shape, ctx.scale, ctx.ratio, ctx.aligned)
     return {"maps": grad_maps}
+
+
+def turn_channels(pooled: Tensor, angles: Tensor, orientations: int) -> Tensor:
+    """Roll each run of `orientations` channels by its RoI's angle, for `riroi_align_rotated`."""
+    pooled = pooled.unflatten(1, (pooled.shape[1] // orientations, orientations))
+    turn = (angles * orientations / math.tau).nan_to_num(0, 0, 0).view(-1, 1, 1, 1, 1)
+    whole = turn.floor()
+    each = torch.arange(orientations, device=angles.device)[:, None, None]
+    source = each - whole.remainder(orientations).long()
+    this, following = (
+        pooled.gather(2, (source + step).remainder(orientations).expand_as(pooled))
+        for step in (0, 1)
+    )
+    part = turn - whole
+    return torch.lerp(this, following, part).flatten(1, 2)

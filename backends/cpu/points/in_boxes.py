@@ -21,4 +21,5 @@ def points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
 
 @library_op("points_in_boxes", fake=new_result)
 def _in_boxes(points: Tensor, boxes: Tensor, first_only: bool) -> Tensor:
-    return native().points_in_boxes(*cloud_and_queries(points, boxes), first_only)
+    found, _ = native().points_in_boxes(*cloud_and_queries(points, boxes), first_only)
+    return found

@@ -1,4 +1,4 @@
-"""RoIAlign in C++."""
+"""RoIAlign of upright and rotated boxes in C++."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import widen
 from compat.backends._shared.rois import align as shared
 from compat.backends.cpu import backend
-from compat.backends.cpu._native import dense, native
+from compat.backends.cpu._native import dense, native, under_transforms
 
 
 @backend.kernel("roi_align")
@@ -59,3 +59,84 @@ def _roi_align_backward(
     return native().roi_align_backward(
         grad.contiguous(), maps, *dense(images, boxes), shape, scale, ratio, aligned
     )
+
+
+@backend.kernel("roi_align_rotated", gives_way=under_transforms)
+def roi_align_rotated(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> Tensor:
+    settings = list(features.shape), list(size), scale, ratio, aligned, clockwise
+    return _rotated(widen(features), images, boxes, *settings, False).to(features.dtype)
+
+
+@backend.kernel("riroi_align_rotated", gives_way=under_transforms)
+def riroi_align_rotated(
+    features: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    size: tuple[int, int],
+    scale: float,
+    ratio: int,
+    orientations: int,
+    clockwise: bool,
+) -> Tensor:
+    pooled = roi_align_rotated(widen(features), images, boxes, size, scale, ratio, False, clockwise)
+    return shared.turn_channels(pooled, boxes[:, 4], orientations).to(features.dtype)
+
+
+def _fake_rotated(
+    source: Tensor, boxes: Tensor, shape: Sequence[int], size: Sequence[int], transposed: bool
+) -> Tensor:
+    return source.new_empty(shape) if transposed else shared.new_output(source, boxes, size)
+
+
+def _save_rotated(
+    ctx: Any,
+    images: Tensor,
+    boxes: Tensor,
+    shape: Sequence[int],
+    size: Sequence[int],
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    clockwise: bool,
+    transposed: bool,
+) -> None:
+    ctx.save_for_backward(images, boxes)
+    ctx.settings = shape, size, scale, ratio, aligned, clockwise, not transposed
+
+
+def _backward_rotated(ctx: Any, grad: Tensor) -> Gradients:
+    return {"source": _rotated(grad, *ctx.saved_tensors, *ctx.settings)}
+
+
+@library_op("roi_align_rotated", fake=_fake_rotated, save=_save_rotated, backward=_backward_rotated)
+def _rotated(
+    source: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    shape: Sequence[int],
+    size: Sequence[int],
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    clockwise: bool,
+    transposed: bool,
+) -> Tensor:
+    """Pool maps of this `shape`, or if `transposed` spread bins over such maps.
+
+    Both are linear, and each is the other's derivative.
+    """
+    # RoIs that follow one another down the map find their pixels in the cache.
+    downwards = boxes[:, 1].argsort(stable=True)
+    in_order, places = images[downwards].sort(stable=True)
+    tensors = dense(source, in_order, downwards[places], boxes)
+    settings = shape, size, scale, ratio, aligned, clockwise, transposed
+    return native().roi_align_rotated(*tensors, *settings)

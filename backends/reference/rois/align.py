@@ -10,12 +10,10 @@ length. A sample up to a pixel outside the map moves to its edge, and one beyond
 `aligned` subtracts half a pixel from scaled coordinates. Without it, an RoI's sides are at least 1.
 """
 
-import math
-
-import torch
 from torch import Tensor
 
 from compat._base.precision import AtLeastFloat32
+from compat.backends._shared.rois.align import turn_channels
 from compat.backends.reference import backend
 from compat.backends.reference._bilinear import Pixels
 from compat.backends.reference.rois._bins import (
@@ -166,17 +164,7 @@ def riroi_align_rotated(
     whole steps, and each channel is then blended with the next one by the fraction.
     """
     pooled = _pool_rotated(features, images, boxes, size, scale, ratio, False, clockwise)
-    pooled = pooled.unflatten(1, (features.shape[1] // orientations, orientations))
-    turn = (boxes[:, 4] * orientations / math.tau).nan_to_num(0, 0, 0).view(-1, 1, 1, 1, 1)
-    whole = turn.floor()
-    each = torch.arange(orientations, device=boxes.device)[:, None, None]
-    source = each - whole.remainder(orientations).long()
-    this, following = (
-        pooled.gather(2, (source + step).remainder(orientations).expand_as(pooled))
-        for step in (0, 1)
-    )
-    part = turn - whole
-    return torch.lerp(this, following, part).flatten(1, 2).to(features.dtype)
+    return turn_channels(pooled, boxes[:, 4], orientations).to(features.dtype)
 
 
 @backend.kernel("bezier_align")

@@ -15,6 +15,8 @@ import compat.transformer_engine.pytorch as te
 from compat import pointgroup_ops, pointops, torch_cluster, torch_scatter
 from compat._ops.attention.aggregation import deformable_aggregation
 from compat._ops.attention.geometric_kernel import geometric_kernel_attention
+from compat._ops.boxes import iou_rotated
+from compat._ops.image import text_regions
 from compat._ops.points import furthest, group_rows, search, vector_pool, voxel_query
 from compat._ops.scatter import bev_pool, frustum_pool, ranks
 from compat._ops.transformer.weight_gradient import add_weight_gradient
@@ -113,11 +115,31 @@ def test_nms_quadri(draw, agree):
 
 
 @no_indices
-@only_portable
+@also_portable
 def test_nms_match(draw, agree):
     count = draw.size(513)
     detections = torch.cat([upright(draw, count), cloud(draw, count, 1)], 1)
     agree(ops.nms_match, detections, draw.number(0, 0.3, 0.7))
+
+
+@no_indices
+def test_bbox_overlaps(draw, agree):
+    count, aligned = draw.size(513), draw.flag()
+    sets = upright(draw, count), upright(draw, count if aligned else draw.size(33))
+    boxes = [each.requires_grad_() for each in draw.sample(sets, 2)]
+    agree(ops.bbox_overlaps, *boxes, draw.choice(["iou", "iof"]), aligned, draw.count(0, 1))
+
+
+@only_values
+def test_box_iou_3d(draw, agree):
+    def solids(count):
+        x, y, length, width, yaw = rotated(draw, count).unbind(1)
+        z, height = draw.floats(2, count, mean=[[0], [3]], grad=False)
+        return draw.spoiled(torch.stack([x, y, z, length, width, height, yaw], 1))
+
+    count, aligned = draw.size(17), draw.flag()
+    sets = solids(count), solids(count if aligned else draw.size(9))
+    agree(iou_rotated.box_iou_3d, *sets, aligned, cancels=True)
 
 
 @only_values
@@ -139,6 +161,39 @@ def test_roi_align(draw, agree):
     if options[2] == "max" and 0 in maps.stride()[2:]:
         maps = maps.detach()  # Rounding decides which of equal samples gets the gradient.
     agree(ops.roi_align, maps, rois, size, *options, draw.flag())
+
+
+def test_roi_align_rotated(draw, agree):
+    batch, count = draw.size(3), draw.size(9)
+    maps = draw.floats(batch, draw.size(65), draw.size(9), draw.size(9))
+    images = draw.indices(batch, count, 1).to(draw.dtype)
+    rois = draw.laid_out(torch.cat([images, rotated(draw, count)], 1), torch.nan)
+    size = draw.count(1, 2, 7), draw.count(1, 3, 7)
+    options = size, draw.number(0.5, 1, 2), draw.count(0, 0, 1, 2)
+    if draw.flag():
+        agree(ops.roi_align_rotated, maps, rois, *options, draw.flag(), draw.flag(), cancels=True)
+    else:
+        turns = draw.count(1, max(maps.shape[1], 1)), draw.flag()
+        agree(ops.riroi_align_rotated, maps, rois, *options, *turns, cancels=True)
+
+
+@no_indices
+def test_carafe(draw, agree):
+    batch, height, width = draw.size(2), draw.size(5), draw.size(33)
+    side, groups, scale = (draw.choice(usual) for usual in ([1, 3, 5], [1, 2], [1, 2, 3]))
+    features = draw.floats(batch, groups * draw.size(17), height, width)
+    masks = draw.floats(batch, groups * side**2, height * scale, width * scale)
+    agree(ops.carafe, features, masks, *map(draw.count, (side, groups, scale)), cancels=True)
+
+
+def test_text_regions(draw, agree):
+    shape = draw.size(17), draw.size(33)
+    seeds = draw.indices(4, *shape) * (torch.rand(shape) < 0.1)
+    masks = draw.laid_out(torch.rand(draw.size(3), *shape) < 0.8, True)
+    agree(text_regions.contour_expand, masks, seeds, draw.count(0, 2), draw.count(3))
+    mask, contour = draw.laid_out(torch.rand(2, *shape) < 0.8, True)
+    embedding, options = cloud(draw, *shape, draw.size(5)), (draw.count(4), draw.number(0.9, 2.1))
+    agree(text_regions.pixel_group, mask, embedding, seeds, contour, *options)
 
 
 @no_indices
@@ -195,7 +250,7 @@ def test_deformable_attention(draw, agree):
 
 
 @no_indices
-@only_portable
+@also_portable
 def test_correlation(draw, agree):
     shape = draw.size(3), draw.size(9), draw.size(9), draw.size(129)
     # A NaN that the windows step over leaves the output finite, and still spoils the gradients.
@@ -320,7 +375,9 @@ def test_grouping_and_interpolation(draw, agree):
 def test_points_in_boxes(draw, agree):
     batch = draw.size(3)
     function = draw.choice([ops.points_in_boxes_all, ops.points_in_boxes_part])
-    agree(function, cloud(draw, batch, draw.size(513), 3), cuboids(draw, batch, draw.size(9)))
+    # Only many boxes go through a grid.
+    points, boxes = cloud(draw, batch, draw.size(513), 3), cuboids(draw, batch, draw.size(65))
+    agree(function, points, boxes)
 
 
 @no_indices

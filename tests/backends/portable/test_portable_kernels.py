@@ -199,11 +199,13 @@ def test_suppression_under_torchs_transforms():
 
 FLOWNET = """
 import torch
+import compat
 from compat._bench.measure import peak_extra_bytes
 from compat.mmcv.ops import Correlation
 
 layer, maps = Correlation(max_displacement=10, dilation_patch=2), torch.randn(2, 2, 256, 48, 64)
-print(peak_extra_bytes(lambda: [layer(*maps).shape for _ in range(3)], torch.device("cpu")))
+with compat.use_backend("portable"):
+    print(peak_extra_bytes(lambda: [layer(*maps).shape for _ in range(3)], torch.device("cpu")))
 """
 
 

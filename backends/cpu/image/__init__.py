@@ -1,0 +1,1 @@
+"""This backend's kernels for whole feature maps."""

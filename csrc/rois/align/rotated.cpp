@@ -1,0 +1,255 @@
+// RoIAlign of rotated boxes. The pixels that a run of bins read are listed once. Each task then
+// takes a few of the image's channels, laid out pixel by pixel, through the whole run.
+#include <cmath>
+
+#include "core/call.h"
+#include "core/parallel.h"
+#include "core/transpose.h"
+
+namespace compat {
+namespace {
+
+// A run ends with the bin that takes it past this many taps, which bounds its memory.
+constexpr int64_t kRunTaps = 1 << 20;
+
+struct Settings {
+  int64_t images, channels, height, width, rows, columns, ratio;
+  double scale;
+  bool aligned, clockwise;
+};
+
+// A bin's samples along one of its RoI's axes. Only `taken` from `first` on can be on the map.
+template <class W>
+struct Axis {
+  W start, size, grid, first = 0;
+  int64_t taken = 0;
+
+  // The map lies within `reach` of `middle`.
+  Axis(W length, int64_t parts, int64_t part, int64_t ratio, W middle, W reach)
+      : start(-length / 2 + part * (length / parts)), size(length / parts),
+        grid(ratio > 0 ? W(ratio) : std::ceil(size)) {
+    if (!std::isfinite(start + size + middle)) return;
+    if (ratio > 0) {
+      taken = ratio;
+    } else if (size > 0) {
+      const auto number = [&](W at) {
+        return std::clamp<W>(std::floor((at - start) / (size / grid)), 0, grid - 1);
+      };
+      first = number(middle - reach - 2);
+      taken = std::clamp<W>(number(middle + reach + 2) - first + 1, 1, 4 * reach + 12);
+    }
+  }
+
+  W at(int64_t sample) const { return start + (first + sample + W(0.5)) * size / grid; }
+};
+
+// Consecutive bins of one image's RoIs, and the pixels that they read.
+template <class W>
+class Run {
+ public:
+  static constexpr int64_t kCount = kLanes<W>;
+
+  // A pixel's share in a bin, summed over the bin's samples.
+  struct Tap {
+    uint32_t pixel;
+    W weight;
+  };
+  // Up to a vector's worth of one RoI's bins.
+  struct Piece {
+    int64_t roi, bin, bins;
+    int64_t starts[kCount + 1];
+  };
+
+  Run(const Settings& settings, const W* boxes)
+      : taps(kRunTaps + settings.height * settings.width + 1), s_(settings), boxes_(boxes),
+        last_tap_(s_.height * s_.width, -1) {}
+
+  // Lists the bins from `next` on, of the RoIs in `rois`. It returns the first that is left.
+  NOT_INLINED int64_t fill(const int64_t* rois, int64_t count, int64_t next) {
+    const int64_t bins = s_.rows * s_.columns;
+    earlier_ += std::exchange(count_, 0), pieces.clear();
+    is_read.assign(s_.height * s_.width / kCount + 1, false);
+    const auto has_room = [&] { return count_ + kCount * int64_t(pieces.size()) < kRunTaps; };
+    while (next < count * bins && has_room()) {
+      Piece piece{rois[next / bins], next % bins, 0, {count_}};
+      const W* box = boxes_ + 5 * piece.roi;
+      const W angle = s_.clockwise ? -box[4] : box[4], cos = std::cos(angle), sin = std::sin(angle);
+      do {
+        add_bin(box, cos, sin, piece.bin + piece.bins);
+        piece.starts[++piece.bins] = count_;
+      } while (++next % bins && piece.bins < kCount && has_room());
+      pieces.push_back(piece);
+    }
+    return next;
+  }
+
+  Buffer<Tap> taps;
+  std::vector<Piece> pieces;
+  std::vector<uint8_t> is_read;  // For each vector's worth of pixels.
+
+ private:
+  NOT_INLINED void add_bin(const W* box, W cos, W sin, int64_t bin) {
+    const W scale = s_.scale, shift = s_.aligned ? 0.5 : 0;
+    const W centre_x = box[0] * scale - shift, centre_y = box[1] * scale - shift;
+    const auto side = [&](W length) { return !s_.aligned && length < 1 ? 1 : length; };
+    const W dy = W(s_.height - 1) / 2 - centre_y, dx = W(s_.width - 1) / 2 - centre_x;
+    const W reach = W(s_.height + s_.width + 2) / 2;
+    const Axis<W> down(side(box[3] * scale), s_.rows, bin / s_.columns, s_.ratio,
+                       dy * cos + dx * sin, reach);
+    const Axis<W> across(side(box[2] * scale), s_.columns, bin % s_.columns, s_.ratio,
+                         dx * cos - dy * sin, reach);
+    const W share = 1 / (down.grid * across.grid);
+    const int64_t height = s_.height, width = s_.width, first_tap = count_;
+    int64_t count = count_;
+    // Whether the bin has met a pixel is too hard to predict for a branch.
+    const auto add = [&](int64_t pixel, W weight) INLINED {
+      const int64_t known = last_tap_[pixel] - earlier_, is_new = known < first_tap;
+      const int64_t place = known + is_new * (count - known);
+      taps[count] = {uint32_t(pixel), 0};
+      taps[place].weight += weight;
+      last_tap_[pixel] = place + earlier_, count += is_new;
+    };
+    for (int64_t i = 0; i < down.taken && height * width > 0; ++i) {
+      meter_.add(across.taken);
+      for (int64_t j = 0; j < across.taken; ++j) {
+        const W v = down.at(i), u = across.at(j);
+        W y = v * cos - u * sin + centre_y, x = v * sin + u * cos + centre_x;
+        if (!(y >= -1 && y <= height && x >= -1 && x <= width)) continue;
+        y = std::clamp<W>(y, 0, height - 1), x = std::clamp<W>(x, 0, width - 1);
+        const int64_t row = std::min<int64_t>(y, height - 1);
+        const int64_t column = std::min<int64_t>(x, width - 1), pixel = row * width + column;
+        const W lower = (y - row) * share, upper = share - lower, right = x - column;
+        const bool has_lower = row + 1 < height, has_right = column + 1 < width;
+        add(pixel, upper * (1 - right));
+        if (has_right) add(pixel + 1, upper * right);
+        if (has_lower) add(pixel + width, lower * (1 - right));
+        if (has_lower && has_right) add(pixel + width + 1, lower * right);
+      }
+    }
+    for (; count_ < count; ++count_) is_read[taps[count_].pixel / kCount] = true;
+  }
+
+  const Settings& s_;
+  const W* boxes_;
+  int64_t count_ = 0, earlier_ = 0;  // The taps of this run, and of those before it.
+  Ints last_tap_;                    // Of each pixel, counted through all runs.
+  WorkMeter meter_;
+};
+
+// A task's channels at one pixel or bin.
+template <class W>
+struct Channels {
+  static constexpr int64_t kVectors = 2, kCount = kVectors * kLanes<W>;
+  Vec<W> vectors[kVectors];
+};
+
+// Moves `count` places, up to a vector's worth, between `channels` planes and their packed form.
+template <class W>
+NOT_INLINED void repack(bool packs, W* planes, int64_t stride, int64_t channels,
+                        Channels<W>* packed, int64_t count) {
+  constexpr int64_t kSide = kLanes<W>, kStride = Channels<W>::kCount;
+  ROLLED for (int64_t first = 0; first < kStride; first += kSide) {
+    W* own = reinterpret_cast<W*>(packed) + first;
+    W* rows = planes + std::min(first, channels - 1) * stride;
+    if (packs) transpose(rows, stride, channels - first, count, own, kStride, count, kSide);
+    else transpose(own, kStride, count, kSide, rows, stride, channels - first, count);
+  }
+}
+
+// Goes from maps to bins, or `backward` from bins to maps, to which it adds unless the run is the
+// image's first. Both point at the first of the task's `channels`.
+template <class W>
+NOT_INLINED void pool(const Run<W>& run, const Settings& s, int64_t channels, bool backward,
+                      bool is_first, W* maps, W* pooled, Channels<W>* plane) {
+  constexpr int64_t kCount = kLanes<W>, kVectors = Channels<W>::kVectors;
+  const int64_t area = s.height * s.width, bins = s.rows * s.columns;
+  const auto move_pixels = [&](bool packs, bool every) NOT_INLINED {
+    for (int64_t pixel = 0; pixel < area; pixel += kCount) {
+      if (!every && !run.is_read[pixel / kCount]) continue;
+      ROLLED for (int64_t channel = 0; channel < channels; ++channel)
+        __builtin_prefetch(maps + channel * area + pixel + 4 * kCount);
+      repack(packs, maps + pixel, area, channels, plane + pixel, area - pixel);
+    }
+  };
+  if (backward && is_first) std::memset(plane, 0, area * sizeof *plane);
+  else move_pixels(true, false);
+  for (const auto& piece : run.pieces) {
+    Channels<W> tile[kCount];
+    W* own = pooled + piece.roi * s.channels * bins + piece.bin;
+    if (backward) repack(true, own, bins, channels, tile, piece.bins);
+    // The next RoI's values come from memory, some for each bin, while this one's are summed.
+    const size_t later = std::min<size_t>(&piece - run.pieces.data() + ceil_div(bins, kCount),
+                                          run.pieces.size() - 1);
+    const W* ahead = pooled + run.pieces[later].roi * s.channels * bins + piece.bin * channels;
+    for (int64_t bin = 0; bin < piece.bins; ++bin) {
+      prefetch(ahead + bin * channels, Channels<W>::kCount);
+      const auto* tap = run.taps.data() + piece.starts[bin];
+      const auto* end = run.taps.data() + piece.starts[bin + 1];
+      if (backward) {
+        for (const Channels<W> grad = tile[bin]; tap < end; ++tap) {
+          const Vec<W> weight = splat(tap->weight);
+          Vec<W>* to = plane[tap->pixel].vectors;
+          for (int k = 0; k < kVectors; ++k) to[k] = fma(grad.vectors[k], weight, to[k]);
+        }
+      } else {
+        Vec<W> sums[kVectors] = {};
+        for (; tap < end; ++tap)
+          for (int k = 0; k < kVectors; ++k)
+            sums[k] = fma(plane[tap->pixel].vectors[k], splat(tap->weight), sums[k]);
+        for (int k = 0; k < kVectors; ++k) tile[bin].vectors[k] = sums[k];
+      }
+    }
+    if (!backward) repack(false, own, bins, channels, tile, piece.bins);
+  }
+  if (backward) move_pixels(false, is_first);
+}
+
+// The source is the maps, or if `backward` the gradient of the bins. The output is the other one.
+// `order` lists the RoIs image by image, and `images` has the image of each in that order.
+void roi_align_rotated(Call& call, const Tensor& source, const Tensor& images, const Tensor& order,
+                       const Tensor& boxes, const Ints& shape, const Ints& size, double scale,
+                       int64_t ratio, bool aligned, bool clockwise, bool backward) {
+  require(shape.size() == 4 && size.size() == 2, "a shape has the wrong number of axes");
+  const Settings s{shape[0], shape[1], shape[2], shape[3], size[0],
+                   size[1],  ratio,    scale,    aligned,  clockwise};
+  require(s.rows > 0 && s.columns > 0 && s.rows < 1 << 20 && s.columns < 1 << 20,
+          "the output size is out of range");
+  int64_t area;
+  require(!__builtin_mul_overflow(s.height, s.width, &area) && area <= UINT32_MAX,
+          "a map has 2^32 pixels or more");
+  const int64_t count = images.sizes(1)[0], bins = s.rows * s.columns;
+  const int64_t *image = images.dense<int64_t>({count}), *rois = order.dense<int64_t>({count});
+  for (int64_t i = 0; i < count; ++i) {
+    require(image[i] >= 0 && image[i] < s.images, "an RoI's image does not exist");
+    require(rois[i] >= 0 && rois[i] < count && (i == 0 || image[i - 1] <= image[i]),
+            "the RoIs' order is invalid");
+  }
+  const Ints pooled_shape{count, s.channels, s.rows, s.columns};
+  with_wide_float(source.dtype, [&](auto type) {
+    using W = decltype(type);
+    W* given = const_cast<W*>(source.dense<W>(backward ? pooled_shape : shape));
+    W* output = call.output<W>(backward ? shape : pooled_shape);
+    W *maps = backward ? output : given, *pooled = backward ? given : output;
+    Run<W> run(s, boxes.dense<W>({count, 5}));
+    for (int64_t index = 0, first = 0, end = 0; index < s.images && s.channels > 0; ++index) {
+      for (first = end; end < count && image[end] == index;) ++end;
+      W* own = maps + index * s.channels * area;
+      if (backward && first == end) std::fill_n(own, s.channels * area, 0);
+      for (int64_t next = 0; next < (end - first) * bins;) {
+        const bool is_first = next == 0;
+        next = run.fill(rois + first, end - first, next);
+        parallel_workers(call.threads, ceil_div(s.channels, Channels<W>::kCount), [&] {
+          return [&, plane = Buffer<Channels<W>>(area)](int64_t block) {
+            const int64_t channel = block * Channels<W>::kCount;
+            pool(run, s, std::min(Channels<W>::kCount, s.channels - channel), backward, is_first,
+                 own + channel * area, pooled + channel * bins, plane.data());
+          };
+        });
+      }
+    }
+  });
+}
+EXPORT(roi_align_rotated);
+
+}  // namespace
+}  // namespace compat
