@@ -1,12 +1,18 @@
 """How a kernel's tensors and sizes enter its graph."""
 
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from compat._base.exporting import untraced
-from compat.backends.onnx._graph.values import DTYPES, Node, Value, constant
+from compat.backends.onnx._graph.values import DTYPES, Node, Value, constant, op
+
+# The traced sizes that the kernel at work has taken for constants, with their values.
+_assumed: list[tuple[Tensor, int]] = []
 
 
 def given(tensor: Tensor) -> Value:
@@ -31,4 +37,20 @@ def fixed(size: int | torch.SymInt | Tensor) -> int:
     It is only for what a model's weights or settings decide, such as its heads or levels.
     """
     with untraced():
-        return int(size)
+        known = int(size)
+    if isinstance(size, Tensor):
+        _assumed.append((size, known))
+    return known
+
+
+def guarded(values: Sequence[Value]) -> Sequence[Value]:
+    """Return a kernel's results, in a graph that fails if a `fixed` size is not the sample's.
+
+    `dynamo=True` makes such a size static, but `dynamo=False` lets a user mark it as dynamic.
+    """
+    if not _assumed:
+        return values
+    changes = [op("Abs", number(size) - known) for size, known in _assumed]
+    _assumed.clear()
+    zero = constant([0]).take(reduce(add, changes))  # Any other index is out of range.
+    return [x if x.dtype == torch.bool else x + zero.to(x.dtype) for x in values]

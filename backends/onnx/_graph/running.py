@@ -14,6 +14,7 @@ from compat._base.torch_private import (
     is_jit_tracing,
     onnx_graph_notes,
 )
+from compat.backends.onnx._graph.inputs import guarded
 from compat.backends.onnx._graph.program import Program, program_of
 from compat.backends.onnx._graph.tracer_faults import watch_the_trace
 from compat.backends.onnx._graph.values import Value, renamed
@@ -41,7 +42,7 @@ def run_all(*results: Result, feed_layers: bool = False) -> tuple[Tensor, ...]:
     If they `feed_layers`, `dynamo=True` is told that no such axis is empty, because torch's batch
     norm asks. The graph that it writes takes an empty one all the same.
     """
-    program = program_of([renamed(result.value) for result in results])
+    program = program_of([renamed(x) for x in guarded([result.value for result in results])])
     inputs = [tensor for value in program.inputs if (tensor := value.node.tensor) is not None]
     if not inputs:
         raise ValueError("a graph needs an input")

@@ -83,6 +83,7 @@ def attention(
         values = where(theirs.is_used()[..., None, None], values, 0.0)  # Padding may hold NaN.
         together = ours.sequences[..., None].eq(theirs.sequences[:, None])
         seen.append((together & ours.is_used()[..., None] & theirs.is_used()[:, None])[:, None])
+    fixed(q.shape[3])  # The default scale was worked out from it.
     heads, key_heads = fixed(q.shape[2]), fixed(k.shape[2])
     if heads != key_heads:
         keys, values = (x.take(arange(heads) // (heads // key_heads), 2) for x in (keys, values))

@@ -5,8 +5,11 @@ import torch
 
 import compat
 import compat.transformer_engine.pytorch as te
+from compat import torch_cluster
 from compat.backends.onnx._graph import arange, constant, given, loop, number, op, run, where
+from compat.flash_attn import flash_attn_func
 from compat.mmcv import ops
+from compat.mx_driving import multi_scale_deformable_attn
 
 from ...docs.pages import PAGES, blocks
 from .exporting import Calls, assert_exports, exported
@@ -78,6 +81,32 @@ def test_nested_loops_dynamic_sizes_and_renamed_modes(dynamo, opset):
     for (maps,) in samples:
         torch.testing.assert_close(list(graph(maps)), formula(maps))
     assert_exports(graph, samples, dynamo, opset)
+
+
+def levels(count):
+    shapes, starts = torch.tensor([[2, 2]] * count), 4 * torch.arange(count)
+    places, weights = torch.rand(1, 3, 1, count, 2, 2), torch.rand(1, 3, 1, count, 2)
+    return torch.randn(1, 4 * count, 1, 2), shapes, starts, places, weights
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda x: flash_attn_func(x, x, x), lambda depth: [torch.randn(1, 3, 2, depth)]),
+        (multi_scale_deformable_attn, levels),
+        (lambda x: torch_cluster.nearest(x, x[:3]), lambda width: [torch.randn(9, width)]),
+    ],
+    ids=["head depth", "levels", "coordinates"],
+)
+def test_a_constant_size_that_was_marked_as_dynamic_fails_in_the_runtime(function, inputs):
+    import onnxruntime
+
+    samples = inputs(2), inputs(4)
+    session = onnxruntime.InferenceSession(exported(function, samples, False).SerializeToString())
+    same, wider = ({f"input_{at}": x.numpy() for at, x in enumerate(each)} for each in samples)
+    torch.testing.assert_close(torch.from_numpy(session.run(None, same)[0]), function(*samples[0]))
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, wider)
 
 
 def test_the_backend_refuses_to_train():
