@@ -18,7 +18,13 @@ from compat.backends.geometry import Geometry
 from compat.backends.triton import backend
 from compat.backends.triton._launch import block_for, cdiv, launch, tile_rows
 from compat.backends.triton._limits import cannot_run_or_round, old_gpu
-from compat.backends.triton.sparse._tiling import forward_tiling, weight_tiling, work_of_a_pair
+from compat.backends.triton._tuning import run_tuned
+from compat.backends.triton.sparse._tiling import (
+    Blocks,
+    forward_tiling,
+    weight_tiling,
+    work_of_a_pair,
+)
 from compat.backends.triton.sparse.geometry import (
     GEOMETRY_LIMIT,
     MAX_TAPS,
@@ -176,26 +182,32 @@ def _conv(
 ) -> Tensor:
     outs, taps, ins = weight.shape
     tiles, _, tile = table.shape
-    tiling = forward_tiling(tiles, tile, weight)
-    if tiling.splits == 1:
-        output = _new_output(features, weight, rows)
-    else:
-        output = features.new_empty(tiling.splits, rows, outs, dtype=torch.float32)
+    choices, splits = forward_tiling(tiles, tile, weight)
     out_stride, tap_stride, in_stride = weight.stride()
+    first_tap, features = weight, features.contiguous()
     if symmetric and source_side == 0:
-        weight, tap_stride = weight[:, -1], -tap_stride
-    launch(
-        "sparse.conv.convolve",
-        tiles * cdiv(outs, tiling.block_out) * tiling.splits,
-        *(features.contiguous(), weight, *dense(bias), output, table),
-        # Only a table whose sources are first in the pairs can meet repeated sites.
-        None if source_side else links,
-        *(rows, tiling.splits, table.stride(0), out_stride, tap_stride, in_stride),
-        *(ins, outs, taps, tile, tiling.block_in, tiling.block_out, precision),
-        num_warps=tiling.warps,
-        num_stages=tiling.stages,
-    )
-    return output if tiling.splits == 1 else output.sum(0).to(features.dtype)
+        first_tap, tap_stride = weight[:, -1], -tap_stride
+
+    def run(blocks: Blocks) -> Tensor:
+        if splits == 1:
+            output = _new_output(features, weight, rows)
+        else:
+            output = features.new_empty(splits, rows, outs, dtype=torch.float32)
+        launch(
+            "sparse.conv.convolve",
+            tiles * cdiv(outs, blocks.outs) * splits,
+            *(features, first_tap, *dense(bias), output, table),
+            # Only a table whose sources are first in the pairs can meet repeated sites.
+            None if source_side else links,
+            *(rows, splits, table.stride(0), out_stride, tap_stride, in_stride),
+            *(ins, outs, taps, tile, blocks.ins, blocks.outs, precision),
+            num_warps=blocks.warps,
+            num_stages=blocks.stages,
+        )
+        return output if splits == 1 else output.sum(0).to(features.dtype)
+
+    kind = "convolve", ins, outs, taps, features.dtype, precision, tile, in_stride == 1
+    return run_tuned(run, choices, kind, rows, features.device)
 
 
 def _new_weight(features: Tensor, grad: Tensor, starts: Tensor) -> Tensor:
@@ -220,20 +232,25 @@ def _weight_grad(
     symmetric: bool,
     precision: str,
 ) -> Tensor:
-    grad_weight = _new_weight(features, grad, starts)
-    outs, taps, ins = grad_weight.shape
-    tiling = weight_tiling(pairs.shape[0], grad_weight)
-    runs, block_in, block_out = tiling.runs, tiling.block_in, tiling.block_out
-    parts = features.new_empty(runs + taps, outs, ins, dtype=torch.float32)
-    launch(
-        "sparse.conv.weight_parts",
-        (runs + taps) * cdiv(ins, block_in) * cdiv(outs, block_out),
-        *(features.contiguous(), grad.contiguous(), pairs, starts, parts, runs, source_side),
-        *(ins, outs, taps, block_for(taps, MAX_TAPS), tiling.pairs, block_in, block_out, precision),
-        num_warps=tiling.warps,
-        num_stages=tiling.stages,
-    )
-    block = block_for(outs * ins, tile_rows(1024))
-    args = parts, starts, grad_weight, runs, ins, outs, taps, block
-    launch("sparse.conv.add_weight_parts", taps * cdiv(outs * ins, block), *args)
-    return grad_weight
+    ins, outs, taps = features.shape[1], grad.shape[1], starts.shape[0] - 1
+    choices, block_of_pairs, runs = weight_tiling(pairs.shape[0], features, grad)
+    operands = features.contiguous(), grad.contiguous(), pairs, starts
+
+    def run(blocks: Blocks) -> Tensor:
+        grad_weight = _new_weight(features, grad, starts)
+        parts = features.new_empty(runs + taps, outs, ins, dtype=torch.float32)
+        launch(
+            "sparse.conv.weight_parts",
+            (runs + taps) * cdiv(ins, blocks.ins) * cdiv(outs, blocks.outs),
+            *(*operands, parts, runs, source_side, ins, outs, taps, block_for(taps, MAX_TAPS)),
+            *(block_of_pairs, blocks.ins, blocks.outs, precision),
+            num_warps=blocks.warps,
+            num_stages=blocks.stages,
+        )
+        block = block_for(outs * ins, tile_rows(1024))
+        args = parts, starts, grad_weight, runs, ins, outs, taps, block
+        launch("sparse.conv.add_weight_parts", taps * cdiv(outs * ins, block), *args)
+        return grad_weight
+
+    kind = "weight", ins, outs, taps, features.dtype, precision
+    return run_tuned(run, choices, kind, grad.shape[0], features.device)

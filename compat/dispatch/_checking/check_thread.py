@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from compat._base.checking import CHECK_THREAD
 from compat.dispatch._policy import Setting
 from compat.dispatch._registry import run_reference
 
@@ -59,7 +60,7 @@ def run(job: Callable[[], _Result], device: torch.device) -> _Result:
             outcome.set_exception(error)
 
     with running.override(True):
-        thread = threading.Thread(target=work, name="compat check")
+        thread = threading.Thread(target=work, name=CHECK_THREAD)
         thread.start()
         thread.join()
     return outcome.result()

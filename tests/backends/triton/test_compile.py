@@ -22,7 +22,7 @@ pytestmark = pytest.mark.only_backend("triton")
 SHARED_MEMORY = 99 * 1024
 T4_SHARED_MEMORY = 64 * 1024
 DECIDE_SIZES = ("sparse.sites.", "sparse.geometry.", "sparse.bitmap.", "voxels.voxelize.")
-
+SPARSE_PRODUCTS = "sparse.conv.convolve", "sparse.conv.weight_parts"
 TILES_PRODUCT = "fp8.matmul.multiply_tiles"  # It needs compute capability 8.9.
 
 
@@ -42,7 +42,7 @@ def describe(value):
 
 
 @cache
-def recorded_launches(device):
+def recorded_launches(device, files="*.py", function="work"):
     """Only the kernels of tables and voxels run, since later launches' sizes depend on them."""
     launches, find_kernel = [], _launch.find_kernel
 
@@ -64,8 +64,8 @@ def recorded_launches(device):
         mock.patch.object(_limits, "INTERPRETED", False),
         device,
     ):
-        for family in sorted(Path(__file__).with_name("launches").glob("*.py")):
-            runpy.run_path(str(family))["work"](learning, train)
+        for family in sorted(Path(__file__).with_name("launches").glob(files)):
+            runpy.run_path(str(family))[function](learning, train)
     return json.dumps(launches)
 
 
@@ -119,7 +119,17 @@ def test_every_kernel_compiles(device, capability):
     if capability == 90:
         pools = [each["ptx"] for each in report["compiled"] if each["name"] == "rois.align.pool"]
         assert any(re.search(r"(atom|red)\.global\S*\.v[24]", ptx) for ptx in pools)
-    for name in ("sparse.conv.convolve", "sparse.conv.weight_parts"):
+    for name in SPARSE_PRODUCTS:
         in_float16 = next(kernel["ptx"] for kernel in report["compiled"] if kernel["name"] == name)
         assert ("wgmma.mma_async" if capability == 90 else "mma.sync") in in_float16, name
         assert "cp.async" in in_float16, f"{name} does not overlap its reads with its products"
+
+
+@pytest.mark.skipif("EVERY_TUNING" not in os.environ, reason="it takes minutes; set EVERY_TUNING=1")
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_choice_of_sparse_convolution_compiles(device, capability):
+    launches = recorded_launches(device, "sparse.py", "every_choice")
+    products = {json.dumps(each) for each in json.loads(launches) if each[0] in SPARSE_PRODUCTS}
+    compiled = compiled_for(capability, f"[{','.join(products)}]")["compiled"]
+    assert len(compiled) > 50
+    assert max(kernel["shared"] for kernel in compiled) <= SHARED_MEMORY
