@@ -34,6 +34,8 @@ __all__ = [
 
 Sizes = Sequence[int] | Tensor
 
+_SPARE_CELLS = 4096  # Many, so that few atomic sums meet in one.
+
 
 def pool_frustum(depth: Tensor, feat: Tensor, ranks: Ranks, bev_feat_shape: Sizes) -> Tensor:
     """Return `frustum_pool`'s sums in the shape `bev_feat_shape`, `[b, d, h, w, channels]`."""
@@ -93,11 +95,25 @@ def pool_frustum_columns(
     check_floats("depth_features", depth_features, batch * cameras, depths, height, width)
     check_floats("context_features", context_features, batch * cameras, "channels", height, width)
     cells, grid = _columns(geom_xyz, voxel_num)
-    points, area = (cells >= 0).nonzero()[:, 0], height * width
+    area, count = height * width, product(*grid)
+    learns = torch.is_grad_enabled() and (
+        depth_features.requires_grad or context_features.requires_grad
+    )
+    spare = _SPARE_CELLS if defers(cells) and not learns else 0
+    if spare:  # To list the points inside the grid would wait, so the others get spare cells.
+        points = torch.arange(cells.shape[0], device=cells.device)
+        cells = torch.where(cells >= 0, cells, points % spare + count)
+    else:
+        points = (cells >= 0).nonzero()[:, 0]
+        cells = cells[points]
     planes = points // area  # An exporter has no remainder by a size.
-    ranks = Ranks(points, points + (planes // depths - planes) * area, cells[points])
+    ranks = Ranks(points, points + (planes // depths - planes) * area, cells)
     feat = context_features.permute(0, 2, 3, 1)
-    return frustum_pool(depth_features, feat, ranks, product(*grid)).view(*grid, feat.shape[-1])
+    if spare:
+        pooled = frustum_pool(depth_features, feat, ranks, count + spare)[:count]
+    else:
+        pooled = frustum_pool(depth_features, feat, ranks, count)
+    return pooled.view(*grid, feat.shape[-1])
 
 
 def places_in_columns(geom_xyz: Tensor, voxel_num: Sizes, otherwise: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from compat._base import deferred_checks
 from compat._extensions.bevdet.bev_pool_v2_ext import bev_pool_v2_forward
+from compat._ops.scatter.bev_grids import pool_frustum_columns
 from compat.backends._shared.scatter import segments
 from compat.backends.portable import _host
 
@@ -66,3 +67,13 @@ def test_bevdets_pooling_waits_once_for_its_intervals():
     intervals = torch.tensor([[2, 1], [0, 2]], dtype=torch.int32)
     tensors = torch.ones(2), torch.ones(2, 4), out, ranks, ranks, ranks, *intervals
     assert waits_in(bev_pool_v2_forward, *tensors) == 1
+
+
+def test_bevdepths_pooling_for_inference_drops_points_without_a_wait():
+    torch.manual_seed(0)
+    voxels = torch.randint(-1, 4, (2, 1, 3, 2, 5, 3))
+    tensors = voxels, torch.randn(2, 3, 2, 5), torch.randn(2, 4, 2, 5)
+    tensors[1][(voxels < 0).any(5)[:, 0]] = torch.nan
+    assert waits_in(pool_frustum_columns, *tensors, (3, 2, 3)) == 0
+    actual = pool_frustum_columns(*[tensor.npu() for tensor in tensors], (3, 2, 3))
+    torch.testing.assert_close(actual.cpu(), pool_frustum_columns(*tensors, (3, 2, 3)))
