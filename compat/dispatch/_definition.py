@@ -70,6 +70,17 @@ class Definition:
         named = zip(contract_of(self.name).names, args, strict=True)
         return tuple(False if name == self.form.in_place else arg for name, arg in named)
 
+    def with_whole_samples(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """Return a kernel's arguments, with any unchecked numbers of samples as valid integers."""
+
+        def whole(numbers: torch.Tensor) -> torch.Tensor:
+            if not numbers.is_floating_point():
+                return numbers
+            return numbers.nan_to_num(0).long().clamp(0, len(args[0]) - 1)
+
+        named = zip(contract_of(self.name).names, args, strict=True)
+        return tuple(whole(arg) if name == self.form.samples else arg for name, arg in named)
+
     def draws(self, args: Sequence[Any]) -> bool:
         """Tell whether a kernel's results on these arguments are random."""
         names, chance = contract_of(self.name).names, self.form.chance

@@ -38,6 +38,8 @@ class Form:
     chance: str = ""
     # The argument that lets a kernel write its result over an input. The checks turn it off.
     in_place: str = ""
+    # The argument that numbers samples of the first one, and that a GPU's kernel gets as floats.
+    samples: str = ""
     # From the arguments, ones on which no rounding can change the results.
     settle: Callable[..., tuple[Any, ...]] | None = None
     # From the arguments that it names and the two first outputs, `actual` and `expected`, whether

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from compat._base import tf32
+from compat._base.checking import rounds_positions
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import mmcv_extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 
-_FAR = 2.0**30  # Off every map, and still an int32.
+_LONGEST_IN_FLOAT16 = 512  # On a longer side, a place would be rounded by up to a quarter pixel.
 
 
 def _values_made(x: Tensor, offset: Tensor, weight: Tensor) -> int:
@@ -27,6 +28,12 @@ def _values_made(x: Tensor, offset: Tensor, weight: Tensor) -> int:
 def _is_in_16_bits(*args: Any) -> bool:
     """Tell whether the result is. mmcv would round its samples' places, or multiply in float32."""
     return args[-1] in (torch.float16, torch.bfloat16)
+
+
+def _runs_in_float16(x: Tensor, offset: Tensor, *others: Any) -> bool:
+    """Tell whether all is cast to the offsets' float16, as mmcv itself does under autocast."""
+    is_half = offset.dtype == others[-1] == torch.float16
+    return is_half and on_a_gpu(x) and max(x.shape[2:]) <= _LONGEST_IN_FLOAT16
 
 
 @mmcv_kernel(
@@ -70,13 +77,17 @@ def deform_conv(
             torch.zeros_like, (x, weight, offset, mask)
         )
         no_bias, ones, columns = (grad.new_empty(0) for _ in range(3))
-        given = x, weight, no_bias, ones, offset, mask, columns
+        # It would turn a NaN into an index, which forward does not.
+        given = x, weight, no_bias, ones, offset.nan_to_num(torch.inf), mask, columns
         filled = grad_x, grad_weight, no_bias, grad_offset, grad_mask
         mmcv_extension.modulated_deform_conv_backward(*given, *filled, grad, **options)
         return [grad_x, grad_weight, grad_offset, grad_mask]
 
-    # mmcv's backward would turn a NaN into an index.
-    offset = offset.float().nan_to_num(_FAR).clamp(-_FAR, _FAR)
-    mask = torch.ones_like(offset[:, ::2]) if mask is None else mask.float()
-    output = differentiable(forward, backward, x.float(), weight.float(), offset, mask)
-    return (output if bias is None else output + bias.float()[:, None, None]).to(dtype)
+    working = torch.float16 if _runs_in_float16(x, offset, dtype) else torch.float32
+    mask = torch.ones_like(offset[:, ::2], dtype=working) if mask is None else mask
+    inputs = (tensor.to(working) for tensor in (x, weight, offset, mask))
+    output = differentiable(forward, backward, *inputs)
+    return (output if bias is None else output + bias.to(working)[:, None, None]).to(dtype)
+
+
+rounds_positions[deform_conv] = _runs_in_float16

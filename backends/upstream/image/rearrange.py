@@ -32,7 +32,8 @@ def psa_mask(x: Tensor, rows: int, columns: int, distribute: bool) -> Tensor:
 @mmcv_kernel("tin_shift")
 def tin_shift(x: Tensor, shift: Tensor) -> Tensor:
     """Shift with mmcv's forward in both directions, since its backward shifts the wrong way."""
-    shift = shift.long().clamp(-x.shape[1], x.shape[1]).int().contiguous()
+    shift = shift if shift.dtype == torch.int32 else shift.long()
+    shift = shift.clamp(-x.shape[1], x.shape[1]).int().contiguous()
 
     def shifted(frames: Tensor, by: Tensor) -> Tensor:
         output = torch.zeros_like(frames)
@@ -83,4 +84,17 @@ def _rotated(x: Tensor, places: Tensor) -> Tensor:
     outputs, inputs, orientations, height, width = x.shape
     indices = (places + 1).int().reshape(*x.shape[2:], -1).contiguous()
     shape = outputs * places.shape[1], inputs * orientations, height, width
-    return run_linear_op("active_rotated_filter", x, [indices], shape, writes_all=False)
+    if not (on_a_gpu(x) and x.element_size() == 2):
+        return run_linear_op("active_rotated_filter", x, [indices], shape, writes_all=False)
+
+    def forward(filters: Tensor) -> Tensor:
+        output = filters.new_zeros(shape)
+        mmcv_extension.active_rotated_filter_forward(as_moved(filters), indices, as_moved(output))
+        return output
+
+    def backward(grad: Tensor) -> list[Tensor]:
+        sums = grad.new_empty(outputs, inputs, orientations, height, width, dtype=torch.float32)
+        mmcv_extension.active_rotated_filter_backward(grad.float(), indices, sums.zero_())
+        return [sums.to(grad.dtype)]
+
+    return differentiable(forward, backward, x, keeps_inputs=False)

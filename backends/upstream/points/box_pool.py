@@ -16,15 +16,15 @@ from compat.backends.upstream._mmcv_kernel import (
     mmcv_kernel,
 )
 from compat.backends.upstream._mmcv_launch import mmcv_extension
-from compat.backends.upstream.points._heights import with_whole_heights
 
 _TALLEST = 2.0**16  # It stands for an infinite height, whose box would have no middle.
+_FACES_NOTE = "a point within a rounding of a box's top or bottom may fall on either side"
 
 
 def _without_nan(rois: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     """Replace each NaN by a number that puts no point in a box. mmcv takes NaN for inside."""
     rois = contiguous_float(rois.detach()).nan_to_num(-torch.inf, torch.inf, -torch.inf)
-    rois[:, 5].nan_to_num_(posinf=_TALLEST)
+    rois[..., 5].nan_to_num_(posinf=_TALLEST)
     return rois, contiguous_float(points.detach()).nan_to_num(torch.inf)
 
 
@@ -49,7 +49,7 @@ def _aware_launch(
         # mmcv holds a voxel's place along a side in one byte.
         Limit("up to 255 voxels a side", lambda size: max(size) <= 255),
     ],
-    note="a point within a rounding of a box's top or bottom may fall on either side",
+    note=_FACES_NOTE,
 )
 def roiaware_pool3d(
     rois: Tensor, points: Tensor, features: Tensor, size: tuple[int, ...], limit: int, mode: str
@@ -98,18 +98,30 @@ def _point_launch(points: Tensor, boxes: Tensor) -> tuple[int, int]:
     inputs="points boxes",
     values_made=_point_values,
     limits=[launch_limit("samples or boxes", "points", _point_launch)],
+    note=_FACES_NOTE,
 )
 def roipoint_pool3d(
     points: Tensor, features: Tensor, boxes: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
-    """Have mmcv pool each point's number, and read the points here, since it has no gradient."""
+    """Where mmcv cannot pool the features, have it pool each point's number, and read them here."""
+    boxes, cloud = _without_nan(boxes, points)
+    empty = boxes.new_zeros(boxes.shape[:2], dtype=torch.int32)
+    if _is_pooled_directly(points, features, empty.numel() * count):
+        pooled = boxes.new_zeros(*empty.shape, count, 3 + features.shape[2])
+        mmcv_extension.roipoint_pool3d_forward(cloud, boxes, features.contiguous(), pooled, empty)
+        return pooled, empty
     batch, absent = points.shape[:2]
     numbers = contiguous_float(
         torch.arange(absent, device=points.device).expand(batch, -1)[..., None]
     )
-    pooled = numbers.new_full((*boxes.shape[:2], count, 4), absent)
-    empty = numbers.new_zeros(boxes.shape[:2], dtype=torch.int32)
-    mmcv_extension.roipoint_pool3d_forward(
-        *with_whole_heights(points, boxes), numbers, pooled, empty
-    )
+    pooled = numbers.new_full((*empty.shape, count, 4), absent)
+    mmcv_extension.roipoint_pool3d_forward(cloud, boxes, numbers, pooled, empty)
     return take_box_points(points, features, pooled[..., 3].long())
+
+
+def _is_pooled_directly(points: Tensor, features: Tensor, rows: int) -> bool:
+    """Tell whether mmcv's own result will do, which is in float32 and has no gradient."""
+    if torch.is_grad_enabled() and (points.requires_grad or features.requires_grad):
+        return False
+    fits = 0 < features.numel() < 2**31 and rows * (3 + features.shape[2]) < 2**31
+    return fits and points.dtype == features.dtype == torch.float32

@@ -13,12 +13,13 @@ from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._giving_way import after_triton
 from compat.backends.upstream._mmcv import contiguous_float, new_result, run_linear_op
 from compat.backends.upstream._mmcv_kernel import declines_if_deterministic, mmcv_kernel
-from compat.backends.upstream._mmcv_launch import mmcv_extension
+from compat.backends.upstream._mmcv_launch import mmcv_extension, on_a_gpu
 from compat.backends.upstream.rois._pooling import Size, bin_options, pooled_values, upright_sides
 from compat.backends.upstream.rois._screening import (
     SCALE_IN_RANGE,
     ordinary_rois_off_a_gpu,
     pool_safely,
+    reach_of,
 )
 
 _HUGE_ROI_NOTE = "on a GPU, a huge RoI without a sampling ratio is an error"
@@ -29,8 +30,8 @@ def _rotated_sides(boxes: Tensor) -> Tensor:
 
 
 def _curved_sides(curves: Tensor) -> Tensor:
-    points = torch.unflatten(curves, 1, (8, 2))
-    return points.amax(1) - points.amin(1)
+    low, high = torch.unflatten(curves, 1, (8, 2)).aminmax(dim=1)
+    return high - low
 
 
 def _pooled(
@@ -51,6 +52,7 @@ def _pooled(
         SCALE_IN_RANGE,
         ordinary_rois_off_a_gpu(upright_sides),
     ],
+    checks_indices=True,
     **after_triton(note=_HUGE_ROI_NOTE),
 )
 def roi_align(
@@ -85,7 +87,8 @@ def roi_align(
         pair = partial(forward, rois), partial(backward, rois)
         return differentiable(*pair, features.float(), keeps_inputs=False).to(features.dtype)
 
-    return pool_safely(pool, features, images, boxes, scale, ratio, upright_sides)
+    reach = reach_of(features, scale, ratio, upright_sides)
+    return pool_safely("roi_align", pool, features, images, boxes, reach)
 
 
 def _rotated_declines(features: Tensor, *_: Any) -> Iterator[str]:
@@ -100,6 +103,7 @@ def _rotated_declines(features: Tensor, *_: Any) -> Iterator[str]:
     declines=_rotated_declines,
     values_made=pooled_values,
     limits=[SCALE_IN_RANGE, ordinary_rois_off_a_gpu(_rotated_sides)],
+    checks_indices=True,
     note=_HUGE_ROI_NOTE,
 )
 def roi_align_rotated(
@@ -118,7 +122,8 @@ def roi_align_rotated(
         "clockwise": clockwise,
     }
     pool = partial(_pooled, "roi_align_rotated", features, size, options)
-    return pool_safely(pool, features, images, boxes, scale, ratio, _rotated_sides)
+    reach = reach_of(features, scale, ratio, _rotated_sides)
+    return pool_safely("roi_align_rotated", pool, features, images, boxes, reach)
 
 
 @mmcv_kernel(
@@ -126,6 +131,7 @@ def roi_align_rotated(
     declines=declines_if_deterministic,
     values_made=pooled_values,
     limits=[SCALE_IN_RANGE],
+    checks_indices=True,
     note=_HUGE_ROI_NOTE,
 )
 def riroi_align_rotated(
@@ -144,7 +150,8 @@ def riroi_align_rotated(
         "clockwise": clockwise,
     }
     pool = partial(_pooled, "riroi_align_rotated", features, size, options)
-    return pool_safely(pool, features, images, boxes, scale, ratio, _rotated_sides)
+    reach = reach_of(features, scale, ratio, _rotated_sides)
+    return pool_safely("riroi_align_rotated", pool, features, images, boxes, reach)
 
 
 @mmcv_kernel(
@@ -154,6 +161,7 @@ def riroi_align_rotated(
     declines=declines_if_deterministic,
     values_made=pooled_values,
     limits=[SCALE_IN_RANGE, ordinary_rois_off_a_gpu(_curved_sides, "curves")],
+    checks_indices=True,
     note=_HUGE_ROI_NOTE,
 )
 def bezier_align(
@@ -170,7 +178,8 @@ def bezier_align(
         "aligned": aligned,
     }
     pool = partial(_pooled, "bezier_align", features, size, options)
-    return pool_safely(pool, features, images, curves, scale, ratio, _curved_sides)
+    reach = reach_of(features, scale, ratio, _curved_sides)
+    return pool_safely("bezier_align", pool, features, images, curves, reach)
 
 
 def _offset_is_fixed(offset: Tensor | None) -> bool:
@@ -189,6 +198,7 @@ def _offset_is_fixed(offset: Tensor | None) -> bool:
         SCALE_IN_RANGE,
         ordinary_rois_off_a_gpu(upright_sides),
     ],
+    checks_indices=True,
     note=_HUGE_ROI_NOTE,
 )
 def deform_roi_pool(
@@ -201,13 +211,12 @@ def deform_roi_pool(
     ratio: int,
     gamma: float,
 ) -> Tensor:
-    shifts = (
-        boxes.new_zeros(len(boxes), 2, *size)
-        if offset is None
-        else contiguous_float(offset.detach())
-    )
-    lost = ~shifts.isfinite().all(1, keepdim=True)  # mmcv would turn a NaN into an index.
-    shifts = shifts.masked_fill(lost, 0)
+    if offset is None:  # The CUDA kernel takes an empty tensor for none.
+        shifts = boxes.new_empty(0) if on_a_gpu(boxes) else boxes.new_zeros(len(boxes), 2, *size)
+    else:  # mmcv would turn a NaN into an index.
+        shifts = contiguous_float(offset.detach())
+        is_finite = torch.linalg.vector_norm(shifts, torch.inf, dim=1, keepdim=True) < torch.inf
+        shifts = shifts.nan_to_num(0, 0, 0)
     options = bin_options(size, scale) | {"sampling_ratio": max(ratio, 0), "gamma": gamma}
 
     def forward(rois: Tensor, maps: Tensor) -> Tensor:
@@ -216,7 +225,7 @@ def deform_roi_pool(
         return output
 
     def backward(rois: Tensor, grad: Tensor, maps: Tensor) -> list[Tensor]:
-        grad_maps, grad_shifts = torch.zeros_like(maps), torch.zeros_like(shifts)
+        grad_maps, grad_shifts = torch.zeros_like(maps), torch.empty_like(shifts)  # Unread.
         mmcv_extension.deform_roi_pool_backward(
             grad, maps, rois, shifts, grad_maps, grad_shifts, **options
         )
@@ -224,6 +233,7 @@ def deform_roi_pool(
 
     def pool(rois: Tensor) -> Tensor:
         pooled = differentiable(partial(forward, rois), partial(backward, rois), features.float())
-        return (pooled if offset is None else pooled.masked_fill_(lost, 0)).to(features.dtype)
+        return (pooled if offset is None else pooled.where(is_finite, 0)).to(features.dtype)
 
-    return pool_safely(pool, features, images, boxes, scale, ratio, upright_sides)
+    reach = reach_of(features, scale, ratio, upright_sides)
+    return pool_safely("deform_roi_pool", pool, features, images, boxes, reach)

@@ -39,7 +39,7 @@ def dynamic_scatter(
     if not (feats.requires_grad and torch.is_grad_enabled()):
         return reduced.to(feats.dtype), cells, voxels, counts
 
-    def backward(grad: Tensor, rows: Tensor) -> list[Tensor]:
+    def backward(grad: Tensor, rows: Tensor, voxels: Tensor, counts: Tensor) -> list[Tensor | None]:
         grad_rows = torch.empty_like(rows, dtype=working_dtype(rows.dtype))  # mmcv zeroes it.
         # Only a maximum reads the values, and the others only their shapes.
         values = (
@@ -48,11 +48,14 @@ def dynamic_scatter(
         mmcv_extension.dynamic_point_to_voxel_backward(
             grad_rows, widen(grad), *values, voxels, counts, reduce_type
         )
-        return [grad_rows.to(rows.dtype)]
+        return [grad_rows.to(rows.dtype), None, None]
 
-    # Copies, since backward reads these and the caller may write to its results.
-    output = differentiable(lambda _: reduced.to(feats.dtype, copy=True), backward, feats)
-    return output, cells, voxels.clone(), counts.clone()
+    def forward(*_: Tensor) -> Tensor:
+        # Backward reads the maxima, and the caller may write to its result.
+        output: Tensor = reduced.detach().to(feats.dtype, copy=reduce_type == "max")
+        return output
+
+    return differentiable(forward, backward, feats, voxels, counts), cells, voxels, counts
 
 
 def _largest(feats: Tensor, voxels: Tensor, count: int) -> Tensor:

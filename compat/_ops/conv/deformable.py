@@ -76,7 +76,7 @@ def deform_conv(
 
     Taps are sampled bilinearly. Zeros surround the map, and a tap that is not finite adds 0. On a
     GPU a kernel may round the samples and the weight to the result's dtype, as a convolution would.
-    Offsets are never rounded.
+    Offsets are never rounded, though mmcv's kernel adds float16 ones to their pixels in float16.
 
     Args:
         x: `[batch, in, height, width]`.

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compat._base.deferred_checks import defers
+from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.exporting import is_exporting_to_onnx
+from compat._base.fault_messages import bad_index
+from compat._ops._checks.points import check_indices
 from compat._ops._checks.tensors import check_floats, check_integer, check_same_device, check_shape
-from compat._ops.points._indices import check_unless_deferred, clamp_indices
 from compat.dispatch import Draw, Form, Op, Work, product
 
 
@@ -55,18 +56,29 @@ def assign_score_withk(
         knn_idx=knn_idx,
     )
     check_integer("knn_idx", knn_idx)
+    if defers(knn_idx) and point_features.numel() > 0:
+        return _assign_without_a_wait(scores, point_features, center_features, knn_idx)
     is_absent = (knn_idx < 0) | ((knn_idx >= points) & (knn_idx > 0))
-    if not (is_exporting_to_onnx() or defers(knn_idx) or not points or is_absent.any()):
+    if not (is_exporting_to_onnx() or not points or is_absent.any()):
         return _assign.dispatch(scores, point_features, center_features, knn_idx)
     is_neighbour = torch.arange(knn_idx.shape[2], device=knn_idx.device) > 0
     is_absent = is_absent & (is_neighbour | is_absent.all(2, keepdim=True))
     # Point 0 stands in for an absent one. It may not be finite, so the result is masked too.
     operands = scores.masked_fill(is_absent[..., None], 0), point_features, center_features
     knn_idx = knn_idx.masked_fill(is_absent, 0)
-    if check_unless_deferred("knn_idx", knn_idx, point_features, points):
-        return _assign.dispatch(*operands, knn_idx).masked_fill(is_absent[:, None], 0)
-    knn_idx, stray = clamp_indices(_assign.name, knn_idx, points)
-    is_spoilt = stray[:, None, :, :1]  # Only a centre can stray, and it spoils its whole group.
-    sums = _assign.dispatch(*operands, knn_idx)
-    filler = torch.where(is_spoilt, torch.nan, sums.new_zeros(()))
-    return torch.where(is_spoilt | is_absent[:, None], filler, sums)
+    check_indices("knn_idx", knn_idx, points)
+    return _assign.dispatch(*operands, knn_idx).masked_fill(is_absent[:, None], 0)
+
+
+def _assign_without_a_wait(
+    scores: Tensor, points: Tensor, centres: Tensor, knn_idx: Tensor
+) -> Tensor:
+    """Make NaN of each group that has neighbours and no centre, and have a later call raise."""
+    safe = knn_idx.clamp(0, points.shape[1] - 1)
+    is_absent = safe != knn_idx
+    is_valid = is_absent[..., :1] == is_absent.all(2, keepdim=True)
+    is_spoilt = flag_invalid(is_valid, bad_index(_assign.name))
+    zero = scores.new_zeros(())
+    sums = _assign.dispatch(torch.where(is_absent[..., None], zero, scores), points, centres, safe)
+    filler = zero.to(sums.dtype).masked_fill(is_spoilt[:, None], torch.nan)
+    return torch.where((is_spoilt | is_absent)[:, None], filler, sums)

@@ -47,4 +47,5 @@ def roi_form(
 ) -> Form:
     """Return the form of an op that pools RoIs, whose kernel calls their coordinates `boxes`."""
     given = f"features[batch Channels height width] images[rois] {boxes}[rois Columns] {others}"
-    return Form(f"{given} -> [rois Channels Down Across]", cut=cut, positions=boxes, picks=picks)
+    signature = f"{given} -> [rois Channels Down Across]"
+    return Form(signature, cut=cut, positions=boxes, picks=picks, samples="images")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from compat._base.arguments import by_name
+from compat._base.checking import rounds_positions
 from compat._base.deferred_checks import DeferredError, poll
 from compat._base.structure import Structure
 from compat.dispatch._bound_kernel import BoundKernel, bound_kernel
@@ -21,6 +22,7 @@ from compat.dispatch._checking.judging import Results
 from compat.dispatch._checking.shaking import shaken
 from compat.dispatch._contract import contract_of, device_of
 from compat.dispatch._definition import Definition
+from compat.dispatch._registry import backends
 
 _WILD = 2.0**60  # The square of a larger number is no float32.
 _ENOUGH_TO_UNTIE = 2**-10
@@ -68,7 +70,8 @@ def check(
     """Return what is wrong with the backend's kernel on these arguments, or else the outcome."""
     device = device_of(args)
     try:
-        args = _own_arguments(op.out_of_place(op.without_chance(args)), trains)
+        args = op.with_whole_samples(op.out_of_place(op.without_chance(args)))
+        args = _own_arguments(args, trains)
         with torch.set_grad_enabled(trains):
             found = _judge(op, backend, args, seed)
     except DeferredError:
@@ -120,6 +123,14 @@ def _is_refused_on_the_host(op: Definition, args: Sequence[Any]) -> bool:
     return False
 
 
+def _precision(op: Definition, backend: str, args: Sequence[Any]) -> judging.Precision:
+    precision = judging.precision_of(args, tolerance_for(op.name, backend, args, 0).uses_tf32)
+    rounds = rounds_positions.get(backends()[backend].kernels[op.name].run)
+    if rounds is not None and rounds(*args):
+        return precision._replace(rounding_of_positions=precision.rounding)
+    return precision
+
+
 def _judge(
     op: Definition,
     backend: str,
@@ -135,7 +146,7 @@ def _judge(
         return Outcome.TOO_LARGE
     on_host = host.arguments_on_host(args, part)
     expected = _on_the_host(op, part, on_host, gain)
-    precision = judging.precision_of(args, tolerance_for(op.name, backend, args, 0).uses_tf32)
+    precision = _precision(op, backend, args)
     gaps: dict[str, judging.Gap] = {}
     for actual in runs:
         if misfit := judging.misfit(actual, expected, args):

@@ -173,8 +173,6 @@ CALLS = {
         0,
     ),
     "ball_query": ("ball_query", (0, 0.5, 2, CLOUD, CLOUD), 0),
-    "tin_shift": ("tin_shift", (MAPS, indices(2, 1, 1)), 3),
-    "dynamic_scatter": ("scatter_points", (torch.randn(30, 4), indices(2, 30, 3), "max"), 4),
 }
 
 
@@ -190,13 +188,83 @@ def test_no_more_waits_sorts_or_calls_than_mmcv(counts, name):
 
 
 @pytest.mark.oracle("mmcv")
-@pytest.mark.parametrize(
-    "name",
-    ["sigmoid_focal_loss", "border_align", "roi_align", "tin_shift", "dynamic_scatter"],
-)
+@pytest.mark.parametrize("name", ["sigmoid_focal_loss", "border_align", "roi_align"])
 def test_features_in_float16_are_not_copied_to_float32(counts, name):
     features, *others = CALLS[name][1]
     assert costs_of(counts, getattr(ops, name), features.half(), *others)["widened"] == 0
+
+
+TURNED, CURVES = torch.tensor([[0, 2, 2, 3, 2, 0.5]]), torch.arange(17.0)[None] / 4
+ROWS, CELLS, BOX = torch.randn(40, 4), indices(2, 40, 3), torch.tensor([[0.0, 0, 0, 2, 2, 1, 0]])
+PLACES = torch.rand(9, 8).argsort(0).int().view(1, 3, 3, 8) + 1
+KERNELS, SCORES = torch.randn(1, 20, 2, 3), torch.randn(1, 20, 3, 2)
+WEIGHT, OFFSETS = torch.randn(4, 4, 3, 3), torch.randn(1, 18, 5, 6)
+FILTERS, MASKS, STACKED = WEIGHT[:, :, None], torch.rand(1, 9, 5, 6), ROWS[None]
+FEATURES = MAPS, ROWS, KERNELS, SCORES, FILTERS, OFFSETS, STACKED
+# The calls that no Triton kernel takes. Each has its file, its arguments, the launches that it adds
+# to mmcv's in forward, and its copies in float32 of features in float16.
+MMCVS_ALONE = [
+    ("roi_pool", (MAPS, ROIS, 2), 18, 1),
+    ("prroi_pool", (MAPS, ROIS, (2, 2)), 13, 1),
+    ("roi_align_rotated", (MAPS, TURNED, 2, 1.0, 2), 9, 1),
+    ("roi_align_rotated", (MAPS, TURNED, 2, 1.0, 0), 12, 1),
+    ("riroi_align_rotated", (MAPS, TURNED, 2, 1.0, 2, 4), 9, 1),
+    ("bezier_align", (MAPS, CURVES, 2, 1.0, 0, True), 14, 1),
+    ("deform_roi_pool", (MAPS, ROIS, None, 2), 12, 1),
+    ("deform_roi_pool", (MAPS, ROIS, torch.ones(1, 2, 2, 2), 2), 18, 1),
+    ("rotated_feature_align", (MAPS, torch.rand(1, 5, 6, 5), 1.0, 1), 1, 1),
+    ("carafe", (MAPS, MASKS, 3, 1, 1), -4, 1),
+    ("correlation", (MAPS, MAPS), 0, 2),
+    ("tin_shift", (MAPS, indices(2, 1, 1)), 1, 0),
+    ("active_rotated_filter", (FILTERS, PLACES), 23, 0),
+    ("assign_score_withk", (SCORES, KERNELS, KERNELS, indices(20, 1, 20, 3).long()), 13, 3),
+    ("dynamic_scatter", (ROWS, CELLS, "max"), 4, 0),
+    ("dynamic_scatter", (ROWS, CELLS, "mean"), 0, 1),
+    ("roiaware_pool3d", (BOX, CLOUD[0], ROWS), 5, 1),
+    ("roipoint_pool3d", (CLOUD, STACKED, BOX[None]), 2, 1),
+    ("modulated_deform_conv2d", (MAPS, OFFSETS, MASKS, WEIGHT, torch.ones(4), 1, 1), 1, 0),
+]
+FILES = {"dynamic_scatter": "scatter_points", "modulated_deform_conv2d": "modulated_deform_conv"}
+LAYERS = {
+    "correlation": ("Correlation", ()),
+    "roiaware_pool3d": ("RoIAwarePool3d", (2, 8)),
+    "roipoint_pool3d": ("RoIPointPool3d", (4,)),
+}
+
+
+def ours_and_theirs(name):
+    if name not in LAYERS:
+        return getattr(ops, name), original(FILES.get(name, name), name)
+    layer, settings = LAYERS[name]
+    return getattr(ops, layer)(*settings), original(name, layer)(*settings)
+
+
+@pytest.mark.oracle("mmcv")
+@pytest.mark.parametrize(("name", "args", "added", "copies"), MMCVS_ALONE)
+def test_what_the_ops_that_only_mmcv_has_add(counts, name, args, added, copies):
+    ours, theirs = ours_and_theirs(name)
+    halves = [arg.half() if any(arg is each for each in FEATURES) else arg for arg in args]
+    with patch.object(torch.Tensor, "is_cuda", True):  # mmcv's Python asks.
+        direct = costs_of(counts, theirs, *args)
+    with compat.use_backend("upstream"):
+        ours(*args)
+        costs, in_float16 = (costs_of(counts, ours, *given) for given in (args, halves))
+    assert (costs["calls"] - direct["calls"], in_float16["widened"]) == (added, copies)
+    assert costs["waits"] == direct["waits"]
+
+
+@pytest.mark.oracle("mmcv")
+@pytest.mark.parametrize(("name", "args"), [call[:2] for call in MMCVS_ALONE[1:7]])
+def test_screening_rois_adds_nothing_to_backward(counts, name, args):
+    def backward_calls(function):
+        pooled = function(MAPS.clone().requires_grad_(), *args[1:])
+        return costs_of(counts, pooled.backward, torch.ones_like(pooled))["calls"]
+
+    with compat.use_backend("upstream"), torch.enable_grad():
+        ours, theirs = ours_and_theirs(name)
+        calls = backward_calls(ours)
+        with patch.object(torch.Tensor, "is_cuda", True):
+            assert calls <= backward_calls(theirs)
 
 
 @pytest.mark.oracle("spconv")

@@ -130,7 +130,7 @@ def points_on_faces():
     odd[0, 2], odd[1, 5], odd[2, 5], odd[3, 0], odd[4, 6], odd[5, 5] = nan, nan, inf, nan, inf, -1
     for name in ("points_in_boxes_all", "points_in_boxes_part"):
         yield name, (points[None], odd[None])
-    yield "roipoint_pool3d", (points[None], normal(1, 200, 2), odd[None], 4)
+    yield "roipoint_pool3d", (points[None, 160:], normal(1, 40, 2), odd[None], 4)
     for mode in ("max", "mean"):
         yield "roiaware_pool3d", (odd, points[160:], normal(40, 3), (1, 1, 2), 9, mode)
 

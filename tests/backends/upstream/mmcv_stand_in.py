@@ -154,7 +154,12 @@ class Extension:
         with_bias,
     ):
         assert weight.shape[2:] == (kernel_h, kernel_w)
-        assert offset.isfinite().all()
+        if offset.dtype == torch.float16:  # It rounds each place. Here all taps share a pixel's.
+            rows, columns = torch.meshgrid(*map(torch.arange, offset.shape[2:]), indexing="ij")
+            pixels = torch.stack([rows * stride_h, columns * stride_w]).repeat(
+                offset.shape[1] // 2, 1, 1
+            )
+            offset = (offset + pixels).float() - pixels
         window = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
         tensors = input, offset, mask, weight, bias if with_bias else None
         return output.copy_(
@@ -188,6 +193,7 @@ class Extension:
         deformable_group,
         with_bias,
     ):
+        assert not offset.isnan().any(), "it turns a NaN into an index"
         window = kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w
         rest = torch.empty_like(grad_output), columns, *window, group, deformable_group, with_bias
         add_gradients(
@@ -485,8 +491,8 @@ class Extension:
     ):
         options = (pooled_height, pooled_width), spatial_scale, sampling_ratio, gamma
         assert offset.isfinite().all()
-        tables = split(rois, sampling_ratio, spatial_scale)
-        return output.copy_(right("deform_roi_pool", input, *tables, offset, *options))
+        tables = *split(rois, sampling_ratio, spatial_scale), offset if offset.numel() else None
+        return output.copy_(right("deform_roi_pool", input, *tables, *options))
 
     def deform_roi_pool_backward(
         self, grad_output, input, rois, offset, grad_input, grad_offset, **options
@@ -727,11 +733,18 @@ class Extension:
 
 # The kernels that lose nothing in float16.
 RIGHT_IN_FLOAT16 = {
+    "active_rotated_filter_forward",
     "bias_act",
     "filtered_lrelu",
     "group_points_forward",
     "tin_shift_forward",
     "upfirdn2d",
+}
+# And those that are called in it all the same.
+USED_IN_FLOAT16 = {
+    *RIGHT_IN_FLOAT16,
+    "modulated_deform_conv_forward",
+    "modulated_deform_conv_backward",
 }
 
 
@@ -751,7 +764,7 @@ class Strict:
         def call(*args, **options):
             for tensor in filter(torch.is_tensor, args):
                 assert tensor.is_contiguous()
-                assert tensor.dtype != torch.float16 or name in RIGHT_IN_FLOAT16
+                assert tensor.dtype != torch.float16 or name in USED_IN_FLOAT16
                 assert tensor.dtype not in (torch.bfloat16, torch.float64)
             self.calls.append(name)
             return getattr(Extension(), name)(*args, **options)

@@ -14,9 +14,11 @@ import torch
 import compat
 from compat._base import deferred_checks as _deferred
 from compat._ops import all_ops
+from compat._ops.conv import deformable
 from compat.backends.upstream import _mmcv_launch
 from compat.backends.upstream._libraries import mmcv
-from compat.dispatch import BackendError, Draw, backends, use_backend
+from compat.dispatch import BackendError, Draw, Op, backends, use_backend
+from compat.dispatch._checking import trial
 from compat.dispatch._checking.parity import Case, mismatches, run
 
 pytestmark = pytest.mark.only_backend("upstream")
@@ -108,6 +110,78 @@ def test_an_roi_that_would_hang_gives_nan_and_a_later_error(kernels, name, huge,
     assert pooled.isnan().flatten().tolist() == [True, False]
     with pytest.raises(ValueError, match="too large"):
         compat.synchronize()
+
+
+ROI_OPS = [name for name in OPS if "roi_" in name and KERNELS[name].checks_indices]
+
+
+@pytest.fixture
+def unguarded(kernels, monkeypatch):
+    """The RoI kernels get their images unchecked, as on a GPU."""
+    monkeypatch.setattr(_deferred, "DEVICE_TYPES", {"cpu"})
+    own = backends()["on_a_cpu"].kernels
+    own.update({name: replace(own[name], checks_indices=True) for name in ROI_OPS})
+
+
+def roi_sample(name):
+    sample = "unmoved" if name == "deform_roi_pool" else "plain"
+    maps, rois, *rest = all_ops()[name].samples[sample](Draw(torch.float32))
+    return maps, rois.detach(), *rest
+
+
+@pytest.mark.parametrize("name", ROI_OPS)
+@pytest.mark.parametrize("image", [-0.5, 2, torch.nan])
+def test_an_roi_without_an_image_gives_nan_and_no_gradient(unguarded, name, image):
+    maps, rois, *rest = roi_sample(name)
+    rois[0, 0] = 1.9
+    strays = rois.clone()
+    strays[1, 0] = image
+    with use_backend("reference"):
+        expected = all_ops()[name].function(maps, rois, *rest)
+        expected = expected.index_fill(0, torch.tensor(1), torch.nan)
+    with use_backend("on_a_cpu"):
+        actual = all_ops()[name].function(maps, strays, *rest)
+    grads = [torch.autograd.grad(y, maps, torch.ones_like(y)) for y in (actual, expected)]
+    torch.testing.assert_close((actual, grads[0]), (expected, grads[1]), equal_nan=True)
+    with pytest.raises(ValueError, match=f"{name}: an RoI names an image outside"):
+        compat.synchronize()
+
+
+def self_check_of(name, args, monkeypatch):
+    """What the self-check finds of a call, on the arguments that the op gives its kernel."""
+    calls = []
+    with monkeypatch.context() as patch:
+        patch.setattr(Op, "dispatch", lambda op, *given, guard=None: calls.append(given))
+        all_ops()[name].function(*args)
+    return trial.check(all_ops()[name], "on_a_cpu", *calls, trains=True, seed=0)
+
+
+@pytest.mark.parametrize("name", ROI_OPS)
+def test_a_call_with_unchecked_images_can_be_self_checked(unguarded, monkeypatch, name):
+    assert self_check_of(name, roi_sample(name), monkeypatch) is trial.Outcome.PASSED
+
+
+def test_float16_offsets_convolve_in_float16_and_are_not_set_aside(kernels, monkeypatch):
+    normal, launch, dtypes = AWKWARD["normal"], _mmcv_launch._launch, set()
+    x, offset, weight = normal(1, 2, 3, 200), normal(1, 18, 3, 200).half(), normal(2, 2, 3, 3)
+    args = x.requires_grad_(), offset, None, weight, normal(2), 1, 1, 1, 1, 1
+
+    def noted(name, *tensors, **options):
+        dtypes.update(tensor.dtype for tensor in tensors)
+        return launch(name, *tensors, **options)
+
+    def checked():
+        with monkeypatch.context() as patch:
+            patch.setattr(deformable, "autocast_dtype", lambda *_: torch.float16)
+            return self_check_of("deform_conv", args, monkeypatch)
+
+    monkeypatch.setattr(_mmcv_launch, "_launch", noted)
+    with use_backend("on_a_cpu"), torch.autocast("cpu", torch.float16):
+        deformable.deform_conv(*args).sum().backward()
+    assert (dtypes, x.grad.dtype) == ({torch.float16}, torch.float32)
+    assert isinstance(checked(), trial.Outcome)
+    monkeypatch.setattr(trial, "rounds_positions", {})
+    assert "off" in checked()
 
 
 def first_backend(name):
