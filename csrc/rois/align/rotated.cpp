@@ -1,6 +1,7 @@
 // RoIAlign of rotated boxes. The pixels that a run of bins read are listed once. Each task then
 // takes a few of the image's channels, laid out pixel by pixel, through the whole run.
 #include <cmath>
+#include <numeric>
 
 #include "core/call.h"
 #include "core/parallel.h"
@@ -10,7 +11,10 @@ namespace compat {
 namespace {
 
 // A run ends with the bin that takes it past this many taps, which bounds its memory.
-constexpr int64_t kRunTaps = 1 << 20;
+constexpr int64_t kRunTaps = 1 << 18;
+// An image's RoIs are cut into parts whose runs are listed side by side. Their number decides the
+// order of backward's sums, so it does not follow the threads.
+constexpr int64_t kParts = 4;
 
 struct Settings {
   int64_t images, channels, height, width, rows, columns, ratio;
@@ -45,7 +49,7 @@ struct Axis {
 
 // Consecutive bins of one image's RoIs, and the pixels that they read.
 template <class W>
-class Run {
+class alignas(64) Run {
  public:
   static constexpr int64_t kCount = kLanes<W>;
 
@@ -60,7 +64,7 @@ class Run {
     int64_t starts[kCount + 1];
   };
 
-  Run(const Settings& settings, const W* boxes)
+  NOT_INLINED Run(const Settings& settings, const W* boxes)
       : taps(kRunTaps + settings.height * settings.width + 1), s_(settings), boxes_(boxes),
         last_tap_(s_.height * s_.width, -1) {}
 
@@ -156,16 +160,18 @@ NOT_INLINED void repack(bool packs, W* planes, int64_t stride, int64_t channels,
   }
 }
 
-// Goes from maps to bins, or `backward` from bins to maps, to which it adds unless the run is the
+// Goes from maps to bins, or `backward` from bins to maps, to which it adds unless the runs are the
 // image's first. Both point at the first of the task's `channels`.
 template <class W>
-NOT_INLINED void pool(const Run<W>& run, const Settings& s, int64_t channels, bool backward,
+NOT_INLINED void pool(const Run<W>* runs, const Settings& s, int64_t channels, bool backward,
                       bool is_first, W* maps, W* pooled, Channels<W>* plane) {
   constexpr int64_t kCount = kLanes<W>, kVectors = Channels<W>::kVectors;
   const int64_t area = s.height * s.width, bins = s.rows * s.columns;
   const auto move_pixels = [&](bool packs, bool every) NOT_INLINED {
     for (int64_t pixel = 0; pixel < area; pixel += kCount) {
-      if (!every && !run.is_read[pixel / kCount]) continue;
+      bool is_read = every;
+      for (int64_t part = 0; part < kParts; ++part) is_read |= runs[part].is_read[pixel / kCount];
+      if (!is_read) continue;
       ROLLED for (int64_t channel = 0; channel < channels; ++channel)
         __builtin_prefetch(maps + channel * area + pixel + 4 * kCount);
       repack(packs, maps + pixel, area, channels, plane + pixel, area - pixel);
@@ -173,7 +179,7 @@ NOT_INLINED void pool(const Run<W>& run, const Settings& s, int64_t channels, bo
   };
   if (backward && is_first) std::memset(plane, 0, area * sizeof *plane);
   else move_pixels(true, false);
-  for (const auto& piece : run.pieces) {
+  const auto pool_piece = [&](const Run<W>& run, const typename Run<W>::Piece& piece) INLINED {
     Channels<W> tile[kCount];
     W* own = pooled + piece.roi * s.channels * bins + piece.bin;
     if (backward) repack(true, own, bins, channels, tile, piece.bins);
@@ -200,7 +206,9 @@ NOT_INLINED void pool(const Run<W>& run, const Settings& s, int64_t channels, bo
       }
     }
     if (!backward) repack(false, own, bins, channels, tile, piece.bins);
-  }
+  };
+  ROLLED for (int64_t part = 0; part < kParts; ++part)
+    for (const auto& piece : runs[part].pieces) pool_piece(runs[part], piece);
   if (backward) move_pixels(false, is_first);
 }
 
@@ -230,18 +238,24 @@ void roi_align_rotated(Call& call, const Tensor& source, const Tensor& images, c
     W* given = const_cast<W*>(source.dense<W>(backward ? pooled_shape : shape));
     W* output = call.output<W>(backward ? shape : pooled_shape);
     W *maps = backward ? output : given, *pooled = backward ? given : output;
-    Run<W> run(s, boxes.dense<W>({count, 5}));
+    const W* box = boxes.dense<W>({count, 5});
+    Run<W> runs[kParts] = {{s, box}, {s, box}, {s, box}, {s, box}};
     for (int64_t index = 0, first = 0, end = 0; index < s.images && s.channels > 0; ++index) {
       for (first = end; end < count && image[end] == index;) ++end;
       W* own = maps + index * s.channels * area;
       if (backward && first == end) std::fill_n(own, s.channels * area, 0);
-      for (int64_t next = 0; next < (end - first) * bins;) {
-        const bool is_first = next == 0;
-        next = run.fill(rois + first, end - first, next);
+      const auto start = [&](int64_t part) { return first + (end - first) * part / kParts; };
+      int64_t listed[kParts] = {};
+      const auto done = [&] { return std::accumulate(listed, listed + kParts, int64_t{0}); };
+      for (bool is_first = true; done() < (end - first) * bins; is_first = false) {
+        parallel_for(call.threads, kParts, [&](int64_t part) {
+          const int64_t from = start(part);
+          listed[part] = runs[part].fill(rois + from, start(part + 1) - from, listed[part]);
+        });
         parallel_workers(call.threads, ceil_div(s.channels, Channels<W>::kCount), [&] {
           return [&, plane = Buffer<Channels<W>>(area)](int64_t block) {
             const int64_t channel = block * Channels<W>::kCount;
-            pool(run, s, std::min(Channels<W>::kCount, s.channels - channel), backward, is_first,
+            pool(runs, s, std::min(Channels<W>::kCount, s.channels - channel), backward, is_first,
                  own + channel * area, pooled + channel * bins, plane.data());
           };
         });

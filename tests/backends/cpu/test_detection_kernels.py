@@ -46,7 +46,7 @@ LARGE = {
     "boxes_iou3d": lambda: (ops.boxes_iou3d, *(solids(n, 30).requires_grad_() for n in (200, 50))),
     "many channels": lambda: (pooling(9, 20, 7, 2), learnt(3, 70, 19, 21)),
     # The bins take two runs, of which the first ends within the RoI.
-    "many bins": lambda: (ops.roi_align_rotated, learnt(1, 1, 20, 20), INSIDE, (480, 450), 1.0, 1),
+    "many bins": lambda: (ops.roi_align_rotated, learnt(1, 1, 20, 20), INSIDE, (240, 230), 1.0, 1),
     "carafe": lambda: (ops.carafe, learnt(2, 22, 5, 19), learnt(2, 50, 15, 57), 5, 2, 3),
     "correlation": lambda: (
         ops.Correlation(max_displacement=3, dilation_patch=(2, 9)),
