@@ -85,16 +85,23 @@ def interleaved_seconds(
     return times
 
 
+# Each rate of multiply-adds measured so far, by the number of threads.
+_peak_rates: dict[int, list[float]] = {}
+
+
 def peak_gflop_per_second(device: torch.device) -> float | None:
     """Return the CPU's best rate of float32 multiply-adds in registers, on torch's threads.
 
-    It is `None` for another device, and without our C++.
+    It is the best that this process has seen, since other work can only slow the loop down. It is
+    `None` for another device, and without our C++.
     """
     if device.type != "cpu" or not cpu.backend.available:
         return None
     spin = partial(native().spin_multiply_adds, 2_000_000, 0.5)
     flop = int(spin()[0])
-    return flop / min(seconds(spin, device) for _ in range(10)) / 1e9
+    rates = _peak_rates.setdefault(torch.get_num_threads(), [])
+    rates += [flop / seconds(spin, device) / 1e9 for _ in range(10)]
+    return max(rates)
 
 
 def peak_extra_bytes(run: Run, device: torch.device) -> int | None:

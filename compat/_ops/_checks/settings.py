@@ -61,6 +61,8 @@ def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT)
     """Return two integers from `least` to `most`, given two or one that stands for both."""
     if isinstance(value, tuple):  # Layers pass these, and asking `Sequence` is slow.
         values = value
+    elif isinstance(value, int):  # Dynamo cannot ask a dynamic int for an attribute.
+        values = (value, value)
     elif isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1:
         values = tuple(cast("Sequence[int]", value))
     else:

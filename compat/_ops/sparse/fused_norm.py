@@ -43,8 +43,10 @@ def fused_steps(modules: Mapping[str, Any]) -> list[Step]:
 def _may_fuse() -> bool:
     if torch.compiler.is_compiling() or is_watched() or is_transformed():
         return False
-    # A checkpoint's two runs must save the same tensors, though a mode may see only one of them.
-    return may_run_outside_dispatch(cpu.backend) and not has_saved_tensor_hooks()
+    # A checkpoint's two runs must save the same tensors, though a hook may see only one of them.
+    if torch.is_grad_enabled() and has_saved_tensor_hooks():
+        return False
+    return may_run_outside_dispatch(cpu.backend)
 
 
 def _is_stock(module: Any, kind: type[nn.Module]) -> bool:

@@ -129,6 +129,13 @@ def test_another_backend_and_a_mode_get_torchs_own_modules(around):
         assert not is_fused(spconv.SparseSequential(nn.BatchNorm1d(3))(torch.randn(4, 3)))
 
 
+def test_a_reentrant_checkpoint_gives_the_same_bits():
+    layers = spconv.SparseSequential(trained_norm(3), nn.ReLU())
+    x, grad = torch.randn(60, 3, requires_grad=True), torch.randn(60, 3)
+    checkpoint(layers, x, use_reentrant=True).backward(grad)
+    assert torch.equal(x.grad, torch.autograd.grad(layers(x), x, grad)[0])
+
+
 @pytest.mark.parametrize("around", [nullcontext, lambda: FlopCounterMode(display=False)])
 def test_a_checkpoint_works_though_a_mode_sees_only_its_first_run(around):
     layers = spconv.SparseSequential(trained_norm(3), nn.ReLU())

@@ -104,6 +104,11 @@ def test_chunks_and_the_accelerators_path_change_nothing(maps, layer, rows, back
     assert_same_with_gradient(layer(maps, double(rows)), expected, maps)
 
 
+def test_an_output_size_may_be_dynamic_in_a_compiled_program(maps):
+    compiled = torch.compile(roi_align, dynamic=True, fullgraph=True, backend="eager")
+    assert_close(compiled(maps, double(UPRIGHT), 3), roi_align(maps, double(UPRIGHT), 3))
+
+
 def test_a_fixed_sampling_ratio_can_be_traced(maps):
     layer, rois = RoIAlignRotated(SIZE, 0.5, 2), double(ROTATED)
     traced = torch.jit.trace(layer, (maps, rois), check_trace=False)
