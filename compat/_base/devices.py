@@ -38,3 +38,10 @@ def is_capturing(device: torch.device) -> bool:
     """Tell whether this device's work is being recorded in a graph, which forbids any wait."""
     ask = getattr(getattr(torch, device.type, None), "is_current_stream_capturing", None)
     return ask is not None and bool(ask())
+
+
+def uploaded(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Return a host's tensor on `device`. A GPU is not waited for, as it is by a plain copy."""
+    if device.type != "cuda" or torch.compiler.is_compiling():
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from compat._base.devices import uploaded
 from compat.backends import Limit
 from compat.backends._shared.layout import joined
 from compat.backends._shared.points.pairs import widen_both
@@ -111,7 +112,7 @@ def search_in_stacks(
         found = search(points.padded(xyz, samples), queries.padded(centres, samples), count)
         results.append(points.rows_at(found, samples, -1).flatten(0, 1))
         taken = queries.note_places(places, samples, taken)
-    return torch.cat(results).index_select(0, places.to(xyz.device))
+    return torch.cat(results).index_select(0, uploaded(places, xyz.device))
 
 
 def furthest_in_stacks(
@@ -131,7 +132,7 @@ def furthest_in_stacks(
         taken = picks.note_places(places, samples, taken)
     if not results:
         return xyz.new_empty(0, dtype=torch.int32)
-    return joined(results, 0).index_select(0, places.to(xyz.device))
+    return joined(results, 0).index_select(0, uploaded(places, xyz.device))
 
 
 def _batches(sizes: Sequence[int], other_sizes: Sequence[int]) -> Iterator[list[int]]:
@@ -166,14 +167,14 @@ class _Stack:
     def padded(self, points: Tensor, samples: list[int], at_least: int = 0) -> Tensor:
         """Return these samples' points as `[samples, largest, axes]`, padded with NaN."""
         rows, exists = self._rows(samples, max(self.largest(samples), at_least))
-        taken = points.index_select(0, (rows * exists).flatten().to(points.device))
+        taken = points.index_select(0, uploaded((rows * exists).flatten(), points.device))
         return torch.where(
-            exists[..., None].to(points.device), taken.view(*rows.shape, -1), torch.nan
+            uploaded(exists[..., None], points.device), taken.view(*rows.shape, -1), torch.nan
         )
 
     def rows_at(self, indices: Tensor, samples: list[int], otherwise: int | None = None) -> Tensor:
         """Turn `[samples, ...]` into rows. The padding becomes `otherwise`, or the first row."""
-        bounds = self._bounds[:, samples].to(indices.device, torch.int32)
+        bounds = uploaded(self._bounds[:, samples].int(), indices.device)
         starts, sizes = bounds.view(2, -1, *[1] * (indices.dim() - 1))
         return torch.where(
             indices < sizes, indices + starts, starts if otherwise is None else otherwise

@@ -10,6 +10,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from compat._base.devices import uploaded
 from compat.backends._shared.points.pairs import chunks, nth_true, square_of, widen_both
 from compat.backends._shared.points.vector_pool import sum_members
 from compat.backends._shared.scatter.ranks import ranks_in_runs
@@ -135,7 +136,8 @@ def vector_pool(
 
 def _cells(offsets: Tensor, reach: float, grid: tuple[int, ...]) -> Tensor:
     """Return the cell of each offset `[members, 3]` from a centre."""
-    half, counts = offsets.new_full((3,), reach), offsets.new_tensor(grid)
+    half = offsets.new_full((3,), reach)
+    counts = uploaded(torch.tensor(grid, dtype=offsets.dtype, device="cpu"), offsets.device)
     along = ((offsets + half) / (half * 2 / counts)).floor().nan_to_num(0).clamp(min=0)
     x, y, z = along.minimum(counts).long().unbind(1)
     return ((x * grid[1] + y) * grid[2] + z).clamp(max=math.prod(grid) - 1)

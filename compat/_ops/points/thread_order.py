@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from compat._base.deferred_checks import defers
+from compat._base.devices import uploaded
 from compat._base.exporting import is_exporting_to_onnx
 from compat._ops._checks.points import checked_counts
 from compat._ops.points._clouds import check_clouds
@@ -87,7 +88,7 @@ def stacked_furthest_by_threads(
         sizes = counts.tolist() or [0]
         samples = zip(sizes, accumulate(sizes, initial=0), strict=False)
         order = torch.cat([_by_precedence(size) + start for size, start in samples])
-    order = order.to(xyz.device)
+    order = order.to(xyz.device) if is_exporting_to_onnx() else uploaded(order, xyz.device)
     points = xyz.detach().index_select(0, order)
-    chosen = stacked_furthest_point_sample(points, point_counts, pick_counts, names)
+    chosen = stacked_furthest_point_sample(points, counts, pick_counts, names)
     return order.index_select(0, chosen)

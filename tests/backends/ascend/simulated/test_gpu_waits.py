@@ -77,3 +77,9 @@ def test_bevdepths_pooling_for_inference_drops_points_without_a_wait():
     assert waits_in(pool_frustum_columns, *tensors, (3, 2, 3)) == 0
     actual = pool_frustum_columns(*[tensor.npu() for tensor in tensors], (3, 2, 3))
     torch.testing.assert_close(actual.cpu(), pool_frustum_columns(*tensors, (3, 2, 3)))
+
+
+def test_openpcdets_stacked_sampling_reads_each_of_its_counts_once():
+    entry = next(name for name in named_arguments() if "stack_farthest" in name)
+    args = tree_map_only(torch.Tensor, torch.Tensor.npu, list(named_arguments()[entry].values()))
+    assert measure(entry_called(entry), *args).waits == 2
