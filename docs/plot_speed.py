@@ -1,4 +1,4 @@
-"""Draws speed.svg: `python docs/plot_speed.py REPORT`, on the output of `compat bench --json`."""
+"""Draws speed.svg: `python docs/plot_speed.py REPORT...`, on JSON from `compat bench`."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ ROWS = [
     ("VoxelBackBone8x", "VoxelBackBone8x,", "spconv"),
     ("VoxelResBackBone8x", "VoxelResBackBone8x,", "spconv"),
     ("Deformable attention", "Deformable attention, encoder", "mmcv"),
-    ("RoIAlign", "roi_align", "mmcv"),
+    ("RoIAlign", "roi_align,", "mmcv"),
     ("Deformable convolution", "deform_conv2d", "mmcv"),
     ("NMS", "nms,", "mmcv"),
     ("Rotary embedding", "Rotary", "eager torch"),
@@ -24,7 +24,8 @@ PASSES = {False: ("forward", "#8ab4dd"), True: ("with backward", "#1f5c99")}
 
 
 def main() -> None:
-    workloads = json.loads(Path(sys.argv[1]).read_text())["workloads"].values()
+    reports = [json.loads(Path(path).read_text()) for path in sys.argv[1:]]
+    workloads = [workload for report in reports for workload in report["workloads"].values()]
     contests = [contest for workload in workloads for contest in workload["contests"]]
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     axes = figure.subplots()
@@ -42,7 +43,7 @@ def main() -> None:
         bars = axes.barh(places, widths, 0.4, left=1, color=colour, label=label)
         axes.bar_label(bars, [f"{r:.{r < 9.95:d}f}×" for r in ratios.values()], padding=3, size=8)  # noqa: RUF001
     axes.set_yticks(range(len(ROWS)), [f"{label}, against {peer}" for label, _, peer in ROWS])
-    axes.set(xscale="log", xlim=(1, 70), xlabel="the peer's time over compat's, on a CPU")
+    axes.set(xscale="log", xlim=(1, 80), xlabel="the peer's time over compat's, on a CPU")
     axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
