@@ -35,7 +35,7 @@ def checked_level(level: object, name: str = "noise_level") -> float:
     if isinstance(level, Real) and 0 <= float(level) < math.inf:
         return float(level)
     message = f"{name} must be a finite number of 0 or more, not {level!r}"
-    if name == "noise_level" and isinstance(level, list | tuple):
+    if name == "noise_level" and isinstance(level, (list, tuple)):
         message += "; a list goes in the setting noise_level_per_step or noise_level_per_row"
     raise ValueError(message)
 

@@ -63,4 +63,4 @@ def frozen(value: Any) -> Any:
     """Return a list, range, array or tensor as nested tuples, which JSON can hold."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return tuple(map(frozen, value)) if isinstance(value, list | tuple | range) else value
+    return tuple(map(frozen, value)) if isinstance(value, (list, tuple, range)) else value

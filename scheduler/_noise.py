@@ -120,7 +120,7 @@ def _checked_steps(steps: Any) -> tuple[int, ...] | None:
 def _checked_levels(name: str, levels: object) -> tuple[float, ...] | None:
     if levels is None:
         return None
-    if not isinstance(levels, list | tuple) or not levels:
+    if not isinstance(levels, (list, tuple)) or not levels:
         raise ValueError(f"{name} must be None or a list of noise levels, not {levels!r}")
     return tuple(checked_level(level, f"each of {name}") for level in levels)
 
@@ -171,7 +171,7 @@ def _check_fit(plan: NoisePlan, count: int) -> None:
 
 def warn_of_ranges(windows: object) -> None:
     """Warn of a window that is a `range`. One of two steps would pass for a window of one."""
-    for window in windows if isinstance(windows, list | tuple) else [windows]:
+    for window in windows if isinstance(windows, (list, tuple)) else [windows]:
         if isinstance(window, range) and len(window) == 2:
             warnings.warn(
                 f"sde_window reads {window} as the pair {tuple(window)}, whose end has no noise. "

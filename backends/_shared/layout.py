@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from compat._base.padding import pad
+
 
 def padded_to(multiple: int, tensor: Tensor, axis: int = -1) -> Tensor:
     """Append zeros along an axis, until its size is a multiple of `multiple`."""
     extra = -tensor.shape[axis] % multiple
     after = tensor.dim() - 1 - axis % tensor.dim()
-    return torch.nn.functional.pad(tensor, (0, 0) * after + (0, extra)) if extra else tensor
+    return pad(tensor, (0, 0) * after + (0, extra)) if extra else tensor
 
 
 def trimmed_to(size: int, tensor: Tensor) -> Tensor:

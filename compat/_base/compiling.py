@@ -116,6 +116,8 @@ def _guarded_number(number: Any) -> Any:
         from torch.fx.experimental.symbolic_shapes import guard_scalar
 
         return guard_scalar(number)
+    if isinstance(number, float):
+        return next(iter({number: None}))  # An older dynamo guards on the value of a key.
     return number
 
 

@@ -263,6 +263,6 @@ def _are_plain(arguments: Sequence[object]) -> bool:
                 return False
             if argument.is_meta or argument.is_neg() or is_zero_tensor(argument):
                 return False
-        elif isinstance(argument, list | tuple) and not _are_plain(argument):
+        elif isinstance(argument, (list, tuple)) and not _are_plain(argument):
             return False
     return True

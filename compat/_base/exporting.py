@@ -107,7 +107,7 @@ def untraced() -> AbstractContextManager[object]:
 
 def is_followed(number: object) -> bool:
     """Tell whether an ONNX export keeps this number dynamic, so that it must not become an int."""
-    return isinstance(number, torch.Tensor | torch.SymInt) and is_exporting_to_onnx()
+    return isinstance(number, (torch.Tensor, torch.SymInt)) and is_exporting_to_onnx()
 
 
 def size_in_a_graph(size: Any) -> Any:

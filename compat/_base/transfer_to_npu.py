@@ -164,6 +164,6 @@ def _with_a_device_type(arguments: int) -> _Change:
 def _as_npu(value: Any) -> Any:
     if type(value) is int:  # Where a device stands, a number means a GPU.
         return f"npu:{value}"
-    if isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda":
+    if isinstance(value, (str, torch.device)) and str(value).partition(":")[0] == "cuda":
         return str(value).replace("cuda", "npu")
     return value

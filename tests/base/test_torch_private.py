@@ -78,7 +78,7 @@ def in_a_new_process(code):
     program = f"import torch\nfrom compat._base import torch_private as private\n{code}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+    return re.sub(r"\[Gloo\].*", "", done.stdout).split()  # Some versions print a banner.
 
 
 def test_nested_containers():

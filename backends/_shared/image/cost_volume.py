@@ -1,14 +1,15 @@
 """The steps of correlation that its plain-torch kernels share."""
 
 from torch import Tensor
-from torch.nn import functional
+
+from compat._base.padding import pad
 
 Pair = tuple[int, int]
 
 
 def surround(maps: Tensor, rows: int, columns: int) -> Tensor:
     """Pad maps with `rows` of zeros above and below, and with `columns` on either side."""
-    return functional.pad(maps, (columns, columns, rows, rows))
+    return pad(maps, (columns, columns, rows, rows))
 
 
 def summed_windows(

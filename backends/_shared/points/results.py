@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends._shared.points.pairs import take_rows, widen_both
 

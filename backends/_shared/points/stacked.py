@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat._base.devices import uploaded
+from compat._base.padding import pad
 from compat.backends import Limit
 from compat.backends._shared.layout import joined
 from compat.backends._shared.points.pairs import widen_both

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat.backends._shared.attention.call import Call
 from compat.backends._shared.attention.engine import Results, Three
 from compat.backends._shared.attention.sequences import Run

@@ -7,6 +7,7 @@ breaks, and which only a wait could tell.
 import torch
 from torch import Tensor
 
+from compat._base.padding import pad
 from compat.backends import Limit
 from compat.backends._shared.vendor_limits import INPUTS_UNDER_2_31
 from compat.backends.ascend import backend
@@ -43,7 +44,7 @@ def permute(x: Tensor, places: Tensor, rows: int) -> Tensor:
     numbers = torch.arange(len(result), dtype=torch.int32, device=x.device)
     result.masked_fill_((numbers >= (places < rows).sum(dtype=torch.int32))[:, None], 0)
     spare = rows - len(result)  # The vendor gives no more rows than there are choices.
-    return torch.nn.functional.pad(result, (0, 0, 0, spare)) if spare else result
+    return pad(result, (0, 0, 0, spare)) if spare else result
 
 
 @backend.kernel(

@@ -1,8 +1,8 @@
 """PAConv's scored offsets, with the points padded and the channels cut to fit."""
 
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat.backends import Limit
 from compat.backends._shared.layout import joined, pieces
 from compat.backends._shared.vendor_autograd import first_order_only, with_safe_gradient

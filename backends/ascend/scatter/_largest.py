@@ -6,6 +6,7 @@ Its `dynamic_scatter` has a maximum too, but holds all of a group in a core's me
 import torch
 from torch import Tensor
 
+from compat._base.padding import pad
 from compat.backends._shared.layout import joined, padded_to, pieces, trimmed_to
 from compat.backends.ascend._libraries import mx_driving
 
@@ -55,4 +56,4 @@ def _vendors_winners(values: Tensor, groups: Tensor, count: int) -> Tensor:
     winners: Tensor = mx_driving[""].scatter_max(values, groups, None)[1]
     if len(winners) >= count:
         return winners[:count]
-    return torch.nn.functional.pad(winners, (0, 0, 0, count - len(winners)), value=len(values))
+    return pad(winners, (0, 0, 0, count - len(winners)), value=len(values))

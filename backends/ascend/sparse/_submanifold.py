@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from compat._base.devices import product_of
+from compat._base.padding import pad
 from compat.backends._shared.layout import padded_to, trimmed_to
 from compat.backends._shared.sparse.repeats import over_first_rows
 from compat.backends.ascend.sparse._calls import channels_within, in_tiles, sparse_calls
@@ -31,7 +32,7 @@ def convolve(features: Tensor, taps: Tensor, tables: Tables) -> Tensor:
     assert axes is not None
     if taps.shape[:3] != (side,) * 3:
         margins = [(side - size) // 2 for size in reversed(taps.shape[:3]) for _ in range(2)]
-        taps = torch.nn.functional.pad(taps, (0, 0, 0, 0, *margins))
+        taps = pad(taps, (0, 0, 0, 0, *margins))
     if axes != (0, 1, 2):
         indices = torch.stack([indices[:, 0], *(indices[:, 1 + axis] for axis in axes)], 1)
         taps = taps.permute(*axes, 3, 4)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat._base import tf32
+from compat._base.padding import pad
 from compat._base.precision import widen, working_dtype
 from compat.backends import Limit
 from compat.backends._shared.attention.locations import split_location
@@ -56,7 +57,7 @@ class _Levels:
 
     def __init__(self, value: Tensor, shapes: Tensor, starts: Tensor, queries: int) -> None:
         batch, length, self.heads, self.depth = value.shape
-        self.table = functional.pad(widen(value).flatten(0, 2), (0, 0, 0, _OUTSIDE_ROWS))
+        self.table = pad(widen(value).flatten(0, 2), (0, 0, 0, _OUTSIDE_ROWS))
         self.sizes = shapes.long().flip(1)[:, None]
         sample = torch.arange(batch, device=value.device).view(-1, 1, 1, 1, 1, 1)
         head = torch.arange(self.heads, device=value.device).view(-1, 1, 1, 1)

@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.recompute import recomputed
@@ -36,7 +36,7 @@ def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) 
 def _reassembled(maps: Tensor, kernels: Tensor, size: int, scale: int) -> Tensor:
     """Upsample `[batch, groups, channels, height, width]`, adding a `scale` axis to each side."""
     batch, groups, channels, height, width = maps.shape
-    padded = functional.pad(maps.permute(0, 1, 3, 4, 2), (0, 0) + (size // 2,) * 4).contiguous()
+    padded = pad(maps.permute(0, 1, 3, 4, 2), (0, 0) + (size // 2,) * 4).contiguous()
     # Before CANN 8.3, an NPU would take the gradient of `unfold` on the host.
     columns = torch.stack([padded.narrow(2, row, height) for row in range(size)], 4)
     windows = torch.stack([columns.narrow(3, column, width) for column in range(size)], 5)

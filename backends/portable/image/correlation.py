@@ -6,9 +6,9 @@ a matrix, whose diagonals are the costs of the horizontal displacements.
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from compat._base import tf32
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.image.cost_volume import Pair, summed_windows
@@ -46,9 +46,9 @@ def correlation(
     spare, span, matrices = tiles * tile - width, tile + 2 * beside, height * batch * tiles
 
     # With the lines outermost, a vertical displacement is a slice that needs no copy.
-    ours = functional.pad(widen(first), (0, spare)).permute(2, 0, 3, 1)
+    ours = pad(widen(first), (0, spare)).permute(2, 0, 3, 1)
     ours = ours.reshape(matrices, tile, channels)
-    theirs = functional.pad(second.to(ours.dtype), (beside, beside + spare, above, above))
+    theirs = pad(second.to(ours.dtype), (beside, beside + spare, above, above))
     theirs = theirs.unfold(3, span, tile).permute(2, 0, 3, 1, 4).contiguous()
 
     def line_of_costs(top: int) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat._base.torch_private import autocast_off_everywhere
 from compat.backends import Limit
@@ -134,6 +135,6 @@ def _correlated(x: Tensor, taps: Tensor, across: _Axis, along: _Axis) -> Tensor:
 def _padded(x: Tensor, *sides: int) -> Tensor:
     """Pad, and then crop where a side is negative, since a crop may reach into the zeros."""
     if max(sides) > 0:
-        x = functional.pad(x, [max(side, 0) for side in sides])
+        x = pad(x, [max(side, 0) for side in sides])
     left, right, top, bottom = (max(-side, 0) for side in sides)
     return x.narrow(2, top, x.shape[2] - top - bottom).narrow(3, left, x.shape[3] - left - right)

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from compat._base import tf32
 from compat._base.compiling import hidden_from_dynamo
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends.geometry import Geometry
 from compat.backends.portable import backend
@@ -122,7 +122,7 @@ def _steps(
 
 
 def _with_spare_rows(rows: Tensor) -> Tensor:
-    return functional.pad(rows, (0, 0, 0, SPARE_ROWS))
+    return pad(rows, (0, 0, 0, SPARE_ROWS))
 
 
 def _gather(rows: Tensor, table: Tensor) -> Tensor:

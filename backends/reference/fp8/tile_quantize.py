@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat.backends._shared.fp8.formats import TILE, own_scale
 from compat.backends.reference import backend
 from compat.backends.reference.fp8._codes import encode, in_blocks

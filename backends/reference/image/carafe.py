@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends.reference import backend
 
@@ -12,7 +12,7 @@ from compat.backends.reference import backend
 def carafe(features: Tensor, masks: Tensor, size: int, groups: int, scale: int) -> Tensor:
     """Upsample `features` by the kernels in `masks`, as `compat._ops.image.carafe` states."""
     batch, channels, height, width = features.shape
-    padded = functional.pad(widen(features).contiguous(), (size // 2,) * 4)
+    padded = pad(widen(features).contiguous(), (size // 2,) * 4)
     padded = torch.unflatten(padded, 1, (groups, channels // groups))[:, :, :, None, None]
     # Each of the scale x scale phases is a map of the input's size, so a tap needs only views.
     taps = masks.to(padded.dtype).reshape(batch, groups, 1, size**2, height, scale, width, scale)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat._base import tf32
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends._shared.recompute import recomputed_in_16_bits
 from compat.backends.reference import backend
@@ -41,10 +42,10 @@ def upfirdn2d(
     batch, channels, height, width = x.shape
     y = widen(x)
     if max(up) > 1:
-        y = functional.pad(y[:, :, :, None, :, None], (0, up[0] - 1, 0, 0, 0, up[1] - 1))
+        y = pad(y[:, :, :, None, :, None], (0, up[0] - 1, 0, 0, 0, up[1] - 1))
         y = y.reshape(batch, channels, height * up[1], width * up[0])
     # Padding comes first, because one side may crop into the other's zeros.
-    y = functional.pad(y, [max(side, 0) for side in pads])
+    y = pad(y, [max(side, 0) for side in pads])
     left, right, top, bottom = (max(-side, 0) for side in pads)
     y = y[..., top : y.shape[2] - bottom, left : y.shape[3] - right]
     if taps is None:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends.reference import backend
 
@@ -59,7 +59,7 @@ def pixel_group(
         int64 `[height, width]`.
     """
     owners, open_pixels = _bordered(labels), _bordered(mask)
-    vectors = functional.pad(widen(embedding), (0, 0, 1, 1, 1, 1)).flatten(0, 1)
+    vectors = pad(widen(embedding), (0, 0, 1, 1, 1, 1)).flatten(0, 1)
     areas = owners.new_zeros(count).index_add(0, owners, torch.ones_like(owners))
     centres = vectors.new_zeros(count, vectors.shape[1]).index_add(0, owners, vectors)
     centres = centres / areas.clamp(min=1)[:, None]
@@ -82,14 +82,14 @@ def _grow(
         free = admits(neighbours, claimants) & (owners[neighbours] == 0)
         claims = free.flatten().nonzero()[:, 0]
         wanted, order = neighbours.flatten()[claims].sort(stable=True)
-        first = wanted != functional.pad(wanted, (1, 0), value=-1)[:-1]
+        first = wanted != pad(wanted, (1, 0), value=-1)[:-1]
         won = claims[order[first]].sort().values
         wave = neighbours.flatten()[won]
         owners[wave] = claimants[won // 4]
 
 
 def _bordered(image: Tensor) -> Tensor:
-    return functional.pad(image, (1, 1, 1, 1)).flatten()
+    return pad(image, (1, 1, 1, 1)).flatten()
 
 
 def _unbordered(owners: Tensor, like: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """Groups rows of features, and adds groups back to rows. Every row is -1, or exists."""
 
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends.reference import backend
 

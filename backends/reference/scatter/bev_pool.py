@@ -5,8 +5,8 @@ The runs are as `compat._ops.scatter.bev_pool` states, and their tables are int3
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends.reference import backend
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable

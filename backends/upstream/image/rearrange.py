@@ -4,8 +4,8 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.padding import pad
 from compat.backends import Limit
 from compat.backends._shared.vendor_autograd import differentiable
 from compat.backends.upstream._mmcv import as_moved, run_linear_op

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat._base.compiling import outside_the_graph
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.scatter.reduce import (

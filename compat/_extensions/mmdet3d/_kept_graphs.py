@@ -46,8 +46,10 @@ def run_and_keep(
     # A checkpoint's hooks would have the graph hold the features, its own key, for ever.
     with torch.enable_grad(), saved_tensors_hooks(Tensor.detach, Tensor.detach):
         output = convolve(*leaves)
+        # In an older torch, an edge to a Python function's node does not keep the graph alive.
+        edge = get_gradient_edge(output.view_as(output))
     call = _call(setting, features, filters)
-    _graphs[features] = _Graph(call, filters, leaves, get_gradient_edge(output), output.shape)
+    _graphs[features] = _Graph(call, filters, leaves, edge, output.shape)
     return output.detach()
 
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 import torch.utils.checkpoint
 from torch import Tensor
-from torch.nn.functional import pad
 
+from compat._base.named_tuples import replaced
+from compat._base.padding import pad
 from compat._base.precision import working_dtype
 from compat._ops._checks.tensors import check_broadcasts
 from compat._ops.attention import scores
@@ -155,7 +156,7 @@ class Context(NamedTuple):
             if (table := options[name]) is not None
         }
         queries, keys = (replace(x, ranks=x.ranks // size) for x in (self.queries, self.keys))
-        rest = Context(queries, keys, self.ranks._replace(of_heads=None))
+        rest = Context(queries, keys, replaced(self.ranks, of_heads=None))
         out = rest._by_any_way(q, k, v, {**options, **own})
         return _traded(out.index_select(TOKENS, back), TOKENS, -2, group)
 

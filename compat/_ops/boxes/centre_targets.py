@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat._base.exporting import refuse_onnx
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.settings import positive_length, whole_number

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from compat._base.padding import pad
 from compat._ops._checks.settings import check_choice, whole_number
 from compat._ops._checks.tensors import (
     check_floating,
@@ -53,7 +54,7 @@ def products_by_rows(
         ]
         stack = torch.stack(biases).to(x.dtype) if biases else None
         y = grouped_matmul(rows.detach(), Matrices(held, is_by_inputs), Groups(sizes), stack)
-    return y if len(y) == len(x) else torch.nn.functional.pad(y, (0, 0, 0, len(x) - len(y)))
+    return y if len(y) == len(x) else pad(y, (0, 0, 0, len(x) - len(y)))
 
 
 def products_by_terms(x: Tensor, weight: Tensor, sizes: list[int]) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compat._base.exporting import is_exporting_to_onnx
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat._ops._checks.tensors import check_shape
 from compat.backends.onnx import _steps
@@ -34,7 +35,7 @@ def resize_map(x: Tensor, size: tuple[int, ...], mode: str) -> Tensor:
         return larger
     rows, columns = -have[0] % size[0], -have[1] % size[1]
     if rows or columns:
-        x = functional.pad(x, (columns // 2, (columns + 1) // 2, rows // 2, (rows + 1) // 2))
+        x = pad(x, (columns // 2, (columns + 1) // 2, rows // 2, (rows + 1) // 2))
     return functional.max_pool2d(x, (x.shape[-2] // size[0], x.shape[-1] // size[1]))
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat._base.deferred_checks import defers
 from compat._base.exporting import is_exporting_to_onnx
+from compat._base.padding import pad
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.points import check_indices, checked_counts
 from compat._ops._checks.settings import whole_number

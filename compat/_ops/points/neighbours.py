@@ -8,10 +8,10 @@ from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat._base.compiling import is_known
 from compat._base.exporting import added_rows
+from compat._base.padding import pad
 from compat._base.precision import widen, working_dtype
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.settings import check_or_clamp_indices

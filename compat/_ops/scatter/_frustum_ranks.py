@@ -9,6 +9,7 @@ from compat._base.custom_ops import library_op
 from compat._base.deferred_checks import defers, flag_invalid
 from compat._base.exporting import is_exporting_to_onnx
 from compat._base.fault_messages import BAD_RANKS
+from compat._base.named_tuples import fields_of
 from compat._ops._checks.points import check_runs
 from compat._ops._checks.settings import whole_number
 from compat._ops._checks.tensors import check_integer, check_same_device, check_shape
@@ -67,7 +68,7 @@ def ranks_in_intervals(ranks: Ranks, shared: str, starts: Tensor, lengths: Tenso
 
 def _of_points(ranks: Ranks, shared: str, firsts: Tensor, places: Tensor) -> Ranks:
     """Return the ranks at `firsts + places`, but those of the table called `shared` at `firsts`."""
-    points, tables = firsts + places, ranks._asdict().items()
+    points, tables = firsts + places, fields_of(ranks).items()
     return Ranks(*[table[firsts if name == shared else points] for name, table in tables])
 
 
@@ -89,7 +90,7 @@ def _are_the_runs_of(keys: Tensor, starts: Tensor, lengths: Tensor) -> bool:
 
 
 def _check_shapes(ranks: Ranks) -> None:
-    tables = {f"ranks_{name}": table for name, table in ranks._asdict().items()}
+    tables = {f"ranks_{name}": table for name, table in fields_of(ranks).items()}
     check_shape("ranks_bev", ranks.bev, "points")
     for name, table in tables.items():
         check_integer(name, table)

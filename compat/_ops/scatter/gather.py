@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat._base.exporting import is_exporting_to_onnx
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat._ops._checks.limits import MAX_COUNT
 from compat._ops._checks.tensors import check_integer, check_same_device

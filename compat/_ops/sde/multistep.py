@@ -7,6 +7,7 @@ in the estimate of the clean sample since the step before.
 import torch
 from torch import Tensor
 
+from compat._base.named_tuples import replaced
 from compat._ops.sde.transition import Transition, snap_to_one, spread_over
 
 
@@ -39,7 +40,8 @@ def second_order(step: Transition, weight: Tensor, earlier: Tensor) -> tuple[Tra
         weight: `[rows or 1, 1]`, with 0 for each row that has noise. Such a row keeps its bits.
         earlier: The `clean_sample` of the step before.
     """
-    raised = step._replace(
+    raised = replaced(
+        step,
         sample_scale=step.sample_scale + weight,
         output_scale=step.output_scale + weight * step.clean_scale,
     )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from compat._base import tickets
+from compat._base.compiling import outside_the_graph
 from compat._base.custom_ops import Gradients, fresh, library_op
 from compat._base.flop_counters import counting_inside_an_op
 from compat._base.found_rows import found_rows
@@ -57,8 +58,12 @@ def traced_layer(
 
 def _will_train() -> bool:
     # Most exported programs only infer, whatever the mode in which they were traced.
-    is_exporting = hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
-    return torch.is_grad_enabled() and torch.compiler.is_dynamo_compiling() and not is_exporting
+    return torch.is_grad_enabled() and torch.compiler.is_dynamo_compiling() and not _is_exporting()
+
+
+@outside_the_graph  # An older dynamo answers yes under `torch.compile` too.
+def _is_exporting() -> bool:
+    return hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
 
 
 def _finds_sites(words: Sequence[str]) -> bool:

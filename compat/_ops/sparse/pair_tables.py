@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from compat._base.padding import pad
 from compat._base.precision import widen
 from compat._ops._checks.tensors import check_floating, check_integer, check_same_device
 from compat.backends._shared.sparse.pairs import pairs_of
@@ -52,6 +53,6 @@ def inverse_by_tables(
     places = torch.arange(len(order), dtype=starts.dtype, device=order.device)
     sorted_rows = torch.searchsorted(starts, places, right=True)
     sources = torch.zeros_like(sorted_rows).index_copy_(0, order.long(), sorted_rows)
-    padded = torch.nn.functional.pad(widen(features), (0, 0, 1, 0))  # Row 0 stands for no output.
+    padded = pad(widen(features), (0, 0, 1, 0))  # Row 0 stands for no output.
     gathered = padded.index_select(0, sources).view(rows, len(taps) * taps.shape[1])
     return (gathered @ taps.flatten(0, 1)).to(features.dtype)

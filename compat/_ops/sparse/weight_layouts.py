@@ -5,9 +5,9 @@ spconv 2 reads its weight's memory as `[in, out]`, so its weight is reshaped and
 """
 
 from torch import Tensor
-from torch.nn.functional import pad
 
 from compat._base.exporting import moved_axis
+from compat._base.padding import pad
 from compat._ops._checks.settings import check_choice
 
 

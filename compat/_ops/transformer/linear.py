@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from compat._base.compiling import hidden_from_dynamo
+from compat._base.named_tuples import replaced
 from compat._base.precision import working_dtype
 from compat._ops import fp8
 from compat._ops._checks.tensors import check_floating, check_floats, check_same_device
@@ -115,7 +116,7 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, settings: _Settings
     if plan is None and settings.main_grad is None and settings.postpone is None:
         return _plain_product(x, weight, bias, settings.dtype)
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    y: Tensor = _apply(rows, weight, bias, settings._replace(plan=plan), torch.is_grad_enabled())
+    y: Tensor = _apply(rows, weight, bias, replaced(settings, plan=plan), torch.is_grad_enabled())
     return y.reshape(*x.shape[:-1], len(weight))
 
 

@@ -4,8 +4,9 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d, pad
+from torch.nn.functional import max_pool2d
 
+from compat._base.padding import pad
 from compat._ops._checks.limits import check_values
 from compat._ops._checks.settings import whole_number
 from compat.backends._shared.scatter.segments import raise_to_largest

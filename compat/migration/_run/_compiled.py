@@ -28,6 +28,7 @@ _HELPERS = (
     torch_private.convert_tensors,
     torch_private.is_recording_a_graph,
     torch_private.plain_storage,
+    torch_private.send_every_tensor_through_cuda_autocast,
 )
 
 
@@ -47,6 +48,7 @@ def _adapt_dynamo() -> None:
     for member in vars(torch.Tensor).values():
         if isinstance(member, FunctionType) and _is_ours(member):
             torch_private.never_trace_into(member)
+            vars(member)["__objclass__"] = torch.Tensor  # An older dynamo takes it for granted.
     for code in _our_code():
         torch_private.never_compile_alone(code)
     # On disk, a graph that was compiled without compat has the same key and another meaning.

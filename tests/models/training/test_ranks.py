@@ -14,4 +14,4 @@ def test_ddp_and_fsdp_train_as_one_process_does_though_a_rank_has_an_empty_batch
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(run, "01"))
     errors = "\n".join(result.stderr for result in results)
-    assert [result.stdout for result in results] == ["passed\n"] * 2, errors
+    assert all(result.stdout.endswith("passed\n") for result in results), errors

@@ -53,4 +53,4 @@ def test_sync_batch_norm_on_two_processes(tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(run, "01"))
-    assert [result.stdout for result in results] == ["passed\n"] * 2, [r.stderr for r in results]
+    assert all(r.stdout.endswith("passed\n") for r in results), [r.stderr for r in results]

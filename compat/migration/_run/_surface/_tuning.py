@@ -17,7 +17,7 @@ _TUNING_SWITCHES = """
     set_numerical_check_tolerances set_rotating_buffer_size tuning_enable write_file_on_exit
 """
 _CUDA_SWITCHES = """
-    SDPAParams allow_fp16_bf16_reduction_math_sdp can_use_cudnn_attention
+    SDPAParams allow_fp16_bf16_reduction_math_sdp
     can_use_efficient_attention can_use_flash_attention cuBLASModule cuFFTPlanCache
     cuFFTPlanCacheAttrContextProp cuFFTPlanCacheManager cudnn_sdp_enabled enable_cudnn_sdp
     enable_flash_sdp enable_math_sdp enable_mem_efficient_sdp flash_sdp_enabled
@@ -93,6 +93,8 @@ def stand_in_for_switches() -> None:
         **returning(False, "is_enabled record_untuned_is_enabled tuning_is_enabled"),
     )
     advise("Skip it unless `torch.cuda.tunable.is_enabled()`.", "torch.cuda.tunable")
+    # In some builds for CUDA, this asks the driver before it looks at the tensors.
+    stand_in(torch.backends.cuda, **returning(False, "can_use_cudnn_attention"))
     keep("torch.backends.cuda", _CUDA_SWITCHES)
     keep("torch.backends.cudnn", _CUDNN_SWITCHES)
     for name in ("preferred_blas_library", "preferred_linalg_library"):

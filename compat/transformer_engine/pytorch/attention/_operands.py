@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from compat._base.named_tuples import replaced
 from compat._ops._checks.settings import check_choice
 from compat._ops._checks.tensors import (
     check_broadcasts,
@@ -111,7 +112,7 @@ def by_policy(operands: Operands, policies: Policies | None) -> list[Operands]:
     lengths = tables.lengths_of(bounds) if lengths is None else lengths
     chosen = [policy["sequence_ids"] for policy in policies]
     parts = tables.lengths_by_part("the policies' sequence_ids", lengths, chosen)
-    return [operands._replace(queries=Side(bounds, part)) for part in parts]
+    return [replaced(operands, queries=Side(bounds, part)) for part in parts]
 
 
 def packed_side(

@@ -38,7 +38,7 @@ def moved(holder: _Holder, device: Device) -> _Holder:
     values = [getattr(instance, field.name) for field in fields(instance)]
     # Queries and keys that share their lengths go on doing so.
     with torch.inference_mode(False):  # For the reason that `_table` gives.
-        copies = {id(x): x.to(device) for x in values if isinstance(x, Tensor | Lengths)}
+        copies = {id(x): x.to(device) for x in values if isinstance(x, (Tensor, Lengths))}
     named = zip(fields(instance), values, strict=True)
     result: _Holder = replace(instance, **{f.name: copies.get(id(x), x) for f, x in named})
     return result

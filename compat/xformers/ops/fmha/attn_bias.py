@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from compat._base.named_tuples import replaced
 from compat._ops._checks.settings import whole_number
 from compat._ops.attention.patterns import Pattern, dense_bias
 from compat.xformers.ops.fmha._lengths import Device, Lengths, SpacedLengths, moved
@@ -249,14 +250,14 @@ class BlockDiagonalCausalMask(BlockDiagonalMask):
     """A block-diagonal mask that is causal from each block's top left."""
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_CAUSAL, bottom_right=False)
+        return replaced(super()._pattern(), window=_CAUSAL, bottom_right=False)
 
 
 class BlockDiagonalCausalFromBottomRightMask(BlockDiagonalMask):
     """A block-diagonal mask that is causal from each block's bottom right."""
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_CAUSAL)
+        return replaced(super()._pattern(), window=_CAUSAL)
 
 
 @dataclass
@@ -266,7 +267,7 @@ class BlockDiagonalCausalLocalAttentionMask(BlockDiagonalCausalMask):
     _window_size: int = 0
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_causal_window(self._window_size))
+        return replaced(super()._pattern(), window=_causal_window(self._window_size))
 
 
 @dataclass
@@ -276,7 +277,7 @@ class BlockDiagonalCausalLocalAttentionFromBottomRightMask(BlockDiagonalCausalFr
     _window_size: int = 0
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_causal_window(self._window_size))
+        return replaced(super()._pattern(), window=_causal_window(self._window_size))
 
 
 @dataclass
@@ -341,7 +342,7 @@ class BlockDiagonalCausalWithOffsetPaddedKeysMask(BlockDiagonalPaddedKeysMask):
     causal_diagonal: Any = None
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_CAUSAL)
+        return replaced(super()._pattern(), window=_CAUSAL)
 
 
 @dataclass
@@ -365,7 +366,7 @@ class BlockDiagonalLocalAttentionPaddedKeysMask(BlockDiagonalPaddedKeysMask):
 
     def _pattern(self) -> Pattern:
         window = _two_sided_window(self.window_left, self.window_right)
-        return super()._pattern()._replace(window=window)
+        return replaced(super()._pattern(), window=window)
 
 
 @dataclass
@@ -382,7 +383,7 @@ class BlockDiagonalCausalLocalAttentionPaddedKeysMask(BlockDiagonalPaddedKeysMas
         return cls(*_padded(q_seqlen, kv_padding, kv_seqlen), window_size)
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_causal_window(self._window_size))
+        return replaced(super()._pattern(), window=_causal_window(self._window_size))
 
 
 class BlockDiagonalGappyKeysMask(_SpacedKeys):
@@ -422,7 +423,7 @@ class BlockDiagonalCausalWithOffsetGappyKeysMask(BlockDiagonalGappyKeysMask):
     """A `BlockDiagonalGappyKeysMask` that is causal from each block's bottom right."""
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_CAUSAL)
+        return replaced(super()._pattern(), window=_CAUSAL)
 
 
 @dataclass
@@ -432,7 +433,7 @@ class _PagedKeys(_SpacedKeys):
 
     def _pattern(self) -> Pattern:
         size = whole_number("page_size", self.page_size)
-        return super()._pattern()._replace(pages=self.block_tables, page_size=size)
+        return replaced(super()._pattern(), pages=self.block_tables, page_size=size)
 
 
 class PagedBlockDiagonalPaddedKeysMask(_PagedKeys):
@@ -453,14 +454,14 @@ class PagedBlockDiagonalPaddedKeysMask(_PagedKeys):
         return cls(*_padded(q_seqlen, room, kv_seqlen, device), block_tables, page_size)
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(key_starts=None)
+        return replaced(super()._pattern(), key_starts=None)
 
 
 class PagedBlockDiagonalCausalWithOffsetPaddedKeysMask(PagedBlockDiagonalPaddedKeysMask):
     """A `PagedBlockDiagonalPaddedKeysMask` that is causal from each block's bottom right."""
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_CAUSAL)
+        return replaced(super()._pattern(), window=_CAUSAL)
 
 
 def _within_rows(starts: Sequence[int], lengths: Sequence[int], device: Device) -> SpacedLengths:
@@ -493,4 +494,4 @@ class PagedBlockDiagonalCausalWithOffsetGappyKeysMask(PagedBlockDiagonalGappyKey
     """A `PagedBlockDiagonalGappyKeysMask` that is causal from each block's bottom right."""
 
     def _pattern(self) -> Pattern:
-        return super()._pattern()._replace(window=_CAUSAL)
+        return replaced(super()._pattern(), window=_CAUSAL)
