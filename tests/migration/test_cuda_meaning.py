@@ -33,6 +33,7 @@ def test_every_check_passes_and_ops_get_the_dtypes_of_cudas_autocast(python, tmp
     assert not failed(report), failed(report)
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # It may ask for the driver.
     with FakeTensorMode():  # Fake CUDA tensors go through CUDA's real autocast, on any build.
         expected = runpy.run_path(str(FOLDER / "autocast_calls.py"))["result_dtypes"]()
     assert report["dtypes"] == expected

@@ -37,12 +37,21 @@ def with_ddp(model):
     return DistributedDataParallel(model), model.state_dict
 
 
+def gloo_can_scatter_a_mean():
+    """In torch 2.8 it gives the sum, with no error."""
+    mean = torch.empty(1)
+    dist.reduce_scatter_tensor(mean, torch.ones(2), dist.ReduceOp.AVG)
+    return mean.item() == 1
+
+
 def with_fully_shard(model):
     mesh = init_device_mesh("cpu", (2,))
     for part in (*model.children(), model):
         # FSDP finds no tensor in a sparse one, so it would not gather such a part for backward.
         if not isinstance(part, SparseModule):
             fully_shard(part, mesh=mesh)
+            if not gloo_can_scatter_a_mean():
+                part.set_force_sum_reduction_for_comms(True)
 
     def state():
         return {
