@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compat.migration._run import _autocast_kernels
 
@@ -33,8 +34,10 @@ def test_every_check_passes_and_ops_get_the_dtypes_of_cudas_autocast(python, tmp
     assert not failed(report), failed(report)
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
-    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # It may ask for the driver.
-    with FakeTensorMode():  # Fake CUDA tensors go through CUDA's real autocast, on any build.
+    # Fake CUDA tensors go through CUDA's real autocast, on any build. The choice of cuDNN or of a
+    # fused attention may ask for the driver.
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    with FakeTensorMode(), sdpa_kernel(SDPBackend.MATH):
         expected = runpy.run_path(str(FOLDER / "autocast_calls.py"))["result_dtypes"]()
     assert report["dtypes"] == expected
 
