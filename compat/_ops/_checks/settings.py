@@ -64,7 +64,7 @@ def int_pair(name: str, value: IntOrPair, least: int = 1, most: int = MAX_COUNT)
     elif isinstance(value, int):  # Dynamo cannot ask a dynamic int for an attribute.
         values = (value, value)
     elif isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1:
-        values = tuple(cast("Sequence[int]", value))
+        values = tuple(value)
     else:
         values = (value, value)
     if len(values) != 2:
