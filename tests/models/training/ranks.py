@@ -101,5 +101,6 @@ for wrap in wrappers:
         pairs = zip(batches, OWNERS, strict=True)
         train(example, wrapped, [b if owner == RANK else example.draw(0) for b, owner in pairs], 2)
         assert_close(state(), expected)
+dist.barrier()  # Torch 2.6 can hang if gloo is still freeing a tensor as the group ends.
 dist.destroy_process_group()
 print("passed")

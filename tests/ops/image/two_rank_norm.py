@@ -44,5 +44,6 @@ for mode in ("default", "N"):
         check_against_the_joined_batch(mode, sizes)
     check_against_the_joined_batch(mode, [3, 0], tracked=(True, False))
 check_that_unequal_batches_count_alike_by_default()
+dist.barrier()  # Torch 2.6 can hang if gloo is still freeing a tensor as the group ends.
 dist.destroy_process_group()
 print("passed")
