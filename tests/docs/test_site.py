@@ -31,6 +31,9 @@ def test_the_check_names_what_a_page_lacks(tmp_path):
     assert {path for path in missing if path.startswith(f"{module}.")} == {
         f"{module}.RoIAlign.forward",
         f"{module}.RoIAlignFunction.apply",
+        f"{module}.RoIAlignFunction.backward",
+        f"{module}.RoIAlignFunction.forward",
+        f"{module}.RoIAlignFunction.symbolic",
     }
     assert {"compat", "compat.install", "compat.transformer_engine.pytorch.Quantizer"} <= missing
 

@@ -4,6 +4,7 @@ import builtins
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -190,7 +191,11 @@ def test_a_library_that_fails_to_load_leaves_ours_in_place(signals, project):
 @pytest.mark.parametrize(
     "code", ["import slow; whose = slow.whose", "whose = import_module('slow.late').whose"]
 )
-def test_a_thread_gets_ours_while_another_is_still_importing_it(signals, code):
+def test_a_thread_gets_ours_while_another_is_still_importing_it(signals, code, request):
+    # Python itself takes any module out of sys.modules for a moment once it has loaded. Threads
+    # that switch only where they block never meet that moment.
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(PATIENCE)
     signals.facade_may_end.clear()
     with ThreadPoolExecutor(2) as pool:
         first = pool.submit(whose, "from slow import whose")

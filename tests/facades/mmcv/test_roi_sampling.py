@@ -11,6 +11,8 @@ from compat.backends._shared.scatter import segments as _segments
 from compat.backends.reference.rois import _bins as _roi_bins
 from compat.mmcv.ops.bezier_align import BezierAlign
 from compat.mmcv.ops.border_align import border_align
+from compat.mmcv.ops.carafe import CARAFE
+from compat.mmcv.ops.correlation import Correlation
 from compat.mmcv.ops.deform_roi_pool import (
     DeformRoIPool,
     DeformRoIPoolPack,
@@ -107,6 +109,12 @@ def test_chunks_and_the_accelerators_path_change_nothing(maps, layer, rows, back
 def test_an_output_size_may_be_dynamic_in_a_compiled_program(maps):
     compiled = torch.compile(roi_align, dynamic=True, fullgraph=True, backend="eager")
     assert_close(compiled(maps, double(UPRIGHT), 3), roi_align(maps, double(UPRIGHT), 3))
+
+
+@pytest.mark.parametrize("layer", [CARAFE(1, 4, 1), Correlation()], ids=["carafe", "correlation"])
+def test_layers_that_sample_by_a_second_map_can_be_traced(maps, layer):
+    traced = torch.jit.trace(layer, (maps, maps.cos()), check_trace=False)
+    assert_close(traced(-maps, maps.sin()), layer(-maps, maps.sin()))
 
 
 def test_a_fixed_sampling_ratio_can_be_traced(maps):
