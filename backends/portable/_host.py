@@ -11,7 +11,7 @@ from compat._base.compiling import outside_the_graph
 from compat._base.torch_private import tree_map_only
 from compat.backends import Library
 from compat.backends._shared.compiled import probe
-from compat.backends.portable._modes import under_transforms
+from compat.backends._shared.modes import under_transforms
 
 _Result = TypeVar("_Result")
 

@@ -9,10 +9,11 @@ from compat._base.custom_ops import Gradients, library_op
 from compat._base.torch_private import is_transformed
 from compat.backends._shared.boxes.iou import new_gradients, new_overlaps
 from compat.backends._shared.boxes.shapes import upright_overlaps
+from compat.backends._shared.modes import under_transforms
 from compat.backends._shared.points.pairs import widen_both
 from compat.backends._shared.recompute import formula_gradients
 from compat.backends.cpu import backend
-from compat.backends.cpu._native import dense, native, under_transforms
+from compat.backends.cpu._native import dense, native
 
 
 @backend.kernel("box_iou", gives_way=under_transforms)

@@ -11,9 +11,10 @@ from compat._base.torch_private import is_transformed
 from compat.backends._shared.boxes import iou_rotated as shared
 from compat.backends._shared.boxes import shapes
 from compat.backends._shared.boxes.iou import new_gradients, new_overlaps
+from compat.backends._shared.modes import under_transforms
 from compat.backends._shared.recompute import formula_gradients
 from compat.backends.cpu import backend
-from compat.backends.cpu._native import dense, native, under_transforms
+from compat.backends.cpu._native import dense, native
 
 _MODES = ("iou", "iof", "intersection")
 

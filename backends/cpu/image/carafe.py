@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from compat._base.precision import widen
+from compat.backends._shared.modes import under_transforms
 from compat.backends.cpu import backend
-from compat.backends.cpu._native import under_transforms
 from compat.backends.cpu.image._windows import FINE, window_sums
 
 

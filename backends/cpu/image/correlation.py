@@ -4,8 +4,8 @@ from torch import Tensor
 
 from compat._base.precision import widen
 from compat.backends._shared.image.cost_volume import Pair, summed_windows
+from compat.backends._shared.modes import under_transforms
 from compat.backends.cpu import backend
-from compat.backends.cpu._native import under_transforms
 from compat.backends.cpu.image._windows import WEIGHTS, window_sums
 
 

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from compat._base.custom_ops import Gradients, library_op
 from compat._base.precision import widen
+from compat.backends._shared.modes import under_transforms
 from compat.backends._shared.rois import align as shared
 from compat.backends.cpu import backend
-from compat.backends.cpu._native import dense, native, under_transforms
+from compat.backends.cpu._native import dense, native
 
 
 @backend.kernel("roi_align")

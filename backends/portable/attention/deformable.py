@@ -13,8 +13,8 @@ from compat._base.precision import widen, working_dtype
 from compat.backends import Limit
 from compat.backends._shared.attention.locations import split_location
 from compat.backends._shared.layout import joined
+from compat.backends._shared.modes import under_transforms_or_compile
 from compat.backends.portable import backend
-from compat.backends.portable._modes import under_transforms_or_compile
 
 # The most gathered values at a time, unless one query of each sample needs more.
 _VALUES_ON_A_CPU, _VALUES_ON_AN_ACCELERATOR = 2**21, 2**26

@@ -14,8 +14,8 @@ from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.boxes import compiled_nms, shapes
 from compat.backends._shared.boxes.suppression import best_first
+from compat.backends._shared.modes import under_transforms
 from compat.backends.portable import _host, backend
-from compat.backends.portable._modes import under_transforms
 
 _Test = Callable[[Tensor, Tensor], Tensor]
 

@@ -6,9 +6,9 @@ from torch import Tensor
 from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends import Limit
+from compat.backends._shared.modes import under_transforms_or_compile
 from compat.backends._shared.recompute import recomputed
 from compat.backends.portable import backend
-from compat.backends.portable._modes import under_transforms_or_compile
 
 _VALUES = 2**22  # Of windows, copied at a time on a CPU; an accelerator takes 8 times as many.
 

@@ -12,8 +12,8 @@ from compat._base.padding import pad
 from compat._base.precision import widen
 from compat.backends import Limit
 from compat.backends._shared.image.cost_volume import Pair, summed_windows
+from compat.backends._shared.modes import under_transforms_or_compile
 from compat.backends.portable import backend
-from compat.backends.portable._modes import under_transforms_or_compile
 
 _LEAST_TILE = 32
 _LONGEST_JUMP = 8  # With a longer one, too few of a matrix's products are wanted.

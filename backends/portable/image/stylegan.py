@@ -11,10 +11,10 @@ from compat._base.padding import pad
 from compat._base.precision import widen
 from compat._base.torch_private import autocast_off_everywhere
 from compat.backends import Limit
+from compat.backends._shared.modes import under_transforms, under_transforms_or_compile
 from compat.backends._shared.points.pairs import chunk_length
 from compat.backends._shared.recompute import recomputed
 from compat.backends.portable import backend
-from compat.backends.portable._modes import under_transforms, under_transforms_or_compile
 
 _FILLED_MAPS = Limit("at least one channel and one pixel", lambda x: 0 not in x.shape[1:])
 

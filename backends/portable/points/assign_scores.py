@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from compat.backends._shared.modes import under_transforms_or_compile
 from compat.backends._shared.points.pairs import take_rows, widen_both
 from compat.backends._shared.recompute import recomputed
 from compat.backends._shared.scatter.row_sums import weighted_row_sums
 from compat.backends.portable import backend
-from compat.backends.portable._modes import under_transforms_or_compile
 
 
 @backend.kernel("assign_score_withk", declines=under_transforms_or_compile)

@@ -16,9 +16,9 @@ from compat._base import tf32
 from compat._base.compiling import hidden_from_dynamo
 from compat._base.padding import pad
 from compat._base.precision import widen
+from compat.backends._shared.modes import under_transforms
 from compat.backends.geometry import Geometry
 from compat.backends.portable import backend
-from compat.backends.portable._modes import under_transforms
 from compat.backends.portable.sparse._bands import SPARE_ROWS, TILE, bands_of
 
 # The most values in a temporary, unless a single tap needs more.
