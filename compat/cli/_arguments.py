@@ -57,14 +57,17 @@ def parser() -> ArgumentParser:
     demo = command("demo", "Run real models on every backend here, with their time and error.")
     demo.add_argument("scan", nargs="?", type=_path, metavar="SCAN", help=_SCAN)
     demo.add_argument(
-        "--plot", type=_path, metavar="FILE", help="draw the scan and its features from above"
+        "--plot",
+        type=_path,
+        metavar="FILE",
+        help="draw the scan and its features from above, as PNG, JPEG, PDF or SVG",
     )
     demo.add_argument(
         "--only",
         type=_workload,
         action="append",
         metavar="WORKLOAD",
-        help=f"run just this one of {', '.join(workloads.names())}; may be repeated",
+        help="run just this one of sparse, attention, scheduler, transformer; may be repeated",
     )
 
     bench = command("bench", "Time compat beside the libraries that it replaces.")
@@ -81,7 +84,7 @@ def parser() -> ArgumentParser:
         type=_count(1, 20),
         default=1,
         metavar="N",
-        help="overlay shifted copies of the scan until it has N times the voxels",
+        help="overlay shifted copies of the scan until it has N times the voxels, up to 20",
     )
     bench.add_argument(
         "--threads",
@@ -94,14 +97,14 @@ def parser() -> ArgumentParser:
         type=_count(1, 10_000),
         default=7,
         metavar="N",
-        help="timed runs of each contestant (default: %(default)s)",
+        help="timed runs of compat and of each peer (default: %(default)s)",
     )
     bench.add_argument(
         "--match",
         type=_pattern,
         default="",
         metavar="REGEX",
-        help="only the contests in whose titles this is found, in either case",
+        help="run only the measurements whose titles match this, ignoring case",
     )
     bench.add_argument(
         "--without",
@@ -112,9 +115,13 @@ def parser() -> ArgumentParser:
     )
     for keeper in (verify, bench):
         keeper.add_argument(
-            "--output", type=_path, metavar="FILE", help="write the JSON here after every result"
+            "--output",
+            type=_path,
+            metavar="FILE",
+            help="write the JSON here after every result, so that a crash loses none",
         )
-    for compiler, job in ((verify, "share the ops"), (bench, "compile kernels beforehand")):
+    jobs = {verify: "share the work", bench: "compile the GPU's kernels before the timing starts"}
+    for compiler, job in jobs.items():
         compiler.add_argument(
             "--jobs",
             type=_count(1, 256),
@@ -127,7 +134,10 @@ def parser() -> ArgumentParser:
     scan.add_argument("--check", action="store_true", help="exit with 1 if there is a blocker")
     scan.add_argument("--details", action="store_true", help="list every finding, by file and line")
     scan.add_argument(
-        "--html", type=_path, metavar="FILE", help="also write the report as one page"
+        "--html",
+        type=_path,
+        metavar="FILE",
+        help="also write the whole report as one page, which needs no network and has no script",
     )
 
     migrate = command("migrate", "Rewrite a codebase's imports to compat's. It shows a diff.")
@@ -136,18 +146,18 @@ def parser() -> ArgumentParser:
     run = command("run", "Run an unmodified program on compat.")
     _add_run_options(run)
 
-    replay = command("replay", "Run a call that shadow saved again, beside the reference.")
+    replay = command("replay", "Repeat a call that shadow saved, beside the reference.")
     replay.add_argument("file", type=_path, metavar="FILE")
 
     for project_reader in (scan, migrate):
         project_reader.add_argument("path", type=_path, metavar="PATH", help="a folder or a file")
-    for mover in (migrate, run):
+    for mover, verb in ((migrate, "rewrite the imports of"), (run, "replace")):
         mover.add_argument(
             "--only",
             type=_libraries,
             action="extend",
             metavar="LIBRARY,...",
-            help=f"move just these of {', '.join(manifests())}; or none",
+            help=f"{verb} only these libraries: {', '.join(manifests())}; or none",
         )
     for reader in (demo, bench):
         reader.add_argument(
@@ -183,14 +193,21 @@ def _add_run_options(run: ArgumentParser) -> None:
         metavar="NAME=MODULE",
         help="import your own port, a module or a .py file, in place of NAME; may be repeated",
     )
-    run.add_argument("--trace", action="store_true", help="at exit, print which kernels ran")
+    run.add_argument(
+        "--trace",
+        action="store_true",
+        help="as each process ends, print which kernels ran, to stderr",
+    )
     run.add_argument(
         "--shadow",
         action="store_true",
-        help="at exit, print the calls that differ from the reference",
+        help="as each process ends, print the calls that differ from the reference, to stderr",
     )
     run.add_argument(
-        "--save-to", type=_path, metavar="FOLDER", help="shadow, and save those calls for `replay`"
+        "--save-to",
+        type=_path,
+        metavar="FOLDER",
+        help="as --shadow, and save those calls for `compat replay`",
     )
     run.add_argument("-m", dest="module", action="store_true", help="the program is a module")
     run.add_argument(

@@ -33,11 +33,15 @@ def run(arguments: Namespace) -> None:
         options = Options(load_scan(arguments.scan, arguments.columns), plot=arguments.plot)
         _machine.say_machine()
         for workload in dict.fromkeys(arguments.only or workloads.names()):
+            is_empty = True
             for item in workloads.items(workload, "demo", options):
+                is_empty = False
                 if isinstance(item, str):
                     _output.say(item)
                 else:
                     _demonstrate(item)
+            if is_empty and arguments.only:
+                _output.say(f"Skipped {workload}: it has no demo. Try `compat bench {workload}`.")
     for name, backend in backends().items():
         if not backend.available:
             _output.say(f"Backend {name} is missing: {backend.reason}")

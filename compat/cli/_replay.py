@@ -1,4 +1,4 @@
-"""`compat replay`: runs a call that `shadow` saved again, beside the reference."""
+"""`compat replay`: repeats a call that `shadow` saved, beside the reference."""
 
 from argparse import Namespace
 

@@ -15,7 +15,7 @@ _HEADINGS = {
     "fork": "The project's own copies of libraries",
     "scheduler": "The project's own SDE steps, which compat.scheduler also has",
     "host_extension": "Extensions to build, which need no CUDA",
-    "float64": "float64, which an NPU turns into float32",
+    "float64": "float64, which on an NPU is slow, or becomes float32",
     "device": "Hard-coded devices, which `compat run --device` redirects",
     "requirement": "Requirements that change",
     "dependency": "Packages that need `compat run` or compat.install()",

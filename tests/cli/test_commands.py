@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,6 +88,20 @@ def test_demo_reports_a_real_error_for_each_backend(
     assert status == 0
     assert 0 < float(error) < 1e-4
     assert "simulated" not in out
+
+
+def test_demo_says_so_of_a_named_workload_that_only_bench_has(cli, small_scan):
+    status, out, _ = cli("demo", small_scan, "--only", "dispatch")
+    assert status == 0
+    assert "Skipped dispatch: it has no demo. Try `compat bench dispatch`." in out
+
+
+def test_the_help_of_demo_names_the_workloads_that_have_one(capsys):
+    with pytest.raises(SystemExit):
+        main(["demo", "--help"])
+    listed = " ".join(capsys.readouterr().out.split()).partition("this one of ")[2].split(";")[0]
+    files = Path(_workloads.__file__).parent.rglob("*.py")
+    assert set(listed.split(", ")) == {f.stem for f in files if "\ndef demo(" in f.read_text()}
 
 
 def test_demo_says_that_it_simulates_and_why_backends_are_missing(cli, add_backend, tmp_path):

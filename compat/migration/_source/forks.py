@@ -28,7 +28,10 @@ class Fork(NamedTuple):
     def advice(self) -> str:
         """What becomes of it, and how to choose otherwise."""
         name = self.library.name
-        return f"the project's own {name} is kept. To use compat's instead, pass --only {name}"
+        return (
+            f"the project's own {name} is kept. To use compat's instead, pass --only {name} "
+            "to `compat run` or `compat migrate`"
+        )
 
     def holds(self, file: Path) -> bool:
         """Return whether a file is part of it."""
