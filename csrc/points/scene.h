@@ -63,12 +63,6 @@ struct Scene {
     const T* rows = values.dense<T>({batch, count, 7});
     for (int64_t box = 0; box < batch * count; ++box) boxes.emplace_back(rows + 7 * box);
   }
-
-  // The same scan for one of the boxes, over its own sample.
-  template <class Found>
-  void scan(int64_t name, Found found) const {
-    boxes[name].scan(columns + name / count * 3 * points, points, 0, points, found);
-  }
 };
 
 }  // namespace

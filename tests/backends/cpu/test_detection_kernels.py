@@ -103,3 +103,18 @@ def test_a_box_meets_few_of_the_points_and_misses_none(stray, backend):
     flags, pairs = native().points_in_boxes(points.mT.contiguous(), boxes, False)
     assert_close((flags, ops.points_in_boxes_part(points, boxes)), expected)
     assert 0 < flags.sum() < pairs < flags.numel() / 20
+
+
+@pytest.mark.parametrize("stray", [0, 1e30, inf, nan])
+def test_many_boxes_pool_their_points_in_the_clouds_order(stray, backend):
+    points = uniform(2 * 9000, (-12, 12), (-12, 12), (0, 2)).view(2, -1, 3)
+    boxes, features = solids(2 * 30, 13).view(2, -1, 7), torch.randn(2, 9000, 1).double()
+    points[:, ::500, :2], boxes[:, 5, 3], boxes[:, 6, 0] = stray, 100, stray
+
+    def pooled():
+        by_voxel = ops.RoIAwarePool3d((2, 3, 2), 6, "avg")(boxes[1], points[1], features[1])
+        return by_voxel, *ops.RoIPointPool3d(100)(points, features, boxes)
+
+    with compat.use_backend("reference"):
+        expected = pooled()
+    assert_close(pooled(), expected)
