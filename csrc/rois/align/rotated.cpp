@@ -1,4 +1,4 @@
-// RoIAlign of rotated boxes. The pixels that a run of bins read are listed once. Each task then
+// RoIAlign of rotated boxes. The samples that a run of bins take are listed once. Each task then
 // takes a few of the image's channels, laid out pixel by pixel, through the whole run.
 #include <cmath>
 #include <numeric>
@@ -10,8 +10,8 @@
 namespace compat {
 namespace {
 
-// A run ends with the bin that takes it past this many taps, which bounds its memory.
-constexpr int64_t kRunTaps = 1 << 18;
+// A run ends with the bin that takes it past this many samples, which bounds its memory.
+constexpr int64_t kRunSamples = 1 << 17;
 // An image's RoIs are cut into parts whose runs are listed side by side. Their number decides the
 // order of backward's sums, so it does not follow the threads.
 constexpr int64_t kParts = 4;
@@ -20,6 +20,9 @@ struct Settings {
   int64_t images, channels, height, width, rows, columns, ratio;
   double scale;
   bool aligned, clockwise;
+
+  // A packed map has a row and a column of zeros after its own, so every pixel has neighbours.
+  int64_t pitch() const { return width + 1; }
 };
 
 // A bin's samples along one of its RoI's axes. Only `taken` from `first` on can be on the map.
@@ -47,49 +50,52 @@ struct Axis {
   W at(int64_t sample) const { return start + (first + sample + W(0.5)) * size / grid; }
 };
 
-// Consecutive bins of one image's RoIs, and the pixels that they read.
+// Consecutive bins of one image's RoIs, and their samples.
 template <class W>
 class alignas(64) Run {
  public:
   static constexpr int64_t kCount = kLanes<W>;
 
-  // A pixel's share in a bin, summed over the bin's samples.
-  struct Tap {
+  // The upper left of four packed pixels, and their shares in the bin's mean.
+  struct Sample {
     uint32_t pixel;
-    W weight;
+    W weights[2][2];
   };
   // Up to a vector's worth of one RoI's bins.
   struct Piece {
     int64_t roi, bin, bins;
     int64_t starts[kCount + 1];
   };
+  // The columns of a row that are read.
+  struct Span {
+    int64_t first = INT64_MAX, end = 0;
+  };
 
-  NOT_INLINED Run(const Settings& settings, const W* boxes)
-      : taps(kRunTaps + settings.height * settings.width + 1), s_(settings), boxes_(boxes),
-        last_tap_(s_.height * s_.width, -1) {}
+  NOT_INLINED Run(const Settings& settings, const W* boxes) : s_(settings), boxes_(boxes) {}
 
   // Lists the bins from `next` on, of the RoIs in `rois`. It returns the first that is left.
   NOT_INLINED int64_t fill(const int64_t* rois, int64_t count, int64_t next) {
     const int64_t bins = s_.rows * s_.columns;
-    earlier_ += std::exchange(count_, 0), pieces.clear();
-    is_read.assign(s_.height * s_.width / kCount + 1, false);
-    const auto has_room = [&] { return count_ + kCount * int64_t(pieces.size()) < kRunTaps; };
+    samples.clear(), pieces.clear();
+    samples.reserve(kRunSamples);
+    spans.assign(s_.height + 1, {});
+    const auto has_room = [&] { return samples.size() + kCount * pieces.size() < kRunSamples; };
     while (next < count * bins && has_room()) {
-      Piece piece{rois[next / bins], next % bins, 0, {count_}};
+      Piece piece{rois[next / bins], next % bins, 0, {int64_t(samples.size())}};
       const W* box = boxes_ + 5 * piece.roi;
       const W angle = s_.clockwise ? -box[4] : box[4], cos = std::cos(angle), sin = std::sin(angle);
       do {
         add_bin(box, cos, sin, piece.bin + piece.bins);
-        piece.starts[++piece.bins] = count_;
+        piece.starts[++piece.bins] = samples.size();
       } while (++next % bins && piece.bins < kCount && has_room());
       pieces.push_back(piece);
     }
     return next;
   }
 
-  Buffer<Tap> taps;
+  std::vector<Sample> samples;
   std::vector<Piece> pieces;
-  std::vector<uint8_t> is_read;  // For each vector's worth of pixels.
+  std::vector<Span> spans;  // Of the samples' upper left pixels, for each row.
 
  private:
   NOT_INLINED void add_bin(const W* box, W cos, W sin, int64_t bin) {
@@ -103,17 +109,8 @@ class alignas(64) Run {
     const Axis<W> across(side(box[2] * scale), s_.columns, bin % s_.columns, s_.ratio,
                          dx * cos - dy * sin, reach);
     const W share = 1 / (down.grid * across.grid);
-    const int64_t height = s_.height, width = s_.width, first_tap = count_;
-    int64_t count = count_;
-    // Whether the bin has met a pixel is too hard to predict for a branch.
-    const auto add = [&](int64_t pixel, W weight) INLINED {
-      const int64_t known = last_tap_[pixel] - earlier_, is_new = known < first_tap;
-      const int64_t place = known + is_new * (count - known);
-      taps[count] = {uint32_t(pixel), 0};
-      taps[place].weight += weight;
-      last_tap_[pixel] = place + earlier_, count += is_new;
-    };
-    for (int64_t i = 0; i < down.taken && height * width > 0; ++i) {
+    const int64_t height = s_.height, width = s_.width;
+    for (int64_t i = 0; i < down.taken; ++i) {
       meter_.add(across.taken);
       for (int64_t j = 0; j < across.taken; ++j) {
         const W v = down.at(i), u = across.at(j);
@@ -121,22 +118,18 @@ class alignas(64) Run {
         if (!(y >= -1 && y <= height && x >= -1 && x <= width)) continue;
         y = std::clamp<W>(y, 0, height - 1), x = std::clamp<W>(x, 0, width - 1);
         const int64_t row = std::min<int64_t>(y, height - 1);
-        const int64_t column = std::min<int64_t>(x, width - 1), pixel = row * width + column;
-        const W lower = (y - row) * share, upper = share - lower, right = x - column;
-        const bool has_lower = row + 1 < height, has_right = column + 1 < width;
-        add(pixel, upper * (1 - right));
-        if (has_right) add(pixel + 1, upper * right);
-        if (has_lower) add(pixel + width, lower * (1 - right));
-        if (has_lower && has_right) add(pixel + width + 1, lower * right);
+        const int64_t column = std::min<int64_t>(x, width - 1);
+        const W lower = (y - row) * share, upper = share - lower;
+        const W right = x - column, left = 1 - right;
+        samples.push_back({uint32_t(row * s_.pitch() + column),
+                           {{upper * left, upper * right}, {lower * left, lower * right}}});
+        spans[row] = {std::min(spans[row].first, column), std::max(spans[row].end, column + 1)};
       }
     }
-    for (; count_ < count; ++count_) is_read[taps[count_].pixel / kCount] = true;
   }
 
   const Settings& s_;
   const W* boxes_;
-  int64_t count_ = 0, earlier_ = 0;  // The taps of this run, and of those before it.
-  Ints last_tap_;                    // Of each pixel, counted through all runs.
   WorkMeter meter_;
 };
 
@@ -167,17 +160,26 @@ NOT_INLINED void pool(const Run<W>* runs, const Settings& s, int64_t channels, b
                       bool is_first, W* maps, W* pooled, Channels<W>* plane) {
   constexpr int64_t kCount = kLanes<W>, kVectors = Channels<W>::kVectors;
   const int64_t area = s.height * s.width, bins = s.rows * s.columns;
+  const int64_t pitch = s.pitch();
   const auto move_pixels = [&](bool packs, bool every) NOT_INLINED {
-    for (int64_t pixel = 0; pixel < area; pixel += kCount) {
-      bool is_read = every;
-      for (int64_t part = 0; part < kParts; ++part) is_read |= runs[part].is_read[pixel / kCount];
-      if (!is_read) continue;
-      ROLLED for (int64_t channel = 0; channel < channels; ++channel)
-        __builtin_prefetch(maps + channel * area + pixel + 4 * kCount);
-      repack(packs, maps + pixel, area, channels, plane + pixel, area - pixel);
+    for (int64_t row = 0; row < s.height; ++row) {
+      int64_t first = every ? 0 : s.width, end = every ? s.width : 0;
+      for (int64_t part = 0; part < kParts; ++part)
+        for (int64_t above : {row, std::max<int64_t>(row - 1, 0)}) {
+          const auto span = runs[part].spans[above];
+          first = std::min(first, span.first), end = std::max(end, std::min(span.end + 1, s.width));
+        }
+      for (int64_t column = first; column < end; column += kCount) {
+        W* from = maps + row * s.width + column;
+        ROLLED for (int64_t channel = 0; channel < channels; ++channel)
+          __builtin_prefetch(from + channel * area + s.width);
+        repack(packs, from, area, channels, plane + row * pitch + column, s.width - column);
+      }
+      plane[row * pitch + s.width] = {};
     }
+    std::fill_n(plane + s.height * pitch, pitch, Channels<W>{});
   };
-  if (backward && is_first) std::memset(plane, 0, area * sizeof *plane);
+  if (backward && is_first) std::memset(plane, 0, (s.height + 1) * pitch * sizeof *plane);
   else move_pixels(true, false);
   const auto pool_piece = [&](const Run<W>& run, const typename Run<W>::Piece& piece) INLINED {
     Channels<W> tile[kCount];
@@ -189,20 +191,28 @@ NOT_INLINED void pool(const Run<W>* runs, const Settings& s, int64_t channels, b
     const W* ahead = pooled + run.pieces[later].roi * s.channels * bins + piece.bin * channels;
     for (int64_t bin = 0; bin < piece.bins; ++bin) {
       prefetch(ahead + bin * channels, Channels<W>::kCount);
-      const auto* tap = run.taps.data() + piece.starts[bin];
-      const auto* end = run.taps.data() + piece.starts[bin + 1];
+      const auto* sample = run.samples.data() + piece.starts[bin];
+      const auto* end = run.samples.data() + piece.starts[bin + 1];
       if (backward) {
-        for (const Channels<W> grad = tile[bin]; tap < end; ++tap) {
-          const Vec<W> weight = splat(tap->weight);
-          Vec<W>* to = plane[tap->pixel].vectors;
-          for (int k = 0; k < kVectors; ++k) to[k] = fma(grad.vectors[k], weight, to[k]);
+        for (const Channels<W> grad = tile[bin]; sample < end; ++sample) {
+          const auto [pixel, weights] = *sample;
+          UNROLL for (int i = 0; i < 2; ++i)
+            UNROLL for (int j = 0; j < 2; ++j) {
+              Vec<W>* to = plane[pixel + i * pitch + j].vectors;
+              UNROLL for (int k = 0; k < kVectors; ++k)
+                to[k] = fma(grad.vectors[k], splat(weights[i][j]), to[k]);
+            }
         }
       } else {
-        Vec<W> sums[kVectors] = {};
-        for (; tap < end; ++tap)
-          for (int k = 0; k < kVectors; ++k)
-            sums[k] = fma(plane[tap->pixel].vectors[k], splat(tap->weight), sums[k]);
-        for (int k = 0; k < kVectors; ++k) tile[bin].vectors[k] = sums[k];
+        Vec<W> sums[2][kVectors] = {};
+        for (; sample < end; ++sample)
+          UNROLL for (int i = 0; i < 2; ++i)
+            UNROLL for (int j = 0; j < 2; ++j) {
+              const Vec<W>* from = plane[sample->pixel + i * pitch + j].vectors;
+              UNROLL for (int k = 0; k < kVectors; ++k)
+                sums[i][k] = fma(from[k], splat(sample->weights[i][j]), sums[i][k]);
+            }
+        for (int k = 0; k < kVectors; ++k) tile[bin].vectors[k] = sums[0][k] + sums[1][k];
       }
     }
     if (!backward) repack(false, own, bins, channels, tile, piece.bins);
@@ -223,8 +233,8 @@ void roi_align_rotated(Call& call, const Tensor& source, const Tensor& images, c
   require(s.rows > 0 && s.columns > 0 && s.rows < 1 << 20 && s.columns < 1 << 20,
           "the output size is out of range");
   int64_t area;
-  require(!__builtin_mul_overflow(s.height, s.width, &area) && area <= UINT32_MAX,
-          "a map has 2^32 pixels or more");
+  require(!__builtin_mul_overflow(s.height, s.width, &area) && area <= INT32_MAX,
+          "a map has 2^31 pixels or more");
   const int64_t count = images.sizes(1)[0], bins = s.rows * s.columns;
   const int64_t *image = images.dense<int64_t>({count}), *rois = order.dense<int64_t>({count});
   for (int64_t i = 0; i < count; ++i) {
@@ -239,6 +249,7 @@ void roi_align_rotated(Call& call, const Tensor& source, const Tensor& images, c
     W* output = call.output<W>(backward ? shape : pooled_shape);
     W *maps = backward ? output : given, *pooled = backward ? given : output;
     const W* box = boxes.dense<W>({count, 5});
+    if (area == 0) return void(std::fill_n(output, backward ? 0 : count * s.channels * bins, 0));
     Run<W> runs[kParts] = {{s, box}, {s, box}, {s, box}, {s, box}};
     for (int64_t index = 0, first = 0, end = 0; index < s.images && s.channels > 0; ++index) {
       for (first = end; end < count && image[end] == index;) ++end;
@@ -253,7 +264,7 @@ void roi_align_rotated(Call& call, const Tensor& source, const Tensor& images, c
           listed[part] = runs[part].fill(rois + from, start(part + 1) - from, listed[part]);
         });
         parallel_workers(call.threads, ceil_div(s.channels, Channels<W>::kCount), [&] {
-          return [&, plane = Buffer<Channels<W>>(area)](int64_t block) {
+          return [&, plane = Buffer<Channels<W>>(s.height + 1, s.pitch())](int64_t block) {
             const int64_t channel = block * Channels<W>::kCount;
             pool(runs, s, std::min(Channels<W>::kCount, s.channels - channel), backward, is_first,
                  own + channel * area, pooled + channel * bins, plane.data());
