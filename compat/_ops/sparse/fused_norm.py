@@ -23,13 +23,14 @@ Step = tuple[str, Any, Callable[[Any], Any]]
 _DTYPES = torch.float32, torch.float64, torch.bfloat16, torch.float16
 
 
-def fused_steps(modules: Mapping[str, Any]) -> list[Step]:
+def fused_steps(modules: Mapping[str, Any], input: Any) -> list[Step]:
     """List the name of each module of a sequence, the module, and what to call in its place.
 
     A ReLU that follows a batch norm has no step of its own, if the norm's step can stand in for it.
+    Nothing is fused unless the sequence's `input` is on a CPU.
     """
     steps: list[Step] = [(name, module, module) for name, module in modules.items()]
-    if not _may_fuse():
+    if not _may_fuse(input):
         return steps
     for place, (name, norm, _) in reversed(list(enumerate(steps))):
         if _is_stock(norm, nn.BatchNorm1d):
@@ -40,8 +41,10 @@ def fused_steps(modules: Mapping[str, Any]) -> list[Step]:
     return steps
 
 
-def _may_fuse() -> bool:
+def _may_fuse(input: Any) -> bool:
     if torch.compiler.is_compiling() or is_watched() or is_transformed():
+        return False
+    if not getattr(getattr(input, "features", input), "is_cpu", False):
         return False
     # A checkpoint's two runs must save the same tensors, though a hook may see only one of them.
     if torch.is_grad_enabled() and has_saved_tensor_hooks():

@@ -42,7 +42,7 @@ class SparseSequential(ModuleSequence, SparseModule):
             input_: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
                 goes to the next module as it is.
         """
-        for name, module, run in fused_steps(self._modules):
+        for name, module, run in fused_steps(self._modules, input_):
             if not isinstance(input_, SparseConvTensor):
                 input_ = run(input_)
             elif isinstance(module, SparseModule):

@@ -50,7 +50,7 @@ class SparseSequential(ModuleSequence, SparseModule):
             input: Usually a `SparseConvTensor`. Any other value, such as the output of `ToDense`,
                 goes to the next module as it is.
         """
-        for _, module, run in fused_steps(self._modules):
+        for _, module, run in fused_steps(self._modules, input):
             if is_spconv_module(module):
                 input = module(input)
             else:
