@@ -62,7 +62,7 @@ def is_replaced(name: str) -> bool:
 
 def replacements_under(package: str) -> dict[str, str]:
     """Return the replaced names that are `package` or lie in it, each with the name of ours."""
-    return {name: ours for name, ours in list(_replacements.items()) if is_under(package, name)}
+    return {name: ours for name, ours in _replacements.copy().items() if is_under(package, name)}
 
 
 @contextmanager
@@ -87,7 +87,8 @@ def share_loaded(alias: str, original: str) -> None:
     Importing one by that name would make it its parent's attribute, in place of a function that has
     the same name.
     """
-    for name, module in list(sys.modules.items()):
+    # Unlike `list(sys.modules.items())`, a copy cannot be interrupted by another thread's import.
+    for name, module in sys.modules.copy().items():
         if name.startswith(f"{original}."):
             sys.modules.setdefault(alias + name.removeprefix(original), module)
 

@@ -1,12 +1,14 @@
 """A backend loads a real library on one thread, while another imports the same name."""
 
 import builtins
+import gc
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -204,3 +206,21 @@ def test_a_thread_gets_ours_while_another_is_still_importing_it(signals, code, r
         wait([second], timeout=0.1)
         signals.facade_may_end.set()
         assert (first.result(), second.result()) == ("ours", "ours")
+
+
+def test_an_import_during_a_garbage_collection_does_not_break_ours(signals):
+    """A collection runs Python code in mid-allocation, which lets any other thread import too."""
+    numbers, threshold = count(), gc.get_threshold()
+
+    def import_another(phase, info):
+        sys.modules[f"signals.other{next(numbers)}"] = signals
+
+    gc.callbacks.append(import_another)
+    # Tuples come from a free list until it runs out, and only then can they start a collection.
+    sys.modules.update({f"signals.earlier{number}": signals for number in range(3000)})
+    gc.set_threshold(50)
+    try:
+        assert whose("import slow.part; whose = slow.part.whose") == "ours"
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(import_another)

@@ -141,7 +141,7 @@ def report(command, scratch):
     }[command]
     with redirect_stdout(io.StringIO()) as printed:
         assert main([command, "--json", *map(str, options)]) == 0
-    return printed.getvalue().replace(f"{scratch}/", "")
+    return printed.getvalue().replace(f"{scratch}/", "").replace(str(scratch), "project")
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def loaded_built_extensions(library: Manifest) -> list[str]:
     """Return the names of the library's compiled extensions that have already been imported."""
     return [
         name
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()
         if (known := extension_called(name))
         and known.library is library
         and may_be_a_projects(name)
@@ -81,7 +81,7 @@ def loaded_kernel_files(library: Manifest) -> list[str]:
     """Return the names of the library's kernel files whose own code has already been imported."""
     return [
         name
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()
         if may_be_a_kernel_file(name)
         and (found := kernel_file_at(Path(getattr(module, "__file__", None) or "")))
         and found.library is library

@@ -44,7 +44,7 @@ def address_of(port: Port) -> str:
 def refuse_if_imported(name: str, port: Port) -> None:
     """Raise `RuntimeError` if the program already has something other than this port as `name`."""
     address = address_of(port)
-    for imported, module in list(sys.modules.items()):
+    for imported, module in sys.modules.copy().items():
         if module is None or module is port or not is_meant_by(name, imported):
             continue
         is_this_port = address and (imported == address or _served.get(imported) == name)

@@ -20,7 +20,8 @@ def _answer_yes(release: int) -> None:
         return True
 
     # If transformers came before `compat.install()`, other modules hold the function by now.
-    for holder in [each for key, each in sys.modules.items() if key.startswith("transformers")]:
+    loaded = sys.modules.copy()
+    for holder in [each for key, each in loaded.items() if key.startswith("transformers")]:
         if before is not None and getattr(holder, "__dict__", {}).get(name) is before:
             setattr(holder, name, is_available)
 

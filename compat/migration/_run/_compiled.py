@@ -72,7 +72,9 @@ def _ask_from(file: str, namespace: dict[str, Any], question: Any) -> Any:
 
 def _our_code() -> Iterator[CodeType]:
     """Yield the code of this package's functions, which need real tensors and their real caller."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(__package__)]
+    modules = [
+        module for name, module in sys.modules.copy().items() if name.startswith(__package__)
+    ]
     for value in [value for module in modules for value in vars(module).values()]:
         for member in vars(value).values() if isinstance(value, type) else [value]:
             if isinstance(member, FunctionType) and _is_ours(member):

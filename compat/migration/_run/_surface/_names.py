@@ -108,7 +108,7 @@ def class_for_the_program(original: type, make: Function, instances: Any = ()) -
 
 
 def _loaded_modules() -> list[ModuleType]:
-    return [module for name, module in list(sys.modules.items()) if name.startswith(PACKAGES)]
+    return [module for name, module in sys.modules.copy().items() if name.startswith(PACKAGES)]
 
 
 def _public_modules(package: str) -> Iterator[str]:
@@ -122,7 +122,7 @@ def _public_modules(package: str) -> Iterator[str]:
 def _refuse_the_rest_of(module_name: str) -> None:
     module = sys.modules[module_name]
     module = vars(module).get("m", module)  # A module of `torch.backends` wraps the real one.
-    for name, value in list(vars(module).items()):
+    for name, value in vars(module).copy().items():
         is_for_users = not name.startswith("_") or name in CUDA_NAMES_FOR_USERS
         if is_for_users and _needs_a_gpu(module, name, value):
             stand_in(module, **{name: _refusing(f"{module_name}.{name}", value)})
