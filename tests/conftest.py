@@ -40,6 +40,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "oracle(module='spconv'): compares with that real library")
     config.addinivalue_line("markers", "only_backend(name): needs that backend, and runs on it")
+    config.addinivalue_line("markers", "torchscript: needs torch.jit, which torch 2.16 has dropped")
     name = config.getoption("--backend")
     if name not in (None, "none"):
         reason = backends()[name].reason if name in backends() else "there is no such backend"
@@ -70,6 +71,8 @@ def _backend_of(item):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("torchscript") and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     for marker in item.iter_markers("oracle"):
         module = marker.args[0] if marker.args else "spconv"
         if find_spec(module) is None:

@@ -78,7 +78,6 @@ FLASH_ATTENTION_IS_RECENT = torch.__version__ >= "2.7"
 # An older grouped product is missing, or has no kernel for Blackwell.
 GROUPED_MM_IS_RECENT = torch.__version__ >= "2.9"
 
-_APPLY = inspect.unwrap(vars(torch.autograd.Function)["apply"].__func__).__code__
 _ONNX_EXPORTER = "torch.onnx._internal.exporter._core"
 
 # The modules that call a traced graph's functions on the program's behalf.
@@ -552,11 +551,17 @@ def dynamo_onnx_registry() -> Any:
 
 
 def is_under_a_symbolic() -> bool:
-    """Tell whether the caller is inside the `apply` of an autograd function with a `symbolic`."""
+    """Tell whether the caller is inside the `forward` of an autograd function with a `symbolic`.
+
+    A recent torch's `apply` is C++ and has no frame, so the function is known by its `ctx`.
+    """
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code is _APPLY and getattr(frame.f_locals["cls"], "symbolic", None) is not None:
-            return True
+        if frame.f_code.co_name == "forward" and frame.f_code.co_argcount:
+            ctx = frame.f_locals.get(frame.f_code.co_varnames[0])
+            function = getattr(type(ctx), "_forward_cls", None)
+            if getattr(function, "symbolic", None) is not None:
+                return True
         frame = frame.f_back
     return False
 

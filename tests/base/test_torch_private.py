@@ -160,7 +160,7 @@ def test_transforms():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_watchers():
     def trace(function):
-        return torch.jit.trace(function, torch.ones(2), check_trace=False)
+        return torch.jit._trace.trace(function, torch.ones(2), check_trace=False)
 
     class Mode(TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -242,7 +242,7 @@ with private.DeviceContext("meta"):
 private.let_torchscript_see_through(torch.ones, ones)
 sys.path.insert(0, {str(tmp_path)!r})
 import scripted
-print(int(torch.jit.script(scripted.make)(3).sum()))
+print(int(torch.jit._script.script(scripted.make)(3).sum()))
 
 private.allow_on_lazy_parameters(torch.Tensor.numel)
 print(torch.nn.UninitializedParameter().numel())
@@ -426,19 +426,20 @@ print(torch.compile(ask, backend="eager", fullgraph=True)(torch.ones(1)).item())
     ]
 
 
-def test_plain_attention_stays_on_and_the_cpu_is_the_default_device():
-    printed = in_a_new_process("""
+def test_plain_attention_stays_on_and_the_cpu_is_the_default_device(tmp_path):
+    printed = in_a_new_process(f"""
+from torch.distributed.fsdp import fully_shard
 from torch.nn.attention import SDPBackend, sdpa_kernel
 private.keep_plain_attention_on()
 with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
     print(torch.nn.functional.scaled_dot_product_attention(*torch.ones(3, 1, 1, 1, 1)).item())
 torch._C._get_accelerator = lambda: torch.device("cuda")
-print(torch.get_device_module().__name__)
-getattr(torch.get_device_module, "cache_clear", lambda: None)()  # Torch 2.6 keeps no cache.
 private.take_the_cpu_as_the_accelerator()
-print(torch.get_device_module().__name__)
+torch.distributed.init_process_group("gloo", "file://{tmp_path}/group", rank=0, world_size=1)
+print(fully_shard(torch.nn.Linear(1, 1)).weight.device_mesh.device_type)
+torch.distributed.destroy_process_group()
 """)
-    assert printed == ["1.0", "torch.cuda", "torch.cpu"]
+    assert printed == ["1.0", "cpu"]
 
 
 def test_fsdp_takes_cpu_tensors_to_sync(monkeypatch):
@@ -514,7 +515,7 @@ def test_a_paused_tracer_sees_nothing():
             assert isinstance(x.shape[0], int)
         return x * x.shape[0]
 
-    assert torch.jit.trace(model, torch.ones(2), check_trace=False)(torch.ones(3))[0] == 3
+    assert torch.jit._trace.trace(model, torch.ones(2), check_trace=False)(torch.ones(3))[0] == 3
 
 
 def test_the_tracer_tells_values_from_sizes_and_constants():
@@ -523,7 +524,7 @@ def test_the_tracer_tells_values_from_sizes_and_constants():
         assert list(map(private.comes_from_traced_values, numbers)) == [True, False, False]
         return x + 1
 
-    torch.jit.trace(model, torch.ones(2), check_trace=False)
+    torch.jit._trace.trace(model, torch.ones(2), check_trace=False)
 
 
 def test_a_traced_graph_is_handed_over_once_and_whole():
@@ -544,7 +545,7 @@ def test_the_tracer_can_take_one_tensor_for_another():
         private.trace_as(buffer, x + 1)
         return buffer * 2
 
-    traced = torch.jit.trace(model, torch.ones(2), check_trace=False)
+    traced = torch.jit._trace.trace(model, torch.ones(2), check_trace=False)
     assert traced(torch.ones(3)).tolist() == [4, 4, 4]
 
 

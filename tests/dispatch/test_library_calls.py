@@ -34,6 +34,8 @@ def test_a_batch_of_gradients(backend):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, x: make_fx(function)(x)])
+@pytest.mark.parametrize(
+    "trace", [torch.jit._trace.trace, lambda function, x: make_fx(function)(x)]
+)
 def test_a_trace_holds_the_kernel_and_not_its_result(backend, trace):
     torch.testing.assert_close(trace(silu, X)(2 * X), torch.nn.functional.silu(2 * X))

@@ -162,7 +162,11 @@ class _Product(torch.autograd.Function):
         return grad_x, grad_weight, grad_bias, None, None
 
 
-_apply = hidden_from_dynamo(_Product.apply)
+@hidden_from_dynamo
+def _apply(*args: Any) -> Any:
+    return _Product.apply(*args)  # type: ignore[no-untyped-call]
+
+
 # The input's gradient, and the function that makes the weight's.
 _Gradients = tuple[Tensor | None, Callable[[], Tensor | None]]
 

@@ -112,11 +112,13 @@ def test_an_output_size_may_be_dynamic_in_a_compiled_program(maps):
 
 
 @pytest.mark.parametrize("layer", [CARAFE(1, 4, 1), Correlation()], ids=["carafe", "correlation"])
+@pytest.mark.torchscript
 def test_layers_that_sample_by_a_second_map_can_be_traced(maps, layer):
     traced = torch.jit.trace(layer, (maps, maps.cos()), check_trace=False)
     assert_close(traced(-maps, maps.sin()), layer(-maps, maps.sin()))
 
 
+@pytest.mark.torchscript
 def test_a_fixed_sampling_ratio_can_be_traced(maps):
     layer, rois = RoIAlignRotated(SIZE, 0.5, 2), double(ROTATED)
     traced = torch.jit.trace(layer, (maps, rois), check_trace=False)

@@ -181,6 +181,7 @@ SCRIPTED_CALLS = [
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 @pytest.mark.parametrize("call", SCRIPTED_CALLS, ids=lambda call: call[0].__name__)
+@pytest.mark.torchscript
 def test_a_scripted_function_gives_the_same(call):
     function, *arguments = call
     scripted, results = torch.jit.script(function), []

@@ -17,6 +17,7 @@ INDEX, INDPTR = torch.tensor([0, 0, 1, 3, 3]), torch.tensor([0, 2, 3, 3, 5])
 
 
 @pytest.mark.parametrize("name", ts.__all__)
+@pytest.mark.torchscript
 def test_every_function_can_be_scripted(name):
     function = getattr(ts, name)
     src = torch.randn(4 if name.startswith("gather") else 5, requires_grad=True)
@@ -27,6 +28,7 @@ def test_every_function_can_be_scripted(name):
     assert_close(*[torch.autograd.grad(each.square().sum(), src) for each in values])
 
 
+@pytest.mark.torchscript
 def test_a_saved_script_keeps_a_call_that_only_writes_to_out():
     def totals(src, index):
         out = torch.zeros(4)

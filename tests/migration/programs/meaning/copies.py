@@ -141,7 +141,8 @@ def check_the_legacy_types_are_still_types():
         return x * 2
 
     assert Mixed([1, 2]).count == 2
-    assert torch.jit.script(doubled)(torch.LongTensor([2])).item() == 4
+    if hasattr(torch.jit, "script"):
+        assert torch.jit.script(doubled)(torch.LongTensor([2])).item() == 4
     assert isinstance(torch.arange(1), torch.LongTensor)
     assert not isinstance(torch.ones(1), torch.LongTensor)
     assert torch.LongTensor.dtype == torch.int64
