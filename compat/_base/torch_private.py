@@ -58,8 +58,6 @@ is_under_torch_func = torch._C._are_functorch_transforms_active
 is_zero_tensor = Tensor._is_zerotensor
 # It makes a subclass's tensor without memory, every op on which goes to its `__torch_dispatch__`.
 make_hollow_tensor: Callable[..., Any] = Tensor._make_wrapper_subclass
-# What a pickled tensor calls, on its storage and layout.
-rebuild_tensor = torch._utils._rebuild_tensor_v2
 
 # Unlike `scaled_dot_product_attention`, the first gives the log-sum-exp, which the second takes.
 cpu_attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default

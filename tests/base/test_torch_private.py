@@ -491,10 +491,6 @@ def test_the_gpus_efficient_attention_pads_the_log_sum_exp():
     assert [grad.shape for grad in grads] == [q.shape] * 3
 
 
-def test_a_pickled_tensor_is_rebuilt_by_rebuild_tensor():
-    assert torch.ones(2).__reduce_ex__(4)[0] is private.rebuild_tensor
-
-
 def test_foreach_add_adds_to_each_tensor():
     totals = [torch.ones(2), torch.zeros(1)]
     private.foreach_add_(totals, [torch.ones(2), torch.ones(1, dtype=torch.bfloat16)])

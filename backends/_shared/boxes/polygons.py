@@ -8,6 +8,18 @@ from torch import Tensor
 
 from compat.backends._shared.points.pairs import chunk_length
 
+_CLAMP_PASSES_TIES = torch.__version__ < "2.14"
+
+
+def at_least_zero(values: Tensor) -> Tensor:
+    """Return the values with 0 for the negative ones. An exact 0 passes its gradient on.
+
+    The compiled kernels do the same where boxes touch, but a recent torch's `clamp` does not.
+    """
+    if _CLAMP_PASSES_TIES or not values.requires_grad:
+        return values.clamp(min=0)
+    return torch.where(values >= 0, values, values.detach().clamp(min=0))
+
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """Return the cross product of vectors (x, y) that lie on the last axis."""
@@ -40,7 +52,7 @@ def clip(subjects: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:
     for start, edge in zip(windows.unbind(1), edges.unbind(1), strict=True):
         subjects, remains = _cut(subjects, start[:, None], edge[:, None])
         meets = meets & remains
-    return torch.where(meets, signed_area(subjects).clamp(min=0), 0), subjects
+    return torch.where(meets, at_least_zero(signed_area(subjects)), 0), subjects
 
 
 def clipped_area(subjects: Tensor, windows: Tensor) -> Tensor:

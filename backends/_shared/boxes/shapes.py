@@ -6,7 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from compat.backends._shared.boxes.polygons import clipped_area, signed_area, two_triangles
+from compat.backends._shared.boxes.polygons import (
+    at_least_zero,
+    clipped_area,
+    signed_area,
+    two_triangles,
+)
 
 PAIRS_AT_ONCE = 1 << 20
 
@@ -43,7 +48,7 @@ def upright_overlaps(first: Tensor, second: Tensor, mode: str, offset: int) -> T
     def side(axis: int) -> Tensor:
         high = first[..., axis + 2].minimum(second[..., axis + 2])
         length = high - first[..., axis].maximum(second[..., axis])
-        return (length + offset if offset else length).clamp(min=0)
+        return at_least_zero(length + offset if offset else length)
 
     def area(boxes: Tensor) -> Tensor:
         return (boxes[..., 2] - boxes[..., 0] + offset) * (boxes[..., 3] - boxes[..., 1] + offset)
@@ -116,7 +121,7 @@ def _turn(points: Tensor, angles: Tensor) -> Tensor:
 
 
 def _rotated_size(boxes: Tensor) -> Tensor:
-    return boxes[:, 2].clamp(min=0) * boxes[:, 3].clamp(min=0)
+    return at_least_zero(boxes[:, 2]) * at_least_zero(boxes[:, 3])
 
 
 def _rotated_bounds(boxes: Tensor) -> Tensor:
@@ -127,9 +132,9 @@ def _rotated_bounds(boxes: Tensor) -> Tensor:
 def _rotated_shared(first: Tensor, second: Tensor) -> Tensor:
     # About the first's centre and along the second's axes, neither a large position nor a common
     # angle costs any precision.
-    subjects = _turn(_rectangle(first[:, 2:4].clamp(min=0) / 2), first[:, 4:] - second[:, 4:])
+    subjects = _turn(_rectangle(at_least_zero(first[:, 2:4]) / 2), first[:, 4:] - second[:, 4:])
     centres = _turn((second[:, :2] - first[:, :2])[:, None], -second[:, 4:])
-    return clipped_area(subjects, centres + _rectangle(second[:, 2:4].clamp(min=0) / 2))
+    return clipped_area(subjects, centres + _rectangle(at_least_zero(second[:, 2:4]) / 2))
 
 
 def _footprint(boxes: Tensor) -> Tensor:
@@ -138,7 +143,7 @@ def _footprint(boxes: Tensor) -> Tensor:
 
 def _cuboid_shared(first: Tensor, second: Tensor) -> Tensor:
     rise, a, b = second[:, 2] - first[:, 2], first[:, 5] / 2, second[:, 5] / 2
-    height = (a.minimum(rise + b) - (-a).maximum(rise - b)).clamp(min=0)
+    height = at_least_zero(a.minimum(rise + b) - (-a).maximum(rise - b))
     return _rotated_shared(_footprint(first), _footprint(second)) * height
 
 
@@ -153,7 +158,7 @@ def _polygon_bounds(rows: Tensor) -> Tensor:
 
 def _quadrilateral_size(rows: Tensor) -> Tensor:
     halves = signed_area(two_triangles(corners_of(rows)).flatten(0, 1))
-    return (halves[::2] + halves[1::2]).clamp(min=0)
+    return at_least_zero(halves[::2] + halves[1::2])
 
 
 def _shared_with_quadrilateral(convex: Tensor, rows: Tensor) -> Tensor:
@@ -171,12 +176,12 @@ def _quadrilateral_shared(first: Tensor, second: Tensor) -> Tensor:
 def _convex_size(rows: Tensor) -> Tensor:
     if rows.shape[1] == 8:
         return _quadrilateral_size(rows)
-    return signed_area(corners_of(rows)).clamp(min=0)
+    return at_least_zero(signed_area(corners_of(rows)))
 
 
 ROTATED = Shape(_rotated_size, _rotated_bounds, _rotated_shared)
 CUBOID = Shape(
-    lambda boxes: _rotated_size(_footprint(boxes)) * boxes[:, 5].clamp(min=0),
+    lambda boxes: _rotated_size(_footprint(boxes)) * at_least_zero(boxes[:, 5]),
     lambda boxes: _rotated_bounds(_footprint(boxes)),
     _cuboid_shared,
 )

@@ -7,6 +7,7 @@ line.
 import torch
 from torch import Tensor
 
+from compat.backends._shared.boxes.polygons import at_least_zero
 from compat.backends.ascend.boxes._shared_areas import area, shared_areas
 
 
@@ -16,8 +17,8 @@ def overlaps_of_pairs(first: Tensor, second: Tensor, mode: str) -> Tensor:
     shared, a_size, b_size = shared_areas(a, b), area(a), area(b)
     if first.shape[1] == 7:
         rise, low, high = second[:, 2] - first[:, 2], first[:, 5] / 2, second[:, 5] / 2
-        shared = shared * (low.minimum(rise + high) - (-low).maximum(rise - high)).clamp(min=0)
-        a_size, b_size = a_size * first[:, 5].clamp(min=0), b_size * second[:, 5].clamp(min=0)
+        shared = shared * at_least_zero(low.minimum(rise + high) - (-low).maximum(rise - high))
+        a_size, b_size = a_size * at_least_zero(first[:, 5]), b_size * at_least_zero(second[:, 5])
     if mode == "intersection":
         return shared
     whole = a_size + b_size - shared if mode == "iou" else a_size
@@ -27,7 +28,7 @@ def overlaps_of_pairs(first: Tensor, second: Tensor, mode: str) -> Tensor:
 def _footprints(boxes: Tensor) -> Tensor:
     """Return the boxes as seen from above, (cx, cy, w, h, radians), with no negative side."""
     sides = boxes[:, 3:5] if boxes.shape[1] == 7 else boxes[:, 2:4]
-    return torch.cat([boxes[:, :2], sides.clamp(min=0), boxes[:, -1:]], 1)
+    return torch.cat([boxes[:, :2], at_least_zero(sides), boxes[:, -1:]], 1)
 
 
 def overlap_table(first: Tensor, second: Tensor, mode: str, wanted: Tensor) -> Tensor:

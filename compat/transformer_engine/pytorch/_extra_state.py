@@ -1,17 +1,15 @@
 """The `_extra_state` of every layer, which holds the history of delayed scaling."""
 
-import io
 import pickle
 import warnings
-from collections import OrderedDict
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from compat._base.torch_private import rebuild_tensor
 from compat._ops.fp8 import History
 from compat._ops.transformer.linear import Fp8Plan
+from compat.transformer_engine.pytorch._data_pickles import load_data
 from compat.transformer_engine.pytorch._grouped_state import VARIABLES_KEY, grouped_histories
 from compat.transformer_engine.pytorch._original import warn_once_of_the_original
 from compat.transformer_engine.pytorch._state import plan_for
@@ -21,32 +19,6 @@ _VERSION_KEY = "npu_compat_version"
 _HISTORIES_KEY = "histories"
 _VERSION = 1
 VERSION_MARK = {_VERSION_KEY: _VERSION}
-
-
-class _Unread:
-    """Takes the place of a pickled object, such as a recipe, and keeps nothing of it."""
-
-    def __setstate__(self, state: object) -> None:
-        pass
-
-
-def _load_storage(data: bytes) -> Any:
-    return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-
-
-_TENSOR_PARTS = {
-    "_rebuild_tensor_v2": rebuild_tensor,
-    "_load_from_bytes": _load_storage,
-    "safe_load_from_bytes": _load_storage,  # Megatron 0.21 puts it in the place of torch's.
-    "OrderedDict": OrderedDict,
-}
-
-
-class _DataOnly(pickle.Unpickler):
-    """An unpickler that builds only plain data and tensors, so a checkpoint can run no code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        return _TENSOR_PARTS.get(name, _Unread)
 
 
 class ExtraStateModule(nn.Module):
@@ -97,7 +69,7 @@ class ExtraStateModule(nn.Module):
             return None
         try:
             data = state.detach().cpu().to(torch.uint8).numpy().tobytes()
-            stored = _DataOnly(io.BytesIO(data)).load()
+            stored = load_data(data)
             version = stored.get(VARIABLES_KEY, stored)[_VERSION_KEY]
             if version == _VERSION:
                 return self._histories_in(stored)

@@ -228,6 +228,11 @@ def check_files_load_onto_the_gpu():
                 assert tensors.get_slice("x")[1:].tolist() == [1, 2]
 
 
+def check_a_pool_of_memory_is_used_by_a_block_or_a_function():
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        assert torch.cuda.use_mem_pool(pool)(torch.neg)(torch.ones(1).cuda()) == -1
+
+
 def check_pinned_memory():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)

@@ -123,8 +123,8 @@ def test_other_batch_norms_are_as_they_were():
     exported(Dense(spconv.SparseMaxPool3d(2, 2)), rows(9))
     with pytest.raises(ValueError, match="more than 1 value per channel"):
         nn.BatchNorm1d(3)(torch.ones(1, 3))
+    norm, x = nn.BatchNorm1d(3), torch.randn(5, 3)
     if hasattr(torch.jit, "script"):
-        norm, x = nn.BatchNorm1d(3), torch.randn(5, 3)
         torch.testing.assert_close(torch.jit.script(norm)(x), norm(x))
 
     def of_chosen_rows(x):

@@ -18,6 +18,12 @@ def test_upright_modes_and_offset():
     assert bbox_overlaps(torch.tensor([]), b).shape == (0, 2)
 
 
+def test_a_box_that_touches_another_is_drawn_into_it():
+    a = rows((0, 0, 1, 1)).requires_grad_()
+    bbox_overlaps(a, rows((1, 0, 2, 1))).backward()
+    assert a.grad.tolist() == [[0, 0, 0.5, 0]]  # The shared side is 1 long, and the union is 2.
+
+
 @pytest.mark.verifies("box_iou")
 @pytest.mark.parametrize(("mode", "offset"), [("iou", 0), ("iou", 1), ("iof", 0)])
 def test_values_and_gradients_match_a_loop(mode, offset):

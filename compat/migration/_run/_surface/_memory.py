@@ -48,6 +48,17 @@ class _MemPool:
         return []
 
 
+class _UseOfAPool(nullcontext[None]):
+    # Torch 2.16's dynamo reads this at every method that it traces.
+    _recreate_cm = None
+
+    def __init__(self, pool: Any, device: Any = None) -> None:
+        super().__init__()
+
+    def __call__(self, function: Function) -> Function:
+        return function
+
+
 def readings(read: Callable[[], Any], names: str) -> dict[str, Function]:
     """Return a function for each name that gives `read()`, and warns the program the first time."""
     return {name: _reading(read, name) for name in names.split()}
@@ -106,7 +117,7 @@ def stand_in_for_memory() -> None:
     stand_in(
         torch.cuda.memory,
         MemPool=_MemPool,
-        use_mem_pool=lambda pool, device=None: nullcontext(),
+        use_mem_pool=_UseOfAPool,
         caching_allocator_disabled=lambda: nullcontext(),
         set_per_process_memory_fraction=_set_fraction,
         get_per_process_memory_fraction=lambda device=None: _fraction,
