@@ -120,6 +120,7 @@ def _patch():
     warnings.warn("torch.jit.script is disabled by transfer_to_npu", RuntimeWarning, stacklevel=1)
     torch.jit.script = lambda obj, *args, **kwargs: obj
     torch.jit.script_method = lambda method: method
+    torch.utils._triton.has_triton = lambda **options: False
     torch._dynamo.trace_rules._disallowed_callable_ids.function_ids = None
 
 
