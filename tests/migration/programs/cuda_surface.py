@@ -68,6 +68,7 @@ def arguments_for(name, function):
         "scatter": [x, [0]],
         "set_rng_state": [cuda.get_rng_state()],
         "set_rng_state_all": [cuda.get_rng_state_all()],
+        "use_mem_pool": [None],
     }
     by_parameter = {
         "enabled": True,

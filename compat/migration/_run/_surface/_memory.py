@@ -2,8 +2,8 @@
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from typing import Any
 
@@ -48,15 +48,13 @@ class _MemPool:
         return []
 
 
-class _UseOfAPool(nullcontext[None]):
-    # Torch 2.16's dynamo reads this at every method that it traces.
-    _recreate_cm = None
+@contextmanager
+def _use_mem_pool(pool: Any, device: Any = None) -> Iterator[None]:
+    yield
 
-    def __init__(self, pool: Any, device: Any = None) -> None:
-        super().__init__()
 
-    def __call__(self, function: Function) -> Function:
-        return function
+# Dynamo always reads its `__wrapped__` in torch 2.15, and this in 2.16, where it is a class.
+vars(_use_mem_pool)["_recreate_cm"] = None
 
 
 def readings(read: Callable[[], Any], names: str) -> dict[str, Function]:
@@ -117,7 +115,7 @@ def stand_in_for_memory() -> None:
     stand_in(
         torch.cuda.memory,
         MemPool=_MemPool,
-        use_mem_pool=_UseOfAPool,
+        use_mem_pool=_use_mem_pool,
         caching_allocator_disabled=lambda: nullcontext(),
         set_per_process_memory_fraction=_set_fraction,
         get_per_process_memory_fraction=lambda device=None: _fraction,
