@@ -13,10 +13,11 @@ struct AxisWindow {
 };
 
 using Keys = std::vector<uint64_t>;
+using Moved = std::vector<std::vector<Keyed>>;
 
 // For each tap, the sites that it moves to inside the grid, with their old places as rows.
-std::vector<std::vector<Keyed>> move_sites(int threads, const Keys& keys, const KeyLayout& layout,
-                                           int axis, const AxisWindow window) {
+Moved move_sites(int threads, const Keys& keys, const KeyLayout& layout, int axis,
+                 const AxisWindow window) {
   const int64_t count = keys.size();
   const int shift = layout.shift[axis];
   const uint64_t other_axes = ~(((uint64_t{1} << layout.width[axis]) - 1) << shift);
@@ -29,7 +30,7 @@ std::vector<std::vector<Keyed>> move_sites(int threads, const Keys& keys, const 
     bases[place] = window.transposed ? coordinate * stride - window.padding : padded / stride;
     phases[place] = window.transposed ? 0 : padded % stride;
   }
-  std::vector<std::vector<Keyed>> moved(window.size);
+  Moved moved(window.size);
   parallel_workers(threads, window.size, [&] {
     return [&, scratch = Buffer<Keyed>(count)](int64_t tap) {
       const int64_t distance = tap * window.dilation;
@@ -48,35 +49,75 @@ std::vector<std::vector<Keyed>> move_sites(int threads, const Keys& keys, const 
   return moved;
 }
 
-std::vector<Keyed> merge(const std::vector<Keyed>& first, const std::vector<Keyed>& second) {
-  std::vector<Keyed> merged(first.size() + second.size());
-  std::merge(first.begin(), first.end(), second.begin(), second.end(), merged.begin(),
-             [](const Keyed& a, const Keyed& b) { return a.key < b.key; });
-  return merged;
+constexpr auto by_key = [](const Keyed& a, const Keyed& b) { return a.key < b.key; };
+
+// The moved sites of all taps within one range of keys.
+struct Slab {
+  Ints begin, end;  // Within each tap's list.
+  Keys keys;        // The distinct ones.
+};
+
+// Cuts the keys into ranges that one tap's list fills evenly. The cuts change no result.
+std::vector<Slab> cut_slabs(const Moved& moved) {
+  constexpr int64_t kSlabSites = 1024, kMostSlabs = 64;
+  const auto& longest = *std::max_element(
+      moved.begin(), moved.end(), [](auto& a, auto& b) { return a.size() < b.size(); });
+  const int64_t count = std::clamp<int64_t>(longest.size() / kSlabSites, 1, kMostSlabs);
+  std::vector<Slab> slabs(count);
+  for (int64_t slab = 0; slab < count; ++slab) {
+    slabs[slab].begin = slab ? slabs[slab - 1].end : Ints(moved.size());
+    const auto limit = longest.begin() + longest.size() * (slab + 1) / count;
+    const Keyed bound = limit == longest.end() ? Keyed{UINT64_MAX, 0, 0} : *limit;
+    for (const auto& list : moved) {
+      const auto end = std::lower_bound(list.begin(), list.end(), bound, by_key);
+      slabs[slab].end.push_back(end - list.begin());
+    }
+  }
+  return slabs;
+}
+
+// Finds the slab's distinct keys, and links its sites to their places among those.
+void merge_slab(const Moved& moved, Slab& slab, std::vector<Links>& links) {
+  const int64_t taps = moved.size();
+  Ints starts{0};
+  for (int64_t tap = 0; tap < taps; ++tap)
+    starts.push_back(starts.back() + slab.end[tap] - slab.begin[tap]);
+  const int64_t count = starts.back();
+  Buffer<Keyed> items(count), merged(count);
+  for (int64_t tap = 0; tap < taps; ++tap)
+    std::copy(moved[tap].begin() + slab.begin[tap], moved[tap].begin() + slab.end[tap],
+              &items[starts[tap]]);
+  for (int64_t gap = 1; gap < taps; gap *= 2, std::swap(items, merged))
+    for (int64_t tap = 0; tap < taps; tap += 2 * gap) {
+      const auto list = [&](int64_t step) { return &items[starts[std::min(tap + step, taps)]]; };
+      std::merge(list(0), list(gap), list(gap), list(2 * gap), &merged[starts[tap]], by_key);
+    }
+  slab.keys.resize(count);
+  Ints next = slab.begin;
+  int64_t place = -1;
+  uint64_t previous = UINT64_MAX;
+  for (int64_t i = 0; i < count; ++i) {
+    const Keyed item = items[i];
+    place += item.key != previous;
+    slab.keys[place] = previous = item.key;
+    links[item.tap][next[item.tap]++] = {item.row, int32_t(place)};
+  }
+  slab.keys.resize(place + 1);
 }
 
 // Replaces `keys` with the distinct moved sites, and links each tap's old places to the new.
-std::vector<Links> gather_sites(std::vector<std::vector<Keyed>> moved, Keys& keys) {
-  const size_t taps = moved.size();
-  std::vector<Links> links(taps);
-  std::vector<Link*> next(taps);
-  for (size_t tap = 0; tap < taps; ++tap) {
-    links[tap].resize(moved[tap].size());
-    next[tap] = links[tap].data();
+std::vector<Links> gather_sites(int threads, const Moved& moved, Keys& keys) {
+  std::vector<Links> links;
+  for (const auto& list : moved) links.emplace_back(list.size());
+  std::vector<Slab> slabs = cut_slabs(moved);
+  parallel_for(threads, slabs.size(), [&](int64_t slab) { merge_slab(moved, slabs[slab], links); });
+  keys.clear();
+  for (const Slab& slab : slabs) {
+    require(keys.size() + slab.keys.size() <= INT32_MAX, "the output has more than 2^31 - 1 rows");
+    for (size_t tap = 0; tap < links.size(); ++tap)
+      for (int64_t i = slab.begin[tap]; i < slab.end[tap]; ++i) links[tap][i].target += keys.size();
+    keys.insert(keys.end(), slab.keys.begin(), slab.keys.end());
   }
-  for (size_t gap = 1; gap < taps; gap *= 2)
-    for (size_t tap = 0; tap + gap < taps; tap += 2 * gap)
-      moved[tap] = merge(moved[tap], std::exchange(moved[tap + gap], {}));
-  keys.resize(moved[0].size());
-  int64_t place = -1;
-  uint64_t previous = UINT64_MAX;
-  for (const Keyed item : moved[0]) {
-    place += item.key != previous;
-    keys[place] = previous = item.key;
-    *next[item.tap]++ = {item.row, int32_t(place)};
-  }
-  require(place < INT32_MAX, "the output has more than 2^31 - 1 rows");
-  keys.resize(place + 1);
   return links;
 }
 
@@ -127,7 +168,8 @@ void resampling_pairs(Call& call, const Tensor& indices, const Ints& limits, con
     const AxisWindow window{kernel[axis],   stride[axis],    padding[axis],
                             dilation[axis], out_shape[axis], transposed};
     const int64_t count = keys.size();
-    auto step = gather_sites(move_sites(call.threads, keys, layout, 1 + axis, window), keys);
+    const Moved moved = move_sites(call.threads, keys, layout, 1 + axis, window);
+    auto step = gather_sites(call.threads, moved, keys);
     links = axis == 0 ? std::move(step) : chain(call.threads, links, step, count);
   }
 
