@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from compat.migration import install
     from compat.spconv.pytorch import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BackendError",
     "FallbackWarning",
