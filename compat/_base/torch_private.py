@@ -549,19 +549,16 @@ def dynamo_onnx_registry() -> Any:
 
 
 def is_under_a_symbolic() -> bool:
-    """Tell whether the caller is inside the `forward` of an autograd function with a `symbolic`.
-
-    A recent torch's `apply` is C++ and has no frame, so the function is known by its `ctx`.
-    """
-    frame = inspect.currentframe()
-    while frame is not None:
-        if frame.f_code.co_name == "forward" and frame.f_code.co_argcount:
-            ctx = frame.f_locals.get(frame.f_code.co_varnames[0])
-            function = getattr(type(ctx), "_forward_cls", None)
-            if getattr(function, "symbolic", None) is not None:
-                return True
-        frame = frame.f_back
-    return False
+    """Tell whether `torch.jit.trace` is inside an autograd function that has a `symbolic`."""
+    state: Any = torch._C._get_tracing_state()
+    if state is None:
+        return False
+    # A function's node gets its output once `forward` returns, and so never if that raised.
+    unfinished = [n for n in state.graph().findAllNodes("prim::PythonOp") if not n.outputsSize()]
+    functions = [node.pyobj().__self__ for node in unfinished]
+    forwards = [each.forward for each in functions if getattr(each, "symbolic", None) is not None]
+    codes = [getattr(forward, "__code__", None) for forward in forwards]
+    return bool(codes) and any(frame.f_code in codes for frame, _ in walk_stack(sys._getframe()))
 
 
 def restore_onnx_cast_to_long() -> None:

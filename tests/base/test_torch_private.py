@@ -569,15 +569,31 @@ def test_no_table_of_translations_exists_outside_an_export():
 
 
 def test_a_symbolic_is_seen_from_inside_its_function_only():
+    seen = []
+
+    def look(*args):
+        seen.append(private.is_under_a_symbolic())
+        return args[-1] + 1
+
     class Plain(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx):
-            return private.is_under_a_symbolic()
+        forward = staticmethod(look)
 
     class Exported(Plain):
         symbolic = staticmethod(print)
 
-    assert [Plain.apply(), Exported.apply(), private.is_under_a_symbolic()] == [False, True, False]
+    class WithoutContext(Exported):
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+
+    class Failing(Exported):
+        forward = staticmethod(lambda ctx, x: 1 / 0)
+
+    def model(x):
+        with pytest.raises(ZeroDivisionError):
+            Failing.apply(x)
+        return look(WithoutContext.apply(Exported.apply(Plain.apply(x))))
+
+    torch.jit._get_trace_graph(model, (torch.ones(2),))
+    assert seen == [False, True, True, False]
 
 
 def test_the_cast_that_mmdeploy_imports_is_there():

@@ -6,6 +6,7 @@ Corners run from +x towards +y and may repeat. Callers move each pair of polygon
 import torch
 from torch import Tensor
 
+from compat._base.torch_private import is_transformed
 from compat.backends._shared.points.pairs import chunk_length
 
 _CLAMP_PASSES_TIES = torch.__version__ < "2.14"
@@ -16,7 +17,7 @@ def at_least_zero(values: Tensor) -> Tensor:
 
     The compiled kernels do the same where boxes touch, but a recent torch's `clamp` does not.
     """
-    if _CLAMP_PASSES_TIES or not values.requires_grad:
+    if _CLAMP_PASSES_TIES or not (values.requires_grad or is_transformed()):
         return values.clamp(min=0)
     return torch.where(values >= 0, values, values.detach().clamp(min=0))
 

@@ -20,7 +20,8 @@ class _Unread:
         pass
 
 
-class _DataOnly(pickle.Unpickler):
+# Unlike Python's own, the C unpickler fills gigabytes if damage makes an index in its memo large.
+class _DataOnly(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         return _TENSOR_PARTS.get(name, _Unread)
 

@@ -4,6 +4,7 @@ import copy
 import io
 import math
 import pickle
+import tracemalloc
 from contextlib import nullcontext
 
 import pytest
@@ -149,6 +150,17 @@ class TestDelayedScaling:
         first.zero_grad()
         second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
         assert_close(train(second, range(4, 8)), train(first, range(4, 8)), rtol=0, atol=0)
+
+    def test_a_damaged_index_in_the_stored_history_takes_no_memory(self):
+        layer = self.identity()
+        damaged = b"}" + pickle.LONG_BINPUT + (2**25).to_bytes(4, "little") + pickle.STOP
+        tracemalloc.start()
+        try:
+            with pytest.warns(UserWarning, match="starts afresh"):
+                layer.set_extra_state(torch.tensor(list(damaged), dtype=torch.uint8))
+            assert tracemalloc.get_traced_memory()[1] < 2**24
+        finally:
+            tracemalloc.stop()
 
     def test_stored_formats_and_foreign_pickles(self, tmp_path):
         class Foreign:

@@ -24,6 +24,12 @@ def test_a_box_that_touches_another_is_drawn_into_it():
     assert a.grad.tolist() == [[0, 0, 0.5, 0]]  # The shared side is 1 long, and the union is 2.
 
 
+@pytest.mark.only_backend("reference")
+def test_forward_mode_draws_it_in_too():
+    jacobian = torch.func.jacfwd(lambda a: bbox_overlaps(a, rows((1, 0, 2, 1))).sum())
+    assert jacobian(rows((0, 0, 1, 1))).tolist() == [[0, 0, 0.5, 0]]
+
+
 @pytest.mark.verifies("box_iou")
 @pytest.mark.parametrize(("mode", "offset"), [("iou", 0), ("iou", 1), ("iof", 0)])
 def test_values_and_gradients_match_a_loop(mode, offset):
