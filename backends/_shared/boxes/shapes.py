@@ -141,9 +141,14 @@ def _footprint(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
 
 
-def _cuboid_shared(first: Tensor, second: Tensor) -> Tensor:
+def shared_height(first: Tensor, second: Tensor) -> Tensor:
+    """Return the height that matching rows of 3D boxes have in common."""
     rise, a, b = second[:, 2] - first[:, 2], first[:, 5] / 2, second[:, 5] / 2
-    height = at_least_zero(a.minimum(rise + b) - (-a).maximum(rise - b))
+    return at_least_zero(a.minimum(rise + b) - (-a).maximum(rise - b))
+
+
+def _cuboid_shared(first: Tensor, second: Tensor) -> Tensor:
+    height = shared_height(first, second)
     return _rotated_shared(_footprint(first), _footprint(second)) * height
 
 

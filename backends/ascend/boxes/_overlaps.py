@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from compat.backends._shared.boxes.polygons import at_least_zero
+from compat.backends._shared.boxes.shapes import ratio, shared_height
 from compat.backends.ascend.boxes._shared_areas import area, shared_areas
 
 
@@ -16,13 +17,9 @@ def overlaps_of_pairs(first: Tensor, second: Tensor, mode: str) -> Tensor:
     a, b = _footprints(first), _footprints(second)
     shared, a_size, b_size = shared_areas(a, b), area(a), area(b)
     if first.shape[1] == 7:
-        rise, low, high = second[:, 2] - first[:, 2], first[:, 5] / 2, second[:, 5] / 2
-        shared = shared * at_least_zero(low.minimum(rise + high) - (-low).maximum(rise - high))
+        shared = shared * shared_height(first, second)
         a_size, b_size = a_size * at_least_zero(first[:, 5]), b_size * at_least_zero(second[:, 5])
-    if mode == "intersection":
-        return shared
-    whole = a_size + b_size - shared if mode == "iou" else a_size
-    return shared / whole.masked_fill(whole <= 0, 1)
+    return ratio(shared, a_size, b_size, mode)
 
 
 def _footprints(boxes: Tensor) -> Tensor:
