@@ -6,7 +6,6 @@
 namespace compat {
 
 void sort_by_key(Buffer<Keyed>& items, int64_t count, int bits) {
-  auto by_key = [](const Keyed& a, const Keyed& b) { return a.key < b.key; };
   if (std::is_sorted(items.data(), items.data() + count, by_key)) return;
   const int passes = ceil_div(bits, 10), digit_bits = ceil_div(bits, passes);
   const uint64_t mask = (uint64_t{1} << digit_bits) - 1;

@@ -32,6 +32,8 @@ struct Keyed {
   int32_t row, tap;
 };
 
+inline constexpr auto by_key = [](const Keyed& a, const Keyed& b) { return a.key < b.key; };
+
 // A stable radix sort on the keys' low `bits`.
 void sort_by_key(Buffer<Keyed>& items, int64_t count, int bits);
 

@@ -49,8 +49,6 @@ Moved move_sites(int threads, const Keys& keys, const KeyLayout& layout, int axi
   return moved;
 }
 
-constexpr auto by_key = [](const Keyed& a, const Keyed& b) { return a.key < b.key; };
-
 // The moved sites of all taps within one range of keys.
 struct Slab {
   Ints begin, end;  // Within each tap's list.
